@@ -1,0 +1,5 @@
+find_package(Threads REQUIRED)
+find_package(glslang CONFIG REQUIRED)
+find_package(VulkanHeaders CONFIG REQUIRED)
+find_path(PUMICE_VMA_INCLUDE vk_mem_alloc.h PATH_SUFFIXES vma REQUIRED)
+find_path(PUMICE_FMT_INCLUDE fmt/base.h REQUIRED)

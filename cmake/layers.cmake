@@ -1,0 +1,15 @@
+# pumice_layer(NAME [LOWER_LAYER...]) makes the static library pumice_NAME from src/NAME.
+# A layer with more to set up, such as a dependency or embedded files, has a src/NAME/layer.cmake.
+function(pumice_layer name)
+  set(folder ${PROJECT_SOURCE_DIR}/src/${name})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_library(pumice_${name} STATIC ${sources} ${PROJECT_BINARY_DIR}/empty.cpp)
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/empty.cpp CONTENT "")
+  target_include_directories(pumice_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(pumice_${name} SYSTEM PUBLIC ${PUMICE_FMT_INCLUDE})
+  target_compile_features(pumice_${name} PUBLIC cxx_std_20)
+  target_compile_options(pumice_${name} PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
+  list(TRANSFORM ARGN PREPEND pumice_)
+  target_link_libraries(pumice_${name} PUBLIC ${ARGN} Threads::Threads)
+  include(${folder}/layer.cmake OPTIONAL)
+endfunction()

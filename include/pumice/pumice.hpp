@@ -1,0 +1,6 @@
+// Pumice runs ONNX models on any Vulkan GPU.
+#pragma once
+
+#include <pumice/error.hpp>
+#include <pumice/session.hpp>
+#include <pumice/value.hpp>

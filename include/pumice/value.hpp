@@ -1,0 +1,83 @@
+// The inputs and outputs of a model.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+namespace pumice {
+
+/// The numbers are those of ONNX's TensorProto.DataType.
+enum class ElementType : uint8_t {
+  float32 = 1,
+  uint8 = 2,
+  int8 = 3,
+  uint16 = 4,
+  int16 = 5,
+  int32 = 6,
+  int64 = 7,
+  boolean = 9,
+  float16 = 10,
+  float64 = 11,
+  uint32 = 12,
+  uint64 = 13,
+};
+
+/// NumPy's name for the type, such as "float32" or "bool".
+std::string_view to_string(ElementType type);
+
+template <class T>
+consteval ElementType element_type_of() {
+  using enum ElementType;
+  if constexpr (std::is_same_v<T, bool>) {
+    return boolean;
+  } else if constexpr (std::is_floating_point_v<T>) {
+    return sizeof(T) == 4 ? float32 : float64;
+  } else if constexpr (std::is_signed_v<T>) {
+    return sizeof(T) == 1 ? int8 : sizeof(T) == 2 ? int16 : sizeof(T) == 4 ? int32 : int64;
+  } else {
+    static_assert(std::is_unsigned_v<T>, "not an element type");
+    return sizeof(T) == 1 ? uint8 : sizeof(T) == 2 ? uint16 : sizeof(T) == 4 ? uint32 : uint64;
+  }
+}
+
+/// An immutable, dense, row-major tensor in host memory. Copies share the elements.
+class Value {
+ public:
+  /// Copies `elements`.
+  template <class T>
+  Value(std::vector<int64_t> shape, const std::vector<T>& elements)
+      : Value(copy_of(element_type_of<T>(), std::move(shape), std::as_bytes(std::span(elements)))) {}
+
+  /// Refers to `bytes` without copying them. They must stay valid and unchanged while the value or a
+  /// copy of it lives; `owner`, if given, is held that long. Throws ArgumentError if the size is wrong.
+  Value(ElementType type, std::vector<int64_t> shape, std::span<const std::byte> bytes,
+        std::shared_ptr<const void> owner = nullptr);
+
+  static Value copy_of(ElementType type, std::vector<int64_t> shape, std::span<const std::byte> bytes);
+
+  [[nodiscard]] ElementType type() const { return type_; }
+  [[nodiscard]] const std::vector<int64_t>& shape() const { return shape_; }
+  [[nodiscard]] int64_t size() const;
+  [[nodiscard]] std::span<const std::byte> bytes() const { return bytes_; }
+
+  /// Throws ArgumentError unless T is the element type and the bytes are aligned for it.
+  template <class T>
+  [[nodiscard]] std::span<const T> elements() const {
+    return {static_cast<const T*>(checked_data(element_type_of<T>())), bytes_.size() / sizeof(T)};
+  }
+
+ private:
+  [[nodiscard]] const void* checked_data(ElementType wanted) const;
+
+  ElementType type_;
+  std::vector<int64_t> shape_;
+  std::span<const std::byte> bytes_;
+  std::shared_ptr<const void> owner_;
+};
+
+}  // namespace pumice

@@ -1,0 +1,15 @@
+# Each folder here tests the layer of the same name, as the program NAME_tests.
+find_package(GTest CONFIG REQUIRED)
+
+file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
+foreach(layer IN LISTS entries)
+  file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp)
+  if(sources AND TARGET pumice_${layer})
+    add_executable(${layer}_tests ${sources})
+    # Unoptimised test code halves the build time, and runs as fast: the work is in the library.
+    target_compile_options(${layer}_tests PRIVATE -O0)
+    target_include_directories(${layer}_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+    target_link_libraries(${layer}_tests PRIVATE pumice_${layer} GTest::gtest_main)
+    add_test(NAME ${layer} COMMAND ${layer}_tests)
+  endif()
+endforeach()
