@@ -43,7 +43,7 @@ using FormatString = fmt::format_string<detail::Printable<Args>...>;
 template <class... Args>
 std::string text(FormatString<Args...> pattern, const Args&... arguments) {
   return [&](const auto&... plain) {
-    return detail::format_erased(pattern, fmt::make_format_args(plain...));
+    return detail::format_erased(pattern.get(), fmt::make_format_args(plain...));
   }(detail::printable(arguments)...);
 }
 
