@@ -1,0 +1,113 @@
+// What a Vulkan device can do, as plain data. Later releases may add fields.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace pumice::vk {
+
+/// In order of preference.
+enum class DeviceKind : uint8_t { discrete, integrated, virtualized, other, software };
+enum class Vendor : uint8_t { other, amd, apple, arm, broadcom, imagination, intel, nvidia, qualcomm };
+
+std::string_view to_string(DeviceKind kind);
+std::string_view to_string(Vendor vendor);
+
+/// Everything beyond Vulkan 1.1 that Pumice can use. `Options::disabled_features` takes these names.
+struct Features {
+  bool storage_8bit = false;
+  bool storage_16bit = false;
+  /// Arithmetic in these types.
+  bool int8 = false;
+  bool int16 = false;
+  bool int64 = false;
+  bool float16 = false;
+  bool float64 = false;
+  bool subgroup_arithmetic = false;
+  bool subgroup_shuffle = false;
+  /// Subgroup operations on types that are not 32 bits wide.
+  bool subgroup_extended_types = false;
+  /// A pipeline may ask for a subgroup size and for full subgroups.
+  bool subgroup_size_control = false;
+  bool memory_model = false;
+  bool cooperative_matrix = false;
+  /// The execution modes of SPV_KHR_float_controls. "Specials" are infinities, NaNs and signed zeros.
+  bool preserve_specials_float32 = false;
+  bool preserve_specials_float16 = false;
+  bool preserve_subnormals_float16 = false;
+  bool round_to_even_float16 = false;
+  bool push_descriptors = false;
+  bool memory_budget = false;
+  /// The host can write all device memory, so uploads need no staging.
+  bool unified_memory = false;
+};
+
+/// Each field's name and value.
+std::vector<std::pair<std::string_view, bool>> list_features(const Features& features);
+
+struct Limits {
+  std::array<uint32_t, 3> group_count{};
+  std::array<uint32_t, 3> group_size{};
+  uint32_t group_invocations = 0;
+  uint32_t shared_bytes = 0;
+  uint32_t push_bytes = 0;
+  uint32_t storage_buffers = 0;
+  /// The most that one storage binding may cover, and what its offset must be a multiple of.
+  uint64_t binding_bytes = 0;
+  uint64_t binding_alignment = 0;
+  /// The same for the parameter (uniform) binding.
+  uint64_t parameter_bytes = 0;
+  uint64_t parameter_alignment = 0;
+  uint64_t allocation_bytes = 0;
+};
+
+/// A cooperative-matrix product of an m x k and a k x n float16 matrix, summed in float32 by a subgroup.
+struct FragmentShape {
+  uint32_t m = 0;
+  uint32_t n = 0;
+  uint32_t k = 0;
+  bool operator==(const FragmentShape&) const = default;
+};
+
+struct Version {
+  uint32_t major_number = 0;
+  uint32_t minor_number = 0;
+  auto operator<=>(const Version&) const = default;
+};
+
+/// Such as "1.3".
+std::string to_string(Version version);
+
+/// What is left after driver quirks, the profile and disabled features.
+struct Capabilities {
+  std::string name;
+  /// The driver's name and version, for people to read.
+  std::string driver;
+  DeviceKind kind = DeviceKind::other;
+  Vendor vendor = Vendor::other;
+  std::array<uint8_t, 16> uuid{};
+  /// The versions that Pumice uses on this device, which may offer later ones.
+  Version vulkan;
+  Version spirv;
+  /// The largest device-local heap.
+  uint64_t memory_bytes = 0;
+  /// Multiprocessors or compute units; 0 where the driver does not tell.
+  uint32_t cores = 0;
+  uint32_t subgroup_size = 0;
+  /// The range that a pipeline may ask for; both equal `subgroup_size` without size control.
+  uint32_t min_subgroup_size = 0;
+  uint32_t max_subgroup_size = 0;
+  bool timestamps = false;
+  Limits limits;
+  Features features;
+  /// Empty without `features.cooperative_matrix`.
+  std::vector<FragmentShape> fragment_shapes;
+  /// The driver faults for which a feature was switched off.
+  std::vector<std::string> quirks;
+};
+
+}  // namespace pumice::vk

@@ -1,0 +1,22 @@
+// The environment variables that Pumice obeys. Nothing else reads the environment.
+#pragma once
+
+#include <string>
+
+namespace pumice {
+
+struct Settings {
+  /// PUMICE_DEVICE: an index or part of a name. Empty for the best GPU.
+  std::string device;
+  /// PUMICE_PROFILE: what to lower every device to. Empty for no change.
+  std::string profile;
+  /// PUMICE_CACHE_DIR, or else "pumice" in the user's cache folder. Empty for no cache.
+  std::string cache_folder;
+  /// PUMICE_VALIDATE
+  bool validate = false;
+};
+
+/// Reads the environment anew. Throws ArgumentError for a value that makes no sense.
+Settings read_settings();
+
+}  // namespace pumice
