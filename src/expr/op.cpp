@@ -1,0 +1,225 @@
+#include "expr/op.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "expr/node.hpp"
+#include "support/element_type.hpp"
+#include "support/fail.hpp"
+
+namespace pumice::expr {
+namespace {
+
+using Operands = std::span<const Scalar* const>;
+using Results = std::span<Scalar>;
+
+/// Applies `function` to operands read as `In`. A floating result is a real, any other an integer.
+template <class In, class Function>
+void each(Operands operands, Results results, Function function) {
+  const auto read = [](Scalar value) {
+    if constexpr (std::is_floating_point_v<In>) {
+      return value.real;
+    } else {
+      return static_cast<In>(value.integer);
+    }
+  };
+  const auto write = [](auto value) {
+    if constexpr (std::is_floating_point_v<decltype(value)>) {
+      return Scalar{.real = value};
+    } else {
+      return Scalar{.integer = static_cast<int64_t>(value)};
+    }
+  };
+  const Scalar* first = operands.front();
+  const Scalar* last = operands.back();
+  for (size_t i = 0; i < results.size(); ++i) {
+    if constexpr (std::is_invocable_v<Function, In>) {
+      results[i] = write(function(read(first[i])));
+    } else {
+      results[i] = write(function(read(first[i]), read(last[i])));
+    }
+  }
+}
+
+void compute_floats(Op op, Operands operands, Results results) {
+  const auto with = [&](auto function) { each<double>(operands, results, function); };
+  switch (op) {
+    case Op::add: return with([](double a, double b) { return a + b; });
+    case Op::subtract: return with([](double a, double b) { return a - b; });
+    case Op::multiply: return with([](double a, double b) { return a * b; });
+    case Op::divide: return with([](double a, double b) { return a / b; });
+    case Op::remainder: return with([](double a, double b) { return std::fmod(a, b); });
+    case Op::power: return with([](double a, double b) { return std::pow(a, b); });
+    case Op::min: return with([](double a, double b) { return a < b || std::isnan(a) ? a : b; });
+    case Op::max: return with([](double a, double b) { return a > b || std::isnan(a) ? a : b; });
+    case Op::negate: return with([](double a) { return -a; });
+    case Op::abs: return with([](double a) { return std::abs(a); });
+    case Op::less: return with([](double a, double b) { return a < b; });
+    case Op::less_equal: return with([](double a, double b) { return a <= b; });
+    case Op::equal: return with([](double a, double b) { return a == b; });
+    case Op::is_nan: return with([](double a) { return std::isnan(a); });
+    case Op::floor: return with([](double a) { return std::floor(a); });
+    case Op::ceil: return with([](double a) { return std::ceil(a); });
+    case Op::round: return with([](double a) { return std::nearbyint(a); });
+    case Op::sqrt: return with([](double a) { return std::sqrt(a); });
+    case Op::exp: return with([](double a) { return std::exp(a); });
+    case Op::log: return with([](double a) { return std::log(a); });
+    case Op::tanh: return with([](double a) { return std::tanh(a); });
+    case Op::erf: return with([](double a) { return std::erf(a); });
+    case Op::sin: return with([](double a) { return std::sin(a); });
+    case Op::cos: return with([](double a) { return std::cos(a); });
+    default: fail<InternalError>("{} is not defined on floats", op);
+  }
+}
+
+template <class T>
+T truncated_quotient(T a, T b) {
+  if (std::is_signed_v<T> && b == T(-1)) return static_cast<T>(0 - static_cast<uint64_t>(a));
+  return b == 0 ? 0 : a / b;
+}
+
+template <class T>
+T truncated_remainder(T a, T b) {
+  return b == 0 || (std::is_signed_v<T> && b == T(-1)) ? 0 : a % b;
+}
+
+template <class T>
+bool rounds_up_when_truncated(T a, T b) {
+  const T rest = truncated_remainder(a, b);
+  return rest != 0 && (rest > 0) != (b > 0);
+}
+
+template <class T>
+uint64_t integer_power(T base, T exponent) {
+  if constexpr (std::is_signed_v<T>) {
+    if (exponent < 0) return base == 1 || base == -1 ? (exponent % 2 == 0 ? 1 : base) : 0;
+  }
+  uint64_t result = 1;
+  for (auto square = static_cast<uint64_t>(base); exponent != 0; exponent /= 2, square *= square) {
+    if (exponent % 2 != 0) result *= square;
+  }
+  return result;
+}
+
+/// T is uint64_t for that type, and int64_t for every other.
+template <class T>
+void compute_integers(Op op, Operands operands, Results results) {
+  const auto with = [&](auto function) { each<T>(operands, results, function); };
+  switch (op) {
+    case Op::add: return with([](uint64_t a, uint64_t b) { return a + b; });
+    case Op::subtract: return with([](uint64_t a, uint64_t b) { return a - b; });
+    case Op::multiply: return with([](uint64_t a, uint64_t b) { return a * b; });
+    case Op::divide: return with([](T a, T b) { return truncated_quotient(a, b); });
+    case Op::remainder: return with([](T a, T b) { return truncated_remainder(a, b); });
+    case Op::power: return with([](T a, T b) { return integer_power(a, b); });
+    case Op::min: return with([](T a, T b) { return std::min(a, b); });
+    case Op::max: return with([](T a, T b) { return std::max(a, b); });
+    case Op::negate: return with([](uint64_t a) { return 0 - a; });
+    case Op::abs:
+      return with([](T a) { return a > 0 ? static_cast<uint64_t>(a) : 0 - static_cast<uint64_t>(a); });
+    case Op::floor_divide:
+      return with([](T a, T b) { return truncated_quotient(a, b) - T(rounds_up_when_truncated(a, b)); });
+    case Op::floor_modulo:
+      return with(
+          [](T a, T b) { return truncated_remainder(a, b) + (rounds_up_when_truncated(a, b) ? b : 0); });
+    case Op::less: return with([](T a, T b) { return a < b; });
+    case Op::less_equal: return with([](T a, T b) { return a <= b; });
+    case Op::equal: return with([](T a, T b) { return a == b; });
+    case Op::logical_and: return with([](T a, T b) { return a & b; });
+    case Op::logical_or: return with([](T a, T b) { return a | b; });
+    case Op::logical_not: return with([](T a) { return a ^ 1; });
+    default: fail<InternalError>("{} is not defined on integers", op);
+  }
+}
+
+int64_t saturated_integer(double value, Type type) {
+  if (std::isnan(value)) return 0;
+  if (type == ElementType::uint64) {
+    return value >= 0x1p64 ? -1 : static_cast<int64_t>(static_cast<uint64_t>(std::max(value, 0.0)));
+  }
+  const Interval range = range_of(type.is_index ? ElementType::int32 : type);
+  if (value >= static_cast<double>(range.high)) return range.high;
+  return value <= static_cast<double>(range.low) ? range.low : static_cast<int64_t>(value);
+}
+
+template <class In>
+void compute_cast(Type type, Operands operands, Results results) {
+  const auto with = [&](auto function) { each<In>(operands, results, function); };
+  if (type == ElementType::boolean) return with([](In a) { return a != 0; });
+  if (type == ElementType::float16) {
+    return with([](In a) { return half_to_float(float_to_half(static_cast<float>(a))); });
+  }
+  if (is_float(type)) return with([](In a) { return static_cast<double>(a); });
+  if constexpr (std::is_floating_point_v<In>) {
+    with([type](double a) { return saturated_integer(a, type); });
+  } else if (type.is_index) {
+    with([](In a) { return std::clamp<In>(a, std::is_signed_v<In> ? INT32_MIN : 0, INT32_MAX); });
+  } else {
+    with([](In a) { return a; });
+  }
+}
+
+/// Rounds or wraps results that were computed in 64 bits.
+void narrow(Type type, Results results) {
+  const size_t spare_bits = 64 - (8 * byte_size(type.element));
+  if (spare_bits == 0 || type == ElementType::boolean) return;
+  if (is_float(type)) {
+    for (Scalar& result : results) result.real = static_cast<float>(result.real);
+    return;
+  }
+  const bool keeps_sign = is_signed(type.element);
+  for (Scalar& result : results) {
+    const uint64_t raised = static_cast<uint64_t>(result.integer) << spare_bits;
+    result.integer =
+        keeps_sign ? static_cast<int64_t>(raised) >> spare_bits : static_cast<int64_t>(raised >> spare_bits);
+  }
+}
+
+template <class In>
+void compute_on(Op op, Type type, Operands operands, Results results) {
+  if (op == Op::cast) {
+    compute_cast<In>(type, operands, results);
+  } else if constexpr (std::is_floating_point_v<In>) {
+    compute_floats(op, operands, results);
+  } else {
+    compute_integers<In>(op, operands, results);
+  }
+}
+
+}  // namespace
+
+bool is_float(Type type) { return pumice::is_float(type.element); }
+
+std::string_view to_string(Type type) { return type.is_index ? "index" : to_string(type.element); }
+
+std::string_view to_string(Op op) {
+  static constexpr std::array kNames{
+      "literal",      "symbol",      "axis",       "variable", "load",   "cast",
+      "select",       "add",         "subtract",   "multiply", "divide", "remainder",
+      "power",        "min",         "max",        "negate",   "abs",    "floor_divide",
+      "floor_modulo", "less",        "less_equal", "equal",    "is_nan", "logical_and",
+      "logical_or",   "logical_not", "floor",      "ceil",     "round",  "sqrt",
+      "exp",          "log",         "tanh",       "erf",      "sin",    "cos"};
+  static_assert(kNames.size() == static_cast<size_t>(Op::cos) + 1);
+  return kNames.at(static_cast<size_t>(op));
+}
+
+bool gives_boolean(Op op) { return op >= Op::less && op <= Op::logical_not; }
+
+void compute(Op op, Type type, Type operand_type, Operands operands, Results results) {
+  if (op == Op::select) {
+    for (size_t i = 0; i < results.size(); ++i) results[i] = operands[operands[0][i].integer != 0 ? 1 : 2][i];
+    return;
+  }
+  if (is_float(operand_type)) {
+    compute_on<double>(op, type, operands, results);
+  } else if (operand_type == ElementType::uint64) {
+    compute_on<uint64_t>(op, type, operands, results);
+  } else {
+    compute_on<int64_t>(op, type, operands, results);
+  }
+  narrow(type, results);
+}
+
+}  // namespace pumice::expr

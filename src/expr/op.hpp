@@ -1,0 +1,85 @@
+// The scalar types and operations, and what each operation computes.
+#pragma once
+
+#include <cstdint>
+#include <pumice/value.hpp>
+#include <span>
+#include <string_view>
+
+namespace pumice::expr {
+
+/// An element type, or `kIndex`: a signed integer that never wraps and is promised to fit 32 bits wherever
+/// it depends on an axis. Dimensions and indices have that type; int64 data keeps all its 64 bits.
+struct Type {
+  constexpr Type(ElementType element, bool is_index = false) : element(element), is_index(is_index) {}
+  bool operator==(const Type&) const = default;
+
+  ElementType element;
+  bool is_index;
+};
+
+inline constexpr Type kIndex(ElementType::int64, true);
+
+bool is_float(Type type);
+std::string_view to_string(Type type);
+
+/// `real` for float types; `integer` for the rest, with booleans as 0 or 1 and uint64 as its bit pattern.
+union Scalar {
+  int64_t integer;
+  double real;
+};
+
+/// Maths on float16 is done, and its results are kept, in float32; only a cast or a store narrows them.
+enum class Op : uint8_t {
+  literal,
+  symbol,  // The operand is the example value.
+  axis,    // The operand is the extent.
+  variable,
+  load,  // The operands are the indices.
+  cast,
+  select,
+  // Any number. Integers wrap, and division of an integer by zero gives zero.
+  add,
+  subtract,
+  multiply,
+  divide,     // Integers truncate.
+  remainder,  // Has the sign of the dividend, as C's % and fmod.
+  power,
+  min,  // min and max give NaN if either operand is NaN.
+  max,
+  negate,
+  abs,
+  // Integers.
+  floor_divide,
+  floor_modulo,  // Has the sign of the divisor.
+  // Comparisons.
+  less,
+  less_equal,
+  equal,
+  is_nan,
+  // Booleans.
+  logical_and,
+  logical_or,
+  logical_not,
+  // Floats.
+  floor,
+  ceil,
+  round,  // Ties go to even.
+  sqrt,
+  exp,
+  log,
+  tanh,
+  erf,
+  sin,
+  cos,
+};
+
+std::string_view to_string(Op op);
+bool gives_boolean(Op op);
+
+/// Computes `results[i] = op(operands[0][i], ...)` for `cast`, `select` and every operation after them.
+/// `type` is the result's, and `operand_type` that of the last operand. Folding and the evaluator share it.
+void compute(Op op, Type type, Type operand_type, std::span<const Scalar* const> operands,
+             std::span<Scalar> results);
+
+}  // namespace pumice::expr

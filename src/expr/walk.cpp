@@ -1,0 +1,106 @@
+#include "expr/walk.hpp"
+
+#include <array>
+#include <unordered_set>
+#include <utility>
+
+#include "support/fail.hpp"
+
+namespace pumice::expr {
+namespace {
+
+bool is_leaf(const Expr& node) { return node.op() < Op::load; }
+
+void collect(const Expr& node, std::unordered_set<Expr>& seen, std::vector<Expr>& order) {
+  if (!seen.insert(node).second) return;
+  if (!is_leaf(node)) {
+    for (const Expr& operand : node.operands()) collect(operand, seen, order);
+  }
+  order.push_back(node);
+}
+
+/// Dimensions are small, so this walks them as trees and allocates nothing.
+template <class SymbolValue>
+Scalar evaluate_with(const Expr& node, const SymbolValue& symbol_value) {
+  if (node.op() == Op::literal) return node.payload();
+  if (node.op() == Op::symbol) return {.integer = symbol_value(node)};
+  std::array<Scalar, 3> values{};
+  const std::array<const Scalar*, 3> pointers{values.data(), &values[1], &values[2]};
+  const size_t count = node.operands().size();
+  for (size_t i = 0; i < count; ++i) values.at(i) = evaluate_with(node[i], symbol_value);
+  Scalar result{};
+  compute(node.op(), node.type(), node[count - 1].type(), std::span(pointers).first(count), {&result, 1});
+  return result;
+}
+
+template <class SymbolValue>
+int64_t evaluate_dimension(const Expr& dimension, const SymbolValue& symbol_value) {
+  ensure(dimension.is_dimension() && !is_float(dimension.type()), "the expression is a dimension");
+  return evaluate_with(dimension, symbol_value).integer;
+}
+
+}  // namespace
+
+std::vector<Expr> nodes_of(std::span<const Expr> roots) {
+  std::unordered_set<Expr> seen;
+  std::vector<Expr> order;
+  for (const Expr& root : roots) collect(root, seen, order);
+  return order;
+}
+
+std::vector<Expr> nodes_of(const Expr& root) { return nodes_of({&root, 1}); }
+
+std::vector<Expr> loads_in(const Expr& root) {
+  std::vector<Expr> nodes = nodes_of(root);
+  std::erase_if(nodes, [](const Expr& node) { return node.op() != Op::load; });
+  return nodes;
+}
+
+Expr with_operands(const Expr& node, std::vector<Expr> operands) {
+  if (is_leaf(node) || operands == node.operands()) return node;
+  if (node.op() == Op::load) return load(node.source(), std::move(operands));
+  if (node.op() == Op::cast) return cast(node.type(), operands[0]);
+  return apply(node.op(), std::move(operands));
+}
+
+Expr Rewriter::operator()(const Expr& expression) {
+  if (const auto found = done_.find(expression); found != done_.end()) return found->second;
+  std::optional<Expr> result = replace_(expression, *this);
+  if (!result) {
+    result = is_leaf(expression) ? expression : with_operands(expression, (*this)(expression.operands()));
+  }
+  done_.emplace(expression, *result);
+  return *result;
+}
+
+std::vector<Expr> Rewriter::operator()(std::span<const Expr> expressions) {
+  std::vector<Expr> results;
+  results.reserve(expressions.size());
+  for (const Expr& expression : expressions) results.push_back((*this)(expression));
+  return results;
+}
+
+Rewriter axis_substitution(std::vector<Expr> indices) {
+  return Rewriter([indices = std::move(indices)](const Expr& node, Rewriter&) -> std::optional<Expr> {
+    if (node.axes() == 0) return node;
+    if (node.op() == Op::axis) return indices.at(node.payload().integer);
+    return std::nullopt;
+  });
+}
+
+Expr substitute_axes(const Expr& expression, std::vector<Expr> indices) {
+  return axis_substitution(std::move(indices))(expression);
+}
+
+int64_t evaluate(const Expr& dimension, std::span<const int64_t> symbol_values) {
+  return evaluate_dimension(dimension, [&](const Expr& symbol) {
+    ensure(std::cmp_less(symbol.payload().integer, symbol_values.size()), "every symbol has a value");
+    return symbol_values[symbol.payload().integer];
+  });
+}
+
+int64_t example_value(const Expr& dimension) {
+  return evaluate_dimension(dimension, [](const Expr& symbol) { return symbol[0].payload().integer; });
+}
+
+}  // namespace pumice::expr

@@ -1,0 +1,41 @@
+// Traversals of expressions. Each handles a shared subexpression once.
+#pragma once
+
+#include <unordered_map>
+
+#include "expr/expr.hpp"
+
+namespace pumice::expr {
+
+/// Every distinct node, operands before their users. Symbols and axes count as leaves.
+std::vector<Expr> nodes_of(std::span<const Expr> roots);
+std::vector<Expr> nodes_of(const Expr& root);
+std::vector<Expr> loads_in(const Expr& root);
+
+/// The same operation on other operands, simplified anew.
+Expr with_operands(const Expr& node, std::vector<Expr> operands);
+
+/// Rebuilds expressions from the top down: a node for which `replace` has an answer is replaced by it, and
+/// any other is rebuilt on its rewritten operands. `replace` may call the rewriter again.
+class Rewriter {
+ public:
+  using Rule = std::function<std::optional<Expr>(const Expr&, Rewriter&)>;
+  explicit Rewriter(Rule replace) : replace_(std::move(replace)) {}
+
+  Expr operator()(const Expr& expression);
+  std::vector<Expr> operator()(std::span<const Expr> expressions);
+
+ private:
+  Rule replace_;
+  std::unordered_map<Expr, Expr> done_;
+};
+
+/// A rewriter that replaces axis n by `indices[n]`, all at once.
+Rewriter axis_substitution(std::vector<Expr> indices);
+Expr substitute_axes(const Expr& expression, std::vector<Expr> indices);
+
+/// The value of an integer or boolean expression for which `is_dimension` holds.
+int64_t evaluate(const Expr& dimension, std::span<const int64_t> symbol_values);
+int64_t example_value(const Expr& dimension);
+
+}  // namespace pumice::expr

@@ -1,0 +1,43 @@
+// A lowered model.
+#pragma once
+
+#include "ir/guards.hpp"
+#include "ir/tensor.hpp"
+
+namespace pumice::ir {
+
+/// A fault that only the data shows, such as an index out of range.
+struct DataCheck {
+  /// An int32 of rank 0. If it is not zero, the run fails with an ArgumentError.
+  Tensor failed;
+  std::string message;
+};
+
+struct Graph {
+  /// Each dimension of an input is a literal or a bare symbol. Symbols are numbered from 0, and inputs may
+  /// share one. The name of the model's input is the tensor's origin.
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> outputs;
+  std::vector<DataCheck> checks;
+  Guards guards;
+};
+
+/// All that a run computes: the outputs, then the `failed` of each check.
+std::vector<Tensor> results_of(const Graph& graph);
+
+/// The symbols' values for inputs of these shapes, or nothing if the graph is not valid for them.
+std::optional<std::vector<int64_t>> bind_symbols(const Graph& graph,
+                                                 std::span<const std::vector<int64_t>> input_shapes);
+std::vector<int64_t> evaluate(const Shape& shape, std::span<const int64_t> symbol_values);
+
+/// The roots and all that they read, operands before their users.
+std::vector<Tensor> topological_order(std::span<const Tensor> roots);
+
+/// Rebuilds the graph from the inputs up. `replace` gets each tensor, already rebuilt on the replacements
+/// of its operands, and returns one of the same type and shape.
+Graph transform(const Graph& graph, const std::function<Tensor(const Tensor&)>& replace);
+
+/// One line per tensor.
+std::string to_string(const Graph& graph);
+
+}  // namespace pumice::ir

@@ -1,0 +1,66 @@
+// Row-major index arithmetic; tensor.hpp declares it.
+#include "ir/tensor.hpp"
+
+namespace pumice::ir {
+namespace {
+
+/// The ends of the shortest runs of axes, from `from_start` and `to_start`, that have the same size.
+std::pair<size_t, size_t> next_group(const Shape& from, size_t from_start, const Shape& to, size_t to_start) {
+  Expr from_size = 1;
+  for (size_t from_end = from_start + 1; from_end < from.size(); ++from_end) {
+    from_size = from_size * from[from_end - 1];
+    Expr to_size = 1;
+    for (size_t to_end = to_start; to_end < to.size(); to_size = to_size * to[to_end++]) {
+      if (from_size == to_size) return {from_end, to_end};
+    }
+  }
+  return {from.size(), to.size()};
+}
+
+std::vector<Expr> part(const std::vector<Expr>& items, size_t start, size_t end) {
+  const auto some = std::span(items).subspan(start, end - start);
+  return {some.begin(), some.end()};
+}
+
+}  // namespace
+
+Indices axes_of(const Shape& extents, size_t first) {
+  Indices axes;
+  for (const Expr& extent : extents)
+    axes.push_back(expr::axis(static_cast<int>(first + axes.size()), extent));
+  return axes;
+}
+
+Expr flatten(const Indices& indices, const Shape& shape) {
+  Expr position = 0;
+  for (size_t i = 0; i < shape.size(); ++i) position = (position * shape[i]) + indices[i];
+  return position;
+}
+
+Indices unflatten(const Expr& position, const Shape& shape) {
+  Indices indices(shape.size(), 0);
+  size_t outermost = 0;
+  while (outermost < shape.size() && shape[outermost].as_int() == 1) ++outermost;
+  Expr stride = 1;
+  for (size_t i = shape.size(); i-- > outermost;) {
+    indices[i] = i == outermost ? position / stride : (position / stride) % shape[i];
+    stride = stride * shape[i];
+  }
+  return indices;
+}
+
+// Axes are matched in groups, so that those which the reshape leaves alone need no division, even where
+// their sizes are too involved for the simplifier.
+Indices reshape_indices(const Indices& indices, const Shape& from, const Shape& to) {
+  Indices result;
+  size_t from_start = 0;
+  while (result.size() < to.size()) {
+    const auto [from_end, to_end] = next_group(from, from_start, to, result.size());
+    const Expr position = flatten(part(indices, from_start, from_end), part(from, from_start, from_end));
+    for (const Expr& index : unflatten(position, part(to, result.size(), to_end))) result.push_back(index);
+    from_start = from_end;
+  }
+  return result;
+}
+
+}  // namespace pumice::ir

@@ -1,0 +1,58 @@
+// Shape arithmetic needs no code in the operators: each element is inlined until only dimensions are left.
+#include "expr/walk.hpp"
+#include "ir/builder.hpp"
+
+namespace pumice::ir {
+namespace {
+
+/// Far above any shape, list of pads or list of split sizes.
+constexpr int64_t kMostElements = 4096;
+
+std::optional<int64_t> small_size(const Shape& shape) {
+  const auto size = expr::product(shape).as_int();
+  return size && *size <= kMostElements ? size : std::nullopt;
+}
+
+std::optional<Expr> unrolled(const Reduce& reduction, const Indices& at, expr::Rewriter& inline_loads) {
+  const auto count = small_size(reduction.extents);
+  if (!count) return std::nullopt;
+  Expr total = identity_of(reduction.reducer, reduction.body.type());
+  for (int64_t step = 0; step < *count; ++step) {
+    Indices indices = at;
+    for (const Expr& index : unflatten(step, reduction.extents)) indices.push_back(index);
+    const Expr element = inline_loads(expr::substitute_axes(reduction.body, indices));
+    if (element.uses_data()) return std::nullopt;
+    total = expr::apply(operation_of(reduction.reducer), {total, element});
+  }
+  return total;
+}
+
+/// Leaves a load in place where its element cannot be known.
+std::optional<Expr> inline_load(const Expr& node, expr::Rewriter& inline_loads) {
+  if (!node.uses_data()) return node;
+  if (node.op() != expr::Op::load) return std::nullopt;
+  const Tensor tensor = Tensor::read_by(node);
+  const Indices at = inline_loads(node.operands());
+  if (tensor.as<Map>() != nullptr || tensor.as<Reshape>() != nullptr) {
+    return inline_loads(expr::substitute_axes(element_of(tensor), at));
+  }
+  if (const auto reduction = as_reduction(tensor))
+    return unrolled(*reduction, at, inline_loads).value_or(node);
+  return tensor(at);
+}
+
+}  // namespace
+
+std::optional<std::vector<Expr>> known_elements(const Tensor& tensor) {
+  const auto count = small_size(tensor.shape());
+  if (!count) return std::nullopt;
+  expr::Rewriter inline_loads(inline_load);
+  std::vector<Expr> elements;
+  for (int64_t position = 0; position < *count; ++position) {
+    elements.push_back(inline_loads(tensor(unflatten(position, tensor.shape()))));
+    if (elements.back().uses_data()) return std::nullopt;
+  }
+  return elements;
+}
+
+}  // namespace pumice::ir

@@ -1,0 +1,152 @@
+#include "ir/tensor.hpp"
+
+#include <algorithm>
+
+#include "expr/walk.hpp"
+#include "support/element_type.hpp"
+#include "support/fail.hpp"
+
+namespace pumice::ir {
+namespace {
+
+std::vector<Expr> expressions_in(const Definition& definition) {
+  if (const auto* map = std::get_if<Map>(&definition)) return {map->body};
+  std::vector<Expr> expressions;
+  if (const auto* reduce = std::get_if<Reduce>(&definition)) {
+    expressions = reduce->extents;
+    expressions.push_back(reduce->body);
+  } else if (const auto* contract = std::get_if<Contract>(&definition)) {
+    expressions = contract->extents;
+    expressions.insert(expressions.end(), {contract->left, contract->right});
+  }
+  return expressions;
+}
+
+Digest digest_of_tensor(ElementType type, const Shape& shape, const Definition& definition) {
+  std::vector<Digest> parts{{static_cast<uint64_t>(type), shape.size()}, {definition.index(), 0}};
+  for (const Expr& size : shape) parts.push_back(size.digest());
+  for (const Expr& expression : expressions_in(definition)) parts.push_back(expression.digest());
+  if (const auto* input = std::get_if<Input>(&definition)) parts.push_back({input->position, 0});
+  if (const auto* constant = std::get_if<Constant>(&definition))
+    parts.push_back(digest_of(constant->value.bytes()));
+  if (const auto* reshape = std::get_if<Reshape>(&definition)) parts.push_back(reshape->source.digest());
+  if (const auto* reduce = std::get_if<Reduce>(&definition))
+    parts.push_back({static_cast<uint64_t>(reduce->reducer), 0});
+  return digest_of(std::as_bytes(std::span(parts)));
+}
+
+std::vector<Tensor> tensors_read_by(const Definition& definition) {
+  if (const auto* reshape = std::get_if<Reshape>(&definition)) return {reshape->source};
+  std::vector<Tensor> tensors;
+  for (const Expr& node : expr::nodes_of(expressions_in(definition))) {
+    if (node.op() != expr::Op::load) continue;
+    Tensor tensor = Tensor::read_by(node);
+    if (std::ranges::find(tensors, tensor) == tensors.end()) tensors.push_back(std::move(tensor));
+  }
+  return tensors;
+}
+
+}  // namespace
+
+struct Tensor::Node final : expr::Source {
+  Node(ElementType type, Shape sizes, Definition how)
+      : type(type),
+        shape(std::move(sizes)),
+        definition(std::move(how)),
+        operands(tensors_read_by(definition)),
+        content(digest_of_tensor(type, shape, definition)),
+        is_constant(!std::holds_alternative<Input>(definition) &&
+                    std::ranges::none_of(shape, &Expr::uses_symbols) &&
+                    std::ranges::none_of(expressions_in(definition), &Expr::uses_symbols) &&
+                    std::ranges::all_of(operands, &Tensor::is_constant)) {}
+
+  [[nodiscard]] Digest digest() const override { return content; }
+  [[nodiscard]] ElementType element_type() const override { return type; }
+
+  [[nodiscard]] std::optional<Expr> known_element(std::span<const Expr> indices) const override {
+    const auto* constant = std::get_if<Constant>(&definition);
+    if (constant == nullptr) return std::nullopt;
+    const Value& value = constant->value;
+    if (value.size() == 0) return expr::literal(type, 0);
+    if (value.size() > 1 && !std::ranges::all_of(indices, &Expr::is_dimension)) return std::nullopt;
+    const auto position = value.size() == 1 ? 0 : flatten({indices.begin(), indices.end()}, shape).as_int();
+    if (!position) return std::nullopt;
+    const int64_t at = std::clamp<int64_t>(*position, 0, value.size() - 1);
+    if (pumice::is_float(type)) return Expr(type, {.real = element_as_double(value, at)});
+    return Expr(type, {.integer = element_as_int(value, at)});
+  }
+
+  ElementType type;
+  Shape shape;
+  Definition definition;
+  std::vector<Tensor> operands;
+  Digest content;
+  bool is_constant;
+  std::string origin;
+};
+
+Tensor::Tensor(ElementType type, Shape shape, Definition definition) {
+  for (const Expr& size : shape)
+    ensure(size.type() == expr::kIndex && size.is_dimension(), "sizes are dimensions");
+  node_ = std::make_shared<Node>(type, std::move(shape), std::move(definition));
+}
+
+Tensor Tensor::read_by(const Expr& load) {
+  return Tensor(std::static_pointer_cast<const Node>(load.source()));
+}
+
+ElementType Tensor::type() const { return node_->type; }
+const Shape& Tensor::shape() const { return node_->shape; }
+const Definition& Tensor::definition() const { return node_->definition; }
+const std::vector<Tensor>& Tensor::operands() const { return node_->operands; }
+bool Tensor::is_constant() const { return node_->is_constant; }
+const std::string& Tensor::origin() const { return node_->origin; }
+Digest Tensor::digest() const { return node_->content; }
+
+Tensor Tensor::with_origin(std::string origin) const {
+  auto copy = std::make_shared<Node>(*node_);
+  copy->origin = std::move(origin);
+  return Tensor(std::move(copy));
+}
+
+Expr Tensor::operator()(Indices indices) const {
+  ensure(indices.size() == rank(), "a load has one index for each axis");
+  return expr::load(node_, std::move(indices));
+}
+
+Expr element_of(const Tensor& tensor) {
+  if (const auto* map = tensor.as<Map>()) return map->body;
+  const auto* reshape = tensor.as<Reshape>();
+  ensure(reshape != nullptr, "the tensor is a Map or a Reshape");
+  return reshape->source(reshape_indices(axes_of(tensor.shape()), tensor.shape(), reshape->source.shape()));
+}
+
+std::optional<Reduce> as_reduction(const Tensor& tensor) {
+  if (const auto* reduce = tensor.as<Reduce>()) return *reduce;
+  if (const auto* contract = tensor.as<Contract>()) {
+    return Reduce{Reducer::sum, contract->extents, contract->left * contract->right};
+  }
+  return std::nullopt;
+}
+
+expr::Op operation_of(Reducer reducer) {
+  switch (reducer) {
+    case Reducer::sum: return expr::Op::add;
+    case Reducer::product: return expr::Op::multiply;
+    case Reducer::min: return expr::Op::min;
+    case Reducer::max: break;
+  }
+  return expr::Op::max;
+}
+
+Expr identity_of(Reducer reducer, expr::Type type) {
+  switch (reducer) {
+    case Reducer::sum: return expr::literal(type, 0);
+    case Reducer::product: return expr::literal(type, 1);
+    case Reducer::min: return expr::highest(type);
+    case Reducer::max: break;
+  }
+  return expr::lowest(type);
+}
+
+}  // namespace pumice::ir
