@@ -1,0 +1,85 @@
+"""Exports the headline models to ONNX with PyTorch's two exporters. Files that exist are kept.
+
+python bench/export.py resnet50_trained bert_base --exporter torchscript dynamo --out models
+"""
+
+import argparse
+import multiprocessing
+import os
+import tempfile
+import warnings
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from itertools import product, repeat
+from pathlib import Path
+from typing import Any
+
+from model_specs import EXPORTERS, NAMES, Spec
+
+
+def exporter_options(spec: Spec, input_names: list[str]) -> dict[str, Any]:
+    axes = {0: "batch_size", 1: "sequence_length"} if spec.is_text else {0: "batch_size"}
+    if spec.batch:
+        axes = {}
+    if spec.exporter == "dynamo":
+        return {"dynamo": True, "dynamic_shapes": [axes] * len(input_names), "verbose": False}
+    # The published MiniLM has opset 11, which spells out its layer norms.
+    opset = 11 if spec.name == "minilm" else 18
+    return {"dynamo": False, "dynamic_axes": dict.fromkeys(input_names, axes), "opset_version": opset}
+
+
+def export(spec: Spec, folder: Path) -> None:
+    # Imported here, so that a caller whose files all exist never loads PyTorch.
+    import torch
+
+    import architectures
+
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(2)
+    input_names = list(spec.feeds(1))
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        torch.onnx.export(
+            architectures.build(spec),
+            # An example batch of 1 would be taken for a fixed size.
+            architectures.example_inputs(spec, spec.batch or 2),
+            Path(scratch, spec.file_name),
+            input_names=input_names,
+            output_names=[spec.output_name],
+            **exporter_options(spec, input_names),
+        )
+        # The model moves after its external data, so an interrupted export never looks finished.
+        for file in sorted(Path(scratch).iterdir(), reverse=True):
+            file.replace(folder / file.name)
+
+
+def export_missing(specs: Sequence[Spec], folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    missing = [spec for spec in dict.fromkeys(specs) if not (folder / spec.file_name).exists()]
+    workers = max(1, min(len(missing), len(os.sched_getaffinity(0)) // 2))
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+        list(pool.map(export, missing, repeat(folder)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("models", nargs="+", choices=NAMES)
+    parser.add_argument("--exporter", nargs="+", choices=EXPORTERS, default=["torchscript"])
+    parser.add_argument(
+        "--batch", nargs="+", type=int, default=[0], help="fixed batch sizes; 0, the default, is dynamic"
+    )
+    parser.add_argument("--small", action="store_true", help="a few narrow layers, for tests")
+    parser.add_argument("--out", type=Path, required=True, help="the folder to write to")
+    arguments = parser.parse_args()
+    specs = [
+        Spec(name, exporter, batch or None, arguments.small)
+        for name, exporter, batch in product(arguments.models, arguments.exporter, arguments.batch)
+    ]
+    if any(spec.small and spec.is_trained for spec in specs):
+        parser.error("a trained model has no small form")
+    export_missing(specs, arguments.out)
+    for spec in specs:
+        print(arguments.out / spec.file_name)
+
+
+if __name__ == "__main__":
+    main()
