@@ -1,0 +1,1 @@
+"""What ./dev and the build run."""

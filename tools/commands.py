@@ -1,0 +1,135 @@
+"""Builds, tests and packages Pumice. Each command installs what it needs into .dev."""
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from tools import tidy, workspace
+from tools.sources import cpp_files
+from tools.workspace import BUILD, DEV, ROOT, python_with, run
+
+DEMO_PACKAGES = ("onnx", "onnxruntime", "huggingface_hub", "tokenizers")
+TEST_PACKAGES = (*DEMO_PACKAGES, "pytest", "hypothesis", "pillow")
+
+
+def prepare(target: str, packages: tuple[str, ...]) -> None:
+    python_with(*packages)
+    workspace.build(target)
+    workspace.use_vulkan()
+
+
+def demo(arguments: argparse.Namespace) -> None:
+    prepare("pumice_python", DEMO_PACKAGES)
+    run("python", "examples/demo.py", *arguments.rest)
+
+
+def test(arguments: argparse.Namespace) -> None:
+    prepare("all", TEST_PACKAGES)
+    os.environ["PUMICE_VALIDATE"] = "1"
+    if not arguments.rest:
+        run("ctest", "--test-dir", BUILD, "--output-on-failure", "--parallel", str(workspace.CORES))
+    if arguments.slow:
+        os.environ["PUMICE_TORCH_PYTHON"] = str(workspace.python_with_torch())
+    run("python", "-m", "pytest", *(["--slow"] if arguments.slow else []), *arguments.rest)
+
+
+def run_command(arguments: argparse.Namespace) -> None:
+    prepare("pumice_python", TEST_PACKAGES)
+    os.execvp(arguments.program, [arguments.program, *arguments.words])
+
+
+def export(arguments: argparse.Namespace) -> None:
+    python = workspace.python_with_torch()
+    os.execv(python, [python, ROOT / "bench/export.py", *arguments.rest])
+
+
+def wheel(arguments: argparse.Namespace) -> None:
+    workspace.use_build_tools()
+    python = python_with("nanobind", "scikit-build-core", version=arguments.python)
+    # The folder is kept, and lies as deep as .dev/build, so that ccache sees the same command lines.
+    folder = DEV / f"wheel-{arguments.python}"
+    options = [
+        "--no-build-isolation",
+        "--no-deps",
+        "--wheel-dir=dist",
+        f"--config-settings=build-dir={folder}",
+    ]
+    run(python, "-m", "pip", "wheel", *options, ".")
+
+
+def clang_tool(name: str) -> Path:
+    return workspace.conda_prefix("clang", ["clang-tools"]) / "bin" / name
+
+
+def lint(arguments: argparse.Namespace) -> None:
+    files = [file.resolve() for file in arguments.files] or cpp_files()
+    python = python_with(*TEST_PACKAGES, "ruff", "mypy")
+    workspace.build()  # clang-tidy needs the compile commands and the generated headers.
+    commands: list[list[str | Path]] = [
+        [python, "-m", "ruff", "format", "--check"],
+        [python, "-m", "ruff", "check"],
+        [python, "-m", "mypy"],
+        [clang_tool("clang-format"), "--dry-run", "--Werror", *files],
+    ]
+    results = [subprocess.run(command, cwd=ROOT, check=False).returncode == 0 for command in commands]
+    if not all([*results, tidy.check(clang_tool("clang-tidy"), BUILD, files)]):
+        sys.exit("dev: lint failed; `./dev format` mends what is only layout")
+
+
+def format_sources(_arguments: argparse.Namespace) -> None:
+    run(clang_tool("clang-format"), "-i", *cpp_files())
+    python = python_with("ruff")
+    run(python, "-m", "ruff", "check", "--select=I", "--fix")
+    run(python, "-m", "ruff", "format")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./dev", description=__doc__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    command = commands.add_parser("demo", help="rank sentences with MiniLM", add_help=False)
+    command.set_defaults(action=demo)
+
+    command = commands.add_parser("test", help="run all tests; with further arguments, only pytest")
+    command.add_argument("--slow", action="store_true", help="add PyTorch's exports and the pip installs")
+    command.set_defaults(action=test)
+
+    command = commands.add_parser("run", help="run a program with this build, such as `pumice devices`")
+    command.add_argument("program")
+    command.add_argument("words", nargs=argparse.REMAINDER, metavar="argument")
+    command.set_defaults(action=run_command)
+
+    command = commands.add_parser("export", help="write benchmark models with PyTorch", add_help=False)
+    command.set_defaults(action=export)
+
+    command = commands.add_parser("wheel", help="build a self-contained wheel in dist/")
+    command.add_argument(
+        "--python", default=workspace.PYTHON_VERSION, metavar="3.N", help="default: %(default)s"
+    )
+    command.set_defaults(action=wheel)
+
+    command = commands.add_parser("lint", help="run ruff, mypy, clang-format and clang-tidy")
+    command.add_argument("files", nargs="*", type=Path, help="the C++ files to check; default: all")
+    command.set_defaults(action=lint)
+
+    command = commands.add_parser("format", help="format all C++ and Python")
+    command.set_defaults(action=format_sources)
+
+    arguments, rest = parser.parse_known_args()
+    if rest and arguments.action not in (demo, test, export):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    arguments.rest = rest
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    workspace.isolate()
+    try:
+        arguments.action(arguments)
+    except subprocess.CalledProcessError as failure:
+        sys.exit(f"dev: this failed: {' '.join(map(str, failure.cmd))}")
+    except FileNotFoundError as failure:
+        sys.exit(f"dev: {failure}")

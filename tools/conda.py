@@ -1,0 +1,99 @@
+"""Installs pinned conda-forge packages into a folder, without conda and without root.
+
+CMake runs this file for a library that it cannot find: conda.py PREFIX CACHE PACKAGE...
+"""
+
+import asyncio
+import importlib
+import importlib.util
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from datetime import datetime, timezone
+from pathlib import Path
+
+VERSIONS = {
+    "ccache": "4.14",
+    "clang-tools": "22.1.0",
+    "cli11": "2.7.2",
+    "cmake": "4.4.4",
+    "fmt": "12.2.0",
+    "glslang": "16.6.0",
+    "gtest": "1.18.0",
+    "libvulkan-headers": "1.4.341.0",
+    "libvulkan-loader": "1.4.341.0",
+    "mesa-lavapipe": "26.2.3",
+    "ninja": "1.13.2",
+    "nlohmann_json": "3.12.0",
+    "patchelf": "0.19.2",
+    "pip": "26.2.1",
+    "pytorch-cpu": "2.13.0",
+    "torchvision": "0.28.0",
+    "vulkan-memory-allocator": "3.3.0",
+    "vulkan-validation-layers": "1.4.341.0",
+    "xxhash": "0.8.3",
+    "zlib": "1.3.2",
+}
+# Nothing published later is taken, which pins what these packages depend on as well.
+PUBLISHED_BEFORE = datetime(2026, 12, 25, tzinfo=timezone.utc)
+PYPI_VERSIONS = Path(__file__).with_name("constraints.txt")
+PIP_INSTALL = ("-m", "pip", "install", "--quiet", "--disable-pip-version-check", "-c", str(PYPI_VERSIONS))
+
+
+def python_with_pip(scratch: Path) -> Path:
+    if importlib.util.find_spec("pip"):
+        return Path(sys.executable)
+    if not importlib.util.find_spec("ensurepip"):
+        sys.exit(f"{sys.executable} has neither pip nor ensurepip; install python3-pip or python3-venv")
+    subprocess.run([sys.executable, "-m", "venv", scratch], check=True)
+    return scratch / "bin/python"
+
+
+def provide_rattler(cache: Path) -> None:
+    """Makes py-rattler, the installer, importable. A build by pip already has it."""
+    folder = cache / "rattler"
+    sys.path.insert(0, str(folder))
+    if importlib.util.find_spec("rattler"):
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        python = python_with_pip(Path(scratch))
+        subprocess.run([python, *PIP_INSTALL, "--no-cache-dir", "--target", folder, "py-rattler"], check=True)
+    importlib.invalidate_caches()
+
+
+async def solve_and_install(specs: list[str], prefix: Path, cache: Path) -> None:
+    import rattler
+
+    records = await rattler.solve(
+        ["conda-forge"],
+        specs,
+        gateway=rattler.Gateway(cache_dir=cache / "conda-index"),
+        # Without __cuda, the solver picks the CPU builds, which are far smaller.
+        virtual_packages=[
+            each for each in rattler.VirtualPackage.detect() if "cuda" not in str(each).lower()
+        ],
+        exclude_newer=PUBLISHED_BEFORE,
+    )
+    await rattler.install(records, prefix, cache_dir=cache / "conda-packages", show_progress=False)
+
+
+def install(packages: Sequence[str], prefix: Path, cache: Path) -> None:
+    """Makes `prefix` hold these packages: names from VERSIONS, or `name=version`."""
+    specs = [name if "=" in name else f"{name}=={VERSIONS[name]}" for name in packages]
+    receipt = prefix / "installed.txt"
+    # Packages hold their own path, so a prefix that has moved is made again.
+    wanted = "\n".join([str(prefix), str(PUBLISHED_BEFORE), *specs])
+    if receipt.exists() and receipt.read_text() == wanted:
+        return
+    if receipt.exists():
+        shutil.rmtree(prefix)
+    print(f"Fetching {', '.join(specs)} from conda-forge", file=sys.stderr, flush=True)
+    provide_rattler(cache)
+    asyncio.run(solve_and_install(specs, prefix, cache))
+    receipt.write_text(wanted)
+
+
+if __name__ == "__main__":
+    install(sys.argv[3:], Path(sys.argv[1]), Path(sys.argv[2]))

@@ -1,0 +1,131 @@
+"""The .dev folder: tools, libraries and Vulkan drivers, each installed when a command first needs it."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from tools import conda
+
+ROOT = Path(__file__).resolve().parent.parent
+DEV = ROOT / ".dev"
+BUILD = DEV / "build"
+# Downloads, objects and lint results are keyed by content, so checkouts may share this folder.
+CACHE = Path(os.environ.get("PUMICE_DEV_CACHE") or DEV / "cache").resolve()
+PYTHON_VERSION = "3.12"
+CORES = len(os.sched_getaffinity(0))
+
+LIBRARIES = (
+    "glslang",
+    "libvulkan-headers",
+    "vulkan-memory-allocator",
+    "fmt",
+    "cli11",
+    "nlohmann_json",
+    "xxhash",
+    "zlib",
+    "gtest",
+)
+
+
+def run(*command: str | Path) -> None:
+    subprocess.run(command, cwd=ROOT, check=True)
+
+
+def prepend(variable: str, folder: Path) -> None:
+    os.environ[variable] = os.pathsep.join(filter(None, [str(folder), os.environ.get(variable)]))
+
+
+def conda_prefix(name: str, packages: Sequence[str]) -> Path:
+    conda.install(packages, DEV / name, CACHE)
+    return DEV / name
+
+
+def pip_install(prefix: Path, packages: Sequence[str]) -> Path:
+    """Returns the prefix's Python, which then has these packages at their pinned versions."""
+    python = prefix / "bin/python"
+    receipt = prefix / f"installed-{'-'.join(packages)}.txt"
+    pins = conda.PYPI_VERSIONS.read_text()
+    if not receipt.exists() or receipt.read_text() != pins:
+        print(f"Fetching {', '.join(packages)} from PyPI", file=sys.stderr, flush=True)
+        run(python, *conda.PIP_INSTALL, "--no-compile", *packages)
+        receipt.write_text(pins)
+    return python
+
+
+def python_with(*packages: str, version: str = PYTHON_VERSION) -> Path:
+    """A Python of our own, since the system's may lack the headers that an extension needs."""
+    return pip_install(conda_prefix(f"python-{version}", [f"python={version}", "pip"]), packages)
+
+
+def python_with_torch() -> Path:
+    prefix = conda_prefix("torch", [f"python={PYTHON_VERSION}", "pip", "pytorch-cpu", "torchvision"])
+    return pip_install(prefix, ["timm", "transformers", "onnx", "onnxscript"])
+
+
+def isolate() -> None:
+    """Keeps what the tools write inside the checkout, and the user's own Python packages out."""
+    os.environ.pop("PYTHONPATH", None)
+    os.environ.update(
+        PYTHONNOUSERSITE="1",
+        PIP_ROOT_USER_ACTION="ignore",
+        PIP_CACHE_DIR=str(CACHE / "pip"),
+        HF_HUB_CACHE=str(CACHE / "models"),
+        HF_XET_CACHE=str(CACHE / "model-chunks"),
+        CCACHE_DIR=str(CACHE / "ccache"),
+        CCACHE_BASEDIR=str(ROOT),
+        MESA_SHADER_CACHE_DIR=str(CACHE / "mesa"),
+        PUMICE_CACHE_DIR=str(DEV / "shaders"),
+    )
+
+
+def use_build_tools() -> None:
+    prepend("PATH", conda_prefix("tools", ["cmake", "ninja", "ccache", "patchelf"]) / "bin")
+    prepend("CMAKE_PREFIX_PATH", conda_prefix("libraries", LIBRARIES))
+    os.environ["CMAKE_CXX_COMPILER_LAUNCHER"] = "ccache"
+    os.environ.setdefault("CMAKE_BUILD_PARALLEL_LEVEL", str(CORES))
+
+
+def build(target: str = "all") -> None:
+    """Builds in .dev/build, and lets later commands find `pumice`, `python` and `import pumice`."""
+    use_build_tools()
+    python = python_with("nanobind", "numpy")
+    if not (BUILD / "build.ninja").exists():
+        options = ["-DPUMICE_BUILD_TESTS=ON", "-DPUMICE_BUILD_PYTHON=ON", f"-DPython_EXECUTABLE={python}"]
+        run("cmake", "-S", ROOT, "-B", BUILD, "-G", "Ninja", "--log-level=WARNING", *options)
+    run("cmake", "--build", BUILD, "--target", target)
+    prepend("PATH", python.parent)
+    prepend("PATH", BUILD / "python/pumice/bin")
+    prepend("PYTHONPATH", BUILD / "python")
+
+
+def expose_libraries(prefix: Path, *names: str) -> None:
+    """Puts only these on the library path; the prefix's other libraries would hide the system's."""
+    folder = prefix / "exposed"
+    folder.mkdir(exist_ok=True)
+    for name in names:
+        if not (folder / name).is_symlink():
+            (folder / name).symlink_to(prefix / "lib" / name)
+    prepend("LD_LIBRARY_PATH", folder)
+
+
+def has_gpu() -> bool:
+    listing = subprocess.run(["pumice", "devices", "--json"], capture_output=True, check=False)
+    return listing.returncode == 0 and any(
+        device["kind"] != "software" for device in json.loads(listing.stdout)
+    )
+
+
+def use_vulkan() -> None:
+    """Supplies the loader and the validation layer, and lavapipe where there is no GPU. Needs `build`."""
+    prefix = conda_prefix("vulkan", ["libvulkan-loader", "vulkan-validation-layers"])
+    expose_libraries(prefix, "libvulkan.so.1", "libVkLayer_khronos_validation.so", "libstdc++.so.6")
+    os.environ["VK_LAYER_PATH"] = str(prefix / "share/vulkan/explicit_layer.d")
+    if has_gpu():
+        return
+    lavapipe = conda_prefix("lavapipe", ["mesa-lavapipe"])
+    os.environ["VK_DRIVER_FILES"] = str(next(lavapipe.glob("share/vulkan/icd.d/lvp_icd*.json")))
+    # Only at this width does lavapipe have cooperative matrices that work.
+    os.environ["LP_NATIVE_VECTOR_WIDTH"] = "256"
