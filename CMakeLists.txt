@@ -1,7 +1,9 @@
 cmake_minimum_required(VERSION 3.25)
 project(pumice VERSION 0.1.0 LANGUAGES CXX)
 
-option(PUMICE_BUILD_TESTS "Build the C++ tests" OFF)
+option(PUMICE_BUILD_TESTS "Build the C++ tests, examples and benchmarks" OFF)
+option(PUMICE_BUILD_PYTHON "Build the Python package" OFF)
+option(PUMICE_FETCH_MISSING "Fetch pinned versions of the libraries that are not found" ON)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -13,6 +15,7 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 
 include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)
@@ -31,7 +34,14 @@ pumice_layer(runtime plan onnx vk)
 
 add_library(pumice::pumice ALIAS pumice_runtime)
 
+add_subdirectory(cli)
+
+if(PUMICE_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
+
 if(PUMICE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
+  include(cmake/programs.cmake)
 endif()

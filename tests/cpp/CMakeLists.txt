@@ -1,5 +1,5 @@
 # Each folder here tests the layer of the same name, as the program NAME_tests.
-find_package(GTest CONFIG REQUIRED)
+pumice_require(gtest GTest_FOUND find_package GTest 1.12 CONFIG QUIET)
 
 file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
 foreach(layer IN LISTS entries)
@@ -13,3 +13,7 @@ foreach(layer IN LISTS entries)
     add_test(NAME ${layer} COMMAND ${layer}_tests)
   endif()
 endforeach()
+
+if(TARGET vk_tests)
+  target_link_libraries(vk_tests PRIVATE Vulkan::Headers)
+endif()

@@ -1,0 +1,30 @@
+// The subcommands. Each prints its result, throws on an error, and returns whether it succeeded.
+#pragma once
+
+#include <pumice/session.hpp>
+
+namespace pumice::cli {
+
+/// All that a command line can say; each subcommand offers the part that it reads.
+struct Arguments {
+  bool json = false;
+  std::string model;
+  SessionOptions session;
+  /// Each is FILE or NAME=FILE.
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  /// Each is SIZES or NAME=SIZES.
+  std::vector<std::string> shapes;
+  int runs = 50;
+  std::vector<std::string> folders;
+  std::optional<double> relative_tolerance;
+  std::optional<double> absolute_tolerance;
+};
+
+bool devices(const Arguments& arguments);
+bool check(const Arguments& arguments);
+bool run(const Arguments& arguments);
+bool verify(const Arguments& arguments);
+bool bench(const Arguments& arguments);
+
+}  // namespace pumice::cli

@@ -1,0 +1,37 @@
+// Measures tensors, and holds one against the one that was expected.
+#pragma once
+
+#include <pumice/value.hpp>
+
+#include <limits>
+#include <string>
+
+namespace pumice::cli {
+
+struct Summary {
+  /// Of the finite elements; `smallest > largest` if there is none.
+  double smallest = std::numeric_limits<double>::infinity();
+  double largest = -std::numeric_limits<double>::infinity();
+  int64_t not_finite = 0;
+};
+
+Summary summarize(const Value& value);
+
+struct Tolerance {
+  /// A part of the expected tensor's range, which is taken to include zero.
+  double relative = 0;
+  double absolute = 0;
+};
+
+struct Comparison {
+  /// The largest difference between finite elements.
+  double error = 0;
+  double allowed = 0;
+  /// Empty if the tensors agree.
+  std::string fault;
+};
+
+/// Integers, booleans and infinities must be equal, and a NaN on either side never passes.
+Comparison compare(const Value& actual, const Value& expected, Tolerance tolerance);
+
+}  // namespace pumice::cli

@@ -1,0 +1,104 @@
+#include <nlohmann/json.hpp>
+#include <pumice/vk.hpp>
+
+#include "commands.hpp"
+#include "report.hpp"
+
+namespace pumice::cli {
+namespace {
+
+Json limits_json(const vk::Limits& limits) {
+  return {{"group_count", limits.group_count},
+          {"group_size", limits.group_size},
+          {"group_invocations", limits.group_invocations},
+          {"shared_bytes", limits.shared_bytes},
+          {"push_bytes", limits.push_bytes},
+          {"storage_buffers", limits.storage_buffers},
+          {"binding_bytes", limits.binding_bytes},
+          {"binding_alignment", limits.binding_alignment},
+          {"parameter_bytes", limits.parameter_bytes},
+          {"parameter_alignment", limits.parameter_alignment},
+          {"allocation_bytes", limits.allocation_bytes}};
+}
+
+Json device_json(const vk::Capabilities& device, size_t index, bool is_default) {
+  Json features = Json::object();
+  for (const auto& [name, present] : vk::list_features(device.features))
+    features[std::string(name)] = present;
+  Json fragments = Json::array();
+  for (const auto& [m, n, k] : device.fragment_shapes) fragments.push_back({m, n, k});
+  return {{"index", index},
+          {"name", device.name},
+          {"default", is_default},
+          {"kind", to_string(device.kind)},
+          {"vendor", to_string(device.vendor)},
+          {"driver", device.driver},
+          {"vulkan", to_string(device.vulkan)},
+          {"memory_bytes", device.memory_bytes},
+          {"subgroup_size", device.subgroup_size},
+          {"subgroup_size_range", {device.min_subgroup_size, device.max_subgroup_size}},
+          {"limits", limits_json(device.limits)},
+          {"features", features},
+          {"fragment_shapes", fragments},
+          {"quirks", device.quirks}};
+}
+
+void print_list(std::string_view label, const std::vector<std::string>& items) {
+  constexpr size_t kWidth = 100;
+  std::string line = text("   {:<21}", label);
+  const size_t indent = line.size();
+  for (const std::string& item : items) {
+    if (line.size() > indent && line.size() + item.size() >= kWidth) {
+      print_line(std::exchange(line, std::string(indent, ' ')));
+    }
+    line += " " + item;
+  }
+  print_line(items.empty() ? line + " none" : line);
+}
+
+void print_device(const vk::Capabilities& device, size_t index, bool is_default) {
+  print("{}: {}{}", index, device.name, is_default ? "  (default)" : "");
+  print_list("kind", {text("{}", device.kind)});
+  print_list("driver", {text("{}, used as Vulkan {}", device.driver, device.vulkan)});
+  print_list("memory", {text("{} MiB", device.memory_bytes >> 20U)});
+  print_list("subgroup size", {text("{} ({} to {})", device.subgroup_size, device.min_subgroup_size,
+                                    device.max_subgroup_size)});
+  std::vector<std::string> fragments;
+  fragments.reserve(device.fragment_shapes.size());
+  for (const auto& [m, n, k] : device.fragment_shapes) fragments.push_back(text("{}x{}x{}", m, n, k));
+  print_list("fragment shapes", fragments);
+  std::vector<std::string> present;
+  std::vector<std::string> absent;
+  for (const auto& [name, has] : vk::list_features(device.features))
+    (has ? present : absent).emplace_back(name);
+  print_list("features", present);
+  print_list("lacks", absent);
+  for (const std::string& quirk : device.quirks) print_list("quirk", {quirk});
+  const Json limits = limits_json(device.limits);
+  for (const auto& [name, limit] : limits.items()) print_list(name, {limit.dump()});
+}
+
+}  // namespace
+
+bool devices(const Arguments& arguments) {
+  const vk::Instance instance;
+  // A PUMICE_DEVICE that matches nothing, or is "reference", must not hide the list that explains it.
+  std::optional<size_t> chosen;
+  try {
+    chosen = instance.find();
+  } catch (const Error& error) {
+    print_error(error.what());
+  }
+  Json list = Json::array();
+  for (size_t index = 0; index < instance.devices().size(); ++index) {
+    if (arguments.json) {
+      list.push_back(device_json(instance.devices()[index], index, index == chosen));
+    } else {
+      print_device(instance.devices()[index], index, index == chosen);
+    }
+  }
+  if (arguments.json) print_json(list);
+  return true;
+}
+
+}  // namespace pumice::cli

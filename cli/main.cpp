@@ -1,0 +1,127 @@
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "commands.hpp"
+#include "report.hpp"
+
+namespace pumice::cli {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kWrongUsage = 2;
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "pumice " PUMICE_VERSION);
+    app_.require_subcommand(0, 1);
+    add_command("devices", devices, "List the Vulkan devices, with their limits and features", "");
+    add_model(add_command("check", check, "Say whether Pumice has all that a model needs", "model.onnx"));
+    add_run();
+    add_verify();
+    add_bench();
+  }
+
+  int execute(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : kWrongUsage;
+    }
+    if (chosen_ == nullptr) {
+      std::cerr << app_.help();
+      return kWrongUsage;
+    }
+    return chosen_(arguments_) ? 0 : kFailed;
+  }
+
+ private:
+  using Command = bool (*)(const Arguments&);
+
+  CLI::App& add_command(const std::string& name, Command command, const std::string& summary,
+                        const std::string& example) {
+    CLI::App& parser = *app_.add_subcommand(name, summary);
+    parser.callback([this, command] { chosen_ = command; });
+    parser.add_flag("--json", arguments_.json, "Print the result as JSON");
+    if (!example.empty()) parser.footer("Example: pumice " + name + " " + example);
+    return parser;
+  }
+
+  void add_model(CLI::App& parser) {
+    parser.add_option("model", arguments_.model, "An ONNX file")->required();
+  }
+
+  void add_session_options(CLI::App& parser) {
+    const auto set_precision = [this](const std::string& name) {
+      arguments_.session.precision = name == "fp16" ? Precision::fp16 : Precision::model;
+    };
+    parser.add_option_function<std::string>("--precision", set_precision, "Default: the model's own types")
+        ->check(CLI::IsMember({"model", "fp16"}));
+    parser.add_option("--device", arguments_.session.device,
+                      "An index or part of a name from `pumice devices`, or `reference`");
+  }
+
+  static void add_repeated(CLI::App& parser, const std::string& flags, std::vector<std::string>& values,
+                           const std::string& form, const std::string& help) {
+    parser.add_option(flags, values, help)->type_name(form)->allow_extra_args(false);
+  }
+
+  void add_model_and_inputs(CLI::App& parser) {
+    add_model(parser);
+    add_session_options(parser);
+    add_repeated(parser, "-i,--input", arguments_.inputs, "[NAME=]FILE", "A .npy, .npz or .pb file to read");
+  }
+
+  void add_run() {
+    CLI::App& parser = add_command("run", run, "Run a model on tensors from files",
+                                   "model.onnx -i image=cat.npy -o outputs.npz");
+    add_model_and_inputs(parser);
+    add_repeated(parser, "-o,--output", arguments_.outputs, "[NAME=]FILE",
+                 "A .npy, .npz or .pb file to write");
+  }
+
+  void add_verify() {
+    CLI::App& parser = add_command("verify", verify, "Compare a model's outputs with the expected ones",
+                                   "models/mnist --precision fp16");
+    parser.add_option("folders", arguments_.folders, "Each holds model.onnx and test_data_set_N/")
+        ->required();
+    add_session_options(parser);
+    parser
+        .add_option("--rtol", arguments_.relative_tolerance,
+                    "The error allowed, as a part of an output's range")
+        ->check(CLI::NonNegativeNumber);
+    parser.add_option("--atol", arguments_.absolute_tolerance, "The error allowed on top of that")
+        ->check(CLI::NonNegativeNumber);
+  }
+
+  void add_bench() {
+    CLI::App& parser = add_command("bench", bench, "Time a model, from host memory to host memory",
+                                   "resnet50.onnx --precision fp16 --shape image=8,3,224,224");
+    add_model_and_inputs(parser);
+    add_repeated(parser, "--shape", arguments_.shapes, "[NAME=]SIZES", "The shape of an input to generate");
+    parser.add_option("--runs", arguments_.runs, "How many runs to time")
+        ->capture_default_str()
+        ->check(CLI::Range(1, 100'000'000));
+  }
+
+  CLI::App app_{"Runs ONNX models on any Vulkan GPU.", "pumice"};
+  Arguments arguments_;
+  Command chosen_ = nullptr;
+};
+
+}  // namespace
+}  // namespace pumice::cli
+
+int main(int argc, char** argv) {
+  using namespace pumice::cli;
+  try {
+    const int status = CommandLine().execute(argc, argv);
+    if (std::cout.flush()) return status;
+    print_error("cannot write to the standard output");
+  } catch (const std::bad_alloc&) {
+    print_error("out of host memory; try smaller inputs");
+  } catch (const std::exception& error) {
+    print_error(error.what());
+  }
+  return kFailed;
+}

@@ -1,0 +1,88 @@
+#include <nlohmann/json.hpp>
+
+#include "commands.hpp"
+#include "compare.hpp"
+#include "feeds.hpp"
+#include "report.hpp"
+#include "support/fail.hpp"
+
+namespace pumice::cli {
+namespace {
+
+/// The names of the outputs that go into each file.
+using Destinations = std::map<std::string, std::vector<std::string>>;
+
+Destinations plan_files(const std::vector<std::string>& files, const std::vector<ValueInfo>& declared) {
+  Destinations destinations;
+  size_t next = 0;
+  for (const std::string& argument : files) {
+    const auto [name, path] = Assignment(argument);
+    const bool holds_many = format_of(path) == TensorFormat::npz;
+    std::vector<std::string>& names = destinations[path];
+    if (!names.empty() && !holds_many) fail<ArgumentError>("{} can hold one output; use .npz", quote(path));
+    if (!name.empty()) {
+      if (!declares(declared, name)) {
+        fail<ArgumentError>("the model has no output {}; `pumice check` lists its outputs", quote(name));
+      }
+      names.push_back(name);
+    } else if (holds_many) {
+      for (const ValueInfo& output : declared) names.push_back(output.name);
+    } else if (next < declared.size()) {
+      names.push_back(declared[next++].name);
+    } else {
+      fail<ArgumentError>("no output is left for {}: the model has {}", quote(path), declared.size());
+    }
+  }
+  return destinations;
+}
+
+void write_files(const Destinations& destinations, const std::vector<NamedValue>& outputs) {
+  for (const auto& [path, names] : destinations) {
+    std::vector<NamedValue> chosen;
+    for (const NamedValue& output : outputs) {
+      if (std::ranges::count(names, output.name) > 0) chosen.push_back(output);
+    }
+    write_tensors(path, chosen);
+  }
+}
+
+void print_output(const NamedValue& output) {
+  const Summary summary = summarize(output.value);
+  std::string line = text("{}: {} {}", quote(output.name), output.value.type(), output.value.shape());
+  if (summary.smallest <= summary.largest)
+    line += text(", from {:g} to {:g}", summary.smallest, summary.largest);
+  if (summary.not_finite > 0) line += text(", {} NaN or infinite", summary.not_finite);
+  print_line(line);
+}
+
+Json output_json(const NamedValue& output) {
+  const Summary summary = summarize(output.value);
+  return {{"name", output.name},           {"type", to_string(output.value.type())},
+          {"shape", output.value.shape()}, {"min", summary.smallest},
+          {"max", summary.largest},        {"not_finite", summary.not_finite}};
+}
+
+}  // namespace
+
+bool run(const Arguments& arguments) {
+  const std::vector<NamedValue> inputs = read_inputs(arguments.inputs);
+  Session session(arguments.model, arguments.session);
+  const Destinations destinations = plan_files(arguments.outputs, session.outputs());
+  std::vector<NamedValue> outputs;
+  for (const Value& value : session.run(assign_inputs(session.inputs(), inputs))) {
+    outputs.push_back({session.outputs()[outputs.size()].name, value});
+  }
+  write_files(destinations, outputs);
+
+  if (arguments.json) {
+    Json result{{"device", session.device_name()}, {"outputs", Json::array()}, {"stats", session.stats()}};
+    for (const NamedValue& output : outputs) result["outputs"].push_back(output_json(output));
+    print_json(result);
+  } else {
+    print("device: {}", session.device_name());
+    for (const NamedValue& output : outputs) print_output(output);
+  }
+  return true;
+}
+
+}  // namespace pumice::cli

@@ -1,0 +1,20 @@
+// Tensors in .npy, .npz and .pb files. Errors are ArgumentErrors that name the file.
+#pragma once
+
+#include <filesystem>
+
+#include "onnx/tensor_proto.hpp"
+
+namespace pumice::cli {
+
+using onnx::NamedValue;
+
+enum class TensorFormat : uint8_t { npy, npz, pb };
+
+TensorFormat format_of(const std::filesystem::path& path);
+
+/// Only .npz holds more than one. A tensor's name is empty where the file gives it none.
+std::vector<NamedValue> read_tensors(const std::filesystem::path& path);
+void write_tensors(const std::filesystem::path& path, const std::vector<NamedValue>& tensors);
+
+}  // namespace pumice::cli

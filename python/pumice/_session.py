@@ -1,0 +1,91 @@
+"""InferenceSession, whose names and behaviour follow onnxruntime's."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pumice import _core
+from pumice._core import ArgumentError
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    """What a model declares about one of its inputs or outputs."""
+
+    name: str
+    type: str
+    """Such as "tensor(float)"."""
+    shape: list[int | str | None]
+    """A dynamic size is its name, or None. The list is empty where the model states no rank."""
+
+
+def _node_arg(info: _core.ValueInfo) -> NodeArg:
+    shape = [(axis.name or None) if axis.size is None else axis.size for axis in info.shape or []]
+    return NodeArg(info.name, f"tensor({info.type})", shape)
+
+
+def _dense(name: str, value: ArrayLike) -> np.ndarray:
+    """Copies only an array that is strided, unaligned or byte-swapped."""
+    if not isinstance(name, str):
+        raise ArgumentError(f"an input's name must be a string, not {name!r}")
+    try:
+        array = np.asarray(value, order="C")
+    except ValueError as error:
+        raise ArgumentError(f"input {name!r} is not an array: {error}") from None
+    dtype = array.dtype
+    if dtype.kind not in "fiub" or dtype.itemsize > 8:
+        raise ArgumentError(f"input {name!r} has the type {dtype}; pass an array of real numbers or booleans")
+    return array if dtype.isnative and array.flags.aligned else array.astype(dtype.newbyteorder("="))
+
+
+class InferenceSession:
+    """An ONNX model on a Vulkan device. Any number of threads may run it at once."""
+
+    def __init__(
+        self,
+        path_or_bytes: str | os.PathLike[str] | bytes,
+        *,
+        precision: Literal["fp16"] | None = None,
+        device: int | str | None = None,
+    ) -> None:
+        """
+        precision: None computes in the model's own types; "fp16" stores and multiplies float32 as float16.
+        device: an index or part of a name from `pumice devices`, or "reference" for the evaluator on the
+            CPU. With None, PUMICE_DEVICE decides, and without that the best GPU is used.
+        """
+        if precision not in (None, "fp16"):
+            raise ArgumentError(f"precision is {precision!r}; pass 'fp16', or None for the model's own types")
+        options = (precision == "fp16", "" if device is None else str(device))
+        if isinstance(path_or_bytes, bytes | bytearray | memoryview):
+            self._session = _core.open_bytes(bytes(path_or_bytes), *options)
+        elif isinstance(path_or_bytes, str | os.PathLike):
+            self._session = _core.open_file(os.fsencode(path_or_bytes), *options)
+        else:
+            raise ArgumentError(f"the model must be a path or bytes, not {type(path_or_bytes).__name__}")
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, ArrayLike]
+    ) -> list[np.ndarray]:
+        """Returns the named outputs, or all of them for None, as new arrays. Releases the GIL."""
+        if isinstance(output_names, str):
+            raise ArgumentError(f"output_names must be a list, such as [{output_names!r}], or None")
+        feeds = {name: _dense(name, value) for name, value in input_feed.items()}
+        return self._session.run(output_names or (), feeds)
+
+    def get_inputs(self) -> list[NodeArg]:
+        """The inputs that a run needs; those with a default value in the model are left out."""
+        return [_node_arg(info) for info in self._session.inputs()]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [_node_arg(info) for info in self._session.outputs()]
+
+    def device_name(self) -> str:
+        return self._session.device_name()
+
+    def stats(self) -> dict[str, int]:
+        """Counters by name. Later releases may add more."""
+        return self._session.stats()
