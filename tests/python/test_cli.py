@@ -1,0 +1,122 @@
+"""pumice devices, check and bench, and the command line itself."""
+
+import json
+
+import numpy as np
+import pytest
+
+import pumice
+from common import THREE_UNKNOWN, TWO_BY_TWO, assert_refused, cli, cli_json, make_model
+
+
+@pytest.fixture
+def model(tmp_path):
+    (tmp_path / "two.onnx").write_bytes(TWO_BY_TWO)
+    return tmp_path / "two.onnx"
+
+
+def test_version():
+    assert cli("--version").stdout == f"pumice {pumice.__version__}\n"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [[], ["fly"], ["run"], ["run", "m", "--precision", "half"], ["bench", "m", "--runs", "0"]],
+    ids=str,
+)
+def test_wrong_usage_exits_with_2(words):
+    result = cli(*words)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "--help" in result.stderr
+
+
+def test_devices_lists_the_one_that_sessions_use():
+    (default,) = [device for device in cli_json("devices") if device["default"]]
+    assert default["name"] == pumice.InferenceSession(TWO_BY_TWO).device_name()
+    assert default["limits"]["shared_bytes"] >= 16384
+    assert default["features"]["cooperative_matrix"] == bool(default["fragment_shapes"])
+    listing = cli("devices").stdout
+    assert f"{default['index']}: {default['name']}  (default)" in listing
+    for word in [
+        *default["limits"],
+        *default["features"],
+        *(f"{m}x{n}x{k}" for m, n, k in default["fragment_shapes"]),
+    ]:
+        assert word in listing
+
+
+def test_devices_shows_the_floor_profile():
+    device = cli_json("devices", PUMICE_PROFILE="floor")[0]
+    assert not any(device["features"].values())
+    assert (device["vulkan"], device["limits"]["shared_bytes"], device["fragment_shapes"]) == (
+        "1.1",
+        16384,
+        [],
+    )
+
+
+def test_devices_still_lists_when_the_setting_matches_none():
+    assert [device["default"] for device in cli_json("devices", PUMICE_DEVICE="no such chip")].count(
+        True
+    ) == 0
+
+
+def test_check_describes_a_supported_model(model):
+    report = cli_json("check", model)
+    assert (report["supported"], report["problems"]) == (True, [])
+    assert report["inputs"] == [{"name": name, "type": "float32", "shape": ["rows", 3]} for name in "ab"]
+    assert report["operators"] == [
+        {"operator": name, "opset": 18, "count": 1, "supported": True} for name in ("Add", "Sub")
+    ]
+    assert "output 'difference': float32 ['rows', 3]" in cli("check", model).stdout
+
+
+def test_check_lists_problems_as_json(model):
+    model.write_bytes(THREE_UNKNOWN)
+    result = cli("check", model, "--json")
+    assert result.returncode == 1
+    assert [
+        (each["operator"], each["opset"], each["nodes"]) for each in json.loads(result.stdout)["problems"]
+    ] == [
+        ("com.example.Grind", 7, ["first"]),
+        ("com.example.Polish", 7, ["second"]),
+        ("org.example.Erupt", 42, ["third"]),
+    ]
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]], ids=str)
+def test_names_from_a_model_cannot_steer_the_terminal(model, flags):
+    model.write_bytes(TWO_BY_TWO.replace(b"difference", b"\x1b[2J\xffabcde"))
+    result = cli("check", model, *flags)
+    assert result.returncode == 0
+    assert "abcde" in result.stdout
+    assert "\x1b" not in result.stdout
+
+
+def test_bench_times_the_runs_asked_for(model):
+    report = cli_json("bench", model, "--runs", "7")
+    assert report["runs"] == 7
+    assert report["stats"]["runs"] > 7
+    assert 0 < report["min_ms"] <= report["median_ms"] <= report["max_ms"]
+    assert report["shapes"] == {"a": [1, 3], "b": [1, 3]}
+
+
+def test_bench_shares_a_named_size_between_inputs(model, tmp_path):
+    np.save(tmp_path / "b.npy", np.ones((5, 3), np.float32))
+    for words in (["--shape", "5,3"], ["--shape", "b=5,3"], ["-i", f"b={tmp_path / 'b.npy'}"]):
+        assert cli_json("bench", model, "--device", "reference", *words)["shapes"] == {
+            "a": [5, 3],
+            "b": [5, 3],
+        }
+
+
+@pytest.mark.parametrize(
+    ("shape", "phrase"), [("a=5x3", "'5x3' is not a shape"), ("a=-1,3", "not a shape"), ("c=5,3", "'c'")]
+)
+def test_bench_refuses_a_bad_shape(model, shape, phrase):
+    assert_refused(cli("bench", model, "--shape", shape), phrase)
+
+
+def test_bench_asks_for_a_shape_that_the_model_omits(model):
+    model.write_bytes(make_model("free (float[] x) => (float[] y) { y = Relu(x) }"))
+    assert_refused(cli("bench", model), "'x'", "--shape")

@@ -1,0 +1,88 @@
+"""What pumice verify lets pass. The models copy their input, so each test chooses both sides."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+from common import TWO_BY_TWO, A, B, assert_refused, cli, cli_json, identity_model
+
+NAN, INF = float("nan"), float("inf")
+
+
+def write_set(folder, number, inputs, outputs):
+    """`inputs` and `outputs` are lists of (name, array)."""
+    data_set = folder / f"test_data_set_{number}"
+    data_set.mkdir(parents=True)
+    for role, tensors in (("input", inputs), ("output", outputs)):
+        for index, (name, array) in enumerate(tensors):
+            onnx.save_tensor(onnx.numpy_helper.from_array(array, name), data_set / f"{role}_{index}.pb")
+
+
+def write_copying_case(folder, actual, expected):
+    write_set(folder, 0, [("x", actual)], [("y", expected)])
+    (folder / "model.onnx").write_bytes(identity_model(actual.dtype, actual.ndim))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("dtype", "actual", "expected", "flags", "passes"),
+    [
+        ("f4", [-50, 0.009, 50], [-50, 0, 50], "", True),
+        ("f4", [-50, 0.011, 50], [-50, 0, 50], "", False),
+        ("f4", [1000.09], [1000], "", True),
+        ("f4", [9e-7], [0], "", True),
+        ("f4", [2e-6], [0], "", False),
+        ("f4", [-50, 0.9, 50], [-50, 0, 50], "--precision fp16", True),
+        ("f4", [-50, 1.1, 50], [-50, 0, 50], "--precision fp16", False),
+        ("f2", [-50, 0.9, 50], [-50, 0, 50], "", True),
+        ("f2", [-50, 1.1, 50], [-50, 0, 50], "", False),
+        ("f4", [1.4], [1], "--rtol 0.5", True),
+        ("f4", [0.4], [0], "--atol 0.5", True),
+        ("f4", [1, NAN], [1, 2], "--rtol 1e9", False),
+        ("f4", [1, 2], [1, NAN], "", False),
+        ("f4", [1, NAN], [1, NAN], "", False),
+        ("f4", [1, INF], [1, INF], "", True),
+        ("f4", [2, INF], [1, INF], "", False),
+        ("f4", [1, -INF], [1, INF], "", False),
+        ("f4", [], [], "", True),
+        ("f4", [1, 2], [[1, 2]], "", False),
+        ("i8", [2**60], [2**60], "", True),
+        ("i8", [2**60 + 1], [2**60], "--rtol 0.5", False),
+        ("?", [True], [False], "", False),
+    ],
+    ids=str,
+)
+def test_tolerance(tmp_path, dtype, actual, expected, flags, passes):
+    write_copying_case(tmp_path, np.array(actual, dtype), np.array(expected, dtype))
+    result = cli("verify", tmp_path, "--device", "reference", "--json", *flags.split())
+    (report,) = json.loads(result.stdout)
+    assert (report["error"], report["passed"], result.returncode) == (None, passes, 0 if passes else 1)
+
+
+def test_a_failure_says_where_and_later_folders_still_run(tmp_path):
+    wrong = write_copying_case(tmp_path / "wrong", A, np.where(A == 6, 7, A))
+    mistyped = write_copying_case(tmp_path / "mistyped", A, A.astype(np.float64))
+    right = write_copying_case(tmp_path / "right", A, A)
+    result = cli("verify", wrong, mistyped, tmp_path / "absent", right)
+    assert_refused(result, "absent", "No such file", "3 of 4 folders failed")
+    assert "1 of 6 elements are wrong; the first, at [1, 2], is 6 where 7 was expected" in result.stdout
+    assert "float32 [2, 3], but float64 [2, 3] was expected" in result.stdout
+    assert f"PASS '{right}'" in result.stdout
+    assert "host_ops 0" in result.stdout
+
+
+def test_tensors_go_by_name_or_else_by_position(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(TWO_BY_TWO)
+    write_set(tmp_path, 0, [("b", B), ("a", A)], [("difference", A - B), ("sum", A + B)])
+    write_set(tmp_path, 1, [("stale", A), ("", B)], [("", A + B), ("stale", A - B)])
+    (report,) = cli_json("verify", tmp_path)
+    assert [output["name"] for output in report["outputs"]] == ["difference", "sum", "sum", "difference"]
+
+
+def test_nothing_passes_unchecked(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(TWO_BY_TWO)
+    assert_refused(cli("verify", tmp_path), "no test data")
+    write_set(tmp_path, 0, [("a", A), ("b", B)], [("sum", A + B)])
+    assert_refused(cli("verify", tmp_path), "the model has 2 outputs")

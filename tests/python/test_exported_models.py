@@ -1,0 +1,82 @@
+"""The headline architectures, as PyTorch's two exporters write them, against ONNX Runtime."""
+
+import json
+import os
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import pumice
+from common import ROOT, TOLERANCES, assert_close, hub_file, run_onnxruntime, run_program, shared_path
+from model_specs import EXPORTERS, Spec, token_feeds
+
+pytestmark = pytest.mark.slow
+
+ARCHITECTURES = ["resnet50", "mobilenet_v2", "vit_b_16", "bert_base", "minilm"]
+
+
+def export(folder, *words):
+    python = os.environ.get("PUMICE_TORCH_PYTHON", sys.executable)
+    result = run_program(python, ROOT / "bench/export.py", *words, "--out", folder)
+    assert result.returncode == 0, result.stderr
+    return folder
+
+
+@pytest.fixture(scope="module")
+def small_models(tmp_path_factory):
+    return export(
+        tmp_path_factory.mktemp("small"), *ARCHITECTURES, "--small", "--exporter", *EXPORTERS, "--batch", 0, 1
+    )
+
+
+@pytest.fixture(scope="module")
+def trained_resnet50(tmp_path_factory):
+    hub_file("timm/resnet50.a1_in1k", "config.json")
+    return export(tmp_path_factory.mktemp("trained"), "resnet50_trained") / Spec("resnet50_trained").file_name
+
+
+@pytest.mark.parametrize("precision", TOLERANCES)
+@pytest.mark.parametrize("batch", [1, None], ids=["fixed", "dynamic"])
+@pytest.mark.parametrize("exporter", EXPORTERS)
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_architecture(small_models, name, exporter, batch, precision):
+    spec = Spec(name, exporter, batch, small=True)
+    model = small_models / spec.file_name
+    session = pumice.InferenceSession(model, precision=precision)
+    later = token_feeds(2, 7) if spec.is_text else spec.feeds(1)
+    for feeds in [spec.feeds(batch)] if batch else [spec.feeds(3), later]:
+        assert_close(session.run(None, feeds)[0], run_onnxruntime(model, feeds)[0], TOLERANCES[precision])
+    assert session.stats()["host_ops"] == 0
+
+
+def imagenet_input(path):
+    photo = Image.open(path).convert("RGB")
+    side = min(photo.size)
+    left, top = (photo.width - side) // 2, (photo.height - side) // 2
+    pixels = np.asarray(photo.resize((224, 224), box=(left, top, left + side, top + side))) / 255
+    return (
+        ((pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).transpose(2, 0, 1)[None].astype(np.float32)
+    )
+
+
+@pytest.mark.parametrize("precision", TOLERANCES)
+def test_trained_resnet50_sees_a_cat(trained_resnet50, precision):
+    feeds = {"image": imagenet_input(shared_path("samples/cat.jpg"))}
+    session = pumice.InferenceSession(trained_resnet50, precision=precision)
+    (logits,) = session.run(None, feeds)
+    (expected,) = run_onnxruntime(trained_resnet50, feeds)
+    assert_close(logits, expected, TOLERANCES[precision])
+    assert logits.argmax() == expected.argmax()
+    assert logits.argmax() in range(281, 286)  # ImageNet's house cats.
+    assert session.stats()["host_ops"] == 0
+
+
+def test_benchmark_script_checks_and_times(small_models, tmp_path):
+    options = ["--small", "--batch", 1, 2, "--models-dir", small_models, "--json", tmp_path / "rows.json"]
+    result = run_program(sys.executable, ROOT / "bench/time_models.py", "minilm", *options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    rows = json.loads((tmp_path / "rows.json").read_text())
+    assert [row["batch"] for row in rows] == [1, 2]
+    assert all(0 < row["error"] <= 1e-2 and row["median_ms"] > 0 for row in rows)

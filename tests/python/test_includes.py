@@ -1,0 +1,52 @@
+"""Includes point down the layers that CMakeLists.txt declares, and Vulkan stays in its own layer."""
+
+import re
+
+from common import ROOT
+from tools.sources import cpp_files, included_names
+
+
+def allowed_layers():
+    allowed = {}
+    for words in re.findall(r"^pumice_layer\((.*)\)", (ROOT / "CMakeLists.txt").read_text(), re.MULTILINE):
+        name, *lower = words.split()
+        allowed[name] = {name}.union(*(allowed[each] for each in lower))
+    return allowed
+
+
+def includes():
+    """Every (file, included name), with the file's path relative to the root."""
+    return [
+        (file.relative_to(ROOT).as_posix(), name) for file in cpp_files() for name in included_names(file)
+    ]
+
+
+def test_every_source_folder_is_a_layer():
+    assert {folder.name for folder in (ROOT / "src").iterdir()} == set(allowed_layers())
+
+
+def test_layers_include_only_lower_ones():
+    allowed = allowed_layers()
+    edges = set()
+    for file, name in includes():
+        layer = "vk" if name.startswith("pumice/vk") else name.split("/")[0]
+        if file.startswith("src/") and layer in allowed:
+            edges.add((file, file.split("/")[1], layer))
+    assert any(own != layer for _, own, layer in edges)
+    assert [(file, layer) for file, own, layer in edges if layer not in allowed[own]] == []
+
+
+def test_no_include_climbs_out_of_its_folder():
+    assert [(file, name) for file, name in includes() if ".." in name] == []
+
+
+def test_public_headers_include_only_public_and_standard_ones():
+    names = {name for file, name in includes() if file.startswith("include/")}
+    assert "pumice/error.hpp" in names
+    assert [name for name in names if "." in name and not name.startswith("pumice/")] == []
+
+
+def test_only_the_vulkan_layer_includes_vulkan():
+    users = {file for file, name in includes() if re.search(r"^(vulkan|vma)/|vk_mem_alloc|^vk/", name)}
+    assert any(file.startswith("src/vk/") for file in users)
+    assert [file for file in users if not file.startswith(("src/vk/", "tests/cpp/vk/", "bench/vk"))] == []
