@@ -131,7 +131,7 @@ Bytes serialize_npy(const Value& value) {
                             byte_size(value.type()) == 1 ? '|' : '<', type_code(value.type()), sizes);
   Bytes file;
   append_text(file, kMagic);
-  append_number(file, /*version=*/1, 2);
+  append_number(file, /*version*/ 1, 2);
   while ((file.size() + 2 + header.size() + 1) % kAlignment != 0) header += ' ';
   header += '\n';
   append_number(file, header.size(), 2);

@@ -60,7 +60,8 @@ def wheel(arguments: argparse.Namespace) -> None:
 
 
 def clang_tool(name: str) -> Path:
-    return workspace.conda_prefix("clang", ["clang-tools"]) / "bin" / name
+    # clang-tidy needs the built-in headers, which come with the compiler.
+    return workspace.conda_prefix("clang", ["clang-tools", "clang-22"]) / "bin" / name
 
 
 def lint(arguments: argparse.Namespace) -> None:

@@ -16,6 +16,7 @@ from pathlib import Path
 
 VERSIONS = {
     "ccache": "4.14",
+    "clang-22": "22.1.0",
     "clang-tools": "22.1.0",
     "cli11": "2.7.2",
     "cmake": "4.4.4",
