@@ -1,0 +1,27 @@
+// Moves blocks of elements between tensors in memory and the scalars that expressions compute with.
+#pragma once
+
+#include "expr/op.hpp"
+
+namespace pumice::eval {
+
+/// `results[i]` becomes the element at the flat position `base + offsets[i]`. A position out of range is
+/// clamped, and an empty tensor gives zeros. The tensor's bytes may be unaligned.
+void gather(const Value& tensor, int64_t base, const expr::Scalar* offsets, std::span<expr::Scalar> results);
+
+/// A tensor that is being filled.
+class TensorWriter {
+ public:
+  TensorWriter(ElementType type, std::vector<int64_t> shape);
+
+  /// Narrows `elements` to the tensor's type, and stores them from the flat position `start` on.
+  void write(int64_t start, std::span<const expr::Scalar> elements);
+  Value finish() &&;
+
+ private:
+  ElementType type_;
+  std::vector<int64_t> shape_;
+  std::vector<std::byte> bytes_;
+};
+
+}  // namespace pumice::eval

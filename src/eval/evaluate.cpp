@@ -1,0 +1,105 @@
+#include "eval/evaluate.hpp"
+
+#include <unordered_set>
+
+#include "eval/elements.hpp"
+#include "eval/reduce.hpp"
+#include "eval/sweep.hpp"
+#include "ir/graph.hpp"
+#include "support/element_type.hpp"
+#include "support/fail.hpp"
+
+namespace pumice::eval {
+namespace {
+
+using expr::Scalar;
+using ir::Tensor;
+
+Value reshaped(const Value& value, std::vector<int64_t> shape) {
+  return {value.type(), std::move(shape), value.bytes(), std::make_shared<const Value>(value)};
+}
+
+class Evaluator {
+ public:
+  Evaluator(std::span<const Value> inputs, std::span<const int64_t> symbols)
+      : inputs_(inputs), bindings_{.symbols = symbols} {}
+
+  std::vector<Value> run(std::span<const Tensor> roots) {
+    const std::vector<Tensor> order = ir::topological_order(roots);
+    const std::unordered_set<Tensor> kept(roots.begin(), roots.end());
+    std::unordered_map<Tensor, int> readers;
+    for (const Tensor& tensor : order) {
+      for (const Tensor& operand : tensor.operands()) ++readers[operand];
+    }
+    for (const Tensor& tensor : order) {
+      const bool widen = tensor.type() == ElementType::float16 && readers[tensor] > 0;
+      bindings_.tensors.emplace(tensor, compute(tensor, widen ? ElementType::float32 : tensor.type()));
+      for (const Tensor& operand : tensor.operands()) {
+        if (--readers[operand] == 0 && !kept.contains(operand)) bindings_.tensors.erase(operand);
+      }
+    }
+    std::vector<Value> results;
+    for (const Tensor& root : roots) results.push_back(in_own_type(root));
+    return results;
+  }
+
+ private:
+  /// `stored` is the type in which computed elements are kept.
+  [[nodiscard]] Value compute(const Tensor& tensor, ElementType stored) const {
+    std::vector<int64_t> shape = ir::evaluate(tensor.shape(), bindings_.symbols);
+    if (const auto* input = tensor.as<ir::Input>()) {
+      ensure(input->position < inputs_.size() && inputs_[input->position].type() == tensor.type() &&
+                 inputs_[input->position].shape() == shape,
+             "the evaluator's inputs fit the graph");
+      return inputs_[input->position];
+    }
+    if (const auto* constant = tensor.as<ir::Constant>()) return constant->value;
+    if (const auto* reshape = tensor.as<ir::Reshape>()) {
+      return reshaped(bindings_.tensors.at(reshape->source), std::move(shape));
+    }
+    try {
+      if (const auto* map = tensor.as<ir::Map>()) return compute_map(map->body, stored, shape);
+      TensorWriter writer(stored, shape);
+      writer.write(0, compute_reduction(tensor, shape));
+      return std::move(writer).finish();
+    } catch (const std::bad_alloc&) {
+      fail<UnsupportedError>("the host has too little memory for the {} tensor of shape {} at node {}",
+                             tensor.type(), shape, quote(tensor.origin()));
+    }
+  }
+
+  [[nodiscard]] Value compute_map(const expr::Expr& body, ElementType stored,
+                                  const std::vector<int64_t>& shape) const {
+    TensorWriter writer(stored, shape);
+    sweep(body, loops_over(shape), bindings_,
+          [&](int64_t start, std::span<const Scalar> values) { writer.write(start, values); });
+    return std::move(writer).finish();
+  }
+
+  [[nodiscard]] std::vector<Scalar> compute_reduction(const Tensor& tensor,
+                                                      std::span<const int64_t> shape) const {
+    const auto* contraction = tensor.as<ir::Contract>();
+    if (contraction != nullptr && is_float(tensor.type())) return contract(*contraction, shape, bindings_);
+    const std::optional<ir::Reduce> reduction = ir::as_reduction(tensor);
+    if (!reduction) fail<InternalError>("internal error, please report it: the evaluator lacks a primitive");
+    return reduce(*reduction, shape, bindings_);
+  }
+
+  [[nodiscard]] Value in_own_type(const Tensor& root) const {
+    const Value& value = bindings_.tensors.at(root);
+    if (value.type() == root.type()) return value;
+    return compute_map(root(ir::axes_of(root.shape())), root.type(), value.shape());
+  }
+
+  std::span<const Value> inputs_;
+  Bindings bindings_;
+};
+
+}  // namespace
+
+std::vector<Value> evaluate(std::span<const Tensor> roots, std::span<const Value> inputs,
+                            std::span<const int64_t> symbols) {
+  return Evaluator(inputs, symbols).run(roots);
+}
+
+}  // namespace pumice::eval

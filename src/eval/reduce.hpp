@@ -1,0 +1,15 @@
+// Reductions. Each function returns the elements of a tensor of `shape`, in row-major order.
+#pragma once
+
+#include "eval/sweep.hpp"
+
+namespace pumice::eval {
+
+std::vector<expr::Scalar> reduce(const ir::Reduce& reduction, std::span<const int64_t> shape,
+                                 const Bindings& bindings);
+
+/// For floats only. Means the same as `reduce`, but evaluates each factor once rather than once a product.
+std::vector<expr::Scalar> contract(const ir::Contract& contraction, std::span<const int64_t> shape,
+                                   const Bindings& bindings);
+
+}  // namespace pumice::eval

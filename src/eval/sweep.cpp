@@ -1,0 +1,252 @@
+// The expression becomes a list of steps, each with a register that holds its value for one block. A step
+// runs again only when an axis that it depends on has moved, so index arithmetic over the inner loops is
+// done once, and a step that depends on no axis of the block is computed for one point.
+#include "eval/sweep.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "eval/elements.hpp"
+#include "expr/walk.hpp"
+#include "support/element_type.hpp"
+#include "support/fail.hpp"
+
+namespace pumice::eval {
+namespace {
+
+using expr::Expr;
+using expr::Op;
+using expr::Scalar;
+
+uint64_t bit(int axis) { return uint64_t{1} << static_cast<unsigned>(axis); }
+
+/// How loops are cut into blocks: a block spans `chunk` turns of the loop `split`, and all loops inside it.
+class Blocking {
+ public:
+  Blocking(const Loops& loops, int64_t block_size) : loops_(loops), split_(loops.size() - 1) {
+    while (split_ > 0 && loops_[split_].extent <= block_size / inner_size_)
+      inner_size_ *= loops_[split_--].extent;
+    chunk_ = std::min(loops_[split_].extent, block_size / inner_size_);
+  }
+
+  [[nodiscard]] size_t capacity() const { return chunk_ * inner_size_; }
+  [[nodiscard]] size_t size() const {
+    return std::min(chunk_, loops_[split_].extent - counters_[split_]) * inner_size_;
+  }
+
+  /// The axes that vary within a block.
+  [[nodiscard]] uint64_t block_axes() const {
+    uint64_t axes = 0;
+    for (size_t level = chunk_ > 1 ? split_ : split_ + 1; level < loops_.size(); ++level)
+      axes |= bit(loops_[level].axis);
+    return axes;
+  }
+
+  [[nodiscard]] int64_t start() const {
+    int64_t position = 0;
+    for (size_t level = 0; level <= split_; ++level)
+      position = (position * loops_[level].extent) + counters_[level];
+    return position * inner_size_;
+  }
+
+  /// The values of `axis` at the first points of the block.
+  void fill_axis(int64_t axis, std::span<Scalar> values) const {
+    int64_t run = 1;
+    size_t level = loops_.size() - 1;
+    for (; loops_[level].axis != axis; --level) run *= loops_[level].extent;
+    int64_t index = counters_[level];
+    int64_t left_in_run = run;
+    for (Scalar& value : values) {
+      value.integer = index;
+      if (--left_in_run > 0) continue;
+      left_in_run = run;
+      if (++index == loops_[level].extent) index = 0;
+    }
+  }
+
+  /// Moves to the next block and returns the axes that moved, or 0 at the end. The outermost loop turns
+  /// fastest and the split one slowest, since steps that depend only on the block's axes are the many.
+  uint64_t advance() {
+    uint64_t moved = 0;
+    for (size_t level = 0; level <= split_; ++level) {
+      moved |= bit(loops_[level].axis);
+      counters_[level] += level == split_ ? chunk_ : 1;
+      if (counters_[level] < loops_[level].extent) return moved;
+      counters_[level] = 0;
+    }
+    return 0;
+  }
+
+ private:
+  Loops loops_;
+  size_t split_;
+  int64_t inner_size_ = 1;
+  int64_t chunk_ = 1;
+  std::vector<int64_t> counters_ = std::vector<int64_t>(loops_.size());
+};
+
+struct Step {
+  enum class Kind : uint8_t {
+    constant,  // Is `parameter`.
+    axis,      // The axis numbered `parameter`.
+    offset,    // operands[0] + operands[1] * `parameter`.
+    load,      // From `tensor`, at operands[0], which is the same for the whole block, + operands[1].
+    compute,   // The operation of `node`.
+  };
+
+  Kind kind = Kind::constant;
+  uint64_t axes = 0;
+  std::vector<size_t> operands;
+  Scalar parameter{};
+  const Value* tensor = nullptr;
+  std::optional<Expr> node;
+  /// One value, unless it varies within a block or a step that does reads it.
+  std::vector<Scalar> values = std::vector<Scalar>(1);
+};
+
+class Program {
+ public:
+  Program(const Expr& body, const Bindings& bindings, const Blocking& blocking)
+      : bindings_(bindings), blocking_(blocking), block_axes_(blocking.block_axes()) {
+    zero_ = add({});
+    for (const Expr& node : expr::nodes_of(body)) step_of_.emplace(node, add_node(node));
+    widen(steps_.size() - 1);
+  }
+
+  /// Brings the result up to date after the axes `moved` did; the first call computes everything.
+  std::span<const Scalar> run(uint64_t moved) {
+    const size_t size = blocking_.size();
+    for (Step& step : steps_) {
+      if (has_run_ && (step.axes & moved) == 0) continue;
+      execute(step, std::span(step.values).first(varies(step) ? size : 1));
+      if (!varies(step)) std::ranges::fill(step.values, Scalar(step.values.front()));
+    }
+    has_run_ = true;
+    return std::span(steps_.back().values).first(size);
+  }
+
+ private:
+  [[nodiscard]] bool varies(const Step& step) const { return (step.axes & block_axes_) != 0; }
+  void widen(size_t step) { steps_[step].values.resize(blocking_.capacity()); }
+
+  size_t add(Step step) {
+    for (const size_t operand : step.operands) step.axes |= steps_[operand].axes;
+    steps_.push_back(std::move(step));
+    const Step& added = steps_.back();
+    if (varies(added)) {
+      widen(steps_.size() - 1);
+      for (const size_t operand : std::span(added.operands).subspan(added.kind == Step::Kind::load ? 1 : 0)) {
+        widen(operand);
+      }
+    }
+    return steps_.size() - 1;
+  }
+
+  size_t add_node(const Expr& node) {
+    switch (node.op()) {
+      case Op::literal: return add({.parameter = node.payload()});
+      case Op::symbol:
+        ensure(node.payload().integer < std::ssize(bindings_.symbols), "every symbol has a value");
+        return add({.parameter = {.integer = bindings_.symbols[node.payload().integer]}});
+      case Op::axis:
+        return add({.kind = Step::Kind::axis,
+                    .axes = bit(static_cast<int>(node.payload().integer)),
+                    .parameter = node.payload()});
+      case Op::load: return add_load(node);
+      default: break;
+    }
+    ensure(node.op() != Op::variable, "a definition has no kernel variable");
+    Step step{.kind = Step::Kind::compute, .node = node};
+    for (const Expr& operand : node.operands()) step.operands.push_back(step_of_.at(operand));
+    return add(std::move(step));
+  }
+
+  /// Sums the indices times their strides, keeping apart the terms that change seldom or not within a block.
+  size_t add_load(const Expr& load) {
+    const Value& tensor = bindings_.tensors.at(ir::Tensor::read_by(load));
+    std::vector<std::pair<size_t, int64_t>> terms;
+    int64_t stride = 1;
+    for (size_t axis = load.operands().size(); axis-- > 0;) {
+      terms.emplace_back(step_of_.at(load[axis]), stride);
+      stride *= tensor.shape()[axis];
+    }
+    std::ranges::partition(terms,
+                           [&](const auto& term) { return (steps_[term.first].axes & ~block_axes_) == 0; });
+    size_t base = zero_;
+    size_t offsets = zero_;
+    for (const auto& [index, factor] : terms) {
+      size_t& sum = varies(steps_[index]) ? offsets : base;
+      sum = add({.kind = Step::Kind::offset, .operands = {sum, index}, .parameter = {.integer = factor}});
+    }
+    return add({.kind = Step::Kind::load, .operands = {base, offsets}, .tensor = &tensor});
+  }
+
+  void execute(const Step& step, std::span<Scalar> results) const {
+    std::array<const Scalar*, 3> operands{};
+    for (size_t position = 0; position < step.operands.size(); ++position) {
+      operands.at(position) = steps_[step.operands[position]].values.data();
+    }
+    switch (step.kind) {
+      case Step::Kind::constant: results.front() = step.parameter; break;
+      case Step::Kind::axis: blocking_.fill_axis(step.parameter.integer, results); break;
+      case Step::Kind::offset: add_scaled(operands[0], operands[1], step.parameter.integer, results); break;
+      case Step::Kind::load: gather(*step.tensor, operands[0]->integer, operands[1], results); break;
+      case Step::Kind::compute: {
+        const Expr& node = step.node.value();
+        expr::compute(node.op(), node.type(), node.operands().back().type(),
+                      std::span(operands).first(step.operands.size()), results);
+      }
+    }
+  }
+
+  /// Unsigned, since an index out of range may make it wrap.
+  static void add_scaled(const Scalar* sums, const Scalar* terms, uint64_t factor,
+                         std::span<Scalar> results) {
+    for (size_t point = 0; point < results.size(); ++point) {
+      results[point].integer = static_cast<int64_t>(sums[point].integer + (terms[point].integer * factor));
+    }
+  }
+
+  const Bindings& bindings_;
+  const Blocking& blocking_;
+  uint64_t block_axes_;
+  std::vector<Step> steps_;
+  std::unordered_map<Expr, size_t> step_of_;
+  size_t zero_ = 0;
+  bool has_run_ = false;
+};
+
+}  // namespace
+
+Loops loops_over(std::span<const int64_t> extents, size_t first) {
+  Loops loops;
+  for (const int64_t extent : extents) loops.push_back({static_cast<int>(first + loops.size()), extent});
+  return loops;
+}
+
+Loops operator+(Loops outer, const Loops& inner) {
+  outer.insert(outer.end(), inner.begin(), inner.end());
+  return outer;
+}
+
+int64_t point_count(const Loops& loops) {
+  std::vector<int64_t> extents;
+  for (const Loop& loop : loops) extents.push_back(loop.extent);
+  return element_count(extents);
+}
+
+void sweep(const Expr& body, const Loops& loops, const Bindings& bindings, const BlockConsumer& consume,
+           int64_t block_size) {
+  if (point_count(loops) == 0) return;
+  uint64_t looped = 0;
+  for (const Loop& loop : loops) looped |= bit(loop.axis);
+  ensure((body.axes() & ~looped) == 0, "a definition uses only its own axes");
+
+  Blocking blocking(loops.empty() ? Loops{{.axis = 0, .extent = 1}} : loops, block_size);
+  Program program(body, bindings, blocking);
+  for (uint64_t moved = UINT64_MAX; moved != 0; moved = blocking.advance()) {
+    consume(blocking.start(), program.run(moved));
+  }
+}
+
+}  // namespace pumice::eval
