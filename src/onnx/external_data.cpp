@@ -1,0 +1,85 @@
+#include "onnx/external_data.hpp"
+
+#include <algorithm>
+#include <charconv>
+
+#include "support/fail.hpp"
+
+namespace pumice::onnx {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_inside(const fs::path& file, const fs::path& folder) {
+  return std::ranges::mismatch(folder, file).in1 == folder.end();
+}
+
+uint64_t number_entry(const std::map<std::string, std::string>& entries, const std::string& key,
+                      uint64_t fallback) {
+  const auto found = entries.find(key);
+  if (found == entries.end()) return fallback;
+  const std::string& digits = found->second;
+  uint64_t number = 0;
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
+  if (error != std::errc() || end != digits.data() + digits.size()) {
+    fail<ModelError>("its external data has the {} {}, which is not a number of bytes", key, quote(digits));
+  }
+  return number;
+}
+
+[[noreturn]] void fail_outside(const std::string& location) {
+  fail<ModelError>(
+      "its external data {} lies outside the model's folder, which is not allowed; keep the file beside "
+      "the model, under a relative name",
+      quote(location));
+}
+
+}  // namespace
+
+fs::path ExternalData::resolve(const std::string& location) const {
+  const fs::path relative = fs::path(location).lexically_normal();
+  if (relative.empty() || location.find('\0') != std::string::npos) {
+    fail<ModelError>("the location {} of its external data is not a file name", quote(location));
+  }
+  if (relative.has_root_path() || *relative.begin() == "..") fail_outside(location);
+  const fs::path folder = fs::canonical(fs::absolute(model_file_).parent_path());
+  fs::path file = fs::canonical(folder / relative);
+  // In a Hugging Face cache, the model and its data are both links into another folder.
+  if (!is_inside(file, folder) && !is_inside(file, fs::canonical(model_file_).parent_path())) {
+    fail_outside(location);
+  }
+  return file;
+}
+
+const os::MappedFile& ExternalData::file_at(const std::string& location) {
+  if (const auto found = files_.find(location); found != files_.end()) return found->second;
+  if (model_file_.empty()) {
+    fail<ModelError>("its data is in the separate file {}; load the model by its path", quote(location));
+  }
+  try {
+    return files_.emplace(location, os::map_file(resolve(location))).first->second;
+  } catch (const std::system_error& error) {
+    fail<ModelError>("cannot open its external data {} ({}); that must be a regular file beside the model",
+                     quote(location), error.code().message());
+  }
+}
+
+os::MappedFile ExternalData::find(const std::map<std::string, std::string>& entries, size_t size) {
+  const auto location = entries.find("location");
+  if (location == entries.end()) fail<ModelError>("its external data has no location");
+  const uint64_t offset = number_entry(entries, "offset", 0);
+  // Some writers give a length of 0 to mean "as the shape says".
+  if (const uint64_t length = number_entry(entries, "length", 0); length != 0 && length != size) {
+    fail<ModelError>("its shape takes {} bytes, but its external data has the length {}", size, length);
+  }
+  const os::MappedFile& file = file_at(location->second);
+  if (offset > file.bytes.size() || size > file.bytes.size() - offset) {
+    fail<ModelError>(
+        "it needs {} bytes at offset {} of {}, which has only {}; that file may be cut short or a Git LFS "
+        "pointer, so download it again",
+        size, offset, quote(location->second), file.bytes.size());
+  }
+  return {.bytes = file.bytes.subspan(offset, size), .owner = file.owner};
+}
+
+}  // namespace pumice::onnx

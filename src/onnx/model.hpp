@@ -1,0 +1,103 @@
+// An ONNX model as plain data. Every name in it is untrusted text: `quote` it in messages.
+#pragma once
+
+#include <pumice/session.hpp>
+#include <pumice/value.hpp>
+
+#include <map>
+#include <variant>
+
+namespace pumice::onnx {
+
+/// An initializer, or the value of an attribute.
+struct StoredTensor {
+  std::string name;
+  /// Usually refers to the mapped file, so its bytes may be unaligned. Absent if `unsupported_type` is set.
+  std::optional<Value> value;
+  /// ONNX's spelling of a type that Pumice lacks, such as "tensor(bfloat16)"; otherwise empty.
+  std::string unsupported_type;
+};
+
+/// What a graph says about one of its inputs or outputs.
+struct Declaration {
+  ValueInfo info;
+  /// Whether `info.type` is meaningful. Subgraphs, and some exporters' outputs, leave the type out.
+  bool has_type = false;
+  /// As in StoredTensor; also for sequences, maps and optionals.
+  std::string unsupported_type;
+};
+
+struct Graph;
+
+/// std::monostate stands for the kinds that no operator of Pumice's reads.
+using AttributeValue =
+    std::variant<std::monostate, int64_t, float, std::string, std::vector<int64_t>, std::vector<float>,
+                 std::vector<std::string>, StoredTensor, std::shared_ptr<const Graph>>;
+
+struct Attribute {
+  std::string name;
+  AttributeValue value;
+};
+
+struct Node {
+  /// May be empty, and need not be unique; `label` gives something to show.
+  std::string name;
+  /// Empty for ONNX's default domain, however the file spells it.
+  std::string domain;
+  std::string op_type;
+  /// An empty name marks an optional input or output that is left out. The last input is never empty.
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::vector<Attribute> attributes;
+  /// The values that this node's subgraphs read from outside themselves.
+  std::vector<std::string> captures;
+
+  /// Null if the node has no such attribute.
+  [[nodiscard]] const AttributeValue* attribute(std::string_view attribute_name) const;
+};
+
+struct Graph {
+  std::string name;
+  /// Each comes after the nodes whose results it reads, and otherwise in the file's order.
+  std::vector<Node> nodes;
+  std::vector<StoredTensor> initializers;
+  /// The inputs that have no default.
+  std::vector<Declaration> inputs;
+  /// Inputs that an initializer of the same name gives a default, which a run may replace.
+  std::vector<Declaration> defaulted_inputs;
+  std::vector<Declaration> outputs;
+  /// The values that it reads from the graphs around it. The main graph has none.
+  std::vector<std::string> captures;
+};
+
+/// Names an operator that the model defines for itself.
+struct LocalFunction {
+  std::string domain;
+  std::string name;
+};
+
+struct Model {
+  int64_t ir_version = 0;
+  /// The opset version of each imported domain.
+  std::map<std::string, int64_t> opsets;
+  Graph graph;
+  std::vector<LocalFunction> functions;
+
+  std::string producer_name;
+  std::string producer_version;
+  std::string domain;
+  int64_t model_version = 0;
+  std::string description;
+  std::map<std::string, std::string> metadata;
+};
+
+/// The node's name, or for a node without one, the name of its first output. Not quoted.
+std::string label(const Node& node);
+
+/// "Conv" in the default domain, else such as "com.microsoft.FusedConv". Not quoted.
+std::string qualified_name(std::string_view domain, std::string_view op_type);
+
+/// ONNX's spelling of a TensorProto.DataType number, such as "float" or "bfloat16".
+std::string data_type_name(int64_t number);
+
+}  // namespace pumice::onnx

@@ -1,0 +1,144 @@
+// Functions of the elements of several tensors, which are broadcast against each other.
+#include "onnx/ops/common.hpp"
+
+namespace pumice::onnx::ops {
+namespace {
+
+using Function = Expr (*)(const Expr& a, const Expr& b);
+
+template <Op op>
+Expr primitive(const Expr& a, const Expr& b) {
+  return expr::apply(op, {a, b});
+}
+
+template <Op op>
+Expr reversed(const Expr& a, const Expr& b) {
+  return expr::apply(op, {b, a});
+}
+
+Tensor combine(NodeContext& node, const Tensor& a, const Tensor& b, Function function) {
+  return ir::elementwise(node.guards(), {a, b},
+                         [&](const std::vector<Expr>& x) { return function(x[0], x[1]); });
+}
+
+/// Before opset 7, the attribute `axis` could line the second input up with inner axes of the first.
+Tensor second_operand(const NodeContext& node) {
+  if (!node.flag("broadcast") || !node.has_attribute("axis") || node.input(1).rank() == 0)
+    return node.input(1);
+  const size_t rank = node.input(0).rank();
+  return with_trailing_axes(node.input(1), rank - resolve_axis(node.integer("axis"), rank));
+}
+
+Expr power(const Expr& base, const Expr& exponent) {
+  if (base.type() == exponent.type()) return pow(base, exponent);
+  if (is_float(base.type())) {
+    const Expr wide = widened(base);
+    return cast(base.type(), pow(wide, cast(wide.type(), exponent)));
+  }
+  const Expr whole = cast(base.type(), exponent);
+  if (!is_float(exponent.type())) return pow(base, whole);
+  // Whole powers stay in integers, where a result just below the true one cannot be truncated.
+  const Expr real = widened(exponent);
+  return select(equal(cast(real.type(), whole), real), pow(base, whole),
+                cast(base.type(), pow(cast(real.type(), base), real)));
+}
+
+void lower_mod(NodeContext& node) {
+  const bool truncates = node.flag("fmod");
+  if (!truncates && is_float(node.input(0).type()))
+    fail<ModelError>("floats need the attribute fmod to be 1");
+  node.set_output(combine(node, node.input(0), node.input(1),
+                          truncates ? primitive<Op::remainder> : primitive<Op::floor_modulo>));
+}
+
+void lower_prelu(NodeContext& node) {
+  const Tensor& x = node.input(0);
+  // Before opset 7, a list of slopes had one for each channel.
+  const bool per_channel = node.opset() < 7 && node.input(1).rank() == 1 && x.rank() > 1;
+  const Tensor slope = per_channel ? with_trailing_axes(node.input(1), x.rank() - 1) : node.input(1);
+  node.set_output(ir::map(x.shape(), [&](const Indices& at) {
+    return select(less(x(at), 0), x(at) * ir::load_broadcast(node.guards(), slope, x.shape(), at), x(at));
+  }));
+}
+
+void lower_where(NodeContext& node) {
+  node.set_output(ir::elementwise(node.guards(), node.inputs(),
+                                  [](const std::vector<Expr>& x) { return select(x[0], x[1], x[2]); }));
+}
+
+/// Combines all inputs as a balanced tree, which keeps the graph shallow however many there are.
+Tensor combine_all(NodeContext& node, std::span<const Tensor> tensors, Function function) {
+  if (tensors.size() == 1) return tensors.front();
+  const size_t half = (tensors.size() + 1) / 2;
+  const Tensor first = combine_all(node, tensors.first(half), function);
+  return combine(node, first, combine_all(node, tensors.subspan(half), function), function);
+}
+
+void lower_mean(NodeContext& node) {
+  const std::vector<Tensor> inputs = node.inputs();
+  const Tensor total =
+      combine_all(node, inputs, [](const Expr& a, const Expr& b) { return widened(a) + widened(b); });
+  node.set_output(
+      map_elements(total, [&](const Expr& sum) { return cast(inputs.front().type(), sum / inputs.size()); }));
+}
+
+void add_binary(Registry& registry, const char* name, int64_t since, Signature signature, Function function) {
+  const auto lower = [function](NodeContext& node) {
+    node.set_output(combine(node, node.input(0), second_operand(node), function));
+  };
+  constexpr int64_t kNumpyBroadcasting = 7;
+  registry.add({name, std::max(since, kNumpyBroadcasting), signature, lower});
+  if (since >= kNumpyBroadcasting) return;
+  signature.attributes = {{"axis", Kind::integer}, {"broadcast", Kind::integer}};
+  registry.add({name, since, std::move(signature), lower});
+}
+
+Signature binary(Types operands, Types result) {
+  return {{{"A", operands}, {"B", operands}}, {{"C", result}}};
+}
+
+Signature any_number_of(Types types) { return {{{"data", types, variadic}}, {{"result", types}}}; }
+
+void add_variadic(Registry& registry, const char* name, Types types, Function function) {
+  registry.add({name, 6, any_number_of(types), [function](NodeContext& node) {
+                  node.set_output(combine_all(node, node.inputs(), function));
+                }});
+}
+
+}  // namespace
+
+void add_arithmetic(Registry& registry) {
+  const Signature on_numbers = binary(kNumberT, kNumberT);
+  add_binary(registry, "Add", 6, on_numbers, primitive<Op::add>);
+  add_binary(registry, "Sub", 6, on_numbers, primitive<Op::subtract>);
+  add_binary(registry, "Mul", 6, on_numbers, primitive<Op::multiply>);
+  add_binary(registry, "Div", 6, on_numbers, primitive<Op::divide>);
+  constexpr Types kBase = (kFloats | kIndexTypes).as('T');
+  add_binary(registry, "Pow", 1, {{{"X", kBase}, {"Y", kNumbers}}, {{"Z", kBase}}}, power);
+  registry.add(
+      {"Mod", 10, {on_numbers.inputs, on_numbers.outputs, {{"fmod", Kind::integer, "0|1"}}}, lower_mod});
+  registry.add({"PRelu", 6, {{{"X", kNumberT}, {"slope", kNumberT}}, {{"Y", kNumberT}}}, lower_prelu});
+
+  const Signature comparison = binary(kNumberT, kBoolean);
+  add_binary(registry, "Equal", 1, binary(kAnyT, kBoolean), primitive<Op::equal>);
+  add_binary(registry, "Less", 1, comparison, primitive<Op::less>);
+  add_binary(registry, "Greater", 1, comparison, reversed<Op::less>);
+  add_binary(registry, "LessOrEqual", 12, comparison, primitive<Op::less_equal>);
+  add_binary(registry, "GreaterOrEqual", 12, comparison, reversed<Op::less_equal>);
+
+  const Signature logic = binary(kBoolean, kBoolean);
+  add_binary(registry, "And", 1, logic, primitive<Op::logical_and>);
+  add_binary(registry, "Or", 1, logic, primitive<Op::logical_or>);
+  add_binary(registry, "Xor", 1, logic, [](const Expr& a, const Expr& b) { return !equal(a, b); });
+  registry.add({"Where",
+                9,
+                {{{"condition", kBoolean}, {"X", kAnyT}, {"Y", kAnyT}}, {{"output", kAnyT}}},
+                lower_where});
+
+  add_variadic(registry, "Max", kNumberT, primitive<Op::max>);
+  add_variadic(registry, "Min", kNumberT, primitive<Op::min>);
+  add_variadic(registry, "Sum", kFloatT, primitive<Op::add>);
+  registry.add({"Mean", 6, any_number_of(kFloatT), lower_mean});
+}
+
+}  // namespace pumice::onnx::ops

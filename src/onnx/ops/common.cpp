@@ -1,0 +1,109 @@
+#include "onnx/ops/common.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+namespace pumice::onnx {
+
+Registry Registry::standard() {
+  using namespace ops;
+  Registry registry;
+  for (const auto add_family :
+       {add_activations, add_arithmetic, add_convolutions, add_gathers, add_generators, add_matrix_products,
+        add_normalizations, add_pooling, add_reductions, add_reshapes, add_resizing, add_slicing}) {
+    add_family(registry);
+  }
+  return registry;
+}
+
+namespace ops {
+
+Signature unary_signature(Types types, std::vector<AttributeRule> attributes) {
+  return {{{"X", types.as('T')}}, {{"Y", types.as('T')}}, std::move(attributes)};
+}
+
+KnownType type_attribute(const Node& node, std::string_view name) {
+  const auto* number = std::get_if<int64_t>(node.attribute(name));
+  return number != nullptr ? element_type_from_onnx(*number) : std::nullopt;
+}
+
+size_t resolve_axis(int64_t axis, size_t rank) {
+  const auto count = static_cast<int64_t>(rank);
+  if (axis < -count || axis >= count) fail<ModelError>("axis {} is out of range for {} axes", axis, rank);
+  return axis < 0 ? axis + count : axis;
+}
+
+std::vector<size_t> resolve_axes(const std::vector<int64_t>& axes, size_t rank) {
+  std::vector<size_t> resolved;
+  for (const int64_t axis : axes) {
+    resolved.push_back(resolve_axis(axis, rank));
+    if (std::ranges::count(resolved, resolved.back()) > 1)
+      fail<ModelError>("the axes {} name one twice", axes);
+  }
+  return resolved;
+}
+
+std::vector<size_t> axis_range(size_t first, size_t end) {
+  std::vector<size_t> axes(std::max(first, end) - first);
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
+}
+
+Indices part(const Indices& list, size_t first, size_t end) {
+  Indices taken;
+  for (size_t position = first; position < std::min(end, list.size()); ++position)
+    taken.push_back(list[position]);
+  return taken;
+}
+
+Indices joined(std::initializer_list<Indices> lists) {
+  Indices all;
+  for (const Indices& list : lists) all.insert(all.end(), list.begin(), list.end());
+  return all;
+}
+
+Indices replaced(Indices list, size_t position, const Expr& value) {
+  list.at(position) = value;
+  return list;
+}
+
+void require_rank(const Tensor& tensor, size_t least, size_t most) {
+  if (tensor.rank() >= least && tensor.rank() <= most) return;
+  const std::string_view bound = least == most ? "exactly" : tensor.rank() < least ? "at least" : "at most";
+  fail<ModelError>("the input of shape {} must have {} {} axes", example_shape(tensor.shape()), bound,
+                   tensor.rank() < least ? least : most);
+}
+
+void require_shape(NodeContext& node, const Tensor& tensor, const Shape& shape, std::string_view what) {
+  bool fits = tensor.rank() == shape.size();
+  for (size_t axis = 0; fits && axis < shape.size(); ++axis)
+    fits = node.decide(equal(tensor.shape()[axis], shape[axis]));
+  if (!fits) {
+    fail<ModelError>("{} has the shape {}, but {} is needed", what, example_shape(tensor.shape()),
+                     example_shape(shape));
+  }
+}
+
+void require_count(size_t count, size_t expected, std::string_view what) {
+  if (count != expected) fail<ModelError>("{} has {} values, but {} are needed", what, count, expected);
+}
+
+Tensor map_elements(const Tensor& tensor, const std::function<Expr(const Expr&)>& function) {
+  return ir::map(tensor.shape(), [&](const Indices& at) { return function(tensor(at)); });
+}
+
+Tensor converted(const Tensor& tensor, ElementType type) {
+  if (tensor.type() == type) return tensor;
+  return map_elements(tensor, [&](const Expr& x) { return cast(type, x); });
+}
+
+Expr widened(const Expr& value) { return value.type() == float16 ? cast(float32, value) : value; }
+
+Tensor with_trailing_axes(const Tensor& tensor, size_t rank) {
+  Shape shape = tensor.shape();
+  shape.resize(std::max(rank, shape.size()), 1);
+  return ir::reshape(tensor, std::move(shape));
+}
+
+}  // namespace ops
+}  // namespace pumice::onnx

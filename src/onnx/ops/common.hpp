@@ -1,0 +1,91 @@
+// What the operator families share.
+#pragma once
+
+#include "expr/walk.hpp"
+#include "ir/builder.hpp"
+#include "onnx/node_context.hpp"
+#include "onnx/registry.hpp"
+#include "support/element_type.hpp"
+
+namespace pumice::onnx::ops {
+
+using expr::Op;
+using ir::Expr;
+using ir::Indices;
+using ir::Reducer;
+using ir::Shape;
+using ir::Tensor;
+using enum ElementType;
+using enum Presence;
+using Kind = AttributeKind;
+
+inline constexpr Types kBoolean{boolean};
+inline constexpr Types kInt64{int64};
+inline constexpr Types kIndexTypes{int32, int64};
+inline constexpr Types kFloats{float16, float32, float64};
+inline constexpr Types kSignedNumbers = kFloats | Types{int8, int16, int32, int64};
+inline constexpr Types kNumbers = kSignedNumbers | Types{uint8, uint16, uint32, uint64};
+inline constexpr Types kAllTypes = kNumbers | kBoolean;
+// The same sets as the type variable T, which most signatures need.
+inline constexpr Types kFloatT = kFloats.as('T');
+inline constexpr Types kNumberT = kNumbers.as('T');
+inline constexpr Types kAnyT = kAllTypes.as('T');
+
+/// One input and one output, both of `types`.
+Signature unary_signature(Types types, std::vector<AttributeRule> attributes = {});
+/// The type that an attribute of kind `element_type` names, if the node has it.
+KnownType type_attribute(const Node& node, std::string_view name);
+
+/// An axis that may count from the end, as one that counts from the start. Throws ModelError if out of range.
+size_t resolve_axis(int64_t axis, size_t rank);
+/// Also refuses an axis that is named twice.
+std::vector<size_t> resolve_axes(const std::vector<int64_t>& axes, size_t rank);
+/// `first`, `first` + 1 and so on, up to but without `end`.
+std::vector<size_t> axis_range(size_t first, size_t end);
+
+// For shapes and indices alike.
+Indices part(const Indices& list, size_t first, size_t end = SIZE_MAX);
+Indices joined(std::initializer_list<Indices> lists);
+Indices replaced(Indices list, size_t position, const Expr& value);
+
+void require_rank(const Tensor& tensor, size_t least, size_t most = SIZE_MAX);
+/// `what` names the tensor in the message.
+void require_shape(NodeContext& node, const Tensor& tensor, const Shape& shape, std::string_view what);
+void require_count(size_t count, size_t expected, std::string_view what);
+
+/// Applies `function` to each element.
+Tensor map_elements(const Tensor& tensor, const std::function<Expr(const Expr&)>& function);
+/// `tensor` itself if it has that type.
+Tensor converted(const Tensor& tensor, ElementType type);
+/// A float16 as float32, so that a tensor of sums or squares cannot overflow; anything else as it is.
+Expr widened(const Expr& value);
+/// `tensor` with axes of size 1 appended until it has `rank` axes.
+Tensor with_trailing_axes(const Tensor& tensor, size_t rank);
+
+inline Expr abs(const Expr& x) { return expr::apply(Op::abs, {x}); }
+inline Expr exp(const Expr& x) { return expr::apply(Op::exp, {x}); }
+inline Expr log(const Expr& x) { return expr::apply(Op::log, {x}); }
+inline Expr sqrt(const Expr& x) { return expr::apply(Op::sqrt, {x}); }
+inline Expr tanh(const Expr& x) { return expr::apply(Op::tanh, {x}); }
+inline Expr floor(const Expr& x) { return expr::apply(Op::floor, {x}); }
+inline Expr is_nan(const Expr& x) { return expr::apply(Op::is_nan, {x}); }
+inline Expr pow(const Expr& base, const Expr& exponent) { return expr::apply(Op::power, {base, exponent}); }
+inline Expr to_index(const Expr& x) { return expr::cast(expr::kIndex, x); }
+/// Whether `x` is the `extreme` that a min or max found; a NaN always is.
+inline Expr is_extreme(const Expr& x, const Expr& extreme) { return equal(x, extreme) || is_nan(x); }
+
+// One function for each file in this folder.
+void add_activations(Registry& registry);
+void add_arithmetic(Registry& registry);
+void add_convolutions(Registry& registry);
+void add_gathers(Registry& registry);
+void add_generators(Registry& registry);
+void add_matrix_products(Registry& registry);
+void add_normalizations(Registry& registry);
+void add_pooling(Registry& registry);
+void add_reductions(Registry& registry);
+void add_reshapes(Registry& registry);
+void add_resizing(Registry& registry);
+void add_slicing(Registry& registry);
+
+}  // namespace pumice::onnx::ops

@@ -1,0 +1,121 @@
+// Operators that make a tensor from attributes or shapes.
+#include <algorithm>
+
+#include "onnx/ops/common.hpp"
+
+namespace pumice::onnx::ops {
+namespace {
+
+std::optional<Value> as_value(const AttributeValue& attribute) {
+  if (const auto* tensor = std::get_if<StoredTensor>(&attribute)) return tensor->value;
+  if (const auto* real = std::get_if<float>(&attribute)) return Value({}, std::vector{*real});
+  if (const auto* integer = std::get_if<int64_t>(&attribute)) return Value({}, std::vector{*integer});
+  if (const auto* reals = std::get_if<std::vector<float>>(&attribute))
+    return Value({std::ssize(*reals)}, *reals);
+  if (const auto* integers = std::get_if<std::vector<int64_t>>(&attribute))
+    return Value({std::ssize(*integers)}, *integers);
+  return std::nullopt;
+}
+
+/// The value of a node's only attribute, whichever that is.
+std::optional<Value> only_value(const Node& node) {
+  return node.attributes.size() == 1 ? as_value(node.attributes.front().value) : std::nullopt;
+}
+
+KnownType type_of_value(const Node& node) {
+  const std::optional<Value> value = only_value(node);
+  return value ? value->type() : float32;
+}
+
+void lower_constant(NodeContext& node) {
+  const std::optional<Value> value = only_value(node.node());
+  if (!value) fail<ModelError>("it needs exactly one attribute");
+  node.set_output(ir::constant(*value));
+}
+
+void lower_constant_of_shape(NodeContext& node) {
+  const Value value = only_value(node.node()).value_or(Value({}, std::vector{0.0F}));
+  require_count(value.size(), 1, "its attribute value");
+  const Expr element = ir::constant(value)(Indices(value.shape().size(), 0));
+  node.set_output(ir::map(node.known_sizes(0), [&](const Indices&) { return element; }));
+}
+
+void lower_shape(NodeContext& node) {
+  const Shape& shape = node.input(0).shape();
+  const int64_t rank = std::ssize(shape);
+  const auto resolve = [&](int64_t end) { return std::clamp<int64_t>(end < 0 ? end + rank : end, 0, rank); };
+  node.set_output(ir::from_elements(
+      int64, part(shape, resolve(node.integer("start")), resolve(node.integer("end", rank)))));
+}
+
+void lower_size(NodeContext& node) {
+  node.set_output(ir::map({}, [&](const Indices&) { return node.input(0).size(); }));
+}
+
+/// ceil((limit - start) / delta), in 64 bits.
+Expr step_count(const Expr& start, const Expr& limit, const Expr& delta) {
+  const ElementType wide = is_float(start.type()) ? float64 : int64;
+  const Expr distance = cast(wide, limit) - cast(wide, start);
+  if (wide == float64) return expr::apply(Op::ceil, {distance / cast(wide, delta)});
+  return delta.as_int() == 1 ? distance : -expr::apply(Op::floor_divide, {-distance, cast(wide, delta)});
+}
+
+void lower_range(NodeContext& node) {
+  const Expr start = node.known_scalar(0);
+  const Expr delta = node.known_scalar(2);
+  node.require(!equal(delta, 0), "its delta is 0");
+  const Expr count = max(to_index(step_count(start, node.known_scalar(1), delta)), 0);
+  node.set_output(
+      ir::map({count}, [&](const Indices& at) { return (cast(start.type(), at[0]) * delta) + start; }));
+}
+
+void lower_eye_like(NodeContext& node) {
+  const Tensor& like = node.input(0);
+  require_rank(like, 2, 2);
+  const ElementType type = type_attribute(node.node(), "dtype").value_or(like.type());
+  const int64_t diagonal = std::clamp<int64_t>(node.integer("k"), -INT32_MAX, INT32_MAX);
+  node.set_output(
+      ir::map(like.shape(), [&](const Indices& at) { return cast(type, equal(at[1] - at[0], diagonal)); }));
+}
+
+}  // namespace
+
+void add_generators(Registry& registry) {
+  constexpr AttributeRule kValue{"value", Kind::tensor};
+  constexpr Parameter kOutput{"output", kAnyT};
+  registry.add({"Constant",
+                1,
+                {{},
+                 {kOutput},
+                 {kValue,
+                  {"value_float", Kind::real},
+                  {"value_floats", Kind::reals},
+                  {"value_int", Kind::integer},
+                  {"value_ints", Kind::integers}},
+                 type_of_value},
+                lower_constant});
+  registry.add({"ConstantOfShape",
+                9,
+                {{{"shape", kInt64}}, {kOutput}, {kValue}, type_of_value},
+                lower_constant_of_shape});
+  registry.add(
+      {"Shape",
+       1,
+       {{{"data", kAllTypes}}, {{"shape", kInt64}}, {{"start", Kind::integer}, {"end", Kind::integer}}},
+       lower_shape});
+  registry.add({"Size", 1, {{{"data", kAllTypes}}, {{"size", kInt64}}}, lower_size});
+  constexpr Types kStep = Types{float32, float64, int16, int32, int64}.as('T');
+  registry.add({"Range",
+                11,
+                {{{"start", kStep}, {"limit", kStep}, {"delta", kStep}}, {{"output", kStep}}},
+                lower_range});
+  registry.add({"EyeLike",
+                9,
+                {{{"input", kAnyT}},
+                 {kOutput},
+                 {{"dtype", Kind::element_type}, {"k", Kind::integer}},
+                 [](const Node& node) { return type_attribute(node, "dtype"); }},
+                lower_eye_like});
+}
+
+}  // namespace pumice::onnx::ops

@@ -1,0 +1,212 @@
+// Normalisations. Statistics are never kept in float16, and variances are taken about the mean, so that
+// neither large values nor a large mean spoil them.
+#include "onnx/ops/rows.hpp"
+
+namespace pumice::onnx::ops {
+namespace {
+
+constexpr float kDefaultEpsilon = 1e-5F;
+
+Tensor mean_square(const Tensor& x, const Rows& rows) {
+  return rows.mean([&](const Indices& at) { return pow(widened(x(at)), 2); });
+}
+
+Tensor inverse_root(const NodeContext& node, const Tensor& variance) {
+  return map_elements(
+      variance, [&](const Expr& value) { return 1 / sqrt(value + node.real("epsilon", kDefaultEpsilon)); });
+}
+
+struct Centred {
+  Tensor mean;
+  /// The input less its mean.
+  Tensor deviations;
+};
+
+Centred centre(const Tensor& x, const Rows& rows) {
+  const Tensor mean = rows.mean([&](const Indices& at) { return widened(x(at)); });
+  return {mean,
+          ir::map(x.shape(), [&](const Indices& at) { return widened(x(at)) - mean(rows.row_of(at)); })};
+}
+
+Tensor scale_rows(const Tensor& x, const Rows& rows, const Tensor& factors) {
+  return ir::map(x.shape(), [&](const Indices& at) { return widened(x(at)) * factors(rows.row_of(at)); });
+}
+
+Tensor standardize(const NodeContext& node, const Tensor& x, const std::vector<size_t>& axes) {
+  const Rows rows(x.shape(), axes);
+  const Tensor deviations = centre(x, rows).deviations;
+  return scale_rows(deviations, rows, inverse_root(node, mean_square(deviations, rows)));
+}
+
+/// `x * scale + bias`, as `type`; the two are broadcast to the shape of `x`.
+Tensor affine(NodeContext& node, const Tensor& x, const Tensor& scale, const std::optional<Tensor>& bias,
+              ElementType type) {
+  return ir::map(x.shape(), [&](const Indices& at) {
+    const Expr element = widened(x(at));
+    const auto load = [&](const Tensor& tensor) {
+      return cast(element.type(), ir::load_broadcast(node.guards(), tensor, x.shape(), at));
+    };
+    const Expr scaled = element * load(scale);
+    return cast(type, bias ? scaled + load(*bias) : scaled);
+  });
+}
+
+/// Applies a scale and a bias whose first axis lies along axis 1 of `x`.
+Tensor channel_affine(NodeContext& node, const Tensor& x, const Tensor& scale, const Tensor& bias) {
+  return affine(node, x, with_trailing_axes(scale, x.rank() - 1), with_trailing_axes(bias, x.rank() - 1),
+                node.input(0).type());
+}
+
+void require_parameters(NodeContext& node, const Shape& shape) {
+  const std::vector<Tensor> inputs = node.inputs();
+  for (const Tensor& parameter : std::span(inputs).subspan(1))
+    require_shape(node, parameter, shape, "a parameter");
+}
+
+void lower_batch_norm(NodeContext& node) {
+  require_rank(node.input(0), 1);
+  const Tensor x = with_trailing_axes(node.input(0), 2);
+  const Shape shape = part(x.shape(), 1, node.flag("spatial", true) ? 2 : x.rank());
+  require_parameters(node, shape);
+  const auto parameter = [&](size_t position, const Indices& at) {
+    return cast(x.type() == float64 ? float64 : float32, node.input(position)(at));
+  };
+  // Tensors of their own, so that they fold into constants, and from there into a convolution's weights.
+  const Tensor scale = ir::map(shape, [&](const Indices& at) {
+    return parameter(1, at) / sqrt(parameter(4, at) + node.real("epsilon", kDefaultEpsilon));
+  });
+  const Tensor shift =
+      ir::map(shape, [&](const Indices& at) { return parameter(2, at) - (parameter(3, at) * scale(at)); });
+  node.set_output(ir::reshape(channel_affine(node, x, scale, shift), node.input(0).shape()));
+}
+
+void lower_instance_norm(NodeContext& node) {
+  const Tensor& x = node.input(0);
+  require_rank(x, 3);
+  require_parameters(node, {x.shape()[1]});
+  node.set_output(
+      channel_affine(node, standardize(node, x, axis_range(2, x.rank())), node.input(1), node.input(2)));
+}
+
+void lower_group_norm(NodeContext& node) {
+  const Tensor& x = node.input(0);
+  require_rank(x, 2);
+  const int64_t groups = node.count("num_groups");
+  const Expr& channels = x.shape()[1];
+  node.require(equal(channels % groups, 0), "the channels do not divide into {} groups", groups);
+  const Tensor grouped =
+      ir::reshape(x, joined({{x.shape()[0], groups, channels / groups}, part(x.shape(), 2)}));
+  const Tensor standard = standardize(node, grouped, axis_range(2, grouped.rank()));
+  // Opset 21 moved the scale and the bias from the groups to the channels.
+  const Tensor to_scale = node.opset() < 21 ? standard : ir::reshape(standard, x.shape());
+  require_parameters(node, {to_scale.shape()[1]});
+  node.set_output(ir::reshape(channel_affine(node, to_scale, node.input(1), node.input(2)), x.shape()));
+}
+
+Rows trailing_rows(const NodeContext& node) {
+  const Tensor& x = node.input(0);
+  return {x.shape(), axis_range(resolve_axis(node.integer("axis", -1), x.rank()), x.rank())};
+}
+
+void lower_layer_norm(NodeContext& node) {
+  const Rows rows = trailing_rows(node);
+  const auto [mean, deviations] = centre(node.input(0), rows);
+  const Tensor factors = inverse_root(node, mean_square(deviations, rows));
+  const std::optional<Tensor> bias = node.has_input(2) ? std::optional(node.input(2)) : std::nullopt;
+  node.set_output(
+      affine(node, scale_rows(deviations, rows, factors), node.input(1), bias, node.input(0).type()));
+  node.set_output(converted(mean, float32), 1);
+  node.set_output(converted(factors, float32), 2);
+}
+
+void lower_rms_norm(NodeContext& node) {
+  const Tensor& x = node.input(0);
+  const Rows rows = trailing_rows(node);
+  const Tensor normal = scale_rows(x, rows, inverse_root(node, mean_square(x, rows)));
+  node.set_output(affine(node, normal, node.input(1), std::nullopt, node.input(1).type()));
+}
+
+void lower_mean_variance_norm(NodeContext& node) {
+  const Tensor& x = node.input(0);
+  const Rows rows(x.shape(), resolve_axes(node.integers("axes", {0, 2, 3}), x.rank()));
+  const Tensor deviations = centre(x, rows).deviations;
+  const Tensor factors = map_elements(mean_square(deviations, rows),
+                                      [](const Expr& variance) { return 1 / (sqrt(variance) + 1e-9); });
+  node.set_output(converted(scale_rows(deviations, rows, factors), x.type()));
+}
+
+void lower_lp_norm(NodeContext& node) {
+  const Tensor& x = node.input(0);
+  const int64_t order = node.integer("p", 2);
+  const Rows rows(x.shape(), {resolve_axis(node.integer("axis", -1), x.rank())});
+  const Tensor sums =
+      rows.reduce(Reducer::sum, [&](const Indices& at) { return pow(abs(widened(x(at))), order); });
+  node.set_output(ir::map(x.shape(), [&](const Indices& at) {
+    const Expr sum = sums(rows.row_of(at));
+    return cast(x.type(), select(equal(sum, 0), 0, widened(x(at)) / (order == 1 ? sum : sqrt(sum))));
+  }));
+}
+
+void lower_local_response_norm(NodeContext& node) {
+  const Tensor& x = node.input(0);
+  require_rank(x, 2);
+  const int64_t size = node.count("size");
+  const Tensor squares =
+      ir::reduce(Reducer::sum, x.shape(), {size}, [&](const Indices& at, const Indices& over) {
+        const Expr channel = at[1] + over[0] - ((size - 1) / 2);
+        return select(in_range(channel, x.shape()[1]), pow(widened(x(replaced(at, 1, channel))), 2), 0);
+      });
+  node.set_output(ir::map(x.shape(), [&](const Indices& at) {
+    const Expr base =
+        (squares(at) * (node.real("alpha", 1e-4F) / static_cast<double>(size))) + node.real("bias", 1);
+    return cast(x.type(), widened(x(at)) / pow(base, node.real("beta", 0.75F)));
+  }));
+}
+
+}  // namespace
+
+void add_normalizations(Registry& registry) {
+  constexpr AttributeRule kEpsilon{"epsilon", Kind::real};
+  constexpr AttributeRule kAxis{"axis", Kind::integer};
+  constexpr AttributeRule kStashType{"stash_type", Kind::integer, "1"};
+  const std::vector<Parameter> scaled{{"X", kFloatT}, {"scale", kFloatT}, {"bias", kFloatT}};
+  const std::vector<Parameter> result{{"Y", kFloatT}};
+
+  registry.add({"BatchNormalization",
+                6,
+                {{{"X", kFloatT}, {"scale", kFloats}, {"B", kFloats}, {"mean", kFloats}, {"var", kFloats}},
+                 result,
+                 {kEpsilon,
+                  {"momentum", Kind::real},
+                  {"spatial", Kind::integer},
+                  {"is_test", Kind::integer, "1"},
+                  {"training_mode", Kind::integer, "0"}}},
+                lower_batch_norm});
+  registry.add({"InstanceNormalization", 6, {scaled, result, {kEpsilon}}, lower_instance_norm});
+  registry.add({"GroupNormalization",
+                18,
+                {scaled, result, {kEpsilon, kStashType, {"num_groups", Kind::integer, "", required}}},
+                lower_group_norm});
+  registry.add({"LayerNormalization",
+                17,
+                {{{"X", kFloatT}, {"Scale", kFloatT}, {"B", kFloatT, optional}},
+                 {{"Y", kFloatT}, {"Mean", {float32}, optional}, {"InvStdDev", {float32}, optional}},
+                 {kAxis, kEpsilon, kStashType}},
+                lower_layer_norm});
+  registry.add({"RMSNormalization",
+                23,
+                {{{"X", kFloats}, {"scale", kFloatT}}, result, {kAxis, kEpsilon, kStashType}},
+                lower_rms_norm});
+  registry.add({"MeanVarianceNormalization", 9, unary_signature(kFloats, {{"axes", Kind::integers}}),
+                lower_mean_variance_norm});
+  registry.add(
+      {"LpNormalization", 1, unary_signature(kFloats, {kAxis, {"p", Kind::integer, "1|2"}}), lower_lp_norm});
+  registry.add({"LRN", 1,
+                unary_signature(kFloats, {{"alpha", Kind::real},
+                                          {"beta", Kind::real},
+                                          {"bias", Kind::real},
+                                          {"size", Kind::integer, "", required}}),
+                lower_local_response_norm});
+}
+
+}  // namespace pumice::onnx::ops

@@ -1,0 +1,302 @@
+// Resize and Upsample, one axis at a time.
+//
+// Source coordinates are exact fractions of indices wherever those fit 32 bits. A GPU's division is not
+// correctly rounded, so in floats a coordinate that lies exactly on a pixel, or between two, could fall on
+// either side.
+#include <cmath>
+#include <numeric>
+
+#include "onnx/ops/common.hpp"
+
+namespace pumice::onnx::ops {
+namespace {
+
+/// Both parts are indices, or both are float32. The denominator is positive.
+struct Fraction {
+  Expr numerator;
+  Expr denominator;
+
+  [[nodiscard]] bool is_exact() const { return numerator.type() == expr::kIndex; }
+  [[nodiscard]] Fraction inexact() const { return {cast(float32, numerator), cast(float32, denominator)}; }
+  [[nodiscard]] Expr real(expr::Type type = float32) const {
+    return cast(type, numerator) / cast(type, denominator);
+  }
+  [[nodiscard]] Expr rounded_down() const {
+    return is_exact() ? numerator / denominator : to_index(floor(real()));
+  }
+  [[nodiscard]] Expr rounded_up() const { return -Fraction{-numerator, denominator}.rounded_down(); }
+  [[nodiscard]] Fraction plus_halves(int halves) const {
+    return {(numerator * 2) + (denominator * halves), denominator * 2};
+  }
+  /// What `rounded_down` drops.
+  [[nodiscard]] Expr rest(expr::Type type) const {
+    return is_exact() ? Fraction{numerator % denominator, denominator}.real(type)
+                      : cast(type, real() - floor(real()));
+  }
+};
+
+Fraction ratio(const Expr& output, const Expr& input) {
+  const int64_t common =
+      std::max<int64_t>(std::gcd(output.as_int().value_or(1), input.as_int().value_or(1)), 1);
+  return {output / common, input / common};
+}
+
+/// The simple fraction that a scale such as 0.6 was rounded from, if there is one.
+Fraction as_fraction(const Expr& scale) {
+  constexpr int64_t kLargestPart = 1024;
+  const double value = scale.as_float().value_or(0);
+  for (int64_t denominator = 1; value > 0 && value <= kLargestPart && denominator <= kLargestPart;
+       ++denominator) {
+    const double numerator = std::round(value * static_cast<double>(denominator));
+    if (static_cast<float>(numerator / static_cast<double>(denominator)) == value)
+      return {static_cast<int64_t>(numerator), denominator};
+  }
+  return {scale, expr::literal(float32, 1)};
+}
+
+struct ResizedAxis {
+  size_t axis;
+  Expr input;
+  Expr output;
+  /// As the model gives it, which may differ from `output` / `input`.
+  Fraction scale{1, 1};
+  /// The region that tf_crop_and_resize samples, as parts of the axis.
+  Expr crop_start = expr::literal(float32, 0);
+  Expr crop_end = expr::literal(float32, 1);
+};
+
+/// Opset 11 brought the choice; before it, coordinates were asymmetric.
+std::string coordinate_mode(const NodeContext& node) {
+  return node.string("coordinate_transformation_mode", node.opset() < 11 ? "asymmetric" : "half_pixel");
+}
+
+void apply_scales(NodeContext& node, const std::vector<Expr>& scales, std::vector<ResizedAxis>& axes) {
+  require_count(scales.size(), axes.size(), "scales");
+  for (size_t entry = 0; entry < axes.size(); ++entry) {
+    ResizedAxis& axis = axes[entry];
+    node.require(less(0, scales[entry]), "a scale is not positive");
+    axis.scale = as_fraction(scales[entry]);
+    const bool is_whole = axis.scale.denominator.as_int() == 1;
+    axis.output = is_whole ? axis.input * axis.scale.numerator
+                           : max(to_index(cast(float32, axis.input) * scales[entry]), 0);
+  }
+}
+
+void apply_sizes(NodeContext& node, const Shape& sizes, std::vector<ResizedAxis>& axes) {
+  require_count(sizes.size(), axes.size(), "sizes");
+  for (size_t entry = 0; entry < axes.size(); ++entry) {
+    ResizedAxis& axis = axes[entry];
+    axis.output = sizes[entry];
+    if (axis.output == axis.input) continue;
+    node.require(less(0, axis.input) || equal(axis.output, 0), "axis {} is empty, and cannot grow",
+                 axis.axis);
+    axis.scale = ratio(max(axis.output, 1), max(axis.input, 1));
+  }
+  const std::string policy = node.string("keep_aspect_ratio_policy", "stretch");
+  if (policy == "stretch" || axes.empty()) return;
+  Fraction common = axes.front().scale;
+  for (const ResizedAxis& axis : axes) {
+    const Expr is_smaller =
+        less(axis.scale.numerator * common.denominator, common.numerator * axis.scale.denominator);
+    if (node.decide(is_smaller) == (policy == "not_larger")) common = axis.scale;
+  }
+  for (ResizedAxis& axis : axes) {
+    axis.scale = common;
+    axis.output = Fraction{axis.input * common.numerator, common.denominator}.plus_halves(1).rounded_down();
+  }
+}
+
+void apply_crop(const NodeContext& node, std::vector<ResizedAxis>& axes) {
+  const std::vector<Expr> region = node.known_values(1);
+  require_count(region.size(), 2 * axes.size(), "roi");
+  for (size_t entry = 0; entry < axes.size(); ++entry) {
+    axes[entry].crop_start = cast(float32, region[entry]);
+    axes[entry].crop_end = cast(float32, region[axes.size() + entry]);
+  }
+}
+
+std::vector<Expr> scales_of(const NodeContext& node) {
+  const size_t position = node.opset() < 11 ? 1 : 2;
+  if (node.has_input(position)) return node.known_values(position);
+  std::vector<Expr> scales;
+  for (const double scale : node.attribute<std::vector<float>>("scales"))
+    scales.push_back(expr::literal(float32, scale));
+  return scales;
+}
+
+std::vector<ResizedAxis> resized_axes(NodeContext& node) {
+  const Tensor& x = node.input(0);
+  const std::vector<size_t> chosen = resolve_axes(node.integers("axes"), x.rank());
+  std::vector<ResizedAxis> axes;
+  for (const size_t axis : chosen.empty() ? axis_range(0, x.rank()) : chosen)
+    axes.push_back({axis, x.shape()[axis], x.shape()[axis]});
+  const std::vector<Expr> scales = scales_of(node);
+  const Shape sizes = node.has_input(3) ? node.known_sizes(3) : Shape();
+  if (scales.empty() == sizes.empty()) fail<ModelError>("it needs either scales or sizes");
+  if (sizes.empty()) {
+    apply_scales(node, scales, axes);
+  } else {
+    apply_sizes(node, sizes, axes);
+  }
+  if (coordinate_mode(node) == "tf_crop_and_resize") apply_crop(node, axes);
+  return axes;
+}
+
+/// From opset 19 on, ONNX's tests align the corners with the unrounded size, and its text with the rounded.
+void refuse_ambiguous_corners(NodeContext& node, const ResizedAxis& axis) {
+  if (node.opset() < 19 ||
+      node.decide(equal(cast(axis.scale.numerator.type(), axis.input) * axis.scale.numerator,
+                        cast(axis.scale.numerator.type(), axis.output) * axis.scale.denominator))) {
+    return;
+  }
+  fail<UnsupportedError>(
+      "the scale gives axis {} a fractional size, for which ONNX defines align_corners in two ways; "
+      "export the model with sizes, or at opset 18",
+      axis.axis);
+}
+
+Fraction crop_coordinate(const ResizedAxis& axis, const Expr& index) {
+  const Expr span = (axis.crop_end - axis.crop_start) * cast(float32, axis.input - 1);
+  const Expr offset = select(
+      less(1, axis.output), cast(float32, index) * span / cast(float32, max(axis.output - 1, 1)), span * 0.5);
+  return {(axis.crop_start * cast(float32, axis.input - 1)) + offset, expr::literal(float32, 1)};
+}
+
+/// Where in the input the output's `index` lies.
+Fraction source_coordinate(NodeContext& node, const ResizedAxis& axis, const Expr& index) {
+  const std::string mode = coordinate_mode(node);
+  if (mode == "tf_crop_and_resize") return crop_coordinate(axis, index);
+  if (mode == "align_corners") refuse_ambiguous_corners(node, axis);
+  Fraction scale = mode == "align_corners" ? ratio(max(axis.output - 1, 1), axis.input - 1) : axis.scale;
+  // No numerator below is more than eight times this product.
+  if (scale.is_exact() &&
+      !node.decide(less((axis.output + 1) * max(scale.numerator, scale.denominator), INT32_MAX / 8))) {
+    scale = scale.inexact();
+  }
+  const auto number = [&](const Expr& value) { return cast(scale.numerator.type(), value); };
+  const auto& [up, down] = scale;
+  if (mode == "asymmetric" || mode == "align_corners") return {number(index) * down, up};
+  Expr twice = number((index * 2) + 1) * down;
+  if (mode != "tf_half_pixel_for_nn") twice = twice - up;
+  if (mode == "half_pixel_symmetric")
+    twice = twice + (number(axis.input) * up) - (number(axis.output) * down);
+  if (mode == "pytorch_half_pixel") twice = select(less(1, axis.output), twice, 0);
+  return {twice, up * 2};
+}
+
+Expr nearest_index(NodeContext& node, const ResizedAxis& axis, const Fraction& coordinate) {
+  std::string mode = node.string("nearest_mode", "round_prefer_floor");
+  // Old opsets leave the rounding open; this is what ONNX Runtime does.
+  if (node.opset() < 11)
+    mode = node.decide(less(axis.scale.numerator, axis.scale.denominator)) ? "ceil" : "floor";
+  if (mode == "floor") return coordinate.rounded_down();
+  if (mode == "ceil") return coordinate.rounded_up();
+  return mode == "round_prefer_ceil" ? coordinate.plus_halves(1).rounded_down()
+                                     : coordinate.plus_halves(-1).rounded_up();
+}
+
+Expr filter_weight(const NodeContext& node, const Expr& distance) {
+  const Expr x = abs(distance);
+  if (node.string("mode", "") != "cubic") return max(1 - x, 0);
+  const double a = node.real("cubic_coeff_a", -0.75F);
+  const Expr inner = (((x * (a + 2)) - (a + 3)) * x * x) + 1;
+  const Expr outer = (((((x - 5) * x) + 8) * x) - 4) * a;
+  return select(less_equal(x, 1), inner, select(less(x, 2), outer, 0));
+}
+
+/// `sample` loads the input at an index of this axis.
+Expr interpolate(NodeContext& node, const ResizedAxis& axis, const Fraction& coordinate,
+                 const std::function<Expr(const Expr&)>& sample) {
+  const bool antialias = node.flag("antialias");
+  const bool exclude_outside = node.flag("exclude_outside");
+  // Antialiasing stretches the filter by as much as the axis shrinks.
+  const Expr squeeze = antialias ? min(axis.scale.real(), 1) : expr::literal(float32, 1);
+  const int radius = node.string("mode", "") == "cubic" ? 2 : 1;
+  const int64_t reach = node.guards().freeze(to_index(expr::apply(Op::ceil, {radius / squeeze})));
+  constexpr int64_t kLongestReach = 128;
+  if (reach > kLongestReach)
+    fail<UnsupportedError>("antialiasing over more than {} elements is not supported", 2 * kLongestReach);
+
+  const expr::Type type = sample(0).type();
+  Expr sum = expr::literal(type, 0);
+  Expr weights = sum;
+  for (int64_t tap = 1 - reach; tap <= reach; ++tap) {
+    const Expr index = coordinate.rounded_down() + tap;
+    Expr weight = filter_weight(node, (tap - coordinate.rest(type)) * cast(type, squeeze));
+    if (exclude_outside) weight = select(in_range(index, axis.input), weight, 0);
+    sum = sum + (sample(index) * weight);
+    weights = weights + weight;
+  }
+  return antialias || exclude_outside ? sum / weights : sum;
+}
+
+Tensor resize_axis(NodeContext& node, const Tensor& x, const ResizedAxis& axis) {
+  const bool is_nearest = node.string("mode", "nearest") == "nearest";
+  if (!is_nearest && !is_float(x.type()))
+    fail<UnsupportedError>("integers can only be resized in the mode nearest");
+  return ir::map(replaced(x.shape(), axis.axis, axis.output), [&](const Indices& at) {
+    const auto sample = [&](const Expr& index) {
+      return x(replaced(at, axis.axis, clamp(index, 0, axis.input - 1)));
+    };
+    const Fraction coordinate = source_coordinate(node, axis, at[axis.axis]);
+    return is_nearest ? sample(nearest_index(node, axis, coordinate))
+                      : interpolate(node, axis, coordinate, sample);
+  });
+}
+
+/// Replaces what tf_crop_and_resize sampled from outside the input.
+Tensor extrapolated(const NodeContext& node, const Tensor& resized, const std::vector<ResizedAxis>& axes) {
+  return ir::map(resized.shape(), [&](const Indices& at) {
+    Expr inside = expr::boolean(true);
+    for (const ResizedAxis& axis : axes) {
+      const Expr coordinate = crop_coordinate(axis, at[axis.axis]).real();
+      // The last coordinate of a whole axis must not be rounded past its end.
+      const Expr last = cast(float32, axis.input - 1) * (1 + 0x1p-21);
+      inside = inside && less_equal(0, coordinate) && less_equal(coordinate, last);
+    }
+    return select(inside, resized(at), expr::literal(resized.type(), node.real("extrapolation_value")));
+  });
+}
+
+void lower_resize(NodeContext& node) {
+  std::vector<ResizedAxis> axes = resized_axes(node);
+  std::erase_if(axes, [&](const ResizedAxis& axis) {
+    return node.decide(equal(axis.scale.numerator, axis.scale.denominator) && equal(axis.crop_start, 0) &&
+                       equal(axis.crop_end, 1));
+  });
+  Tensor result = node.input(0);
+  for (const ResizedAxis& axis : axes) result = resize_axis(node, result, axis);
+  node.set_output(coordinate_mode(node) == "tf_crop_and_resize" ? extrapolated(node, result, axes) : result);
+}
+
+}  // namespace
+
+void add_resizing(Registry& registry) {
+  constexpr AttributeRule kOldMode{"mode", Kind::string, "nearest|linear"};
+  const Signature by_scales{{{"X", kAnyT}, {"scales", {float32}}}, {{"Y", kAnyT}}, {kOldMode}};
+  registry.add({"Upsample", 7, unary_signature(kAllTypes, {kOldMode, {"scales", Kind::reals, "", required}}),
+                lower_resize});
+  registry.add({.name = "Upsample", .since = 9, .signature = by_scales, .lower = lower_resize, .newest = 10});
+  registry.add({"Resize", 10, by_scales, lower_resize});
+  registry.add({"Resize",
+                11,
+                {{{"X", kAnyT},
+                  {"roi", kFloats, optional},
+                  {"scales", {float32}, optional},
+                  {"sizes", kInt64, optional}},
+                 {{"Y", kAnyT}},
+                 {{"antialias", Kind::integer},
+                  {"axes", Kind::integers},
+                  {"coordinate_transformation_mode", Kind::string,
+                   "half_pixel|half_pixel_symmetric|pytorch_half_pixel|align_corners|asymmetric|tf_half_"
+                   "pixel_for_nn|tf_crop_and_resize"},
+                  {"cubic_coeff_a", Kind::real},
+                  {"exclude_outside", Kind::integer},
+                  {"extrapolation_value", Kind::real},
+                  {"keep_aspect_ratio_policy", Kind::string, "stretch|not_larger|not_smaller"},
+                  {"mode", Kind::string, "nearest|linear|cubic"},
+                  {"nearest_mode", Kind::string, "round_prefer_floor|round_prefer_ceil|floor|ceil"}}},
+                lower_resize});
+}
+
+}  // namespace pumice::onnx::ops

@@ -1,0 +1,38 @@
+#include "onnx/ops/rows.hpp"
+
+namespace pumice::onnx::ops {
+
+Rows::Rows(Shape shape, const std::vector<size_t>& reduced_axes, bool keep_dims)
+    : shape_(std::move(shape)), is_reduced_(shape_.size()), keep_dims_(keep_dims) {
+  for (const size_t axis : reduced_axes) is_reduced_.at(axis) = true;
+  for (size_t axis = 0; axis < shape_.size(); ++axis) {
+    if (is_reduced_[axis]) extents_.push_back(shape_[axis]);
+  }
+}
+
+Indices Rows::per_row(const Indices& whole, const Expr& in_reduced_axes) const {
+  Indices result;
+  for (size_t axis = 0; axis < shape_.size(); ++axis) {
+    if (!is_reduced_[axis] || keep_dims_) result.push_back(is_reduced_[axis] ? in_reduced_axes : whole[axis]);
+  }
+  return result;
+}
+
+Tensor Rows::reduce(Reducer reducer, const Element& element) const {
+  if (extents_.empty()) return ir::map(shape_, element);
+  return ir::reduce(reducer, per_row(shape_, 1), extents_, [&](const Indices& row, const Indices& over) {
+    Indices at;
+    size_t reduced = 0;
+    for (size_t axis = 0; axis < shape_.size(); ++axis) {
+      at.push_back(is_reduced_[axis] ? over[reduced++] : row[keep_dims_ ? axis : axis - reduced]);
+    }
+    return element(at);
+  });
+}
+
+Tensor Rows::mean(const Element& element) const {
+  return map_elements(reduce(Reducer::sum, element),
+                      [&](const Expr& sum) { return sum / cast(sum.type(), expr::product(extents_)); });
+}
+
+}  // namespace pumice::onnx::ops

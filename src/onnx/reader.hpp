@@ -1,0 +1,18 @@
+// Reads ONNX model files. Both functions throw ModelError; what is valid but beyond Pumice is left for
+// `check` to report.
+#pragma once
+
+#include <filesystem>
+#include <span>
+
+#include "onnx/model.hpp"
+
+namespace pumice::onnx {
+
+/// Maps the file and its external data. The weights refer to the mappings and keep them alive.
+Model read_model(const std::filesystem::path& path);
+
+/// Copies the bytes, once. External data is refused, since there is no folder to confine it to.
+Model read_model(std::span<const std::byte> bytes);
+
+}  // namespace pumice::onnx

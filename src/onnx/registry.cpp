@@ -1,0 +1,34 @@
+#include "onnx/registry.hpp"
+
+namespace pumice::onnx {
+
+void Registry::add(Operator entry) {
+  Operator& slot = operators_[{entry.domain, entry.name}][entry.since];
+  slot = std::move(entry);
+}
+
+const Operator* Registry::find(const std::string& domain, const std::string& name, int64_t opset) const {
+  const Operator* latest = nullptr;
+  for (const Operator* entry : versions(domain, name)) {
+    if (entry->since <= opset) latest = entry;
+  }
+  return latest != nullptr && opset <= latest->newest ? latest : nullptr;
+}
+
+std::vector<const Operator*> Registry::versions(const std::string& domain, const std::string& name) const {
+  std::vector<const Operator*> found;
+  if (const auto named = operators_.find({domain, name}); named != operators_.end()) {
+    for (const auto& [since, entry] : named->second) found.push_back(&entry);
+  }
+  return found;
+}
+
+std::vector<const Operator*> Registry::entries() const {
+  std::vector<const Operator*> all;
+  for (const auto& [name, by_version] : operators_) {
+    for (const auto& [since, entry] : by_version) all.push_back(&entry);
+  }
+  return all;
+}
+
+}  // namespace pumice::onnx

@@ -1,0 +1,49 @@
+// The operators that a session knows, each with its signature and the one function that defines it.
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "onnx/signature.hpp"
+
+namespace pumice::onnx {
+
+class NodeContext;
+
+/// The newest opset of the default domain that the standard operators have been checked against.
+inline constexpr int64_t kNewestOpset = 26;
+
+/// One meaning of an operator. It holds from opset `since` until the next entry of the same name takes
+/// over, but never past `newest`: a later opset may have changed the meaning.
+struct Operator {
+  std::string name;
+  int64_t since = 1;
+  Signature signature;
+  /// Defines the node's outputs in terms of its inputs. It may rely on the signature.
+  std::function<void(NodeContext&)> lower;
+  std::string domain;
+  int64_t newest = kNewestOpset;
+};
+
+class Registry {
+ public:
+  /// Every operator that Pumice ships.
+  static Registry standard();
+
+  /// Replaces an entry with the same domain, name and `since`.
+  void add(Operator entry);
+
+  /// The entry that holds at `opset`, or null.
+  [[nodiscard]] const Operator* find(const std::string& domain, const std::string& name, int64_t opset) const;
+  /// The entries of one operator, oldest first.
+  [[nodiscard]] std::vector<const Operator*> versions(const std::string& domain,
+                                                      const std::string& name) const;
+  /// All entries, ordered by domain, name and `since`.
+  [[nodiscard]] std::vector<const Operator*> entries() const;
+
+ private:
+  using DomainAndName = std::pair<std::string, std::string>;
+  std::map<DomainAndName, std::map<int64_t, Operator>> operators_;
+};
+
+}  // namespace pumice::onnx

@@ -1,0 +1,170 @@
+#include "onnx/tensor_proto.hpp"
+
+#include <cstring>
+
+#include "onnx/external_data.hpp"
+#include "onnx/wire.hpp"
+#include "support/element_type.hpp"
+#include "support/fail.hpp"
+
+namespace pumice::onnx {
+namespace {
+
+enum TensorField : uint8_t {
+  kDims = 1,
+  kDataType = 2,
+  kFloatData = 4,
+  kInt32Data = 5,
+  kInt64Data = 7,
+  kName = 8,
+  kRawData = 9,
+  kDoubleData = 10,
+  kUint64Data = 11,
+  kExternalData = 13,
+  kDataLocation = 14,
+};
+
+/// A TensorProto's fields, before they are checked against each other.
+struct TensorFields {
+  std::string name;
+  std::vector<int64_t> shape;
+  int64_t data_type = 0;
+  wire::Bytes raw_data;
+  /// The pieces of float_data, int32_data and their like.
+  std::vector<wire::Field> typed_data;
+  bool is_external = false;
+  std::map<std::string, std::string> external_entries;
+};
+
+TensorFields parse_fields(wire::Bytes message) {
+  TensorFields tensor;
+  for (const wire::Field& field : wire::Fields(message)) {
+    switch (field.number()) {
+      case kDims: field.append_to(tensor.shape); break;
+      case kDataType: tensor.data_type = field.integer(); break;
+      case kName: tensor.name = field.string(); break;
+      case kRawData: tensor.raw_data = field.bytes(); break;
+      case kFloatData:
+      case kInt32Data:
+      case kInt64Data:
+      case kDoubleData:
+      case kUint64Data: tensor.typed_data.push_back(field); break;
+      case kExternalData: tensor.external_entries.insert(parse_entry(field.bytes())); break;
+      case kDataLocation: tensor.is_external = field.integer() == 1; break;
+      default: break;
+    }
+  }
+  return tensor;
+}
+
+TensorField typed_field_for(ElementType type) {
+  switch (type) {
+    case ElementType::float32: return kFloatData;
+    case ElementType::float64: return kDoubleData;
+    case ElementType::int64: return kInt64Data;
+    case ElementType::uint32:
+    case ElementType::uint64: return kUint64Data;
+    default: return kInt32Data;  // float16 too, as its bits.
+  }
+}
+
+/// Keeps the low `width` bytes of each integer.
+void append_narrowed(const wire::Field& piece, size_t width, std::vector<std::byte>& bytes) {
+  std::vector<int64_t> integers;
+  piece.append_to(integers);
+  size_t end = bytes.size();
+  bytes.resize(end + (integers.size() * width));
+  for (const int64_t integer : integers) {
+    std::memcpy(&bytes[end], &integer, width);
+    end += width;
+  }
+}
+
+Value from_typed_data(const TensorFields& tensor, ElementType type,
+                      const std::shared_ptr<const void>& owner) {
+  const TensorField wanted = typed_field_for(type);
+  std::vector<std::byte> bytes;
+  for (const wire::Field& piece : tensor.typed_data) {
+    if (piece.number() != wanted) continue;
+    if (wanted != kFloatData && wanted != kDoubleData) {
+      append_narrowed(piece, byte_size(type), bytes);
+      continue;
+    }
+    const wire::Bytes reals =
+        piece.repeated_payload(wanted == kFloatData ? wire::Encoding::fixed32 : wire::Encoding::fixed64);
+    if (tensor.typed_data.size() == 1) return {type, tensor.shape, reals, owner};
+    bytes.insert(bytes.end(), reals.begin(), reals.end());
+  }
+  return adopt_bytes(type, tensor.shape, std::move(bytes));
+}
+
+Value to_value(const TensorFields& tensor, ElementType type, const std::shared_ptr<const void>& owner,
+               ExternalData& external_data) {
+  if (tensor.is_external) {
+    const size_t size = static_cast<size_t>(element_count(tensor.shape)) * byte_size(type);
+    os::MappedFile data = external_data.find(tensor.external_entries, size);
+    return {type, tensor.shape, data.bytes, std::move(data.owner)};
+  }
+  if (!tensor.raw_data.empty()) return {type, tensor.shape, tensor.raw_data, owner};
+  return from_typed_data(tensor, type, owner);
+}
+
+StoredTensor parse_tensor_file(const std::filesystem::path& path) {
+  try {
+    const os::MappedFile file = os::map_file(path);
+    ExternalData external_data(path);
+    return parse_tensor(file.bytes, file.owner, external_data);
+  } catch (const std::system_error& error) {
+    fail<ArgumentError>("cannot open the tensor file {} ({}); check the path", quote(path.string()),
+                        error.code().message());
+  } catch (const ModelError& error) {
+    fail<ArgumentError>("cannot read {} as an ONNX TensorProto: {}", quote(path.string()), error.what());
+  }
+}
+
+}  // namespace
+
+std::pair<std::string, std::string> parse_entry(std::span<const std::byte> message) {
+  enum : uint8_t { kKey = 1, kValue = 2 };
+  std::pair<std::string, std::string> entry;
+  for (const wire::Field& field : wire::Fields(message)) {
+    if (field.number() == kKey) entry.first = field.string();
+    if (field.number() == kValue) entry.second = field.string();
+  }
+  return entry;
+}
+
+StoredTensor parse_tensor(std::span<const std::byte> message, const std::shared_ptr<const void>& owner,
+                          ExternalData& external_data) {
+  const TensorFields tensor = parse_fields(message);
+  if (tensor.data_type == 0) fail<ModelError>("the tensor {} has no element type", quote(tensor.name));
+  const std::optional<ElementType> type = element_type_from_onnx(tensor.data_type);
+  if (!type) {
+    return {.name = tensor.name, .unsupported_type = text("tensor({})", data_type_name(tensor.data_type))};
+  }
+  try {
+    return {.name = tensor.name, .value = to_value(tensor, *type, owner, external_data)};
+  } catch (const Error& error) {
+    fail<ModelError>("tensor {}: {}", quote(tensor.name), error.what());
+  }
+}
+
+NamedValue read_tensor_file(const std::filesystem::path& path) {
+  const StoredTensor tensor = parse_tensor_file(path);
+  if (!tensor.value) {
+    fail<UnsupportedError>("{} holds a {}, a type that Pumice lacks", quote(path.string()),
+                           tensor.unsupported_type);
+  }
+  return {tensor.name, Value::copy_of(tensor.value->type(), tensor.value->shape(), tensor.value->bytes())};
+}
+
+std::vector<std::byte> serialize_tensor(std::string_view name, const Value& value) {
+  std::vector<std::byte> message;
+  for (const int64_t size : value.shape()) wire::write_integer(message, kDims, size);
+  wire::write_integer(message, kDataType, static_cast<int64_t>(value.type()));
+  wire::write_bytes(message, kName, std::as_bytes(std::span(name)));
+  wire::write_bytes(message, kRawData, value.bytes());
+  return message;
+}
+
+}  // namespace pumice::onnx

@@ -1,0 +1,12 @@
+// The order of a graph's nodes, and what the graph reads from outside itself.
+#pragma once
+
+#include "onnx/model.hpp"
+
+namespace pumice::onnx {
+
+/// Sorts `graph.nodes` and fills `graph.captures`, given each node's own captures. Throws ModelError for a
+/// cycle, or a name that is defined twice.
+void resolve_topology(Graph& graph);
+
+}  // namespace pumice::onnx
