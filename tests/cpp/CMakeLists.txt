@@ -10,6 +10,8 @@ foreach(layer IN LISTS entries)
     target_compile_options(${layer}_tests PRIVATE -O0)
     target_include_directories(${layer}_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
     target_link_libraries(${layer}_tests PRIVATE pumice_${layer} GTest::gtest_main)
+    # conda-forge's GoogleTest needs a newer libstdc++ than the compiler's, and finds it beside itself.
+    target_link_options(${layer}_tests PRIVATE LINKER:--allow-shlib-undefined)
     add_test(NAME ${layer} COMMAND ${layer}_tests)
   endif()
 endforeach()
