@@ -29,7 +29,7 @@ namespace pumice::vk {
 namespace detail {
 struct Bridge;
 struct BufferState;
-struct Context;
+class Context;
 struct DeviceState;
 class Fence;
 struct InstanceState;
@@ -82,6 +82,9 @@ class BufferRange {
   /// Throws ArgumentError unless the part lies within this range.
   [[nodiscard]] BufferRange part(uint64_t offset, uint64_t size) const;
 
+  /// Meaningful only while both buffers live, or a recording keeps them alive.
+  bool operator==(const BufferRange&) const = default;
+
  private:
   friend detail::Bridge;
   detail::BufferState* buffer_ = nullptr;
@@ -105,10 +108,8 @@ class Mapping {
   void invalidate() const;
 
  private:
-  friend detail::Bridge;
-  std::shared_ptr<detail::Context> context_;
+  friend class Buffer;
   std::shared_ptr<detail::BufferState> buffer_;
-  uint64_t offset_ = 0;
   std::span<std::byte> bytes_;
 };
 
@@ -130,14 +131,14 @@ class Buffer {
   /// outlive that work. Pumice neither maps nor destroys it.
   static Buffer adopt(const Device& device, VkBuffer_T* handle, uint64_t size);
 
-  Buffer(Buffer&& other) noexcept { *this = std::move(other); }
-  Buffer& operator=(Buffer&& other) noexcept;
+  Buffer(Buffer&&) noexcept = default;
+  Buffer& operator=(Buffer&&) noexcept = default;
   ~Buffer() = default;
 
   /// Places this buffer in `other`'s memory, `offset` bytes into `other`. A second bind is refused.
   void bind(const Buffer& other, uint64_t offset);
 
-  [[nodiscard]] uint64_t size() const { return size_; }
+  [[nodiscard]] uint64_t size() const { return state_ ? size_ : 0; }
   /// Where the buffer starts in the allocation that it shares with others; 0 for the owner.
   [[nodiscard]] uint64_t offset() const;
   [[nodiscard]] MemoryRequirements requirements() const;
@@ -152,7 +153,7 @@ class Buffer {
 
  private:
   friend detail::Bridge;
-  std::shared_ptr<detail::Context> context_;
+  [[nodiscard]] detail::BufferState& state() const;
   std::shared_ptr<detail::BufferState> state_;
   uint64_t size_ = 0;
 };
@@ -176,17 +177,10 @@ struct PipelineSource {
 /// Copies share the pipeline.
 class Pipeline {
  public:
-  Pipeline() = default;
-  Pipeline(const Pipeline&) = default;
-  Pipeline(Pipeline&&) noexcept = default;
-  Pipeline& operator=(Pipeline other) noexcept;
-  ~Pipeline() = default;
-
   [[nodiscard]] VkPipeline_T* handle() const;
 
  private:
   friend detail::Bridge;
-  std::shared_ptr<detail::Context> context_;
   std::shared_ptr<const detail::PipelineState> state_;
 };
 
@@ -230,23 +224,16 @@ struct Split {
   static constexpr Split none() { return {UINT32_MAX, UINT32_MAX, 1e300, 1e300}; }
 };
 
-/// Work that the device has been given. Any thread may wait for it, and nobody has to.
+/// Work that the device has been given. Any thread may wait for it, and nobody has to. A
+/// default-constructed one is done.
 class Submission {
  public:
-  /// Already done.
-  Submission() = default;
-  Submission(const Submission&) = default;
-  Submission(Submission&&) noexcept = default;
-  Submission& operator=(Submission other) noexcept;
-  ~Submission() = default;
-
   [[nodiscard]] bool done() const;
   /// Polls for up to 3 ms, then blocks. What the work wrote can then be read through a Mapping.
   void wait() const;
 
  private:
   friend detail::Bridge;
-  std::shared_ptr<detail::Context> context_;
   std::shared_ptr<detail::Fence> fence_;
 };
 

@@ -21,4 +21,16 @@ MappedFile map_file(const std::filesystem::path& path);
 
 std::optional<std::string> environment_variable(const char* name);
 
+/// Where the user's programs keep caches. Empty if there is no such place.
+std::filesystem::path user_cache_folder();
+
+/// vkGetInstanceProcAddr of the system's Vulkan loader, which then stays loaded. Throws
+/// std::runtime_error with the system's reason.
+void* open_vulkan_loader();
+
+/// Once this was called, `process_is_exiting` turns true before the static destructors of the libraries
+/// loaded so far run, and before all others too if the caller is the main thread.
+void watch_for_exit();
+bool process_is_exiting();
+
 }  // namespace pumice::os

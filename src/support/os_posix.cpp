@@ -1,8 +1,11 @@
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <system_error>
 
@@ -27,6 +30,19 @@ class FileDescriptor {
   int number_;
 };
 
+std::atomic<bool>& exit_flag() {
+  static std::atomic<bool> exiting = false;
+  return exiting;
+}
+
+bool is_main_thread() {
+#ifdef SYS_gettid
+  return syscall(SYS_gettid) == getpid();
+#else
+  return false;
+#endif
+}
+
 }  // namespace
 
 MappedFile map_file(const std::filesystem::path& path) {
@@ -49,5 +65,34 @@ std::optional<std::string> environment_variable(const char* name) {
   if (value == nullptr) return std::nullopt;
   return value;
 }
+
+std::filesystem::path user_cache_folder() {
+  // The XDG specification says to ignore a relative path.
+  const std::filesystem::path chosen = environment_variable("XDG_CACHE_HOME").value_or("");
+  if (chosen.is_absolute()) return chosen;
+  const std::filesystem::path home = environment_variable("HOME").value_or("");
+  return home.is_absolute() ? home / ".cache" : std::filesystem::path();
+}
+
+void* open_vulkan_loader() {
+  void* library = dlopen("libvulkan.so.1", RTLD_NOW | RTLD_LOCAL);
+  void* entry = library != nullptr ? dlsym(library, "vkGetInstanceProcAddr") : nullptr;
+  if (entry != nullptr) return entry;
+  const char* reason = dlerror();
+  throw std::runtime_error(reason != nullptr ? reason : "no reason given");
+}
+
+void watch_for_exit() {
+  struct Watcher {
+    ~Watcher() { exit_flag() = true; }
+  };
+  // Statics die in reverse order, and exit() destroys the calling thread's variables before any of them.
+  static const Watcher kAmongStatics;
+  if (is_main_thread()) {
+    thread_local const Watcher kBeforeStatics;
+  }
+}
+
+bool process_is_exiting() { return exit_flag(); }
 
 }  // namespace pumice::os

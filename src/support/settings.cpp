@@ -1,0 +1,31 @@
+#include "support/settings.hpp"
+
+#include "support/fail.hpp"
+#include "support/os.hpp"
+
+namespace pumice {
+namespace {
+
+bool read_switch(const char* name) {
+  const std::string value = os::environment_variable(name).value_or("");
+  if (value == "1") return true;
+  if (value.empty() || value == "0") return false;
+  fail<ArgumentError>("{} is {}; set it to 0 or 1", name, quote(value));
+}
+
+std::string read_cache_folder() {
+  if (const auto chosen = os::environment_variable("PUMICE_CACHE_DIR")) return *chosen;
+  const std::filesystem::path parent = os::user_cache_folder();
+  return parent.empty() ? "" : (parent / "pumice").string();
+}
+
+}  // namespace
+
+Settings read_settings() {
+  return {.device = os::environment_variable("PUMICE_DEVICE").value_or(""),
+          .profile = os::environment_variable("PUMICE_PROFILE").value_or(""),
+          .cache_folder = read_cache_folder(),
+          .validate = read_switch("PUMICE_VALIDATE")};
+}
+
+}  // namespace pumice

@@ -1,0 +1,137 @@
+#include "vk/allocator.hpp"
+
+// All that VMA includes comes first, because it is itself included inside a namespace.
+#include <vulkan/vulkan.h>
+
+#include <algorithm>
+#include <bit>
+#include <cassert>
+#include <cinttypes>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <shared_mutex>
+
+// An application that shares a device with Pumice is likely to link a VMA of its own, in another version
+// or configuration. So none of this copy's symbols leaves the file.
+namespace {
+#define VMA_IMPLEMENTATION
+#define VMA_CALL_PRE static
+#define VMA_VULKAN_VERSION 1001000
+#define VMA_STATIC_VULKAN_FUNCTIONS 0
+#define VMA_STATS_STRING_ENABLED 0
+#include <vk_mem_alloc.h>
+}  // namespace
+
+namespace pumice::vk::detail {
+namespace {
+
+/// VMA's default of 256 MiB would be several times what a small model needs.
+constexpr uint64_t kBlockBytes = 32 << 20;
+
+VmaAllocator as_allocator(void* handle) { return static_cast<VmaAllocator>(handle); }
+VmaAllocation as_allocation(void* handle) { return static_cast<VmaAllocation>(handle); }
+
+VmaAllocationCreateInfo placement(const PhysicalDevice& device, Memory kind) {
+  VmaAllocationCreateInfo info{.flags = VMA_ALLOCATION_CREATE_WITHIN_BUDGET_BIT};
+  if (kind != Memory::device || device.capabilities.features.unified_memory) {
+    info.flags |= VMA_ALLOCATION_CREATE_MAPPED_BIT;
+    info.requiredFlags = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT;
+  }
+  switch (kind) {
+    // Required, since weights that silently land in system memory run many times slower.
+    case Memory::device: info.requiredFlags |= VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT; break;
+    case Memory::upload:
+      info.preferredFlags = device.maps_all_memory ? VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT : 0;
+      break;
+    case Memory::host: info.preferredFlags = VK_MEMORY_PROPERTY_HOST_CACHED_BIT; break;
+  }
+  return info;
+}
+
+}  // namespace
+
+Allocator::Allocator(const Driver& driver, const PhysicalDevice& device, VkDevice handle)
+    : device_(device), limit_(driver.configuration().memory_limit) {
+  const VmaVulkanFunctions functions{.vkGetInstanceProcAddr = driver.api().loader,
+                                     .vkGetDeviceProcAddr = driver.api().GetDeviceProcAddr};
+  const VmaAllocatorCreateInfo info{
+      .flags = device.capabilities.features.memory_budget
+                   ? VmaAllocatorCreateFlags{VMA_ALLOCATOR_CREATE_EXT_MEMORY_BUDGET_BIT}
+                   : 0U,
+      .physicalDevice = device.handle,
+      .device = handle,
+      .preferredLargeHeapBlockSize = kBlockBytes,
+      .pVulkanFunctions = &functions,
+      .instance = driver.api().instance,
+      .vulkanApiVersion = VK_API_VERSION_1_1};
+  VmaAllocator allocator = nullptr;
+  check(vmaCreateAllocator(&info, &allocator), "create the memory allocator");
+  vma_ = allocator;
+}
+
+Allocator::~Allocator() {
+  if (may_destroy()) vmaDestroyAllocator(as_allocator(vma_));
+}
+
+int64_t Allocator::reserved_bytes() const {
+  std::array<VmaBudget, VK_MAX_MEMORY_HEAPS> heaps{};
+  vmaGetHeapBudgets(as_allocator(vma_), heaps.data());
+  uint64_t bytes = 0;
+  for (const VmaBudget& heap : heaps) bytes += heap.statistics.blockBytes;
+  return static_cast<int64_t>(bytes);
+}
+
+// The bytes are counted before they are allocated, so that threads cannot pass the limit together.
+Allocation::Allocation(Allocator& allocator, uint64_t size, Memory kind)
+    : allocator_(allocator), size_(size), kind_(kind) {
+  const uint64_t total = allocator_.total_bytes_ += static_cast<int64_t>(size_);
+  is_within_limit_ = allocator_.limit_ == 0 || total <= allocator_.limit_;
+  if (kind_ == Memory::device) allocator_.device_bytes_ += static_cast<int64_t>(size_);
+}
+
+Allocation::~Allocation() {
+  if (may_destroy()) vmaFreeMemory(as_allocator(allocator_.vma_), as_allocation(vma_));
+  if (kind_ == Memory::device) allocator_.device_bytes_ -= static_cast<int64_t>(size_);
+  allocator_.total_bytes_ -= static_cast<int64_t>(size_);
+}
+
+std::shared_ptr<Allocation> Allocation::create(Allocator& allocator, const VkMemoryRequirements& requirements,
+                                               Memory kind) {
+  std::shared_ptr<Allocation> memory(new Allocation(allocator, requirements.size, kind));
+  if (!memory->is_within_limit_) return nullptr;
+
+  VmaAllocator vma = as_allocator(allocator.vma_);
+  const VmaAllocationCreateInfo wanted = placement(allocator.device_, kind);
+  VmaAllocation handle = nullptr;
+  VmaAllocationInfo placed{};
+  const VkResult result = vmaAllocateMemory(vma, &requirements, &wanted, &handle, &placed);
+  if (result == VK_ERROR_OUT_OF_DEVICE_MEMORY) return nullptr;
+  check(result, "allocate memory");
+
+  VkMemoryPropertyFlags flags = 0;
+  vmaGetMemoryTypeProperties(vma, placed.memoryType, &flags);
+  memory->vma_ = handle;
+  memory->memory_type_ = placed.memoryType;
+  memory->block_ = placed.deviceMemory;
+  memory->block_offset_ = placed.offset;
+  memory->is_host_cached_ = (flags & VK_MEMORY_PROPERTY_HOST_CACHED_BIT) != 0;
+  memory->host_address_ = static_cast<std::byte*>(placed.pMappedData);
+  return memory;
+}
+
+void Allocation::bind(VkBuffer buffer, uint64_t offset) const {
+  check(vmaBindBufferMemory2(as_allocator(allocator_.vma_), as_allocation(vma_), offset, buffer, nullptr),
+        "bind a buffer to memory");
+}
+
+void Allocation::flush(uint64_t offset, uint64_t size) const {
+  check(vmaFlushAllocation(as_allocator(allocator_.vma_), as_allocation(vma_), offset, size), "flush memory");
+}
+
+void Allocation::invalidate(uint64_t offset, uint64_t size) const {
+  check(vmaInvalidateAllocation(as_allocator(allocator_.vma_), as_allocation(vma_), offset, size),
+        "invalidate memory");
+}
+
+}  // namespace pumice::vk::detail

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <pumice/vk.hpp>
+
+#include "vk/barrier.hpp"
+
+namespace pumice::vk::detail {
+
+class CommandMemory;
+class HazardChecker;
+
+/// Records exactly what it is told, with arguments that were checked before. A call in the wrong state
+/// throws InternalError. The handle belongs to the CommandMemory.
+class CommandBuffer {
+ public:
+  /// `checker` may be null.
+  CommandBuffer(const Context& context, CommandMemory& memory, HazardChecker* checker);
+  CommandBuffer(const CommandBuffer&) = delete;
+  CommandBuffer& operator=(const CommandBuffer&) = delete;
+  ~CommandBuffer() = default;
+
+  void begin();
+  void end();
+  /// The handle, once it is ready to be submitted.
+  [[nodiscard]] VkCommandBuffer executable() const;
+
+  /// Does nothing for an empty one.
+  void barrier(const Barrier& barrier);
+  /// `bindings` has the storage buffers and then the parameters, none of them empty.
+  void dispatch(const Dispatch& dispatch, std::span<const BufferRange> bindings);
+  void copy(const BufferRange& from, const BufferRange& to);
+  void fill(const BufferRange& range, uint32_t word);
+  /// Stamps the time at which all earlier commands are done. A recording's indices count up from 0.
+  void timestamp(uint32_t index);
+
+ private:
+  enum class State : uint8_t { initial, recording, executable };
+
+  [[nodiscard]] VkCommandBuffer recording() const;
+  void bind_buffers(const PipelineState& pipeline, std::span<const BufferRange> bindings);
+  void begin_label(const std::string& label);
+
+  const Context& context_;
+  const DeviceApi& api_;
+  CommandMemory& memory_;
+  HazardChecker* checker_;
+  VkCommandBuffer handle_;
+  State state_ = State::initial;
+  VkPipeline bound_ = nullptr;
+};
+
+}  // namespace pumice::vk::detail

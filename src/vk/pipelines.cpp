@@ -1,0 +1,241 @@
+#include "vk/pipelines.hpp"
+
+#include <bit>
+#include <cstring>
+
+#include "support/fail.hpp"
+#include "support/thread_group.hpp"
+#include "vk/context.hpp"
+#include "vk/glsl.hpp"
+
+namespace pumice::vk {
+
+namespace detail {
+namespace {
+
+constexpr uint64_t kDiskCacheBytes = 256 << 20;
+
+std::string_view as_characters(std::span<const uint32_t> words) {
+  return {reinterpret_cast<const char*>(words.data()), words.size_bytes()};
+}
+
+Unique<VkDescriptorSetLayout> create_set_layout(const Context& context, const ShaderInterface& shader) {
+  std::vector<VkDescriptorSetLayoutBinding> bindings;
+  const auto add = [&](VkDescriptorType type) {
+    bindings.push_back({.binding = static_cast<uint32_t>(bindings.size()),
+                        .descriptorType = type,
+                        .descriptorCount = 1,
+                        .stageFlags = VK_SHADER_STAGE_COMPUTE_BIT});
+  };
+  while (bindings.size() < shader.storage_buffers) add(VK_DESCRIPTOR_TYPE_STORAGE_BUFFER);
+  if (shader.parameter_bytes > 0) add(VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER);
+
+  VkDescriptorSetLayoutCreateInfo info{.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
+                                       .bindingCount = static_cast<uint32_t>(bindings.size()),
+                                       .pBindings = bindings.data()};
+  if (context.capabilities().features.push_descriptors) {
+    info.flags = VK_DESCRIPTOR_SET_LAYOUT_CREATE_PUSH_DESCRIPTOR_BIT_KHR;
+  }
+  const DeviceApi& api = context.api();
+  return {api.device, api.CreateDescriptorSetLayout, api.DestroyDescriptorSetLayout, info,
+          "create a descriptor-set layout"};
+}
+
+Unique<VkPipelineLayout> create_layout(const DeviceApi& api, VkDescriptorSetLayout set_layout,
+                                       uint32_t push_bytes) {
+  const VkPushConstantRange push{.stageFlags = VK_SHADER_STAGE_COMPUTE_BIT, .size = push_bytes};
+  const VkPipelineLayoutCreateInfo info{.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
+                                        .setLayoutCount = 1,
+                                        .pSetLayouts = &set_layout,
+                                        .pushConstantRangeCount = push_bytes > 0 ? 1U : 0U,
+                                        .pPushConstantRanges = &push};
+  return {api.device, api.CreatePipelineLayout, api.DestroyPipelineLayout, info, "create a pipeline layout"};
+}
+
+struct Subgroups {
+  /// 0 for the driver's choice.
+  uint32_t size = 0;
+  bool are_full = false;
+};
+
+Subgroups checked_subgroups(const PhysicalDevice& device, const ShaderInterface& shader,
+                            const PipelineSource& source) {
+  const Capabilities& capabilities = device.capabilities;
+  const bool full = source.full_subgroups || shader.features.cooperative_matrix;
+  if (source.subgroup_size == 0 && !full) return {};
+
+  const auto refuse = [&](std::string_view reason) {
+    fail<UnsupportedError>("the shader {} cannot have the subgroups it asks for on {}: {}",
+                           quote(source.name), quote(capabilities.name), reason);
+  };
+  const uint32_t size = source.subgroup_size != 0 ? source.subgroup_size : capabilities.subgroup_size;
+  const auto [x, y, z] = shader.group_size;
+  if (!capabilities.features.subgroup_size_control) refuse("the feature subgroup_size_control is off");
+  if (!std::has_single_bit(size) || size < capabilities.min_subgroup_size ||
+      size > capabilities.max_subgroup_size) {
+    refuse(text("the size must be a power of two from {} to {}, not {}", capabilities.min_subgroup_size,
+                capabilities.max_subgroup_size, size));
+  }
+  if (full && x % size != 0) refuse(text("a group width of {} is not a multiple of {}", x, size));
+  if (capabilities.min_subgroup_size == capabilities.max_subgroup_size) return {.are_full = full};
+  if (source.subgroup_size != 0 && x * y * z > uint64_t{size} * device.max_pinned_subgroups) {
+    refuse(text("a group may have at most {} of them", device.max_pinned_subgroups));
+  }
+  return {.size = source.subgroup_size, .are_full = full};
+}
+
+Unique<VkPipeline> compile_pipeline(const DeviceApi& api, const Shader& shader, Subgroups subgroups,
+                                    VkPipelineLayout layout, VkPipelineCache cache, std::string_view name) {
+  const VkShaderModuleCreateInfo code{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
+                                      .codeSize = shader.spirv.size() * sizeof(uint32_t),
+                                      .pCode = shader.spirv.data()};
+  const Unique<VkShaderModule> module(api.device, api.CreateShaderModule, api.DestroyShaderModule, code,
+                                      "create a shader module");
+  const VkPipelineShaderStageRequiredSubgroupSizeCreateInfo pinned{
+      .sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO,
+      .requiredSubgroupSize = subgroups.size};
+  constexpr VkFlags kFull = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
+  const VkComputePipelineCreateInfo info{
+      .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+      .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                .pNext = subgroups.size != 0 ? &pinned : nullptr,
+                .flags = subgroups.are_full ? kFull : 0,
+                .stage = VK_SHADER_STAGE_COMPUTE_BIT,
+                .module = module.get(),
+                .pName = "main"},
+      .layout = layout};
+  VkPipeline handle = nullptr;
+  const VkResult result = api.CreateComputePipelines(api.device, cache, 1, &info, nullptr, &handle);
+  // Some drivers report success and return nothing.
+  if (result < 0 || handle == nullptr) {
+    throw_device_error(result, text("build the pipeline {}", quote(name)).c_str());
+  }
+  return {api.device, handle, api.DestroyPipeline};
+}
+
+/// Empty if the driver does not hand it over, which only costs the next process some time.
+std::string cache_contents(const DeviceApi& api, VkPipelineCache cache) {
+  size_t size = 0;
+  if (api.GetPipelineCacheData(api.device, cache, &size, nullptr) != VK_SUCCESS) return {};
+  std::string bytes(size, '\0');
+  if (api.GetPipelineCacheData(api.device, cache, &size, bytes.data()) != VK_SUCCESS) return {};
+  bytes.resize(size);
+  return bytes;
+}
+
+}  // namespace
+
+Pipelines::Pipelines(const Context& context)
+    : context_(context), disk_(context.driver().configuration().cache_folder, kDiskCacheBytes) {}
+
+std::vector<std::shared_ptr<const PipelineState>> Pipelines::get(std::span<const PipelineSource> sources) {
+  std::vector<std::shared_ptr<const PipelineState>> built(sources.size());
+  parallel_for(sources.size(), [&](size_t index) {
+    const PipelineSource& source = sources[index];
+    built[index] = pipelines_.get({{source.glsl, source.spirv}, source.subgroup_size, source.full_subgroups},
+                                  [&] { return build(source); });
+  });
+  disk_.prune();
+  context_.driver().validation().throw_if_reported();
+  return built;
+}
+
+PipelineState Pipelines::build(const PipelineSource& source) {
+  const auto shader = shaders_.get({source.glsl, source.spirv}, [&] { return make_shader(source); });
+  PipelineState pipeline;
+  pipeline.context = &context_;
+  pipeline.name = source.name;
+  pipeline.shader = shader->needs;
+  pipeline.layout = layout_for(shader->needs);
+  pipeline.handle = create_pipeline(*shader, source, pipeline.layout->handle.get());
+  return pipeline;
+}
+
+Shader Pipelines::make_shader(const PipelineSource& source) {
+  if (source.glsl.empty() == source.spirv.empty()) {
+    fail<ArgumentError>("the shader {} needs either GLSL or SPIR-V, and not both", quote(source.name));
+  }
+  Shader shader{.spirv = source.glsl.empty() ? source.spirv : load_or_compile(source)};
+  shader.needs = reflect(shader.spirv, source.name);
+  check_fits(shader.needs, context_.capabilities(), source.name);
+  return shader;
+}
+
+std::vector<uint32_t> Pipelines::load_or_compile(const PipelineSource& source) {
+  const Version version = context_.capabilities().spirv;
+  const std::string key = text("{} SPIR-V {}\n{}", glsl_compiler_identity(), version, source.glsl);
+  if (const auto stored = disk_.load(key)) {
+    std::vector<uint32_t> words(stored->size() / sizeof(uint32_t));
+    std::memcpy(words.data(), stored->data(), words.size() * sizeof(uint32_t));
+    ++shaders_loaded_;
+    return words;
+  }
+  std::vector<uint32_t> words = compile_glsl(source.glsl, version, source.name);
+  disk_.store(key, as_characters(words));
+  if (shaders_compiled_++ == 0) disk_.store(glsl_compiler_identity(), {});  // For is_cache_warm.
+  return words;
+}
+
+std::shared_ptr<const PipelineLayout> Pipelines::layout_for(const ShaderInterface& shader) {
+  const bool has_parameters = shader.parameter_bytes > 0;
+  return layouts_.get({shader.storage_buffers, has_parameters, shader.push_bytes}, [&] {
+    const auto set_layout = set_layouts_.get({shader.storage_buffers, has_parameters},
+                                             [&] { return create_set_layout(context_, shader); });
+    return PipelineLayout{.set_layout = set_layout,
+                          .handle = create_layout(context_.api(), set_layout->get(), shader.push_bytes)};
+  });
+}
+
+// Each pipeline has a VkPipelineCache and a file to itself. So a process reads only what it uses, threads
+// and processes never have to merge caches, and the bound on the folder evicts single pipelines.
+Unique<VkPipeline> Pipelines::create_pipeline(const Shader& shader, const PipelineSource& source,
+                                              VkPipelineLayout layout) {
+  const DeviceApi& api = context_.api();
+  const Subgroups subgroups = checked_subgroups(context_.physical_device(), shader.needs, source);
+  const std::string key =
+      text("Pumice {} {} subgroups {} {}\n{}", PUMICE_VERSION, context_.physical_device().cache_identity,
+           subgroups.size, subgroups.are_full, as_characters(shader.spirv));
+  const std::string stored = disk_.load(key).value_or("");
+  const VkPipelineCacheCreateInfo info{.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
+                                       .initialDataSize = stored.size(),
+                                       .pInitialData = stored.data()};
+  const Unique<VkPipelineCache> cache(api.device, api.CreatePipelineCache, api.DestroyPipelineCache, info,
+                                      "create a pipeline cache");
+  Unique<VkPipeline> pipeline = compile_pipeline(api, shader, subgroups, layout, cache.get(), source.name);
+  if (!stored.empty()) {
+    ++pipelines_loaded_;
+  } else if (const std::string contents = cache_contents(api, cache.get()); !contents.empty()) {
+    disk_.store(key, contents);
+  }
+  return pipeline;
+}
+
+void Pipelines::trim() {
+  pipelines_.trim();
+  layouts_.trim();
+  set_layouts_.trim();
+  shaders_.trim();
+}
+
+void Pipelines::add_stats(std::map<std::string, int64_t>& stats) const {
+  stats.insert({{"shaders_compiled", shaders_compiled_},
+                {"shaders_loaded", shaders_loaded_},
+                {"shader_hits", shaders_.hits()},
+                {"set_layouts_created", set_layouts_.creations()},
+                {"set_layout_hits", set_layouts_.hits()},
+                {"pipeline_layouts_created", layouts_.creations()},
+                {"pipeline_layout_hits", layouts_.hits()},
+                {"pipelines_created", pipelines_.creations()},
+                {"pipelines_loaded", pipelines_loaded_},
+                {"pipeline_hits", pipelines_.hits()}});
+}
+
+bool is_cache_warm(const std::string& cache_folder) {
+  return DiskCache(cache_folder, kDiskCacheBytes).load(glsl_compiler_identity()).has_value();
+}
+
+}  // namespace detail
+
+VkPipeline_T* Pipeline::handle() const { return state_ ? state_->handle.get() : nullptr; }
+
+}  // namespace pumice::vk

@@ -1,0 +1,69 @@
+// The caches between a shader's source and a pipeline, in memory and on disk.
+#pragma once
+
+#include <pumice/vk.hpp>
+
+#include <tuple>
+
+#include "support/disk_cache.hpp"
+#include "support/object_cache.hpp"
+#include "vk/api.hpp"
+#include "vk/reflection.hpp"
+
+namespace pumice::vk::detail {
+
+struct Shader {
+  std::vector<uint32_t> spirv;
+  ShaderInterface needs;
+};
+
+struct PipelineLayout {
+  std::shared_ptr<const Unique<VkDescriptorSetLayout>> set_layout;
+  Unique<VkPipelineLayout> handle;
+};
+
+/// What a Pipeline, and each recording that uses it, keeps alive.
+struct PipelineState : std::enable_shared_from_this<PipelineState> {
+  const Context* context = nullptr;
+  std::string name;
+  ShaderInterface shader;
+  std::shared_ptr<const PipelineLayout> layout;
+  Unique<VkPipeline> handle;
+};
+
+/// Safe to call from several threads.
+class Pipelines {
+ public:
+  explicit Pipelines(const Context& context);
+
+  /// Builds those that are missing in parallel.
+  std::vector<std::shared_ptr<const PipelineState>> get(std::span<const PipelineSource> sources);
+  void trim();
+  void add_stats(std::map<std::string, int64_t>& stats) const;
+
+ private:
+  /// The GLSL and the SPIR-V, of which one is empty.
+  using ShaderKey = std::tuple<std::string, std::vector<uint32_t>>;
+
+  PipelineState build(const PipelineSource& source);
+  Shader make_shader(const PipelineSource& source);
+  std::vector<uint32_t> load_or_compile(const PipelineSource& source);
+  std::shared_ptr<const PipelineLayout> layout_for(const ShaderInterface& shader);
+  Unique<VkPipeline> create_pipeline(const Shader& shader, const PipelineSource& source,
+                                     VkPipelineLayout layout);
+
+  const Context& context_;
+  DiskCache disk_;
+  ObjectCache<ShaderKey, Shader> shaders_;
+  ObjectCache<std::tuple<uint32_t, bool>, Unique<VkDescriptorSetLayout>> set_layouts_;
+  ObjectCache<std::tuple<uint32_t, bool, uint64_t>, PipelineLayout> layouts_;
+  ObjectCache<std::tuple<ShaderKey, uint32_t, bool>, PipelineState> pipelines_;
+  std::atomic<int64_t> shaders_compiled_ = 0;
+  std::atomic<int64_t> shaders_loaded_ = 0;
+  std::atomic<int64_t> pipelines_loaded_ = 0;
+};
+
+/// Whether this release has compiled GLSL into the folder before, and so may well find all it needs there.
+bool is_cache_warm(const std::string& cache_folder);
+
+}  // namespace pumice::vk::detail

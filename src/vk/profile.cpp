@@ -1,0 +1,187 @@
+#include "vk/profile.hpp"
+
+#include <algorithm>
+
+#include "support/fail.hpp"
+
+namespace pumice::vk {
+namespace {
+
+struct FeatureField {
+  std::string_view name;
+  bool Features::* field;
+};
+
+constexpr auto kFeatureFields = std::to_array<FeatureField>({
+    {"storage_8bit", &Features::storage_8bit},
+    {"storage_16bit", &Features::storage_16bit},
+    {"int8", &Features::int8},
+    {"int16", &Features::int16},
+    {"int64", &Features::int64},
+    {"float16", &Features::float16},
+    {"float64", &Features::float64},
+    {"subgroup_arithmetic", &Features::subgroup_arithmetic},
+    {"subgroup_shuffle", &Features::subgroup_shuffle},
+    {"subgroup_extended_types", &Features::subgroup_extended_types},
+    {"subgroup_size_control", &Features::subgroup_size_control},
+    {"memory_model", &Features::memory_model},
+    {"cooperative_matrix", &Features::cooperative_matrix},
+    {"preserve_specials_float32", &Features::preserve_specials_float32},
+    {"preserve_specials_float16", &Features::preserve_specials_float16},
+    {"preserve_subnormals_float16", &Features::preserve_subnormals_float16},
+    {"round_to_even_float16", &Features::round_to_even_float16},
+    {"push_descriptors", &Features::push_descriptors},
+    {"memory_budget", &Features::memory_budget},
+    {"unified_memory", &Features::unified_memory},
+});
+static_assert(kFeatureFields.size() * sizeof(bool) == sizeof(Features), "a feature has no name");
+
+/// What a dispatch can track, and otherwise no bound.
+constexpr Limits kOwnLimits{.group_count = {UINT32_MAX, UINT32_MAX, UINT32_MAX},
+                            .group_size = {UINT32_MAX, UINT32_MAX, UINT32_MAX},
+                            .group_invocations = UINT32_MAX,
+                            .shared_bytes = UINT32_MAX,
+                            .push_bytes = UINT32_MAX,
+                            .storage_buffers = detail::kMaxStorageBuffers,
+                            .binding_bytes = UINT64_MAX,
+                            .binding_alignment = 1,
+                            .parameter_bytes = UINT64_MAX,
+                            .parameter_alignment = 1,
+                            .allocation_bytes = UINT64_MAX};
+
+/// Vulkan 1.1's required limits, but with the Raspberry Pi's 8 storage buffers where it promises 4.
+constexpr Limits kFloorLimits{.group_count = {65535, 65535, 65535},
+                              .group_size = {128, 128, 64},
+                              .group_invocations = 128,
+                              .shared_bytes = 16384,
+                              .push_bytes = 128,
+                              .storage_buffers = 8,
+                              .binding_bytes = 1U << 27U,
+                              .binding_alignment = 256,
+                              .parameter_bytes = 16384,
+                              .parameter_alignment = 256,
+                              .allocation_bytes = 1U << 30U};
+
+struct Quirk {
+  VkDriverId driver;
+  bool (*applies)(const Capabilities&);
+  bool Features::* feature;
+  std::string_view fault;
+};
+
+constexpr bool always(const Capabilities& /*device*/) { return true; }
+constexpr bool is_amd(const Capabilities& device) { return device.vendor == Vendor::amd; }
+constexpr bool is_before_xe2(const Capabilities& device) { return device.min_subgroup_size == 8; }
+
+/// The first was seen by this project. The others are from ggml and ncnn, and untested here.
+constexpr auto kQuirks = std::to_array<Quirk>({
+    {VK_DRIVER_ID_MESA_LLVMPIPE, [](const Capabilities& device) { return device.subgroup_size > 8; },
+     &Features::cooperative_matrix, "cooperative matrices crash lavapipe with subgroups above 8"},
+    {VK_DRIVER_ID_QUALCOMM_PROPRIETARY, always, &Features::cooperative_matrix,
+     "unrolled cooperative matrices break on Adreno"},
+    {VK_DRIVER_ID_MESA_TURNIP, always, &Features::subgroup_size_control,
+     "full subgroups crash Turnip's compiler on large shaders"},
+    {VK_DRIVER_ID_INTEL_OPEN_SOURCE_MESA, is_before_xe2, &Features::cooperative_matrix,
+     "cooperative matrices are slower than scalar code on Intel before Xe2"},
+    {VK_DRIVER_ID_INTEL_PROPRIETARY_WINDOWS, is_before_xe2, &Features::cooperative_matrix,
+     "cooperative matrices are slower than scalar code on Intel before Xe2"},
+    {VK_DRIVER_ID_MOLTENVK, is_amd, &Features::subgroup_arithmetic,
+     "subgroup arithmetic fails in MoltenVK on AMD"},
+    {VK_DRIVER_ID_MOLTENVK, is_amd, &Features::subgroup_shuffle, "subgroup shuffles fail in MoltenVK on AMD"},
+});
+
+void lower_limits(Limits& limits, const Limits& most) {
+  const auto cap = [](auto& value, auto bound) { value = std::min(value, bound); };
+  for (size_t axis = 0; axis < 3; ++axis) {
+    cap(limits.group_count[axis], most.group_count[axis]);
+    cap(limits.group_size[axis], most.group_size[axis]);
+  }
+  cap(limits.group_invocations, most.group_invocations);
+  cap(limits.shared_bytes, most.shared_bytes);
+  cap(limits.push_bytes, most.push_bytes);
+  cap(limits.storage_buffers, most.storage_buffers);
+  cap(limits.binding_bytes, most.binding_bytes);
+  cap(limits.parameter_bytes, most.parameter_bytes);
+  cap(limits.allocation_bytes, most.allocation_bytes);
+  limits.binding_alignment = std::max(limits.binding_alignment, most.binding_alignment);
+  limits.parameter_alignment = std::max(limits.parameter_alignment, most.parameter_alignment);
+}
+
+void drop_dependants(Capabilities& device) {
+  Features& features = device.features;
+  features.cooperative_matrix &= features.float16 && features.storage_16bit && features.memory_model &&
+                                 features.subgroup_size_control && !device.fragment_shapes.empty();
+  if (!features.cooperative_matrix) device.fragment_shapes.clear();
+  if (!features.subgroup_size_control) {
+    device.min_subgroup_size = device.max_subgroup_size = device.subgroup_size;
+  }
+}
+
+void disable(Features& features, const std::string& name) {
+  const auto* const found = std::ranges::find(kFeatureFields, name, &FeatureField::name);
+  if (found == kFeatureFields.end()) {
+    fail<ArgumentError>("there is no feature {}; the features are {}", quote(name),
+                        join(kFeatureFields | std::views::transform(&FeatureField::name), ", "));
+  }
+  features.*found->field = false;
+}
+
+}  // namespace
+
+std::string_view to_string(DeviceKind kind) {
+  constexpr std::array kNames{"discrete", "integrated", "virtualized", "other", "software"};
+  return kNames.at(static_cast<size_t>(kind));
+}
+
+std::string_view to_string(Vendor vendor) {
+  constexpr std::array kNames{"other",       "AMD",   "Apple",  "Arm",     "Broadcom",
+                              "Imagination", "Intel", "NVIDIA", "Qualcomm"};
+  return kNames.at(static_cast<size_t>(vendor));
+}
+
+std::string to_string(Version version) { return text("{}.{}", version.major_number, version.minor_number); }
+
+std::vector<std::pair<std::string_view, bool>> list_features(const Features& features) {
+  std::vector<std::pair<std::string_view, bool>> list;
+  list.reserve(kFeatureFields.size());
+  for (const auto& [name, field] : kFeatureFields) list.emplace_back(name, features.*field);
+  return list;
+}
+
+detail::Profile detail::make_profile(const std::string& name,
+                                     const std::vector<std::string>& disabled_features) {
+  Profile profile{.vulkan = {1, 1}, .limits = kFloorLimits};
+  if (name.empty()) {
+    profile = {.vulkan = {1, 3}, .limits = kOwnLimits};
+    for (const FeatureField& feature : kFeatureFields) profile.features.*feature.field = true;
+  } else if (name != "floor") {
+    fail<ArgumentError>("there is no device profile {}; set PUMICE_PROFILE to 'floor', or unset it",
+                        quote(name));
+  }
+  for (const std::string& feature : disabled_features) disable(profile.features, feature);
+  return profile;
+}
+
+Features detail::common_features(Features first, const Features& second) {
+  for (const FeatureField& feature : kFeatureFields) first.*feature.field &= second.*feature.field;
+  return first;
+}
+
+void detail::lower(Capabilities& capabilities, VkDriverId driver, const Profile& profile) {
+  for (const Quirk& quirk : kQuirks) {
+    if (quirk.driver != driver || !(capabilities.features.*quirk.feature) || !quirk.applies(capabilities)) {
+      continue;
+    }
+    capabilities.features.*quirk.feature = false;
+    capabilities.quirks.emplace_back(quirk.fault);
+  }
+  capabilities.features = common_features(capabilities.features, profile.features);
+  lower_limits(capabilities.limits, profile.limits);
+  drop_dependants(capabilities);
+
+  capabilities.vulkan = std::min(capabilities.vulkan, profile.vulkan);
+  // Not 1.6, under which the subgroup size may vary from the reported one unless a pipeline pins it.
+  capabilities.spirv = capabilities.vulkan >= Version{1, 2} ? Version{1, 5} : Version{1, 3};
+}
+
+}  // namespace pumice::vk

@@ -1,0 +1,119 @@
+#include "vk/queue.hpp"
+
+namespace pumice::vk::detail {
+
+Fence::Fence(Queue& queue)
+    : queue_(queue),
+      handle_(queue.api_.device, queue.api_.CreateFence, queue.api_.DestroyFence,
+              VkFenceCreateInfo{VK_STRUCTURE_TYPE_FENCE_CREATE_INFO}, "create a fence") {}
+
+void Fence::reset() {
+  VkFence fence = handle_.get();
+  check(queue_.api_.ResetFences(queue_.api_.device, 1, &fence), "reset a fence");
+  has_ended_ = false;
+}
+
+bool Fence::has_ended(uint64_t nanoseconds) {
+  if (has_ended_) return true;
+  const DeviceApi& api = queue_.api_;
+  VkFence fence = handle_.get();
+  const VkResult result = nanoseconds == 0 ? api.GetFenceStatus(api.device, fence)
+                                           : api.WaitForFences(api.device, 1, &fence, VK_TRUE, nanoseconds);
+  if (result == VK_NOT_READY || result == VK_TIMEOUT) return false;
+  if (result < 0) queue_.fail_from_now_on(result);
+  has_ended_ = true;
+  return true;
+}
+
+bool Fence::done() {
+  if (!has_ended()) return false;
+  queue_.settle();
+  return true;
+}
+
+void Fence::wait() {
+  // Waking from a blocking wait costs tens of microseconds, which matters only to short work.
+  const auto deadline = std::chrono::steady_clock::now() + queue_.polling_time_;
+  uint64_t patience = 0;
+  while (!has_ended(patience)) {
+    if (std::chrono::steady_clock::now() >= deadline) patience = UINT64_MAX;
+  }
+  queue_.settle();
+}
+
+Queue::Queue(const DeviceApi& api, VkQueue handle, std::mutex* shared_mutex, ValidationLog& validation,
+             std::chrono::microseconds polling_time)
+    : api_(api),
+      handle_(handle),
+      validation_(validation),
+      polling_time_(polling_time),
+      submit_mutex_(shared_mutex != nullptr ? *shared_mutex : own_submit_mutex_) {}
+
+std::shared_ptr<Fence> Queue::submit(Batch batch) {
+  throw_if_failed();
+  constexpr VkPipelineStageFlags kWaitingStages = VK_PIPELINE_STAGE_ALL_COMMANDS_BIT;
+  const VkSubmitInfo info{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
+                          .waitSemaphoreCount = batch.wait != nullptr ? 1U : 0U,
+                          .pWaitSemaphores = &batch.wait,
+                          .pWaitDstStageMask = &kWaitingStages,
+                          .commandBufferCount = static_cast<uint32_t>(batch.command_buffers.size()),
+                          .pCommandBuffers = batch.command_buffers.data(),
+                          .signalSemaphoreCount = batch.signal != nullptr ? 1U : 0U,
+                          .pSignalSemaphores = &batch.signal};
+  std::shared_ptr<Fence> fence = fences_.lend(*this);
+  bool has_predecessors = false;
+  {
+    const std::scoped_lock submitting(submit_mutex_);
+    const VkResult result = api_.QueueSubmit(handle_, 1, &info, fence->handle_.get());
+    if (result == VK_ERROR_DEVICE_LOST) fail_from_now_on(result);
+    check(result, "submit work");
+    const std::scoped_lock listing(in_flight_mutex_);
+    has_predecessors = !in_flight_.empty();
+    in_flight_.push_back({.fence = fence, .resources = std::move(batch.resources)});
+  }
+  ++submissions_;
+  // A caller who never waits must not pile up finished work.
+  if (has_predecessors) release_finished();
+  return fence;
+}
+
+void Queue::release_finished() {
+  while (true) {
+    InFlight finished;  // Outlives the lock, since freeing memory can be slow.
+    const std::scoped_lock lock(in_flight_mutex_);
+    if (in_flight_.empty() || !in_flight_.front().fence->has_ended()) return;
+    finished = std::move(in_flight_.front());
+    in_flight_.pop_front();
+  }
+}
+
+void Queue::drain() {
+  std::vector<std::shared_ptr<Fence>> fences;
+  {
+    const std::scoped_lock lock(in_flight_mutex_);
+    for (const InFlight& batch : in_flight_) fences.push_back(batch.fence);
+  }
+  for (const std::shared_ptr<Fence>& fence : fences) {
+    while (!fence->has_ended(UINT64_MAX)) {
+    }
+  }
+  release_finished();
+}
+
+bool Queue::is_idle() {
+  settle();
+  const std::scoped_lock lock(in_flight_mutex_);
+  return in_flight_.empty();
+}
+
+void Queue::settle() {
+  release_finished();
+  throw_if_failed();
+}
+
+void Queue::throw_if_failed() {
+  check(failure_, "run work on the device");
+  validation_.throw_if_reported();
+}
+
+}  // namespace pumice::vk::detail

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <pumice/vk_capabilities.hpp>
+
+#include <span>
+
+namespace pumice::vk::detail {
+
+/// `selection` is an index, part of a name in any case, or empty for any device. Of several matches the
+/// best is taken. Throws ArgumentError, with a list of the devices, if there is none.
+size_t select_device(std::span<const Capabilities> devices, const std::string& selection);
+
+}  // namespace pumice::vk::detail

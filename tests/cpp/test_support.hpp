@@ -1,0 +1,73 @@
+// Small tools for tests of any layer.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "support/os.hpp"
+
+namespace pumice::testing {
+
+class TemporaryFolder {
+ public:
+  TemporaryFolder() : path_(std::filesystem::temp_directory_path() / "pumice-test-XXXXXX") {
+    if (mkdtemp(path_.data()) == nullptr) throw std::runtime_error("cannot make a temporary folder");
+  }
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+
+  [[nodiscard]] const std::string& path() const { return path_; }
+
+ private:
+  std::string path_;
+};
+
+/// Sets or unsets an environment variable for as long as it lives.
+class ScopedVariable {
+ public:
+  ScopedVariable(const char* name, const std::optional<std::string>& value)
+      : name_(name), before_(os::environment_variable(name)) {
+    set(value);
+  }
+  ScopedVariable(const ScopedVariable&) = delete;
+  ScopedVariable& operator=(const ScopedVariable&) = delete;
+  ~ScopedVariable() { set(before_); }
+
+ private:
+  void set(const std::optional<std::string>& value) const {
+    if (value) {
+      setenv(name_, value->c_str(), 1);
+    } else {
+      unsetenv(name_);
+    }
+  }
+
+  const char* name_;
+  std::optional<std::string> before_;
+};
+
+/// Whether `action` throws an ErrorType whose message contains `part`.
+template <class ErrorType, class Action>
+::testing::AssertionResult throws(const Action& action, std::string_view part) {
+  try {
+    action();
+  } catch (const ErrorType& error) {
+    if (std::string_view(error.what()).find(part) != std::string_view::npos)
+      return ::testing::AssertionSuccess();
+    return ::testing::AssertionFailure() << "the message was: " << error.what();
+  }
+  return ::testing::AssertionFailure() << "nothing was thrown";
+}
+
+}  // namespace pumice::testing
+
+#define EXPECT_FAILS(ErrorType, part, ...) \
+  EXPECT_TRUE(::pumice::testing::throws<ErrorType>([&] { (void)(__VA_ARGS__); }, part))
