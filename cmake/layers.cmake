@@ -1,3 +1,19 @@
+# Parsing these is a third of the time that a file takes to compile, so they are precompiled.
+set(PUMICE_COMMON_HEADERS
+    <algorithm> <array> <cmath> <filesystem> <functional> <map> <memory> <mutex> <numeric> <optional> <ranges>
+    <set> <span> <string> <unordered_map> <unordered_set> <variant> <vector>)
+
+# Targets that name the same group share one precompiled header, so they must have the same flags.
+function(pumice_precompile target group)
+  get_property(owner GLOBAL PROPERTY PUMICE_PRECOMPILED_${group})
+  if(owner)
+    target_precompile_headers(${target} REUSE_FROM ${owner})
+  else()
+    target_precompile_headers(${target} PRIVATE ${PUMICE_COMMON_HEADERS} ${ARGN})
+    set_property(GLOBAL PROPERTY PUMICE_PRECOMPILED_${group} ${target})
+  endif()
+endfunction()
+
 # pumice_layer(NAME [LOWER_LAYER...]) makes the static library pumice_NAME from src/NAME.
 # A layer with more to set up, such as a dependency or embedded files, has a src/NAME/layer.cmake.
 function(pumice_layer name)
@@ -9,6 +25,7 @@ function(pumice_layer name)
   target_include_directories(pumice_${name} SYSTEM PUBLIC ${PUMICE_FMT_INCLUDE})
   target_compile_features(pumice_${name} PUBLIC cxx_std_20)
   target_compile_definitions(pumice_${name} PUBLIC PUMICE_VERSION="${PROJECT_VERSION}")
+  pumice_precompile(pumice_${name} libraries)
   list(TRANSFORM ARGN PREPEND pumice_)
   target_link_libraries(pumice_${name} PUBLIC ${ARGN} Threads::Threads)
   include(${folder}/layer.cmake OPTIONAL)

@@ -13,9 +13,9 @@ set_target_properties(pumice_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_
 set_target_properties(pumice_cli PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${package}/bin)
 add_dependencies(pumice_python pumice_cli)
 
-file(GLOB modules CONFIGURE_DEPENDS pumice/*.py)
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} pumice/*.py)
 foreach(module IN LISTS modules)
-  configure_file(${module} ${package}/ COPYONLY)
+  configure_file(${module} ${module} COPYONLY)
 endforeach()
 
 if(SKBUILD)

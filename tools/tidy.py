@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shlex
 import subprocess
 from collections.abc import Collection
@@ -14,6 +15,8 @@ from tools.sources import with_included_files
 from tools.workspace import CACHE, CORES, ROOT
 
 PASSED = CACHE / "clang-tidy"
+# clang-tidy cannot read the compiler's precompiled headers, and without them it finds missing includes.
+PRECOMPILED_HEADER_FLAG = re.compile(r"-Xclang|-include(-pch)?|-Winvalid-pch|-fpch-.*|.*/cmake_pch\..*")
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,8 @@ def read_units(build: Path, files: Collection[Path]) -> list[Unit]:
     units = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(entry["command"])
-        units[Path(entry["file"])] = words[1 : words.index("-o")]
+        flags = words[1 : words.index("-o")]
+        units[Path(entry["file"])] = [flag for flag in flags if not PRECOMPILED_HEADER_FLAG.fullmatch(flag)]
     return [Unit(file, flags) for file, flags in units.items() if file in files]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -76,6 +77,7 @@ def isolate() -> None:
         HF_XET_CACHE=str(CACHE / "model-chunks"),
         CCACHE_DIR=str(CACHE / "ccache"),
         CCACHE_BASEDIR=str(ROOT),
+        CCACHE_SLOPPINESS="pch_defines,time_macros",  # Needed to cache with precompiled headers.
         MESA_SHADER_CACHE_DIR=str(CACHE / "mesa"),
         PUMICE_CACHE_DIR=str(DEV / "shaders"),
     )
@@ -85,6 +87,9 @@ def use_build_tools() -> None:
     prepend("PATH", conda_prefix("tools", ["cmake", "ninja", "ccache", "patchelf"]) / "bin")
     prepend("CMAKE_PREFIX_PATH", conda_prefix("libraries", LIBRARIES))
     os.environ["CMAKE_CXX_COMPILER_LAUNCHER"] = "ccache"
+    # Left alone, CMake and pip reach one compiler by two names, which ccache takes for two compilers.
+    if compiler := shutil.which("c++"):
+        os.environ.setdefault("CXX", compiler)
     os.environ.setdefault("CMAKE_BUILD_PARALLEL_LEVEL", str(CORES))
 
 

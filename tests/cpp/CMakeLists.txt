@@ -8,6 +8,7 @@ foreach(layer IN LISTS entries)
     add_executable(${layer}_tests ${sources})
     # Unoptimised test code halves the build time, and runs as fast: the work is in the library.
     target_compile_options(${layer}_tests PRIVATE -O0)
+    pumice_precompile(${layer}_tests tests <gtest/gtest.h>)
     target_include_directories(${layer}_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
     target_link_libraries(${layer}_tests PRIVATE pumice_${layer} GTest::gtest_main)
     # conda-forge's GoogleTest needs a newer libstdc++ than the compiler's, and finds it beside itself.
