@@ -50,6 +50,7 @@ def wheel(arguments: argparse.Namespace) -> None:
     python = python_with("nanobind", "scikit-build-core", version=arguments.python)
     # The folder is kept, and lies as deep as .dev/build, so that ccache sees the same command lines.
     folder = DEV / f"wheel-{arguments.python}"
+    workspace.discard_if_stale(folder)
     options = [
         "--no-build-isolation",
         "--no-deps",

@@ -35,6 +35,11 @@ def run(*command: str | Path) -> None:
     subprocess.run(command, cwd=ROOT, check=True)
 
 
+def set_up(*command: str | Path) -> None:
+    """Leaves the standard output to the program that the user asked for."""
+    subprocess.run(command, cwd=ROOT, check=True, stdout=sys.stderr)
+
+
 def prepend(variable: str, folder: Path) -> None:
     os.environ[variable] = os.pathsep.join(filter(None, [str(folder), os.environ.get(variable)]))
 
@@ -51,7 +56,7 @@ def pip_install(prefix: Path, packages: Sequence[str]) -> Path:
     pins = conda.PYPI_VERSIONS.read_text()
     if not receipt.exists() or receipt.read_text() != pins:
         print(f"Fetching {', '.join(packages)} from PyPI", file=sys.stderr, flush=True)
-        run(python, *conda.PIP_INSTALL, "--no-compile", *packages)
+        set_up(python, *conda.PIP_INSTALL, "--no-compile", *packages)
         receipt.write_text(pins)
     return python
 
@@ -93,14 +98,25 @@ def use_build_tools() -> None:
     os.environ.setdefault("CMAKE_BUILD_PARALLEL_LEVEL", str(CORES))
 
 
+def discard_if_stale(build_folder: Path) -> None:
+    """Ninja does not notice new libraries, whose files keep their dates, and CMake refuses a moved folder."""
+    receipt = build_folder / "built-with.txt"
+    wanted = f"{ROOT} {conda.VERSIONS} {conda.PUBLISHED_BEFORE}"
+    if not receipt.exists() or receipt.read_text() != wanted:
+        shutil.rmtree(build_folder, ignore_errors=True)
+        build_folder.mkdir()
+        receipt.write_text(wanted)
+
+
 def build(target: str = "all") -> None:
     """Builds in .dev/build, and lets later commands find `pumice`, `python` and `import pumice`."""
     use_build_tools()
     python = python_with("nanobind", "numpy")
+    discard_if_stale(BUILD)
     if not (BUILD / "build.ninja").exists():
         options = ["-DPUMICE_BUILD_TESTS=ON", "-DPUMICE_BUILD_PYTHON=ON", f"-DPython_EXECUTABLE={python}"]
-        run("cmake", "-S", ROOT, "-B", BUILD, "-G", "Ninja", "--log-level=WARNING", *options)
-    run("cmake", "--build", BUILD, "--target", target)
+        set_up("cmake", "-S", ROOT, "-B", BUILD, "-G", "Ninja", "--log-level=WARNING", *options)
+    set_up("cmake", "--build", BUILD, "--target", target)
     prepend("PATH", python.parent)
     prepend("PATH", BUILD / "python/pumice/bin")
     prepend("PYTHONPATH", BUILD / "python")
