@@ -71,7 +71,10 @@ class Evaluator {
   [[nodiscard]] Value compute_map(const expr::Expr& body, ElementType stored,
                                   const std::vector<int64_t>& shape) const {
     TensorWriter writer(stored, shape);
-    sweep(body, loops_over(shape), bindings_,
+    // The writer rounds anyway, and rounding twice is a third of the time that packing weights takes.
+    const bool only_rounds =
+        body.op() == expr::Op::cast && body.type() == stored && is_float(stored) && is_float(body[0].type());
+    sweep(only_rounds ? body[0] : body, loops_over(shape), bindings_,
           [&](int64_t start, std::span<const Scalar> values) { writer.write(start, values); });
     return std::move(writer).finish();
   }

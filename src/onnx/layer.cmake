@@ -1,3 +1,3 @@
-# Lowerings run once a model, and are many: their size and compile time matter more than their speed.
+# Lowerings run once a model, and are many: their compile time matters more than their speed.
 file(GLOB lowerings ${CMAKE_CURRENT_LIST_DIR}/ops/*.cpp)
-set_source_files_properties(${lowerings} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+set_source_files_properties(${lowerings} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)

@@ -1,8 +1,8 @@
 #include "onnx/lower.hpp"
 
 #include <algorithm>
+#include <unordered_map>
 
-#include "expr/walk.hpp"
 #include "ir/builder.hpp"
 #include "onnx/node_context.hpp"
 #include "support/element_type.hpp"
@@ -13,10 +13,6 @@ namespace {
 
 using ir::Expr;
 using ir::Tensor;
-
-bool is_dynamic(const std::optional<Tensor>& tensor) {
-  return tensor && std::ranges::any_of(tensor->shape(), &Expr::uses_symbols);
-}
 
 /// A size that a model computes saturates at 32 bits, so the largest one is not to be trusted.
 void require_addressable(const Tensor& tensor) {
@@ -85,7 +81,7 @@ class Lowering {
     for (const std::string& name : node.inputs) {
       inputs.push_back(name.empty() ? std::nullopt : std::optional(value(name)));
     }
-    NodeContext context(node, opset, entry->signature, inputs, graph_);
+    NodeContext context(node, opset, entry->signature, inputs);
     try {
       entry->lower(context);
       add_outputs(node, inputs, context.outputs());
@@ -94,10 +90,11 @@ class Lowering {
     } catch (const InternalError& error) {
       fail<InternalError>("{}: {}", context.describe(), error.what());
     } catch (const Error& error) {
-      if (std::ranges::none_of(inputs, is_dynamic))
-        fail<ModelError>("{}: {}", context.describe(), error.what());
+      if (context.guards().conditions().empty()) fail<ModelError>("{}: {}", context.describe(), error.what());
       fail<ArgumentError>("{}: {}; check the shapes of the model's inputs", context.describe(), error.what());
     }
+    for (const Expr& condition : context.guards().conditions()) graph_.guards.decide(condition);
+    graph_.checks.insert(graph_.checks.end(), context.checks().begin(), context.checks().end());
   }
 
   void add_outputs(const Node& node, const OptionalTensors& inputs, const OptionalTensors& outputs) {

@@ -16,8 +16,8 @@ using InputShapes = std::map<std::string, std::vector<int64_t>>;
 /// all of the model's. Each dynamic axis is a symbol whose example is the size in `input_shapes`. Axes share
 /// a symbol only if they have both the same name and the same example.
 ///
-/// An error names the node, its operator, opset and input shapes. Shapes that do not fit an operator are an
-/// ArgumentError if they are dynamic, and so the caller's, and a ModelError otherwise.
+/// An error names the node, its operator, opset and input shapes. A node that does not fit its inputs is an
+/// ArgumentError if a dynamic size had a say in that, and a ModelError otherwise.
 ir::Graph lower(const Model& model, const Registry& registry, const InputShapes& input_shapes);
 
 }  // namespace pumice::onnx

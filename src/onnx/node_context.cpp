@@ -23,20 +23,12 @@ std::string identify(const Node& node, int64_t opset) {
 
 }  // namespace
 
-std::vector<int64_t> example_shape(const ir::Shape& shape) {
-  std::vector<int64_t> sizes;
-  for (const Expr& dimension : shape) sizes.push_back(expr::example_value(dimension));
-  return sizes;
-}
-
-NodeContext::NodeContext(const Node& node, int64_t opset, const Signature& signature, OptionalTensors inputs,
-                         ir::Graph& graph)
+NodeContext::NodeContext(const Node& node, int64_t opset, const Signature& signature, OptionalTensors inputs)
     : node_(node),
       opset_(opset),
       signature_(signature),
       inputs_(std::move(inputs)),
-      outputs_(node.outputs.size()),
-      graph_(graph) {}
+      outputs_(node.outputs.size()) {}
 
 std::string NodeContext::describe() const {
   std::vector<std::string> described;
@@ -139,8 +131,9 @@ std::string NodeContext::string(std::string_view name, std::string_view fallback
   return attribute(name, std::string(fallback));
 }
 
-std::vector<int64_t> NodeContext::integers(std::string_view name, std::vector<int64_t> fallback) const {
-  return attribute(name, std::move(fallback));
+std::vector<int64_t> NodeContext::integers(std::string_view name,
+                                           const std::vector<int64_t>& fallback) const {
+  return attribute(name, fallback);
 }
 
 void NodeContext::set_output(ir::Tensor tensor, size_t position) {
@@ -148,7 +141,7 @@ void NodeContext::set_output(ir::Tensor tensor, size_t position) {
 }
 
 void NodeContext::check_data(const ir::Tensor& failed, std::string_view fault) {
-  graph_.checks.push_back({failed.with_origin(label(node_)), text("{}: {}", identify(node_, opset_), fault)});
+  checks_.push_back({failed.with_origin(label(node_)), text("{}: {}", identify(node_, opset_), fault)});
 }
 
 }  // namespace pumice::onnx

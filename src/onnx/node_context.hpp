@@ -7,16 +7,13 @@
 
 namespace pumice::onnx {
 
+using ir::example_shape;
 using OptionalTensors = std::vector<std::optional<ir::Tensor>>;
-
-/// The sizes in the run that is being compiled; for messages.
-std::vector<int64_t> example_shape(const ir::Shape& shape);
 
 /// A message thrown from a lowering need not name the node: the caller adds that.
 class NodeContext {
  public:
-  NodeContext(const Node& node, int64_t opset, const Signature& signature, OptionalTensors inputs,
-              ir::Graph& graph);
+  NodeContext(const Node& node, int64_t opset, const Signature& signature, OptionalTensors inputs);
 
   [[nodiscard]] const Node& node() const { return node_; }
   [[nodiscard]] int64_t opset() const { return opset_; }
@@ -46,9 +43,9 @@ class NodeContext {
   [[nodiscard]] bool has_attribute(std::string_view name) const { return node_.attribute(name) != nullptr; }
   /// The signature has made sure of the attribute's kind.
   template <class T>
-  [[nodiscard]] T attribute(std::string_view name, T fallback = {}) const {
+  [[nodiscard]] T attribute(std::string_view name, const T& fallback = {}) const {
     const AttributeValue* value = node_.attribute(name);
-    return value != nullptr ? std::get<T>(*value) : std::move(fallback);
+    return value != nullptr ? std::get<T>(*value) : fallback;
   }
   [[nodiscard]] int64_t integer(std::string_view name, int64_t fallback = 0) const;
   /// An integer that must be positive and fit 32 bits.
@@ -57,7 +54,7 @@ class NodeContext {
   [[nodiscard]] double real(std::string_view name, float fallback = 0) const;
   [[nodiscard]] std::string string(std::string_view name, std::string_view fallback) const;
   [[nodiscard]] std::vector<int64_t> integers(std::string_view name,
-                                              std::vector<int64_t> fallback = {}) const;
+                                              const std::vector<int64_t>& fallback = {}) const;
 
   /// Counts the outputs that are left unnamed too.
   [[nodiscard]] size_t output_count() const { return outputs_.size(); }
@@ -65,7 +62,8 @@ class NodeContext {
   /// An output that the node does not have is dropped.
   void set_output(ir::Tensor tensor, size_t position = 0);
 
-  [[nodiscard]] ir::Guards& guards() { return graph_.guards; }
+  /// What this node alone assumes.
+  [[nodiscard]] ir::Guards& guards() { return guards_; }
   bool decide(const ir::Expr& condition) { return guards().decide(condition); }
   /// Throws ModelError unless a condition on dimensions holds; the graph is then valid only where it does.
   template <class... Args>
@@ -74,6 +72,7 @@ class NodeContext {
   }
   /// Makes a run fail if the int32 scalar `failed` is not zero.
   void check_data(const ir::Tensor& failed, std::string_view fault);
+  [[nodiscard]] const std::vector<ir::DataCheck>& checks() const { return checks_; }
 
  private:
   [[nodiscard]] std::string_view input_name(size_t position) const;
@@ -84,7 +83,8 @@ class NodeContext {
   const Signature& signature_;
   OptionalTensors inputs_;
   OptionalTensors outputs_;
-  ir::Graph& graph_;
+  ir::Guards guards_;
+  std::vector<ir::DataCheck> checks_;
 };
 
 }  // namespace pumice::onnx

@@ -29,13 +29,30 @@ Expr hyperbolic_cosine(const Expr& x) {
 
 Expr sigmoid(const Expr& x) { return 1 / (exp(-x) + 1); }
 
-Expr softplus(const Expr& x) {
-  // log(1 + small) loses the digits of `small`, so its series stands in.
-  const Expr small = exp(-abs(x));
+/// log(1 + x) would lose the digits of a small `x`, so its series stands in there.
+Expr log_one_plus(const Expr& x) {
   const double series_below = x.type() == float64 ? 1e-4 : 1e-2;
-  const Expr series = small * (1 - (small * (0.5 - (small * (1.0 / 3)))));
-  return max(x, 0) + select(less(small, series_below), series, log(small + 1));
+  const Expr series = x * (1 - (x * (0.5 - (x * (1.0 / 3)))));
+  return select(less(abs(x), series_below), series, log(x + 1));
 }
+
+Expr softplus(const Expr& x) { return max(x, 0) + log_one_plus(exp(-abs(x))); }
+
+/// `near` is an inverse hyperbolic function in a form whose squares overflow; far out, both are log(2x).
+Expr or_logarithm_far_out(const Expr& x, const Expr& near) {
+  return select(less(1e9, x), log(x) + std::numbers::ln2, near);
+}
+
+Expr inverse_sinh(const Expr& x, NodeContext& /*node*/) {
+  const Expr size = or_logarithm_far_out(abs(x), log_one_plus(abs(x) + (x * x / (sqrt((x * x) + 1) + 1))));
+  return select(less(x, 0), -size, size);
+}
+
+Expr inverse_cosh(const Expr& x, NodeContext& /*node*/) {
+  return or_logarithm_far_out(x, log_one_plus((x - 1) + (sqrt(x - 1) * sqrt(x + 1))));
+}
+
+Expr inverse_tanh(const Expr& x, NodeContext& /*node*/) { return (log_one_plus(x) - log_one_plus(-x)) * 0.5; }
 
 Expr exponential_linear(const Expr& x, double alpha) { return select(less(x, 0), (exp(x) - 1) * alpha, x); }
 Expr hard_sigmoid(const Expr& x, double alpha, double beta) { return clamp((x * alpha) + beta, 0, 1); }
@@ -121,6 +138,9 @@ void add_maths(Registry& registry) {
   add("Tanh", 6, kFloats, primitive<Op::tanh>);
   add("Cosh", 9, kFloats, [](const Expr& x, NodeContext&) { return hyperbolic_cosine(x); });
   add("Sinh", 9, kFloats, [](const Expr& x, NodeContext&) { return tanh(x) * hyperbolic_cosine(x); });
+  add("Asinh", 9, kFloats, inverse_sinh);
+  add("Acosh", 9, kFloats, inverse_cosh);
+  add("Atanh", 9, kFloats, inverse_tanh);
   registry.add({"IsNaN", 9, {{{"X", kFloats}}, {{"Y", kBoolean}}}, mapping(primitive<Op::is_nan>)});
   registry.add({"IsInf",
                 10,

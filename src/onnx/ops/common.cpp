@@ -8,9 +8,9 @@ namespace pumice::onnx {
 Registry Registry::standard() {
   using namespace ops;
   Registry registry;
-  for (const auto add_family :
-       {add_activations, add_arithmetic, add_convolutions, add_gathers, add_generators, add_matrix_products,
-        add_normalizations, add_pooling, add_reductions, add_reshapes, add_resizing, add_slicing}) {
+  for (const auto add_family : {add_activations, add_arithmetic, add_convolutions, add_einsum, add_gathers,
+                                add_generators, add_matrix_products, add_normalizations, add_pooling,
+                                add_reductions, add_reshapes, add_resizing, add_slicing}) {
     add_family(registry);
   }
   return registry;

@@ -78,6 +78,7 @@ inline Expr is_extreme(const Expr& x, const Expr& extreme) { return equal(x, ext
 void add_activations(Registry& registry);
 void add_arithmetic(Registry& registry);
 void add_convolutions(Registry& registry);
+void add_einsum(Registry& registry);
 void add_gathers(Registry& registry);
 void add_generators(Registry& registry);
 void add_matrix_products(Registry& registry);

@@ -36,8 +36,8 @@ void lower_constant(NodeContext& node) {
 void lower_constant_of_shape(NodeContext& node) {
   const Value value = only_value(node.node()).value_or(Value({}, std::vector{0.0F}));
   require_count(value.size(), 1, "its attribute value");
-  const Expr element = ir::constant(value)(Indices(value.shape().size(), 0));
-  node.set_output(ir::map(node.known_sizes(0), [&](const Indices&) { return element; }));
+  const Indices origin(value.shape().size(), 0);
+  node.set_output(ir::map(node.known_sizes(0), [&](const Indices&) { return ir::constant(value)(origin); }));
 }
 
 void lower_shape(NodeContext& node) {

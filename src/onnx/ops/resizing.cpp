@@ -276,7 +276,7 @@ void add_resizing(Registry& registry) {
   const Signature by_scales{{{"X", kAnyT}, {"scales", {float32}}}, {{"Y", kAnyT}}, {kOldMode}};
   registry.add({"Upsample", 7, unary_signature(kAllTypes, {kOldMode, {"scales", Kind::reals, "", required}}),
                 lower_resize});
-  registry.add({.name = "Upsample", .since = 9, .signature = by_scales, .lower = lower_resize, .newest = 10});
+  registry.add({.name = "Upsample", .since = 9, .signature = by_scales, .lower = lower_resize, .newest = 9});
   registry.add({"Resize", 10, by_scales, lower_resize});
   registry.add({"Resize",
                 11,

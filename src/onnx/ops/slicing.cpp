@@ -18,7 +18,7 @@ Expr resolve_end(NodeContext& node, const Expr& end, const Expr& size, const Exp
   if (end.as_int() == INT32_MAX) return high;
   if (end.as_int() == INT32_MIN) return min(low, high);
   const bool from_back = node.decide(less(end, 0));
-  const Expr position = from_back ? end + size : end;
+  Expr position = from_back ? end + size : end;
   // An end that the model computed is nearly always within the axis, and keeps later sizes simple.
   if (!end.as_int() && node.decide(less_equal(low, position) && less_equal(position, high))) return position;
   return clamp(position, low, high);

@@ -67,6 +67,12 @@ TEST(Lower, AnErrorNamesTheNodeOperatorOpsetAndShapes) {
   expect_error<ArgumentError>([&] { lowered(product(-1), shapes); }, parts);
 }
 
+TEST(Lower, BlamesTheModelForAFaultThatNoInputCouldMend) {
+  const Message softmax = graph({node("Softmax", {"x"}, {"y"}, {attribute("axis", 5)})},
+                                {declared("x", kFloat, {-1})}, {declared("y")});
+  expect_error<ModelError>([&] { lowered(softmax, {{"x", {2}}}); }, {"axis 5 is out of range"});
+}
+
 TEST(Lower, RefusesAShapeThatDependsOnData) {
   const Message reshape =
       graph({node("Reshape", {"x", "s"}, {"y"})}, {declared("x"), declared("s", kInt64)}, {declared("y")});

@@ -5,6 +5,7 @@
 
 #include "onnx/reader.hpp"
 #include "onnx/wire.hpp"
+#include "test_support.hpp"
 
 namespace pumice::onnx::test {
 
@@ -92,12 +93,7 @@ inline Message model(const Message& graph, int64_t version = 18) {
 /// Expects `action` to throw an ErrorType whose message has each of `parts`.
 template <class ErrorType, class Action>
 void expect_error(const Action& action, const Names& parts) {
-  try {
-    action();
-    ADD_FAILURE() << "nothing was thrown; expected: " << parts.front();
-  } catch (const ErrorType& error) {
-    for (const std::string& part : parts) EXPECT_PRED_FORMAT2(testing::IsSubstring, part, error.what());
-  }
+  for (const std::string& part : parts) EXPECT_FAILS(ErrorType, part, action());
 }
 
 }  // namespace pumice::onnx::test

@@ -1,7 +1,6 @@
 #include <pumice/error.hpp>
 
 #include <fstream>
-#include <random>
 
 #include "onnx/proto.hpp"
 #include "onnx/tensor_proto.hpp"
@@ -161,10 +160,8 @@ TEST(Reader, SaysWhatANonModelIs) {
   }
 }
 
-class ReaderFiles : public testing::Test {
+class ReaderFiles : public ::testing::Test {
  protected:
-  void TearDown() override { fs::remove_all(root_); }
-
   [[nodiscard]] fs::path at(const fs::path& relative) const {
     fs::create_directories((root_ / relative).parent_path());
     return root_ / relative;
@@ -197,7 +194,8 @@ class ReaderFiles : public testing::Test {
   }
 
  private:
-  fs::path root_ = fs::path(testing::TempDir()) / ("pumice-reader-" + std::to_string(std::random_device()()));
+  testing::TemporaryFolder folder_;
+  fs::path root_ = folder_.path();
 };
 
 TEST_F(ReaderFiles, NamesAMissingFile) {
