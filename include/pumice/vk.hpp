@@ -353,7 +353,7 @@ class Device {
   /// the best GPU is used.
   static Device shared(const std::string& selection = {});
   /// Works on an application's device and compute queue, which must outlive everything made from the
-  /// result. `enabled` says which features the application enabled.
+  /// result. Only the features in `enabled` are used.
   static Device adopt(const Handles& handles, const Features& enabled = {}, const Options& options = {});
 
   [[nodiscard]] const Capabilities& capabilities() const;

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <fstream>
 #include <random>
+#include <utility>
 #include <vector>
 
 #include "support/digest.hpp"
@@ -31,14 +32,16 @@ std::string header_line(std::string_view key, std::string_view contents) {
   return text("pumice cache 1 {} {}\n", hex_digest(key), hex_digest(contents));
 }
 
-/// Not mapped, since another process may cut the file short.
+/// Not mapped, since another process may cut the file short. The size is that of the file that was
+/// opened, since another process may also replace it.
 std::string read_file(const fs::path& path, uint64_t max_bytes) {
   std::error_code error;
-  const uintmax_t size = fs::file_size(path, error);
-  if (error || size > max_bytes) return {};
+  if (!fs::is_regular_file(path, error)) return {};
+  std::ifstream file(path, std::ios::binary | std::ios::ate);
+  const std::streamsize size = file.tellg();
+  if (size < 0 || std::cmp_greater(size, max_bytes)) return {};
   std::string bytes(size, '\0');
-  std::ifstream file(path, std::ios::binary);
-  return file.read(bytes.data(), static_cast<std::streamsize>(size)) ? bytes : std::string();
+  return file.seekg(0).read(bytes.data(), size) ? bytes : std::string();
 }
 
 struct CacheFile {

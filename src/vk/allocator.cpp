@@ -32,8 +32,14 @@ constexpr uint64_t kBlockBytes = 32 << 20;
 VmaAllocator as_allocator(void* handle) { return static_cast<VmaAllocator>(handle); }
 VmaAllocation as_allocation(void* handle) { return static_cast<VmaAllocation>(handle); }
 
+std::array<VmaBudget, VK_MAX_MEMORY_HEAPS> heap_budgets(VmaAllocator vma) {
+  std::array<VmaBudget, VK_MAX_MEMORY_HEAPS> heaps{};
+  vmaGetHeapBudgets(vma, heaps.data());
+  return heaps;
+}
+
 VmaAllocationCreateInfo placement(const PhysicalDevice& device, Memory kind) {
-  VmaAllocationCreateInfo info{.flags = VMA_ALLOCATION_CREATE_WITHIN_BUDGET_BIT};
+  VmaAllocationCreateInfo info{};
   if (kind != Memory::device || device.capabilities.features.unified_memory) {
     info.flags |= VMA_ALLOCATION_CREATE_MAPPED_BIT;
     info.requiredFlags = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT;
@@ -47,6 +53,22 @@ VmaAllocationCreateInfo placement(const PhysicalDevice& device, Memory kind) {
     case Memory::host: info.preferredFlags = VK_MEMORY_PROPERTY_HOST_CACHED_BIT; break;
   }
   return info;
+}
+
+/// VMA's own flag for this is obeyed only by allocations that ask to be dedicated.
+bool fits_budget(VmaAllocator vma, const VkMemoryRequirements& requirements,
+                 const VmaAllocationCreateInfo& wanted) {
+  uint32_t type = 0;
+  check(vmaFindMemoryTypeIndex(vma, requirements.memoryTypeBits, &wanted, &type), "find a type of memory");
+  const VkPhysicalDeviceMemoryProperties* memory = nullptr;
+  vmaGetMemoryProperties(vma, &memory);
+  const auto has_room = [&] {
+    const VmaBudget heap = heap_budgets(vma)[memory->memoryTypes[type].heapIndex];
+    return heap.usage + requirements.size <= heap.budget;
+  };
+  if (has_room()) return true;
+  vmaSetCurrentFrameIndex(vma, 0);  // Asks the driver again: another process may have freed memory.
+  return has_room();
 }
 
 }  // namespace
@@ -75,10 +97,8 @@ Allocator::~Allocator() {
 }
 
 int64_t Allocator::reserved_bytes() const {
-  std::array<VmaBudget, VK_MAX_MEMORY_HEAPS> heaps{};
-  vmaGetHeapBudgets(as_allocator(vma_), heaps.data());
   uint64_t bytes = 0;
-  for (const VmaBudget& heap : heaps) bytes += heap.statistics.blockBytes;
+  for (const VmaBudget& heap : heap_budgets(as_allocator(vma_))) bytes += heap.statistics.blockBytes;
   return static_cast<int64_t>(bytes);
 }
 
@@ -102,7 +122,9 @@ std::shared_ptr<Allocation> Allocation::create(Allocator& allocator, const VkMem
   if (!memory->is_within_limit_) return nullptr;
 
   VmaAllocator vma = as_allocator(allocator.vma_);
-  const VmaAllocationCreateInfo wanted = placement(allocator.device_, kind);
+  VmaAllocationCreateInfo wanted = placement(allocator.device_, kind);
+  // Over budget, there may still be room in a block that was taken earlier.
+  if (!fits_budget(vma, requirements, wanted)) wanted.flags |= VMA_ALLOCATION_CREATE_NEVER_ALLOCATE_BIT;
   VmaAllocation handle = nullptr;
   VmaAllocationInfo placed{};
   const VkResult result = vmaAllocateMemory(vma, &requirements, &wanted, &handle, &placed);

@@ -238,6 +238,9 @@ class Reader {
   ShaderInterface finish() {
     if (last_ != Op::OpFunctionEnd) refuse("its SPIR-V is cut short");
     if (!has_main_) refuse("it has no compute entry point called main");
+    if (shader_.features.cooperative_matrix && !shader_.features.memory_model) {
+      refuse("cooperative matrices need '#pragma use_vulkan_memory_model'");
+    }
     if (uniform_binding_.value_or(shader_.storage_buffers) != shader_.storage_buffers) {
       refuse(text("its uniform block must be at binding {}, right after the storage buffers",
                   shader_.storage_buffers));

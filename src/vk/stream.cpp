@@ -132,6 +132,8 @@ Stream::~Stream() {
   if (!detail::may_destroy()) return;
   try {
     state_->flush();
+  } catch (const InternalError& finding) {
+    state_->context->driver().validation().report(finding.what());
   } catch (const std::exception&) {
     // Other threads may count on the commands that were lost.
     state_->context->queue().fail_from_now_on(VK_ERROR_DEVICE_LOST);

@@ -1,0 +1,38 @@
+#include "support/settings.hpp"
+
+#include <pumice/error.hpp>
+
+#include "test_support.hpp"
+
+namespace pumice::testing {
+namespace {
+
+TEST(Settings, ComeFromTheEnvironment) {
+  const ScopedVariable device("PUMICE_DEVICE", "radeon");
+  const ScopedVariable profile("PUMICE_PROFILE", "floor");
+  const ScopedVariable validate("PUMICE_VALIDATE", "1");
+  EXPECT_EQ(read_settings().device, "radeon");
+  EXPECT_EQ(read_settings().profile, "floor");
+  EXPECT_TRUE(read_settings().validate);
+  const ScopedVariable off("PUMICE_VALIDATE", "0");
+  EXPECT_FALSE(read_settings().validate);
+  const ScopedVariable wrong("PUMICE_VALIDATE", "yes");
+  EXPECT_FAILS(ArgumentError, "PUMICE_VALIDATE is 'yes'", read_settings());
+}
+
+TEST(Settings, TheCacheFolderFallsBackOnTheUsers) {
+  const auto folder = [](const std::optional<std::string>& own, const char* xdg, const char* home) {
+    const ScopedVariable first("PUMICE_CACHE_DIR", own);
+    const ScopedVariable second("XDG_CACHE_HOME", xdg);
+    const ScopedVariable third("HOME", home);
+    return read_settings().cache_folder;
+  };
+  EXPECT_EQ(folder("own", "/xdg", "/home"), "own");
+  EXPECT_EQ(folder("", "/xdg", "/home"), "");
+  EXPECT_EQ(folder(std::nullopt, "/xdg", "/home"), "/xdg/pumice");
+  EXPECT_EQ(folder(std::nullopt, "relative", "/home"), "/home/.cache/pumice");
+  EXPECT_EQ(folder(std::nullopt, "", ""), "");
+}
+
+}  // namespace
+}  // namespace pumice::testing

@@ -1,0 +1,58 @@
+#include "vk/spy.hpp"
+
+namespace pumice::testing {
+namespace {
+
+// Vulkan's functions carry no pointer of the caller's, so the hooks have to find the spy here.
+Spy* active_spy = nullptr;
+PFN_vkGetDeviceProcAddr real_device_loader = nullptr;
+
+template <auto kMember, class Result, class... Arguments>
+PFN_vkVoidFunction divert(Hook<Result (*)(Arguments...)>& hook, PFN_vkVoidFunction real) {
+  hook.real = reinterpret_cast<Result (*)(Arguments...)>(real);
+  return reinterpret_cast<PFN_vkVoidFunction>(
+      +[](Arguments... arguments) { return (active_spy->*kMember)(arguments...); });
+}
+
+PFN_vkVoidFunction intercept(std::string_view wanted, PFN_vkVoidFunction real) {
+  if (real == nullptr || wanted == active_spy->missing_function) return nullptr;
+#define PUMICE_DIVERT(name) \
+  if (wanted == "vk" #name) return divert<&Spy::name>(active_spy->name, real);
+  PUMICE_SPIED_FUNCTIONS(PUMICE_DIVERT)
+#undef PUMICE_DIVERT
+  return real;
+}
+
+PFN_vkVoidFunction device_loader(VkDevice device, const char* name) {
+  return intercept(name, real_device_loader(device, name));
+}
+
+PFN_vkVoidFunction instance_loader(VkInstance instance, const char* name) {
+  const PFN_vkVoidFunction real = reinterpret_cast<vk::Loader>(os::open_vulkan_loader())(instance, name);
+  if (std::string_view(name) != "vkGetDeviceProcAddr") return intercept(name, real);
+  real_device_loader = reinterpret_cast<PFN_vkGetDeviceProcAddr>(real);
+  return reinterpret_cast<PFN_vkVoidFunction>(device_loader);
+}
+
+}  // namespace
+
+Spy::Spy() { active_spy = this; }
+Spy::~Spy() { active_spy = nullptr; }
+
+vk::Options Spy::options(vk::Options options) const {
+  options.loader = instance_loader;
+  options.profile = options.profile.value_or("");
+  return options;
+}
+
+vk::Device Spy::open(const vk::Options& options) const {
+  const vk::Instance instance(this->options(options));
+  return instance.device(std::to_string(instance.find()));
+}
+
+void Spy::hold_fences() {
+  // On a GPU a wait polls for a few milliseconds first, and then reaches the real vkWaitForFences too.
+  GetFenceStatus.replacement = [](VkDevice, VkFence) { return VK_NOT_READY; };
+}
+
+}  // namespace pumice::testing

@@ -1,0 +1,63 @@
+// A Vulkan loader that counts calls and lets a test replace them, to watch the runtime from outside and
+// to make the driver misbehave.
+#pragma once
+
+#include <atomic>
+#include <functional>
+
+#include "gpu_test.hpp"
+#include "vk/api.hpp"
+
+namespace pumice::testing {
+
+template <class Function>
+struct Hook;
+
+template <class Result, class... Arguments>
+struct Hook<Result (*)(Arguments...)> {
+  Result operator()(Arguments... arguments) {
+    ++calls;
+    return replacement ? replacement(arguments...) : real(arguments...);
+  }
+
+  Result (*real)(Arguments...) = nullptr;
+  std::function<Result(Arguments...)> replacement;
+  std::atomic<int> calls = 0;
+};
+
+// clang-format off
+#define PUMICE_SPIED_FUNCTIONS(X) \
+  X(AllocateMemory) X(BeginCommandBuffer) X(CmdBeginDebugUtilsLabelEXT) X(CmdCopyBuffer) X(CmdPipelineBarrier) \
+  X(CmdPushDescriptorSetKHR) X(CreateCommandPool) X(CreateComputePipelines) X(CreateDescriptorPool) \
+  X(CreateDevice) X(CreateFence) X(CreateInstance) X(CreatePipelineCache) X(DestroyBuffer) X(DestroyDevice) \
+  X(DestroyInstance) X(EnumerateInstanceLayerProperties) X(EnumeratePhysicalDevices) \
+  X(FlushMappedMemoryRanges) X(GetFenceStatus) X(GetPhysicalDeviceMemoryProperties) \
+  X(GetPhysicalDeviceMemoryProperties2) X(GetPhysicalDeviceProperties) X(GetPhysicalDeviceProperties2) \
+  X(InvalidateMappedMemoryRanges) X(QueueSubmit) X(WaitForFences)
+// clang-format on
+
+/// One at a time, and it must outlive whatever is opened through it.
+class Spy {
+ public:
+  Spy();
+  Spy(const Spy&) = delete;
+  Spy& operator=(const Spy&) = delete;
+  ~Spy();
+
+  /// `options`, with the loader that leads through the spy and no profile unless one is named.
+  [[nodiscard]] vk::Options options(vk::Options options = {}) const;
+  [[nodiscard]] vk::Device open(const vk::Options& options = {}) const;
+
+  /// Makes the GPU seem busy with everything that no wait has asked for.
+  void hold_fences();
+  void release_fences() { GetFenceStatus.replacement = nullptr; }
+
+#define PUMICE_DECLARE_HOOK(name) Hook<PFN_vk##name> name;
+  PUMICE_SPIED_FUNCTIONS(PUMICE_DECLARE_HOOK)
+#undef PUMICE_DECLARE_HOOK
+
+  /// A function that the driver seems not to have.
+  std::string missing_function;
+};
+
+}  // namespace pumice::testing
