@@ -68,7 +68,7 @@ std::optional<std::string> environment_variable(const char* name) {
 
 std::filesystem::path user_cache_folder() {
   // The XDG specification says to ignore a relative path.
-  const std::filesystem::path chosen = environment_variable("XDG_CACHE_HOME").value_or("");
+  std::filesystem::path chosen = environment_variable("XDG_CACHE_HOME").value_or("");
   if (chosen.is_absolute()) return chosen;
   const std::filesystem::path home = environment_variable("HOME").value_or("");
   return home.is_absolute() ? home / ".cache" : std::filesystem::path();

@@ -50,7 +50,8 @@ std::future<void> warm_up_unless_cached(const std::string& cache_folder) {
 
 Device open_device(const std::shared_ptr<Driver>& driver, PhysicalDevice device,
                    const Handles& adopted = {}) {
-  const std::future<void> warm_up = warm_up_unless_cached(driver->configuration().cache_folder);
+  [[maybe_unused]] const std::future<void> warm_up =
+      warm_up_unless_cached(driver->configuration().cache_folder);
   return Bridge::wrap(
       std::make_shared<DeviceState>(std::make_shared<Context>(driver, std::move(device), adopted)));
 }
@@ -99,7 +100,7 @@ Device Device::shared(const std::string& selection) {
   if (auto state = slot.lock()) return Device(std::move(state));
 
   // Started here already, because creating the instance is much of the wait.
-  const std::future<void> warm_up = detail::warm_up_unless_cached(settings.cache_folder);
+  [[maybe_unused]] const std::future<void> warm_up = detail::warm_up_unless_cached(settings.cache_folder);
   Device device = Instance().device(selection);
   slot = device.state_;
   return device;

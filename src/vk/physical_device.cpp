@@ -105,6 +105,7 @@ struct Properties {
   VkPhysicalDeviceSubgroupProperties subgroup{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES};
   VkPhysicalDeviceMaintenance3Properties allocation{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES};
+  // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): 0 stands for an unknown driver.
   VkPhysicalDeviceDriverProperties driver{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES};
   VkPhysicalDeviceFloatControlsProperties floats{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES};
   VkPhysicalDeviceSubgroupSizeControlProperties size_control{
@@ -207,9 +208,10 @@ std::vector<FragmentShape> read_fragment_shapes(const InstanceApi& api, VkPhysic
   const auto query = [&](auto... out) {
     check(api.GetPhysicalDeviceCooperativeMatrixPropertiesKHR(handle, out...), "list fragment shapes");
   };
+  const VkCooperativeMatrixPropertiesKHR blank{.sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR,
+                                               .scope = VK_SCOPE_DEVICE_KHR};
   std::vector<FragmentShape> shapes;
-  for (const auto& shape : enumerate<VkCooperativeMatrixPropertiesKHR>(
-           query, {VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR})) {
+  for (const auto& shape : enumerate(query, blank)) {
     if (shape.AType == VK_COMPONENT_TYPE_FLOAT16_KHR && shape.BType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
         shape.CType == VK_COMPONENT_TYPE_FLOAT32_KHR && shape.ResultType == VK_COMPONENT_TYPE_FLOAT32_KHR &&
         shape.scope == VK_SCOPE_SUBGROUP_KHR) {

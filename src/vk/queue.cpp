@@ -1,5 +1,7 @@
 #include "vk/queue.hpp"
 
+#include <pumice/error.hpp>
+
 namespace pumice::vk::detail {
 
 Fence::Fence(Queue& queue)
@@ -60,7 +62,7 @@ std::shared_ptr<Fence> Queue::submit(Batch batch) {
                           .pCommandBuffers = batch.command_buffers.data(),
                           .signalSemaphoreCount = batch.signal != nullptr ? 1U : 0U,
                           .pSignalSemaphores = &batch.signal};
-  std::shared_ptr<Fence> fence = fences_.lend(*this);
+  std::shared_ptr<Fence> fence = take_fence();
   bool has_predecessors = false;
   {
     const std::scoped_lock submitting(submit_mutex_);
@@ -74,7 +76,27 @@ std::shared_ptr<Fence> Queue::submit(Batch batch) {
   ++submissions_;
   // A caller who never waits must not pile up finished work.
   if (has_predecessors) release_finished();
+  prepare_next_fence();
   return fence;
+}
+
+std::shared_ptr<Fence> Queue::take_fence() {
+  {
+    const std::scoped_lock lock(in_flight_mutex_);
+    if (next_fence_) return std::move(next_fence_);
+  }
+  return fences_.lend(*this);
+}
+
+void Queue::prepare_next_fence() {
+  std::shared_ptr<Fence> fence;
+  try {
+    fence = fences_.lend(*this);
+  } catch (const DeviceError&) {
+    return;  // The batch is on its way, so the next submit is the one to try again and report it.
+  }
+  const std::scoped_lock lock(in_flight_mutex_);
+  next_fence_.swap(fence);
 }
 
 void Queue::release_finished() {

@@ -76,6 +76,8 @@ class Queue {
     std::shared_ptr<const void> resources;
   };
 
+  std::shared_ptr<Fence> take_fence();
+  void prepare_next_fence();
   void throw_if_failed();
 
   const DeviceApi& api_;
@@ -91,6 +93,8 @@ class Queue {
   /// Apart from the other lock, which an application may hold while it waits.
   std::mutex in_flight_mutex_;
   std::deque<InFlight> in_flight_;
+  /// Reset while the GPU works, which keeps that call out of the time between a request and its submit.
+  std::shared_ptr<Fence> next_fence_;
 };
 
 }  // namespace pumice::vk::detail

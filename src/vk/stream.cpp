@@ -92,7 +92,7 @@ struct StreamState {
     pending.reset();
   }
 
-  /// `wanted` bytes of a ring if they fit its block, and otherwise a multiple of `granule`.
+  /// `wanted` bytes of a ring if they fit its current block, and otherwise a multiple of `granule`.
   BufferRange take(Ring& ring, uint64_t wanted, uint64_t granule) {
     if (!pending && (!last_fence || last_fence->done())) ring.rewind();
     if (ring.room() < std::min(wanted, granule)) {

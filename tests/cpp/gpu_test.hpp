@@ -9,6 +9,13 @@
 
 namespace pumice::testing {
 
+// Under ThreadSanitizer the validation layer reports races with its own threads, and its locks hide ours.
+#ifdef __SANITIZE_THREAD__
+inline constexpr bool kValidates = false;
+#else
+inline constexpr bool kValidates = true;
+#endif
+
 /// Turns validation on for the whole test program, keeps its shader cache away from the user's, and holds
 /// the shared device open from its first use to the end.
 class GpuEnvironment : public ::testing::Environment {
@@ -24,7 +31,7 @@ class GpuEnvironment : public ::testing::Environment {
  private:
   TemporaryFolder cache_;
   ScopedVariable cache_setting_{"PUMICE_CACHE_DIR", cache_.path()};
-  ScopedVariable validate_setting_{"PUMICE_VALIDATE", "1"};
+  ScopedVariable validate_setting_{"PUMICE_VALIDATE", kValidates ? "1" : "0"};
   std::optional<vk::Device> device_;
 };
 

@@ -24,14 +24,14 @@ TEST(ThreadMap, GivesEachThreadAndEachMapItsOwnValue) {
 TEST(ThreadMap, DestroysAValueWithItsThreadOrWithTheMap) {
   const Token token = std::make_shared<int>();
   std::optional<ThreadMap<Token>> map(std::in_place);
-  std::jthread([&] { map->get([&] { return token; }); }).join();
+  std::jthread([&] { map->get([&] { return Token(token); }); }).join();
   EXPECT_EQ(token.use_count(), 1);
   EXPECT_EQ(map->size(), 0);
 
   std::latch has_value(1);
   std::latch may_end(1);
   const std::jthread other([&] {
-    map->get([&] { return token; });
+    map->get([&] { return Token(token); });
     has_value.count_down();
     may_end.wait();
   });

@@ -52,7 +52,7 @@ class Spy {
   void hold_fences();
   void release_fences() { GetFenceStatus.replacement = nullptr; }
 
-#define PUMICE_DECLARE_HOOK(name) Hook<PFN_vk##name> name;
+#define PUMICE_DECLARE_HOOK(name) Hook<PFN_vk##name> name;  // NOLINT(bugprone-macro-parentheses)
   PUMICE_SPIED_FUNCTIONS(PUMICE_DECLARE_HOOK)
 #undef PUMICE_DECLARE_HOOK
 
