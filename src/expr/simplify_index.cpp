@@ -155,7 +155,7 @@ auto terms_with_divisions(const Polynomial& sum) {
                                [](const Term& term) { return std::ranges::any_of(term.atoms, is_division); });
 }
 
-/// Finds `x / d * d + x % d`, times anything, by spelling out each remainder to see whether terms cancel.
+/// Turns `x / d * d + x % d`, times anything, back into `x`.
 Expr rejoin_divisions(const Polynomial& sum) {
   const auto before = terms_with_divisions(sum);
   if (before < 2) return sum.to_expr();
@@ -163,9 +163,11 @@ Expr rejoin_divisions(const Polynomial& sum) {
     for (const Expr& atom : term.atoms) {
       if (atom.op() != Op::floor_modulo) continue;
       const Polynomial cofactor(exact_quotient(term, {.atoms = {atom}}).value_or(Term{}));
-      const Polynomial spelled = Polynomial(atom[0]) - (Polynomial(atom[0] / atom[1]) * Polynomial(atom[1]));
-      const Polynomial candidate = sum - Polynomial(term) + (cofactor * spelled);
-      if (terms_with_divisions(candidate) < before) return rejoin_divisions(candidate);
+      const Polynomial multiple = cofactor * Polynomial(atom[0] / atom[1]) * Polynomial(atom[1]);
+      const Polynomial rest = sum - Polynomial(term) - multiple;
+      if (rest.terms().size() + multiple.terms().size() + 1 != sum.terms().size()) continue;
+      const Polynomial joined = rest + (cofactor * Polynomial(atom[0]));
+      if (terms_with_divisions(joined) < before) return rejoin_divisions(joined);
     }
   }
   return sum.to_expr();

@@ -18,12 +18,6 @@ Tensor verified(Tensor tensor, size_t axis_count, const Expr& body) {
   return tensor;
 }
 
-std::vector<int64_t> example_shape(const Shape& shape) {
-  std::vector<int64_t> sizes;
-  for (const Expr& size : shape) sizes.push_back(expr::example_value(size));
-  return sizes;
-}
-
 std::optional<Expr> broadcast_sizes(Guards& guards, const Expr& a, const Expr& b) {
   if (a.as_int() == 1) return b;
   if (b.as_int() == 1) return a;

@@ -1,4 +1,5 @@
 // Row-major index arithmetic; tensor.hpp declares it.
+#include "expr/walk.hpp"
 #include "ir/tensor.hpp"
 
 namespace pumice::ir {
@@ -29,6 +30,12 @@ Indices axes_of(const Shape& extents, size_t first) {
   for (const Expr& extent : extents)
     axes.push_back(expr::axis(static_cast<int>(first + axes.size()), extent));
   return axes;
+}
+
+std::vector<int64_t> example_shape(const Shape& shape) {
+  std::vector<int64_t> sizes;
+  for (const Expr& size : shape) sizes.push_back(expr::example_value(size));
+  return sizes;
 }
 
 Expr flatten(const Indices& indices, const Shape& shape) {

@@ -1,6 +1,7 @@
 #include "ir/tensor.hpp"
 
 #include <algorithm>
+#include <iterator>
 
 #include "expr/walk.hpp"
 #include "support/element_type.hpp"
@@ -59,6 +60,26 @@ struct Tensor::Node final : expr::Source {
                     std::ranges::none_of(shape, &Expr::uses_symbols) &&
                     std::ranges::none_of(expressions_in(definition), &Expr::uses_symbols) &&
                     std::ranges::all_of(operands, &Tensor::is_constant)) {}
+
+  Node(const Node&) = default;
+  Node& operator=(const Node&) = delete;
+
+  /// Destroying a chain of nodes recursively would overflow the stack, so the outermost destructor takes
+  /// over the operands of those that it sets off.
+  ~Node() override {
+    static thread_local std::vector<Tensor>* to_release = nullptr;
+    definition = Input{};
+    if (to_release != nullptr) {
+      std::ranges::move(operands, std::back_inserter(*to_release));
+      return;
+    }
+    to_release = &operands;
+    while (!operands.empty()) {
+      const Tensor last = std::move(operands.back());
+      operands.pop_back();
+    }
+    to_release = nullptr;
+  }
 
   [[nodiscard]] Digest digest() const override { return content; }
   [[nodiscard]] ElementType element_type() const override { return type; }

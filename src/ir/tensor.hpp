@@ -98,6 +98,8 @@ const Kind* Tensor::as() const {
 
 /// Axes `first`, `first` + 1 and so on, with these extents.
 Indices axes_of(const Shape& extents, size_t first = 0);
+/// The sizes in the run that is being compiled.
+std::vector<int64_t> example_shape(const Shape& shape);
 /// The row-major position of `indices` in `shape`, and its inverse.
 Expr flatten(const Indices& indices, const Shape& shape);
 Indices unflatten(const Expr& position, const Shape& shape);
