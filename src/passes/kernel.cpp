@@ -1,0 +1,42 @@
+#include "passes/kernel.hpp"
+
+#include "expr/walk.hpp"
+
+namespace pumice::passes {
+
+ir::Shape extents_of(const ir::Indices& axes) {
+  ir::Shape extents;
+  for (const Expr& axis : axes) extents.push_back(axis[0]);
+  return extents;
+}
+
+uint64_t axes_in(const std::vector<Expr>& expressions) {
+  uint64_t axes = 0;
+  for (const Expr& expression : expressions) axes |= expression.axes();
+  return axes;
+}
+
+std::vector<Expr> loads_of(const Kernel& kernel) {
+  std::vector<Expr> roots;
+  roots.reserve(kernel.stages.size() + 1);
+  for (const Stage& stage : kernel.stages) roots.push_back(stage.body);
+  roots.push_back(kernel.value);
+  std::vector<Expr> loads = expr::nodes_of(roots);
+  std::erase_if(loads, [](const Expr& node) { return node.op() != expr::Op::load; });
+  return loads;
+}
+
+std::optional<ProductAxes> as_matrix_product(const Kernel& kernel) {
+  constexpr int64_t kFewestColumns = 4;
+  if (!kernel.factors || kernel.inner.empty() || !is_float(kernel.factors->left.type())) return std::nullopt;
+  ProductAxes axes;
+  for (const Expr& axis : kernel.outer) {
+    const bool in_left = (kernel.factors->left.axes() & axis.axes()) != 0;
+    const bool in_right = (kernel.factors->right.axes() & axis.axes()) != 0;
+    (!in_right ? axes.rows : in_left ? axes.batch : axes.columns).push_back(axis);
+  }
+  if (expr::product(extents_of(axes.columns)).bounds().high < kFewestColumns) return std::nullopt;
+  return axes;
+}
+
+}  // namespace pumice::passes

@@ -1,0 +1,57 @@
+// What fusion makes: loop nests that each write one stored tensor.
+#pragma once
+
+#include "ir/builder.hpp"
+
+namespace pumice::passes {
+
+using ir::Expr;
+using ir::Tensor;
+
+/// One reduction over a kernel's inner axes.
+struct Stage {
+  ir::Reducer reducer;
+  Expr body;
+  /// The variable by which later stages and the kernel's value refer to the result.
+  Expr result;
+};
+
+/// For each point of the outer axes, runs the stages in order and then stores `value` at `output_index`.
+/// Where that index uses the inner axes too, as in softmax, the store runs over them as well.
+/// Every load that is left reads a stored tensor.
+struct Kernel {
+  /// Axis expressions, outermost first. Those of extent 1 are left out.
+  ir::Indices outer;
+  ir::Indices inner;
+  std::vector<Stage> stages;
+  /// Present if the only stage is a Contract: the two factors of its body.
+  std::optional<ir::Factors> factors;
+
+  Tensor output;
+  ir::Indices output_index;
+  Expr value;
+
+  /// The axis along which an invocation handles several neighbours at once. Layout sets it.
+  std::optional<Expr> vector_axis;
+  /// The model's nodes that went into it.
+  std::vector<std::string> origins;
+};
+
+ir::Shape extents_of(const ir::Indices& axes);
+/// The union of `Expr::axes`.
+uint64_t axes_in(const std::vector<Expr>& expressions);
+/// The loads of the stages, then those of the value.
+std::vector<Expr> loads_of(const Kernel& kernel);
+
+/// The outer axes of a matrix product, by which factor depends on them.
+struct ProductAxes {
+  ir::Indices batch;
+  ir::Indices rows;
+  ir::Indices columns;
+};
+
+/// Nothing unless tiling pays: the factors are floats, and several columns share each left element.
+/// A depthwise convolution is a plain reduction.
+std::optional<ProductAxes> as_matrix_product(const Kernel& kernel);
+
+}  // namespace pumice::passes

@@ -1,0 +1,60 @@
+#include "passes/simplify.hpp"
+
+#include "eval/evaluate.hpp"
+#include "expr/walk.hpp"
+#include "ir/builder.hpp"
+#include "passes/view.hpp"
+
+namespace pumice::passes {
+namespace {
+
+using ir::Tensor;
+
+/// A constant of this many elements is too small to matter, whatever it was computed from.
+constexpr int64_t kSmall = 4096;
+/// Heavier reductions are quicker on the GPU in every run than once on the host.
+constexpr int64_t kMostReductionSteps = int64_t{1} << 24;
+
+int64_t count(const ir::Expr& size) { return expr::example_value(size); }
+
+int64_t stored_elements_behind(const Tensor& tensor) {
+  int64_t total = 0;
+  for (const Tensor& part : ir::topological_order({&tensor, 1})) {
+    if (part.as<ir::Constant>() != nullptr) total += count(part.size());
+  }
+  return total;
+}
+
+bool is_worth_folding(const Tensor& tensor) {
+  if (!tensor.is_constant() || tensor.as<ir::Constant>() != nullptr || tensor.operands().empty())
+    return false;
+  const int64_t size = count(tensor.size());
+  if (is_view(tensor) && size > 1) return false;
+  for (const Tensor& part : ir::topological_order({&tensor, 1})) {
+    const auto reduction = ir::as_reduction(part);
+    const int64_t steps = count(part.size()) * (reduction ? count(expr::product(reduction->extents)) : 1);
+    if (reduction && steps > kMostReductionSteps) return false;
+  }
+  return size <= kSmall || size <= stored_elements_behind(tensor);
+}
+
+Tensor filled(const Tensor& tensor, const ir::Expr& value) {
+  return ir::map(tensor.shape(), [&](const ir::Indices&) { return value; }).with_origin(tensor.origin());
+}
+
+Tensor simplified(const Tensor& tensor) {
+  if (tensor.as<ir::Input>() != nullptr) return tensor;
+  if (tensor.size().as_int() == 0) return filled(tensor, expr::literal(tensor.type(), 0));
+  if (const auto reduction = ir::as_reduction(tensor);
+      reduction && expr::product(reduction->extents).as_int() == 0) {
+    return filled(tensor, ir::identity_of(reduction->reducer, tensor.type()));
+  }
+  if (!is_worth_folding(tensor)) return tensor;
+  return ir::constant(eval::evaluate({&tensor, 1}, {}, {}).front()).with_origin(tensor.origin());
+}
+
+}  // namespace
+
+ir::Graph simplify(const ir::Graph& graph) { return ir::transform(graph, simplified); }
+
+}  // namespace pumice::passes

@@ -1,0 +1,77 @@
+#include "passes/storage.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "expr/walk.hpp"
+#include "support/element_type.hpp"
+
+namespace pumice::passes {
+namespace {
+
+constexpr int64_t kVectorBytes = 16;
+
+std::vector<Expr> moved_to_end(std::vector<Expr> items, std::optional<size_t> moved) {
+  if (moved) {
+    const auto item = items.begin() + static_cast<ptrdiff_t>(*moved);
+    std::rotate(item, item + 1, items.end());
+  }
+  return items;
+}
+
+}  // namespace
+
+Storage StorageMap::of(const Tensor& tensor) const {
+  const auto found = chosen_.find(tensor);
+  return found != chosen_.end() ? found->second : Storage{.type = tensor.type()};
+}
+
+ir::Shape StorageMap::stored_shape(const Tensor& tensor) const {
+  const Storage storage = of(tensor);
+  ir::Shape shape = moved_to_end(tensor.shape(), storage.innermost);
+  if (storage.innermost) {
+    const bool wants_eight = storage.type == ElementType::float16 && shape.back().bounds().high > 4;
+    shape.back() = expr::round_up(shape.back(), wants_eight ? 8 : 4);
+  }
+  return shape;
+}
+
+Expr StorageMap::position(const Tensor& tensor, const ir::Indices& indices) const {
+  return ir::flatten(moved_to_end(indices, of(tensor).innermost), stored_shape(tensor));
+}
+
+Expr StorageMap::bytes(const Tensor& tensor) const {
+  const Expr exact = expr::product(stored_shape(tensor)) * byte_size(of(tensor).type);
+  return expr::max(expr::round_up(exact, kVectorBytes), kVectorBytes);
+}
+
+bool StorageMap::is_contiguous(const Expr& load, const Expr& axis) const {
+  const Expr quad = expr::axis(static_cast<int>(axis.payload().integer), expr::ceil_div(axis[0], 4));
+  const auto position_of_lane = [&](int lane) {
+    return expr::Rewriter([&](const Expr& node, expr::Rewriter&) {
+      return node == axis ? std::optional((quad * 4) + lane) : std::nullopt;
+    })(position(load));
+  };
+  return (position_of_lane(1) - position_of_lane(0)).as_int() == 1;
+}
+
+Tensor StorageMap::image_of(const Tensor& constant) const {
+  const Storage storage = of(constant);
+  if (!storage.innermost && storage.type == constant.type()) return constant;
+  return ir::map(stored_shape(constant), [&](ir::Indices at) {
+    if (storage.innermost) {
+      std::rotate(at.begin() + static_cast<ptrdiff_t>(*storage.innermost), at.end() - 1, at.end());
+    }
+    return expr::cast(storage.type, constant(at));
+  });
+}
+
+Expr with_finite_masks(const Expr& value) {
+  constexpr double kWeakestMask = -1e6;
+  const Expr single = expr::cast(ElementType::float32, value);
+  const Expr is_mask =
+      expr::less(single, kWeakestMask) && expr::less(-std::numeric_limits<double>::infinity(), single);
+  return expr::select(is_mask, -kLargestHalf, single);
+}
+
+}  // namespace pumice::passes

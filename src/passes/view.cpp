@@ -1,0 +1,43 @@
+#include "passes/view.hpp"
+
+#include <algorithm>
+
+#include "expr/walk.hpp"
+
+namespace pumice::passes {
+
+using expr::Op;
+using ir::Expr;
+
+bool is_view(const ir::Tensor& tensor) {
+  if (tensor.as<ir::Reshape>() != nullptr) return true;
+  const auto* map = tensor.as<ir::Map>();
+  if (map == nullptr || expr::loads_in(map->body).size() > 1) return false;
+  return std::ranges::all_of(expr::nodes_of(map->body), [](const Expr& node) {
+    return !node.uses_data() || node.op() == Op::load || node.op() == Op::cast ||
+           (node.op() == Op::select && !node[0].uses_data());
+  });
+}
+
+std::optional<ir::Indices> inverse_of(const ir::Tensor& tensor, const Expr& load) {
+  const ir::Shape shape = ir::Tensor::read_by(load).shape();
+  const ir::Indices source_axes = ir::axes_of(shape);
+  if (tensor.as<ir::Reshape>() != nullptr) return ir::reshape_indices(source_axes, shape, tensor.shape());
+
+  ir::Indices inverse(tensor.rank(), 0);
+  uint64_t axes_read = 0;
+  for (size_t i = 0; i < shape.size(); ++i) {
+    const Expr& index = load[i];
+    if (shape[i].as_int() == 1 && index.as_int() == 0) continue;
+    if (index.op() != Op::axis || index[0] != shape[i] || (axes_read & index.axes()) != 0)
+      return std::nullopt;
+    axes_read |= index.axes();
+    inverse[index.payload().integer] = source_axes[i];
+  }
+  for (const Expr& axis : ir::axes_of(tensor.shape())) {
+    if ((axis.axes() & ~axes_read) != 0) return std::nullopt;
+  }
+  return inverse;
+}
+
+}  // namespace pumice::passes
