@@ -1,0 +1,205 @@
+#include "codegen/block.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "codegen/spelling.hpp"
+#include "support/element_type.hpp"
+#include "support/fail.hpp"
+
+namespace pumice::codegen {
+namespace {
+
+using expr::Op;
+
+/// Sums and products of dimensions are left to the shader, so that few need passing.
+bool is_for_the_host(const Expr& node) {
+  const bool is_polynomial =
+      node.type() == expr::kIndex && (node.op() == Op::add || node.op() == Op::multiply);
+  return node.is_dimension() && !is_float(node.type()) && !is_polynomial;
+}
+
+int64_t bits_of(ElementType type) { return static_cast<int64_t>(8 * byte_size(type)); }
+
+/// Widening a float changes nothing in a shader.
+const Expr& without_widening(const Expr& value) {
+  const bool widens =
+      value.op() == Op::cast && value.type() == ElementType::float32 && is_float(value[0].type());
+  return widens ? value[0] : value;
+}
+
+}  // namespace
+
+Block::Block(Interface& interface, std::unordered_map<Expr, std::string> names)
+    : interface_(interface), names_(std::move(names)) {}
+
+void Block::statement(const std::string& line) { code_ += "  " + line + "\n"; }
+
+std::string Block::let(const std::string& type, const std::string& definition) {
+  const auto [entry, is_new] = defined_.try_emplace(type + definition);
+  if (is_new) {
+    entry->second = interface_.fresh_name();
+    statement(text("{} {} = {};", type, entry->second, definition));
+  }
+  return entry->second;
+}
+
+std::string Block::value(const Expr& expression) {
+  if (const auto found = names_.find(expression); found != names_.end()) return found->second;
+  return names_.emplace(expression, compute(expression)).first->second;
+}
+
+std::string Block::compute(const Expr& expression) {
+  if (expression.op() == Op::literal) return glsl_literal(expression);
+  if (is_for_the_host(expression)) return interface_.parameter(expression);
+  ensure(expression.op() >= Op::load, "every axis and variable has a name");
+  const std::string type = glsl_type(expression.type());
+  if (expression.op() == Op::load) return let(type, load(expression));
+  std::vector<std::string> operands;
+  for (const Expr& operand : expression.operands()) operands.push_back(value(operand));
+  return let(type, glsl_operation(expression, operands));
+}
+
+// A position that may lie outside is clamped, so no index, whatever the data, makes a stray access.
+std::string Block::word_at(const Tensor& tensor, const Expr& position) {
+  int words = 4;
+  while (!(position % words).as_int()) words /= 2;
+  const std::string array = interface_.array(tensor, words);
+  const Expr index = position / words;
+  const passes::StorageMap& storage = interface_.storage();
+  const Expr length = expr::ceil_div(
+      expr::product(storage.stored_shape(tensor)) * bits_of(storage.of(tensor).type), 32 * words);
+  std::string subscript = value(index);
+  if (!expr::proven(expr::in_range(index, length))) {
+    const int64_t known_length = length.as_int().value_or(0);
+    subscript = text("min(uint({}), uint({}))", subscript,
+                     known_length > 0 ? text("{}", known_length - 1) : array + ".length() - 1");
+  }
+  const std::string vector = let(word_vector_type(words), text("{}[{}]", array, subscript));
+  return words == 1 ? vector : text("{}[{}]", vector, position % words);
+}
+
+std::string Block::load(const Expr& node) {
+  const Tensor tensor = Tensor::read_by(node);
+  const ElementType stored = interface_.storage().of(tensor).type;
+  const Expr position = interface_.storage().position(node);
+  const int64_t bits = bits_of(stored);
+  if (bits == 64) {
+    const std::string low = word_at(tensor, position * 2);
+    return text("uvec2({}, {})", low, word_at(tensor, (position * 2) + 1));
+  }
+  const std::string word = word_at(tensor, position / (32 / bits));
+  if (stored == ElementType::float32) return text("uintBitsToFloat({})", word);
+  const Expr place = position % (32 / bits);
+  if (stored == ElementType::float16) {
+    return place.as_int() ? text("{}[{}]", let("vec2", text("unpackHalf2x16({})", word)), place)
+                          : text("unpackHalf2x16({} >> {}).x", word, value(place * 16));
+  }
+  const std::string typed = is_signed(stored) ? text("int({})", word) : word;
+  if (bits == 32) return typed;
+  return text("bitfieldExtract({}, {}, {}){}", typed, value(place * bits), bits,
+              stored == ElementType::boolean ? " != 0u" : "");
+}
+
+// Halves that come straight from memory are moved as they are.
+std::string Block::halves(const Expr& low, const Expr& high) {
+  const Expr& a = without_widening(low);
+  const Expr& b = without_widening(high);
+  if (a.as_float() == 0.0 && b.as_float() == 0.0) return "0u";
+  if (a.op() == Op::select && b.op() == Op::select && a[0] == b[0]) {
+    const std::string condition = value(a[0]);
+    const std::string if_true = halves(a[1], b[1]);
+    return let("uint", text("{} ? {} : {}", condition, if_true, halves(a[2], b[2])));
+  }
+  const passes::StorageMap& storage = interface_.storage();
+  if (a.op() == Op::load && b.op() == Op::load && Tensor::read_by(a) == Tensor::read_by(b) &&
+      storage.of(Tensor::read_by(a)).type == ElementType::float16) {
+    const Expr position = storage.position(a);
+    if ((position % 2).as_int() == 0 && storage.position(b) == position + 1) {
+      return word_at(Tensor::read_by(a), position / 2);
+    }
+  }
+  const std::string first = value(a);
+  return let("uint", text("packHalf2x16(vec2({}, {}))", first, value(b)));
+}
+
+std::vector<std::string> Block::words_of(ElementType type, const std::vector<Expr>& values) {
+  const int64_t bits = bits_of(type);
+  const size_t per_word = std::max<int64_t>(32 / bits, 1);
+  std::vector<std::string> words;
+  for (size_t first = 0; first < values.size(); first += per_word) {
+    if (type == ElementType::float16) {
+      words.push_back(
+          halves(values[first], first + 1 < values.size() ? values[first + 1] : expr::literal(type, 0)));
+    } else if (type == ElementType::float32) {
+      words.push_back(text("floatBitsToUint({})", value(values[first])));
+    } else if (bits == 64) {
+      words.insert(words.end(), {value(values[first]) + ".x", value(values[first]) + ".y"});
+    } else {
+      std::vector<std::string> fields;
+      for (size_t i = 0; i < per_word && first + i < values.size(); ++i) {
+        fields.push_back(
+            text("bitfieldExtract(uint({}), 0, {}) << {}", value(values[first + i]), bits, i * bits));
+      }
+      words.push_back(let("uint", join(fields, " | ")));
+    }
+  }
+  return words;
+}
+
+std::string Block::packed(const std::vector<Expr>& lanes) {
+  return text("uvec4({})",
+              join(words_of(lanes.size() == 4 ? ElementType::float32 : ElementType::float16, lanes), ", "));
+}
+
+void Block::store_words(const Tensor& tensor, const Expr& first_word, const std::vector<std::string>& words) {
+  const int width = std::min(static_cast<int>(words.size()), 4);
+  for (size_t first = 0; first < words.size(); first += width) {
+    statement(text("{}[{}] = {}({});", interface_.array(tensor, width), value((first_word + first) / width),
+                   word_vector_type(width), join(std::span(words).subspan(first, width), ", ")));
+  }
+}
+
+void Block::store_alone(const Tensor& tensor, const Expr& position, const Expr& element,
+                        const Expr& is_valid) {
+  if (is_valid.as_int() == 0) return;
+  const ElementType type = interface_.storage().of(tensor).type;
+  const int64_t bits = bits_of(type);
+  const std::vector<std::string> words = words_of(type, {element});
+  const std::string array = interface_.array(tensor, static_cast<int>(words.size()));
+  const std::string guard = expr::proven(is_valid) ? "" : text("if ({}) ", value(is_valid));
+  if (bits >= 32) {
+    statement(text("{}{}[{}] = {}({});", guard, array, value(position),
+                   word_vector_type(static_cast<int>(words.size())), join(words, ", ")));
+    return;
+  }
+  // Another invocation may be writing the rest of the word.
+  const std::string word = text("{}[{}]", array, value(position / (32 / bits)));
+  const std::string shift = value((position % (32 / bits)) * bits);
+  statement(text("{0}{{ atomicAnd({1}, ~({3}u << {2})); atomicOr({1}, {4} << {2}); }}", guard, word, shift,
+                 (1U << bits) - 1, words.front()));
+}
+
+void Block::store(const Tensor& tensor, const std::vector<Lane>& lanes, bool fills_padding) {
+  const passes::StorageMap& storage = interface_.storage();
+  const ElementType type = storage.of(tensor).type;
+  const auto count = static_cast<int64_t>(lanes.size());
+  const Expr first = storage.position(tensor, lanes.front().index);
+  bool is_one_vector = count * bits_of(type) >= 32 && (first % count).as_int() == 0;
+  std::vector<Expr> values;
+  for (const Lane& lane : lanes) {
+    is_one_vector = is_one_vector && (fills_padding || expr::proven(lane.is_valid)) &&
+                    storage.position(tensor, lane.index) == first + values.size();
+    const bool narrows = type == ElementType::float16 && tensor.type() != type;
+    values.push_back(narrows ? passes::with_finite_masks(lane.value) : lane.value);
+  }
+  if (is_one_vector) {
+    store_words(tensor, first * bits_of(type) / 32, words_of(type, values));
+    return;
+  }
+  for (size_t i = 0; i < lanes.size(); ++i) {
+    store_alone(tensor, storage.position(tensor, lanes[i].index), values[i], lanes[i].is_valid);
+  }
+}
+
+}  // namespace pumice::codegen

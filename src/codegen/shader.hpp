@@ -1,0 +1,41 @@
+// From a kernel to GLSL.
+#pragma once
+
+#include "codegen/target.hpp"
+#include "passes/storage.hpp"
+
+namespace pumice::codegen {
+
+using ir::Expr;
+using ir::Tensor;
+
+/// A compute shader, and what a dispatch of it needs. Names from the model never reach the text, so
+/// kernels that do the same work have the same text and share a pipeline.
+struct Shader {
+  std::string glsl;
+  /// The size that its subgroups must have, or 0.
+  int subgroup_size = 0;
+  /// By binding. The first is written and the others are read.
+  std::vector<Tensor> buffers;
+  /// Dimensions, each of which gives the low 32 bits of a push constant.
+  std::vector<Expr> parameters;
+  /// The count of workgroups. They are numbered row by row on a grid of any shape, and those beyond the
+  /// count do nothing.
+  Expr groups = 0;
+  /// A rough count of operations.
+  Expr work = 0;
+  /// The schedule and sizes, for people.
+  std::string summary;
+};
+
+/// Every variant is right for all dimensions; `is_best` only says when it is faster than those after it.
+struct Variant {
+  Expr is_best;
+  Shader shader;
+};
+
+/// The last variant's `is_best` is true. Throws UnsupportedError for what the GPU cannot compute.
+std::vector<Variant> generate(const passes::Kernel& kernel, const passes::StorageMap& storage,
+                              const Target& target, bool float32_may_narrow);
+
+}  // namespace pumice::codegen

@@ -1,0 +1,57 @@
+// All that the compiler knows of a device. Tests invent their own.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+namespace pumice::codegen {
+
+/// Sizes along the rows and columns of a matrix product, and along the depth that it sums over.
+struct Extent3 {
+  int rows = 1;
+  int columns = 1;
+  int depth = 1;
+
+  [[nodiscard]] int volume() const { return rows * columns * depth; }
+  bool operator==(const Extent3&) const = default;
+};
+
+/// How a workgroup divides its part of a matrix product. A worker is a subgroup with cooperative
+/// matrices, and one invocation with 4x4 fragments in registers without them.
+struct Tile {
+  Extent3 workers;
+  /// What one worker multiplies for each tile that is staged in shared memory.
+  Extent3 fragments;
+  /// With 2, the next tile is written while this one is read, which saves a barrier.
+  int stages = 1;
+
+  bool operator==(const Tile&) const = default;
+};
+
+/// The defaults are what every Vulkan 1.1 device in use can do.
+struct Target {
+  int group_invocations = 128;
+  int shared_bytes = 16384;
+  int storage_buffers = 8;
+  int push_bytes = 128;
+  int64_t groups_per_axis = 65535;
+  int64_t binding_bytes = int64_t{128} << 20;
+  int64_t binding_alignment = 256;
+
+  /// Multiprocessors or compute units.
+  int cores = 16;
+  /// A driver on the CPU, whose compile time grows steeply with the size of a tile.
+  bool is_software = false;
+  /// Whether a shader can ask that infinities and NaNs are not optimised away.
+  bool can_preserve_specials = false;
+
+  /// The shape of a cooperative product of float16 matrices with float32 sums, if there is one.
+  std::optional<Extent3> fragment;
+  int subgroup_size = 1;
+
+  /// If set, every matrix product uses this tile in place of the table's. For tests and tuning.
+  std::optional<Tile> forced_tile;
+};
+
+}  // namespace pumice::codegen

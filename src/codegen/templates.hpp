@@ -1,0 +1,11 @@
+// The text of the files in shaders/.
+#pragma once
+
+#include <string_view>
+
+namespace pumice::codegen::templates {
+
+std::string_view prelude();
+std::string_view matrix_product();
+
+}  // namespace pumice::codegen::templates
