@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pumice/value.hpp>
+#include <pumice/vk.hpp>
 
 #include <cstdint>
 #include <filesystem>
@@ -26,6 +27,8 @@ struct SessionOptions {
   /// An index, part of a name, or "reference" for the evaluator on the CPU. When empty, PUMICE_DEVICE
   /// decides, and without that the best GPU is used.
   std::string device{};
+  /// A device that is already open, such as an application's own. It takes the place of `device`.
+  std::optional<vk::Device> vulkan_device{};
 };
 
 /// One axis of a declared shape: a fixed size, or a dynamic one that may have a name.
@@ -43,6 +46,22 @@ struct ValueInfo {
 };
 
 using Feeds = std::map<std::string, Value>;
+
+/// A dense, row-major tensor in a buffer of the session's device. The range must start at a multiple of
+/// `Limits::binding_alignment`, and cover the elements rounded up to 16 bytes, all of which an output may
+/// write.
+struct DeviceValue {
+  ElementType type = ElementType::float32;
+  std::vector<int64_t> shape;
+  vk::BufferRange range;
+};
+
+/// Inputs and outputs, by name, that the model reads and writes in place. An output must not overlap
+/// anything else that is bound.
+struct DeviceBindings {
+  std::map<std::string, DeviceValue> inputs{};
+  std::map<std::string, DeviceValue> outputs{};
+};
 
 /// A run that the device is working on. Destroying it waits for the device and drops the result.
 class PendingRun {
@@ -78,17 +97,21 @@ class Session {
   [[nodiscard]] const std::vector<ValueInfo>& outputs() const;
   [[nodiscard]] std::string device_name() const;
 
-  /// Returns the named outputs in that order, or all of them if none is named.
+  /// Returns the named outputs in that order, or all of them if none is named. Each is in new memory that
+  /// nothing else refers to, and the feeds are not kept.
   std::vector<Value> run(const Feeds& feeds, const std::vector<std::string>& output_names = {});
   /// Like `run`, but returns once the work is submitted. Feeds in host memory are copied by then.
   PendingRun run_async(const Feeds& feeds, const std::vector<std::string>& output_names = {});
+  /// Like `run_async`, with some inputs and outputs on the device. It runs after all that was submitted to
+  /// the device before. The result has the outputs that are not bound, in the model's order.
+  PendingRun run_bound(const Feeds& feeds, const DeviceBindings& bindings);
 
   /// Counters by name; docs/sessions.md lists them. Later releases may add more.
   [[nodiscard]] std::map<std::string, int64_t> stats() const;
 
  private:
   struct State;
-  std::shared_ptr<State> state_;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace pumice

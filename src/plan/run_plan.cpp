@@ -1,0 +1,124 @@
+#include "plan/run_plan.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "expr/walk.hpp"
+#include "plan/arena.hpp"
+#include "support/element_type.hpp"
+#include "support/fail.hpp"
+
+namespace pumice::plan {
+namespace {
+
+/// Walks the tree of steps and lists what runs for these dimensions.
+class Unroller {
+ public:
+  Unroller(std::span<const int64_t> symbol_values, const codegen::Target& target)
+      : symbol_values_(symbol_values), target_(target) {}
+
+  /// Returns the first wave after the step.
+  size_t unroll(const Step& step, size_t wave) {
+    return std::visit([&](const auto& kind) { return unroll_kind(kind, wave); }, step);
+  }
+
+  std::vector<Launch> launches() && {
+    std::ranges::stable_sort(launches_, {}, &Launch::wave);
+    return std::move(launches_);
+  }
+
+ private:
+  [[nodiscard]] int64_t value(const Expr& dimension) const {
+    return expr::evaluate(dimension, symbol_values_);
+  }
+
+  size_t unroll_kind(const Sequence& sequence, size_t wave) {
+    for (const Step& step : sequence.steps) wave = unroll(step, wave);
+    return wave;
+  }
+
+  size_t unroll_kind(const Wave& together, size_t wave) {
+    size_t end = wave;
+    for (const Step& step : together.steps) end = std::max(end, unroll(step, wave));
+    return end;
+  }
+
+  size_t unroll_kind(const Branch& branch, size_t wave) {
+    return unroll(value(branch.condition) != 0 ? *branch.if_true : *branch.if_false, wave);
+  }
+
+  size_t unroll_kind(const Dispatch& dispatch, size_t wave) {
+    const int64_t groups = value(dispatch.groups);
+    if (groups <= 0) return wave;
+    const int64_t rows = ((groups - 1) / target_.groups_per_axis) + 1;
+    Launch launch{.dispatch = &dispatch,
+                  .wave = wave,
+                  .grid = {static_cast<uint32_t>(((groups - 1) / rows) + 1), static_cast<uint32_t>(rows), 1},
+                  .work = static_cast<double>(value(dispatch.work))};
+    for (const Expr& parameter : dispatch.parameters)
+      launch.parameters.push_back(static_cast<uint32_t>(value(parameter)));
+    launches_.push_back(std::move(launch));
+    return wave + 1;
+  }
+
+  std::span<const int64_t> symbol_values_;
+  const codegen::Target& target_;
+  std::vector<Launch> launches_;
+};
+
+int64_t checked_bytes(const Buffer& buffer, std::span<const int64_t> symbol_values,
+                      const codegen::Target& target) {
+  const std::vector<int64_t> shape = ir::evaluate(buffer.tensor.shape(), symbol_values);
+  // Shaders count elements and words in 32 bits. Padding can make a tensor four times as large.
+  const bool is_countable = element_count(shape) <= INT32_MAX / 4;
+  const int64_t bytes = expr::evaluate(buffer.bytes, symbol_values);
+  if (!is_countable || bytes > target.binding_bytes) {
+    fail<UnsupportedError>(
+        "the {} tensor {} of shape {} takes {} bytes, but one tensor may have at most {} bytes on this "
+        "device, and {} elements; use a smaller batch or input",
+        buffer.tensor.type(), quote(buffer.tensor.origin()), shape, bytes, target.binding_bytes,
+        INT32_MAX / 4);
+  }
+  return bytes;
+}
+
+/// Inputs arrive in wave 0 of these lifetimes, so the launches count from 1.
+std::map<size_t, Lifetime> lifetimes_of(const Program& program, const RunPlan& plan) {
+  std::map<size_t, Lifetime> lifetimes;
+  const auto use = [&](size_t buffer, size_t wave) {
+    lifetimes.try_emplace(buffer, Lifetime{wave, wave, plan.slots[buffer].bytes}).first->second.last = wave;
+  };
+  for (const size_t input : program.inputs) use(input, 0);
+  for (const Launch& launch : plan.launches) {
+    for (const size_t buffer : launch.dispatch->buffers) use(buffer, launch.wave + 1);
+  }
+  for (const size_t result : program.results)
+    use(result, plan.launches.empty() ? 1 : plan.launches.back().wave + 2);
+  return lifetimes;
+}
+
+}  // namespace
+
+RunPlan plan_run(const Program& program, std::span<const int64_t> symbol_values,
+                 const codegen::Target& target, const std::set<size_t>& elsewhere) {
+  RunPlan plan;
+  for (const Buffer& buffer : program.buffers)
+    plan.slots.push_back({.bytes = checked_bytes(buffer, symbol_values, target)});
+  Unroller unroller(symbol_values, target);
+  unroller.unroll(program.root, 0);
+  plan.launches = std::move(unroller).launches();
+
+  std::vector<size_t> placed;
+  std::vector<Lifetime> lifetimes;
+  for (const auto& [buffer, lifetime] : lifetimes_of(program, plan)) {
+    if (program.buffers[buffer].is_weight || elsewhere.contains(buffer)) continue;
+    placed.push_back(buffer);
+    lifetimes.push_back(lifetime);
+  }
+  const Arena arena = place_in_arena(lifetimes, std::max<int64_t>(target.binding_alignment, 256));
+  for (size_t i = 0; i < placed.size(); ++i) plan.slots[placed[i]].offset = arena.offsets[i];
+  plan.arena_bytes = arena.bytes;
+  return plan;
+}
+
+}  // namespace pumice::plan

@@ -1,0 +1,91 @@
+// All that one run at a time needs on the device, kept from run to run.
+#pragma once
+
+#include <atomic>
+#include <list>
+#include <pumice/session.hpp>
+
+#include "plan/run_plan.hpp"
+#include "runtime/weights.hpp"
+
+namespace pumice::runtime {
+
+/// A program with its pipelines and weights on a device. It never changes, so runs share it.
+struct LoadedProgram {
+  plan::Program program;
+  std::vector<vk::Pipeline> pipelines;
+  std::vector<Weight> weights;
+};
+
+/// What a run is given. Inputs and results are in the program's order.
+struct RunArguments {
+  std::shared_ptr<const LoadedProgram> loaded;
+  std::vector<int64_t> symbol_values;
+  /// Where an application's buffers stand in for the program's, by position in `Program::buffers`.
+  std::map<size_t, vk::BufferRange> bound{};
+  /// Results that are copied to an application's buffer as well, since one buffer serves several outputs.
+  std::vector<std::pair<size_t, vk::BufferRange>> copies{};
+
+  bool operator==(const RunArguments&) const = default;
+};
+
+struct Counters {
+  std::atomic<int64_t> recordings = 0;
+  /// Of the latest run.
+  std::atomic<int64_t> dispatches = 0;
+  std::atomic<int64_t> context_bytes = 0;
+};
+
+/// An arena, staging memory, and the recordings that use them. It belongs to no thread.
+class ExecutionContext {
+ public:
+  ExecutionContext(vk::Device device, const codegen::Target& target, std::shared_ptr<Counters> counters,
+                   bool timestamps);
+  ExecutionContext(const ExecutionContext&) = delete;
+  ExecutionContext& operator=(const ExecutionContext&) = delete;
+  ~ExecutionContext();
+
+  /// Copies the inputs that are not bound, and submits the run, recording it if these arguments are new.
+  /// The run before must have ended.
+  vk::Submission start(const RunArguments& arguments, std::span<const Value* const> inputs);
+
+  /// These two are for when the run has ended. The result must not be bound.
+  [[nodiscard]] Value result(size_t position) const;
+  [[nodiscard]] std::vector<vk::Timing> timings() const { return replays_.front().recording.timings(); }
+
+ private:
+  /// Where an input or a result that is not bound lies in the staging buffer.
+  struct Staged {
+    uint64_t offset;
+    std::vector<int64_t> shape;
+  };
+
+  struct Replay {
+    RunArguments arguments;
+    std::map<size_t, Staged> staged;
+    vk::Recording recording;
+    int64_t dispatches = 0;
+  };
+
+  bool recall(const RunArguments& arguments);
+  plan::RunPlan prepare(const RunArguments& arguments);
+  void grow(vk::Buffer& buffer, uint64_t bytes, vk::Memory memory);
+  void stage_inputs(std::span<const Value* const> inputs) const;
+  void record(const plan::RunPlan& plan);
+  [[nodiscard]] vk::BufferRange staged_range(size_t buffer, const plan::RunPlan& plan) const;
+  [[nodiscard]] vk::BufferRange range_of(size_t buffer, const plan::RunPlan& plan) const;
+
+  vk::Device device_;
+  codegen::Target target_;
+  std::shared_ptr<Counters> counters_;
+  bool timestamps_;
+  /// Whether shaders use the staging buffer directly, since it is as near to them as any memory.
+  bool works_in_staging_;
+  vk::Buffer arena_;
+  vk::Buffer staging_;
+  vk::Mapping mapping_;
+  /// The latest first.
+  std::list<Replay> replays_;
+};
+
+}  // namespace pumice::runtime

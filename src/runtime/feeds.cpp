@@ -1,0 +1,119 @@
+#include "runtime/feeds.hpp"
+
+#include <algorithm>
+
+#include "support/element_type.hpp"
+#include "support/fail.hpp"
+
+namespace pumice::runtime {
+namespace {
+
+using Declarations = std::vector<onnx::Declaration>;
+
+std::string names_of(const Declarations& declarations) {
+  std::vector<std::string> names;
+  for (const onnx::Declaration& declaration : declarations) names.push_back(quote(declaration.info.name));
+  return names.empty() ? "none" : join(names, ", ");
+}
+
+const onnx::Declaration* find_named(const Declarations& declarations, const std::string& name) {
+  const auto found =
+      std::ranges::find_if(declarations, [&](const auto& one) { return one.info.name == name; });
+  return found == declarations.end() ? nullptr : &*found;
+}
+
+std::string describe(const std::vector<Dimension>& shape) {
+  std::vector<std::string> sizes;
+  sizes.reserve(shape.size());
+  for (const auto& [size, name] : shape)
+    sizes.push_back(size ? text("{}", *size) : name.empty() ? "any" : quote(name));
+  return text("{}", sizes);
+}
+
+bool fits(const std::vector<int64_t>& shape, const std::vector<Dimension>& declared) {
+  return std::ranges::equal(
+      shape, declared, [](int64_t size, const Dimension& axis) { return axis.size.value_or(size) == size; });
+}
+
+void check_input(const onnx::Graph& graph, const std::string& name, ElementType type,
+                 const std::vector<int64_t>& shape) {
+  const onnx::Declaration* declaration = find_named(graph.inputs, name);
+  if (declaration == nullptr) declaration = find_named(graph.defaulted_inputs, name);
+  if (declaration == nullptr) {
+    fail<ArgumentError>("the model has no input {}; use the names of its inputs: {}", quote(name),
+                        names_of(graph.inputs));
+  }
+  const ValueInfo& info = declaration->info;
+  if (type != info.type) {
+    fail<ArgumentError>("the input {} is {}, but the model takes {}; convert it to {}", quote(name), type,
+                        info.type, info.type);
+  }
+  if (info.shape && !fits(shape, *info.shape)) {
+    fail<ArgumentError>("the input {} has the shape {}, but the model takes {}; reshape or resize it to fit",
+                        quote(name), shape, describe(*info.shape));
+  }
+  if (std::ranges::any_of(shape, [](int64_t size) { return size < 0 || size > INT32_MAX; })) {
+    fail<ArgumentError>("the input {} has the shape {}, but each size must be from 0 to {}", quote(name),
+                        shape, INT32_MAX);
+  }
+}
+
+}  // namespace
+
+onnx::InputShapes checked_input_shapes(const onnx::Graph& graph, const Feeds& feeds,
+                                       const std::map<std::string, DeviceValue>& bound) {
+  onnx::InputShapes shapes;
+  const auto add = [&](const std::string& name, ElementType type, const std::vector<int64_t>& shape) {
+    check_input(graph, name, type, shape);
+    if (!shapes.emplace(name, shape).second) {
+      fail<ArgumentError>("the input {} is both fed and bound; give it once", quote(name));
+    }
+  };
+  for (const auto& [name, value] : feeds) add(name, value.type(), value.shape());
+  for (const auto& [name, value] : bound) add(name, value.type, value.shape);
+  for (const onnx::Declaration& input : graph.inputs) {
+    if (!shapes.contains(input.info.name)) {
+      fail<ArgumentError>("the input {} is missing; give a value for each of {}", quote(input.info.name),
+                          names_of(graph.inputs));
+    }
+  }
+  return shapes;
+}
+
+std::optional<onnx::InputShapes> fixed_input_shapes(const onnx::Graph& graph) {
+  onnx::InputShapes shapes;
+  for (const onnx::Declaration& input : graph.inputs) {
+    if (!input.info.shape) return std::nullopt;
+    std::vector<int64_t>& sizes = shapes[input.info.name];
+    for (const Dimension& axis : *input.info.shape) {
+      if (!axis.size) return std::nullopt;
+      sizes.push_back(*axis.size);
+    }
+  }
+  return shapes;
+}
+
+size_t output_position(const onnx::Graph& graph, const std::string& name) {
+  const onnx::Declaration* output = find_named(graph.outputs, name);
+  if (output == nullptr) {
+    fail<ArgumentError>("the model has no output {}; use the names of its outputs: {}", quote(name),
+                        names_of(graph.outputs));
+  }
+  return output - graph.outputs.data();
+}
+
+void check_range(const std::string& name, const DeviceValue& value, uint64_t alignment) {
+  const uint64_t bytes =
+      std::max<uint64_t>(((element_count(value.shape) * byte_size(value.type)) + 15) / 16 * 16, 16);
+  if (value.range.size() < bytes) {
+    fail<ArgumentError>(
+        "the range bound to {} has {} bytes, but needs {}: its elements rounded up to 16 bytes", quote(name),
+        value.range.size(), bytes);
+  }
+  if (value.range.offset() % alignment != 0) {
+    fail<ArgumentError>("the range bound to {} starts at {}, but must start at a multiple of {}", quote(name),
+                        value.range.offset(), alignment);
+  }
+}
+
+}  // namespace pumice::runtime

@@ -1,0 +1,22 @@
+// Holds what a caller passes to what the model declares.
+#pragma once
+
+#include "onnx/lower.hpp"
+
+namespace pumice::runtime {
+
+/// The shapes of all the inputs given, on the host or on the device. Throws ArgumentError for one that is
+/// missing, unknown, given twice, or of the wrong type or shape.
+onnx::InputShapes checked_input_shapes(const onnx::Graph& graph, const Feeds& feeds,
+                                       const std::map<std::string, DeviceValue>& bound);
+
+/// The shapes that every run has, if the model fixes them all.
+std::optional<onnx::InputShapes> fixed_input_shapes(const onnx::Graph& graph);
+
+/// Throws ArgumentError for an unknown name.
+size_t output_position(const onnx::Graph& graph, const std::string& name);
+
+/// Throws ArgumentError unless shaders can use the range for the value.
+void check_range(const std::string& name, const DeviceValue& value, uint64_t alignment);
+
+}  // namespace pumice::runtime

@@ -1,0 +1,91 @@
+#include "runtime/gpu_runner.hpp"
+
+#include <future>
+
+namespace pumice::runtime {
+namespace {
+
+/// A run never waits for a context, since one thread may hold many runs; only the idle ones are bounded.
+constexpr size_t kMostIdleContexts = 16;
+
+std::vector<vk::Pipeline> build_pipelines(const plan::Program& program, const vk::Device& device) {
+  std::vector<vk::PipelineSource> sources;
+  sources.reserve(program.shaders.size());
+  for (const plan::ShaderSource& shader : program.shaders) {
+    sources.push_back({.glsl = shader.glsl, .subgroup_size = static_cast<uint32_t>(shader.subgroup_size)});
+  }
+  try {
+    return device.pipelines(sources);
+  } catch (const ArgumentError& error) {
+    throw InternalError(std::string("internal error, please report it: a generated shader is faulty: ") +
+                        error.what());
+  }
+}
+
+}  // namespace
+
+GpuRun::GpuRun(std::shared_ptr<GpuRunner> runner, std::unique_ptr<ExecutionContext> context,
+               vk::Submission submission)
+    : runner_(std::move(runner)), context_(std::move(context)), submission_(std::move(submission)) {}
+
+GpuRun::~GpuRun() {
+  if (!context_) return;
+  try {
+    submission_.wait();
+    runner_->give_back(std::move(context_));
+  } catch (const std::exception&) {
+    // The context of a failed run is dropped rather than used again.
+    context_.reset();
+  }
+}
+
+const ExecutionContext& GpuRun::finish() const {
+  submission_.wait();
+  return *context_;
+}
+
+std::shared_ptr<const LoadedProgram> GpuRunner::load(const ir::Graph& graph) {
+  auto loaded = std::make_shared<LoadedProgram>();
+  loaded->program = plan::compile(graph, options_.target, options_.float32_may_narrow);
+  auto pipelines =
+      std::async(std::launch::async, build_pipelines, std::cref(loaded->program), std::cref(device_));
+  const std::scoped_lock lock(load_mutex_);
+  loaded->weights = weights_.load(loaded->program, device_);
+  loaded->pipelines = pipelines.get();
+  for (const plan::ShaderSource& shader : loaded->program.shaders) {
+    shaders_seen_.insert(digest_of(std::as_bytes(std::span(shader.glsl))));
+  }
+  return loaded;
+}
+
+GpuRun GpuRunner::start(const RunArguments& arguments, std::span<const Value* const> inputs) {
+  // If this throws, the context goes too, and with it any half-made recording.
+  std::unique_ptr<ExecutionContext> context = lease();
+  vk::Submission submission = context->start(arguments, inputs);
+  return {shared_from_this(), std::move(context), std::move(submission)};
+}
+
+std::map<std::string, int64_t> GpuRunner::stats() const {
+  const std::scoped_lock lock(load_mutex_);
+  return {{"pipelines_created", static_cast<int64_t>(shaders_seen_.size())},
+          {"recordings", counters_->recordings},
+          {"dispatches", counters_->dispatches},
+          {"device_bytes", weights_.bytes() + counters_->context_bytes}};
+}
+
+/// The context that came back last is the likeliest to have the recording.
+std::unique_ptr<ExecutionContext> GpuRunner::lease() {
+  const std::scoped_lock lock(pool_mutex_);
+  if (idle_.empty())
+    return std::make_unique<ExecutionContext>(device_, options_.target, counters_, options_.timestamps);
+  std::unique_ptr<ExecutionContext> context = std::move(idle_.back());
+  idle_.pop_back();
+  return context;
+}
+
+void GpuRunner::give_back(std::unique_ptr<ExecutionContext> context) {
+  const std::scoped_lock lock(pool_mutex_);
+  if (idle_.size() < kMostIdleContexts) idle_.push_back(std::move(context));
+}
+
+}  // namespace pumice::runtime

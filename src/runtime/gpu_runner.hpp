@@ -1,0 +1,68 @@
+// Runs lowered graphs on one device: the place where the compiler meets the Vulkan layer.
+#pragma once
+
+#include <mutex>
+
+#include "runtime/execution_context.hpp"
+
+namespace pumice::runtime {
+
+class GpuRunner;
+
+/// A submitted run, and its lease on an execution context. Destroying it waits for the device.
+class GpuRun {
+ public:
+  GpuRun(std::shared_ptr<GpuRunner> runner, std::unique_ptr<ExecutionContext> context,
+         vk::Submission submission);
+  GpuRun(GpuRun&&) noexcept = default;
+  GpuRun& operator=(GpuRun&&) = delete;
+  ~GpuRun();
+
+  [[nodiscard]] bool done() const { return submission_.done(); }
+  /// Waits; the context then has the results.
+  [[nodiscard]] const ExecutionContext& finish() const;
+
+ private:
+  std::shared_ptr<GpuRunner> runner_;
+  std::unique_ptr<ExecutionContext> context_;
+  vk::Submission submission_;
+};
+
+struct RunnerOptions {
+  codegen::Target target;
+  bool float32_may_narrow = false;
+  bool timestamps = false;
+};
+
+/// Safe to use from several threads. It must be owned by a shared_ptr, so that runs can outlive its owner.
+class GpuRunner : public std::enable_shared_from_this<GpuRunner> {
+ public:
+  GpuRunner(vk::Device device, const RunnerOptions& options)
+      : device_(std::move(device)), options_(options) {}
+
+  [[nodiscard]] const vk::Device& device() const { return device_; }
+
+  std::shared_ptr<const LoadedProgram> load(const ir::Graph& graph);
+  /// `inputs` has null for those that are bound.
+  GpuRun start(const RunArguments& arguments, std::span<const Value* const> inputs);
+
+  [[nodiscard]] std::map<std::string, int64_t> stats() const;
+
+ private:
+  friend class GpuRun;
+  std::unique_ptr<ExecutionContext> lease();
+  void give_back(std::unique_ptr<ExecutionContext> context);
+
+  vk::Device device_;
+  RunnerOptions options_;
+  std::shared_ptr<Counters> counters_ = std::make_shared<Counters>();
+
+  mutable std::mutex load_mutex_;
+  WeightStore weights_;
+  std::set<Digest> shaders_seen_;
+
+  std::mutex pool_mutex_;
+  std::vector<std::unique_ptr<ExecutionContext>> idle_;
+};
+
+}  // namespace pumice::runtime
