@@ -8,10 +8,15 @@
 namespace pumice::passes {
 namespace {
 
+/// A constant can be laid out to suit its reader, unless it is a table that data picks rows from.
+bool may_rearrange(const Expr& load) {
+  return Tensor::read_by(load).as<ir::Constant>() != nullptr && std::ranges::none_of(load.operands(), &Expr::uses_data);
+}
+
 /// Loads of tensors whose layout is settled, the largest first.
 std::vector<Expr> guiding_loads(const Kernel& kernel) {
   std::vector<Expr> loads = loads_of(kernel);
-  std::erase_if(loads, [](const Expr& load) { return Tensor::read_by(load).is_constant(); });
+  std::erase_if(loads, may_rearrange);
   std::ranges::stable_sort(loads, std::greater(), [](const Expr& load) {
     return expr::example_value(Tensor::read_by(load).size());
   });
@@ -49,7 +54,7 @@ void lay_out_along(const Expr& access, const Expr& axis, StorageMap& storage) {
 
 void choose_layouts(std::vector<Kernel>& kernels, const std::unordered_set<Tensor>& results,
                     StorageMap& storage) {
-  std::unordered_set<Tensor> settled_constants;
+  std::unordered_set<Tensor> already_read;
   for (Kernel& kernel : kernels) {
     kernel.vector_axis = vector_axis_of(kernel, storage);
     if (!kernel.vector_axis) continue;
@@ -57,9 +62,7 @@ void choose_layouts(std::vector<Kernel>& kernels, const std::unordered_set<Tenso
     if (!results.contains(kernel.output)) lay_out_along(kernel.output(kernel.output_index), axis, storage);
     if (as_matrix_product(kernel)) continue;  // It packs its own weights.
     for (const Expr& load : loads_of(kernel)) {
-      const Tensor tensor = Tensor::read_by(load);
-      const bool is_unsettled =
-          tensor.as<ir::Constant>() != nullptr && settled_constants.insert(tensor).second;
+      const bool is_unsettled = already_read.insert(Tensor::read_by(load)).second && may_rearrange(load);
       if (is_unsettled && !storage.is_contiguous(load, axis)) lay_out_along(load, axis, storage);
     }
   }
