@@ -12,6 +12,10 @@ from tools.workspace import BUILD, DEV, ROOT, python_with, run
 
 DEMO_PACKAGES = ("onnx", "onnxruntime", "huggingface_hub", "tokenizers")
 TEST_PACKAGES = (*DEMO_PACKAGES, "pytest", "hypothesis", "pillow")
+THREADED_TESTS = {
+    "support_tests": "*",
+    "vk_tests": "Threads.*:Streams.*:Staging.*:Recordings.*:Memory.*:Pipelines.*",
+}
 
 
 def prepare(target: str, packages: tuple[str, ...]) -> None:
@@ -25,6 +29,17 @@ def demo(arguments: argparse.Namespace) -> None:
     run("python", "examples/demo.py", *arguments.rest)
 
 
+def test_threads() -> None:
+    """Runs the tests that start threads under ThreadSanitizer, on the driver that its suppression names."""
+    folder = DEV / "build-tsan"
+    workspace.cmake_build(folder, list(THREADED_TESTS), "-DCMAKE_CXX_FLAGS=-fsanitize=thread -g1")
+    workspace.use_lavapipe()
+    del os.environ["PUMICE_VALIDATE"]  # The validation layer races with itself.
+    os.environ["TSAN_OPTIONS"] = "suppressions=tests/cpp/vk/tsan.supp"
+    for program, cases in THREADED_TESTS.items():
+        run(folder / "tests/cpp" / program, "--gtest_brief=1", f"--gtest_filter={cases}")
+
+
 def test(arguments: argparse.Namespace) -> None:
     prepare("all", TEST_PACKAGES)
     os.environ["PUMICE_VALIDATE"] = "1"
@@ -33,6 +48,8 @@ def test(arguments: argparse.Namespace) -> None:
     if arguments.slow:
         os.environ["PUMICE_TORCH_PYTHON"] = str(workspace.python_with_torch())
     run("python", "-m", "pytest", *(["--slow"] if arguments.slow else []), *arguments.rest)
+    if arguments.slow and not arguments.rest:
+        test_threads()
 
 
 def run_command(arguments: argparse.Namespace) -> None:
@@ -95,7 +112,7 @@ def parse_arguments() -> argparse.Namespace:
     command.set_defaults(action=demo)
 
     command = commands.add_parser("test", help="run all tests; with further arguments, only pytest")
-    command.add_argument("--slow", action="store_true", help="add PyTorch's exports and the pip installs")
+    command.add_argument("--slow", action="store_true", help="add exports, pip installs and ThreadSanitizer")
     command.set_defaults(action=test)
 
     command = commands.add_parser("run", help="run a program with this build, such as `pumice devices`")

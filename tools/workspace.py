@@ -108,15 +108,18 @@ def discard_if_stale(build_folder: Path) -> None:
         receipt.write_text(wanted)
 
 
+def cmake_build(folder: Path, targets: Sequence[str], *options: str) -> None:
+    discard_if_stale(folder)
+    if not (folder / "build.ninja").exists():
+        set_up("cmake", "-S", ROOT, "-B", folder, "-G", "Ninja", "-DPUMICE_BUILD_TESTS=ON", *options)
+    set_up("cmake", "--build", folder, "--target", *targets)
+
+
 def build(target: str = "all") -> None:
     """Builds in .dev/build, and lets later commands find `pumice`, `python` and `import pumice`."""
     use_build_tools()
     python = python_with("nanobind", "numpy")
-    discard_if_stale(BUILD)
-    if not (BUILD / "build.ninja").exists():
-        options = ["-DPUMICE_BUILD_TESTS=ON", "-DPUMICE_BUILD_PYTHON=ON", f"-DPython_EXECUTABLE={python}"]
-        set_up("cmake", "-S", ROOT, "-B", BUILD, "-G", "Ninja", "--log-level=WARNING", *options)
-    set_up("cmake", "--build", BUILD, "--target", target)
+    cmake_build(BUILD, [target], "-DPUMICE_BUILD_PYTHON=ON", f"-DPython_EXECUTABLE={python}")
     prepend("PATH", python.parent)
     prepend("PATH", BUILD / "python/pumice/bin")
     prepend("PYTHONPATH", BUILD / "python")
@@ -144,8 +147,11 @@ def use_vulkan() -> None:
     prefix = conda_prefix("vulkan", ["libvulkan-loader", "vulkan-validation-layers"])
     expose_libraries(prefix, "libvulkan.so.1", "libVkLayer_khronos_validation.so", "libstdc++.so.6")
     os.environ["VK_LAYER_PATH"] = str(prefix / "share/vulkan/explicit_layer.d")
-    if has_gpu():
-        return
+    if not has_gpu():
+        use_lavapipe()
+
+
+def use_lavapipe() -> None:
     lavapipe = conda_prefix("lavapipe", ["mesa-lavapipe"])
     os.environ["VK_DRIVER_FILES"] = str(next(lavapipe.glob("share/vulkan/icd.d/lvp_icd*.json")))
     # Only at this width does lavapipe have cooperative matrices that work.
