@@ -10,6 +10,12 @@ namespace {
 
 Polynomial constant(int64_t value) { return Polynomial(Term{.coefficient = value}); }
 
+bool is_far_from_wrapping(const Polynomial& sum) {
+  return std::ranges::all_of(sum.terms(), [](const Term& term) {
+    return term.coefficient >= -INT32_MAX && term.coefficient <= INT32_MAX;
+  });
+}
+
 /// A dimension that a non-negative atom never exceeds.
 std::optional<Expr> symbolic_maximum(const Expr& atom);
 
@@ -24,9 +30,11 @@ std::optional<Polynomial> symbolic_minimum(const Polynomial& sum) {
       const auto end = atom.is_dimension()    ? atom
                        : term.coefficient > 0 ? Expr(atom.bounds().low)
                                               : symbolic_maximum(atom);
-      if (!end) return std::nullopt;
+      if (!end || !is_far_from_wrapping(bound) || !is_far_from_wrapping(Polynomial(*end)))
+        return std::nullopt;
       bound = bound * Polynomial(*end);
     }
+    if (!is_far_from_wrapping(bound)) return std::nullopt;
     minimum = minimum + bound;
   }
   return minimum;
