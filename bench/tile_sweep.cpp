@@ -1,10 +1,11 @@
 // Times every dispatch of a model with the default tiles, and then with each tile of the table forced.
-// The cost model in src/codegen/tiles.cpp is fitted to these times.
+// The table and the cost model in src/codegen/tiles.cpp go by these times.
 //
 //   tile_sweep MODEL.onnx fp16|fp32 BATCH... > times.tsv
 //
 // Any other dynamic size is 128. A tile whose output differs from the default's is reported and not timed.
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <iostream>
 #include <random>
@@ -22,6 +23,8 @@ namespace {
 using namespace pumice;
 
 constexpr int kRuns = 9;
+/// A GPU slows its clock while shaders compile.
+constexpr std::chrono::milliseconds kWarmUp(150);
 
 /// Floats are random and integers are 1, which is a valid token, mask and type.
 Feeds feeds_for(const onnx::Model& model, int64_t batch) {
@@ -65,6 +68,8 @@ Measurement measure(runtime::GpuRunner& runner, runtime::Lowerings& lowerings, c
   const runtime::RunArguments arguments{.loaded = lowering->loaded, .symbol_values = symbol_values};
 
   Measurement best{.output = runner.start(arguments, inputs).finish().result(0)};
+  const auto warm = std::chrono::steady_clock::now() + kWarmUp;
+  while (std::chrono::steady_clock::now() < warm) runner.start(arguments, inputs);
   for (int run = 0; run < kRuns; ++run) {
     const std::vector<vk::Timing> timings = runner.start(arguments, inputs).finish().timings();
     if (run == 0) best.timings = timings;

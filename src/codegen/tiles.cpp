@@ -59,10 +59,16 @@ Expr estimated_cycles(const ProductSize& product, const Form& form, const Tile& 
          (tile.fragments.rows * kLatency / 2);
 }
 
-/// The product with every symbol at `factor` times its example value.
-ProductSize scaled(const ProductSize& product, int64_t factor) {
-  const auto scale = [&](const Expr& size) {
-    return Expr(std::max<int64_t>(example_value(size), 1) * (size.as_int() ? 1 : factor));
+/// The product with its dynamic sizes scaled from their examples by a power of two, as far as they can be.
+ProductSize scaled(const ProductSize& product, int power) {
+  const auto scale = [&](const Expr& size) -> Expr {
+    if (size.as_int()) return size;
+    const int64_t example = std::max<int64_t>(example_value(size), 1);
+    if (power >= 0) return example << power;
+    expr::Rewriter at_smallest([](const Expr& node, expr::Rewriter&) {
+      return node.op() == expr::Op::symbol ? std::optional<Expr>(1) : std::nullopt;
+    });
+    return max(max(at_smallest(size), example >> -power), 1);
   };
   return {scale(product.batches), scale(product.rows), scale(product.columns), scale(product.depth)};
 }
@@ -102,8 +108,8 @@ std::vector<TileChoice> choose_tiles(const ProductSize& size, const Form& form, 
 
   const std::vector<Tile> legal = legal_tiles(form, target);
   std::vector<Tile> winners;
-  for (const int64_t factor : {1, 8, 128}) {
-    const ProductSize sample = scaled(size, factor);
+  for (const int power : {-6, 0, 3, 7}) {
+    const ProductSize sample = scaled(size, power);
     const Tile best = std::ranges::min(legal, {}, [&](const Tile& tile) {
       return example_value(estimated_cycles(sample, form, tile, target));
     });

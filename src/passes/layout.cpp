@@ -10,7 +10,8 @@ namespace {
 
 /// A constant can be laid out to suit its reader, unless it is a table that data picks rows from.
 bool may_rearrange(const Expr& load) {
-  return Tensor::read_by(load).as<ir::Constant>() != nullptr && std::ranges::none_of(load.operands(), &Expr::uses_data);
+  return Tensor::read_by(load).as<ir::Constant>() != nullptr &&
+         std::ranges::none_of(load.operands(), &Expr::uses_data);
 }
 
 /// Loads of tensors whose layout is settled, the largest first.

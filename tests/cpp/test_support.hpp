@@ -3,6 +3,8 @@
 
 #include <gtest/gtest.h>
 
+#include <pumice/error.hpp>
+
 #include <cstdlib>
 #include <filesystem>
 #include <optional>

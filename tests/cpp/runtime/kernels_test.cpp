@@ -1,0 +1,190 @@
+// Generated shaders against the evaluator.
+#include <cmath>
+
+#include "codegen/tiles.hpp"
+#include "eval/evaluate.hpp"
+#include "gpu_test.hpp"
+#include "graphs.hpp"
+#include "runtime/gpu_runner.hpp"
+#include "runtime/target.hpp"
+
+namespace pumice::testing {
+namespace {
+
+using Symbols = std::vector<int64_t>;
+
+struct Mode {
+  const char* name;
+  bool is_floor;
+  bool narrows;
+};
+
+void PrintTo(const Mode& mode, std::ostream* stream) { *stream << mode.name; }  // NOLINT: GoogleTest's name.
+
+class Kernels : public GpuTest, public ::testing::WithParamInterface<Mode> {
+ protected:
+  Tensor input(ir::Shape shape) { return add_input(graph_, std::move(shape)); }
+
+  /// Compiles once, and compares at each set of dimensions.
+  void expect_agreement(std::vector<Tensor> outputs, const std::vector<Symbols>& sizes = {{}}) {
+    const auto loaded = load(std::move(outputs));
+    for (const Symbols& symbols : sizes) {
+      std::vector<Value> inputs;
+      for (const Tensor& one : graph_.inputs)
+        inputs.push_back(random_value(ir::evaluate(one.shape(), symbols), inputs.size()));
+      SCOPED_TRACE(::testing::PrintToString(symbols));
+      expect_agreement_on(loaded, inputs, symbols);
+    }
+  }
+
+  std::shared_ptr<const runtime::LoadedProgram> load(std::vector<Tensor> outputs) {
+    graph_.outputs = std::move(outputs);
+    runner_ =
+        std::make_shared<runtime::GpuRunner>(device_, runtime::RunnerOptions{target_, GetParam().narrows});
+    return runner_->load(graph_);
+  }
+
+  void expect_agreement_on(const std::shared_ptr<const runtime::LoadedProgram>& loaded,
+                           const std::vector<Value>& inputs, const Symbols& symbols = {}) {
+    std::vector<const Value*> pointers;
+    pointers.reserve(inputs.size());
+    for (const Value& value : inputs) pointers.push_back(&value);
+    const runtime::GpuRun run = runner_->start({.loaded = loaded, .symbol_values = symbols}, pointers);
+    const std::vector<Value> expected = eval::evaluate(graph_.outputs, inputs, symbols);
+    for (size_t i = 0; i < expected.size(); ++i) expect_close(run.finish().result(i), expected[i]);
+  }
+
+  static void expect_close(const Value& actual, const Value& expected) {
+    ASSERT_EQ(actual.shape(), expected.shape());
+    double largest = 0;
+    for (int64_t i = 0; i < expected.size(); ++i)
+      largest = std::max(largest, std::abs(element_as_double(expected, i)));
+    const double tolerance = largest * (GetParam().narrows ? 4e-3 : 1e-5);
+    for (int64_t i = 0; i < expected.size(); ++i) {
+      if (is_float(expected.type())) {
+        ASSERT_NEAR(element_as_double(actual, i), element_as_double(expected, i), tolerance)
+            << "element " << i;
+      } else {
+        ASSERT_EQ(element_as_int(actual, i), element_as_int(expected, i)) << "element " << i;
+      }
+    }
+  }
+
+  vk::Device device_ = GetParam().is_floor ? vk::Instance({.profile = "floor"}).device() : device();
+  codegen::Target target_ = runtime::target_for(device_.capabilities());
+  std::shared_ptr<runtime::GpuRunner> runner_;
+  ir::Graph graph_;
+  Expr m_ = expr::symbol(0, 9);
+  Expr n_ = expr::symbol(1, 9);
+  Expr k_ = expr::symbol(2, 9);
+};
+
+TEST_P(Kernels, ProductsOfAnySizeWithFactorsEitherWayRound) {
+  const Tensor a = input({m_, k_});
+  const Tensor b = input({k_, n_});
+  expect_agreement({matmul(a, b), matmul(transposed(input({k_, m_})), transposed(input({n_, k_})))},
+                   {{1, 1, 1}, {7, 9, 2}, {33, 31, 129}, {8, 64, 32}, {5, 6, 0}, {0, 6, 3}});
+}
+
+TEST_P(Kernels, ProductsWithPackedWeightsOnEitherSide) {
+  const Tensor hidden = relu(add(matmul(input({m_, 37}), weight({37, 21})), weight({21})));
+  expect_agreement({matmul(weight({13, 21}), transposed(hidden))}, {{1}, {50}});
+}
+
+TEST_P(Kernels, TilesThatSplitTheDepthOrHaveTwoStages) {
+  const Tensor product = matmul(input({37, 150}), weight({150, 41}));
+  for (const codegen::Tile& tile :
+       {codegen::Tile{{1, 2, 4}, {2, 1, 1}, 2}, codegen::Tile{{3, 1, 1}, {1, 1, 2}, 1}}) {
+    target_.forced_tile = tile;
+    expect_agreement({product});
+  }
+}
+
+/// A software driver takes minutes to compile them all.
+TEST_P(Kernels, EveryTileInTheTableOnAGpu) {
+  const Tensor x = input({1, 24, 13, 11});
+  const Tensor result = conv(relu(conv(x, weight({72, 24, 3, 3}))), weight({133, 72, 3, 3}));
+  std::vector<codegen::Tile> tiles = legal_tiles(form_for(target_, GetParam().narrows), target_);
+  ASSERT_FALSE(tiles.empty());
+  if (target_.is_software) tiles.erase(tiles.begin(), tiles.end() - 1);
+  for (const codegen::Tile& tile : tiles) {
+    target_.forced_tile = tile;
+    expect_agreement({result});
+  }
+}
+
+TEST_P(Kernels, ConvolutionsWithOddChannelsAndDynamicImages) {
+  const Tensor first = relu(conv(input({m_, 3, n_, k_}), weight({10, 3, 3, 3})));
+  const Tensor depthwise = conv(first, weight({10, 1, 3, 3}));
+  expect_agreement({add(conv(depthwise, weight({10, 10, 1, 1})), first)}, {{1, 1, 1}, {2, 9, 7}});
+}
+
+TEST_P(Kernels, SoftmaxAlongRowsAndColumnsOfAnyLength) {
+  const Tensor x = input({m_, n_});
+  expect_agreement({softmax(x, 1), softmax(x, 0)}, {{1, 1}, {3, 70}, {70, 5}, {2, 1031}, {1031, 2}, {4, 0}});
+}
+
+TEST_P(Kernels, ReductionsOfEveryKind) {
+  const Tensor x = input({m_, n_});
+  const Tensor wide =
+      ir::map(x.shape(), [&](const Indices& at) { return expr::cast(ElementType::int64, x(at) * 1e12); });
+  expect_agreement({reduce_along(ir::Reducer::sum, x, 0), reduce_along(ir::Reducer::min, x, 1),
+                    reduce_along(ir::Reducer::sum, wide, 1)},
+                   {{1, 1}, {45, 301}, {1100, 3}});
+}
+
+TEST_P(Kernels, NarrowElementsThatShareWords) {
+  const Tensor x = input({m_, n_});
+  std::vector<Tensor> outputs;
+  for (const ElementType type :
+       {ElementType::boolean, ElementType::int8, ElementType::uint16, ElementType::float16}) {
+    const Tensor narrow = ir::map(x.shape(), [&](const Indices& at) {
+      return expr::cast(type, expr::apply(expr::Op::floor, {x(at) * 2}));
+    });
+    outputs.insert(outputs.end(), {narrow, transposed(narrow)});
+  }
+  expect_agreement(outputs, {{1, 1}, {7, 5}, {4, 8}});
+}
+
+TEST_P(Kernels, GridsBeyondOneRowOfWorkgroups) {
+  target_.groups_per_axis = 3;
+  const Tensor x = input({700, 9});
+  expect_agreement({relu(x), softmax(x, 1), matmul(x, weight({9, 5}))});
+}
+
+TEST_P(Kernels, PaddingNeverLetsStaleMemoryIn) {
+  const Tensor queries = input({5, 8});
+const Tensor scores = matmul(queries, input({8, m_}));
+  const auto loaded = load({matmul(softmax(scores, 1), matmul(input({m_, 8}), weight({8, 6})))});
+  const auto not_numbers = [](std::vector<int64_t> shape) {
+    return Value(shape, std::vector<float>(element_count(shape), NAN));
+  };
+  const std::vector<Value> poison{not_numbers({5, 8}), not_numbers({8, 64}), not_numbers({64, 8})};
+  runner_->start({.loaded = loaded, .symbol_values = {64}},
+                 std::array{poison.data(), &poison[1], &poison[2]});
+  expect_agreement_on(loaded, {random_value({5, 8}, 1), random_value({8, 13}, 2), random_value({13, 8}, 3)},
+                      {13});
+}
+
+TEST_P(Kernels, AMaskSurvivesBeingStoredAsHalves) {
+  const Tensor mask = input({2, 8});
+  const Tensor scores = add(matmul(input({2, 8}), weight({8, 8})), mask);
+  // Two users make the scores a stored tensor, and a lost mask would give infinity minus infinity.
+  const Tensor centred = ir::map({2, 8}, [&](const Indices& at) { return scores(at) - scores({at[0], 0}); });
+  expect_agreement_on(load({centred}),
+                      {Value({2, 8}, std::vector<float>(16, -3.4e38F)), random_value({2, 8}, 1)});
+}
+
+TEST_P(Kernels, DimensionsKeepAllTheirBits) {
+  const Tensor x = input({m_});
+  const Expr huge = expr::cast(ElementType::int64, x.shape()[0]) * (int64_t{1} << 33);
+  expect_agreement({ir::from_elements(ElementType::int64, {huge, -huge, m_ * m_ * m_})}, {{3}, {5000}});
+}
+
+INSTANTIATE_TEST_SUITE_P(, Kernels,
+                         ::testing::Values(Mode{"fp32", false, false}, Mode{"fp16", false, true},
+                                           Mode{"floor_fp16", true, true}),
+                         ::testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace pumice::testing
