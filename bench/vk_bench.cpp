@@ -5,12 +5,13 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
-#include <cstring>
 #include <numeric>
 
 #include "support/fail.hpp"
-#include "vk/api.hpp"
+#include "vk/bridge.hpp"
+#include "vk/context.hpp"
 #include "vk/glsl.hpp"
+#include "vk/pipelines.hpp"
 
 namespace {
 
@@ -69,12 +70,16 @@ void print(const std::string& line) {
   std::fflush(stdout);
 }
 
-/// Dispatches that each add 1 to what the one before wrote.
+/// Dispatches that each add to what the one before wrote. If they vary, each has another pipeline and
+/// other push constants than the one before; a pair of them still adds 2.
 struct Chain {
-  Chain(const vk::Device& device, uint32_t groups)
+  Chain(const vk::Device& device, uint32_t groups, bool varies = false)
       : device(device),
         groups(groups),
-        pipeline(device.pipeline({.glsl = kAdd})),
+        varies(varies),
+        pipelines{device.pipeline({.glsl = kAdd}),
+                  device.pipeline({.glsl = varies ? text("{}{}", kAdd, " // Another.") : kAdd})},
+        factors{varies ? 0U : 1U, varies ? 2U : 1U},
         ones(device, bytes()),
         sums{vk::Buffer(device, bytes()), vk::Buffer(device, bytes())} {
     vk::Recording start(device);
@@ -86,15 +91,21 @@ struct Chain {
   [[nodiscard]] uint64_t bytes() const { return sizeof(uint32_t) * kGroupSize * groups; }
 
   void record(vk::Recording& recording) const {
-    const uint32_t factor = 1;
     for (uint32_t index = 0; index < kDispatches; ++index) {
-      recording.dispatch({.pipeline = pipeline,
-                          .buffers = {vk::read(sums[index % 2].range()), vk::read(ones.range()),
-                                      vk::write(sums[1 - (index % 2)].range())},
-                          .push = std::as_bytes(std::span(&factor, 1)),
+      const uint32_t turn = index % 2;
+      recording.dispatch({.pipeline = pipelines[turn],
+                          .buffers = {vk::read(sums[turn].range()), vk::read(ones.range()),
+                                      vk::write(sums[1 - turn].range())},
+                          .push = std::as_bytes(std::span(&factors[turn], 1)),
                           .groups = {groups, 1, 1},
                           .cost = 3.0 * static_cast<double>(bytes())});
     }
+  }
+
+  [[nodiscard]] std::array<VkDescriptorBufferInfo, 3> descriptors(uint32_t turn) const {
+    return {{{sums[turn].handle(), 0, bytes()},
+             {ones.handle(), 0, bytes()},
+             {sums[1 - turn].handle(), 0, bytes()}}};
   }
 
   void run(vk::Recording& recording) {
@@ -110,11 +121,50 @@ struct Chain {
 
   vk::Device device;
   uint32_t groups;
-  vk::Pipeline pipeline;
+  bool varies;
+  std::array<vk::Pipeline, 2> pipelines;
+  std::array<uint32_t, 2> factors;
   vk::Buffer ones;
   std::array<vk::Buffer, 2> sums;
   uint32_t runs = 0;
 };
+
+void raw_barrier(const vk::detail::DeviceApi& api, VkCommandBuffer commands) {
+  constexpr VkPipelineStageFlags kStage = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT;
+  const VkMemoryBarrier barrier{VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr, VK_ACCESS_SHADER_WRITE_BIT,
+                                VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT};
+  api.CmdPipelineBarrier(commands, kStage, kStage, 0, 1, &barrier, 0, nullptr, 0, nullptr);
+}
+
+/// The driver's share of recording a chain: the same Vulkan calls with nothing around them, in as many
+/// command buffers. It needs push descriptors.
+double time_raw_recording(const Chain& chain, uint32_t command_buffers) {
+  vk::detail::Context& context = vk::detail::context_of(chain.device);
+  const vk::detail::DeviceApi& api = context.api();
+  const vk::detail::PipelineLayout& layout = *vk::detail::Bridge::state(chain.pipelines[0])->layout;
+  const std::array descriptors{chain.descriptors(0), chain.descriptors(1)};
+  const auto memory = context.lend_command_memory();
+  return microseconds_of([&] {
+    for (uint32_t piece = 1, index = 0; piece <= command_buffers; ++piece) {
+      VkCommandBuffer commands = memory->next_command_buffer();
+      const VkCommandBufferBeginInfo begin{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
+      check(api.BeginCommandBuffer(commands, &begin), "record");
+      for (const uint32_t first = index; index < piece * kDispatches / command_buffers; ++index) {
+        const uint32_t turn = index % 2;
+        raw_barrier(api, commands);
+        if (chain.varies || index == first) {
+          api.CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, chain.pipelines[turn].handle());
+          api.CmdPushConstants(commands, layout.handle.get(), VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                               sizeof(uint32_t), &chain.factors[turn]);
+        }
+        api.CmdPushDescriptorSetWithTemplateKHR(commands, layout.update.get(), layout.handle.get(), 0,
+                                                descriptors[turn].data());
+        api.CmdDispatch(commands, chain.groups, 1, 1);
+      }
+      check(api.EndCommandBuffer(commands), "record");
+    }
+  });
+}
 
 /// The same chain as one would write it by hand: one command buffer, two descriptor sets, a polled fence.
 class RawChain {
@@ -181,16 +231,16 @@ class RawChain {
     const VkDescriptorSetAllocateInfo info{VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO, nullptr,
                                            descriptor_pool_.get(), 2, layouts.data()};
     check(api_.AllocateDescriptorSets(api_.device, &info, sets_.data()), "allocate descriptor sets");
-    for (size_t from = 0; from < 2; ++from) {
-      const std::array buffers{VkDescriptorBufferInfo{chain.sums[from].handle(), 0, VK_WHOLE_SIZE},
-                               VkDescriptorBufferInfo{chain.ones.handle(), 0, VK_WHOLE_SIZE},
-                               VkDescriptorBufferInfo{chain.sums[1 - from].handle(), 0, VK_WHOLE_SIZE}};
+    const auto update = reinterpret_cast<PFN_vkUpdateDescriptorSets>(
+        handles_.loader(handles_.instance, "vkUpdateDescriptorSets"));
+    for (uint32_t from = 0; from < 2; ++from) {
+      const std::array buffers = chain.descriptors(from);
       const VkWriteDescriptorSet write{.sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
                                        .dstSet = sets_[from],
                                        .descriptorCount = buffers.size(),
                                        .descriptorType = VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
                                        .pBufferInfo = buffers.data()};
-      api_.UpdateDescriptorSets(api_.device, 1, &write, 0, nullptr);
+      update(api_.device, 1, &write, 0, nullptr);
     }
   }
 
@@ -203,13 +253,10 @@ class RawChain {
     check(api_.AllocateCommandBuffers(api_.device, &info, &commands_), "allocate a command buffer");
     const VkCommandBufferBeginInfo begin{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
     check(api_.BeginCommandBuffer(commands_, &begin), "record");
-    const VkMemoryBarrier barrier{VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr, VK_ACCESS_SHADER_WRITE_BIT,
-                                  VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT};
-    constexpr VkPipelineStageFlags kStage = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT;
     const uint32_t factor = 1;
     api_.CmdBindPipeline(commands_, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline_.get());
     for (uint32_t index = 0; index < dispatches; ++index) {
-      api_.CmdPipelineBarrier(commands_, kStage, kStage, 0, 1, &barrier, 0, nullptr, 0, nullptr);
+      raw_barrier(api_, commands_);
       api_.CmdBindDescriptorSets(commands_, VK_PIPELINE_BIND_POINT_COMPUTE, layout_.get(), 0, 1,
                                  &sets_[index % 2], 0, nullptr);
       api_.CmdPushConstants(commands_, layout_.get(), VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof factor, &factor);
@@ -230,7 +277,28 @@ class RawChain {
   VkCommandBuffer commands_ = nullptr;
 };
 
-void measure_overheads(const vk::Device& device, const Scale& scale, std::string_view title) {
+void measure_recording(const vk::Device& device, const Scale& scale, bool varies) {
+  Chain chain(device, 1, varies);
+  vk::Recording checked(device);
+  chain.record(checked);
+  chain.run(checked);
+  chain.verify();
+
+  const auto command_buffers = static_cast<uint32_t>(checked.stats().at("command_buffers"));
+  const bool has_raw = device.capabilities().features.push_descriptors;
+  const auto record = [&] {
+    vk::Recording recording(device);
+    return microseconds_of([&] { chain.record(recording); });
+  };
+  const auto times = medians(
+      scale.repeats, {record, [&] { return has_raw ? time_raw_recording(chain, command_buffers) : 0; }});
+  print(
+      text("| record a dispatch with 3 buffers and a barrier, {} pipeline and push constants | {:.2f} | {} |",
+           varies ? "new" : "same", times[0] / kDispatches,
+           has_raw ? text("{:.2f}", times[1] / kDispatches) : ""));
+}
+
+void measure_submissions(const vk::Device& device, const Scale& scale) {
   Chain chain(device, 1);
   const RawChain raw_chain(chain, kDispatches);
   const RawChain raw_empty(chain, 0);
@@ -238,15 +306,10 @@ void measure_overheads(const vk::Device& device, const Scale& scale, std::string
   vk::Recording replayed(device);
   chain.record(replayed);
 
-  const auto record = [&] {
-    vk::Recording recording(device);
-    return microseconds_of([&] { chain.record(recording); }) / kDispatches;
-  };
   const auto run_raw_chain = [&] {
     ++chain.runs;
     return microseconds_of([&] { raw_chain.run(); });
   };
-  const double recording = medians(scale.repeats, {record})[0];
   const auto idle =
       medians(10 * scale.repeats, {[&] { return microseconds_of([&] { empty.submit().wait(); }); },
                                    [&] { return microseconds_of([&] { raw_empty.run(); }); }});
@@ -254,17 +317,13 @@ void measure_overheads(const vk::Device& device, const Scale& scale, std::string
       medians(scale.repeats, {[&] { return microseconds_of([&] { chain.run(replayed); }); }, run_raw_chain});
   chain.verify();
 
-  print(text("\n| {} | Pumice, us | raw Vulkan, us |\n|---|---|---|", title));
-  print(text("| record a dispatch with 3 buffers and a barrier | {:.2f} | |", recording));
   print(text("| empty submit and wait | {:.1f} | {:.1f} |", idle[0], idle[1]));
   print(text("| replay {} dependent tiny dispatches | {:.0f} | {:.0f} |", kDispatches, replay[0], replay[1]));
 }
 
 void measure_first_runs(const vk::Device& device, const Scale& scale, uint32_t groups) {
-  std::vector<vk::Split> splits{vk::Split::none()};
-  for (const uint32_t first : {4, 16, 32, 64}) {
-    for (const uint32_t most : {64, 256}) splits.push_back({.first_commands = first, .max_commands = most});
-  }
+  const std::vector<vk::Split> splits{
+      vk::Split::none(), {}, {.first_commands = 4}, {.first_commands = 64}, {.max_commands = 256}};
   Chain chain(device, groups);
   std::vector<std::optional<vk::Recording>> recordings(splits.size());
   std::vector<std::function<double()>> measurements;
@@ -289,7 +348,9 @@ void measure_first_runs(const vk::Device& device, const Scale& scale, uint32_t g
   for (size_t index = 0; index < splits.size(); ++index) {
     const vk::Split& split = splits[index];
     print(text("| {} | {} | {:.0f} | {:.0f} |",
-               index == 0 ? "no split" : text("{}, {}", split.first_commands, split.max_commands),
+               index == 0 ? "no split"
+                          : text("{}, {}{}", split.first_commands, split.max_commands,
+                                 index == 1 ? " (default)" : ""),
                recordings[index]->stats().at("command_buffers"), times[2 * index], times[(2 * index) + 1]));
   }
 }
@@ -306,12 +367,12 @@ void upload_weights(vk::Stream& stream, const vk::Buffer& weights, std::span<con
 
 void measure_uploads(const vk::Device& device, const Scale& scale) {
   // Staging for everything at once is what one command buffer needs.
-  std::vector<vk::StreamOptions> settings{{vk::Split::none(), 1, scale.upload_bytes}};
-  for (const uint64_t mebibytes : {1, 4, 16}) {
-    for (const uint32_t blocks : {1, 2, 4}) {
-      settings.push_back({.staging_blocks = blocks, .staging_block_bytes = mebibytes * kMiB});
-    }
-  }
+  const std::vector<vk::StreamOptions> settings{{vk::Split::none(), 1, scale.upload_bytes},
+                                                {},
+                                                {.staging_blocks = 1},
+                                                {.staging_blocks = 4},
+                                                {.staging_block_bytes = kMiB},
+                                                {.staging_block_bytes = 16 * kMiB}};
   std::vector<uint32_t> words(scale.upload_bytes / sizeof(uint32_t));
   std::iota(words.begin(), words.end(), 0);
   const vk::Buffer weights(device, scale.upload_bytes);
@@ -337,60 +398,10 @@ void measure_uploads(const vk::Device& device, const Scale& scale) {
              scale.upload_bytes / kMiB));
   for (size_t index = 0; index < settings.size(); ++index) {
     const vk::StreamOptions& setting = settings[index];
+    const char* note = index == 0 ? ", one command buffer" : index == 1 ? " (default)" : "";
     print(text("| {} x {} MiB{} | {:.1f} | {:.1f} |", setting.staging_blocks,
-               setting.staging_block_bytes / kMiB, index == 0 ? ", one command buffer" : "", times[2 * index],
-               times[(2 * index) + 1]));
+               setting.staging_block_bytes / kMiB, note, times[2 * index], times[(2 * index) + 1]));
   }
-}
-
-/// The ways for an image of 224 x 224 x 3 floats to reach a shader that reads it once.
-void measure_inputs(const vk::Device& device, const Scale& scale) {
-  const Chain chain(device, 224 * 224 * 3 / kGroupSize);
-  std::vector<uint32_t> image(chain.bytes() / sizeof(uint32_t));
-  print("\n| a 602 KB input | memcpy, submit and wait, us |\n|---|---|");
-  for (const vk::Memory kind : {vk::Memory::host, vk::Memory::upload}) {
-    for (const bool is_copied : {false, true}) {
-      const vk::Buffer input(device, chain.bytes(), kind);
-      const vk::Mapping mapping = input.map();
-      const uint32_t factor = 0;
-      std::ranges::fill(image, image[0] + 1);
-      vk::Recording recording(device);
-      if (is_copied) recording.copy(input.range(), chain.sums[1].range());
-      recording.dispatch({.pipeline = chain.pipeline,
-                          .buffers = {vk::read((is_copied ? chain.sums[1] : input).range()),
-                                      vk::read(chain.ones.range()), vk::write(chain.sums[0].range())},
-                          .push = std::as_bytes(std::span(&factor, 1)),
-                          .groups = {chain.groups, 1, 1}});
-      const auto feed = [&] {
-        std::memcpy(mapping.bytes().data(), image.data(), chain.bytes());
-        mapping.flush();
-        recording.submit().wait();
-      };
-      const double time = medians(scale.repeats, {[&] { return microseconds_of(feed); }})[0];
-      std::vector<uint32_t> arrived(image.size());
-      device.stream().download(chain.sums[0].range(), std::as_writable_bytes(std::span(arrived)));
-      pumice::ensure(arrived == image, "the input arrived");
-      print(text("| Memory::{}, {} | {:.1f} |", kind == vk::Memory::host ? "host" : "upload",
-                 is_copied ? "copied first" : "read in place", time));
-    }
-  }
-}
-
-/// On a device that is opened here, with the first queue family: the one with graphics, on a GPU.
-void measure_adopted(const vk::Device& own, const Scale& scale) {
-  vk::Handles handles = own.handles();
-  const vk::detail::InstanceApi api(handles.loader, handles.instance);
-  const float priority = 1;
-  const VkDeviceQueueCreateInfo queue{
-      VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO, nullptr, 0, 0, 1, &priority};
-  const VkDeviceCreateInfo info{VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO, nullptr, 0, 1, &queue};
-  check(api.CreateDevice(handles.physical_device, &info, nullptr, &handles.device), "open a second device");
-  vk::detail::DeviceApi(api, handles.device, {}).GetDeviceQueue(handles.device, 0, 0, &handles.queue);
-  handles.queue_family = 0;
-  handles.queue_mutex = nullptr;
-  measure_overheads(vk::Device::adopt(handles), scale, "adopted, queue family 0, no push descriptors");
-  reinterpret_cast<PFN_vkDestroyDevice>(api.GetDeviceProcAddr(handles.device, "vkDestroyDevice"))(
-      handles.device, nullptr);
 }
 
 }  // namespace
@@ -403,12 +414,13 @@ int main(int count, char** arguments) try {
   // With unified memory there would be no staging to measure.
   const vk::Device device = vk::Instance({.disabled_features = {"unified_memory"}}).device();
   print(text("{}, {}; medians", device.capabilities().name, device.capabilities().driver));
-  measure_overheads(device, scale, text("queue family {}", device.handles().queue_family));
+  print("\n| | Pumice, us | raw Vulkan, us |\n|---|---|---|");
+  measure_recording(device, scale, false);
+  measure_recording(device, scale, true);
+  measure_submissions(device, scale);
   measure_first_runs(device, scale, 1);
   measure_first_runs(device, scale, scale.large_groups);
   measure_uploads(device, scale);
-  measure_inputs(device, scale);
-  measure_adopted(device, scale);
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "vk_bench: %s\n", error.what());

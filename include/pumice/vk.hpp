@@ -87,6 +87,10 @@ class BufferRange {
 
  private:
   friend detail::Bridge;
+  friend class Buffer;
+  BufferRange(detail::BufferState* buffer, uint64_t offset, uint64_t size)
+      : buffer_(buffer), offset_(offset), size_(size) {}
+
   detail::BufferState* buffer_ = nullptr;
   uint64_t offset_ = 0;
   uint64_t size_ = 0;
@@ -146,7 +150,7 @@ class Buffer {
   [[nodiscard]] bool owns_memory() const;
   [[nodiscard]] VkBuffer_T* handle() const;
 
-  [[nodiscard]] BufferRange range() const;
+  [[nodiscard]] BufferRange range() const { return {state_.get(), 0, size()}; }
   [[nodiscard]] BufferRange range(uint64_t offset, uint64_t size) const { return range().part(offset, size); }
   /// Only for `Memory::upload` and `Memory::host`.
   [[nodiscard]] Mapping map() const;
@@ -216,7 +220,7 @@ struct Dispatch {
 /// `first_cost`; each later one may take twice as much as the one before, up to the maxima.
 struct Split {
   uint32_t first_commands = 16;
-  uint32_t max_commands = 256;
+  uint32_t max_commands = 64;
   double first_cost = 1e10;
   double max_cost = 2e11;
 
@@ -287,7 +291,7 @@ struct StreamOptions {
   /// A copy costs its bytes.
   Split split{.first_cost = 1 << 20};
   /// Staging memory is at most this many blocks of this size, allocated as they are needed.
-  uint32_t staging_blocks = 4;
+  uint32_t staging_blocks = 2;
   uint64_t staging_block_bytes = 4 << 20;
 };
 

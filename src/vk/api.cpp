@@ -48,7 +48,7 @@ DeviceApi::DeviceApi(const InstanceApi& instance, VkDevice device, const Feature
     : device(device) {
 #define PUMICE_LOAD(name) require(name, instance.GetDeviceProcAddr(device, "vk" #name), "vk" #name);
   PUMICE_DEVICE_FUNCTIONS(PUMICE_LOAD)
-  if (features.push_descriptors) PUMICE_LOAD(CmdPushDescriptorSetKHR)
+  if (features.push_descriptors) PUMICE_LOAD(CmdPushDescriptorSetWithTemplateKHR)
 #undef PUMICE_LOAD
 }
 

@@ -34,7 +34,8 @@ namespace pumice::vk::detail {
   X(DestroyQueryPool) X(DestroySemaphore) X(DestroyShaderModule) X(EndCommandBuffer) \
   X(GetBufferMemoryRequirements) X(GetDeviceQueue) X(GetFenceStatus) X(GetPipelineCacheData) \
   X(GetQueryPoolResults) X(QueueSubmit) X(ResetCommandPool) X(ResetDescriptorPool) X(ResetFences) \
-  X(UpdateDescriptorSets) X(WaitForFences)
+  X(CreateDescriptorUpdateTemplate) X(DestroyDescriptorUpdateTemplate) X(UpdateDescriptorSetWithTemplate) \
+  X(WaitForFences)
 // clang-format on
 
 #define PUMICE_DECLARE_FUNCTION(name) PFN_vk##name name = nullptr;
@@ -55,7 +56,7 @@ struct DeviceApi {
 
   VkDevice device;
   PUMICE_DEVICE_FUNCTIONS(PUMICE_DECLARE_FUNCTION)
-  PUMICE_DECLARE_FUNCTION(CmdPushDescriptorSetKHR)
+  PUMICE_DECLARE_FUNCTION(CmdPushDescriptorSetWithTemplateKHR)
 };
 
 #undef PUMICE_DECLARE_FUNCTION

@@ -26,10 +26,21 @@ constexpr Barrier kFullBarrier{.source_stages = VK_PIPELINE_STAGE_ALL_COMMANDS_B
 constexpr Barrier kToHost{.destination_stages = VK_PIPELINE_STAGE_HOST_BIT,
                           .destination_access = VK_ACCESS_HOST_READ_BIT | VK_ACCESS_HOST_WRITE_BIT};
 
+/// Up to this many uses are faster to search one by one than to sort.
+constexpr size_t kMostScannedEvents = 16;
+constexpr size_t kTypicalEvents = 1024;
+
+constexpr uint32_t bit_of(Path path) { return 1U << static_cast<uint32_t>(path); }
+constexpr uint32_t kAllPaths = (1U << kPathFlags.size()) - 1;
+
 /// It names writes even after a read, since some drivers drop a barrier that only orders execution.
-Barrier after(Path path) {
-  const PathFlags& flags = kPathFlags[static_cast<size_t>(path)];
-  return {.source_stages = flags.stage, .source_access = flags.write};
+Barrier after(uint32_t paths) {
+  Barrier barrier;
+  for (size_t path = 0; path < kPathFlags.size(); ++path) {
+    if (((paths >> path) & 1U) == 0) continue;
+    barrier |= {.source_stages = kPathFlags[path].stage, .source_access = kPathFlags[path].write};
+  }
+  return barrier;
 }
 
 Barrier before(Path path) {
@@ -63,58 +74,72 @@ void BarrierTracker::ExtentSet::insert(Extent extent) {
   }
 }
 
-BarrierTracker::Extent BarrierTracker::extent_of(const BufferRange& range) {
-  const BufferState& buffer = *Bridge::buffer(range);
-  const uint64_t begin = buffer.offset + range.offset();
-  return {.memory = buffer.memory ? reinterpret_cast<uintptr_t>(buffer.memory.get())
-                                  : reinterpret_cast<uintptr_t>(buffer.handle),
-          .begin = begin,
-          .end = begin + range.size()};
+BarrierTracker::BarrierTracker(bool shares_queue) : shares_queue_(shares_queue) {
+  history_.reserve(kTypicalEvents);
 }
 
-BarrierTracker::Unordered& BarrierTracker::unordered_before(Path path) {
-  Unordered& unordered = unordered_[static_cast<size_t>(path)];
-  for (; unordered.events_seen < history_.size(); ++unordered.events_seen) {
-    const Event& event = history_[unordered.events_seen];
+void BarrierTracker::index_history(Unordered& unordered, size_t history_end) const {
+  for (; unordered.first_event < history_end; ++unordered.first_event) {
+    const Event& event = history_[unordered.first_event];
     (event.writes ? unordered.writes : unordered.reads).insert(event.extent);
-    unordered.sources |= after(event.path);
   }
-  return unordered;
+}
+
+inline bool BarrierTracker::is_hazard(const Event& event, size_t history_end) {
+  Unordered& earlier = unordered_[static_cast<size_t>(event.path)];
+  if (earlier.source_paths == 0) return false;
+  if (history_end - earlier.first_event > kMostScannedEvents) index_history(earlier, history_end);
+  const Extent& extent = event.extent;
+  for (size_t index = history_end; index > earlier.first_event; --index) {
+    const auto& [other, path, writes] = history_[index - 1];
+    if (other.memory == extent.memory && other.begin < extent.end && extent.begin < other.end &&
+        (writes || event.writes)) {
+      return true;
+    }
+  }
+  return earlier.writes.overlaps(extent) || (event.writes && earlier.reads.overlaps(extent));
 }
 
 Barrier BarrierTracker::admit(std::span<const Use> uses) {
+  // The uses of one command are no hazard to each other.
+  const size_t history_end = history_.size();
   Barrier barrier;
+  uint32_t paths = 0;
   for (const Use& use : uses) {
-    Unordered& earlier = unordered_before(use.path);
-    const Extent extent = extent_of(use.range);
-    if (earlier.writes.overlaps(extent) || (use.writes && earlier.reads.overlaps(extent))) {
-      barrier |= std::exchange(earlier.sources, {});
+    const BufferState& buffer = *Bridge::buffer(use.range);
+    const uint64_t begin = buffer.offset + use.range.offset();
+    const void* memory = buffer.memory ? static_cast<void*>(buffer.memory.get()) : buffer.handle;
+    // Filled in place: copying a struct that was just written stalls the processor.
+    Event& event = history_.emplace_back();
+    event.extent = {reinterpret_cast<uintptr_t>(memory), begin, begin + use.range.size()};
+    event.path = use.path;
+    event.writes = use.writes;
+    if (is_hazard(event, history_end)) {
+      Unordered& earlier = unordered_[static_cast<size_t>(use.path)];
+      barrier |= after(std::exchange(earlier.source_paths, 0));
       barrier |= before(use.path);
       earlier.reads.clear();
       earlier.writes.clear();
+      earlier.first_event = history_end;
+    }
+    paths |= bit_of(use.path);
+    if (use.writes && (buffer.is_adopted() || buffer.host_address() != nullptr)) {
+      paths_seen_by_host_ |= bit_of(use.path);
     }
   }
-  for (const Use& use : uses) {
-    history_.push_back({.extent = extent_of(use.range), .path = use.path, .writes = use.writes});
-    const BufferState& buffer = *Bridge::buffer(use.range);
-    if (use.writes && (buffer.is_adopted() || buffer.host_address() != nullptr))
-      seen_by_host_ |= after(use.path);
-  }
+  for (Unordered& unordered : unordered_) unordered.source_paths |= paths;
   return barrier;
 }
 
 Barrier BarrierTracker::opening() const {
   if (shares_queue_) return kFullBarrier;
-  Barrier barrier;
-  for (const Path path : {Path::storage, Path::uniform, Path::transfer}) {
-    barrier |= after(path);
-    barrier |= before(path);
-  }
+  Barrier barrier = after(kAllPaths);
+  for (const Path path : {Path::storage, Path::uniform, Path::transfer}) barrier |= before(path);
   return barrier;
 }
 
 Barrier BarrierTracker::closing() const {
-  Barrier barrier = shares_queue_ ? kFullBarrier : seen_by_host_;
+  Barrier barrier = shares_queue_ ? kFullBarrier : after(paths_seen_by_host_);
   return barrier |= kToHost;
 }
 

@@ -20,7 +20,7 @@ struct Use {
 class BarrierTracker {
  public:
   /// With `shares_queue`, an application's own work of any kind may come before and after.
-  explicit BarrierTracker(bool shares_queue) : shares_queue_(shares_queue) {}
+  explicit BarrierTracker(bool shares_queue);
 
   /// Orders a recording after all earlier submissions.
   [[nodiscard]] Barrier opening() const;
@@ -54,22 +54,24 @@ class BarrierTracker {
     bool writes;
   };
 
-  /// What no barrier has yet ordered before one path.
+  /// What no barrier has yet ordered before one path: the two sets, and the history from `first_event` on.
+  /// Barriers mostly come so often that the sets stay empty, and a path that is never used costs nothing.
   struct Unordered {
     ExtentSet reads;
     ExtentSet writes;
-    Barrier sources;
-    /// How much of the history is in here; a path that is never used is never brought up to date.
-    size_t events_seen = 0;
+    size_t first_event = 0;
+    /// A bit for each path that those uses took.
+    uint32_t source_paths = 0;
   };
 
-  static Extent extent_of(const BufferRange& range);
-  Unordered& unordered_before(Path path);
+  bool is_hazard(const Event& event, size_t history_end);
+  void index_history(Unordered& unordered, size_t history_end) const;
 
   bool shares_queue_;
   std::vector<Event> history_;
   std::array<Unordered, 3> unordered_;
-  Barrier seen_by_host_;
+  /// A bit for each path that wrote what the host or the application can see.
+  uint32_t paths_seen_by_host_ = 0;
 };
 
 }  // namespace pumice::vk::detail

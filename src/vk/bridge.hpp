@@ -8,11 +8,7 @@ namespace pumice::vk::detail {
 struct Bridge {
   static BufferState* buffer(const BufferRange& range) { return range.buffer_; }
   static BufferRange range(BufferState* buffer, uint64_t offset, uint64_t size) {
-    BufferRange range;
-    range.buffer_ = buffer;
-    range.offset_ = offset;
-    range.size_ = size;
-    return range;
+    return {buffer, offset, size};
   }
 
   static const PipelineState* state(const Pipeline& pipeline) { return pipeline.state_.get(); }

@@ -97,12 +97,10 @@ void BufferPool::trim() {
   std::erase_if(buffers_, is_idle);
 }
 
-BufferState& checked_buffer(const Context& context, const BufferRange& range) {
-  BufferState* buffer = Bridge::buffer(range);
+void refuse_buffer(const Context& context, const BufferState* buffer) {
   if (buffer == nullptr) fail<ArgumentError>("a range is of no buffer; take it from Buffer::range");
   if (&buffer->context != &context) fail<ArgumentError>("a buffer belongs to another device");
-  if (!buffer->has_memory()) fail<ArgumentError>("a buffer has no memory; bind it before use");
-  return *buffer;
+  fail<ArgumentError>("a buffer has no memory; bind it before use");
 }
 
 }  // namespace detail
@@ -181,7 +179,6 @@ uint64_t Buffer::offset() const { return state().offset; }
 bool Buffer::has_memory() const { return state_ && state_->has_memory(); }
 bool Buffer::owns_memory() const { return state_ && state_->owns_memory; }
 VkBuffer_T* Buffer::handle() const { return state_ ? state_->handle : nullptr; }
-BufferRange Buffer::range() const { return Bridge::range(state_.get(), 0, size()); }
 
 MemoryRequirements Buffer::requirements() const {
   const VkMemoryRequirements& needs = state().requirements;

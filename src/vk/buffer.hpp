@@ -1,6 +1,7 @@
 #pragma once
 
 #include "vk/allocator.hpp"
+#include "vk/bridge.hpp"
 
 namespace pumice::vk::detail {
 
@@ -45,7 +46,14 @@ class BufferPool {
   std::vector<std::shared_ptr<BufferState>> buffers_;
 };
 
+[[noreturn]] void refuse_buffer(const Context& context, const BufferState* buffer);
+
 /// Throws ArgumentError unless the range is of a buffer of this device that has memory.
-BufferState& checked_buffer(const Context& context, const BufferRange& range);
+inline BufferState& checked_buffer(const Context& context, const BufferRange& range) {
+  BufferState* buffer = Bridge::buffer(range);
+  if (buffer == nullptr || &buffer->context != &context || !buffer->has_memory())
+    refuse_buffer(context, buffer);
+  return *buffer;
+}
 
 }  // namespace pumice::vk::detail

@@ -1,5 +1,7 @@
 #include "vk/command_buffer.hpp"
 
+#include <cstring>
+
 #include "support/fail.hpp"
 #include "vk/bridge.hpp"
 #include "vk/buffer.hpp"
@@ -26,11 +28,11 @@ HazardChecker::Access access(const BufferRange& range, VkPipelineStageFlags stag
 
 /// By what the shader's code does, not by what the caller declared.
 std::vector<HazardChecker::Access> shader_accesses(const ShaderInterface& shader,
-                                                   std::span<const BufferRange> bindings) {
+                                                   std::span<const Use> bindings) {
   std::vector<HazardChecker::Access> accesses;
   for (size_t index = 0; index < bindings.size(); ++index) {
     const auto add = [&](VkAccessFlags kind) {
-      accesses.push_back(access(bindings[index], VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, kind));
+      accesses.push_back(access(bindings[index].range, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, kind));
     };
     if (shader.writes(index)) add(VK_ACCESS_SHADER_WRITE_BIT);
     add(index < shader.storage_buffers ? VK_ACCESS_SHADER_READ_BIT : VK_ACCESS_UNIFORM_READ_BIT);
@@ -79,7 +81,7 @@ void CommandBuffer::barrier(const Barrier& barrier) {
   if (checker_ != nullptr) checker_->on_barrier(barrier);
 }
 
-void CommandBuffer::dispatch(const Dispatch& dispatch, std::span<const BufferRange> bindings) {
+void CommandBuffer::dispatch(const Dispatch& dispatch, std::span<const Use> bindings) {
   VkCommandBuffer commands = recording();
   const PipelineState& pipeline = *Bridge::state(dispatch.pipeline);
   const std::string_view label = dispatch.label.empty() ? pipeline.name : dispatch.label;
@@ -90,10 +92,8 @@ void CommandBuffer::dispatch(const Dispatch& dispatch, std::span<const BufferRan
     api_.CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, bound_);
   }
   if (!bindings.empty()) bind_buffers(pipeline, bindings);
-  if (pipeline.shader.push_bytes > 0) {
-    api_.CmdPushConstants(commands, pipeline.layout->handle.get(), VK_SHADER_STAGE_COMPUTE_BIT, 0,
-                          pipeline.shader.push_bytes, dispatch.push.data());
-  }
+  if (pipeline.shader.push_bytes > 0)
+    push_constants(pipeline, dispatch.push.first(pipeline.shader.push_bytes));
   api_.CmdDispatch(commands, dispatch.groups[0], dispatch.groups[1], dispatch.groups[2]);
 
   if (is_labelled) context_.driver().api().CmdEndDebugUtilsLabelEXT(commands);
@@ -107,34 +107,35 @@ void CommandBuffer::begin_label(const std::string& label) {
   context_.driver().api().CmdBeginDebugUtilsLabelEXT(handle_, &info);
 }
 
-void CommandBuffer::bind_buffers(const PipelineState& pipeline, std::span<const BufferRange> bindings) {
-  const uint32_t storage_buffers = pipeline.shader.storage_buffers;
-  const bool pushes = context_.capabilities().features.push_descriptors;
-  VkDescriptorSet set =
-      pushes ? nullptr : memory_.next_descriptor_set(pipeline.layout->set_layout->get(), storage_buffers);
-
+void CommandBuffer::bind_buffers(const PipelineState& pipeline, std::span<const Use> bindings) {
   std::array<VkDescriptorBufferInfo, kMaxStorageBuffers + 1> ranges;
-  std::array<VkWriteDescriptorSet, kMaxStorageBuffers + 1> writes;
-  const auto count = static_cast<uint32_t>(bindings.size());
-  for (uint32_t index = 0; index < count; ++index) {
-    const BufferRange& range = bindings[index];
+  for (size_t index = 0; index < bindings.size(); ++index) {
+    const BufferRange& range = bindings[index].range;
     ranges[index] = {.buffer = handle_of(range), .offset = range.offset(), .range = range.size()};
-    writes[index] = {.sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
-                     .dstSet = set,
-                     .dstBinding = index,
-                     .descriptorCount = 1,
-                     .descriptorType = index < storage_buffers ? VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
-                                                               : VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER,
-                     .pBufferInfo = &ranges[index]};
   }
 
-  VkPipelineLayout layout = pipeline.layout->handle.get();
-  if (pushes) {
-    api_.CmdPushDescriptorSetKHR(handle_, VK_PIPELINE_BIND_POINT_COMPUTE, layout, 0, count, writes.data());
-  } else {
-    api_.UpdateDescriptorSets(api_.device, count, writes.data(), 0, nullptr);
-    api_.CmdBindDescriptorSets(handle_, VK_PIPELINE_BIND_POINT_COMPUTE, layout, 0, 1, &set, 0, nullptr);
+  const PipelineLayout& layout = *pipeline.layout;
+  if (context_.capabilities().features.push_descriptors) {
+    api_.CmdPushDescriptorSetWithTemplateKHR(handle_, layout.update.get(), layout.handle.get(), 0,
+                                             ranges.data());
+    return;
   }
+  VkDescriptorSet set =
+      memory_.next_descriptor_set(layout.set_layout->get(), pipeline.shader.storage_buffers);
+  api_.UpdateDescriptorSetWithTemplate(api_.device, set, layout.update.get(), ranges.data());
+  api_.CmdBindDescriptorSets(handle_, VK_PIPELINE_BIND_POINT_COMPUTE, layout.handle.get(), 0, 1, &set, 0,
+                             nullptr);
+}
+
+void CommandBuffer::push_constants(const PipelineState& pipeline, std::span<const std::byte> bytes) {
+  // A layout fixes the number of bytes.
+  if (std::exchange(pushed_layout_, pipeline.layout.get()) == pipeline.layout.get() &&
+      std::memcmp(pushed_.data(), bytes.data(), bytes.size()) == 0) {
+    return;
+  }
+  pushed_.assign(bytes.begin(), bytes.end());
+  api_.CmdPushConstants(handle_, pipeline.layout->handle.get(), VK_SHADER_STAGE_COMPUTE_BIT, 0, bytes.size(),
+                        bytes.data());
 }
 
 void CommandBuffer::copy(const BufferRange& from, const BufferRange& to) {

@@ -2,12 +2,13 @@
 
 #include <pumice/vk.hpp>
 
-#include "vk/barrier.hpp"
+#include "vk/barrier_tracker.hpp"
 
 namespace pumice::vk::detail {
 
 class CommandMemory;
 class HazardChecker;
+struct PipelineLayout;
 
 /// Records exactly what it is told, with arguments that were checked before. A call in the wrong state
 /// throws InternalError. The handle belongs to the CommandMemory.
@@ -27,7 +28,7 @@ class CommandBuffer {
   /// Does nothing for an empty one.
   void barrier(const Barrier& barrier);
   /// `bindings` has the storage buffers and then the parameters, none of them empty.
-  void dispatch(const Dispatch& dispatch, std::span<const BufferRange> bindings);
+  void dispatch(const Dispatch& dispatch, std::span<const Use> bindings);
   void copy(const BufferRange& from, const BufferRange& to);
   void fill(const BufferRange& range, uint32_t word);
   /// Stamps the time at which all earlier commands are done. A recording's indices count up from 0.
@@ -37,7 +38,8 @@ class CommandBuffer {
   enum class State : uint8_t { initial, recording, executable };
 
   [[nodiscard]] VkCommandBuffer recording() const;
-  void bind_buffers(const PipelineState& pipeline, std::span<const BufferRange> bindings);
+  void bind_buffers(const PipelineState& pipeline, std::span<const Use> bindings);
+  void push_constants(const PipelineState& pipeline, std::span<const std::byte> bytes);
   void begin_label(const std::string& label);
 
   const Context& context_;
@@ -46,7 +48,10 @@ class CommandBuffer {
   HazardChecker* checker_;
   VkCommandBuffer handle_;
   State state_ = State::initial;
+  /// What the command buffer holds already, and so is not given again.
   VkPipeline bound_ = nullptr;
+  const PipelineLayout* pushed_layout_ = nullptr;
+  std::vector<std::byte> pushed_;
 };
 
 }  // namespace pumice::vk::detail

@@ -9,15 +9,17 @@
 namespace pumice::vk::detail {
 namespace {
 
+/// Out of line, with its arguments by value, so that the checks that pass keep theirs in registers.
 template <class ErrorType, class... Args>
-[[noreturn]] void refuse(const Dispatch& dispatch, FormatString<Args...> reason, const Args&... arguments) {
+[[noreturn, gnu::cold, gnu::noinline]] void refuse(const Dispatch& dispatch, FormatString<Args...> reason,
+                                                   Args... arguments) {
   const std::string_view name =
       dispatch.label.empty() ? Bridge::state(dispatch.pipeline)->name : dispatch.label;
   fail<ErrorType>("cannot dispatch {}: {}", quote(name), text(reason, arguments...));
 }
 
-void check_range(const Dispatch& dispatch, size_t binding, const BufferRange& range, uint64_t max_bytes,
-                 uint64_t alignment) {
+inline void check_range(const Dispatch& dispatch, size_t binding, const BufferRange& range,
+                        uint64_t max_bytes, uint64_t alignment) {
   if (range.size() > max_bytes) {
     refuse<UnsupportedError>(dispatch, "binding {} covers {} bytes, but the device allows {}", binding,
                              range.size(), max_bytes);

@@ -19,7 +19,7 @@ std::string_view as_characters(std::span<const uint32_t> words) {
   return {reinterpret_cast<const char*>(words.data()), words.size_bytes()};
 }
 
-Unique<VkDescriptorSetLayout> create_set_layout(const Context& context, const ShaderInterface& shader) {
+std::vector<VkDescriptorSetLayoutBinding> bindings_of(const ShaderInterface& shader) {
   std::vector<VkDescriptorSetLayoutBinding> bindings;
   const auto add = [&](VkDescriptorType type) {
     bindings.push_back({.binding = static_cast<uint32_t>(bindings.size()),
@@ -29,7 +29,11 @@ Unique<VkDescriptorSetLayout> create_set_layout(const Context& context, const Sh
   };
   while (bindings.size() < shader.storage_buffers) add(VK_DESCRIPTOR_TYPE_STORAGE_BUFFER);
   if (shader.parameter_bytes > 0) add(VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER);
+  return bindings;
+}
 
+Unique<VkDescriptorSetLayout> create_set_layout(const Context& context, const ShaderInterface& shader) {
+  const std::vector<VkDescriptorSetLayoutBinding> bindings = bindings_of(shader);
   VkDescriptorSetLayoutCreateInfo info{.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
                                        .bindingCount = static_cast<uint32_t>(bindings.size()),
                                        .pBindings = bindings.data()};
@@ -50,6 +54,32 @@ Unique<VkPipelineLayout> create_layout(const DeviceApi& api, VkDescriptorSetLayo
                                         .pushConstantRangeCount = push_bytes > 0 ? 1U : 0U,
                                         .pPushConstantRanges = &push};
   return {api.device, api.CreatePipelineLayout, api.DestroyPipelineLayout, info, "create a pipeline layout"};
+}
+
+Unique<VkDescriptorUpdateTemplate> create_update(const Context& context, const ShaderInterface& shader,
+                                                 const PipelineLayout& layout) {
+  std::vector<VkDescriptorUpdateTemplateEntry> entries;
+  for (const VkDescriptorSetLayoutBinding& binding : bindings_of(shader)) {
+    entries.push_back({.dstBinding = binding.binding,
+                       .descriptorCount = 1,
+                       .descriptorType = binding.descriptorType,
+                       .offset = binding.binding * sizeof(VkDescriptorBufferInfo),
+                       .stride = sizeof(VkDescriptorBufferInfo)});
+  }
+  if (entries.empty()) return {};
+  const VkDescriptorUpdateTemplateCreateInfo info{
+      .sType = VK_STRUCTURE_TYPE_DESCRIPTOR_UPDATE_TEMPLATE_CREATE_INFO,
+      .descriptorUpdateEntryCount = static_cast<uint32_t>(entries.size()),
+      .pDescriptorUpdateEntries = entries.data(),
+      .templateType = context.capabilities().features.push_descriptors
+                          ? VK_DESCRIPTOR_UPDATE_TEMPLATE_TYPE_PUSH_DESCRIPTORS_KHR
+                          : VK_DESCRIPTOR_UPDATE_TEMPLATE_TYPE_DESCRIPTOR_SET,
+      .descriptorSetLayout = layout.set_layout->get(),
+      .pipelineBindPoint = VK_PIPELINE_BIND_POINT_COMPUTE,
+      .pipelineLayout = layout.handle.get()};
+  const DeviceApi& api = context.api();
+  return {api.device, api.CreateDescriptorUpdateTemplate, api.DestroyDescriptorUpdateTemplate, info,
+          "create a descriptor update template"};
 }
 
 struct Subgroups {
@@ -181,8 +211,10 @@ std::shared_ptr<const PipelineLayout> Pipelines::layout_for(const ShaderInterfac
   return layouts_.get({shader.storage_buffers, has_parameters, shader.push_bytes}, [&] {
     const auto set_layout = set_layouts_.get({shader.storage_buffers, has_parameters},
                                              [&] { return create_set_layout(context_, shader); });
-    return PipelineLayout{.set_layout = set_layout,
+    PipelineLayout layout{.set_layout = set_layout,
                           .handle = create_layout(context_.api(), set_layout->get(), shader.push_bytes)};
+    layout.update = create_update(context_, shader, layout);
+    return layout;
   });
 }
 

@@ -20,6 +20,8 @@ struct Shader {
 struct PipelineLayout {
   std::shared_ptr<const Unique<VkDescriptorSetLayout>> set_layout;
   Unique<VkPipelineLayout> handle;
+  /// Fills the set from a VkDescriptorBufferInfo for each binding. Null if there is no binding.
+  Unique<VkDescriptorUpdateTemplate> update;
 };
 
 /// What a Pipeline, and each recording that uses it, keeps alive.

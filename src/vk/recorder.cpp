@@ -46,7 +46,7 @@ void Recorder::change(const Step& step) {
 
 /// False if it is known to be retained already.
 template <class Object>
-bool Recorder::retain(Object& object) {
+inline bool Recorder::retain(Object& object) {
   const uint64_t hash = hash_combine(0, reinterpret_cast<uintptr_t>(&object));
   if (std::exchange(recently_retained_[hash % recently_retained_.size()], &object) == &object) return false;
   resources_->objects.push_back(object.shared_from_this());
@@ -59,22 +59,24 @@ void Recorder::dispatch(const Dispatch& dispatch) {
 }
 
 void Recorder::record_dispatch(const Dispatch& dispatch, const PipelineState& pipeline) {
-  const bool runs = std::ranges::count(dispatch.groups, 0) == 0;
-  uses_.clear();
-  bindings_.clear();
+  const bool runs = dispatch.groups[0] > 0 && dispatch.groups[1] > 0 && dispatch.groups[2] > 0;
+  size_t count = 0;
   if (runs) {
     for (const Binding& binding : dispatch.buffers) {
-      uses_.push_back(
-          {binding.range.size() > 0 ? binding.range : placeholder(), Path::storage, binding.written});
+      Use& use = uses_[count++];
+      use.range = binding.range;
+      use.path = Path::storage;
+      use.writes = binding.written;
+      if (binding.range.size() == 0) use.range = placeholder();
     }
-    if (dispatch.parameters.size() > 0) uses_.push_back({dispatch.parameters, Path::uniform, false});
-    for (const Use& use : uses_) bindings_.push_back(use.range);
+    if (dispatch.parameters.size() > 0) uses_[count++] = {dispatch.parameters, Path::uniform, false};
     retain(pipeline);
   }
 
-  CommandBuffer& commands = prepare_for(uses_);
+  const std::span<const Use> uses(uses_.data(), count);
+  CommandBuffer& commands = prepare_for(uses);
   if (options_.timestamps) commands.timestamp(2 * timed_labels_.size());
-  if (runs) commands.dispatch(dispatch, bindings_);
+  if (runs) commands.dispatch(dispatch, uses);
   if (options_.timestamps) {
     commands.timestamp((2 * timed_labels_.size()) + 1);
     timed_labels_.emplace_back(dispatch.label.empty() ? pipeline.name : dispatch.label);

@@ -4,6 +4,7 @@
 #include "vk/barrier_tracker.hpp"
 #include "vk/command_buffer.hpp"
 #include "vk/hazard_checker.hpp"
+#include "vk/profile.hpp"
 
 namespace pumice::vk::detail {
 
@@ -61,8 +62,8 @@ class Recorder {
   /// Spares most of the atomic operations and memory of retaining an object again and again.
   std::array<const void*, 256> recently_retained_{};
   BufferRange placeholder_;
-  std::vector<Use> uses_;
-  std::vector<BufferRange> bindings_;
+  /// Of the dispatch that is being recorded: its storage buffers, then its parameters.
+  std::array<Use, kMaxStorageBuffers + 1> uses_;
 
   BarrierTracker tracker_;
   std::optional<HazardChecker> checker_;

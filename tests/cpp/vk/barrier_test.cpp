@@ -66,12 +66,14 @@ class Barriers : public GpuTest {
     emit(tracker.opening());
     for (const auto& [path, from, to] : program) {
       const Path written_by = path == Path::transfer ? path : Path::storage;
-      emit(tracker.admit(std::array{Use{from, path, false}, Use{to, written_by, true}}));
+      const Use in{from, path, false};
+      const Use out{to, written_by, true};
+      emit(tracker.admit(std::array{in, out}));
       if (path == Path::transfer) {
         commands.copy(from, to);
       } else {
         commands.dispatch(as_dispatch({path, from, to}),
-                          path == Path::uniform ? std::array{to, from} : std::array{from, to});
+                          path == Path::uniform ? std::array{out, in} : std::array{in, out});
       }
     }
     emit(tracker.closing());
@@ -167,6 +169,21 @@ TEST_F(Barriers, OneByteIsEnough) {
   EXPECT_EQ(run({first, {Path::transfer, arena.range(110, 5), arena.range(95, 5)}}), 0);
   expect_hazard("read after write", {first, {Path::transfer, arena.range(109, 5), arena.range(200, 5)}});
   expect_hazard("write after write", {first, {Path::transfer, arena.range(200, 5), arena.range(96, 5)}});
+}
+
+TEST_F(Barriers, AHazardIsFoundAtTheFarEndOfALongWave) {
+  const auto byte = [&](uint64_t index) { return arena.range(index, 1); };
+  const auto wave_and_then = [&](const vk::BufferRange& from, const vk::BufferRange& to) {
+    Program program;
+    for (uint64_t index = 0; index < 80; index += 2)
+      program.push_back({Path::transfer, byte(index), byte(100 + index)});
+    program.push_back({Path::transfer, from, to});
+    return program;
+  };
+  EXPECT_EQ(run(wave_and_then(byte(0), byte(101))), 0);
+  expect_hazard("read after write", wave_and_then(byte(100), byte(1)));
+  expect_hazard("write after read", wave_and_then(byte(1), byte(2)));
+  expect_hazard("write after write", wave_and_then(byte(1), byte(102)));
 }
 
 TEST_F(Barriers, HostReadAfterWrite) {

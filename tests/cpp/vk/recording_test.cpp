@@ -148,6 +148,18 @@ TEST_F(Chains, ARecordingWhoseSubmitFailedRefusesFurtherUse) {
   expect_one_more_run(0);
 }
 
+TEST_F(Chains, PipelinesAndConstantsAreGivenOncePerCommandBuffer) {
+  vk::Recording recording(gpu, {.split = {.first_commands = 4}});
+  for (const uint32_t addend : {1, 1, 2, 2, 2, 1}) {
+    step(recording, kernel, buffer.range(), buffer.range(), addend);
+    expected = stepped(expected, addend);
+  }
+  recording.submit();
+  EXPECT_EQ(spy.CmdBindPipeline.calls, 2);
+  EXPECT_EQ(spy.CmdPushConstants.calls, 4);
+  expect_one_more_run(0);
+}
+
 TEST_F(Chains, LabelsReachTheDebugger) {
   std::vector<std::string> labels;
   spy.CmdBeginDebugUtilsLabelEXT.replacement = [&](VkCommandBuffer commands, const auto* label) {
@@ -197,7 +209,7 @@ TEST_F(Descriptors, ArePushedWhereOfferedAndOtherwiseComeFromGrowingPools) {
       EXPECT_EQ(download(gpu, slot(buffer, index)), stepped(counting(kSlotWords), index));
     }
     const bool pushes = gpu.capabilities().features.push_descriptors;
-    EXPECT_EQ(spy.CmdPushDescriptorSetKHR.calls, pushes ? kSteps : 0);
+    EXPECT_EQ(spy.CmdPushDescriptorSetWithTemplateKHR.calls, pushes ? kSteps : 0);
     EXPECT_EQ(spy.CreateDescriptorPool.calls, pushes ? 0 : 3);
   }
 }

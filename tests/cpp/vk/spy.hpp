@@ -28,7 +28,8 @@ struct Hook<Result (*)(Arguments...)> {
 // clang-format off
 #define PUMICE_SPIED_FUNCTIONS(X) \
   X(AllocateMemory) X(BeginCommandBuffer) X(CmdBeginDebugUtilsLabelEXT) X(CmdCopyBuffer) X(CmdPipelineBarrier) \
-  X(CmdPushDescriptorSetKHR) X(CreateCommandPool) X(CreateComputePipelines) X(CreateDescriptorPool) \
+  X(CmdBindPipeline) X(CmdPushConstants) X(CmdPushDescriptorSetWithTemplateKHR) \
+  X(CreateCommandPool) X(CreateComputePipelines) X(CreateDescriptorPool) \
   X(CreateDevice) X(CreateFence) X(CreateInstance) X(CreatePipelineCache) X(DestroyBuffer) X(DestroyDevice) \
   X(DestroyInstance) X(EnumerateInstanceLayerProperties) X(EnumeratePhysicalDevices) \
   X(FlushMappedMemoryRanges) X(GetFenceStatus) X(GetPhysicalDeviceMemoryProperties) \
