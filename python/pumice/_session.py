@@ -63,7 +63,12 @@ class InferenceSession:
         if isinstance(path_or_bytes, bytes | bytearray | memoryview):
             self._session = _core.open_bytes(bytes(path_or_bytes), *options)
         elif isinstance(path_or_bytes, str | os.PathLike):
-            self._session = _core.open_file(os.fsencode(path_or_bytes), *options)
+            path = os.fsencode(path_or_bytes)
+            if b"\0" in path:  # The system would open the part before it.
+                raise ArgumentError(
+                    "the model's path holds a null character; pass a model's contents as bytes"
+                )
+            self._session = _core.open_file(path, *options)
         else:
             raise ArgumentError(f"the model must be a path or bytes, not {type(path_or_bytes).__name__}")
 

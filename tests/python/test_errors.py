@@ -78,8 +78,9 @@ def test_bad_arguments_to_run(names, feeds, phrases):
         (TWO_BY_TWO, {"device": 99}, ["99"]),
         (TWO_BY_TWO, {"device": "no such chip"}, ["'no such chip'"]),
         (None, {}, ["path or bytes"]),
+        ("model.onnx\0.txt", {}, ["null character"]),
     ],
-    ids=["precision", "device index", "device name", "model"],
+    ids=["precision", "device index", "device name", "model", "path"],
 )
 def test_bad_arguments_to_a_session(model, options, phrases):
     assert_raises(pumice.ArgumentError, phrases, lambda: pumice.InferenceSession(model, **options))

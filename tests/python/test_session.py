@@ -2,6 +2,8 @@
 
 import gc
 import os
+import sys
+import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -143,6 +145,24 @@ def test_threads_share_a_session(session):
 
     with ThreadPoolExecutor(4) as pool:
         assert_array_equal(list(pool.map(difference, range(40))), [A * number - B for number in range(40)])
+
+
+def test_run_releases_the_gil(session):
+    start, seen = threading.Event(), []
+    other = threading.Thread(target=lambda: seen.append(start.wait()))
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1000)  # Now the other thread runs only if this one lets go.
+    try:
+        other.start()
+        start.set()
+        for _ in range(10_000):
+            session.run(None, {"a": A, "b": B})
+            if seen:
+                break
+        assert seen
+    finally:
+        sys.setswitchinterval(usual)
+        other.join()
 
 
 def test_a_repeated_run_only_replays():
