@@ -15,6 +15,7 @@ TEST_PACKAGES = (*DEMO_PACKAGES, "pytest", "hypothesis", "pillow")
 THREADED_TESTS = {
     "support_tests": "*",
     "vk_tests": "Threads.*:Streams.*:Staging.*:Recordings.*:Memory.*:Pipelines.*",
+    "runtime_tests": "SessionThreads.*",
 }
 
 

@@ -60,14 +60,12 @@ runtime::RunArguments arguments_for(const onnx::Graph& model, const BoundLowerin
   const plan::Program& program = loaded->program;
   runtime::RunArguments arguments{.loaded = loaded, .symbol_values = bound.symbol_values};
   for (const auto& [name, value] : bindings.inputs) {
-    runtime::check_range(name, value, alignment);
     const auto position = std::ranges::find(graph.inputs, name, &ir::Tensor::origin) - graph.inputs.begin();
     arguments.bound.emplace(program.inputs[position], value.range);
   }
   for (const auto& [name, value] : bindings.outputs) {
     const size_t position = runtime::output_position(model, name);
     check_bound_output(name, value, graph.outputs[position], bound.symbol_values);
-    runtime::check_range(name, value, alignment);
     const size_t buffer = program.results[position];
     if (std::ranges::count(program.results, buffer) == 1) {
       arguments.bound.emplace(buffer, value.range);
@@ -75,6 +73,7 @@ runtime::RunArguments arguments_for(const onnx::Graph& model, const BoundLowerin
       arguments.copies.emplace_back(buffer, value.range);
     }
   }
+  runtime::check_ranges(bindings, alignment);
   return arguments;
 }
 
