@@ -20,6 +20,7 @@ constexpr Extension kMemoryModel{VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME, {1, 
 constexpr Extension kFloatControls{VK_KHR_SHADER_FLOAT_CONTROLS_EXTENSION_NAME, {1, 2}};
 constexpr Extension kDriverProperties{VK_KHR_DRIVER_PROPERTIES_EXTENSION_NAME, {1, 2}};
 constexpr Extension kSizeControl{VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME, {1, 3}};
+constexpr Extension kMaintenance4{VK_KHR_MAINTENANCE_4_EXTENSION_NAME, {1, 3}};
 constexpr Extension kCooperativeMatrix{VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME};
 constexpr Extension kPushDescriptors{VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME};
 constexpr Extension kMemoryBudget{VK_EXT_MEMORY_BUDGET_EXTENSION_NAME};
@@ -86,12 +87,13 @@ struct FeatureChain {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR};
 };
 
-/// Parts that the device does not know stay zero.
+/// Parts that the device does not know stay as they start.
 struct Properties {
   Properties(const InstanceApi& api, const PhysicalDevice& device) {
     link(core, identity);
     link(core, subgroup);
     link(core, allocation);
+    link(core, buffer, offers(device, kMaintenance4));
     link(core, driver, offers(device, kDriverProperties));
     link(core, floats, offers(device, kFloatControls));
     link(core, size_control, offers(device, kSizeControl));
@@ -105,6 +107,8 @@ struct Properties {
   VkPhysicalDeviceSubgroupProperties subgroup{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES};
   VkPhysicalDeviceMaintenance3Properties allocation{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES};
+  VkPhysicalDeviceMaintenance4Properties buffer{
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES, .maxBufferSize = UINT64_MAX};
   // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): 0 stands for an unknown driver.
   VkPhysicalDeviceDriverProperties driver{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES};
   VkPhysicalDeviceFloatControlsProperties floats{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES};
@@ -153,7 +157,8 @@ Limits limits_of(const Properties& properties) {
           .binding_alignment = limits.minStorageBufferOffsetAlignment,
           .parameter_bytes = limits.maxUniformBufferRange,
           .parameter_alignment = limits.minUniformBufferOffsetAlignment,
-          .allocation_bytes = properties.allocation.maxMemoryAllocationSize};
+          .allocation_bytes =
+              std::min(properties.allocation.maxMemoryAllocationSize, properties.buffer.maxBufferSize)};
 }
 
 void read_properties(const Properties& properties, PhysicalDevice& device) {

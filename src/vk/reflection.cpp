@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <glslang/SPIRV/spirv.hpp11>
-#include <optional>
 #include <unordered_map>
 
 #include "support/fail.hpp"
@@ -14,8 +13,9 @@ using spv::Op;
 
 constexpr size_t kHeaderWords = 5;
 
-void note_capability(spv::Capability capability, Features& needed) {
+void note_capability(spv::Capability capability, ShaderInterface& shader) {
   using enum spv::Capability;
+  Features& needed = shader.features;
   switch (capability) {
     case StorageBuffer8BitAccess: needed.storage_8bit = true; break;
     case StorageBuffer16BitAccess: needed.storage_16bit = true; break;
@@ -27,9 +27,21 @@ void note_capability(spv::Capability capability, Features& needed) {
     case GroupNonUniformArithmetic: needed.subgroup_arithmetic = true; break;
     case GroupNonUniformShuffle:
     case GroupNonUniformShuffleRelative: needed.subgroup_shuffle = true; break;
-    case VulkanMemoryModel: needed.memory_model = true; break;
+    case VulkanMemoryModel:
+    case VulkanMemoryModelDeviceScope: needed.memory_model = true; break;
     case CooperativeMatrixKHR: needed.cooperative_matrix = true; break;
-    default: break;
+    // These need nothing enabled. Float controls are checked by their execution modes.
+    case Matrix:
+    case Shader:
+    case GroupNonUniform:
+    case GroupNonUniformVote:
+    case GroupNonUniformBallot:
+    case GroupNonUniformClustered:
+    case GroupNonUniformQuad:
+    case DenormPreserve:
+    case SignedZeroInfNanPreserve:
+    case RoundingModeRTE: break;
+    default: shader.foreign_capability = static_cast<uint32_t>(capability);
   }
 }
 
@@ -90,7 +102,7 @@ class Reader {
 
   void read_instruction(Op op) {
     switch (op) {
-      case Op::OpCapability: note_capability(static_cast<spv::Capability>(word(0)), shader_.features); break;
+      case Op::OpCapability: note_capability(static_cast<spv::Capability>(word(0)), shader_); break;
       case Op::OpEntryPoint: read_entry_point(); break;
       case Op::OpExecutionMode:
       case Op::OpExecutionModeId: read_execution_mode(); break;
@@ -281,6 +293,12 @@ void check_fits(const ShaderInterface& shader, const Capabilities& device, std::
   at_most(z, limits.group_size[2], "a group depth of");
   at_most(x * y * z, limits.group_invocations, "a group size of");
 
+  if (shader.foreign_capability) {
+    fail<UnsupportedError>(
+        "the shader {} declares the SPIR-V capability {}, which Pumice never enables; `pumice devices` lists "
+        "the features that a shader may use",
+        quote(name), *shader.foreign_capability);
+  }
   const auto needed = list_features(shader.features);
   const auto offered = list_features(device.features);
   for (size_t index = 0; index < needed.size(); ++index) {

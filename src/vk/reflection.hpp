@@ -3,6 +3,7 @@
 
 #include <pumice/vk_capabilities.hpp>
 
+#include <optional>
 #include <span>
 
 namespace pumice::vk::detail {
@@ -19,6 +20,8 @@ struct ShaderInterface {
   std::array<uint64_t, 3> group_size{1, 1, 1};
   Version spirv;
   Features features;
+  /// The number of a SPIR-V capability that needs a feature which `Features` does not have.
+  std::optional<uint32_t> foreign_capability;
 
   [[nodiscard]] bool writes(size_t binding) const { return ((written_buffers >> binding) & 1U) != 0; }
 };

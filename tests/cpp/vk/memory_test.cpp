@@ -218,6 +218,21 @@ TEST_F(Memory, TheDriversBudgetIsRespected) {
   EXPECT_GE(small.size(), 29);
 }
 
+TEST_F(Memory, ABufferMayHaveALowerLimitThanAnAllocation) {
+  Spy spy;
+  spy.GetPhysicalDeviceProperties2.replacement = [&](VkPhysicalDevice handle,
+                                                     VkPhysicalDeviceProperties2* out) {
+    spy.GetPhysicalDeviceProperties2.real(handle, out);
+    for (auto* part = static_cast<VkBaseOutStructure*>(out->pNext); part != nullptr; part = part->pNext) {
+      if (part->sType != VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES) continue;
+      reinterpret_cast<VkPhysicalDeviceMaintenance4Properties*>(part)->maxBufferSize = kSlot;
+    }
+  };
+  const vk::Device gpu = spy.open();
+  if (gpu.capabilities().vulkan < vk::Version{1, 3}) GTEST_SKIP() << "the driver need not report that limit";
+  EXPECT_FAILS(UnsupportedError, "limit of 256", vk::Buffer(gpu, kSlot + 1));
+}
+
 TEST_F(Memory, SmallBuffersShareTheDriversAllocations) {
   const Spy spy;
   const vk::Device gpu = spy.open();

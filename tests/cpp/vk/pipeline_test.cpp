@@ -92,6 +92,20 @@ TEST_F(Pipelines, BeyondTheProfileAreRefused) {
                floor.pipeline({.glsl = kStep, .full_subgroups = true}));
 }
 
+TEST_F(Pipelines, ThatNeedAFeatureWhichIsNeverEnabledAreRefused) {
+  const auto build = [&](std::string_view declarations, std::string_view body) {
+    return device().pipeline({.glsl = shader(declarations, body)});
+  };
+  EXPECT_FAILS(
+      UnsupportedError, "capability 6033",
+      build("#extension GL_EXT_shader_atomic_float : require\nlayout(binding = 0) buffer A { float a; };",
+            "atomicAdd(a, 1.0);"));
+  EXPECT_FAILS(UnsupportedError, "capability 4435",
+               build("#extension GL_EXT_shader_16bit_storage : require\nlayout(push_constant) uniform P { "
+                     "float16_t p; };",
+                     "float x = float(p);"));
+}
+
 TEST_F(Pipelines, GetTheSubgroupSizeTheyAskFor) {
   const vk::Device gpu = open({});
   const vk::Capabilities& offered = gpu.capabilities();
