@@ -20,9 +20,10 @@ void check_split(const Split& split) {
   fail<ArgumentError>("the limits of a Split must be above 0; Split::none() does not split");
 }
 
-Recorder::Recorder(std::shared_ptr<Context> context, const RecordingOptions& options)
+Recorder::Recorder(std::shared_ptr<Context> context, const RecordingOptions& options, Owner owner)
     : context_(std::move(context)),
       options_(options),
+      owner_(owner),
       resources_(std::make_shared<Resources>(Resources{.memory = context_->lend_command_memory()})),
       tracker_(context_->driver().is_adopted()),
       allowed_commands_(std::min(options.split.first_commands, options.split.max_commands)),
@@ -119,7 +120,7 @@ void Recorder::fill(const BufferRange& range, uint32_t word) {
 CommandBuffer& Recorder::current() {
   if (!current_) {
     current_.emplace(*context_, *resources_->memory, checker_ ? &*checker_ : nullptr).begin();
-    if (ended_.empty()) current_->barrier(tracker_.opening());
+    if (ended_.empty() || owner_ == Owner::stream) current_->barrier(tracker_.opening());
   }
   return *current_;
 }

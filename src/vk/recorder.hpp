@@ -13,7 +13,11 @@ void check_split(const Split& split);
 
 class Recorder {
  public:
-  Recorder(std::shared_ptr<Context> context, const RecordingOptions& options);
+  /// A recording follows what was submitted before its first command buffer. A stream stays open while
+  /// others submit, so each of its command buffers follows what was submitted before that one.
+  enum class Owner : uint8_t { recording, stream };
+
+  Recorder(std::shared_ptr<Context> context, const RecordingOptions& options, Owner owner = Owner::recording);
 
   void dispatch(const Dispatch& dispatch);
   void copy(const BufferRange& from, const BufferRange& to);
@@ -57,6 +61,7 @@ class Recorder {
 
   std::shared_ptr<Context> context_;
   RecordingOptions options_;
+  Owner owner_;
   State state_ = State::recording;
   std::shared_ptr<Resources> resources_;
   /// Spares most of the atomic operations and memory of retaining an object again and again.

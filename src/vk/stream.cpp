@@ -64,8 +64,10 @@ struct StreamState {
   /// Runs `step` on the pending recording, which is dropped if that leaves it unusable.
   template <class Step>
   void record(const Step& step) {
-    if (!pending)
-      pending.emplace(context, RecordingOptions{.split = options.split, .run_while_recording = true});
+    if (!pending) {
+      pending.emplace(context, RecordingOptions{.split = options.split, .run_while_recording = true},
+                      Recorder::Owner::stream);
+    }
     try {
       step(*pending);
     } catch (...) {

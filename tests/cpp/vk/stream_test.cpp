@@ -87,6 +87,18 @@ TEST_P(Streams, AnUploadDoesNotOvertakeEarlierCommands) {
   EXPECT_EQ(download(gpu, slot(buffer, 2)), Words(kSlotWords, 6));
 }
 
+TEST_P(Streams, FollowARecordingThatIsSubmittedBetweenTheirOwnCommandBuffers) {
+  gpu.stream().configure({.split = {.first_commands = 1}});
+  const vk::Buffer unrelated(gpu, 2 * kSlot);
+  const vk::Buffer buffer(gpu, 2 * kSlot);
+  gpu.stream().copy(slot(unrelated, 0), slot(unrelated, 1));  // Is submitted at once.
+  vk::Recording recording(gpu);
+  recording.fill(slot(buffer, 0), 5);
+  recording.submit();
+  gpu.stream().copy(slot(buffer, 0), slot(buffer, 1));
+  EXPECT_EQ(download(gpu, slot(buffer, 1)), Words(kSlotWords, 5));
+}
+
 TEST_P(Streams, EachDispatchKeepsItsOwnParameters) {
   constexpr uint32_t kDispatches = 40;
   const vk::Pipeline broadcast = gpu.pipeline({.glsl = kBroadcast});
