@@ -100,8 +100,20 @@ std::string integer_operation(const Expr& node, const Names& operands) {
   return call(text("{}_{}", op, glsl_type(node.type())), operands);
 }
 
-std::string one_word_operation(const Expr& node, Type operand_type, const Names& operands) {
+/// Drivers take `x - x` and `x * 0` for 0 and `x / x` for 1, some even when asked to keep infinities. So the
+/// operand that would let them is hidden.
+void hide_from_folding(const Expr& node, Names& operands) {
+  const bool may_cancel =
+      (node.op() == Op::subtract || node.op() == Op::divide) && !node[0].as_float() && !node[1].as_float();
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (may_cancel ? i == 1 : node.op() == Op::multiply && node[i].as_float() == 0.0)
+      operands[i] = call("opaque", {operands[i]});
+  }
+}
+
+std::string one_word_operation(const Expr& node, Type operand_type, Names operands) {
   const Op op = node.op();
+  if (is_float(operand_type)) hide_from_folding(node, operands);
   if (op == Op::logical_not) return "!" + operands[0];
   if (op == Op::negate) return text("-({})", operands[0]);
   if (operand_type == ElementType::boolean && (op == Op::min || op == Op::max)) {

@@ -10,6 +10,9 @@ int group_number() { return int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkG
 #define INFINITY uintBitsToFloat(0x7f800000u)
 #define NOT_A_NUMBER uintBitsToFloat(0x7fc00000u)
 
+// The same value, which the compiler cannot know, since every grid is one workgroup deep.
+float opaque(float x) { return uintBitsToFloat(floatBitsToUint(x) | (gl_NumWorkGroups.z - 1u)); }
+
 // A driver may assume that there are no NaNs, but not that there are no such bit patterns.
 bool is_nan_float(float x) { return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u; }
 bool is_finite(float x) { return (floatBitsToUint(x) & 0x7fffffffu) < 0x7f800000u; }
