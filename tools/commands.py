@@ -11,7 +11,7 @@ from tools.sources import cpp_files
 from tools.workspace import BUILD, DEV, ROOT, python_with, run
 
 DEMO_PACKAGES = ("onnx", "onnxruntime", "huggingface_hub", "tokenizers")
-TEST_PACKAGES = (*DEMO_PACKAGES, "pytest", "hypothesis", "pillow")
+TEST_PACKAGES = (*DEMO_PACKAGES, "pytest", "pytest-xdist", "hypothesis", "pillow")
 THREADED_TESTS = {
     "support_tests": "*",
     "vk_tests": "Threads.*:Streams.*:Staging.*:Recordings.*:Memory.*:Pipelines.*",
@@ -48,7 +48,8 @@ def test(arguments: argparse.Namespace) -> None:
         run("ctest", "--test-dir", BUILD, "--output-on-failure", "--parallel", str(workspace.CORES))
     if arguments.slow:
         os.environ["PUMICE_TORCH_PYTHON"] = str(workspace.python_with_torch())
-    run("python", "-m", "pytest", *(["--slow"] if arguments.slow else []), *arguments.rest)
+    parallel = ["--numprocesses", str(min(workspace.CORES, 8)), "--dist", "loadfile"]
+    run("python", "-m", "pytest", *(["--slow"] if arguments.slow else []), *(arguments.rest or parallel))
     if arguments.slow and not arguments.rest:
         test_threads()
 

@@ -22,7 +22,7 @@ bool is_for_the_host(const Expr& node) {
 int64_t bits_of(ElementType type) { return static_cast<int64_t>(8 * byte_size(type)); }
 
 /// Widening a float changes nothing in a shader.
-const Expr& without_widening(const Expr& value) {
+Expr without_widening(const Expr& value) {
   const bool widens =
       value.op() == Op::cast && value.type() == ElementType::float32 && is_float(value[0].type());
   return widens ? value[0] : value;
@@ -95,7 +95,7 @@ std::string Block::load(const Expr& node) {
     return place.as_int() ? text("{}[{}]", let("vec2", text("unpackHalf2x16({})", word)), place)
                           : text("unpackHalf2x16({} >> {}).x", word, value(place * 16));
   }
-  const std::string typed = is_signed(stored) ? text("int({})", word) : word;
+  std::string typed = is_signed(stored) ? text("int({})", word) : word;
   if (bits == 32) return typed;
   return text("bitfieldExtract({}, {}, {}){}", typed, value(place * bits), bits,
               stored == ElementType::boolean ? " != 0u" : "");

@@ -40,7 +40,7 @@ std::string Interface::word_parameter(const Expr& dimension) {
 }
 
 std::string Interface::parameter(const Expr& dimension) {
-  const std::string low = word_parameter(dimension);
+  std::string low = word_parameter(dimension);
   if (dimension.type() == expr::kIndex) return low;
   if (!is_two_words(dimension.type())) return text("{}({})", glsl_type(dimension.type()), low);
   const Expr high = expr::apply(expr::Op::floor_divide, {dimension, int64_t{1} << 32});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 #include <numeric>
+#include <ranges>
 
 #include "expr/node.hpp"
 
@@ -15,8 +16,8 @@ bool atom_precedes(const Expr& a, const Expr& b) {
 
 bool term_precedes(const Term& a, const Term& b) {
   if (a.atoms.empty() || b.atoms.empty()) return !a.atoms.empty();
-  return std::lexicographical_compare(a.atoms.rbegin(), a.atoms.rend(), b.atoms.rbegin(), b.atoms.rend(),
-                                      atom_precedes);
+  return std::ranges::lexicographical_compare(std::views::reverse(a.atoms), std::views::reverse(b.atoms),
+                                              atom_precedes);
 }
 
 // Coefficients wrap rather than overflow; a result that fits is right all the same.

@@ -1,6 +1,8 @@
 // The compiler against invented targets, with no device.
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "graphs.hpp"
 #include "plan/arena.hpp"
 #include "plan/run_plan.hpp"

@@ -154,7 +154,7 @@ TEST_P(Kernels, GridsBeyondOneRowOfWorkgroups) {
 
 TEST_P(Kernels, PaddingNeverLetsStaleMemoryIn) {
   const Tensor queries = input({5, 8});
-const Tensor scores = matmul(queries, input({8, m_}));
+  const Tensor scores = matmul(queries, input({8, m_}));
   const auto loaded = load({matmul(softmax(scores, 1), matmul(input({m_, 8}), weight({8, 6})))});
   const auto not_numbers = [](std::vector<int64_t> shape) {
     return Value(shape, std::vector<float>(element_count(shape), NAN));
