@@ -13,7 +13,8 @@ namespace {
 using expr::Op;
 
 /// Sums and products of dimensions are left to the shader, so that few need passing.
-bool is_for_the_host(const Expr& node) {
+bool is_for_the_host(const Expr& node, const Target& target) {
+  if (target.passes_only_symbols) return node.op() == Op::symbol;
   const bool is_polynomial =
       node.type() == expr::kIndex && (node.op() == Op::add || node.op() == Op::multiply);
   return node.is_dimension() && !is_float(node.type()) && !is_polynomial;
@@ -51,7 +52,7 @@ std::string Block::value(const Expr& expression) {
 
 std::string Block::compute(const Expr& expression) {
   if (expression.op() == Op::literal) return glsl_literal(expression);
-  if (is_for_the_host(expression)) return interface_.parameter(expression);
+  if (is_for_the_host(expression, interface_.target())) return interface_.parameter(expression);
   ensure(expression.op() >= Op::load, "every axis and variable has a name");
   const std::string type = glsl_type(expression.type());
   if (expression.op() == Op::load) return let(type, load(expression));

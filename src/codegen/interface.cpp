@@ -53,7 +53,7 @@ Shader Interface::finish(int invocations, const std::string& directives, const s
   ensure(std::cmp_less_equal(buffers_.size(), target_.storage_buffers),
          "fusion keeps to the limit on buffers");
   if (std::cmp_greater(parameters_.size() * 4, target_.push_bytes)) {
-    fail<UnsupportedError>(
+    fail<TooManyParameters>(
         "a kernel depends on {} dynamic sizes, but the device passes at most {}; export the "
         "model with fewer dynamic axes",
         parameters_.size(), target_.push_bytes / 4);

@@ -1,17 +1,26 @@
 // What a shader takes from outside: buffers and dimensions, declared as its code comes to need them.
 #pragma once
 
+#include <pumice/error.hpp>
+
 #include <set>
 
 #include "codegen/shader.hpp"
 
 namespace pumice::codegen {
 
+/// A shader would need more push constants than the device has.
+class TooManyParameters : public UnsupportedError {
+ public:
+  using UnsupportedError::UnsupportedError;
+};
+
 class Interface {
  public:
   Interface(const Tensor& output, const passes::StorageMap& storage, const Target& target);
 
   [[nodiscard]] const passes::StorageMap& storage() const { return storage_; }
+  [[nodiscard]] const Target& target() const { return target_; }
 
   /// The name of the tensor's memory as an array of vectors of 1, 2 or 4 words.
   std::string array(const Tensor& tensor, int words);

@@ -1,5 +1,6 @@
 #include "codegen/shader.hpp"
 
+#include "codegen/interface.hpp"
 #include "codegen/loops.hpp"
 #include "codegen/matrix_product.hpp"
 #include "passes/narrow.hpp"
@@ -7,11 +8,16 @@
 namespace pumice::codegen {
 
 std::vector<Variant> generate(const passes::Kernel& kernel, const passes::StorageMap& storage,
-                              const Target& target, bool float32_may_narrow) {
+                              const Target& target, bool float32_may_narrow) try {
   const auto axes = passes::as_matrix_product(kernel);
   if (!axes) return generate_loops(kernel, storage, target);
   const bool may_narrow = passes::may_narrow(kernel.stages.front().result.type().element, float32_may_narrow);
   return generate_matrix_product(kernel, *axes, storage, target, may_narrow);
+} catch (const TooManyParameters&) {
+  if (target.passes_only_symbols) throw;
+  Target sparing = target;
+  sparing.passes_only_symbols = true;
+  return generate(kernel, storage, sparing, float32_may_narrow);
 }
 
 }  // namespace pumice::codegen

@@ -50,6 +50,9 @@ struct Target {
   std::optional<Extent3> fragment;
   int subgroup_size = 1;
 
+  /// Whether shaders get only the bare dynamic sizes, and work out the rest. Set for a kernel that needs it.
+  bool passes_only_symbols = false;
+
   /// If set, every matrix product uses this tile in place of the table's. For tests and tuning.
   std::optional<Tile> forced_tile;
 };

@@ -117,6 +117,9 @@ DYNAMIC_SHAPES = [
     case(18, "n = Shape(x) y = ConstantOfShape<value = int32[1] {7}>(n)", x=BOXES),
     case(18, "a, b, c = Split<num_outputs = 3>(x)", x=[(3,), (8,), (7,)]),
     case(18, "s = Shape(x) n = Mul(s, k) y = Resize(x, , , n)", x=IMAGES, k=ints(1, 1, 2, 3)),
+    case(
+        18, 's = Shape(b) y = Resize<mode = "cubic", antialias = 1>(x, , , s)', x=IMAGES[:1], b=[(1, 4, 3, 5)]
+    ),
     case(18, "y = Gather<axis = 2>(x, i)", x=BOXES, i=[ints(0), ints(-1, 0), ints(36, -37, 5)]),
     case(18, "y = GatherND(x, i)", x=BOXES, i=ints(0, -1, -1, 2).reshape(2, 2)),
     case(18, "y = ArgMin<axis = 1, select_last_index = 1>(x)", x=[floats([2, 1, 1, 3]), noise(5, 70)]),
