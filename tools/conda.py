@@ -6,6 +6,7 @@ CMake runs this file for a library that it cannot find: conda.py PREFIX CACHE PA
 import asyncio
 import importlib
 import importlib.util
+import os
 import shutil
 import subprocess
 import sys
@@ -98,3 +99,4 @@ def install(packages: Sequence[str], prefix: Path, cache: Path) -> None:
 
 if __name__ == "__main__":
     install(sys.argv[3:], Path(sys.argv[1]), Path(sys.argv[2]))
+    os._exit(0)  # The installer's threads can crash an interpreter that shuts down right after them.

@@ -1,0 +1,1 @@
+target_include_directories(pumice_support SYSTEM PRIVATE ${PUMICE_XXHASH_INCLUDE})
