@@ -1,38 +1,18 @@
 """The tests and schemas that ship with the onnx package. Each is right, or refused for a known reason."""
 
-import copy
-import fnmatch
-import functools
 import re
-from pathlib import Path
 
-import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper
 
+import onnx_suite
 import pumice
 from common import ROOT
-from operator_testing import TARGETS, assert_same, session_opener
+from operator_testing import TARGETS, session_opener
 
-DATA = Path(onnx.__file__).parent / "backend/test/data"
-SUITES = ("node", "pytorch-converted", "pytorch-operator", "simple")
-# Those of ONNX's own test runner.
-TOLERANCES = {"rtol": 1e-3, "atol": 1e-7}
 OPSETS = range(6, onnx.defs.onnx_opset_version() + 1)
-TYPES = {TensorProto.BOOL, TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE} | {
-    TensorProto.DataType.Value(f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)
-}
-# Tests that have only supported operators and types, and yet are refused: with a part of the message.
-REFUSED = {
-    "test_batchnorm_*_training_mode": "training_mode",
-    "test_training_dropout": "training mode",
-    "test_training_dropout_default*": "training mode",
-    "test_training_dropout_mask": "training mode",
-    "test_resize_downsample_scales_*_align_corners": "align_corners in two ways",
-}
-FLOAT64_ON_GPU = "float64 cannot be computed on the GPU"
-SHAPE_FROM_DATA = "must follow from constants and shapes"
+NAMES = onnx_suite.case_names()
 
 
 def documented_operators():
@@ -42,89 +22,21 @@ def documented_operators():
 
 
 OPERATORS = documented_operators()
-MODELS = {
-    f"{suite}/{folder.name}": onnx.load(folder / "model.onnx")
-    for suite in SUITES
-    for folder in sorted((DATA / suite).iterdir())
-}
 
 
-def is_in_reach(model):
-    graph = model.graph
-    return all(node.op_type in OPERATORS and not node.domain for node in graph.node) and all(
-        value.type.tensor_type.elem_type in TYPES for value in (*graph.input, *graph.output)
-    )
-
-
-def refusal_of(name):
-    return next((why for pattern, why in REFUSED.items() if fnmatch.fnmatch(name, f"*/{pattern}")), None)
-
-
-def read_case(name):
-    """Returns a copy of the model, its feeds and the expected outputs."""
-
-    def read(kind):
-        files = (DATA / name / "test_data_set_0").glob(f"{kind}_*.pb")
-        ordered = sorted(files, key=lambda file: int(file.stem.split("_")[1]))
-        return [numpy_helper.to_array(onnx.load_tensor(file)) for file in ordered]
-
-    model = onnx.load(DATA / name / "model.onnx")
-    defaulted = {tensor.name for tensor in model.graph.initializer}
-    names = [value.name for value in model.graph.input if value.name not in defaulted]
-    return model, dict(zip(names, read("input"), strict=True)), read("output")
-
-
-def run_with_constant_shapes(open_session, model, feeds):
-    """ONNX's tests feed shapes as data. Where that is refused, the last feeds become initializers."""
-    model, feeds = copy.deepcopy(model), dict(feeds)
-    while True:
-        try:
-            return open_session(model).run(None, feeds)
-        except pumice.UnsupportedError as error:
-            if SHAPE_FROM_DATA not in str(error) or not feeds:
-                raise
-        name, value = feeds.popitem()
-        model.graph.initializer.append(numpy_helper.from_array(value, name))
-
-
-def make_dynamic(model):
-    for value in (*model.graph.input, *model.graph.output):
-        for axis in value.type.tensor_type.shape.dim:
-            axis.Clear()
-
-
-def names_float64(model):
-    attributes = (attribute for node in model.graph.node for attribute in node.attribute)
-    return any(
-        TensorProto.DOUBLE in (attribute.t.data_type, attribute.name in ("to", "dtype") and attribute.i)
-        for attribute in attributes
-    )
-
-
-def narrowed(array):
-    return array.astype(np.float32) if array.dtype == np.float64 else array
-
-
-def narrow_declarations(model):
-    for value in (*model.graph.input, *model.graph.output):
-        if value.type.tensor_type.elem_type == TensorProto.DOUBLE:
-            value.type.tensor_type.elem_type = TensorProto.FLOAT
-
-
-@functools.cache
 def sample():
     """For each operator, the last of its own tests; the first is often the plainest."""
-    nodes = {name: model.graph.node for name, model in MODELS.items() if name.startswith("node/")}
-    own = [name for name in nodes if len(nodes[name]) == 1 and is_in_reach(MODELS[name])]
-    return set({nodes[name][0].op_type: name for name in own}.values())
+    graphs = {name: onnx.load(onnx_suite.DATA / name / "model.onnx").graph for name in NAMES}
+    own = [name for name in NAMES if name.startswith("node/") and len(graphs[name].node) == 1]
+    return set({graphs[name].node[0].op_type: name for name in own}.values())
 
 
 def cases():
-    names = [name for name, model in MODELS.items() if is_in_reach(model)]
+    sampled = sample()
     for target in TARGETS:
         for shapes in ("static", "dynamic"):
-            for name in names:
-                is_quick = target == "reference" or (name in sample() and shapes == "static")
+            for name in NAMES:
+                is_quick = target == "reference" or (name in sampled and shapes == "static")
                 yield pytest.param(target, shapes, name, marks=() if is_quick else pytest.mark.slow)
 
 
@@ -140,33 +52,14 @@ def open_session(target):
 
 
 @pytest.mark.parametrize(("target", "shapes", "name"), list(cases()), indirect=["target"], scope="module")
-def test_case(open_session, target, shapes, name):
-    model, feeds, expected = read_case(name)
-    if shapes == "dynamic":
-        make_dynamic(model)
-    if reason := refusal_of(name):
-        with pytest.raises(pumice.UnsupportedError, match=reason):
-            run_with_constant_shapes(open_session, model, feeds)
-        return
-    try:
-        outputs = run_with_constant_shapes(open_session, model, feeds)
-    except pumice.UnsupportedError as error:
-        if target == "reference" or FLOAT64_ON_GPU not in str(error):
-            raise
-        if names_float64(model):
-            return
-        # The same test in float32 must pass.
-        narrow_declarations(model)
-        outputs = run_with_constant_shapes(open_session, model, {k: narrowed(v) for k, v in feeds.items()})
-        expected = list(map(narrowed, expected))
-    assert_same(outputs, expected, **TOLERANCES)
+def test_case(open_session, shapes, name):
+    outcome = onnx_suite.run_case(onnx_suite.DATA / name, open_session, dynamic=shapes == "dynamic")
+    assert onnx_suite.is_as_listed(name, outcome), f"{outcome.verdict}: {outcome.detail}"
 
 
-def test_all_other_cases_are_refused_on_loading():
-    for model in MODELS.values():
-        if not is_in_reach(model):
-            with pytest.raises(pumice.UnsupportedError, match="does not support"):
-                pumice.InferenceSession(model.SerializeToString(), device="reference")
+def test_each_exception_names_a_test():
+    for pattern in onnx_suite.EXCEPTIONS:
+        assert any(onnx_suite.is_named(name, pattern) for name in NAMES), pattern
 
 
 def node_with_everything(schema):
