@@ -11,7 +11,8 @@
 
 namespace pumice {
 
-/// The numbers are those of ONNX's TensorProto.DataType.
+/// The numbers are those of ONNX's TensorProto.DataType. Types of under 8 bits are packed as in ONNX: the
+/// first element lies in the lowest bits of the first byte.
 enum class ElementType : uint8_t {
   float32 = 1,
   uint8 = 2,
@@ -20,14 +21,26 @@ enum class ElementType : uint8_t {
   int16 = 5,
   int32 = 6,
   int64 = 7,
+  string = 8,
   boolean = 9,
   float16 = 10,
   float64 = 11,
   uint32 = 12,
   uint64 = 13,
+  bfloat16 = 16,
+  float8e4m3fn = 17,
+  float8e4m3fnuz = 18,
+  float8e5m2 = 19,
+  float8e5m2fnuz = 20,
+  uint4 = 21,
+  int4 = 22,
+  float4e2m1 = 23,
+  float8e8m0 = 24,
+  uint2 = 25,
+  int2 = 26,
 };
 
-/// NumPy's name for the type, such as "float32" or "bool".
+/// The name that NumPy or ml_dtypes has for the type, such as "float32", "bool" or "float8_e4m3fn".
 std::string_view to_string(ElementType type);
 
 template <class T>

@@ -20,12 +20,12 @@ bool is_for_the_host(const Expr& node, const Target& target) {
   return node.is_dimension() && !is_float(node.type()) && !is_polynomial;
 }
 
-int64_t bits_of(ElementType type) { return static_cast<int64_t>(8 * byte_size(type)); }
+int64_t bits_of(ElementType type) { return bit_size(type); }
 
 /// Widening a float changes nothing in a shader.
 Expr without_widening(const Expr& value) {
   const bool widens =
-      value.op() == Op::cast && value.type() == ElementType::float32 && is_float(value[0].type());
+      value.op() == Op::cast && value.type() == ElementType::float32 && is_half(value[0].type().element);
   return widens ? value[0] : value;
 }
 
@@ -51,11 +51,16 @@ std::string Block::value(const Expr& expression) {
 }
 
 std::string Block::compute(const Expr& expression) {
+  if (expression.type() == ElementType::float64) interface_.use_float64();
   if (expression.op() == Op::literal) return glsl_literal(expression);
   if (is_for_the_host(expression, interface_.target())) return interface_.parameter(expression);
   ensure(expression.op() >= Op::load, "every axis and variable has a name");
   const std::string type = glsl_type(expression.type());
-  if (expression.op() == Op::load) return let(type, load(expression));
+  if (expression.op() == Op::load) return let(type, load(expression, stored_type(expression)));
+  if (expression.op() == Op::bit_cast && expression[0].op() == Op::load &&
+      expression[0].type() == stored_type(expression[0])) {
+    return let(type, load(expression[0], expression.type().element));
+  }
   std::vector<std::string> operands;
   for (const Expr& operand : expression.operands()) operands.push_back(value(operand));
   return let(type, glsl_operation(expression, operands));
@@ -80,26 +85,25 @@ std::string Block::word_at(const Tensor& tensor, const Expr& position) {
   return words == 1 ? vector : text("{}[{}]", vector, position % words);
 }
 
-std::string Block::load(const Expr& node) {
+ElementType Block::stored_type(const Expr& load) const {
+  return interface_.storage().of(Tensor::read_by(load)).type;
+}
+
+std::string Block::load(const Expr& node, ElementType as) {
   const Tensor tensor = Tensor::read_by(node);
-  const ElementType stored = interface_.storage().of(tensor).type;
   const Expr position = interface_.storage().position(node);
-  const int64_t bits = bits_of(stored);
+  const int64_t bits = bits_of(as);
   if (bits == 64) {
     const std::string low = word_at(tensor, position * 2);
-    return text("uvec2({}, {})", low, word_at(tensor, (position * 2) + 1));
+    return glsl_from_bits(as, text("uvec2({}, {})", low, word_at(tensor, (position * 2) + 1)));
   }
   const std::string word = word_at(tensor, position / (32 / bits));
-  if (stored == ElementType::float32) return text("uintBitsToFloat({})", word);
   const Expr place = position % (32 / bits);
-  if (stored == ElementType::float16) {
+  if (as == ElementType::float16 && as == stored_type(node)) {
     return place.as_int() ? text("{}[{}]", let("vec2", text("unpackHalf2x16({})", word)), place)
                           : text("unpackHalf2x16({} >> {}).x", word, value(place * 16));
   }
-  std::string typed = is_signed(stored) ? text("int({})", word) : word;
-  if (bits == 32) return typed;
-  return text("bitfieldExtract({}, {}, {}){}", typed, value(place * bits), bits,
-              stored == ElementType::boolean ? " != 0u" : "");
+  return glsl_from_bits(as, word, value(place * bits));
 }
 
 // Halves that come straight from memory are moved as they are.
@@ -129,18 +133,19 @@ std::vector<std::string> Block::words_of(ElementType type, const std::vector<Exp
   const size_t per_word = std::max<int64_t>(32 / bits, 1);
   std::vector<std::string> words;
   for (size_t first = 0; first < values.size(); first += per_word) {
-    if (type == ElementType::float16) {
+    // packHalf2x16 may change the bits of a NaN.
+    if (type == ElementType::float16 && values[first].op() != Op::bit_cast) {
       words.push_back(
           halves(values[first], first + 1 < values.size() ? values[first + 1] : expr::literal(type, 0)));
-    } else if (type == ElementType::float32) {
-      words.push_back(text("floatBitsToUint({})", value(values[first])));
+    } else if (bits == 32) {
+      words.push_back(glsl_to_bits(type, value(values[first])));
     } else if (bits == 64) {
-      words.insert(words.end(), {value(values[first]) + ".x", value(values[first]) + ".y"});
+      const std::string pair = let("uvec2", glsl_to_bits(type, value(values[first])));
+      words.insert(words.end(), {pair + ".x", pair + ".y"});
     } else {
       std::vector<std::string> fields;
       for (size_t i = 0; i < per_word && first + i < values.size(); ++i) {
-        fields.push_back(
-            text("bitfieldExtract(uint({}), 0, {}) << {}", value(values[first + i]), bits, i * bits));
+        fields.push_back(text("{} << {}", glsl_to_bits(type, value(values[first + i])), i * bits));
       }
       words.push_back(let("uint", join(fields, " | ")));
     }

@@ -38,7 +38,9 @@ class Block {
   std::string let(const std::string& type, const std::string& definition);
   std::string compute(const Expr& expression);
 
-  std::string load(const Expr& node);
+  /// Reads the stored bits as an element of type `as`.
+  std::string load(const Expr& node, ElementType as);
+  [[nodiscard]] ElementType stored_type(const Expr& load) const;
   std::string word_at(const Tensor& tensor, const Expr& position);
   std::string halves(const Expr& low, const Expr& high);
   std::vector<std::string> words_of(ElementType type, const std::vector<Expr>& values);

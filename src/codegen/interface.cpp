@@ -47,6 +47,11 @@ std::string Interface::parameter(const Expr& dimension) {
   return text("uvec2({}, {})", low, word_parameter(high));
 }
 
+void Interface::use_float64() {
+  if (!target_.has_float64) fail<UnsupportedError>("this device cannot compute in float64");
+  uses_float64_ = true;
+}
+
 std::string Interface::fresh_name() { return text("t{}", name_count_++); }
 
 Shader Interface::finish(int invocations, const std::string& directives, const std::string& code) const {
@@ -72,7 +77,8 @@ Shader Interface::finish(int invocations, const std::string& directives, const s
     for (size_t i = 0; i < parameters_.size(); ++i) glsl += text(" int p{};", i);
     glsl += " };\n";
   }
-  glsl += templates::prelude();
+  glsl.append(templates::prelude()).append(templates::prelude_real());
+  if (uses_float64_) glsl.append(templates::prelude_float64()).append(templates::prelude_real());
   return {.glsl = glsl + "\n" + code, .buffers = buffers_, .parameters = parameters_};
 }
 

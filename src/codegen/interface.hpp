@@ -26,6 +26,8 @@ class Interface {
   std::string array(const Tensor& tensor, int words);
   /// The value of a dimension that the host computes, in the GLSL type of the expression.
   std::string parameter(const Expr& dimension);
+  /// Adds the functions of doubles. Throws UnsupportedError if the device has none.
+  void use_float64();
   /// A name that nothing else in the shader has.
   std::string fresh_name();
 
@@ -42,6 +44,7 @@ class Interface {
   std::set<std::pair<size_t, int>> arrays_;
   std::vector<Expr> parameters_;
   int name_count_ = 0;
+  bool uses_float64_ = false;
 };
 
 /// "uint", "uvec2" or "uvec4".

@@ -5,7 +5,8 @@
 #include <cmath>
 
 #include "support/element_type.hpp"
-#include "support/fail.hpp"
+#include "support/float_format.hpp"
+#include "support/format.hpp"
 
 namespace pumice::codegen {
 namespace {
@@ -21,13 +22,24 @@ std::string call(std::string_view function, const Names& arguments) {
 
 /// Brings a 32-bit result back into the range of a narrower type.
 std::string wrapped(Type type, const std::string& value) {
-  const size_t bits = 8 * byte_size(type.element);
+  const int bits = bit_size(type.element);
   return is_integer(type.element) && bits < 32 ? text("bitfieldExtract({}, 0, {})", value, bits) : value;
 }
 
-std::string cast_from_float(Type to, const std::string& value) {
-  if (to == ElementType::float16) return call("round_to_half", {value});
-  if (is_float(to)) return value;
+std::string float_format(ElementType type) {
+  const FloatFormat& format = format_of(type);
+  return text("FloatFormat({}, {}, {}, {}, {}u, {}u, {}u)", format.bits, format.mantissa_bits, format.bias,
+              static_cast<int>(format.specials), format.largest, format.overflow, format.nan);
+}
+
+std::string cast_between_floats(ElementType to, ElementType from, const std::string& value) {
+  if (to == ElementType::float32 || to == ElementType::float64) return call(glsl_type(to), {value});
+  const std::string single = from == ElementType::float64 ? call("to_odd_float", {value}) : value;
+  return to == ElementType::float16 ? call("round_to_half", {single})
+                                    : glsl_from_bits(to, glsl_to_bits(to, single));
+}
+
+std::string float_to_integer(Type to, const std::string& value) {
   if (is_two_words(to)) return text("float_to_{}({})", to, value);
   const Type range = to.is_index ? ElementType::int32 : to;
   return text("clamp(float_to_{}({}), {}, {})", glsl_type(to), value, glsl_literal(expr::lowest(range)),
@@ -35,11 +47,15 @@ std::string cast_from_float(Type to, const std::string& value) {
 }
 
 std::string cast(Type to, Type from, const std::string& value) {
-  if (to == ElementType::boolean) return text("{} != {}", value, glsl_literal(expr::literal(from, 0)));
-  if (is_float(from)) return cast_from_float(to, value);
+  if (to == ElementType::boolean) {
+    return is_float(from) ? call("!is_zero", {value})
+                          : text("{} != {}", value, glsl_literal(expr::literal(from, 0)));
+  }
+  if (is_float(from))
+    return is_float(to) ? cast_between_floats(to.element, from.element, value) : float_to_integer(to, value);
   if (is_float(to)) {
-    return cast_from_float(
-        to, is_two_words(from) ? text("{}_to_float({})", from, value) : call("float", {value}));
+    const std::string function = is_two_words(from) ? text("{}_to_{}", from, glsl_type(to)) : glsl_type(to);
+    return cast_between_floats(to.element, ElementType::float32, call(function, {value}));
   }
   if (is_two_words(to)) {
     return is_two_words(from) ? value
@@ -48,6 +64,15 @@ std::string cast(Type to, Type from, const std::string& value) {
   if (to.is_index && is_two_words(from)) return text("{}_to_index({})", from, value);
   if (to.is_index && from == ElementType::uint32) return text("int(min({}, 0x7fffffffu))", value);
   return wrapped(to, call(glsl_type(to), {is_two_words(from) ? value + ".x" : value}));
+}
+
+const char* bitwise_infix_of(Op op) {
+  switch (op) {
+    case Op::bit_and: return "&";
+    case Op::bit_or: return "|";
+    case Op::bit_xor: return "^";
+    default: return nullptr;
+  }
 }
 
 /// What GLSL's own operators do right for every type of one word.
@@ -71,8 +96,7 @@ std::string float_operation(Op op, const Names& operands) {
     case Op::round: return call("roundEven", operands);
     case Op::abs:
     case Op::floor:
-    case Op::ceil:
-    case Op::exp: return call(to_string(op), operands);
+    case Op::ceil: return call(to_string(op), operands);
     default: return call(text("{}_float", op), operands);
   }
 }
@@ -123,14 +147,23 @@ std::string one_word_operation(const Expr& node, Type operand_type, Names operan
   return is_float(operand_type) ? float_operation(op, operands) : integer_operation(node, operands);
 }
 
+std::string float_literal(double value) {
+  const uint64_t bits = encode_float(ElementType::float32, value);
+  const auto single = static_cast<float>(value);
+  return std::isnormal(single) || bits == 0 ? text("{:.8e}", single) : text("uintBitsToFloat({:#x}u)", bits);
+}
+
+std::string double_literal(double value) {
+  const auto bits = std::bit_cast<uint64_t>(value);
+  return text("packDouble2x32(uvec2({:#x}u, {:#x}u))", bits & UINT32_MAX, bits >> 32U);
+}
+
 }  // namespace
 
 bool is_two_words(Type type) { return type == ElementType::int64 || type == ElementType::uint64; }
 
 std::string glsl_type(Type type) {
-  if (type == ElementType::float64) {
-    fail<UnsupportedError>("float64 cannot be computed on the GPU; export the model in float32");
-  }
+  if (type == ElementType::float64) return "double";
   if (is_float(type)) return "float";
   if (type == ElementType::boolean) return "bool";
   if (is_two_words(type)) return "uvec2";
@@ -139,11 +172,8 @@ std::string glsl_type(Type type) {
 
 std::string glsl_literal(const Expr& literal) {
   const std::string type = glsl_type(literal.type());
-  if (const auto real = literal.as_float()) {
-    const auto value = static_cast<float>(*real);
-    if (std::isnormal(value) || std::bit_cast<uint32_t>(value) == 0) return text("{:.8e}", value);
-    return text("uintBitsToFloat({:#x}u)", std::bit_cast<uint32_t>(value));
-  }
+  if (const auto real = literal.as_float())
+    return type == "double" ? double_literal(*real) : float_literal(*real);
   const int64_t value = literal.payload().integer;
   const auto bits = static_cast<uint64_t>(value);
   if (type == "bool") return value != 0 ? "true" : "false";
@@ -152,10 +182,35 @@ std::string glsl_literal(const Expr& literal) {
   return value <= INT32_MIN ? "int(0x80000000u)" : text("{}", std::min<int64_t>(value, INT32_MAX));
 }
 
+std::string glsl_from_bits(ElementType type, const std::string& word, const std::string& offset) {
+  if (type == ElementType::float64) return call("packDouble2x32", {word});
+  if (type == ElementType::float32) return call("uintBitsToFloat", {word});
+  const int bits = bit_size(type);
+  const std::string typed = glsl_type(type) == "int" ? call("int", {word}) : word;
+  std::string field = bits >= 32 ? typed : text("bitfieldExtract({}, {}, {})", typed, offset, bits);
+  if (type == ElementType::boolean) return field + " != 0u";
+  if (!is_float(type)) return field;
+  if (type == ElementType::bfloat16) return text("uintBitsToFloat({} << 16)", field);
+  if (type == ElementType::float8e8m0) return call("decode_e8m0", {field});
+  return call("decode_small", {float_format(type), field});
+}
+
+std::string glsl_to_bits(ElementType type, const std::string& value) {
+  if (type == ElementType::float64) return call("unpackDouble2x32", {value});
+  if (type == ElementType::float32) return call("floatBitsToUint", {value});
+  if (type == ElementType::float8e8m0) return text("(size_bits({}) >> 23)", value);
+  if (is_float(type)) return call("encode_small", {float_format(type), value});
+  return is_two_words(type) ? value : wrapped(type, call("uint", {value}));
+}
+
 std::string glsl_operation(const Expr& node, const Names& operands) {
   const Type operand_type = node.operands().back().type();
   if (node.op() == Op::cast) return cast(node.type(), operand_type, operands[0]);
   if (node.op() == Op::select) return text("{} ? {} : {}", operands[0], operands[1], operands[2]);
+  if (node.op() == Op::bit_cast)
+    return glsl_from_bits(node.type().element, glsl_to_bits(operand_type.element, operands[0]));
+  if (const char* infix = bitwise_infix_of(node.op()))
+    return text("{} {} {}", operands[0], infix, operands[1]);
   if (is_two_words(operand_type)) return call(text("{}_{}", node.op(), operand_type), operands);
   return wrapped(node.type(), one_word_operation(node, operand_type, operands));
 }

@@ -43,6 +43,7 @@ struct Target {
   int cores = 16;
   /// A driver on the CPU, whose compile time grows steeply with the size of a tile.
   bool is_software = false;
+  bool has_float64 = false;
   /// Whether a shader can ask that infinities and NaNs are not optimised away.
   bool can_preserve_specials = false;
 

@@ -8,6 +8,18 @@ std::string_view prelude() {
       ;
 }
 
+std::string_view prelude_float64() {
+  return
+#include "prelude_float64.glsl.inc"
+      ;
+}
+
+std::string_view prelude_real() {
+  return
+#include "prelude_real.glsl.inc"
+      ;
+}
+
 std::string_view matrix_product() {
   return
 #include "matrix_product.glsl.inc"

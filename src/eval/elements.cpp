@@ -1,56 +1,114 @@
 #include "eval/elements.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <cstring>
 
 #include "support/element_type.hpp"
+#include "support/float_format.hpp"
 
 namespace pumice::eval {
 namespace {
 
 using expr::Scalar;
 
-// A codec converts between a scalar and one element as it is stored.
+// A codec reads and writes single elements. The common types have quick ones of their own.
+
+template <class T>
+T read_as(const Value& tensor, uint64_t position) {
+  T element;
+  std::memcpy(&element, &tensor.bytes()[position * sizeof element], sizeof element);
+  return element;
+}
+
+template <class T>
+void write_as(std::span<std::byte> bytes, int64_t position, T element) {
+  std::memcpy(&bytes[position * sizeof element], &element, sizeof element);
+}
 
 template <class T>
 struct IntegerCodec {
-  using Stored = T;
-  static Scalar decode(T element) { return {.integer = static_cast<int64_t>(element)}; }
-  static T encode(Scalar scalar) { return static_cast<T>(scalar.integer); }
+  static Scalar read(const Value& tensor, uint64_t position) {
+    return {.integer = static_cast<int64_t>(read_as<T>(tensor, position))};
+  }
+  static void write(std::span<std::byte> bytes, int64_t position, Scalar scalar) {
+    write_as(bytes, position, static_cast<T>(scalar.integer));
+  }
 };
 
-template <class T>
-struct FloatCodec {
-  using Stored = T;
-  static Scalar decode(T element) { return {.real = element}; }
-  static T encode(Scalar scalar) { return static_cast<T>(scalar.real); }
+/// Only a NaN, whose bits must not change, takes the slow way.
+struct SingleCodec {
+  static Scalar read(const Value& tensor, uint64_t position) {
+    const auto element = read_as<float>(tensor, position);
+    return {.real =
+                std::isnan(element) ? element_as_double(tensor, static_cast<int64_t>(position)) : element};
+  }
+  static void write(std::span<std::byte> bytes, int64_t position, Scalar scalar) {
+    write_as<uint32_t>(bytes, position,
+                       std::isnan(scalar.real) ? encode_float(ElementType::float32, scalar.real)
+                                               : std::bit_cast<uint32_t>(static_cast<float>(scalar.real)));
+  }
 };
 
+struct DoubleCodec {
+  static Scalar read(const Value& tensor, uint64_t position) {
+    return {.real = read_as<double>(tensor, position)};
+  }
+  static void write(std::span<std::byte> bytes, int64_t position, Scalar scalar) {
+    write_as(bytes, position, scalar.real);
+  }
+};
+
+/// Weights are packed as float16 by the million, so normal values take a short cut.
 struct HalfCodec {
-  using Stored = uint16_t;
-  static Scalar decode(uint16_t bits) { return {.real = half_to_float(bits)}; }
-  static uint16_t encode(Scalar scalar) { return float_to_half(static_cast<float>(scalar.real)); }
+  static constexpr uint64_t kRebias = uint64_t{1023 - 15} << 52U;
+  static constexpr unsigned kDroppedBits = 42;
+
+  static Scalar read(const Value& tensor, uint64_t position) {
+    const uint64_t bits = read_as<uint16_t>(tensor, position);
+    const uint64_t size = bits & 0x7fffU;
+    if (size < 0x400 || size >= 0x7c00) return {.real = decode_float(ElementType::float16, bits)};
+    return {.real = std::bit_cast<double>(((bits ^ size) << 48U) | ((size << kDroppedBits) + kRebias))};
+  }
+  static void write(std::span<std::byte> bytes, int64_t position, Scalar scalar) {
+    const double size = std::abs(scalar.real);
+    const uint64_t bits = std::bit_cast<uint64_t>(size) - kRebias;
+    const uint64_t below_half = (uint64_t{1} << (kDroppedBits - 1)) - 1;
+    const uint64_t rounded = (bits + below_half + ((bits >> kDroppedBits) & 1U)) >> kDroppedBits;
+    const uint64_t sign = (std::bit_cast<uint64_t>(scalar.real) >> 48U) & 0x8000U;
+    const bool is_normal = size >= 0x1p-14 && size <= kLargestHalf;
+    write_as<uint16_t>(bytes, position,
+                       is_normal ? sign | rounded : encode_float(ElementType::float16, scalar.real));
+  }
 };
 
-struct BooleanCodec : IntegerCodec<uint8_t> {
-  static Scalar decode(uint8_t element) { return {.integer = element != 0 ? 1 : 0}; }
+struct GeneralCodec {
+  [[nodiscard]] Scalar read(const Value& tensor, uint64_t position) const {
+    const uint64_t bits = element_bits(tensor, static_cast<int64_t>(position));
+    return is_float(type) ? Scalar{.real = decode_float(type, bits)}
+                          : Scalar{.integer = decode_integer(type, bits)};
+  }
+  void write(std::span<std::byte> bytes, int64_t position, Scalar scalar) const {
+    set_element_bits(type, bytes, position,
+                     is_float(type) ? encode_float(type, scalar.real) : scalar.integer);
+  }
+
+  ElementType type;
 };
 
 template <class Action>
 void with_codec(ElementType type, const Action& action) {
   switch (type) {
     case ElementType::float16: return action(HalfCodec());
-    case ElementType::float32: return action(FloatCodec<float>());
-    case ElementType::float64: return action(FloatCodec<double>());
-    case ElementType::boolean: return action(BooleanCodec());
+    case ElementType::float32: return action(SingleCodec());
+    case ElementType::float64: return action(DoubleCodec());
     case ElementType::int8: return action(IntegerCodec<int8_t>());
     case ElementType::int16: return action(IntegerCodec<int16_t>());
     case ElementType::int32: return action(IntegerCodec<int32_t>());
     case ElementType::int64: return action(IntegerCodec<int64_t>());
     case ElementType::uint8: return action(IntegerCodec<uint8_t>());
-    case ElementType::uint16: return action(IntegerCodec<uint16_t>());
-    case ElementType::uint32: return action(IntegerCodec<uint32_t>());
-    case ElementType::uint64: return action(IntegerCodec<uint64_t>());
+    default: return action(GeneralCodec{type});
   }
 }
 
@@ -61,29 +119,24 @@ void gather(const Value& tensor, int64_t base, const Scalar* offsets, std::span<
     std::ranges::fill(results, Scalar{});
     return;
   }
-  with_codec(tensor.type(), [=, bytes = tensor.bytes()]<class Codec>(Codec /*codec*/) {
-    typename Codec::Stored element{};
-    const uint64_t last = (bytes.size() / sizeof element) - 1;
+  // The spare bits of a packed tensor's last byte count as elements, which is harmless.
+  const uint64_t last = (tensor.bytes().size() * 8 / bit_size(tensor.type())) - 1;
+  with_codec(tensor.type(), [=, &tensor](auto codec) {
     for (size_t index = 0; index < results.size(); ++index) {
       // A negative position wraps, and so is clamped too.
       const uint64_t position = static_cast<uint64_t>(base) + static_cast<uint64_t>(offsets[index].integer);
-      std::memcpy(&element, &bytes[std::min(position, last) * sizeof element], sizeof element);
-      results[index] = Codec::decode(element);
+      results[index] = codec.read(tensor, std::min(position, last));
     }
   });
 }
 
 TensorWriter::TensorWriter(ElementType type, std::vector<int64_t> shape)
-    : type_(type), shape_(std::move(shape)), bytes_(element_count(shape_) * byte_size(type)) {}
+    : type_(type), shape_(std::move(shape)), bytes_(byte_count(type, element_count(shape_))) {}
 
 void TensorWriter::write(int64_t start, std::span<const Scalar> elements) {
-  with_codec(type_, [=, this]<class Codec>(Codec /*codec*/) {
-    std::byte* next = bytes_.data() + (start * sizeof(typename Codec::Stored));
-    for (const Scalar scalar : elements) {
-      const auto element = Codec::encode(scalar);
-      std::memcpy(next, &element, sizeof element);
-      next += sizeof element;
-    }
+  with_codec(type_, [=, bytes = std::span(bytes_)](auto codec) {
+    int64_t position = start;
+    for (const Scalar scalar : elements) codec.write(bytes, position++, scalar);
   });
 }
 

@@ -32,7 +32,7 @@ class Evaluator {
       for (const Tensor& operand : tensor.operands()) ++readers[operand];
     }
     for (const Tensor& tensor : order) {
-      const bool widen = tensor.type() == ElementType::float16 && readers[tensor] > 0;
+      const bool widen = is_half(tensor.type()) && readers[tensor] > 0;
       bindings_.tensors.emplace(tensor, compute(tensor, widen ? ElementType::float32 : tensor.type()));
       for (const Tensor& operand : tensor.operands()) {
         if (--readers[operand] == 0 && !kept.contains(operand)) bindings_.tensors.erase(operand);

@@ -78,7 +78,7 @@ Interval exact_bounds(const Node& node) {
 
 Interval range_of(Type type) {
   if (type == ElementType::boolean) return {0, 1};
-  const size_t bits = 8 * byte_size(type.element);
+  const int bits = bit_size(type.element);
   if (bits == 64 || is_float(type)) return {};
   if (!is_signed(type.element)) return {0, (int64_t{1} << bits) - 1};
   return {-(int64_t{1} << (bits - 1)), (int64_t{1} << (bits - 1)) - 1};

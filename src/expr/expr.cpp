@@ -3,12 +3,14 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <limits>
 
 #include "expr/node.hpp"
 #include "expr/simplify_index.hpp"
 #include "support/element_type.hpp"
 #include "support/fail.hpp"
+#include "support/float_format.hpp"
 
 namespace pumice::expr {
 namespace {
@@ -80,8 +82,15 @@ std::optional<Expr> as_exact_index(const Expr& value) {
     case Op::remainder:
     case Op::floor_modulo:
       return are_non_negative() ? std::optional(operands[0] % operands[1]) : std::nullopt;
-    case Op::power: return std::nullopt;
-    default: return apply(value.op(), operands);
+    case Op::select:
+    case Op::add:
+    case Op::subtract:
+    case Op::multiply:
+    case Op::min:
+    case Op::max:
+    case Op::negate:
+    case Op::abs: return apply(value.op(), operands);
+    default: return std::nullopt;
   }
 }
 
@@ -125,10 +134,20 @@ std::optional<Expr> simplify_power(const Expr& base, const Expr& exponent) {
   return std::nullopt;
 }
 
+/// Integers always divide exactly, and so does a power of two whose inverse is one too.
+std::optional<Expr> simplify_exact_division(const Expr& a, const Expr& b) {
+  int exponent = 0;
+  const bool is_power_of_two =
+      std::frexp(b.as_float().value_or(0), &exponent) == 0.5 && std::abs(exponent) < 100;
+  if (is_power_of_two) return a * (1 / b.payload().real);
+  return is_float(a.type()) ? std::nullopt : std::optional(a / b);
+}
+
 std::optional<Expr> simplify(Op op, const std::vector<Expr>& operands) {
   const Expr& a = operands.front();
   const Expr& b = operands.back();
   if (op == Op::select) return simplify_select(a, operands[1], b);
+  if (op == Op::divide_exactly) return simplify_exact_division(a, b);
   if (a.type() == kIndex) return simplify_index(op, operands);
   const bool on_floats = is_float(a.type());
   switch (op) {
@@ -141,6 +160,9 @@ std::optional<Expr> simplify(Op op, const std::vector<Expr>& operands) {
     case Op::min:
     case Op::max: return on_floats ? std::nullopt : simplify_integer_order(op, a, b);
     case Op::power: return simplify_power(a, b);
+    case Op::erf:
+    case Op::tanh:  // These are inexact themselves, and magnify no error.
+      return a.op() == Op::divide_exactly ? std::optional(apply(op, {a[0] / a[1]})) : std::nullopt;
     case Op::multiply:
       if (is_literal_of(a, 1)) return b;
       [[fallthrough]];
@@ -177,9 +199,18 @@ Expr cast(Type type, const Expr& value) {
   return make_node(Op::cast, type, {value});
 }
 
+Expr bit_cast(ElementType type, const Expr& value) {
+  ensure(!value.type().is_index && bit_size(type) == bit_size(value.type().element),
+         "a bit cast keeps the width");
+  if (value.type() == type) return value;
+  if (is_literal(value)) return fold(Op::bit_cast, type, {value});
+  if (value.op() == Op::bit_cast && value.type() != ElementType::boolean) return bit_cast(type, value[0]);
+  return make_node(Op::bit_cast, type, {value});
+}
+
 Expr literal(Type type, const Expr& value) {
   ensure(is_literal(value), "the value is a literal");
-  if (type == ElementType::float16) return {type, cast(ElementType::float32, value).payload()};
+  if (is_half(type.element)) return {type, cast(ElementType::float32, value).payload()};
   return cast(type, value);
 }
 
@@ -187,10 +218,14 @@ Expr boolean(bool value) { return {ElementType::boolean, Scalar{.integer = value
 
 Expr lowest(Type type) {
   if (type == ElementType::boolean) return boolean(false);
-  return literal(type, -std::numeric_limits<double>::infinity());
+  if (type == ElementType::float8e8m0) return literal(type, 0);
+  return is_float(type) ? -highest(type) : literal(type, -std::numeric_limits<double>::infinity());
 }
 
-Expr highest(Type type) { return literal(type, std::numeric_limits<double>::infinity()); }
+Expr highest(Type type) {
+  const bool is_bounded = is_float(type) && !has_infinity(type.element);
+  return literal(type, is_bounded ? largest_finite(type.element) : std::numeric_limits<double>::infinity());
+}
 
 Expr operator+(const Expr& a, const Expr& b) { return apply(Op::add, {a, b}); }
 Expr operator-(const Expr& a, const Expr& b) { return apply(Op::subtract, {a, b}); }

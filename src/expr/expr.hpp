@@ -92,10 +92,10 @@ Expr variable(int number, Type type);
 /// An index out of range is safe and gives an unspecified value, so padding is a `select` around a load.
 Expr load(std::shared_ptr<const Source> source, std::vector<Expr> indices);
 
-/// `value` as a literal of `type`. A float16 literal keeps float32's precision, as float16 maths does.
+/// `value` as a literal of `type`. A 16-bit float keeps float32's precision, as maths on it does.
 Expr literal(Type type, const Expr& value);
 Expr boolean(bool value);
-/// The ends of a type's range; infinities for floats.
+/// The ends of a type's range; infinities for the floats that have them.
 Expr lowest(Type type);
 Expr highest(Type type);
 
@@ -103,6 +103,8 @@ Expr highest(Type type);
 Expr apply(Op op, std::vector<Expr> operands);
 /// Floats are truncated and saturate; integers wrap, except that a cast to an index saturates at 32 bits.
 Expr cast(Type type, const Expr& value);
+/// The same bits as an element of another type of that width.
+Expr bit_cast(ElementType type, const Expr& value);
 
 Expr operator+(const Expr& a, const Expr& b);
 Expr operator-(const Expr& a, const Expr& b);

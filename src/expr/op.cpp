@@ -7,6 +7,7 @@
 #include "expr/node.hpp"
 #include "support/element_type.hpp"
 #include "support/fail.hpp"
+#include "support/float_format.hpp"
 
 namespace pumice::expr {
 namespace {
@@ -48,7 +49,8 @@ void compute_floats(Op op, Operands operands, Results results) {
     case Op::add: return with([](double a, double b) { return a + b; });
     case Op::subtract: return with([](double a, double b) { return a - b; });
     case Op::multiply: return with([](double a, double b) { return a * b; });
-    case Op::divide: return with([](double a, double b) { return a / b; });
+    case Op::divide:
+    case Op::divide_exactly: return with([](double a, double b) { return a / b; });
     case Op::remainder: return with([](double a, double b) { return std::fmod(a, b); });
     case Op::power: return with([](double a, double b) { return std::pow(a, b); });
     case Op::min: return with([](double a, double b) { return a < b || std::isnan(a) ? a : b; });
@@ -65,6 +67,9 @@ void compute_floats(Op op, Operands operands, Results results) {
     case Op::sqrt: return with([](double a) { return std::sqrt(a); });
     case Op::exp: return with([](double a) { return std::exp(a); });
     case Op::log: return with([](double a) { return std::log(a); });
+    case Op::expm1: return with([](double a) { return std::expm1(a); });
+    case Op::log1p: return with([](double a) { return std::log1p(a); });
+    case Op::atan: return with([](double a) { return std::atan(a); });
     case Op::tanh: return with([](double a) { return std::tanh(a); });
     case Op::erf: return with([](double a) { return std::erf(a); });
     case Op::sin: return with([](double a) { return std::sin(a); });
@@ -110,7 +115,8 @@ void compute_integers(Op op, Operands operands, Results results) {
     case Op::add: return with([](uint64_t a, uint64_t b) { return a + b; });
     case Op::subtract: return with([](uint64_t a, uint64_t b) { return a - b; });
     case Op::multiply: return with([](uint64_t a, uint64_t b) { return a * b; });
-    case Op::divide: return with([](T a, T b) { return truncated_quotient(a, b); });
+    case Op::divide:
+    case Op::divide_exactly: return with([](T a, T b) { return truncated_quotient(a, b); });
     case Op::remainder: return with([](T a, T b) { return truncated_remainder(a, b); });
     case Op::power: return with([](T a, T b) { return integer_power(a, b); });
     case Op::min: return with([](T a, T b) { return std::min(a, b); });
@@ -126,7 +132,12 @@ void compute_integers(Op op, Operands operands, Results results) {
     case Op::less: return with([](T a, T b) { return a < b; });
     case Op::less_equal: return with([](T a, T b) { return a <= b; });
     case Op::equal: return with([](T a, T b) { return a == b; });
+    case Op::shift_left: return with([](uint64_t a, uint64_t b) { return b < 64 ? a << b : 0; });
+    case Op::shift_right: return with([](uint64_t a, uint64_t b) { return b < 64 ? a >> b : 0; });
+    case Op::bit_xor: return with([](T a, T b) { return a ^ b; });
+    case Op::bit_and:
     case Op::logical_and: return with([](T a, T b) { return a & b; });
+    case Op::bit_or:
     case Op::logical_or: return with([](T a, T b) { return a | b; });
     case Op::logical_not: return with([](T a) { return a ^ 1; });
     default: fail<InternalError>("{} is not defined on integers", op);
@@ -147,10 +158,14 @@ template <class In>
 void compute_cast(Type type, Operands operands, Results results) {
   const auto with = [&](auto function) { each<In>(operands, results, function); };
   if (type == ElementType::boolean) return with([](In a) { return a != 0; });
-  if (type == ElementType::float16) {
-    return with([](In a) { return half_to_float(float_to_half(static_cast<float>(a))); });
+  if (type == ElementType::float64) return with([](In a) { return static_cast<double>(a); });
+  if (type == ElementType::float32) return with([](In a) { return static_cast<float>(a); });
+  if (is_float(type)) {
+    // An integer goes by way of float32, as it does on a GPU.
+    using Wide = std::conditional_t<std::is_floating_point_v<In>, double, float>;
+    return with(
+        [to = type.element](In a) { return decode_float(to, encode_float(to, static_cast<Wide>(a))); });
   }
-  if (is_float(type)) return with([](In a) { return static_cast<double>(a); });
   if constexpr (std::is_floating_point_v<In>) {
     with([type](double a) { return saturated_integer(a, type); });
   } else if (type.is_index) {
@@ -160,9 +175,19 @@ void compute_cast(Type type, Operands operands, Results results) {
   }
 }
 
+void compute_bit_cast(ElementType to, ElementType from, const Scalar* operands, Results results) {
+  const uint64_t mask = UINT64_MAX >> (64 - bit_size(to));
+  for (size_t i = 0; i < results.size(); ++i) {
+    const uint64_t bits =
+        pumice::is_float(from) ? encode_float(from, operands[i].real) : operands[i].integer & mask;
+    results[i] = pumice::is_float(to) ? Scalar{.real = decode_float(to, bits)}
+                                      : Scalar{.integer = decode_integer(to, bits)};
+  }
+}
+
 /// Rounds or wraps results that were computed in 64 bits.
 void narrow(Type type, Results results) {
-  const size_t spare_bits = 64 - (8 * byte_size(type.element));
+  const int spare_bits = 64 - bit_size(type.element);
   if (spare_bits == 0 || type == ElementType::boolean) return;
   if (is_float(type)) {
     for (Scalar& result : results) result.real = static_cast<float>(result.real);
@@ -195,12 +220,13 @@ std::string_view to_string(Type type) { return type.is_index ? "index" : to_stri
 
 std::string_view to_string(Op op) {
   static constexpr std::array kNames{
-      "literal",      "symbol",      "axis",       "variable", "load",   "cast",
-      "select",       "add",         "subtract",   "multiply", "divide", "remainder",
-      "power",        "min",         "max",        "negate",   "abs",    "floor_divide",
-      "floor_modulo", "less",        "less_equal", "equal",    "is_nan", "logical_and",
-      "logical_or",   "logical_not", "floor",      "ceil",     "round",  "sqrt",
-      "exp",          "log",         "tanh",       "erf",      "sin",    "cos"};
+      "literal", "symbol", "axis",        "variable",   "load",        "cast",           "bit_cast",
+      "select",  "add",    "subtract",    "multiply",   "divide",      "divide_exactly", "remainder",
+      "power",   "min",    "max",         "negate",     "abs",         "floor_divide",   "floor_modulo",
+      "bit_and", "bit_or", "bit_xor",     "shift_left", "shift_right", "less",           "less_equal",
+      "equal",   "is_nan", "logical_and", "logical_or", "logical_not", "floor",          "ceil",
+      "round",   "sqrt",   "exp",         "expm1",      "log",         "log1p",          "tanh",
+      "erf",     "atan",   "sin",         "cos"};
   static_assert(kNames.size() == static_cast<size_t>(Op::cos) + 1);
   return kNames.at(static_cast<size_t>(op));
 }
@@ -212,6 +238,7 @@ void compute(Op op, Type type, Type operand_type, Operands operands, Results res
     for (size_t i = 0; i < results.size(); ++i) results[i] = operands[operands[0][i].integer != 0 ? 1 : 2][i];
     return;
   }
+  if (op == Op::bit_cast) return compute_bit_cast(type.element, operand_type.element, operands[0], results);
   if (is_float(operand_type)) {
     compute_on<double>(op, type, operands, results);
   } else if (operand_type == ElementType::uint64) {

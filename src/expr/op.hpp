@@ -29,7 +29,9 @@ union Scalar {
   double real;
 };
 
-/// Maths on float16 is done, and its results are kept, in float32; only a cast or a store narrows them.
+/// Maths on float16 and bfloat16 is done, and its results are kept, in float32; only a cast or a store
+/// narrows them. On a GPU the functions of floats are good to a few units in the last place unless marked
+/// exact.
 enum class Op : uint8_t {
   literal,
   symbol,  // The operand is the example value.
@@ -37,13 +39,15 @@ enum class Op : uint8_t {
   variable,
   load,  // The operands are the indices.
   cast,
+  bit_cast,
   select,
   // Any number. Integers wrap, and division of an integer by zero gives zero.
   add,
   subtract,
   multiply,
-  divide,     // Integers truncate.
-  remainder,  // Has the sign of the dividend, as C's % and fmod.
+  divide,          // Integers truncate.
+  divide_exactly,  // The same, but a float is correctly rounded on a GPU too, which takes longer.
+  remainder,       // Has the sign of the dividend, as C's % and fmod.
   power,
   min,  // min and max give NaN if either operand is NaN.
   max,
@@ -52,6 +56,11 @@ enum class Op : uint8_t {
   // Integers.
   floor_divide,
   floor_modulo,  // Has the sign of the divisor.
+  bit_and,
+  bit_or,
+  bit_xor,
+  shift_left,  // Shifts are for unsigned integers, and give 0 from the type's width on.
+  shift_right,
   // Comparisons.
   less,
   less_equal,
@@ -65,11 +74,14 @@ enum class Op : uint8_t {
   floor,
   ceil,
   round,  // Ties go to even.
-  sqrt,
+  sqrt,   // Exact in float32.
   exp,
+  expm1,
   log,
+  log1p,
   tanh,
   erf,
+  atan,
   sin,
   cos,
 };
@@ -77,7 +89,7 @@ enum class Op : uint8_t {
 std::string_view to_string(Op op);
 bool gives_boolean(Op op);
 
-/// Computes `results[i] = op(operands[0][i], ...)` for `cast`, `select` and every operation after them.
+/// Computes `results[i] = op(operands[0][i], ...)` for `cast` and every operation after it.
 /// `type` is the result's, and `operand_type` that of the last operand. Folding and the evaluator share it.
 void compute(Op op, Type type, Type operand_type, std::span<const Scalar* const> operands,
              std::span<Scalar> results);

@@ -13,6 +13,7 @@ const char* infix_of(Op op) {
     case Op::subtract: return "-";
     case Op::multiply: return "*";
     case Op::divide:
+    case Op::divide_exactly:
     case Op::floor_divide: return "/";
     case Op::floor_modulo: return "%";
     case Op::less: return "<";
@@ -50,6 +51,7 @@ std::string to_string(const Expr& expression, const std::function<std::string(co
         case Op::axis: return text("i{}", node.payload().integer);
         case Op::variable: return text("v{}", node.payload().integer);
         case Op::load: return text("{}{}", name_source(*node.source()), operands);
+        case Op::bit_cast: return text("bits_as_{}({})", node.type(), operands[0]);
         case Op::cast: return text("{}({})", node.type(), operands[0]);
         default:
           if (const char* infix = infix_of(node.op()))

@@ -60,6 +60,7 @@ Expr with_operands(const Expr& node, std::vector<Expr> operands) {
   if (is_leaf(node) || operands == node.operands()) return node;
   if (node.op() == Op::load) return load(node.source(), std::move(operands));
   if (node.op() == Op::cast) return cast(node.type(), operands[0]);
+  if (node.op() == Op::bit_cast) return bit_cast(node.type().element, operands[0]);
   return apply(node.op(), std::move(operands));
 }
 

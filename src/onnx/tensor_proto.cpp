@@ -64,7 +64,7 @@ TensorField typed_field_for(ElementType type) {
     case ElementType::int64: return kInt64Data;
     case ElementType::uint32:
     case ElementType::uint64: return kUint64Data;
-    default: return kInt32Data;  // float16 too, as its bits.
+    default: return kInt32Data;  // Small floats too, as their bits, and packed types a byte at a time.
   }
 }
 
@@ -101,7 +101,7 @@ Value from_typed_data(const TensorFields& tensor, ElementType type,
 Value to_value(const TensorFields& tensor, ElementType type, const std::shared_ptr<const void>& owner,
                ExternalData& external_data) {
   if (tensor.is_external) {
-    const size_t size = static_cast<size_t>(element_count(tensor.shape)) * byte_size(type);
+    const size_t size = byte_count(type, element_count(tensor.shape));
     os::MappedFile data = external_data.find(tensor.external_entries, size);
     return {type, tensor.shape, data.bytes, std::move(data.owner)};
   }

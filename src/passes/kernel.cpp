@@ -28,7 +28,9 @@ std::vector<Expr> loads_of(const Kernel& kernel) {
 
 std::optional<ProductAxes> as_matrix_product(const Kernel& kernel) {
   constexpr int64_t kFewestColumns = 4;
-  if (!kernel.factors || kernel.inner.empty() || !is_float(kernel.factors->left.type())) return std::nullopt;
+  if (!kernel.factors || kernel.inner.empty()) return std::nullopt;
+  const expr::Type type = kernel.factors->left.type();
+  if (!is_float(type) || type == ElementType::float64) return std::nullopt;
   ProductAxes axes;
   for (const Expr& axis : kernel.outer) {
     const bool in_left = (kernel.factors->left.axes() & axis.axes()) != 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "expr/walk.hpp"
+#include "support/element_type.hpp"
 
 namespace pumice::passes {
 namespace {
@@ -38,8 +39,9 @@ void choose_types(const std::vector<Kernel>& kernels, const std::unordered_set<T
   }
   for (const Kernel& kernel : kernels) {
     const Tensor& tensor = kernel.output;
-    if (results.contains(tensor) || !may_narrow(tensor.type(), float32_may_narrow)) continue;
-    const bool narrows = at_products.contains(tensor) && !summed.contains(tensor);
+    const bool is_narrowable = may_narrow(tensor.type(), float32_may_narrow);
+    if (results.contains(tensor) || !(is_narrowable || is_half(tensor.type()))) continue;
+    const bool narrows = is_narrowable && at_products.contains(tensor) && !summed.contains(tensor);
     storage.set(tensor, {.type = narrows ? ElementType::float16 : ElementType::float32});
   }
 }

@@ -41,7 +41,7 @@ Expr StorageMap::position(const Tensor& tensor, const ir::Indices& indices) cons
 }
 
 Expr StorageMap::bytes(const Tensor& tensor) const {
-  const Expr exact = expr::product(stored_shape(tensor)) * byte_size(of(tensor).type);
+  const Expr exact = expr::ceil_div(expr::product(stored_shape(tensor)) * bit_size(of(tensor).type), 8);
   return expr::max(expr::round_up(exact, kVectorBytes), kVectorBytes);
 }
 

@@ -52,7 +52,7 @@ Value ExecutionContext::result(size_t position) const {
   const auto& [offset, shape] = replay.staged.at(program.results[position]);
   mapping_.invalidate();
   return Value::copy_of(type, shape,
-                        mapping_.bytes().subspan(offset, element_count(shape) * byte_size(type)));
+                        mapping_.bytes().subspan(offset, byte_count(type, element_count(shape))));
 }
 
 bool ExecutionContext::recall(const RunArguments& arguments) {

@@ -61,7 +61,7 @@ void check_input(const onnx::Graph& graph, const std::string& name, ElementType 
 /// The part of the range that shaders use.
 vk::BufferRange checked_range(const std::string& name, const DeviceValue& value, uint64_t alignment) {
   const uint64_t bytes =
-      std::max<uint64_t>(((element_count(value.shape) * byte_size(value.type)) + 15) / 16 * 16, 16);
+      std::max<uint64_t>((byte_count(value.type, element_count(value.shape)) + 15) / 16 * 16, 16);
   if (value.range.size() < bytes) {
     fail<ArgumentError>(
         "the range bound to {} has {} bytes, but needs {}: its elements rounded up to 16 bytes", quote(name),

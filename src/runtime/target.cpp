@@ -32,6 +32,7 @@ codegen::Target target_for(const vk::Capabilities& capabilities) {
       .binding_bytes = static_cast<int64_t>(limits.binding_bytes),
       .binding_alignment = static_cast<int64_t>(limits.binding_alignment),
       .is_software = capabilities.kind == vk::DeviceKind::software,
+      .has_float64 = capabilities.features.float64,
       .can_preserve_specials = capabilities.features.preserve_specials_float32,
       .fragment = best_fragment(capabilities),
       // The tiles are made for 32 wherever a device offers a choice.

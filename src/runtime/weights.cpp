@@ -21,7 +21,7 @@ struct Piece {
 };
 
 int64_t bytes_of(const ir::Tensor& tensor) {
-  return expr::example_value(tensor.size()) * static_cast<int64_t>(byte_size(tensor.type()));
+  return static_cast<int64_t>(byte_count(tensor.type(), expr::example_value(tensor.size())));
 }
 
 /// Cuts a weight that needs packing along its first axis longer than 1.
@@ -34,8 +34,10 @@ void add_pieces(const ir::Tensor& weight, const vk::Buffer& buffer, std::vector<
   const std::vector<int64_t> sizes = ir::example_shape(weight.shape());
   const auto axis =
       static_cast<size_t>(std::ranges::find_if(sizes, [](int64_t size) { return size > 1; }) - sizes.begin());
-  const int64_t slice_bytes = bytes / sizes[axis];
-  const int64_t slices_per_piece = std::max<int64_t>(kPieceBytes / slice_bytes, 1);
+  const int64_t slice_bits = element_count(sizes) / sizes[axis] * bit_size(weight.type());
+  // A piece starts on a whole byte.
+  const int64_t slices_per_piece =
+      std::max<int64_t>(kPieceBytes / slice_bits * 8, slice_bits % 8 == 0 ? 1 : 8);
   for (int64_t first = 0; first < sizes[axis]; first += slices_per_piece) {
     ir::Shape shape = weight.shape();
     shape[axis] = std::min(slices_per_piece, sizes[axis] - first);
@@ -43,7 +45,7 @@ void add_pieces(const ir::Tensor& weight, const vk::Buffer& buffer, std::vector<
       at[axis] = at[axis] + first;
       return expr::substitute_axes(ir::element_of(weight), at);
     });
-    pieces.push_back({piece, buffer.range(first * slice_bytes, bytes_of(piece))});
+    pieces.push_back({piece, buffer.range(first * slice_bits / 8, bytes_of(piece))});
   }
 }
 

@@ -2,91 +2,79 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstring>
 
 #include "support/fail.hpp"
+#include "support/float_format.hpp"
 
 namespace pumice {
 namespace {
 
-enum class Family : uint8_t { floating, signed_integer, unsigned_integer, boolean };
+enum class Family : uint8_t { absent, floating, signed_integer, unsigned_integer, other };
 
 struct TypeFacts {
-  ElementType type;
   std::string_view name;
-  size_t bytes;
-  Family family;
+  int bits = 0;
+  Family family = Family::absent;
 };
 
+/// By TensorProto.DataType number.
 constexpr std::array kTypes{
-    TypeFacts{ElementType::float32, "float32", 4, Family::floating},
-    TypeFacts{ElementType::int64, "int64", 8, Family::signed_integer},
-    TypeFacts{ElementType::float16, "float16", 2, Family::floating},
-    TypeFacts{ElementType::boolean, "bool", 1, Family::boolean},
-    TypeFacts{ElementType::int32, "int32", 4, Family::signed_integer},
-    TypeFacts{ElementType::float64, "float64", 8, Family::floating},
-    TypeFacts{ElementType::int8, "int8", 1, Family::signed_integer},
-    TypeFacts{ElementType::int16, "int16", 2, Family::signed_integer},
-    TypeFacts{ElementType::uint8, "uint8", 1, Family::unsigned_integer},
-    TypeFacts{ElementType::uint16, "uint16", 2, Family::unsigned_integer},
-    TypeFacts{ElementType::uint32, "uint32", 4, Family::unsigned_integer},
-    TypeFacts{ElementType::uint64, "uint64", 8, Family::unsigned_integer},
+    TypeFacts{},
+    TypeFacts{"float32", 32, Family::floating},
+    TypeFacts{"uint8", 8, Family::unsigned_integer},
+    TypeFacts{"int8", 8, Family::signed_integer},
+    TypeFacts{"uint16", 16, Family::unsigned_integer},
+    TypeFacts{"int16", 16, Family::signed_integer},
+    TypeFacts{"int32", 32, Family::signed_integer},
+    TypeFacts{"int64", 64, Family::signed_integer},
+    TypeFacts{"string", 0, Family::other},
+    TypeFacts{"bool", 8, Family::other},
+    TypeFacts{"float16", 16, Family::floating},
+    TypeFacts{"float64", 64, Family::floating},
+    TypeFacts{"uint32", 32, Family::unsigned_integer},
+    TypeFacts{"uint64", 64, Family::unsigned_integer},
+    TypeFacts{},  // complex64
+    TypeFacts{},  // complex128
+    TypeFacts{"bfloat16", 16, Family::floating},
+    TypeFacts{"float8_e4m3fn", 8, Family::floating},
+    TypeFacts{"float8_e4m3fnuz", 8, Family::floating},
+    TypeFacts{"float8_e5m2", 8, Family::floating},
+    TypeFacts{"float8_e5m2fnuz", 8, Family::floating},
+    TypeFacts{"uint4", 4, Family::unsigned_integer},
+    TypeFacts{"int4", 4, Family::signed_integer},
+    TypeFacts{"float4_e2m1fn", 4, Family::floating},
+    TypeFacts{"float8_e8m0fnu", 8, Family::floating},
+    TypeFacts{"uint2", 2, Family::unsigned_integer},
+    TypeFacts{"int2", 2, Family::signed_integer},
 };
+static_assert(kTypes.size() == static_cast<size_t>(ElementType::int2) + 1);
+
+bool is_known(uint64_t number) { return number < kTypes.size() && kTypes[number].family != Family::absent; }
 
 const TypeFacts& facts(ElementType type) {
-  for (const TypeFacts& entry : kTypes) {
-    if (entry.type == type) return entry;
-  }
-  fail<ArgumentError>("{} is not an element type", static_cast<int>(type));
-}
-
-template <class T>
-T read(const Value& value, int64_t index) {
-  T element;
-  std::memcpy(&element, value.bytes().data() + (index * sizeof(T)), sizeof(T));
-  return element;
-}
-
-template <class Result>
-Result element_as(const Value& value, int64_t index) {
-  switch (value.type()) {
-    case ElementType::float32: return static_cast<Result>(read<float>(value, index));
-    case ElementType::float64: return static_cast<Result>(read<double>(value, index));
-    case ElementType::float16: return static_cast<Result>(half_to_float(read<uint16_t>(value, index)));
-    case ElementType::boolean: return static_cast<Result>(read<uint8_t>(value, index) != 0);
-    case ElementType::int8: return static_cast<Result>(read<int8_t>(value, index));
-    case ElementType::int16: return static_cast<Result>(read<int16_t>(value, index));
-    case ElementType::int32: return static_cast<Result>(read<int32_t>(value, index));
-    case ElementType::int64: return static_cast<Result>(read<int64_t>(value, index));
-    case ElementType::uint8: return static_cast<Result>(read<uint8_t>(value, index));
-    case ElementType::uint16: return static_cast<Result>(read<uint16_t>(value, index));
-    case ElementType::uint32: return static_cast<Result>(read<uint32_t>(value, index));
-    case ElementType::uint64: return static_cast<Result>(read<uint64_t>(value, index));
-  }
-  return {};
+  const auto number = static_cast<size_t>(type);
+  if (!is_known(number)) fail<ArgumentError>("{} is not an element type", number);
+  return kTypes[number];
 }
 
 }  // namespace
 
 std::string_view to_string(ElementType type) { return facts(type).name; }
-size_t byte_size(ElementType type) { return facts(type).bytes; }
+int bit_size(ElementType type) { return facts(type).bits; }
+size_t byte_count(ElementType type, int64_t count) { return ((count * bit_size(type)) + 7) / 8; }
+size_t byte_size(ElementType type) { return byte_count(type, 1); }
 bool is_float(ElementType type) { return facts(type).family == Family::floating; }
-bool is_integer(ElementType type) { return !is_float(type) && type != ElementType::boolean; }
+bool is_half(ElementType type) { return type == ElementType::float16 || type == ElementType::bfloat16; }
 bool is_signed(ElementType type) { return is_float(type) || facts(type).family == Family::signed_integer; }
+bool is_integer(ElementType type) { return !is_float(type) && facts(type).family != Family::other; }
 
 std::optional<ElementType> element_type_from_onnx(int64_t number) {
-  for (const TypeFacts& entry : kTypes) {
-    if (static_cast<int64_t>(entry.type) == number) return entry.type;
-  }
-  return std::nullopt;
+  return is_known(number) ? std::optional(static_cast<ElementType>(number)) : std::nullopt;
 }
 
 std::optional<ElementType> element_type_from_name(std::string_view numpy_name) {
-  for (const TypeFacts& entry : kTypes) {
-    if (entry.name == numpy_name) return entry.type;
-  }
-  return std::nullopt;
+  return element_type_from_onnx(std::ranges::find(kTypes, numpy_name, &TypeFacts::name) - kTypes.begin());
 }
 
 int64_t element_count(std::span<const int64_t> shape) {
@@ -100,28 +88,68 @@ int64_t element_count(std::span<const int64_t> shape) {
   return std::ranges::count(shape, 0) > 0 ? 0 : nonzero_product;
 }
 
-float half_to_float(uint16_t bits) {
-  const uint32_t sign = (bits & 0x8000U) << 16U;
-  const uint32_t shifted = (bits & 0x7fffU) << 13U;
-  if (shifted >= 0x0f800000U) return std::bit_cast<float>(sign | 0x7f800000U | shifted);  // Inf or NaN.
-  // Scaling moves the exponent bias from 15 to 127 and normalises subnormals.
-  return std::bit_cast<float>(sign | std::bit_cast<uint32_t>(std::bit_cast<float>(shifted) * 0x1p112F));
-}
+float half_to_float(uint16_t bits) { return static_cast<float>(decode_float(ElementType::float16, bits)); }
+uint16_t float_to_half(float value) { return encode_float(ElementType::float16, value); }
 
-uint16_t float_to_half(float value) {
-  const uint32_t sign = (std::bit_cast<uint32_t>(value) >> 16U) & 0x8000U;
-  const uint32_t magnitude = std::bit_cast<uint32_t>(value) & 0x7fffffffU;
-  if (magnitude > 0x7f800000U) return sign | 0x7e00U;
-  if (magnitude >= 0x47800000U) return sign | 0x7c00U;
-  if (magnitude < 0x38800000U) {
-    // Adding one half leaves the subnormal result, rounded by the FPU, in the low bits.
-    return sign | (std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) - 0x3f000000U);
+Value pack_elements(ElementType type, std::vector<int64_t> shape, std::span<const std::byte> elements) {
+  if (bit_size(type) >= 8) return Value::copy_of(type, std::move(shape), elements);
+  const int64_t count = element_count(shape);
+  if (count != std::ssize(elements)) {
+    fail<ArgumentError>("a tensor of shape {} cannot be made of {} elements", shape, elements.size());
   }
-  const uint32_t is_odd = (magnitude >> 13U) & 1U;
-  return sign | ((magnitude - 0x38000000U + 0xfffU + is_odd) >> 13U);
+  std::vector<std::byte> bytes(byte_count(type, count));
+  for (int64_t i = 0; i < count; ++i)
+    set_element_bits(type, bytes, i, std::to_integer<uint64_t>(elements[i]));
+  return adopt_bytes(type, std::move(shape), std::move(bytes));
 }
 
-double element_as_double(const Value& value, int64_t index) { return element_as<double>(value, index); }
-int64_t element_as_int(const Value& value, int64_t index) { return element_as<int64_t>(value, index); }
+std::vector<std::byte> unpack_elements(const Value& value) {
+  if (bit_size(value.type()) >= 8) return {value.bytes().begin(), value.bytes().end()};
+  std::vector<std::byte> elements(value.size());
+  for (int64_t i = 0; i < std::ssize(elements); ++i)
+    elements[i] = static_cast<std::byte>(element_bits(value, i));
+  return elements;
+}
+
+int64_t decode_integer(ElementType type, uint64_t bits) {
+  const int spare_bits = 64 - bit_size(type);
+  const uint64_t raised = bits << spare_bits;
+  if (type == ElementType::boolean) return raised != 0 ? 1 : 0;
+  return is_signed(type) ? static_cast<int64_t>(raised) >> spare_bits
+                         : static_cast<int64_t>(raised >> spare_bits);
+}
+
+void set_element_bits(ElementType type, std::span<std::byte> bytes, int64_t index, uint64_t bits) {
+  const int width = bit_size(type);
+  std::byte& first = bytes[index * width / 8];
+  if (width >= 8) {
+    std::memcpy(&first, &bits, width / 8);
+    return;
+  }
+  const int64_t shift = index * width % 8;
+  const auto mask = static_cast<std::byte>(((1U << width) - 1) << shift);
+  first = (first & ~mask) | (static_cast<std::byte>(bits << shift) & mask);
+}
+
+uint64_t element_bits(const Value& value, int64_t index) {
+  const int width = bit_size(value.type());
+  const std::byte& first = value.bytes()[index * width / 8];
+  if (width < 8) return (std::to_integer<uint64_t>(first) >> (index * width % 8)) & ((1U << width) - 1);
+  uint64_t bits = 0;
+  std::memcpy(&bits, &first, width / 8);
+  return bits;
+}
+
+double element_as_double(const Value& value, int64_t index) {
+  const uint64_t bits = element_bits(value, index);
+  if (is_float(value.type())) return decode_float(value.type(), bits);
+  if (value.type() == ElementType::uint64) return static_cast<double>(bits);
+  return static_cast<double>(decode_integer(value.type(), bits));
+}
+
+int64_t element_as_int(const Value& value, int64_t index) {
+  if (is_float(value.type())) return static_cast<int64_t>(element_as_double(value, index));
+  return decode_integer(value.type(), element_bits(value, index));
+}
 
 }  // namespace pumice

@@ -7,9 +7,15 @@
 
 namespace pumice {
 
-/// Bytes per element in host memory.
+/// Bits per element in a tensor; 0 for strings.
+int bit_size(ElementType type);
+/// The bytes that `count` elements take in a tensor.
+size_t byte_count(ElementType type, int64_t count);
+/// The bytes of an element that stands alone, as NumPy's do: 1 for the types that a tensor packs.
 size_t byte_size(ElementType type);
 bool is_float(ElementType type);
+/// float16 and bfloat16. Maths on them is done, and its results are kept, in float32.
+bool is_half(ElementType type);
 /// Booleans are not integers.
 bool is_integer(ElementType type);
 bool is_signed(ElementType type);
@@ -26,7 +32,17 @@ float half_to_float(uint16_t bits);
 uint16_t float_to_half(float value);
 inline constexpr double kLargestHalf = 65504;
 
+/// A tensor from elements that take `byte_size` each, and the reverse. Spare bits are zero.
+Value pack_elements(ElementType type, std::vector<int64_t> shape, std::span<const std::byte> elements);
+std::vector<std::byte> unpack_elements(const Value& value);
+
+/// The integer or boolean that the low bits stand for; uint64 keeps its bit pattern.
+int64_t decode_integer(ElementType type, uint64_t bits);
+/// Puts the low bits in place as element `index`.
+void set_element_bits(ElementType type, std::span<std::byte> bytes, int64_t index, uint64_t bits);
+
 /// Element `index` of a tensor of any type, at any alignment.
+uint64_t element_bits(const Value& value, int64_t index);
 double element_as_double(const Value& value, int64_t index);
 /// Floats are truncated; uint64 keeps its bit pattern.
 int64_t element_as_int(const Value& value, int64_t index);

@@ -43,7 +43,14 @@ EXCEPTIONS = {
 # These expect the draws of NumPy's generator, so only their types and shapes can be compared.
 RANDOM = "test_bernoulli*"
 # The node tests that are counted apart from those of inference.
-TRAINING_OR_RANDOM = ("test_adagrad*", "test_adam*", "test_momentum*", "test_nesterov_*", "test_training_*", RANDOM)
+TRAINING_OR_RANDOM = (
+    "test_adagrad*",
+    "test_adam*",
+    "test_momentum*",
+    "test_nesterov_*",
+    "test_training_*",
+    RANDOM,
+)
 
 
 @dataclass(frozen=True)

@@ -5,108 +5,10 @@
 
 int group_number() { return int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x); }
 
-// ---- Floats ----
-
-#define INFINITY uintBitsToFloat(0x7f800000u)
-#define NOT_A_NUMBER uintBitsToFloat(0x7fc00000u)
-
-// The same value, which the compiler cannot know, since every grid is one workgroup deep.
-float opaque(float x) { return uintBitsToFloat(floatBitsToUint(x) | (gl_NumWorkGroups.z - 1u)); }
-
-// A driver may assume that there are no NaNs, but not that there are no such bit patterns.
-bool is_nan_float(float x) { return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u; }
-bool is_finite(float x) { return (floatBitsToUint(x) & 0x7fffffffu) < 0x7f800000u; }
-float with_sign_of(float x, float magnitude) {
-  return uintBitsToFloat(floatBitsToUint(magnitude) | (floatBitsToUint(x) & 0x80000000u));
-}
-
-float min_float(float a, float b) { return a < b || is_nan_float(a) ? a : b; }
-float max_float(float a, float b) { return a > b || is_nan_float(a) ? a : b; }
-float sqrt_float(float x) { return x < 0.0 ? NOT_A_NUMBER : sqrt(x); }
-
-// Rounds to even by hand, since packHalf2x16 may round either way.
-float round_to_half(float x) {
-  float size = abs(x);
-  uint bits = floatBitsToUint(size);
-  float normal = uintBitsToFloat((bits + 0xfffu + ((bits >> 13) & 1u)) & ~0x1fffu);
-  float rounded = size < 6.103515625e-5 ? roundEven(size * 16777216.0) / 16777216.0 : normal;
-  return is_nan_float(x) ? x : with_sign_of(x, size >= 65520.0 ? INFINITY : rounded);
-}
-
-// Near 1, GLSL's log has only an absolute bound, so use 2 atanh((x - 1) / (x + 1)) there.
-float log_float(float x) {
-  float s = (x - 1.0) / (x + 1.0), q = s * s;
-  float near_one = 2.0 * s * (1.0 + q * (1.0 / 3.0 + q * (0.2 + q * (1.0 / 7.0 + q / 9.0))));
-  return x < 0.0 ? NOT_A_NUMBER : x == 0.0 ? -INFINITY : abs(x - 1.0) < 0.25 ? near_one : log(x);
-}
-
-float power_float(float base, float exponent) {
-  if (exponent == 0.0 || base == 1.0 || (base == -1.0 && abs(exponent) == INFINITY)) return 1.0;
-  float size = base == 0.0 ? (exponent > 0.0 ? 0.0 : INFINITY) : exp2(exponent * log2(abs(base)));
-  // A small whole exponent is multiplied out, so that exact results are exact.
-  bool is_whole = exponent == floor(exponent);
-  if (is_whole && abs(exponent) <= 64.0) {
-    float square = abs(base);
-    size = 1.0;
-    for (int rest = int(abs(exponent)); rest != 0; rest >>= 1, square *= square) {
-      if ((rest & 1) != 0) size *= square;
-    }
-    if (exponent < 0.0) size = 1.0 / size;
-  }
-  if (is_nan_float(exponent) || (base < 0.0 && !is_whole && is_finite(base))) return NOT_A_NUMBER;
-  return is_whole && fract(exponent * 0.5) == 0.5 ? with_sign_of(base, size) : size;
-}
-
-// Long division in base 2. Every subtraction is exact, so the result is too.
-float remainder_float(float a, float b) {
-  if (!is_finite(a) || is_nan_float(b) || b == 0.0) return NOT_A_NUMBER;
-  float rest = abs(a), unit = abs(b), part = unit;
-  if (rest < unit) return a;
-  int doublings = 0;
-  for (; part <= rest * 0.5 && doublings < 280; ++doublings) part *= 2.0;
-  for (; doublings >= 0; --doublings, part *= 0.5) {
-    if (rest >= part) rest -= part;
-  }
-  return with_sign_of(a, rest);
-}
-
-float tanh_float(float x) {
-  float q = x * x;
-  float series = x * (1.0 + q * (-1.0 / 3.0 + q * (2.0 / 15.0 + q * (-17.0 / 315.0 + q * (62.0 / 2835.0)))));
-  float far = with_sign_of(x, 1.0 - 2.0 / (exp(2.0 * min_float(abs(x), 15.0)) + 1.0));
-  return abs(x) < 0.25 ? series : far;
-}
-
-// Taylor's series near 0, and formula 7.1.26 of Abramowitz and Stegun beyond, which is within 1.5e-7.
-float erf_float(float x) {
-  float q = x * x;
-  float series = 1.12837917 * x * (1.0 + q * (-1.0 / 3.0 + q * (0.1 + q * (-1.0 / 42.0 + q / 216.0))));
-  float t = 1.0 / (1.0 + 0.3275911 * min(abs(x), 10.0));
-  float tail = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
-  return abs(x) < 0.375 ? series : with_sign_of(x, 1.0 - tail * exp(-q));
-}
-
-// sin(x + quarters * pi / 2). The parts of pi / 2 are short enough that their products with the count of
-// quarter turns are exact up to 2^16 turns.
-float sine_of_turned(float x, int quarters) {
-  float turns = roundEven(x * 0.636619772);
-  precise float r = (((x - turns * 1.5703125) - turns * 4.825592041015625e-4) - turns * 1.26659870147705078125e-6) -
-                    turns * 9.920935796805404e-10;
-  float q = r * r;
-  int quadrant = int(turns - 4.0 * floor(turns * 0.25)) + quarters;
-  float sine = r * (1.0 + q * (-1.0 / 6.0 + q * (1.0 / 120.0 + q * (-1.0 / 5040.0 + q / 362880.0))));
-  float cosine = 1.0 + q * (-0.5 + q * (1.0 / 24.0 + q * (-1.0 / 720.0 + q / 40320.0)));
-  float size = clamp((quadrant & 1) == 0 ? sine : cosine, -1.0, 1.0);
-  return !is_finite(x) ? NOT_A_NUMBER : (quadrant & 2) == 0 ? size : -size;
-}
-float sin_float(float x) { return sine_of_turned(x, 0); }
-float cos_float(float x) { return sine_of_turned(x, 1); }
-
 // ---- Integers of one word. GLSL leaves % undefined on negative numbers. ----
 
-int float_to_int(float x) { return is_nan_float(x) ? 0 : x >= 2147483648.0 ? 0x7fffffff : int(max(x, -2147483648.0)); }
-uint float_to_uint(float x) { return is_nan_float(x) ? 0u : x >= 4294967296.0 ? 0xffffffffu : uint(max(x, 0.0)); }
-
+uint shift_left_uint(uint a, uint b) { return b < 32u ? a << b : 0u; }
+uint shift_right_uint(uint a, uint b) { return b < 32u ? a >> b : 0u; }
 uint divide_uint(uint a, uint b) { return b == 0u ? 0u : a / b; }
 uint remainder_uint(uint a, uint b) { return b == 0u ? 0u : a % b; }
 uint power_uint(uint base, uint exponent) {
@@ -146,6 +48,14 @@ uvec2 abs_uint64(uvec2 a) { return a; }
 uvec2 add_uint64(uvec2 a, uvec2 b) { return uvec2(a.x + b.x, a.y + b.y + uint(a.x + b.x < a.x)); }
 uvec2 subtract_uint64(uvec2 a, uvec2 b) { return uvec2(a.x - b.x, a.y - b.y - uint(a.x < b.x)); }
 uvec2 negate_uint64(uvec2 a) { return subtract_uint64(uvec2(0u), a); }
+uvec2 shift_left_uint64(uvec2 a, uvec2 b) {
+  uint high = shift_left_uint(a.y, b.x) | shift_right_uint(a.x, 32u - b.x) | shift_left_uint(a.x, b.x - 32u);
+  return b.y != 0u || b.x > 63u ? uvec2(0u) : uvec2(shift_left_uint(a.x, b.x), high);
+}
+uvec2 shift_right_uint64(uvec2 a, uvec2 b) {
+  uint low = shift_right_uint(a.x, b.x) | shift_left_uint(a.y, 32u - b.x) | shift_right_uint(a.y, b.x - 32u);
+  return b.y != 0u || b.x > 63u ? uvec2(0u) : uvec2(low, shift_right_uint(a.y, b.x));
+}
 uvec2 multiply_uint64(uvec2 a, uvec2 b) {
   uint high, low;
   umulExtended(a.x, b.x, high, low);
@@ -214,14 +124,147 @@ int uint64_to_index(uvec2 a) { return a.y != 0u ? 0x7fffffff : int(min(a.x, 0x7f
 int int64_to_index(uvec2 a) {
   return a == widen(int(a.x)) ? int(a.x) : is_negative(a) ? int(0x80000000u) : 0x7fffffff;
 }
-float uint64_to_float(uvec2 a) { return float(a.y) * 4294967296.0 + float(a.x); }
-float int64_to_float(uvec2 a) { return is_negative(a) ? -uint64_to_float(negate_int64(a)) : uint64_to_float(a); }
-uvec2 float_to_uint64(float x) {
-  uint high = float_to_uint(x * (1.0 / 4294967296.0));
-  return x >= 18446744073709551616.0 ? uvec2(0xffffffffu) : uvec2(float_to_uint(x - float(high) * 4294967296.0), high);
+// The bits that are cut off leave a trace in the lowest, so that there is only one rounding.
+float uint64_to_float(uvec2 a) {
+  int cut = findMSB(a.y) + 1;
+  uint top = shift_right_uint64(a, widen(cut)).x | uint(shift_left_uint(a.x, uint(32 - cut)) != 0u);
+  return ldexp(float(top), cut);
 }
-uvec2 float_to_int64(float x) {
-  uvec2 size = float_to_uint64(abs(x));
-  if (is_negative(size)) return x < 0.0 ? uvec2(0u, 0x80000000u) : uvec2(0xffffffffu, 0x7fffffffu);
-  return x < 0.0 ? negate_int64(size) : size;
+float int64_to_float(uvec2 a) { return is_negative(a) ? -uint64_to_float(negate_int64(a)) : uint64_to_float(a); }
+
+// ---- Floats. prelude_real.glsl follows, with the maths that floats and doubles share. ----
+
+#define real float
+#define FOR_TYPE(for_float, for_double) for_float
+#define POWER_OF_TWO(exponent) intBitsToFloat(((exponent) + 127) << 23)
+
+#define INFINITY uintBitsToFloat(0x7f800000u)
+#define NOT_A_NUMBER uintBitsToFloat(0x7fc00000u)
+#define HALF_PI real(1.5707963267948966lf)
+#define LN_2 real(0.6931471805599453lf)
+#define LOG2_E real(1.4426950408889634lf)
+
+// Two words before the point, and enough after it for the largest double.
+const uint two_over_pi[] = {
+    0x00000000u, 0x00000000u, 0xa2f9836eu, 0x4e441529u, 0xfc2757d1u, 0xf534ddc0u, 0xdb629599u, 0x3c439041u,
+    0xfe5163abu, 0xdebbc561u, 0xb7246e3au, 0x424dd2e0u, 0x06492eeau, 0x09d1921cu, 0xfe1deb1cu, 0xb129a73eu,
+    0xe88235f5u, 0x2ebb4484u, 0xe99c7026u, 0xb45f7e41u, 0x3991d639u, 0x835339f4u, 0x9c845f8bu, 0xbdf9283bu,
+    0x1ff897ffu, 0xde05980fu, 0xef2f118bu, 0x5a0a6d1fu, 0x6d367ecfu, 0x27cb09b7u, 0x4f463f66u, 0x9e5fea2du,
+    0x7527bac7u, 0xebe5f17bu, 0x3d0739f7u, 0x8a5292eau, 0x6bfb5fb1u, 0x1f8d5d08u, 0x56033046u};
+
+// The same value, which the compiler cannot know, since every grid is one workgroup deep.
+float opaque(float x) { return uintBitsToFloat(floatBitsToUint(x) | (gl_NumWorkGroups.z - 1u)); }
+
+// A driver may assume that there are no NaNs or subnormals, but not that there are no such bit patterns.
+uint size_bits(float x) { return floatBitsToUint(x) & 0x7fffffffu; }
+bool is_nan_float(float x) { return size_bits(x) > 0x7f800000u; }
+bool is_finite(float x) { return size_bits(x) < 0x7f800000u; }
+bool is_zero(float x) { return size_bits(x) == 0u; }
+bool is_normal(uint bits) { return bits - 0x00800000u < 0x7f000000u; }
+bool has_sign(float x) { return floatBitsToInt(x) < 0; }
+float with_sign_of(float x, float size) {
+  return uintBitsToFloat(floatBitsToUint(size) | (floatBitsToUint(x) & 0x80000000u));
+}
+float upper_half(float x) { return uintBitsToFloat(floatBitsToUint(x) & 0xfffff000u); }
+
+// A normal number's size as digits * 2^exponent, where the digits are an integer.
+uvec2 digits_of(float x, out int exponent) {
+  exponent = int(size_bits(x) >> 23) - 150;
+  return uvec2((size_bits(x) & 0x7fffffu) | 0x800000u, 0u);
+}
+
+// A size as fraction * 2^exponent, where the fraction is within a factor of the root of 2 from 1.
+float fraction_of(float x, out int exponent) {
+  bool is_subnormal = size_bits(x) < 0x800000u;
+  uint bits = size_bits(is_subnormal ? float(size_bits(x)) : x);
+  int doublings = int(bits - 0x3f3504f3u) >> 23;
+  exponent = doublings - (is_subnormal ? 149 : 0);
+  return uintBitsToFloat(bits - uint(doublings << 23));
+}
+
+// GLSL's quotients and roots may be a few units off, which moves what is rounded to an integer next. These
+// two correct an estimate by its remainder, which is small enough to be exact in integers that wrap.
+float divide_exactly_float(float a, float b) {
+  int a_exponent, b_exponent;
+  int top = int(digits_of(a, a_exponent).x), bottom = int(digits_of(b, b_exponent).x);
+  int doubling = int(top < bottom), exponent = a_exponent - b_exponent + 126 - doubling;
+  top <<= doubling;
+  float inverse = 1.0 / float(bottom);
+  int quotient = int(float(top) * 8388608.0 * inverse);
+  quotient += int(floor(float((top << 23) - quotient * bottom) * inverse));
+  quotient += int(2 * ((top << 23) - quotient * bottom) > bottom);
+  if (!is_normal(size_bits(a)) || !is_normal(size_bits(b)) || uint(exponent) > 253u) return a / b;
+  return uintBitsToFloat(uint((exponent << 23) + quotient) | ((floatBitsToUint(a) ^ floatBitsToUint(b)) & 0x80000000u));
+}
+
+float sqrt_float(float x) {
+  int exponent;
+  int digits = int(digits_of(x, exponent).x);
+  digits <<= (exponent + 1) & 1;
+  float inverse = inversesqrt(float(digits) * 8388608.0);
+  int root = int(float(digits) * 8388608.0 * inverse);
+  root += int(floor(float((digits << 23) - root * root) * 0.5 * inverse));
+  root += int((digits << 23) - root * root > root);
+  if (!is_normal(floatBitsToUint(x))) return x < 0.0 ? NOT_A_NUMBER : sqrt(x);
+  return intBitsToFloat(((((exponent + 23) >> 1) + 126) << 23) + root);
+}
+
+float exp_float(float x) { return exp(x); }
+
+float tanh_float(float x) {
+  float q = x * x;
+  float series = x * (1.0 + q * (-1.0 / 3.0 + q * (2.0 / 15.0 + q * (-17.0 / 315.0 + q * (62.0 / 2835.0)))));
+  float far = with_sign_of(x, 1.0 - 2.0 / (exp(2.0 * min(abs(x), 15.0)) + 1.0));
+  return abs(x) < 0.25 || is_nan_float(x) ? series : far;
+}
+
+// Taylor's series near 0, and formula 7.1.26 of Abramowitz and Stegun beyond, which is within 1.5e-7.
+float erf_float(float x) {
+  float q = x * x, size = min(abs(x), 10.0);
+  float series = 1.12837917 * x * (1.0 + q * (-1.0 / 3.0 + q * (0.1 + q * (-1.0 / 42.0 + q * (1.0 / 216.0)))));
+  float t = 1.0 / (1.0 + 0.3275911 * size);
+  float tail = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
+  return abs(x) < 0.375 || is_nan_float(x) ? series : with_sign_of(x, 1.0 - tail * exp(-size * size));
+}
+
+// ---- Floats of up to 16 bits, as in support/float_format.cpp ----
+
+const int specials_ieee = 0, specials_nan_at_bottom = 2;
+struct FloatFormat {
+  int bits, mantissa_bits, bias, specials;
+  uint largest, overflow, nan;
+};
+
+float decode_small(FloatFormat format, uint code) {
+  uint sign_bit = 1u << (format.bits - 1), size = code & (sign_bit - 1u);
+  uint aligned = size << (23 - format.mantissa_bits);
+  uint single = size > format.largest ? 0x7f800000u | aligned
+                : aligned > 0x7fffffu ? aligned + uint((127 - format.bias) << 23)
+                                      : floatBitsToUint(float(size) * POWER_OF_TWO(1 - format.bias - format.mantissa_bits));
+  if (format.specials == specials_nan_at_bottom && code == sign_bit) return NOT_A_NUMBER;
+  return uintBitsToFloat(single | (code & sign_bit) << (32 - format.bits));
+}
+
+uint encode_small(FloatFormat format, float x) {
+  uint size = size_bits(x), sign_bit = uint(has_sign(x)) << (format.bits - 1);
+  int dropped = 23 - format.mantissa_bits, exponent = max(int(size >> 23), 1);
+  uint payload = format.specials == specials_ieee ? (size & 0x7fffffu) >> dropped : 0u;
+  uint digits = size - uint((exponent - 1) << 23);
+  int above_subnormal = exponent - 128 + format.bias, shift = min(dropped - min(above_subnormal, 0), 25);
+  uint rounded = (digits + (1u << (shift - 1)) - 1u + ((digits >> shift) & 1u)) >> shift;
+  uint code = uint(max(above_subnormal, 0) << format.mantissa_bits) + rounded;
+  if (is_nan_float(x)) return sign_bit | (payload != 0u ? format.overflow | payload : format.nan);
+  if (code == 0u && format.specials == specials_nan_at_bottom) return 0u;
+  return sign_bit | (code > format.largest ? format.overflow : code);
+}
+
+float decode_e8m0(uint code) { return uintBitsToFloat(code << 23 | (code == 0u || code == 255u ? 0x400000u : 0u)); }
+
+// A short cut for the commonest cast. It rounds to even by hand, since packHalf2x16 may round either way.
+float round_to_half(float x) {
+  float size = abs(x);
+  uint bits = floatBitsToUint(size);
+  float normal = uintBitsToFloat((bits + 0xfffu + ((bits >> 13) & 1u)) & ~0x1fffu);
+  float rounded = size < 6.103515625e-5 ? roundEven(size * 16777216.0) * (1.0 / 16777216.0) : normal;
+  return is_nan_float(x) ? x : with_sign_of(x, size >= 65520.0 ? INFINITY : rounded);
 }

@@ -97,7 +97,7 @@ Tensor converted(const Tensor& tensor, ElementType type) {
   return map_elements(tensor, [&](const Expr& x) { return cast(type, x); });
 }
 
-Expr widened(const Expr& value) { return value.type() == float16 ? cast(float32, value) : value; }
+Expr widened(const Expr& value) { return is_half(value.type().element) ? cast(float32, value) : value; }
 
 Tensor with_trailing_axes(const Tensor& tensor, size_t rank) {
   Shape shape = tensor.shape();

@@ -22,10 +22,13 @@ using Kind = AttributeKind;
 inline constexpr Types kBoolean{boolean};
 inline constexpr Types kInt64{int64};
 inline constexpr Types kIndexTypes{int32, int64};
-inline constexpr Types kFloats{float16, float32, float64};
+inline constexpr Types kFloats{bfloat16, float16, float32, float64};
 inline constexpr Types kSignedNumbers = kFloats | Types{int8, int16, int32, int64};
 inline constexpr Types kNumbers = kSignedNumbers | Types{uint8, uint16, uint32, uint64};
-inline constexpr Types kAllTypes = kNumbers | kBoolean;
+inline constexpr Types kFloat8s{float8e4m3fn, float8e4m3fnuz, float8e5m2, float8e5m2fnuz};
+/// ONNX moves, casts and quantises these, but has no maths on them.
+inline constexpr Types kSmallTypes = kFloat8s | Types{float8e8m0, float4e2m1, int4, uint4, int2, uint2};
+inline constexpr Types kAllTypes = kNumbers | kBoolean | kSmallTypes;
 // The same sets as the type variable T, which most signatures need.
 inline constexpr Types kFloatT = kFloats.as('T');
 inline constexpr Types kNumberT = kNumbers.as('T');
@@ -57,7 +60,7 @@ void require_count(size_t count, size_t expected, std::string_view what);
 Tensor map_elements(const Tensor& tensor, const std::function<Expr(const Expr&)>& function);
 /// `tensor` itself if it has that type.
 Tensor converted(const Tensor& tensor, ElementType type);
-/// A float16 as float32, so that a tensor of sums or squares cannot overflow; anything else as it is.
+/// A 16-bit float as float32, so that a tensor of sums or squares cannot overflow; anything else as it is.
 Expr widened(const Expr& value);
 /// `tensor` with axes of size 1 appended until it has `rank` axes.
 Tensor with_trailing_axes(const Tensor& tensor, size_t rank);
