@@ -27,6 +27,19 @@ KnownType type_attribute(const Node& node, std::string_view name) {
   return number != nullptr ? element_type_from_onnx(*number) : std::nullopt;
 }
 
+void add_contrib(Registry& registry, std::string name, Signature signature,
+                 std::function<void(NodeContext&)> lower) {
+  registry.add({std::move(name), 1, std::move(signature), std::move(lower), "com.microsoft", 1});
+}
+
+std::optional<Tensor> optional_input(const NodeContext& node, size_t position) {
+  return node.has_input(position) ? std::optional(node.input(position)) : std::nullopt;
+}
+
+bool has_output(const NodeContext& node, size_t position) {
+  return position < node.output_count() && !node.node().outputs[position].empty();
+}
+
 size_t resolve_axis(int64_t axis, size_t rank) {
   const auto count = static_cast<int64_t>(rank);
   if (axis < -count || axis >= count) fail<ModelError>("axis {} is out of range for {} axes", axis, rank);
@@ -98,6 +111,23 @@ Tensor converted(const Tensor& tensor, ElementType type) {
 }
 
 Expr widened(const Expr& value) { return is_half(value.type().element) ? cast(float32, value) : value; }
+
+Tensor transposed(const Tensor& x, const std::vector<size_t>& order) {
+  Shape shape;
+  for (const size_t axis : order) shape.push_back(x.shape()[axis]);
+  return ir::map(shape, [&](const Indices& at) {
+    Indices source = at;
+    for (size_t axis = 0; axis < order.size(); ++axis) source[order[axis]] = at[axis];
+    return x(source);
+  });
+}
+
+Expr load_or_zero(const Tensor& x, const Indices& at) {
+  Expr is_inside = expr::boolean(true);
+  for (size_t axis = 0; axis < at.size(); ++axis)
+    is_inside = is_inside && in_range(at[axis], x.shape()[axis]);
+  return select(is_inside, x(at), 0);
+}
 
 Tensor with_trailing_axes(const Tensor& tensor, size_t rank) {
   Shape shape = tensor.shape();

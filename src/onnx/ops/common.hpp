@@ -39,6 +39,14 @@ Signature unary_signature(Types types, std::vector<AttributeRule> attributes = {
 /// The type that an attribute of kind `element_type` names, if the node has it.
 KnownType type_attribute(const Node& node, std::string_view name);
 
+/// Adds an operator of the domain com.microsoft, which has one opset.
+void add_contrib(Registry& registry, std::string name, Signature signature,
+                 std::function<void(NodeContext&)> lower);
+
+std::optional<Tensor> optional_input(const NodeContext& node, size_t position);
+/// Whether the model names this output.
+bool has_output(const NodeContext& node, size_t position);
+
 /// An axis that may count from the end, as one that counts from the start. Throws ModelError if out of range.
 size_t resolve_axis(int64_t axis, size_t rank);
 /// Also refuses an axis that is named twice.
@@ -64,6 +72,14 @@ Tensor converted(const Tensor& tensor, ElementType type);
 Expr widened(const Expr& value);
 /// `tensor` with axes of size 1 appended until it has `rank` axes.
 Tensor with_trailing_axes(const Tensor& tensor, size_t rank);
+/// The elements along one axis.
+inline Tensor flattened(const Tensor& tensor) { return ir::reshape(tensor, {tensor.size()}); }
+/// Axis n of the result is axis `order[n]` of `x`.
+Tensor transposed(const Tensor& x, const std::vector<size_t>& order);
+/// 0 if `at` lies outside of `x`.
+Expr load_or_zero(const Tensor& x, const Indices& at);
+/// The float that maths on elements of `type` is done in.
+inline ElementType real_type(ElementType type) { return type == float64 ? float64 : float32; }
 
 inline Expr abs(const Expr& x) { return expr::apply(Op::abs, {x}); }
 inline Expr exp(const Expr& x) { return expr::apply(Op::exp, {x}); }

@@ -70,17 +70,6 @@ void lower_unsqueeze(NodeContext& node) {
   node.set_output(ir::reshape(x, shape));
 }
 
-/// Axis n of the result is axis `order[n]` of `x`.
-Tensor transposed(const Tensor& x, const std::vector<size_t>& order) {
-  Shape shape;
-  for (const size_t axis : order) shape.push_back(x.shape()[axis]);
-  return ir::map(shape, [&](const Indices& at) {
-    Indices source = at;
-    for (size_t axis = 0; axis < order.size(); ++axis) source[order[axis]] = at[axis];
-    return x(source);
-  });
-}
-
 void lower_transpose(NodeContext& node) {
   const Tensor& x = node.input(0);
   std::vector<size_t> order = resolve_axes(node.integers("perm"), x.rank());
