@@ -8,14 +8,13 @@
 #include <chrono>
 #include <cmath>
 #include <iostream>
-#include <random>
 
+#include "bench_inputs.hpp"
 #include "codegen/tiles.hpp"
 #include "onnx/check.hpp"
 #include "onnx/reader.hpp"
 #include "runtime/lowerings.hpp"
 #include "runtime/target.hpp"
-#include "support/element_type.hpp"
 #include "support/format.hpp"
 
 namespace {
@@ -26,31 +25,15 @@ constexpr int kRuns = 9;
 /// A GPU slows its clock while shaders compile.
 constexpr std::chrono::milliseconds kWarmUp(150);
 
-/// Floats are random and integers are 1, which is a valid token, mask and type.
 Feeds feeds_for(const onnx::Model& model, int64_t batch) {
-  std::mt19937 random(batch);
   Feeds feeds;
   for (const onnx::Declaration& input : model.graph.inputs) {
     std::vector<int64_t> shape;
     for (const Dimension& axis : input.info.shape.value())
       shape.push_back(axis.size.value_or(shape.empty() ? batch : 128));
-    std::vector<float> reals(element_count(shape));
-    std::ranges::generate(reals, [&] { return std::normal_distribution<float>()(random); });
-    feeds.emplace(input.info.name, is_float(input.info.type)
-                                       ? Value(shape, reals)
-                                       : Value(shape, std::vector<int64_t>(reals.size(), 1)));
+    feeds.emplace(input.info.name, bench::made_up(input.info.type, shape));
   }
   return feeds;
-}
-
-double relative_difference(const Value& actual, const Value& expected) {
-  double error = 0;
-  double size = 0;
-  for (int64_t i = 0; i < expected.size(); ++i) {
-    error += std::pow(element_as_double(actual, i) - element_as_double(expected, i), 2);
-    size += std::pow(element_as_double(expected, i), 2);
-  }
-  return std::sqrt(error / size);
 }
 
 struct Measurement {
@@ -60,11 +43,13 @@ struct Measurement {
 };
 
 Measurement measure(runtime::GpuRunner& runner, runtime::Lowerings& lowerings, const Feeds& feeds) {
-  onnx::InputShapes shapes;
-  for (const auto& [name, value] : feeds) shapes.emplace(name, value.shape());
-  const auto [lowering, symbol_values] = lowerings.find_or_make(shapes);
+  onnx::Scope scope(lowerings.definitions().model.graph);
+  for (const auto& [name, value] : feeds) scope.set(name, {value});
+  const auto [lowering, symbol_values] = lowerings.find_or_make(scope, 0);
+  if (lowering->segment.end != scope.graph().nodes.size())
+    throw std::invalid_argument("the model is not one segment");
   std::vector<const Value*> inputs;
-  for (const ir::Tensor& input : lowering->graph.inputs) inputs.push_back(&feeds.at(input.origin()));
+  for (const ir::Tensor& input : lowering->segment.graph.inputs) inputs.push_back(&feeds.at(input.origin()));
   const runtime::RunArguments arguments{.loaded = lowering->loaded, .symbol_values = symbol_values};
 
   Measurement best{.output = runner.start(arguments, inputs).finish().result(0)};
@@ -88,7 +73,7 @@ std::string name_of(const std::optional<codegen::Tile>& tile) {
 }
 
 void sweep(const onnx::Model& model, bool narrow, const std::map<int64_t, Feeds>& batches) {
-  const onnx::Registry registry = onnx::Registry::standard();
+  const onnx::Registry& registry = onnx::Registry::standard();
   onnx::require_supported(model, registry);
   const vk::Device device = vk::Device::shared();
   codegen::Target target = runtime::target_for(device.capabilities());
@@ -100,11 +85,11 @@ void sweep(const onnx::Model& model, bool narrow, const std::map<int64_t, Feeds>
     target.forced_tile = tile;
     const auto runner =
         std::make_shared<runtime::GpuRunner>(device, runtime::RunnerOptions{target, narrow, true});
-    runtime::Lowerings lowerings(model, registry, runner.get());
+    runtime::Lowerings lowerings({model, registry}, runner.get());
     for (const auto& [batch, feeds] : batches) {
       const auto [output, timings] = measure(*runner, lowerings, feeds);
       const double difference =
-          relative_difference(output, expected.try_emplace(batch, output).first->second);
+          bench::relative_difference(output, expected.try_emplace(batch, output).first->second);
       if (std::isnan(difference) || difference > (narrow ? 1e-2 : 1e-4)) {
         std::cerr << text("tile {} is wrong by {} at batch {}\n", name_of(tile), difference, batch);
         continue;

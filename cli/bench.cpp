@@ -36,11 +36,10 @@ std::vector<double> sorted_times(Session& session, const Feeds& feeds, int runs)
 }  // namespace
 
 bool bench(const Arguments& arguments) {
-  const std::vector<NamedValue> inputs = read_inputs(arguments.inputs);
   const Stopwatch loading;
   Session session(arguments.model, arguments.session);
   const double load = loading.milliseconds();
-  Feeds feeds = assign_inputs(session.inputs(), inputs);
+  Feeds feeds = assign_inputs(session.inputs(), read_inputs(arguments.inputs, session.inputs()));
   generate_missing(session.inputs(), arguments.shapes, feeds);
   const double first = time_run(session, feeds);
   const std::vector<double> times = sorted_times(session, feeds, arguments.runs);

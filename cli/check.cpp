@@ -4,6 +4,7 @@
 
 #include "commands.hpp"
 #include "onnx/reader.hpp"
+#include "onnx/type_proto.hpp"
 #include "report.hpp"
 
 namespace pumice::cli {
@@ -11,7 +12,7 @@ namespace {
 
 std::string type_text(const onnx::Declaration& declared) {
   if (!declared.unsupported_type.empty()) return declared.unsupported_type;
-  return declared.has_type ? text("{}", declared.info.type) : "unstated";
+  return declared.has_type ? onnx::describe_type(declared.info) : "unstated";
 }
 
 void print_declaration(std::string_view role, const onnx::Declaration& declared) {
@@ -26,12 +27,25 @@ void print_declaration(std::string_view role, const onnx::Declaration& declared)
   print("{} {}: {} {}", role, quote(declared.info.name), type_text(declared), shape);
 }
 
+std::string_view reason_text(onnx::HostReason reason) {
+  switch (reason) {
+    case onnx::HostReason::host_operator: return "it is serial, or is not about tensors of numbers";
+    case onnx::HostReason::not_numbers: return "it has strings, a sequence, a map or an optional";
+    case onnx::HostReason::float64: break;
+  }
+  return "only if the device lacks float64";
+}
+
 void print_report(const onnx::Graph& graph, const onnx::CheckReport& report) {
   for (const onnx::Declaration& input : graph.inputs) print_declaration("input", input);
   for (const onnx::Declaration& output : graph.outputs) print_declaration("output", output);
   for (const onnx::OperatorUse& use : report.operators) {
     print("{:6} x {}, opset {}{}", use.node_count, quote(onnx::qualified_name(use.domain, use.op_type)),
           use.opset, use.supported ? "" : "  NOT SUPPORTED");
+  }
+  for (const onnx::HostUse& use : report.host_uses) {
+    print("on the host: {} at {}: {}", quote(onnx::qualified_name(use.domain, use.op_type)),
+          onnx::describe_nodes(use.nodes), reason_text(use.reason));
   }
   if (report.problems.empty()) print("Pumice supports every operator of this model.");
 }
@@ -56,12 +70,18 @@ Json report_json(const onnx::Graph& graph, const onnx::CheckReport& report) {
               {"inputs", declarations_json(graph.inputs)},
               {"outputs", declarations_json(graph.outputs)},
               {"operators", Json::array()},
+              {"on_host", Json::array()},
               {"problems", Json::array()}};
   for (const onnx::OperatorUse& use : report.operators) {
     result["operators"].push_back({{"operator", onnx::qualified_name(use.domain, use.op_type)},
                                    {"opset", use.opset},
                                    {"count", use.node_count},
                                    {"supported", use.supported}});
+  }
+  for (const onnx::HostUse& use : report.host_uses) {
+    result["on_host"].push_back({{"operator", onnx::qualified_name(use.domain, use.op_type)},
+                                 {"nodes", use.nodes},
+                                 {"reason", reason_text(use.reason)}});
   }
   for (const onnx::Problem& problem : report.problems) {
     result["problems"].push_back({{"operator", onnx::qualified_name(problem.domain, problem.op_type)},

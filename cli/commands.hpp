@@ -16,6 +16,7 @@ struct Arguments {
   /// Each is SIZES or NAME=SIZES.
   std::vector<std::string> shapes;
   int runs = 50;
+  std::string stage = "layout";
   std::vector<std::string> folders;
   std::optional<double> relative_tolerance;
   std::optional<double> absolute_tolerance;
@@ -26,5 +27,7 @@ bool check(const Arguments& arguments);
 bool run(const Arguments& arguments);
 bool verify(const Arguments& arguments);
 bool bench(const Arguments& arguments);
+bool dump(const Arguments& arguments);
+bool operators(const Arguments& arguments);
 
 }  // namespace pumice::cli

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "onnx/type_proto.hpp"
 #include "support/element_type.hpp"
 #include "support/format.hpp"
 
@@ -10,6 +11,7 @@ namespace pumice::cli {
 namespace {
 
 std::string element_text(const Value& value, int64_t index) {
+  if (value.type() == ElementType::string) return quote(value.strings()[index]);
   if (is_float(value.type())) return text("{:.8g}", element_as_double(value, index));
   const int64_t number = element_as_int(value, index);
   return is_signed(value.type()) ? text("{}", number) : text("{}", static_cast<uint64_t>(number));
@@ -33,6 +35,8 @@ double allowed_error(const Value& expected, Tolerance tolerance) {
 
 /// NaN if either element is.
 double difference(const Value& actual, const Value& expected, int64_t index) {
+  if (expected.type() == ElementType::string)
+    return actual.strings()[index] == expected.strings()[index] ? 0 : 1;
   const double got = element_as_double(actual, index);
   const double wanted = element_as_double(expected, index);
   if (is_float(expected.type())) return got == wanted ? 0 : std::abs(got - wanted);
@@ -41,10 +45,35 @@ double difference(const Value& actual, const Value& expected, int64_t index) {
   return std::max(std::abs(got - wanted), 1.0);
 }
 
+std::vector<Value> parts_of(const Value& value) {
+  if (value.kind() == ValueKind::map) return {value.keys(), value.values()};
+  return value.kind() == ValueKind::none ? std::vector<Value>()
+                                         : std::vector(value.items().begin(), value.items().end());
+}
+
+/// Gives the first fault, or else the largest error.
+Comparison compare_parts(const std::vector<Value>& actual, const std::vector<Value>& expected,
+                         Tolerance tolerance) {
+  Comparison worst;
+  for (size_t i = 0; i < expected.size() && worst.fault.empty(); ++i) {
+    const Comparison one = compare(actual[i], expected[i], tolerance);
+    if (one.error >= worst.error || !one.fault.empty()) worst = one;
+    if (!one.fault.empty()) worst.fault = text("in part {}, {}", i, one.fault);
+  }
+  return worst;
+}
+
 }  // namespace
+
+std::string describe_form(const Value& value) {
+  const std::string type = onnx::describe_type(onnx::type_of(value));
+  if (value.kind() == ValueKind::tensor) return text("{} {}", type, value.shape());
+  return value.kind() == ValueKind::sequence ? text("{} of length {}", type, value.items().size()) : type;
+}
 
 Summary summarize(const Value& value) {
   Summary summary;
+  if (!is_numeric_tensor(value)) return summary;
   for (int64_t i = 0, count = value.size(); i < count; ++i) {
     const double element = element_as_double(value, i);
     if (std::isfinite(element)) {
@@ -58,12 +87,12 @@ Summary summarize(const Value& value) {
 }
 
 Comparison compare(const Value& actual, const Value& expected, Tolerance tolerance) {
-  Comparison result{.allowed = allowed_error(expected, tolerance)};
-  if (actual.type() != expected.type() || actual.shape() != expected.shape()) {
-    result.fault = text("it is {} {}, but {} {} was expected", actual.type(), actual.shape(), expected.type(),
-                        expected.shape());
-    return result;
+  if (describe_form(actual) != describe_form(expected)) {
+    return {.fault = text("it is {}, but {} was expected", describe_form(actual), describe_form(expected))};
   }
+  if (expected.kind() != ValueKind::tensor)
+    return compare_parts(parts_of(actual), parts_of(expected), tolerance);
+  Comparison result{.allowed = allowed_error(expected, tolerance)};
   int64_t wrong = 0;
   int64_t first_wrong = 0;
   for (int64_t i = 0, count = expected.size(); i < count; ++i) {

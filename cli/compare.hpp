@@ -15,7 +15,10 @@ struct Summary {
   int64_t not_finite = 0;
 };
 
+/// Empty for all but a tensor of numbers.
 Summary summarize(const Value& value);
+/// Its type, and its shape or length.
+std::string describe_form(const Value& value);
 
 struct Tolerance {
   /// A part of the expected tensor's range, which is taken to include zero.
@@ -31,7 +34,8 @@ struct Comparison {
   std::string fault;
 };
 
-/// Integers, booleans and infinities must be equal, and a NaN on either side never passes.
+/// Integers, booleans, strings and infinities must be equal, and a NaN on either side never passes. Sequences
+/// and maps are compared part by part.
 Comparison compare(const Value& actual, const Value& expected, Tolerance tolerance);
 
 }  // namespace pumice::cli

@@ -1,11 +1,12 @@
 #include "feeds.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <random>
 
 #include "npy.hpp"
+#include "onnx/type_proto.hpp"
 #include "support/element_type.hpp"
+#include "support/float_format.hpp"
 
 namespace pumice::cli {
 namespace {
@@ -32,20 +33,20 @@ void add_feed(Feeds& feeds, const std::string& name, const Value& value) {
 }
 
 /// Floats are random in [0, 1). The rest are 1, which suits an index, a mask and a divisor alike.
-Value generate(ElementType type, const Shape& shape) {
+Value generate(const ValueInfo& input, const Shape& shape) {
+  if (input.kind != ValueKind::tensor || input.type == ElementType::string) {
+    fail<ArgumentError>("the input {} is {}, and cannot be generated; pass a file with -i", quote(input.name),
+                        onnx::describe_type(input));
+  }
   std::minstd_rand random;
   const int64_t count = element_count(shape);
-  Bytes bytes;
-  bytes.reserve(count * byte_size(type));
+  Bytes bytes(byte_count(input.type, count));
   for (int64_t i = 0; i < count; ++i) {
-    const float number = static_cast<float>(random() % 2048) / 2048;
-    uint64_t bits = 1;
-    if (type == ElementType::float16) bits = float_to_half(number);
-    if (type == ElementType::float32) bits = std::bit_cast<uint32_t>(number);
-    if (type == ElementType::float64) bits = std::bit_cast<uint64_t>(double{number});
-    append_number(bytes, bits, byte_size(type));
+    set_element_bits(
+        input.type, bytes, i,
+        is_float(input.type) ? encode_float(input.type, static_cast<double>(random() % 2048) / 2048) : 1);
   }
-  return adopt_bytes(type, shape, std::move(bytes));
+  return adopt_bytes(input.type, shape, std::move(bytes));
 }
 
 int64_t size_of(const Dimension& axis, const std::vector<ValueInfo>& declared, const Feeds& feeds) {
@@ -73,11 +74,17 @@ bool declares(const std::vector<ValueInfo>& declared, std::string_view name) {
   return std::ranges::count(declared, name, &ValueInfo::name) > 0;
 }
 
-std::vector<NamedValue> read_inputs(const std::vector<std::string>& files) {
+ValueInfo declaration_for(const std::vector<ValueInfo>& declared, const std::string& name, size_t position) {
+  if (!name.empty()) position = std::ranges::find(declared, name, &ValueInfo::name) - declared.begin();
+  return position < declared.size() ? declared[position] : ValueInfo();
+}
+
+std::vector<NamedValue> read_inputs(const std::vector<std::string>& files,
+                                    const std::vector<ValueInfo>& declared) {
   std::vector<NamedValue> inputs;
   for (const std::string& argument : files) {
     const auto [name, path] = Assignment(argument);
-    std::vector<NamedValue> tensors = read_tensors(path);
+    std::vector<NamedValue> tensors = read_tensors(path, declaration_for(declared, name, inputs.size()));
     if (!name.empty()) {
       if (tensors.size() > 1)
         std::erase_if(tensors, [&](const NamedValue& each) { return each.name != name; });
@@ -107,14 +114,14 @@ void generate_missing(const std::vector<ValueInfo>& declared, const std::vector<
     const ValueInfo& input = name.empty() ? next_input(declared, feeds) : find_input(declared, name);
     const auto shape = parse_sizes(sizes);
     if (!shape) fail<ArgumentError>("{} is not a shape; write it like 1,3,224,224", quote(sizes));
-    add_feed(feeds, input.name, generate(input.type, *shape));
+    add_feed(feeds, input.name, generate(input, *shape));
   }
   for (const ValueInfo& input : declared) {
     if (feeds.contains(input.name)) continue;
     if (!input.shape) fail<ArgumentError>("the model gives no shape for {}; pass --shape", quote(input.name));
     Shape shape;
     for (const Dimension& axis : *input.shape) shape.push_back(size_of(axis, declared, feeds));
-    add_feed(feeds, input.name, generate(input.type, shape));
+    add_feed(feeds, input.name, generate(input, shape));
   }
 }
 

@@ -16,8 +16,12 @@ struct Assignment {
 
 bool declares(const std::vector<ValueInfo>& declared, std::string_view name);
 
+/// What is declared under this name, or for none, at this position. A tensor if there is no such thing.
+ValueInfo declaration_for(const std::vector<ValueInfo>& declared, const std::string& name, size_t position);
+
 /// Reads each "[NAME=]FILE".
-std::vector<NamedValue> read_inputs(const std::vector<std::string>& files);
+std::vector<NamedValue> read_inputs(const std::vector<std::string>& files,
+                                    const std::vector<ValueInfo>& declared);
 
 /// Tensors without a name take the inputs that are left, in the model's order.
 Feeds assign_inputs(const std::vector<ValueInfo>& declared, const std::vector<NamedValue>& tensors);

@@ -20,6 +20,8 @@ class CommandLine {
     add_run();
     add_verify();
     add_bench();
+    add_dump();
+    add_command("operators", operators, "List the supported operators", "");
   }
 
   int execute(int argc, char** argv) {
@@ -72,6 +74,11 @@ class CommandLine {
     add_repeated(parser, "-i,--input", arguments_.inputs, "[NAME=]FILE", "A .npy, .npz or .pb file to read");
   }
 
+  void add_model_and_generated_inputs(CLI::App& parser) {
+    add_model_and_inputs(parser);
+    add_repeated(parser, "--shape", arguments_.shapes, "[NAME=]SIZES", "The shape of an input to generate");
+  }
+
   void add_run() {
     CLI::App& parser = add_command("run", run, "Run a model on tensors from files",
                                    "model.onnx -i image=cat.npy -o outputs.npz");
@@ -97,11 +104,19 @@ class CommandLine {
   void add_bench() {
     CLI::App& parser = add_command("bench", bench, "Time a model, from host memory to host memory",
                                    "resnet50.onnx --precision fp16 --shape image=8,3,224,224");
-    add_model_and_inputs(parser);
-    add_repeated(parser, "--shape", arguments_.shapes, "[NAME=]SIZES", "The shape of an input to generate");
+    add_model_and_generated_inputs(parser);
     parser.add_option("--runs", arguments_.runs, "How many runs to time")
         ->capture_default_str()
         ->check(CLI::Range(1, 100'000'000));
+  }
+
+  void add_dump() {
+    CLI::App& parser =
+        add_command("dump", dump, "Show what the compiler makes of a model", "model.onnx --after glsl");
+    add_model_and_generated_inputs(parser);
+    parser.add_option("--after", arguments_.stage, "The stage whose result is shown")
+        ->capture_default_str()
+        ->check(CLI::IsMember({"lower", "simplify", "fuse", "narrow", "layout", "glsl", "memory"}));
   }
 
   CLI::App app_{"Runs ONNX models on any Vulkan GPU.", "pumice"};

@@ -33,7 +33,7 @@ class Header {
     if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
     for (int number = 1; number <= UINT8_MAX; ++number) {
       const auto type = element_type_from_onnx(number);
-      if (type && type_code(*type) == code) return *type;
+      if (type && numpy_has(*type) && type_code(*type) == code) return *type;
     }
     fail<ArgumentError>("it holds the type {}; save an array of real numbers or booleans", quote(descr()));
   }

@@ -3,6 +3,7 @@
 #include "commands.hpp"
 #include "compare.hpp"
 #include "feeds.hpp"
+#include "onnx/type_proto.hpp"
 #include "report.hpp"
 #include "support/fail.hpp"
 
@@ -36,19 +37,20 @@ Destinations plan_files(const std::vector<std::string>& files, const std::vector
   return destinations;
 }
 
-void write_files(const Destinations& destinations, const std::vector<NamedValue>& outputs) {
+void write_files(const Destinations& destinations, const std::vector<NamedValue>& outputs,
+                 const std::vector<ValueInfo>& declared) {
   for (const auto& [path, names] : destinations) {
     std::vector<NamedValue> chosen;
     for (const NamedValue& output : outputs) {
       if (std::ranges::count(names, output.name) > 0) chosen.push_back(output);
     }
-    write_tensors(path, chosen);
+    write_tensors(path, chosen, declaration_for(declared, names.front(), 0).is_optional);
   }
 }
 
 void print_output(const NamedValue& output) {
   const Summary summary = summarize(output.value);
-  std::string line = text("{}: {} {}", quote(output.name), output.value.type(), output.value.shape());
+  std::string line = text("{}: {}", quote(output.name), describe_form(output.value));
   if (summary.smallest <= summary.largest)
     line += text(", from {:g} to {:g}", summary.smallest, summary.largest);
   if (summary.not_finite > 0) line += text(", {} NaN or infinite", summary.not_finite);
@@ -57,7 +59,7 @@ void print_output(const NamedValue& output) {
 
 Json output_json(const NamedValue& output) {
   const Summary summary = summarize(output.value);
-  return {{"name", output.name},           {"type", to_string(output.value.type())},
+  return {{"name", output.name},           {"type", onnx::describe_type(onnx::type_of(output.value))},
           {"shape", output.value.shape()}, {"min", summary.smallest},
           {"max", summary.largest},        {"not_finite", summary.not_finite}};
 }
@@ -65,14 +67,14 @@ Json output_json(const NamedValue& output) {
 }  // namespace
 
 bool run(const Arguments& arguments) {
-  const std::vector<NamedValue> inputs = read_inputs(arguments.inputs);
   Session session(arguments.model, arguments.session);
+  const std::vector<NamedValue> inputs = read_inputs(arguments.inputs, session.inputs());
   const Destinations destinations = plan_files(arguments.outputs, session.outputs());
   std::vector<NamedValue> outputs;
   for (const Value& value : session.run(assign_inputs(session.inputs(), inputs))) {
     outputs.push_back({session.outputs()[outputs.size()].name, value});
   }
-  write_files(destinations, outputs);
+  write_files(destinations, outputs, session.outputs());
 
   if (arguments.json) {
     Json result{{"device", session.device_name()}, {"outputs", Json::array()}, {"stats", session.stats()}};

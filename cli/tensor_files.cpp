@@ -4,6 +4,8 @@
 #include <fstream>
 
 #include "npy.hpp"
+#include "onnx/type_proto.hpp"
+#include "support/element_type.hpp"
 #include "support/os.hpp"
 #include "zip.hpp"
 
@@ -26,9 +28,13 @@ std::vector<NamedValue> parse_npz(ByteView file) {
   return tensors;
 }
 
-Bytes serialize(TensorFormat format, const std::vector<NamedValue>& tensors) {
+Bytes serialize_for_numpy(TensorFormat format, const std::vector<NamedValue>& tensors) {
+  for (const auto& [name, value] : tensors) {
+    if (is_numeric_tensor(value) && numpy_has(value.type())) continue;
+    fail<ArgumentError>("the output {} is {}, which NumPy's files cannot hold; write it to a .pb file",
+                        quote(name), onnx::describe_type(onnx::type_of(value)));
+  }
   if (format == TensorFormat::npy) return serialize_npy(tensors.at(0).value);
-  if (format == TensorFormat::pb) return onnx::serialize_tensor(tensors.at(0).name, tensors.at(0).value);
   std::vector<ZipMember> members;
   members.reserve(tensors.size());
   for (const auto& [name, value] : tensors)
@@ -48,9 +54,9 @@ TensorFormat format_of(const std::filesystem::path& path) {
                       quote(path.string()));
 }
 
-std::vector<NamedValue> read_tensors(const std::filesystem::path& path) {
+std::vector<NamedValue> read_tensors(const std::filesystem::path& path, const ValueInfo& declared) {
   const TensorFormat format = format_of(path);
-  if (format == TensorFormat::pb) return {onnx::read_tensor_file(path)};
+  if (format == TensorFormat::pb) return {onnx::read_value_file(path, declared)};
   try {
     const os::MappedFile file = os::map_file(path);
     if (format == TensorFormat::npz) return parse_npz(file.bytes);
@@ -62,8 +68,12 @@ std::vector<NamedValue> read_tensors(const std::filesystem::path& path) {
   }
 }
 
-void write_tensors(const std::filesystem::path& path, const std::vector<NamedValue>& tensors) {
-  const Bytes contents = serialize(format_of(path), tensors);
+void write_tensors(const std::filesystem::path& path, const std::vector<NamedValue>& tensors,
+                   bool is_optional) {
+  const TensorFormat format = format_of(path);
+  const Bytes contents = format == TensorFormat::pb
+                             ? onnx::serialize_value(tensors.at(0).name, tensors.at(0).value, is_optional)
+                             : serialize_for_numpy(format, tensors);
   std::ofstream file(path, std::ios::binary);
   file.write(reinterpret_cast<const char*>(contents.data()), std::ssize(contents));
   file.close();

@@ -72,7 +72,8 @@ std::vector<NamedValue> read_numbered(const fs::path& set, std::string_view role
                                       const std::vector<ValueInfo>& known) {
   std::vector<NamedValue> tensors;
   for (fs::path file; fs::exists(file = set / text("{}_{}.pb", role, tensors.size()));) {
-    NamedValue& tensor = tensors.emplace_back(onnx::read_tensor_file(file));
+    NamedValue& tensor =
+        tensors.emplace_back(onnx::read_value_file(file, declaration_for(known, "", tensors.size())));
     if (!declares(known, tensor.name)) tensor.name.clear();
   }
   return tensors;

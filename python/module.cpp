@@ -1,71 +1,32 @@
-// pumice._core: the thin native half of the Python package. pumice/_session.py is its only caller.
+// pumice._core: the thin native half of the Python package. Only the package itself calls it.
 #include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include <pumice/pumice.hpp>
 
-#include "onnx/model.hpp"
-#include "support/element_type.hpp"
-#include "support/fail.hpp"
+#include "onnx/type_proto.hpp"
+#include "values.hpp"
 
 namespace nb = nanobind;
 
 namespace pumice {
 namespace {
 
-using InputArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
-using OutputArray = nb::ndarray<nb::numpy>;
-
-nb::dlpack::dtype dtype_of(ElementType type) {
-  using enum nb::dlpack::dtype_code;
-  const auto integer_code = is_signed(type) ? Int : UInt;
-  const auto code = is_float(type) ? Float : is_integer(type) ? integer_code : Bool;
-  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * byte_size(type)), 1};
-}
-
-ElementType type_of(const InputArray& array) {
-  using enum nb::dlpack::dtype_code;
-  const auto code = static_cast<nb::dlpack::dtype_code>(array.dtype().code);
-  if (code == Bool) return ElementType::boolean;
-  const std::string family = code == Float ? "float" : code == Int ? "int" : "uint";
-  const auto type = element_type_from_name(family + std::to_string(array.dtype().bits));
-  ensure(type && dtype_of(*type) == array.dtype(), "_session.py refuses the types that Pumice lacks");
-  return *type;
-}
-
-/// Valid while `array` lives.
-Value view_of(const InputArray& array) {
-  return {type_of(array),
-          {array.shape_ptr(), array.shape_ptr() + array.ndim()},
-          {static_cast<const std::byte*>(array.data()), array.nbytes()}};
-}
-
-/// Nothing else refers to the elements of an output, so NumPy may have them, and write to them.
-OutputArray hand_over(Value output) {
-  auto kept = std::make_unique<Value>(std::move(output));
-  const nb::capsule owner(kept.get(), [](void* value) noexcept { delete static_cast<Value*>(value); });
-  const Value& value = *kept.release();
-  const std::vector<size_t> shape(value.shape().begin(), value.shape().end());
-  auto* data = const_cast<std::byte*>(value.bytes().data());
-  return {data, shape.size(), shape.data(), owner, nullptr, dtype_of(value.type())};
-}
-
-std::vector<OutputArray> run(Session& session, const std::vector<std::string>& output_names,
-                             const std::map<std::string, InputArray>& arrays) {
+nb::list run(Session& session, const std::vector<std::string>& output_names, const nb::dict& inputs) {
   Feeds feeds;
-  for (const auto& [name, array] : arrays) feeds.emplace(name, view_of(array));
+  for (const auto& [name, object] : inputs)
+    feeds.emplace(nb::cast<std::string>(name), python::view_of(object));
   std::vector<Value> values;
   {
     const nb::gil_scoped_release unlocked;
     values = session.run(feeds, output_names);
   }
-  std::vector<OutputArray> outputs;
-  outputs.reserve(values.size());
-  for (Value& value : values) outputs.push_back(hand_over(std::move(value)));
+  nb::list outputs;
+  for (Value& value : values) outputs.append(python::hand_over(std::move(value)));
   return outputs;
 }
 
@@ -100,8 +61,13 @@ void define_session(nb::module_& module) {
       .def_ro("name", &Dimension::name);
   nb::class_<ValueInfo>(module, "ValueInfo")
       .def_ro("name", &ValueInfo::name)
-      .def_prop_ro("type",
-                   [](const ValueInfo& info) { return onnx::data_type_name(static_cast<int>(info.type)); })
+      .def_prop_ro("type", onnx::onnx_type_name)
+      .def_prop_ro("kind", [](const ValueInfo& info) { return python::name_of(info.kind); })
+      .def_prop_ro("element_type", [](const ValueInfo& info) { return to_string(info.type); })
+      .def_prop_ro("key_type",
+                   [](const ValueInfo& info) {
+                     return info.key_type ? std::optional(to_string(*info.key_type)) : std::nullopt;
+                   })
       .def_ro("shape", &ValueInfo::shape);
   nb::class_<Session>(module, "Session")
       .def("inputs", &Session::inputs)
@@ -124,5 +90,6 @@ void define_session(nb::module_& module) {
 NB_MODULE(_core, module) {
   module.attr("version") = PUMICE_VERSION;
   pumice::define_errors(module);
+  pumice::python::define_values(module);
   pumice::define_session(module);
 }

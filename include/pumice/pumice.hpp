@@ -3,4 +3,5 @@
 
 #include <pumice/error.hpp>
 #include <pumice/session.hpp>
+#include <pumice/te.hpp>
 #include <pumice/value.hpp>

@@ -15,6 +15,11 @@
 
 namespace pumice {
 
+class Registry;
+namespace te {
+class Tensor;
+}
+
 enum class Precision : uint8_t {
   /// Compute in the model's own types.
   model,
@@ -29,6 +34,9 @@ struct SessionOptions {
   std::string device{};
   /// A device that is already open, such as an application's own. It takes the place of `device`.
   std::optional<vk::Device> vulkan_device{};
+  /// Operators of your own; see <pumice/te.hpp>. The session keeps those that it has when the session is
+  /// made.
+  const Registry* registry = nullptr;
 };
 
 /// One axis of a declared shape: a fixed size, or a dynamic one that may have a name.
@@ -40,9 +48,15 @@ struct Dimension {
 /// What a model declares about one of its inputs or outputs.
 struct ValueInfo {
   std::string name;
+  /// For a sequence or a map, this and the shape are those of the tensors in it.
   ElementType type = ElementType::float32;
   /// Absent where the model does not state a rank.
   std::optional<std::vector<Dimension>> shape;
+  ValueKind kind = ValueKind::tensor;
+  /// Present for a map, and for a sequence of maps.
+  std::optional<ElementType> key_type{};
+  /// Whether the value may be `Value::none()` instead.
+  bool is_optional = false;
 };
 
 using Feeds = std::map<std::string, Value>;
@@ -88,6 +102,8 @@ class Session {
   explicit Session(const std::filesystem::path& model, const SessionOptions& options = {});
   /// Copies the bytes. A model given this way cannot have external data.
   explicit Session(std::span<const std::byte> model, const SessionOptions& options = {});
+  /// Computes these outputs, in the order of their names. The placeholders that they read are the inputs.
+  explicit Session(const std::map<std::string, te::Tensor>& outputs, const SessionOptions& options = {});
   Session(Session&&) noexcept;
   Session& operator=(Session&&) noexcept;
   ~Session();

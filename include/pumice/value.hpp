@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 #include <type_traits>
 #include <vector>
@@ -58,13 +59,18 @@ consteval ElementType element_type_of() {
   }
 }
 
-/// An immutable, dense, row-major tensor in host memory. Copies share the elements.
+/// An optional that is filled is simply its content, and an empty one is `none`.
+enum class ValueKind : uint8_t { tensor, sequence, map, none };
+
+/// An immutable value in host memory, usually a dense, row-major tensor. Copies share the elements.
 class Value {
  public:
   /// Copies `elements`.
   template <class T>
   Value(std::vector<int64_t> shape, const std::vector<T>& elements)
       : Value(copy_of(element_type_of<T>(), std::move(shape), std::as_bytes(std::span(elements)))) {}
+
+  Value(std::vector<int64_t> shape, std::vector<std::string> strings);
 
   /// Refers to `bytes` without copying them. They must stay valid and unchanged while the value or a
   /// copy of it lives; `owner`, if given, is held that long. Throws ArgumentError if the size is wrong.
@@ -73,9 +79,17 @@ class Value {
 
   static Value copy_of(ElementType type, std::vector<int64_t> shape, std::span<const std::byte> bytes);
 
+  /// `type` is that of the items, which an empty sequence could not tell.
+  static Value sequence(ElementType type, std::vector<Value> items);
+  /// From two tensors of rank 1 and one length. Its type is that of `values`.
+  static Value map(Value keys, Value values);
+  static Value none();
+
+  [[nodiscard]] ValueKind kind() const { return kind_; }
   [[nodiscard]] ElementType type() const { return type_; }
   [[nodiscard]] const std::vector<int64_t>& shape() const { return shape_; }
   [[nodiscard]] int64_t size() const;
+  /// Empty for all but a tensor of numbers.
   [[nodiscard]] std::span<const std::byte> bytes() const { return bytes_; }
 
   /// Throws ArgumentError unless T is the element type and the bytes are aligned for it.
@@ -84,12 +98,22 @@ class Value {
     return {static_cast<const T*>(checked_data(element_type_of<T>())), bytes_.size() / sizeof(T)};
   }
 
+  /// These throw ArgumentError for a value of another kind.
+  [[nodiscard]] std::span<const std::string> strings() const;
+  [[nodiscard]] std::span<const Value> items() const;
+  [[nodiscard]] const Value& keys() const;
+  [[nodiscard]] const Value& values() const;
+
  private:
+  Value(ValueKind kind, ElementType type, std::vector<Value> parts);
+  [[nodiscard]] const std::vector<Value>& parts(ValueKind wanted) const;
   [[nodiscard]] const void* checked_data(ElementType wanted) const;
 
+  ValueKind kind_ = ValueKind::tensor;
   ElementType type_;
   std::vector<int64_t> shape_;
   std::span<const std::byte> bytes_;
+  /// Also holds the strings or the parts.
   std::shared_ptr<const void> owner_;
 };
 

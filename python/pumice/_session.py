@@ -3,13 +3,11 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
-
-import numpy as np
-from numpy.typing import ArrayLike
+from typing import Any, Literal
 
 from pumice import _core
 from pumice._core import ArgumentError
+from pumice._values import from_native, to_native
 
 
 @dataclass(frozen=True)
@@ -18,28 +16,15 @@ class NodeArg:
 
     name: str
     type: str
-    """Such as "tensor(float)"."""
+    """Such as "tensor(float)" or "seq(map(int64,tensor(float)))"."""
     shape: list[int | str | None]
     """A dynamic size is its name, or None. The list is empty where the model states no rank."""
 
 
 def _node_arg(info: _core.ValueInfo) -> NodeArg:
     shape = [(axis.name or None) if axis.size is None else axis.size for axis in info.shape or []]
-    return NodeArg(info.name, f"tensor({info.type})", shape)
-
-
-def _dense(name: str, value: ArrayLike) -> np.ndarray:
-    """Copies only an array that is strided, unaligned or byte-swapped."""
-    if not isinstance(name, str):
-        raise ArgumentError(f"an input's name must be a string, not {name!r}")
-    try:
-        array = np.asarray(value, order="C")
-    except ValueError as error:
-        raise ArgumentError(f"input {name!r} is not an array: {error}") from None
-    dtype = array.dtype
-    if dtype.kind not in "fiub" or dtype.itemsize > 8:
-        raise ArgumentError(f"input {name!r} has the type {dtype}; pass an array of real numbers or booleans")
-    return array if dtype.isnative and array.flags.aligned else array.astype(dtype.newbyteorder("="))
+    shape = shape if info.kind == "tensor" else []
+    return NodeArg(info.name, info.type, shape)
 
 
 class InferenceSession:
@@ -71,15 +56,20 @@ class InferenceSession:
             self._session = _core.open_file(path, *options)
         else:
             raise ArgumentError(f"the model must be a path or bytes, not {type(path_or_bytes).__name__}")
+        self._containers = {info.name: info for info in self._session.inputs() if info.kind != "tensor"}
 
-    def run(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, ArrayLike]
-    ) -> list[np.ndarray]:
-        """Returns the named outputs, or all of them for None, as new arrays. Releases the GIL."""
+    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
+        """
+        Returns the named outputs, or all of them for None. Releases the GIL.
+
+        A tensor is an array, a sequence a list, a map a dict, and an empty optional None. Outputs are new objects.
+        """
         if isinstance(output_names, str):
             raise ArgumentError(f"output_names must be a list, such as [{output_names!r}], or None")
-        feeds = {name: _dense(name, value) for name, value in input_feed.items()}
-        return self._session.run(output_names or (), feeds)
+        feeds = {
+            name: to_native(name, value, self._containers.get(name)) for name, value in input_feed.items()
+        }
+        return [from_native(output) for output in self._session.run(output_names or (), feeds)]
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that a run needs; those with a default value in the model are left out."""

@@ -29,6 +29,12 @@ Expr without_widening(const Expr& value) {
   return widens ? value[0] : value;
 }
 
+auto assignment_of(std::span<const std::string> words) {
+  return [words](const std::string& vector) {
+    return text("{} = {}({});", vector, word_vector_type(static_cast<int>(words.size())), join(words, ", "));
+  };
+}
+
 }  // namespace
 
 Block::Block(Interface& interface, std::unordered_map<Expr, std::string> names)
@@ -70,18 +76,17 @@ std::string Block::compute(const Expr& expression) {
 std::string Block::word_at(const Tensor& tensor, const Expr& position) {
   int words = 4;
   while (!(position % words).as_int()) words /= 2;
-  const std::string array = interface_.array(tensor, words);
   const Expr index = position / words;
   const passes::StorageMap& storage = interface_.storage();
   const Expr length = expr::ceil_div(
       expr::product(storage.stored_shape(tensor)) * bits_of(storage.of(tensor).type), 32 * words);
   std::string subscript = value(index);
   if (!expr::proven(expr::in_range(index, length))) {
-    const int64_t known_length = length.as_int().value_or(0);
-    subscript = text("min(uint({}), uint({}))", subscript,
-                     known_length > 0 ? text("{}", known_length - 1) : array + ".length() - 1");
+    const auto asked = length.as_int() ? std::nullopt : interface_.length(tensor, words);
+    subscript =
+        text("min(uint({}), uint({}))", subscript, asked ? *asked + " - 1" : value(max(length, 1) - 1));
   }
-  const std::string vector = let(word_vector_type(words), text("{}[{}]", array, subscript));
+  const std::string vector = let(word_vector_type(words), interface_.read(tensor, words, subscript));
   return words == 1 ? vector : text("{}[{}]", vector, position % words);
 }
 
@@ -161,8 +166,8 @@ std::string Block::packed(const std::vector<Expr>& lanes) {
 void Block::store_words(const Tensor& tensor, const Expr& first_word, const std::vector<std::string>& words) {
   const int width = std::min(static_cast<int>(words.size()), 4);
   for (size_t first = 0; first < words.size(); first += width) {
-    statement(text("{}[{}] = {}({});", interface_.array(tensor, width), value((first_word + first) / width),
-                   word_vector_type(width), join(std::span(words).subspan(first, width), ", ")));
+    statement(interface_.write(tensor, width, value((first_word + first) / width),
+                               assignment_of(std::span(words).subspan(first, width))));
   }
 }
 
@@ -172,18 +177,18 @@ void Block::store_alone(const Tensor& tensor, const Expr& position, const Expr& 
   const ElementType type = interface_.storage().of(tensor).type;
   const int64_t bits = bits_of(type);
   const std::vector<std::string> words = words_of(type, {element});
-  const std::string array = interface_.array(tensor, static_cast<int>(words.size()));
   const std::string guard = expr::proven(is_valid) ? "" : text("if ({}) ", value(is_valid));
   if (bits >= 32) {
-    statement(text("{}{}[{}] = {}({});", guard, array, value(position),
-                   word_vector_type(static_cast<int>(words.size())), join(words, ", ")));
+    statement(guard + interface_.write(tensor, static_cast<int>(words.size()), value(position),
+                                       assignment_of(words)));
     return;
   }
   // Another invocation may be writing the rest of the word.
-  const std::string word = text("{}[{}]", array, value(position / (32 / bits)));
   const std::string shift = value((position % (32 / bits)) * bits);
-  statement(text("{0}{{ atomicAnd({1}, ~({3}u << {2})); atomicOr({1}, {4} << {2}); }}", guard, word, shift,
-                 (1U << bits) - 1, words.front()));
+  statement(guard + interface_.write(tensor, 1, value(position / (32 / bits)), [&](const std::string& word) {
+    return text("{{ atomicAnd({0}, ~({2}u << {1})); atomicOr({0}, {3} << {1}); }}", word, shift,
+                (1U << bits) - 1, words.front());
+  }));
 }
 
 void Block::store(const Tensor& tensor, const std::vector<Lane>& lanes, bool fills_padding) {

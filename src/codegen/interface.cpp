@@ -27,12 +27,52 @@ size_t position_in(std::vector<T>& items, const T& item) {
 std::string word_vector_type(int words) { return words == 1 ? "uint" : text("uvec{}", words); }
 
 Interface::Interface(const Tensor& output, const passes::StorageMap& storage, const Target& target)
-    : storage_(storage), target_(target), buffers_{output} {}
+    : storage_(storage),
+      target_(target),
+      buffers_{output},
+      binding_count_(parts_of(storage.bytes(output), target)) {
+  bindings_.try_emplace(output, 0, binding_count_);
+}
 
-std::string Interface::array(const Tensor& tensor, int words) {
-  const size_t binding = position_in(buffers_, tensor);
-  arrays_.emplace(binding, words);
-  return text("b{}x{}", binding, words);
+std::vector<Interface::Part> Interface::parts(const Tensor& tensor, int words) {
+  const auto [entry, is_new] = bindings_.try_emplace(tensor, binding_count_, 0);
+  auto& [first, count] = entry->second;
+  if (is_new) {
+    count = parts_of(storage_.bytes(tensor), target_);
+    binding_count_ += count;
+    buffers_.push_back(tensor);
+  }
+  std::vector<Part> found;
+  for (int part = 0; part < count; ++part) {
+    arrays_.emplace(first + part, words);
+    found.push_back({text("b{}x{}", first + part, words), part * target_.part_bytes() / (4 * words)});
+  }
+  return found;
+}
+
+std::string Interface::read(const Tensor& tensor, int words, const std::string& index) {
+  std::string value;
+  for (const auto& [array, first] : parts(tensor, words)) {
+    value = first == 0 ? text("{}[{}]", array, index)
+                       : text("{0} >= {1} ? {2}[{0} - {1}] : {3}", index, first, array, value);
+  }
+  return value;
+}
+
+std::string Interface::write(const Tensor& tensor, int words, const std::string& index,
+                             const std::function<std::string(const std::string&)>& change) {
+  std::string statement;
+  for (const auto& [array, first] : parts(tensor, words)) {
+    statement = first == 0 ? change(text("{}[{}]", array, index))
+                           : text("if ({} >= {}) {} else {}", index, first,
+                                  change(text("{}[{} - {}]", array, index, first)), statement);
+  }
+  return statement;
+}
+
+std::optional<std::string> Interface::length(const Tensor& tensor, int words) {
+  const std::vector<Part> all = parts(tensor, words);
+  return all.size() == 1 ? std::optional(all.front().array + ".length()") : std::nullopt;
 }
 
 std::string Interface::word_parameter(const Expr& dimension) {
@@ -55,8 +95,11 @@ void Interface::use_float64() {
 std::string Interface::fresh_name() { return text("t{}", name_count_++); }
 
 Shader Interface::finish(int invocations, const std::string& directives, const std::string& code) const {
-  ensure(std::cmp_less_equal(buffers_.size(), target_.storage_buffers),
-         "fusion keeps to the limit on buffers");
+  if (binding_count_ > target_.storage_buffers) {
+    fail<UnsupportedError>(
+        "its tensors take {} bindings of {} bytes, but the device has {}; use a smaller batch or input",
+        binding_count_, target_.part_bytes(), target_.storage_buffers);
+  }
   if (std::cmp_greater(parameters_.size() * 4, target_.push_bytes)) {
     fail<TooManyParameters>(
         "a kernel depends on {} dynamic sizes, but the device passes at most {}; export the "
@@ -68,9 +111,10 @@ Shader Interface::finish(int invocations, const std::string& directives, const s
   glsl += text("layout(local_size_x = {}) in;\n", invocations);
   // Several arrays of one binding are aliases, which rules out `restrict`.
   for (const auto& [binding, words] : arrays_) {
-    const bool is_alone = std::ranges::count(arrays_, binding, &std::pair<size_t, int>::first) == 1;
+    const bool is_alone = std::ranges::count(arrays_, binding, &std::pair<int, int>::first) == 1;
     glsl += text("layout(binding = {0}) {2}{3}buffer B{0}x{1} {{ {4} b{0}x{1}[]; }};\n", binding, words,
-                 is_alone ? "restrict " : "", binding == 0 ? "" : "readonly ", word_vector_type(words));
+                 is_alone ? "restrict " : "",
+                 binding < bindings_.at(buffers_.front()).second ? "" : "readonly ", word_vector_type(words));
   }
   if (!parameters_.empty()) {
     glsl += "layout(push_constant) uniform Parameters {";

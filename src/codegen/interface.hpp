@@ -22,8 +22,14 @@ class Interface {
   [[nodiscard]] const passes::StorageMap& storage() const { return storage_; }
   [[nodiscard]] const Target& target() const { return target_; }
 
-  /// The name of the tensor's memory as an array of vectors of 1, 2 or 4 words.
-  std::string array(const Tensor& tensor, int words);
+  // These see a tensor's memory as an array of vectors of 1, 2 or 4 words, however many bindings it takes.
+  std::string read(const Tensor& tensor, int words, const std::string& index);
+  /// A statement. `change` makes one from the name of the vector.
+  std::string write(const Tensor& tensor, int words, const std::string& index,
+                    const std::function<std::string(const std::string&)>& change);
+  /// The count of vectors, if the shader can ask for it.
+  std::optional<std::string> length(const Tensor& tensor, int words);
+
   /// The value of a dimension that the host computes, in the GLSL type of the expression.
   std::string parameter(const Expr& dimension);
   /// Adds the functions of doubles. Throws UnsupportedError if the device has none.
@@ -35,13 +41,23 @@ class Interface {
   [[nodiscard]] Shader finish(int invocations, const std::string& directives, const std::string& code) const;
 
  private:
+  /// One binding of a tensor, and the index of its first vector.
+  struct Part {
+    std::string array;
+    int64_t first;
+  };
+
+  std::vector<Part> parts(const Tensor& tensor, int words);
   std::string word_parameter(const Expr& dimension);
 
   const passes::StorageMap& storage_;
   const Target& target_;
   std::vector<Tensor> buffers_;
+  /// The first binding of each of those, and how many it takes.
+  std::unordered_map<Tensor, std::pair<int, int>> bindings_;
+  int binding_count_;
   /// Pairs of a binding and a count of words.
-  std::set<std::pair<size_t, int>> arrays_;
+  std::set<std::pair<int, int>> arrays_;
   std::vector<Expr> parameters_;
   int name_count_ = 0;
   bool uses_float64_ = false;

@@ -18,6 +18,13 @@ constexpr int kInvocations = 128;
 /// The most steps that one invocation takes alone when there are items enough to fill the device.
 constexpr int64_t kShortLoop = 32;
 
+constexpr const char* kCompareAndSwap = R"(for (uint held = {0};;) {{
+    uint wanted = {1}({2});
+    uint found = wanted == held ? held : atomicCompSwap({0}, held, wanted);
+    if (found == held) break;
+    held = found;
+  }})";
+
 bool is_vector_axis_among(const Kernel& kernel, const ir::Indices& axes) {
   return kernel.vector_axis && std::ranges::count(axes, *kernel.vector_axis) > 0;
 }
@@ -46,7 +53,11 @@ class LoopWriter {
   Shader write() {
     write_start();
     for (const Stage& stage : kernel_.stages) write_stage(stage);
-    write_store();
+    if (kernel_.accumulates) {
+      write_accumulation(*kernel_.accumulates);
+    } else {
+      write_store();
+    }
     Shader shader = interface_.finish(kInvocations, "", shared_ + "void main() {\n" + code_ + "}\n");
     shader.groups = expr::ceil_div(items_.vectors(), kInvocations / team_);
     shader.work = items_.elements() * (steps_.elements() + 1) * (kernel_.stages.size() + 8);
@@ -176,6 +187,26 @@ class LoopWriter {
     } else {
       code_ += block.code();
     }
+  }
+
+  /// Only a sum of integers has an atomic operation that every device offers on a word.
+  void write_accumulation(ir::Reducer reducer) {
+    Point point = point_of(0);
+    const Expr position = point.rewrite(kernel_.output_index.front());
+    const Expr update = point.rewrite(kernel_.value);
+    Block block = new_block();
+    block.statement(text("if (!{}) return;", block.value(expr::in_range(position, kernel_.output.size()))));
+    const std::string value = block.value(update);
+    const bool is_real = is_float(update.type());
+    const Expr combined = expr::apply(ir::operation_of(reducer),
+                                      {expr::variable(0, update.type()), expr::variable(1, update.type())});
+    const std::string held = text("{}(held)", is_real ? "uintBitsToFloat" : glsl_type(update.type()));
+    block.statement(interface_.write(kernel_.output, 1, block.value(position), [&](const std::string& word) {
+      if (reducer == ir::Reducer::sum && !is_real) return text("atomicAdd({}, uint({}));", word, value);
+      return text(kCompareAndSwap, word, is_real ? "floatBitsToUint" : "uint",
+                  glsl_operation(combined, {held, value}));
+    }));
+    code_ += block.code();
   }
 
   const Kernel& kernel_;

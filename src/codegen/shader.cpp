@@ -1,11 +1,19 @@
 #include "codegen/shader.hpp"
 
+#include <algorithm>
+
 #include "codegen/interface.hpp"
 #include "codegen/loops.hpp"
 #include "codegen/matrix_product.hpp"
+#include "expr/walk.hpp"
 #include "passes/narrow.hpp"
 
 namespace pumice::codegen {
+
+int parts_of(const Expr& bytes, const Target& target) {
+  return static_cast<int>(
+      std::clamp<int64_t>(((expr::example_value(bytes) - 1) / target.part_bytes()) + 1, 1, kMostParts));
+}
 
 std::vector<Variant> generate(const passes::Kernel& kernel, const passes::StorageMap& storage,
                               const Target& target, bool float32_may_narrow) try {

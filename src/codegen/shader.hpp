@@ -9,13 +9,17 @@ namespace pumice::codegen {
 using ir::Expr;
 using ir::Tensor;
 
+inline constexpr int kMostParts = 32;
+/// The bindings that a tensor of this size takes, at the dimensions that are being compiled.
+int parts_of(const Expr& bytes, const Target& target);
+
 /// A compute shader, and what a dispatch of it needs. Names from the model never reach the text, so
 /// kernels that do the same work have the same text and share a pipeline.
 struct Shader {
   std::string glsl;
   /// The size that its subgroups must have, or 0.
   int subgroup_size = 0;
-  /// By binding. The first is written and the others are read.
+  /// In the order of their bindings. The first is written and the others are read.
   std::vector<Tensor> buffers;
   /// Dimensions, each of which gives the low 32 bits of a push constant.
   std::vector<Expr> parameters;

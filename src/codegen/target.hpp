@@ -1,6 +1,7 @@
 // All that the compiler knows of a device. Tests invent their own.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -56,6 +57,11 @@ struct Target {
 
   /// If set, every matrix product uses this tile in place of the table's. For tests and tuning.
   std::optional<Tile> forced_tile;
+
+  /// A tensor that is larger than this takes several bindings.
+  [[nodiscard]] int64_t part_bytes() const {
+    return static_cast<int64_t>(std::bit_floor<uint64_t>(binding_bytes));
+  }
 };
 
 }  // namespace pumice::codegen

@@ -1,5 +1,6 @@
 #include "eval/evaluate.hpp"
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "eval/elements.hpp"
@@ -59,6 +60,7 @@ class Evaluator {
     }
     try {
       if (const auto* map = tensor.as<ir::Map>()) return compute_map(map->body, stored, shape);
+      if (tensor.as<ir::Recur>() != nullptr) return compute_history(tensor, shape);
       TensorWriter writer(stored, shape);
       writer.write(0, compute_reduction(tensor, shape));
       return std::move(writer).finish();
@@ -81,11 +83,27 @@ class Evaluator {
 
   [[nodiscard]] std::vector<Scalar> compute_reduction(const Tensor& tensor,
                                                       std::span<const int64_t> shape) const {
+    if (const auto* updates = tensor.as<ir::Scatter>()) return scatter(*updates, shape.front(), bindings_);
     const auto* contraction = tensor.as<ir::Contract>();
     if (contraction != nullptr && is_float(tensor.type())) return contract(*contraction, shape, bindings_);
     const std::optional<ir::Reduce> reduction = ir::as_reduction(tensor);
     if (!reduction) fail<InternalError>("internal error, please report it: the evaluator lacks a primitive");
     return reduce(*reduction, shape, bindings_);
+  }
+
+  [[nodiscard]] Value compute_history(const Tensor& tensor, const std::vector<int64_t>& shape) const {
+    const ir::Recur& recur = *tensor.as<ir::Recur>();
+    Value state = in_own_type(recur.initial);
+    const size_t state_bytes = state.bytes().size();
+    std::vector<std::byte> history(state_bytes * shape.front());
+    std::vector<Value> inputs{Value(tensor.type(), shape, history)};
+    for (const Tensor& argument : recur.arguments) inputs.push_back(in_own_type(argument));
+    std::vector<int64_t> symbols(bindings_.symbols.begin(), bindings_.symbols.end());
+    for (int64_t& step = symbols.emplace_back(0);; ++step) {
+      std::ranges::copy(state.bytes(), history.data() + (step * state_bytes));
+      if (step + 1 == shape.front()) return adopt_bytes(tensor.type(), shape, std::move(history));
+      state = evaluate({&recur.next, 1}, inputs, symbols).front();
+    }
   }
 
   [[nodiscard]] Value in_own_type(const Tensor& root) const {

@@ -87,6 +87,23 @@ std::vector<Scalar> reduce(const ir::Reduce& reduction, std::span<const int64_t>
   return totals;
 }
 
+std::vector<Scalar> scatter(const ir::Scatter& scatter, int64_t size, const Bindings& bindings) {
+  const Value& positions = bindings.tensors.at(scatter.positions);
+  const ir::Tensor& updates = scatter.updates;
+  const expr::Type type = is_float(updates.type()) ? ElementType::float64 : updates.type();
+  std::vector<Scalar> totals(size, ir::identity_of(scatter.reducer, type).payload());
+  const auto combine = [&](int64_t start, std::span<const Scalar> values) {
+    for (const Scalar& value : values) {
+      const int64_t position = element_as_int(positions, start++);
+      if (position < 0 || position >= size) continue;
+      expr::compute(ir::operation_of(scatter.reducer), type, type,
+                    std::array<const Scalar*, 2>{&totals[position], &value}, {&totals[position], 1});
+    }
+  };
+  sweep(updates(ir::axes_of(updates.shape())), loops_over(positions.shape()), bindings, combine);
+  return totals;
+}
+
 std::vector<Scalar> contract(const ir::Contract& contraction, std::span<const int64_t> shape,
                              const Bindings& bindings) {
   std::vector<Scalar> totals(element_count(shape), Scalar{.real = 0});

@@ -8,6 +8,8 @@ namespace pumice::eval {
 std::vector<expr::Scalar> reduce(const ir::Reduce& reduction, std::span<const int64_t> shape,
                                  const Bindings& bindings);
 
+std::vector<expr::Scalar> scatter(const ir::Scatter& scatter, int64_t size, const Bindings& bindings);
+
 /// For floats only. Means the same as `reduce`, but evaluates each factor once rather than once a product.
 std::vector<expr::Scalar> contract(const ir::Contract& contraction, std::span<const int64_t> shape,
                                    const Bindings& bindings);

@@ -145,9 +145,7 @@ class Program {
   size_t add_node(const Expr& node) {
     switch (node.op()) {
       case Op::literal: return add({.parameter = node.payload()});
-      case Op::symbol:
-        ensure(node.payload().integer < std::ssize(bindings_.symbols), "every symbol has a value");
-        return add({.parameter = {.integer = bindings_.symbols[node.payload().integer]}});
+      case Op::symbol: return add({.parameter = {.integer = expr::evaluate(node, bindings_.symbols)}});
       case Op::axis:
         return add({.kind = Step::Kind::axis,
                     .axes = bit(static_cast<int>(node.payload().integer)),

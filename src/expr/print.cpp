@@ -47,7 +47,7 @@ std::string to_string(const Expr& expression, const std::function<std::string(co
     std::string printed = [&] {
       switch (node.op()) {
         case Op::literal: return literal_text(node);
-        case Op::symbol: return text("d{}", node.payload().integer);
+        case Op::symbol: return node.payload().integer < 0 ? "step" : text("d{}", node.payload().integer);
         case Op::axis: return text("i{}", node.payload().integer);
         case Op::variable: return text("v{}", node.payload().integer);
         case Op::load: return text("{}{}", name_source(*node.source()), operands);

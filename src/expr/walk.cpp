@@ -95,8 +95,10 @@ Expr substitute_axes(const Expr& expression, std::vector<Expr> indices) {
 
 int64_t evaluate(const Expr& dimension, std::span<const int64_t> symbol_values) {
   return evaluate_dimension(dimension, [&](const Expr& symbol) {
-    ensure(std::cmp_less(symbol.payload().integer, symbol_values.size()), "every symbol has a value");
-    return symbol_values[symbol.payload().integer];
+    const int64_t number = symbol.payload().integer;
+    const auto position = static_cast<size_t>(number < 0 ? number + std::ssize(symbol_values) : number);
+    ensure(position < symbol_values.size(), "every symbol has a value");
+    return symbol_values[position];
   });
 }
 

@@ -66,6 +66,31 @@ Tensor contract(const Shape& shape, const Shape& extents,
                   left * right);
 }
 
+Tensor scatter(Reducer reducer, const Expr& size, const Tensor& positions, const Tensor& updates) {
+  using enum ElementType;
+  ensure(example_shape(positions.shape()) == example_shape(updates.shape()), "each update has a position");
+  const ElementType type = updates.type();
+  const Expr identity = identity_of(reducer, type);
+  // Vulkan 1.1 has atomic operations on 32 bits only.
+  if (type == int64 || type == uint64 || type == float64) {
+    return reduce(reducer, {size}, updates.shape(), [&](const Indices& at, const Indices& over) {
+      return expr::select(expr::equal(expr::cast(expr::kIndex, positions(over)), at[0]), updates(over),
+                          identity);
+    });
+  }
+  const ElementType wide = is_float(expr::Type(type)) ? float32 : type == uint32 ? uint32 : int32;
+  const Tensor targets = map(updates.shape(), [&](const Indices& at) {
+    return expr::cast(int32, expr::cast(expr::kIndex, positions(at)));
+  });
+  const Tensor widened =
+      map(updates.shape(), [&](const Indices& at) { return expr::cast(wide, updates(at)); });
+  Tensor combined(wide, {size}, Scatter{reducer, targets, widened});
+  if (wide == type) return combined;
+  return map({size}, [&](const Indices& at) {
+    return expr::cast(type, expr::apply(operation_of(reducer), {combined(at), expr::cast(wide, identity)}));
+  });
+}
+
 Tensor from_elements(ElementType type, const std::vector<Expr>& elements) {
   return map({elements.size()}, [&](const Indices& at) {
     Expr chosen = elements.empty() ? expr::literal(type, 0) : expr::cast(type, elements.back());

@@ -32,11 +32,26 @@ struct Factors {
 Tensor contract(const Shape& shape, const Shape& extents,
                 const std::function<Factors(const Indices& at, const Indices& over)>& factors);
 
+/// A tensor of `size` elements, where element p combines the `updates` whose entry in `positions` is p, in
+/// any order. A position out of range is skipped. On 64-bit updates the work is `size` times their count.
+Tensor scatter(Reducer reducer, const Expr& size, const Tensor& positions, const Tensor& updates);
+
+/// The history of a state, of shape [steps + 1, ...]: `initial`, then what `next` makes of the state before.
+/// What depends on neither of its arguments is computed once. `step` must not reach a guard or a shape, and
+/// recurrences do not nest.
+Tensor recur(const Tensor& initial, const Expr& steps,
+             const std::function<Tensor(const Tensor& previous, const Expr& step)>& next);
+
 /// A tensor of rank 1 with these elements, such as the result of Shape.
 Tensor from_elements(ElementType type, const std::vector<Expr>& elements);
 /// The elements of a small tensor, in row-major order, as literals or expressions of dimensions, however
 /// they were computed. Nothing if they depend on an input's data, or the tensor is large or dynamic.
-std::optional<std::vector<Expr>> known_elements(const Tensor& tensor);
+/// `stand_in` may give, for an input, a tensor with the same elements that are known.
+using StandIn = std::function<std::optional<Tensor>(const Tensor& input)>;
+std::optional<std::vector<Expr>> known_elements(const Tensor& tensor, const StandIn& stand_in = nullptr);
+
+/// Far above any shape, list of pads or list of split sizes.
+inline constexpr int64_t kMostKnownElements = 4096;
 
 /// NumPy's broadcasting. Throws ModelError if the shapes do not fit.
 Shape broadcast_shapes(Guards& guards, const Shape& a, const Shape& b);

@@ -1,6 +1,5 @@
 #include "ir/graph.hpp"
 
-#include <unordered_map>
 #include <unordered_set>
 
 #include "expr/walk.hpp"
@@ -8,8 +7,6 @@
 
 namespace pumice::ir {
 namespace {
-
-using Replacements = std::unordered_map<Tensor, Tensor>;
 
 Definition redirected(Definition definition, const Replacements& replacements) {
   expr::Rewriter redirect([&](const Expr& node, expr::Rewriter& again) -> std::optional<Expr> {
@@ -24,8 +21,18 @@ Definition redirected(Definition definition, const Replacements& replacements) {
     contract->left = redirect(contract->left);
     contract->right = redirect(contract->right);
   }
+  if (auto* scatter = std::get_if<Scatter>(&definition)) {
+    scatter->positions = replacements.at(scatter->positions);
+    scatter->updates = replacements.at(scatter->updates);
+  }
+  if (auto* recur = std::get_if<Recur>(&definition)) {
+    recur->initial = replacements.at(recur->initial);
+    for (Tensor& argument : recur->arguments) argument = replacements.at(argument);
+  }
   return definition;
 }
+
+}  // namespace
 
 Tensor rebuilt(const Tensor& tensor, const Replacements& replacements) {
   for (const Tensor& operand : tensor.operands()) {
@@ -36,34 +43,10 @@ Tensor rebuilt(const Tensor& tensor, const Replacements& replacements) {
   return tensor;
 }
 
-}  // namespace
-
 std::vector<Tensor> results_of(const Graph& graph) {
   std::vector<Tensor> results = graph.outputs;
   for (const DataCheck& check : graph.checks) results.push_back(check.failed);
   return results;
-}
-
-std::optional<std::vector<int64_t>> bind_symbols(const Graph& graph,
-                                                 std::span<const std::vector<int64_t>> input_shapes) {
-  constexpr int64_t kUnbound = -1;
-  ensure(input_shapes.size() == graph.inputs.size(), "each input has a shape");
-  std::vector<int64_t> values;
-  for (size_t i = 0; i < input_shapes.size(); ++i) {
-    const Shape& declared = graph.inputs[i].shape();
-    if (declared.size() != input_shapes[i].size()) return std::nullopt;
-    for (size_t axis = 0; axis < declared.size(); ++axis) {
-      const int64_t size = input_shapes[i][axis];
-      if (declared[axis].op() == expr::Op::symbol) {
-        const auto number = static_cast<size_t>(declared[axis].payload().integer);
-        if (number >= values.size()) values.resize(number + 1, kUnbound);
-        if (values[number] == kUnbound) values[number] = size;
-      }
-      if (expr::evaluate(declared[axis], values) != size) return std::nullopt;
-    }
-  }
-  if (!graph.guards.hold_for(values)) return std::nullopt;
-  return values;
 }
 
 std::vector<int64_t> evaluate(const Shape& shape, std::span<const int64_t> symbol_values) {
@@ -98,14 +81,22 @@ std::vector<Tensor> topological_order(std::span<const Tensor> roots) {
   return order;
 }
 
-Graph transform(const Graph& graph, const std::function<Tensor(const Tensor&)>& replace) {
+std::vector<Tensor> transform(std::span<const Tensor> roots,
+                              const std::function<Tensor(const Tensor&)>& replace) {
   Replacements replacements;
-  for (const Tensor& tensor : topological_order(results_of(graph))) {
+  for (const Tensor& tensor : topological_order(roots))
     replacements.emplace(tensor, replace(rebuilt(tensor, replacements)));
-  }
+  std::vector<Tensor> results;
+  for (const Tensor& root : roots) results.push_back(replacements.at(root));
+  return results;
+}
+
+Graph transform(const Graph& graph, const std::function<Tensor(const Tensor&)>& replace) {
+  const std::vector<Tensor> replaced = transform(results_of(graph), replace);
+  auto next = replaced.begin();
   Graph result = graph;
-  for (Tensor& output : result.outputs) output = replacements.at(output);
-  for (DataCheck& check : result.checks) check.failed = replacements.at(check.failed);
+  for (Tensor& output : result.outputs) output = *next++;
+  for (DataCheck& check : result.checks) check.failed = *next++;
   return result;
 }
 

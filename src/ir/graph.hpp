@@ -1,6 +1,8 @@
 // A lowered model.
 #pragma once
 
+#include <unordered_map>
+
 #include "ir/guards.hpp"
 #include "ir/tensor.hpp"
 
@@ -15,7 +17,7 @@ struct DataCheck {
 
 struct Graph {
   /// Each dimension of an input is a literal or a bare symbol. Symbols are numbered from 0, and inputs may
-  /// share one. The name of the model's input is the tensor's origin.
+  /// share one. The name of the value in the model is the tensor's origin.
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
   std::vector<DataCheck> checks;
@@ -25,17 +27,23 @@ struct Graph {
 /// All that a run computes: the outputs, then the `failed` of each check.
 std::vector<Tensor> results_of(const Graph& graph);
 
-/// The symbols' values for inputs of these shapes, or nothing if the graph is not valid for them.
-std::optional<std::vector<int64_t>> bind_symbols(const Graph& graph,
-                                                 std::span<const std::vector<int64_t>> input_shapes);
 std::vector<int64_t> evaluate(const Shape& shape, std::span<const int64_t> symbol_values);
 
 /// The roots and all that they read, operands before their users.
 std::vector<Tensor> topological_order(std::span<const Tensor> roots);
 
+using Replacements = std::unordered_map<Tensor, Tensor>;
+
+/// The same definition on the replacements of its operands, which must all have one.
+Tensor rebuilt(const Tensor& tensor, const Replacements& replacements);
+
 /// Rebuilds the graph from the inputs up. `replace` gets each tensor, already rebuilt on the replacements
 /// of its operands, and returns one of the same type and shape.
 Graph transform(const Graph& graph, const std::function<Tensor(const Tensor&)>& replace);
+
+/// Rebuilds the roots from the inputs up, as above.
+std::vector<Tensor> transform(std::span<const Tensor> roots,
+                              const std::function<Tensor(const Tensor&)>& replace);
 
 /// One line per tensor.
 std::string to_string(const Graph& graph);

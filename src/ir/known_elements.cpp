@@ -1,16 +1,16 @@
 // Shape arithmetic needs no code in the operators: each element is inlined until only dimensions are left.
+#include <algorithm>
+
 #include "expr/walk.hpp"
 #include "ir/builder.hpp"
+#include "ir/graph.hpp"
 
 namespace pumice::ir {
 namespace {
 
-/// Far above any shape, list of pads or list of split sizes.
-constexpr int64_t kMostElements = 4096;
-
 std::optional<int64_t> small_size(const Shape& shape) {
   const auto size = expr::product(shape).as_int();
-  return size && *size <= kMostElements ? size : std::nullopt;
+  return size && *size <= kMostKnownElements ? size : std::nullopt;
 }
 
 std::optional<Expr> unrolled(const Reduce& reduction, const Indices& at, expr::Rewriter& inline_loads) {
@@ -27,8 +27,15 @@ std::optional<Expr> unrolled(const Reduce& reduction, const Indices& at, expr::R
   return total;
 }
 
+/// Inlining a whole network would take long, and show only that its result is data.
+bool follows_product_of_data(const Tensor& tensor) {
+  return std::ranges::any_of(topological_order({&tensor, 1}), [](const Tensor& part) {
+    return part.as<Contract>() != nullptr && !part.is_constant();
+  });
+}
+
 /// Leaves a load in place where its element cannot be known.
-std::optional<Expr> inline_load(const Expr& node, expr::Rewriter& inline_loads) {
+std::optional<Expr> inline_load(const Expr& node, const StandIn& stand_in, expr::Rewriter& inline_loads) {
   if (!node.uses_data()) return node;
   if (node.op() != expr::Op::load) return std::nullopt;
   const Tensor tensor = Tensor::read_by(node);
@@ -38,15 +45,19 @@ std::optional<Expr> inline_load(const Expr& node, expr::Rewriter& inline_loads) 
   }
   if (const auto reduction = as_reduction(tensor))
     return unrolled(*reduction, at, inline_loads).value_or(node);
+  if (stand_in && tensor.as<Input>() != nullptr) {
+    if (const auto known = stand_in(tensor)) return inline_loads((*known)(at));
+  }
   return tensor(at);
 }
 
 }  // namespace
 
-std::optional<std::vector<Expr>> known_elements(const Tensor& tensor) {
+std::optional<std::vector<Expr>> known_elements(const Tensor& tensor, const StandIn& stand_in) {
   const auto count = small_size(tensor.shape());
-  if (!count) return std::nullopt;
-  expr::Rewriter inline_loads(inline_load);
+  if (!count || follows_product_of_data(tensor)) return std::nullopt;
+  expr::Rewriter inline_loads(
+      [&](const Expr& node, expr::Rewriter& again) { return inline_load(node, stand_in, again); });
   std::vector<Expr> elements;
   for (int64_t position = 0; position < *count; ++position) {
     elements.push_back(inline_loads(tensor(unflatten(position, tensor.shape()))));

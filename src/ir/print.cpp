@@ -34,7 +34,21 @@ class Printer {
       return text("contract over {} of {} by {}", contract->extents, print(contract->left),
                   print(contract->right));
     }
+    if (const auto* scatter = tensor.as<Scatter>()) {
+      return text("scatter {} of {} at {}", operation_of(scatter->reducer), name(scatter->updates),
+                  name(scatter->positions));
+    }
+    if (const auto* recur = tensor.as<Recur>()) return recurrence(*recur);
     return "constant";
+  }
+
+  [[nodiscard]] std::string recurrence(const Recur& recur) const {
+    std::vector<std::string> arguments{"history"};
+    for (const Tensor& argument : recur.arguments) arguments.push_back(name(argument));
+    Printer inner;
+    std::string lines;
+    for (const Tensor& tensor : topological_order({&recur.next, 1})) lines += "    " + inner.line(tensor);
+    return text("recur from {} with inputs {} {{\n{}}}", name(recur.initial), arguments, lines);
   }
 
   std::map<Digest, std::string> names_;

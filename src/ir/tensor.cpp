@@ -10,19 +10,6 @@
 namespace pumice::ir {
 namespace {
 
-std::vector<Expr> expressions_in(const Definition& definition) {
-  if (const auto* map = std::get_if<Map>(&definition)) return {map->body};
-  std::vector<Expr> expressions;
-  if (const auto* reduce = std::get_if<Reduce>(&definition)) {
-    expressions = reduce->extents;
-    expressions.push_back(reduce->body);
-  } else if (const auto* contract = std::get_if<Contract>(&definition)) {
-    expressions = contract->extents;
-    expressions.insert(expressions.end(), {contract->left, contract->right});
-  }
-  return expressions;
-}
-
 Digest digest_of_tensor(ElementType type, const Shape& shape, const Definition& definition) {
   std::vector<Digest> parts{{static_cast<uint64_t>(type), shape.size()}, {definition.index(), 0}};
   for (const Expr& size : shape) parts.push_back(size.digest());
@@ -33,16 +20,33 @@ Digest digest_of_tensor(ElementType type, const Shape& shape, const Definition& 
   if (const auto* reshape = std::get_if<Reshape>(&definition)) parts.push_back(reshape->source.digest());
   if (const auto* reduce = std::get_if<Reduce>(&definition))
     parts.push_back({static_cast<uint64_t>(reduce->reducer), 0});
+  if (const auto* scatter = std::get_if<Scatter>(&definition)) {
+    parts.insert(parts.end(), {{static_cast<uint64_t>(scatter->reducer), 0},
+                               scatter->positions.digest(),
+                               scatter->updates.digest()});
+  }
+  if (const auto* recur = std::get_if<Recur>(&definition)) {
+    parts.insert(parts.end(), {recur->initial.digest(), recur->next.digest()});
+    for (const Tensor& argument : recur->arguments) parts.push_back(argument.digest());
+  }
   return digest_of(std::as_bytes(std::span(parts)));
 }
 
 std::vector<Tensor> tensors_read_by(const Definition& definition) {
   if (const auto* reshape = std::get_if<Reshape>(&definition)) return {reshape->source};
   std::vector<Tensor> tensors;
+  const auto add = [&](const Tensor& tensor) {
+    if (std::ranges::find(tensors, tensor) == tensors.end()) tensors.push_back(tensor);
+  };
+  if (const auto* scatter = std::get_if<Scatter>(&definition)) {
+    add(scatter->positions);
+    add(scatter->updates);
+  } else if (const auto* recur = std::get_if<Recur>(&definition)) {
+    add(recur->initial);
+    std::ranges::for_each(recur->arguments, add);
+  }
   for (const Expr& node : expr::nodes_of(expressions_in(definition))) {
-    if (node.op() != expr::Op::load) continue;
-    Tensor tensor = Tensor::read_by(node);
-    if (std::ranges::find(tensors, tensor) == tensors.end()) tensors.push_back(std::move(tensor));
+    if (node.op() == expr::Op::load) add(Tensor::read_by(node));
   }
   return tensors;
 }
@@ -57,6 +61,7 @@ struct Tensor::Node final : expr::Source {
         operands(tensors_read_by(definition)),
         content(digest_of_tensor(type, shape, definition)),
         is_constant(!std::holds_alternative<Input>(definition) &&
+                    !std::holds_alternative<Recur>(definition) &&
                     std::ranges::none_of(shape, &Expr::uses_symbols) &&
                     std::ranges::none_of(expressions_in(definition), &Expr::uses_symbols) &&
                     std::ranges::all_of(operands, &Tensor::is_constant)) {}
@@ -148,6 +153,27 @@ std::optional<Reduce> as_reduction(const Tensor& tensor) {
     return Reduce{Reducer::sum, contract->extents, contract->left * contract->right};
   }
   return std::nullopt;
+}
+
+std::vector<Tensor> inputs_of_step(const Tensor& history) {
+  std::vector<Tensor> inputs{{history.type(), history.shape(), Input{0}}};
+  for (const Tensor& argument : history.as<Recur>()->arguments) {
+    inputs.emplace_back(argument.type(), argument.shape(), Input{inputs.size()});
+  }
+  return inputs;
+}
+
+std::vector<Expr> expressions_in(const Definition& definition) {
+  if (const auto* map = std::get_if<Map>(&definition)) return {map->body};
+  std::vector<Expr> expressions;
+  if (const auto* reduce = std::get_if<Reduce>(&definition)) {
+    expressions = reduce->extents;
+    expressions.push_back(reduce->body);
+  } else if (const auto* contract = std::get_if<Contract>(&definition)) {
+    expressions = contract->extents;
+    expressions.insert(expressions.end(), {contract->left, contract->right});
+  }
+  return expressions;
 }
 
 expr::Op operation_of(Reducer reducer) {

@@ -32,7 +32,7 @@ class Tensor {
 
   /// The tensors that the definition reads, each once.
   [[nodiscard]] const std::vector<Tensor>& operands() const;
-  /// Whether neither an input nor a symbol has a part in it.
+  /// Whether neither an input, a symbol nor a recurrence has a part in it.
   [[nodiscard]] bool is_constant() const;
 
   /// The model's node that made it, for messages and profiles. It is untrusted text, and no part of equality.
@@ -87,7 +87,27 @@ struct Contract {
   Expr right;
 };
 
-struct Definition : std::variant<Input, Constant, Map, Reshape, Reduce, Contract> {
+/// Element p, of rank 1, combines the `updates` whose entry in `positions` is p. Both have one shape; the
+/// positions are int32 and the updates take 32 bits.
+struct Scatter {
+  Reducer reducer;
+  Tensor positions;
+  Tensor updates;
+};
+
+/// The history of a state along axis 0: `initial`, and then `next` for each step. `next` is closed: its input
+/// 0 is the history so far, its further inputs are `arguments`, and the symbol `kStep` counts the steps from
+/// 0.
+struct Recur {
+  Tensor initial;
+  Tensor next;
+  std::vector<Tensor> arguments;
+};
+
+/// A symbol with a negative number counts from the end of the symbols' values.
+inline constexpr int kStep = -1;
+
+struct Definition : std::variant<Input, Constant, Map, Reshape, Reduce, Contract, Scatter, Recur> {
   using variant::variant;
 };
 
@@ -110,6 +130,12 @@ Indices reshape_indices(const Indices& indices, const Shape& from, const Shape& 
 Expr element_of(const Tensor& tensor);
 /// A Reduce as it is, and a Contract's meaning as one.
 std::optional<Reduce> as_reduction(const Tensor& tensor);
+/// The inputs of a Recur's `next`.
+std::vector<Tensor> inputs_of_step(const Tensor& history);
+
+/// Those that a Map, Reduce or Contract is made of.
+std::vector<Expr> expressions_in(const Definition& definition);
+
 expr::Op operation_of(Reducer reducer);
 /// The result of reducing nothing.
 Expr identity_of(Reducer reducer, expr::Type type);

@@ -8,18 +8,45 @@
 namespace pumice::onnx {
 namespace {
 
-/// What is known of a value's type.
 struct TypeFacts {
-  KnownType type;
+  ValueType type;
   std::string unsupported_type;
 };
 
 TypeFacts facts_of(const Declaration& declared) {
-  return {declared.has_type ? KnownType(declared.info.type) : std::nullopt, declared.unsupported_type};
+  const ValueInfo& info = declared.info;
+  if (!declared.has_type) return {.unsupported_type = declared.unsupported_type};
+  return {{info.type, info.kind, info.is_optional}};
 }
 
 TypeFacts facts_of(const StoredTensor& tensor) {
-  return {tensor.value ? KnownType(tensor.value->type()) : std::nullopt, tensor.unsupported_type};
+  if (!tensor.value) return {.unsupported_type = tensor.unsupported_type};
+  return {{tensor.value->type(), ValueKind::tensor}};
+}
+
+/// A filled optional is its content, so being optional makes no difference.
+bool conflict(const ValueType& a, const ValueType& b) {
+  return (a.element && b.element && a.element != b.element) || (a.kind && b.kind && a.kind != b.kind);
+}
+
+/// For an operator whose outputs come from its subgraphs: how many outputs of a subgraph precede those.
+std::optional<size_t> leading_subgraph_outputs(const Node& node) {
+  if (!node.domain.empty()) return std::nullopt;
+  if (node.op_type == "Loop") return 1;
+  if (node.op_type == "If" || node.op_type == "Scan" || node.op_type == "SequenceMap") return 0;
+  return std::nullopt;
+}
+
+std::optional<HostReason> host_reason(const Node& node, const Operator& entry,
+                                      const std::vector<ValueType>& types) {
+  if (leading_subgraph_outputs(node)) return std::nullopt;  // These only direct other nodes.
+  if (!entry.lower) return HostReason::host_operator;
+  const auto holds_no_numbers = [](const ValueType& type) {
+    return type.element == ElementType::string || type.kind.value_or(ValueKind::tensor) != ValueKind::tensor;
+  };
+  if (std::ranges::any_of(types, holds_no_numbers)) return HostReason::not_numbers;
+  if (std::ranges::count(types, ElementType::float64, &ValueType::element) > 0) return HostReason::float64;
+  return std::nullopt;
 }
 
 using Scope = std::unordered_map<std::string_view, TypeFacts>;
@@ -53,79 +80,97 @@ class Checker {
   void check_output(const Declaration& output, const TypeFacts& computed) {
     check_supported("output", output.info.name,
                     output.unsupported_type.empty() ? computed.unsupported_type : output.unsupported_type);
-    if (output.has_type && computed.type && *computed.type != output.info.type) {
+    if (const ValueType declared = facts_of(output).type; conflict(declared, computed.type)) {
       report_.problems.push_back({.reason = text("the output {} is declared as {}, but computed as {}",
-                                                 quote(output.info.name), output.info.type, *computed.type),
+                                                 quote(output.info.name), declared, computed.type),
                                   .invalid = true});
     }
   }
 
   /// `scope` starts with the graph's captures, and gains all that it defines.
   void check_graph(const Graph& graph, Scope& scope) {
-    for (const Declaration& input : graph.inputs) scope[input.info.name] = facts_of(input);
+    for (const Declaration& input : graph.inputs) scope.emplace(input.info.name, facts_of(input));
     for (const StoredTensor& initializer : graph.initializers)
       scope[initializer.name] = facts_of(initializer);
     for (const Node& node : graph.nodes) {
-      check_node(node, scope);
-      check_subgraphs(node, scope);
+      OperatorUse& use = count_use(node);
+      check_node(node, use, scope);
+      for (const Graph* subgraph : node.subgraphs()) check_subgraph(node, use, *subgraph, scope);
     }
   }
 
-  void check_subgraphs(const Node& node, Scope& outer) {
-    for (const Attribute& attribute : node.attributes) {
-      if (const auto* subgraph = std::get_if<std::shared_ptr<const Graph>>(&attribute.value)) {
-        Scope inner;
-        for (const std::string& name : (*subgraph)->captures) inner[name] = outer[name];
-        check_graph(**subgraph, inner);
+  void check_subgraph(const Node& node, OperatorUse& use, const Graph& graph, Scope& outer) {
+    Scope inner;
+    for (const std::string& name : graph.captures) inner[name] = outer[name];
+    const std::optional<size_t> leading = leading_subgraph_outputs(node);
+    if (leading) assume_undeclared_inputs(node, graph, outer, inner);
+    check_graph(graph, inner);
+    for (size_t position = 0; leading && position < node.outputs.size(); ++position) {
+      if (node.outputs[position].empty() || position + *leading >= graph.outputs.size()) continue;
+      const Declaration& declared = graph.outputs[position + *leading];
+      ValueType computed = inner[declared.info.name].type;
+      if (!computed.element) computed = facts_of(declared).type;
+      ValueType& result = outer[node.outputs[position]].type;
+      if (node.op_type == "SequenceMap") computed.kind = ValueKind::sequence;
+      if (conflict(result, computed)) {
+        object(node, use, {text("its output {} is both {} and {}", position, result, computed), true});
       }
+      result = {result.element ? result.element : computed.element,
+                result.kind ? result.kind : computed.kind};
     }
   }
 
-  void check_node(const Node& node, Scope& scope) {
-    OperatorUse& use = count_use(node);
-    const Operator* entry =
-        is_local_function(node) ? nullptr : registry_.find(node.domain, node.op_type, use.opset);
-    if (entry == nullptr) {
-      object(node, use, why_not_found(node, use.opset));
-      return;
+  /// A subgraph's inputs have the element types of the node's, of which Scan once had one more at the front.
+  static void assume_undeclared_inputs(const Node& node, const Graph& graph, Scope& outer, Scope& inner) {
+    size_t position = std::max(node.inputs.size(), graph.inputs.size()) - graph.inputs.size();
+    for (const Declaration& input : graph.inputs) {
+      if (!input.has_type && input.unsupported_type.empty() && position < node.inputs.size()) {
+        inner[input.info.name].type.element = outer[node.inputs[position]].type.element;
+      }
+      ++position;
     }
-    std::vector<KnownType> input_types;
+  }
+
+  void check_node(const Node& node, OperatorUse& use, Scope& scope) {
+    const Operator* entry = registry_.find(node.domain, node.op_type, node.opset);
+    if (entry == nullptr) return object(node, use, why_not_found(node));
+    std::vector<ValueType> types;
     for (const std::string& name : node.inputs) {
       const TypeFacts& facts = scope[name];
       if (!facts.unsupported_type.empty()) {
         object(node, use, {text("it reads a {}, a type that Pumice lacks", facts.unsupported_type)});
       }
-      input_types.push_back(name.empty() ? std::nullopt : facts.type);
+      types.push_back(facts.type);
     }
-    const SignatureMatch matched = match(entry->signature, node, input_types);
+    const SignatureMatch matched = match(entry->signature, node, types);
     for (const Objection& objection : matched.objections) object(node, use, objection);
     for (size_t position = 0; position < node.outputs.size(); ++position) {
-      scope[node.outputs[position]].type = matched.output_types[position];
+      if (node.outputs[position].empty()) continue;
+      types.push_back(scope[node.outputs[position]].type = matched.output_types[position]);
     }
+    if (const auto reason = host_reason(node, *entry, types)) note_host_use(node, *reason);
+  }
+
+  void note_host_use(const Node& node, HostReason reason) {
+    std::vector<HostUse>& uses = report_.host_uses;
+    auto known = std::ranges::find_if(uses, [&](const HostUse& use) {
+      return use.reason == reason && use.op_type == node.op_type && use.domain == node.domain;
+    });
+    if (known == uses.end()) known = uses.insert(known, {node.domain, node.op_type, reason, {}});
+    known->nodes.push_back(label(node));
   }
 
   OperatorUse& count_use(const Node& node) {
-    const auto imported = model_.opsets.find(node.domain);
-    const OperatorUse first{node.domain, node.op_type,
-                            imported == model_.opsets.end() ? 0 : imported->second};
-    OperatorUse& use = uses_.try_emplace({node.domain, node.op_type}, first).first->second;
+    const OperatorUse first{node.domain, node.op_type, node.opset};
+    OperatorUse& use = uses_.try_emplace({node.domain, node.op_type, node.opset}, first).first->second;
     ++use.node_count;
     return use;
   }
 
-  [[nodiscard]] bool is_local_function(const Node& node) const {
-    return std::ranges::any_of(model_.functions, [&](const LocalFunction& function) {
-      return function.domain == node.domain && function.name == node.op_type;
-    });
-  }
-
-  [[nodiscard]] Objection why_not_found(const Node& node, int64_t opset) const {
-    if (is_local_function(node)) {
-      return {"functions that a model defines are not supported; onnx.inliner can expand them"};
-    }
+  [[nodiscard]] Objection why_not_found(const Node& node) const {
     const std::vector<const Operator*> versions = registry_.versions(node.domain, node.op_type);
     if (versions.empty()) return {"the operator is not supported"};
-    if (opset == 0) return {.reason = "the model does not import its domain", .invalid = true};
+    if (node.opset == 0) return {.reason = "the model does not import its domain", .invalid = true};
     return {text("the operator is supported only at opsets {} to {}", versions.front()->since,
                  versions.back()->newest)};
   }
@@ -144,20 +189,10 @@ class Checker {
 
   const Model& model_;
   const Registry& registry_;
-  std::map<std::pair<std::string, std::string>, OperatorUse> uses_;
+  std::map<std::tuple<std::string, std::string, int64_t>, OperatorUse> uses_;
   std::map<std::pair<const OperatorUse*, std::string>, size_t> problem_index_;
   CheckReport report_;
 };
-
-std::string describe_nodes(const std::vector<std::string>& nodes) {
-  constexpr size_t kMostShown = 5;
-  std::vector<std::string> shown;
-  for (const std::string& node : std::span(nodes).first(std::min(nodes.size(), kMostShown))) {
-    shown.push_back(quote(node));
-  }
-  const std::string rest = nodes.size() > kMostShown ? text(" and {} more", nodes.size() - kMostShown) : "";
-  return text("{} {}{}", nodes.size() == 1 ? "node" : "nodes", join(shown, ", "), rest);
-}
 
 std::string describe(const Problem& problem) {
   if (problem.nodes.empty()) return problem.reason;
@@ -172,6 +207,16 @@ bool is_only_invalid(const CheckReport& report) {
 }  // namespace
 
 CheckReport check(const Model& model, const Registry& registry) { return Checker(model, registry).run(); }
+
+std::string describe_nodes(const std::vector<std::string>& labels) {
+  constexpr size_t kMostShown = 5;
+  std::vector<std::string> shown;
+  for (const std::string& node : std::span(labels).first(std::min(labels.size(), kMostShown))) {
+    shown.push_back(quote(node));
+  }
+  const std::string rest = labels.size() > kMostShown ? text(" and {} more", labels.size() - kMostShown) : "";
+  return text("{} {}{}", labels.size() == 1 ? "node" : "nodes", join(shown, ", "), rest);
+}
 
 std::string describe_problems(const CheckReport& report) {
   if (report.problems.empty()) return {};

@@ -32,14 +32,38 @@ struct Problem {
   bool invalid = false;
 };
 
+/// Why a node runs on the host.
+enum class HostReason : uint8_t {
+  /// Its operator is serial, or is not about tensors of numbers.
+  host_operator,
+  /// It reads or writes strings, sequences, maps or optionals.
+  not_numbers,
+  /// It reads or writes float64, which matters only on a device without that type.
+  float64,
+};
+
+/// The nodes of one operator that run on the host for one reason.
+struct HostUse {
+  std::string domain;
+  std::string op_type;
+  HostReason reason;
+  /// Their labels, not quoted.
+  std::vector<std::string> nodes;
+};
+
 struct CheckReport {
-  /// Ordered by domain and name.
+  /// Ordered by domain, name and opset.
   std::vector<OperatorUse> operators;
   /// In the order of the graph. The model passes if there is none.
   std::vector<Problem> problems;
+  /// In the order of the graph, as far as the types of values can be told without a run.
+  std::vector<HostUse> host_uses;
 };
 
 CheckReport check(const Model& model, const Registry& registry);
+
+/// Such as "nodes 'a', 'b' and 7 more".
+std::string describe_nodes(const std::vector<std::string>& labels);
 
 /// One message with a line for each problem, and the remedy. Empty if there is no problem.
 std::string describe_problems(const CheckReport& report);

@@ -1,23 +1,33 @@
-// Turns a model into the IR.
+// Turns a graph's nodes into the IR, as many at a time as can run without a return to the host.
 #pragma once
 
-#include "ir/graph.hpp"
-#include "onnx/model.hpp"
+#include "onnx/node_view.hpp"
 #include "onnx/registry.hpp"
+#include "onnx/segment.hpp"
 
 namespace pumice::onnx {
 
-/// The shapes of one run's feeds, by name.
-using InputShapes = std::map<std::string, std::vector<int64_t>>;
+/// A model that has passed the check, and what its operators mean. Both must outlive this.
+struct Definitions {
+  const Model& model;
+  const Registry& registry;
 
-/// Lowers a model that has passed the check, for feeds that fit its declarations.
-///
-/// The graph's inputs are the model's, then those of its defaulted inputs that are fed; its outputs are
-/// all of the model's. Each dynamic axis is a symbol whose example is the size in `input_shapes`. Axes share
-/// a symbol only if they have both the same name and the same example.
+  [[nodiscard]] const Operator& operator_of(const Node& node) const;
+  [[nodiscard]] NodeView view_of(const Node& node) const;
+};
+
+struct LowerOptions {
+  bool device_has_float64 = true;
+  /// Other lowerings from the same node, which tell the sizes that vary.
+  std::span<const Segment* const> earlier{};
+};
+
+/// Lowers the nodes of the scope's graph from `start` on, for the values that the scope has now. It stops
+/// before a node that runs elsewhere, or whose shape depends on data that the segment computes.
 ///
 /// An error names the node, its operator, opset and input shapes. A node that does not fit its inputs is an
-/// ArgumentError if a dynamic size had a say in that, and a ModelError otherwise.
-ir::Graph lower(const Model& model, const Registry& registry, const InputShapes& input_shapes);
+/// ArgumentError if a dynamic size or data had a say in that, and a ModelError otherwise.
+Segment lower(const Definitions& definitions, const Scope& scope, size_t start,
+              const LowerOptions& options = {});
 
 }  // namespace pumice::onnx

@@ -13,6 +13,15 @@ const AttributeValue* Node::attribute(std::string_view attribute_name) const {
   return nullptr;
 }
 
+std::vector<const Graph*> Node::subgraphs() const {
+  std::vector<const Graph*> graphs;
+  for (const Attribute& candidate : attributes) {
+    if (const auto* graph = std::get_if<std::shared_ptr<const Graph>>(&candidate.value))
+      graphs.push_back(graph->get());
+  }
+  return graphs;
+}
+
 std::string label(const Node& node) {
   return node.name.empty() && !node.outputs.empty() ? node.outputs.front() : node.name;
 }

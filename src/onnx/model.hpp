@@ -14,7 +14,7 @@ struct StoredTensor {
   std::string name;
   /// Usually refers to the mapped file, so its bytes may be unaligned. Absent if `unsupported_type` is set.
   std::optional<Value> value;
-  /// ONNX's spelling of a type that Pumice lacks, such as "tensor(bfloat16)"; otherwise empty.
+  /// ONNX's spelling of a type that Pumice lacks, such as "tensor(complex64)"; otherwise empty.
   std::string unsupported_type;
 };
 
@@ -23,7 +23,7 @@ struct Declaration {
   ValueInfo info;
   /// Whether `info.type` is meaningful. Subgraphs, and some exporters' outputs, leave the type out.
   bool has_type = false;
-  /// As in StoredTensor; also for sequences, maps and optionals.
+  /// As in StoredTensor; also for sparse tensors, and sequences of sequences.
   std::string unsupported_type;
 };
 
@@ -37,6 +37,8 @@ using AttributeValue =
 struct Attribute {
   std::string name;
   AttributeValue value;
+  /// Only until functions are inlined: the attribute of the call that gives the value.
+  std::string reference{};
 };
 
 struct Node {
@@ -45,6 +47,10 @@ struct Node {
   /// Empty for ONNX's default domain, however the file spells it.
   std::string domain;
   std::string op_type;
+  /// Only until functions are inlined: which of the functions of that name it calls.
+  std::string overload;
+  /// The version of the domain, as the model or the function that held the node imports it; else 0.
+  int64_t opset = 0;
   /// An empty name marks an optional input or output that is left out. The last input is never empty.
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
@@ -54,6 +60,7 @@ struct Node {
 
   /// Null if the node has no such attribute.
   [[nodiscard]] const AttributeValue* attribute(std::string_view attribute_name) const;
+  [[nodiscard]] std::vector<const Graph*> subgraphs() const;
 };
 
 struct Graph {
@@ -66,22 +73,16 @@ struct Graph {
   /// Inputs that an initializer of the same name gives a default, which a run may replace.
   std::vector<Declaration> defaulted_inputs;
   std::vector<Declaration> outputs;
-  /// The values that it reads from the graphs around it. The main graph has none.
+  /// The values that it reads from the graphs around it, sorted. The main graph has none.
   std::vector<std::string> captures;
-};
-
-/// Names an operator that the model defines for itself.
-struct LocalFunction {
-  std::string domain;
-  std::string name;
 };
 
 struct Model {
   int64_t ir_version = 0;
-  /// The opset version of each imported domain.
+  /// The opset version of each imported domain; each node has its own.
   std::map<std::string, int64_t> opsets;
+  /// With the model's own functions inlined.
   Graph graph;
-  std::vector<LocalFunction> functions;
 
   std::string producer_name;
   std::string producer_version;

@@ -4,6 +4,7 @@
 
 #include "expr/walk.hpp"
 #include "ir/builder.hpp"
+#include "onnx/registry.hpp"
 
 namespace pumice::onnx {
 namespace {
@@ -16,29 +17,22 @@ ir::Indices as_indices(const std::vector<Expr>& values) {
   return indices;
 }
 
-std::string identify(const Node& node, int64_t opset) {
-  return text("{} (opset {}) at node {}", quote(qualified_name(node.domain, node.op_type)), opset,
-              quote(label(node)));
+/// Dropout's seed is an integer, and the others' a float.
+std::string seed_text(const AttributeValue& seed) {
+  return std::holds_alternative<float>(seed) ? text("{}", std::get<float>(seed))
+                                             : text("{}", std::get<int64_t>(seed));
 }
 
 }  // namespace
 
-NodeContext::NodeContext(const Node& node, int64_t opset, const Signature& signature, OptionalTensors inputs)
-    : node_(node),
-      opset_(opset),
-      signature_(signature),
-      inputs_(std::move(inputs)),
-      outputs_(node.outputs.size()) {}
+NodeContext::NodeContext(const NodeView& view, OptionalTensors inputs, Surroundings& surroundings)
+    : NodeView(view), surroundings_(surroundings), inputs_(std::move(inputs)), outputs_(output_count()) {}
 
 std::string NodeContext::describe() const {
   std::vector<std::string> described;
   for (const ir::Tensor& tensor : inputs())
     described.push_back(text("{}{}", tensor.type(), example_shape(tensor.shape())));
-  return identify(node_, opset_) + (described.empty() ? "" : " on " + join(described, ", "));
-}
-
-bool NodeContext::has_input(size_t position) const {
-  return position < inputs_.size() && inputs_[position].has_value();
+  return identify() + (described.empty() ? "" : " on " + join(described, ", "));
 }
 
 const ir::Tensor& NodeContext::input(size_t position) const {
@@ -56,10 +50,6 @@ std::vector<ir::Tensor> NodeContext::inputs() const {
   return given;
 }
 
-std::string_view NodeContext::input_name(size_t position) const {
-  return signature_.inputs.at(std::min(position, signature_.inputs.size() - 1)).name;
-}
-
 void NodeContext::require_one_element(size_t position) {
   require(equal(input(position).size(), 1), "its input {} must have one element", input_name(position));
 }
@@ -69,16 +59,14 @@ Expr NodeContext::scalar(size_t position) {
   return input(position)(ir::Indices(input(position).rank(), 0));
 }
 
-std::vector<Expr> NodeContext::known_values(size_t position) const {
-  std::optional<std::vector<Expr>> values = ir::known_elements(input(position));
-  if (!values) {
-    fail<UnsupportedError>(
-        "its input {} must follow from constants and shapes, not from the data of the model's inputs; make "
-        "it "
-        "an initializer",
-        input_name(position));
+std::vector<Expr> NodeContext::read_back(const ir::Tensor& tensor) {
+  const std::vector<int64_t> sizes = freeze(tensor.shape());
+  if (expr::example_value(tensor.size()) > ir::kMostKnownElements) {
+    fail<UnsupportedError>("a tensor that decides a shape has the shape {}, but may have at most {} elements",
+                           sizes, ir::kMostKnownElements);
   }
-  return std::move(*values);
+  const ir::Shape fixed(sizes.begin(), sizes.end());
+  return surroundings_.elements_of(fixed == tensor.shape() ? tensor : ir::map(fixed, tensor));
 }
 
 Expr NodeContext::known_scalar(size_t position) {
@@ -86,7 +74,7 @@ Expr NodeContext::known_scalar(size_t position) {
   return known_values(position).front();
 }
 
-ir::Indices NodeContext::known_indices(size_t position) const { return as_indices(known_values(position)); }
+ir::Indices NodeContext::known_indices(size_t position) { return as_indices(known_values(position)); }
 
 ir::Shape NodeContext::known_sizes(size_t position) {
   ir::Shape sizes = known_indices(position);
@@ -97,7 +85,7 @@ ir::Shape NodeContext::known_sizes(size_t position) {
   return sizes;
 }
 
-ir::Indices NodeContext::list(std::string_view attribute, size_t position) const {
+ir::Indices NodeContext::list(std::string_view attribute, size_t position) {
   if (has_input(position)) return known_indices(position);
   std::vector<Expr> values;
   for (const int64_t value : integers(attribute)) values.push_back(expr::literal(ElementType::int64, value));
@@ -110,30 +98,37 @@ std::vector<int64_t> NodeContext::freeze(const ir::Indices& values) {
   return frozen;
 }
 
-int64_t NodeContext::integer(std::string_view name, int64_t fallback) const {
-  return attribute(name, fallback);
+ir::Tensor NodeContext::apply(const std::string& op_type, OptionalTensors inputs,
+                              std::vector<Attribute> attributes) {
+  const Operator* entry = Registry::standard().find("", op_type, kNewestOpset);
+  ensure(entry != nullptr && entry->lower, "an operator is defined by others that can be lowered");
+  Node part{.name = label(node()),
+            .op_type = op_type,
+            .opset = kNewestOpset,
+            .outputs = {"output"},
+            .attributes = std::move(attributes)};
+  for (const std::optional<ir::Tensor>& input : inputs) part.inputs.emplace_back(input ? "input" : "");
+  NodeContext inner({part, entry->signature}, std::move(inputs), surroundings_);
+  const auto keep_guards = [&] {
+    for (const Expr& condition : inner.guards().conditions()) decide(condition);
+  };
+  try {
+    entry->lower(inner);
+  } catch (...) {
+    keep_guards();
+    throw;
+  }
+  keep_guards();
+  checks_.insert(checks_.end(), inner.checks_.begin(), inner.checks_.end());
+  return inner.outputs_.front().value();
 }
 
-int64_t NodeContext::count(std::string_view name, int64_t fallback) const {
-  const int64_t value = integer(name, fallback);
-  if (value < 1 || value > INT32_MAX)
-    fail<ModelError>("its attribute {} is {}, but must be from 1 to {}", name, value, INT32_MAX);
-  return value;
-}
-
-bool NodeContext::flag(std::string_view name, bool fallback) const {
-  return integer(name, fallback ? 1 : 0) != 0;
-}
-
-double NodeContext::real(std::string_view name, float fallback) const { return attribute(name, fallback); }
-
-std::string NodeContext::string(std::string_view name, std::string_view fallback) const {
-  return attribute(name, std::string(fallback));
-}
-
-std::vector<int64_t> NodeContext::integers(std::string_view name,
-                                           const std::vector<int64_t>& fallback) const {
-  return attribute(name, fallback);
+Expr NodeContext::random_seed() {
+  const std::string key =
+      has_attribute("seed") ? seed_text(*node().attribute("seed")) : join(node().outputs, ",");
+  const Expr own =
+      expr::literal(ElementType::uint32, digest_of(std::as_bytes(std::span(key))).low & UINT32_MAX);
+  return has_attribute("seed") ? own : own + surroundings_.run_seed();
 }
 
 void NodeContext::set_output(ir::Tensor tensor, size_t position) {
@@ -141,7 +136,7 @@ void NodeContext::set_output(ir::Tensor tensor, size_t position) {
 }
 
 void NodeContext::check_data(const ir::Tensor& failed, std::string_view fault) {
-  checks_.push_back({failed.with_origin(label(node_)), text("{}: {}", identify(node_, opset_), fault)});
+  checks_.push_back({failed.with_origin(label(node())), text("{}: {}", identify(), fault)});
 }
 
 }  // namespace pumice::onnx

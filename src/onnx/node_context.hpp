@@ -2,62 +2,66 @@
 #pragma once
 
 #include "ir/graph.hpp"
-#include "onnx/signature.hpp"
-#include "support/fail.hpp"
+#include "onnx/node_view.hpp"
 
 namespace pumice::onnx {
 
 using ir::example_shape;
 using OptionalTensors = std::vector<std::optional<ir::Tensor>>;
 
-/// A message thrown from a lowering need not name the node: the caller adds that.
-class NodeContext {
+/// What a node can ask of whoever lowers it.
+class Surroundings {
  public:
-  NodeContext(const Node& node, int64_t opset, const Signature& signature, OptionalTensors inputs);
+  virtual ~Surroundings() = default;
+  /// For a tensor of fixed shape. May end the lowering by an exception, to start it anew with the elements.
+  virtual std::vector<ir::Expr> elements_of(const ir::Tensor& tensor) = 0;
+  virtual std::vector<ir::Tensor> inline_subgraph(const Graph& graph) = 0;
+  /// A uint32 that differs from run to run.
+  virtual ir::Expr run_seed() = 0;
+};
 
-  [[nodiscard]] const Node& node() const { return node_; }
-  [[nodiscard]] int64_t opset() const { return opset_; }
+/// Thrown for a node that cannot be lowered and must run on the host.
+struct NeedsHost : std::exception {};
+
+class NodeContext : public NodeView {
+ public:
+  NodeContext(const NodeView& view, OptionalTensors inputs, Surroundings& surroundings);
+
   /// The node, its operator, opset and inputs.
   [[nodiscard]] std::string describe() const;
 
-  [[nodiscard]] bool has_input(size_t position) const;
   [[nodiscard]] const ir::Tensor& input(size_t position) const;
   /// Those that are given.
   [[nodiscard]] std::vector<ir::Tensor> inputs() const;
   /// The only element of an input, which may be data.
   ir::Expr scalar(size_t position);
 
-  /// The elements of an input that decides a shape, as literals or expressions of dimensions. Throws
-  /// UnsupportedError if they depend on data.
-  [[nodiscard]] std::vector<ir::Expr> known_values(size_t position) const;
+  /// The elements of a small tensor that decides a shape, as literals or expressions of dimensions. If they
+  /// depend on data, each run stops here to read them from the device.
+  std::vector<ir::Expr> read_back(const ir::Tensor& tensor);
+  std::vector<ir::Expr> known_values(size_t position) { return read_back(input(position)); }
   ir::Expr known_scalar(size_t position);
   /// The same as indices, which saturate at 32 bits.
-  [[nodiscard]] ir::Indices known_indices(size_t position) const;
+  ir::Indices known_indices(size_t position);
   /// Also refuses a negative one.
   ir::Shape known_sizes(size_t position);
   /// A list that old opsets give as an attribute and newer ones as an input. Empty if neither is given.
-  [[nodiscard]] ir::Indices list(std::string_view attribute, size_t position) const;
+  ir::Indices list(std::string_view attribute, size_t position);
   /// Fixes dimensions at their present values, for a lowering whose structure depends on them.
   std::vector<int64_t> freeze(const ir::Indices& values);
 
-  [[nodiscard]] bool has_attribute(std::string_view name) const { return node_.attribute(name) != nullptr; }
-  /// The signature has made sure of the attribute's kind.
-  template <class T>
-  [[nodiscard]] T attribute(std::string_view name, const T& fallback = {}) const {
-    const AttributeValue* value = node_.attribute(name);
-    return value != nullptr ? std::get<T>(*value) : fallback;
-  }
-  [[nodiscard]] int64_t integer(std::string_view name, int64_t fallback = 0) const;
-  /// An integer that must be positive and fit 32 bits.
-  [[nodiscard]] int64_t count(std::string_view name, int64_t fallback = 1) const;
-  [[nodiscard]] bool flag(std::string_view name, bool fallback = false) const;
-  [[nodiscard]] double real(std::string_view name, float fallback = 0) const;
-  [[nodiscard]] std::string string(std::string_view name, std::string_view fallback) const;
-  [[nodiscard]] std::vector<int64_t> integers(std::string_view name,
-                                              const std::vector<int64_t>& fallback = {}) const;
+  /// The first output of an operator of the default domain, at its newest opset, so that one operator can be
+  /// defined by others. Attributes that it does not have are ignored.
+  ir::Tensor apply(const std::string& op_type, OptionalTensors inputs,
+                   std::vector<Attribute> attributes = {});
 
-  /// Counts the outputs that are left unnamed too.
-  [[nodiscard]] size_t output_count() const { return outputs_.size(); }
+  /// The outputs of a subgraph that has no inputs.
+  std::vector<ir::Tensor> inline_subgraph(const Graph& graph) { return surroundings_.inline_subgraph(graph); }
+  /// Gives up, so that the operator's `run_on_host` is used.
+  [[noreturn]] static void defer_to_host() { throw NeedsHost(); }
+  /// A uint32 that follows from the attribute `seed`, or else differs by node and by run.
+  ir::Expr random_seed();
+
   [[nodiscard]] const OptionalTensors& outputs() const { return outputs_; }
   /// An output that the node does not have is dropped.
   void set_output(ir::Tensor tensor, size_t position = 0);
@@ -70,17 +74,15 @@ class NodeContext {
   void require(const ir::Expr& condition, FormatString<Args...> pattern, const Args&... arguments) {
     if (!decide(condition)) fail<ModelError>(pattern, arguments...);
   }
+
   /// Makes a run fail if the int32 scalar `failed` is not zero.
   void check_data(const ir::Tensor& failed, std::string_view fault);
   [[nodiscard]] const std::vector<ir::DataCheck>& checks() const { return checks_; }
 
  private:
-  [[nodiscard]] std::string_view input_name(size_t position) const;
   void require_one_element(size_t position);
 
-  const Node& node_;
-  int64_t opset_;
-  const Signature& signature_;
+  Surroundings& surroundings_;
   OptionalTensors inputs_;
   OptionalTensors outputs_;
   ir::Guards guards_;

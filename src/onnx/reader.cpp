@@ -7,10 +7,12 @@
 #include <utility>
 
 #include "onnx/external_data.hpp"
+#include "onnx/functions.hpp"
+#include "onnx/sparse_tensor.hpp"
 #include "onnx/tensor_proto.hpp"
 #include "onnx/topology.hpp"
+#include "onnx/type_proto.hpp"
 #include "onnx/wire.hpp"
-#include "support/element_type.hpp"
 #include "support/fail.hpp"
 
 namespace pumice::onnx {
@@ -20,122 +22,28 @@ using wire::Bytes;
 using wire::Field;
 using wire::Fields;
 
-/// Bounds the recursion of the reader, and of everything that later walks subgraphs.
-constexpr int kDeepestNesting = 64;
-
-int one_deeper(int depth) {
-  if (depth >= kDeepestNesting) fail<ModelError>("it nests graphs or types over {} deep", kDeepestNesting);
-  return depth + 1;
-}
-
 std::string parse_domain(const Field& field) {
   const std::string domain = field.string();
   return domain == "ai.onnx" ? "" : domain;
 }
 
-Dimension parse_dimension(Bytes message) {
-  enum : uint8_t { kValue = 1, kParam = 2 };
-  Dimension dimension;
-  for (const Field& field : Fields(message)) {
-    // Some exporters write -1 for a dynamic size.
-    if (field.number() == kValue && field.integer() >= 0) dimension.size = field.integer();
-    if (field.number() == kParam) dimension.name = field.string();
-  }
-  return dimension;
-}
+using Opsets = std::map<std::string, int64_t>;
 
-std::vector<Dimension> parse_shape(Bytes message) {
-  enum : uint8_t { kDim = 1 };
-  std::vector<Dimension> shape;
-  for (const Field& field : Fields(message)) {
-    if (field.number() == kDim) shape.push_back(parse_dimension(field.bytes()));
-  }
-  return shape;
-}
-
-enum TypeField : uint8_t {
-  kTensorType = 1,
-  kSequenceType = 4,
-  kMapType = 5,
-  kSparseType = 8,
-  kOptionalType = 9
-};
-
-/// Spells a TypeProto as ONNX does, such as "seq(map(int64,tensor(float)))".
-std::string spell_type(Bytes message, int depth) {
-  for (const Field& kind : Fields(message)) {
-    std::string_view name;
-    switch (kind.number()) {
-      case kTensorType: name = "tensor"; break;
-      case kSequenceType: name = "seq"; break;
-      case kMapType: name = "map"; break;
-      case kSparseType: name = "sparse_tensor"; break;
-      case kOptionalType: name = "optional"; break;
-      default: continue;
-    }
-    const bool wraps_type = kind.number() == kSequenceType || kind.number() == kOptionalType;
-    std::vector<std::string> parts;
-    for (const Field& part : Fields(kind.bytes())) {
-      if (part.number() == 1 && !wraps_type) {
-        parts.push_back(data_type_name(part.integer()));
-      } else if (wraps_type || kind.number() == kMapType) {
-        parts.push_back(spell_type(part.bytes(), one_deeper(depth)));
-      }
-    }
-    return text("{}({})", name, join(parts, ","));
-  }
-  return {};
-}
-
-/// Returns false if the elements are of a type that Pumice lacks.
-bool parse_tensor_type(Bytes message, Declaration& declared) {
-  enum : uint8_t { kElemType = 1, kShape = 2 };
-  int64_t data_type = 0;
-  for (const Field& field : Fields(message)) {
-    if (field.number() == kElemType) data_type = field.integer();
-    if (field.number() == kShape) declared.info.shape = parse_shape(field.bytes());
-  }
-  const std::optional<ElementType> type = element_type_from_onnx(data_type);
-  declared.has_type = type.has_value();
-  if (type) declared.info.type = *type;
-  return type || data_type == 0;
-}
-
-void parse_type(Bytes message, Declaration& declared) {
-  for (const Field& field : Fields(message)) {
-    if (field.number() == kTensorType && parse_tensor_type(field.bytes(), declared)) return;
-  }
-  declared.unsupported_type = spell_type(message, 0);
-}
-
-Declaration parse_declaration(Bytes message) {
-  enum : uint8_t { kName = 1, kType = 2 };
-  Declaration declared;
-  for (const Field& field : Fields(message)) {
-    if (field.number() == kName) declared.info.name = field.string();
-    if (field.number() == kType) parse_type(field.bytes(), declared);
-  }
-  return declared;
-}
-
-std::pair<std::string, int64_t> parse_opset(Bytes message) {
+/// The opsets that a model or a function imports, in its fields of this number.
+Opsets parse_opsets(Bytes message, uint64_t number) {
   enum : uint8_t { kDomain = 1, kVersion = 2 };
-  std::pair<std::string, int64_t> opset;
-  for (const Field& field : Fields(message)) {
-    if (field.number() == kDomain) opset.first = parse_domain(field);
-    if (field.number() == kVersion) opset.second = field.integer();
+  Opsets opsets;
+  for (const Field& entry : Fields(message)) {
+    if (entry.number() != number) continue;
+    std::string domain;
+    int64_t version = 0;
+    for (const Field& field : Fields(entry.bytes())) {
+      if (field.number() == kDomain) domain = parse_domain(field);
+      if (field.number() == kVersion) version = field.integer();
+    }
+    opsets[domain] = std::max(opsets[domain], version);
   }
-  return opset;
-}
-
-LocalFunction parse_function(Bytes message) {
-  enum : uint8_t { kName = 1, kDomain = 10 };
-  LocalFunction function;
-  for (const Field& field : Fields(message)) {
-    if (field.number() == kName) function.name = field.string();
-    if (field.number() == kDomain) function.domain = parse_domain(field);
-  }
-  return function;
+  return opsets;
 }
 
 /// The value of an attribute that gives only its AttributeType: writers may leave out a zero or an empty
@@ -159,10 +67,6 @@ std::vector<Element>& as_list(AttributeValue& value) {
   return list != nullptr ? *list : value.emplace<std::vector<Element>>();
 }
 
-void drop_trailing_empty(std::vector<std::string>& names) {
-  while (!names.empty() && names.back().empty()) names.pop_back();
-}
-
 void separate_defaulted_inputs(Graph& graph) {
   std::unordered_set<std::string_view> initialized;
   for (const StoredTensor& initializer : graph.initializers) initialized.insert(initializer.name);
@@ -184,20 +88,15 @@ class Parser {
   Graph parse_graph(Bytes message, int depth);
   Node parse_node(Bytes message, int depth);
   Attribute parse_attribute(Bytes message, int depth);
-  StoredTensor parse_sparse_tensor(Bytes message);
+  void add_function(Bytes message, const Opsets& model_opsets);
 
   std::shared_ptr<const void> owner_;
   ExternalData external_data_;
+  /// Those of the model or the function that is being parsed.
+  Opsets opsets_;
+  Functions functions_;
+  bool has_references_ = false;
 };
-
-StoredTensor Parser::parse_sparse_tensor(Bytes message) {
-  enum : uint8_t { kValues = 1 };
-  StoredTensor sparse{.unsupported_type = "sparse_tensor"};
-  for (const Field& field : Fields(message)) {
-    if (field.number() == kValues) sparse.name = parse_tensor(field.bytes(), owner_, external_data_).name;
-  }
-  return sparse;
-}
 
 Attribute Parser::parse_attribute(Bytes message, int depth) {
   enum : uint8_t {
@@ -211,7 +110,8 @@ Attribute Parser::parse_attribute(Bytes message, int depth) {
     kInts,
     kStrings,
     kType = 20,
-    kSparse = 22
+    kReference,
+    kSparse
   };
   Attribute attribute;
   AttributeValue& value = attribute.value;
@@ -230,16 +130,26 @@ Attribute Parser::parse_attribute(Bytes message, int depth) {
       case kInts: field.append_to(as_list<int64_t>(value)); break;
       case kStrings: as_list<std::string>(value).push_back(field.string()); break;
       case kType: type = field.integer(); break;
-      case kSparse: value = parse_sparse_tensor(field.bytes()); break;
+      case kReference: attribute.reference = field.string(); break;
+      case kSparse: value = parse_sparse_tensor(field.bytes(), owner_, external_data_); break;
       default: break;
     }
   }
   if (std::holds_alternative<std::monostate>(value)) value = empty_attribute(type);
+  has_references_ |= !attribute.reference.empty();
   return attribute;
 }
 
 Node Parser::parse_node(Bytes message, int depth) {
-  enum : uint8_t { kInput = 1, kOutput = 2, kName = 3, kOpType = 4, kAttribute = 5, kDomain = 7 };
+  enum : uint8_t {
+    kInput = 1,
+    kOutput = 2,
+    kName = 3,
+    kOpType = 4,
+    kAttribute = 5,
+    kDomain = 7,
+    kOverload = 8
+  };
   Node node;
   for (const Field& field : Fields(message)) {
     switch (field.number()) {
@@ -249,15 +159,12 @@ Node Parser::parse_node(Bytes message, int depth) {
       case kOpType: node.op_type = field.string(); break;
       case kAttribute: node.attributes.push_back(parse_attribute(field.bytes(), depth)); break;
       case kDomain: node.domain = parse_domain(field); break;
+      case kOverload: node.overload = field.string(); break;
       default: break;
     }
   }
-  drop_trailing_empty(node.inputs);
-  for (const Attribute& attribute : node.attributes) {
-    if (const auto* subgraph = std::get_if<std::shared_ptr<const Graph>>(&attribute.value)) {
-      node.captures.insert(node.captures.end(), (*subgraph)->captures.begin(), (*subgraph)->captures.end());
-    }
-  }
+  if (const auto imported = opsets_.find(node.domain); imported != opsets_.end())
+    node.opset = imported->second;
   return node;
 }
 
@@ -280,13 +187,52 @@ Graph Parser::parse_graph(Bytes message, int depth) {
         break;
       case kInput: graph.inputs.push_back(parse_declaration(field.bytes())); break;
       case kOutput: graph.outputs.push_back(parse_declaration(field.bytes())); break;
-      case kSparseInitializer: graph.initializers.push_back(parse_sparse_tensor(field.bytes())); break;
+      case kSparseInitializer:
+        graph.initializers.push_back(parse_sparse_tensor(field.bytes(), owner_, external_data_));
+        break;
       default: break;
     }
   }
   separate_defaulted_inputs(graph);
   resolve_topology(graph);
   return graph;
+}
+
+void Parser::add_function(Bytes message, const Opsets& model_opsets) {
+  enum : uint8_t {
+    kName = 1,
+    kInput = 4,
+    kOutput = 5,
+    kNode = 7,
+    kOpsetImport = 9,
+    kDomain,
+    kDefault,
+    kOverload = 13
+  };
+  opsets_ = parse_opsets(message, kOpsetImport);
+  opsets_.insert(model_opsets.begin(), model_opsets.end());
+  Functions::key_type key;
+  auto& [domain, name, overload] = key;
+  Function function;
+  for (const Field& field : Fields(message)) {
+    switch (field.number()) {
+      case kName: name = field.string(); break;
+      case kInput: function.body.inputs.push_back({{.name = field.string()}}); break;
+      case kOutput: function.body.outputs.push_back({{.name = field.string()}}); break;
+      case kNode: function.body.nodes.push_back(parse_node(field.bytes(), 0)); break;
+      case kDomain: domain = parse_domain(field); break;
+      case kDefault: function.defaults.push_back(parse_attribute(field.bytes(), 0)); break;
+      case kOverload: overload = field.string(); break;
+      default: break;
+    }
+  }
+  resolve_topology(function.body);
+  if (!function.body.captures.empty()) {
+    fail<ModelError>("the function {} uses the value {}, which it does not define", quote(name),
+                     quote(function.body.captures.front()));
+  }
+  if (!functions_.emplace(key, std::move(function)).second)
+    fail<ModelError>("it defines the function {} twice", quote(name));
 }
 
 Model Parser::parse_model(Bytes message) {
@@ -302,7 +248,7 @@ Model Parser::parse_model(Bytes message) {
     kMetadata = 14,
     kFunction = 25,
   };
-  Model model;
+  Model model{.opsets = parse_opsets(message, kOpsetImport)};
   for (const Field& field : Fields(message)) {
     switch (field.number()) {
       case kIrVersion: model.ir_version = field.integer(); break;
@@ -311,17 +257,16 @@ Model Parser::parse_model(Bytes message) {
       case kDomain: model.domain = field.string(); break;
       case kModelVersion: model.model_version = field.integer(); break;
       case kDocString: model.description = field.string(); break;
-      case kGraph: model.graph = parse_graph(field.bytes(), 0); break;
-      case kOpsetImport: {
-        const auto [domain, version] = parse_opset(field.bytes());
-        model.opsets[domain] = std::max(model.opsets[domain], version);
+      case kGraph:
+        opsets_ = model.opsets;
+        model.graph = parse_graph(field.bytes(), 0);
         break;
-      }
       case kMetadata: model.metadata.insert(parse_entry(field.bytes())); break;
-      case kFunction: model.functions.push_back(parse_function(field.bytes())); break;
+      case kFunction: add_function(field.bytes(), model.opsets); break;
       default: break;
     }
   }
+  if (!functions_.empty() || has_references_) inline_functions(model, functions_);
   return model;
 }
 

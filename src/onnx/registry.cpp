@@ -7,6 +7,15 @@ void Registry::add(Operator entry) {
   slot = std::move(entry);
 }
 
+void Registry::add_on_host(std::string name, int64_t since, Signature signature,
+                           std::function<void(HostContext&)> run, std::string domain) {
+  add({.name = std::move(name),
+       .since = since,
+       .signature = std::move(signature),
+       .domain = std::move(domain),
+       .run_on_host = std::move(run)});
+}
+
 const Operator* Registry::find(const std::string& domain, const std::string& name, int64_t opset) const {
   const Operator* latest = nullptr;
   for (const Operator* entry : versions(domain, name)) {

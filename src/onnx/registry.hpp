@@ -8,6 +8,7 @@
 
 namespace pumice::onnx {
 
+class HostContext;
 class NodeContext;
 
 /// The newest opset of the default domain that the standard operators have been checked against.
@@ -23,15 +24,21 @@ struct Operator {
   std::function<void(NodeContext&)> lower;
   std::string domain;
   int64_t newest = kNewestOpset;
+  /// Used where there is no `lower`, where an input is not a tensor of numbers, or where `lower` defers to
+  /// it.
+  std::function<void(HostContext&)> run_on_host;
 };
 
 class Registry {
  public:
   /// Every operator that Pumice ships.
-  static Registry standard();
+  static const Registry& standard();
 
   /// Replaces an entry with the same domain, name and `since`.
   void add(Operator entry);
+  /// For an operator that has no `lower`.
+  void add_on_host(std::string name, int64_t since, Signature signature,
+                   std::function<void(HostContext&)> run, std::string domain = "");
 
   /// The entry that holds at `opset`, or null.
   [[nodiscard]] const Operator* find(const std::string& domain, const std::string& name, int64_t opset) const;

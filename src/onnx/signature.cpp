@@ -30,7 +30,18 @@ constexpr std::array kKinds{
     KindFacts{"a tensor", holds<StoredTensor>},
     KindFacts{"a graph", holds<std::shared_ptr<const Graph>>},
     KindFacts{"an integer", holds<int64_t>},
+    KindFacts{"a type", holds<std::monostate>},
 };
+
+std::string_view name_of(ValueKind kind) {
+  return kind == ValueKind::tensor ? "tensor" : kind == ValueKind::sequence ? "sequence" : "map";
+}
+
+std::vector<ValueKind> kinds_in(Types types) {
+  std::vector<ValueKind> kinds{ValueKind::tensor, ValueKind::sequence, ValueKind::map};
+  std::erase_if(kinds, [&](ValueKind kind) { return !types.allows(kind); });
+  return kinds;
+}
 
 bool is_one_of(const std::string& value, std::string_view choices) {
   return value.find('|') == std::string::npos &&
@@ -39,7 +50,7 @@ bool is_one_of(const std::string& value, std::string_view choices) {
 
 const Parameter* parameter_at(const std::vector<Parameter>& parameters, size_t position) {
   if (position < parameters.size()) return &parameters[position];
-  const bool repeats = !parameters.empty() && parameters.back().presence == Presence::variadic;
+  const bool repeats = !parameters.empty() && parameters.back().presence >= Presence::variadic;
   return repeats ? &parameters.back() : nullptr;
 }
 
@@ -47,18 +58,22 @@ class Matcher {
  public:
   Matcher(const Signature& signature, const Node& node) : signature_(signature), node_(node) {}
 
-  SignatureMatch run(std::span<const KnownType> input_types) && {
+  SignatureMatch run(std::span<const ValueType> input_types) && {
     check_inputs_present();
     check_outputs_present();
     for (size_t position = 0; position < input_types.size(); ++position) {
       const Parameter* parameter = parameter_at(signature_.inputs, position);
-      if (const KnownType type = input_types[position]; parameter && type) bind_input(*parameter, *type);
+      if (parameter == nullptr) continue;
+      bind_kind(*parameter, input_types[position]);
+      if (const KnownType type = input_types[position].element) bind_input(*parameter, *type);
     }
     check_attributes();
     // After an objection the types stay unknown, so that one fault is reported once.
     result_.output_types.resize(node_.outputs.size());
     for (size_t position = 0; result_.objections.empty() && position < node_.outputs.size(); ++position) {
-      result_.output_types[position] = output_type(position);
+      if (const Parameter* parameter = parameter_at(signature_.outputs, position)) {
+        result_.output_types[position] = output_type(parameter->types);
+      }
     }
     return std::move(result_);
   }
@@ -77,7 +92,8 @@ class Matcher {
         return;
       }
       const bool given = position < node_.inputs.size() && !node_.inputs[position].empty();
-      if (!given && parameter->presence != Presence::optional) {
+      if (!given &&
+          (parameter->presence == Presence::required || parameter->presence == Presence::variadic)) {
         invalid(text("its input {} is missing", parameter->name));
       }
     }
@@ -91,6 +107,16 @@ class Matcher {
                          signature_.outputs.size()));
         return;
       }
+    }
+  }
+
+  void bind_kind(const Parameter& parameter, const ValueType& given) {
+    const Types& types = parameter.types;
+    if ((given.kind && !types.allows(*given.kind)) || (given.is_optional && !types.allows(ValueKind::none))) {
+      invalid(text("its input {} is {}, but must be a {}", parameter.name, given,
+                   name_of(kinds_in(types).front())));
+    } else if (types.variable() != 0) {
+      holders_.emplace(types.variable(), given);
     }
   }
 
@@ -142,22 +168,28 @@ class Matcher {
     }
   }
 
-  [[nodiscard]] KnownType output_type(size_t position) const {
-    const Parameter* parameter = parameter_at(signature_.outputs, position);
-    if (parameter == nullptr) return std::nullopt;
+  [[nodiscard]] KnownType output_element(Types types) const {
+    if (const std::vector<ElementType> members = types.members(); members.size() == 1) return members.front();
     if (signature_.output_type != nullptr) {
       if (const KnownType decided = signature_.output_type(node_)) return decided;
     }
-    if (const auto bound = variables_.find(parameter->types.variable()); bound != variables_.end()) {
-      return bound->second;
-    }
-    const std::vector<ElementType> members = parameter->types.members();
-    return members.size() == 1 ? KnownType(members.front()) : std::nullopt;
+    const auto bound = variables_.find(types.variable());
+    return bound != variables_.end() ? KnownType(bound->second) : std::nullopt;
+  }
+
+  [[nodiscard]] ValueType output_type(Types types) const {
+    const auto holder = holders_.find(types.variable());
+    const ValueType like = holder != holders_.end() ? holder->second : ValueType{};
+    const std::vector<ValueKind> kinds = kinds_in(types);
+    return {output_element(types), kinds.size() == 1 ? kinds.front() : like.kind,
+            like.is_optional && types.allows(ValueKind::none)};
   }
 
   const Signature& signature_;
   const Node& node_;
   std::map<char, ElementType> variables_;
+  /// The first input of each variable.
+  std::map<char, ValueType> holders_;
   SignatureMatch result_;
 };
 
@@ -165,13 +197,21 @@ class Matcher {
 
 std::vector<ElementType> Types::members() const {
   std::vector<ElementType> found;
-  for (unsigned number = 0; (bits_ >> number) != 0; ++number) {
-    if (((bits_ >> number) & 1U) != 0) found.push_back(static_cast<ElementType>(number));
+  for (int number = 0; number < 64 && (bits_ >> number) != 0; ++number) {
+    if (((bits_ >> number) & 1U) == 0) continue;
+    if (const KnownType type = element_type_from_onnx(number)) found.push_back(*type);
   }
   return found;
 }
 
-SignatureMatch match(const Signature& signature, const Node& node, std::span<const KnownType> input_types) {
+std::string to_string(const ValueType& type) {
+  const ValueKind kind = type.kind.value_or(ValueKind::tensor);
+  if (type.element && kind == ValueKind::tensor && !type.is_optional) return text("{}", *type.element);
+  return text("{} {}{}", type.is_optional ? "an optional" : "a", name_of(kind),
+              type.element ? text(" of {}", *type.element) : "");
+}
+
+SignatureMatch match(const Signature& signature, const Node& node, std::span<const ValueType> input_types) {
   return Matcher(signature, node).run(input_types);
 }
 

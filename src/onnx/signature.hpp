@@ -8,8 +8,8 @@
 
 namespace pumice::onnx {
 
-/// A set of element types. Within a signature, the parameters whose sets have the same `variable` must
-/// all be of one type.
+/// A set of element types, and the kinds of value that may hold them: tensors, unless it says otherwise.
+/// Within a signature, the parameters whose sets have the same `variable` must all have one element type.
 class Types {
  public:
   constexpr Types(std::initializer_list<ElementType> members) {
@@ -18,6 +18,7 @@ class Types {
 
   constexpr Types operator|(Types other) const {
     other.bits_ |= bits_;
+    other.kinds_ |= kinds_;
     return other;
   }
   /// The same set, as the type variable of this name.
@@ -27,20 +28,43 @@ class Types {
     return named;
   }
 
+  /// The same element types, in these kinds of value. `none` stands for an optional of the others.
+  [[nodiscard]] constexpr Types in(std::initializer_list<ValueKind> kinds) const {
+    Types held = *this;
+    held.kinds_ = 0;
+    for (const ValueKind kind : kinds) held.kinds_ |= bit(kind);
+    return held;
+  }
+  [[nodiscard]] constexpr Types sequences() const { return in({ValueKind::sequence}); }
+  /// Every element type that Pumice has, strings too.
+  static constexpr Types every() {
+    Types all{};
+    all.bits_ = ~uint64_t{0};
+    return all;
+  }
+
+  [[nodiscard]] constexpr bool allows(ValueKind kind) const { return (kinds_ & bit(kind)) != 0; }
   [[nodiscard]] constexpr bool contains(ElementType type) const { return (bits_ & bit(type)) != 0; }
   /// Zero if the parameter's type is independent of the others.
   [[nodiscard]] constexpr char variable() const { return variable_; }
   [[nodiscard]] std::vector<ElementType> members() const;
 
  private:
-  static constexpr uint64_t bit(ElementType type) { return uint64_t{1} << static_cast<unsigned>(type); }
+  template <class Enum>
+  static constexpr uint64_t bit(Enum member) {
+    return uint64_t{1} << static_cast<unsigned>(member);
+  }
 
   uint64_t bits_ = 0;
+  uint64_t kinds_ = uint64_t{1} << static_cast<unsigned>(ValueKind::tensor);
   char variable_ = 0;
 };
 
-/// `variadic` means one or more, and is only for the last parameter.
-enum class Presence : uint8_t { required, optional, variadic };
+inline constexpr Types kAnyValue =
+    Types::every().in({ValueKind::tensor, ValueKind::sequence, ValueKind::map, ValueKind::none});
+
+/// `variadic` means one or more. It and `any_number` are only for the last parameter.
+enum class Presence : uint8_t { required, optional, variadic, any_number };
 
 struct Parameter {
   std::string_view name;
@@ -59,6 +83,8 @@ enum class AttributeKind : uint8_t {
   graph,
   /// An integer that is a TensorProto.DataType.
   element_type,
+  /// A TypeProto, which is not kept.
+  type,
 };
 
 struct AttributeRule {
@@ -71,11 +97,12 @@ struct AttributeRule {
 
 struct Signature {
   std::vector<Parameter> inputs;
-  /// An output has the type of the inputs that share its variable, or else the only type in its set.
+  /// An output has the only type in its set, or else that of the inputs that share its variable. So too its
+  /// kind.
   std::vector<Parameter> outputs;
   /// A node with any other attribute is refused, since ignoring one could change the answer.
   std::vector<AttributeRule> attributes{};
-  /// Where attributes decide the outputs' type, this tells it; it overrides the rule above if it answers.
+  /// Where attributes decide the type of the outputs that may have several, this tells it, if it answers.
   std::optional<ElementType> (*output_type)(const Node& node) = nullptr;
 };
 
@@ -89,13 +116,24 @@ struct Objection {
 /// An element type, where it is known.
 using KnownType = std::optional<ElementType>;
 
+/// What is known of a value before a run.
+struct ValueType {
+  KnownType element{};
+  /// Never `none`.
+  std::optional<ValueKind> kind{};
+  bool is_optional = false;
+};
+
+/// Such as "float32", or "a sequence of int64".
+std::string to_string(const ValueType& type);
+
 struct SignatureMatch {
   std::vector<Objection> objections;
   /// One for each of the node's outputs.
-  std::vector<KnownType> output_types;
+  std::vector<ValueType> output_types;
 };
 
 /// Holds a node, with one entry in `input_types` for each of its inputs, to a signature.
-SignatureMatch match(const Signature& signature, const Node& node, std::span<const KnownType> input_types);
+SignatureMatch match(const Signature& signature, const Node& node, std::span<const ValueType> input_types);
 
 }  // namespace pumice::onnx

@@ -15,6 +15,7 @@ enum TensorField : uint8_t {
   kDataType = 2,
   kFloatData = 4,
   kInt32Data = 5,
+  kStringData = 6,
   kInt64Data = 7,
   kName = 8,
   kRawData = 9,
@@ -46,6 +47,7 @@ TensorFields parse_fields(wire::Bytes message) {
       case kRawData: tensor.raw_data = field.bytes(); break;
       case kFloatData:
       case kInt32Data:
+      case kStringData:
       case kInt64Data:
       case kDoubleData:
       case kUint64Data: tensor.typed_data.push_back(field); break;
@@ -100,6 +102,13 @@ Value from_typed_data(const TensorFields& tensor, ElementType type,
 
 Value to_value(const TensorFields& tensor, ElementType type, const std::shared_ptr<const void>& owner,
                ExternalData& external_data) {
+  if (type == ElementType::string) {
+    std::vector<std::string> strings;
+    for (const wire::Field& piece : tensor.typed_data) {
+      if (piece.number() == kStringData) strings.push_back(piece.string());
+    }
+    return {tensor.shape, std::move(strings)};
+  }
   if (tensor.is_external) {
     const size_t size = byte_count(type, element_count(tensor.shape));
     os::MappedFile data = external_data.find(tensor.external_entries, size);
@@ -107,19 +116,6 @@ Value to_value(const TensorFields& tensor, ElementType type, const std::shared_p
   }
   if (!tensor.raw_data.empty()) return {type, tensor.shape, tensor.raw_data, owner};
   return from_typed_data(tensor, type, owner);
-}
-
-StoredTensor parse_tensor_file(const std::filesystem::path& path) {
-  try {
-    const os::MappedFile file = os::map_file(path);
-    ExternalData external_data(path);
-    return parse_tensor(file.bytes, file.owner, external_data);
-  } catch (const std::system_error& error) {
-    fail<ArgumentError>("cannot open the tensor file {} ({}); check the path", quote(path.string()),
-                        error.code().message());
-  } catch (const ModelError& error) {
-    fail<ArgumentError>("cannot read {} as an ONNX TensorProto: {}", quote(path.string()), error.what());
-  }
 }
 
 }  // namespace
@@ -149,21 +145,17 @@ StoredTensor parse_tensor(std::span<const std::byte> message, const std::shared_
   }
 }
 
-NamedValue read_tensor_file(const std::filesystem::path& path) {
-  const StoredTensor tensor = parse_tensor_file(path);
-  if (!tensor.value) {
-    fail<UnsupportedError>("{} holds a {}, a type that Pumice lacks", quote(path.string()),
-                           tensor.unsupported_type);
-  }
-  return {tensor.name, Value::copy_of(tensor.value->type(), tensor.value->shape(), tensor.value->bytes())};
-}
-
 std::vector<std::byte> serialize_tensor(std::string_view name, const Value& value) {
   std::vector<std::byte> message;
   for (const int64_t size : value.shape()) wire::write_integer(message, kDims, size);
   wire::write_integer(message, kDataType, static_cast<int64_t>(value.type()));
   wire::write_bytes(message, kName, std::as_bytes(std::span(name)));
-  wire::write_bytes(message, kRawData, value.bytes());
+  if (value.type() != ElementType::string) {
+    wire::write_bytes(message, kRawData, value.bytes());
+    return message;
+  }
+  for (const std::string& string : value.strings())
+    wire::write_bytes(message, kStringData, std::as_bytes(std::span(string)));
   return message;
 }
 

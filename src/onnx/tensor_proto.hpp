@@ -1,9 +1,7 @@
-// ONNX's TensorProto: the tensors inside a model, and the .pb files of the ONNX test layout.
+// ONNX's TensorProto.
 #pragma once
 
 #include <pumice/value.hpp>
-
-#include <filesystem>
 
 #include "onnx/model.hpp"
 
@@ -11,17 +9,6 @@ namespace pumice::onnx {
 
 class ExternalData;
 
-struct NamedValue {
-  /// May be empty.
-  std::string name;
-  Value value;
-};
-
-/// The value owns an aligned copy of its elements. Throws ArgumentError for a missing or damaged file,
-/// and UnsupportedError for an element type that Pumice lacks.
-NamedValue read_tensor_file(const std::filesystem::path& path);
-
-/// The contents of a .pb file.
 std::vector<std::byte> serialize_tensor(std::string_view name, const Value& value);
 
 /// The result refers to `message` where it can, and then holds `owner`. Throws ModelError.

@@ -54,9 +54,17 @@ std::vector<Node> sorted(std::vector<Node> nodes, const std::vector<std::vector<
   return ordered;
 }
 
+void settle_inputs(Node& node) {
+  while (!node.inputs.empty() && node.inputs.back().empty()) node.inputs.pop_back();
+  for (const Graph* subgraph : node.subgraphs()) {
+    node.captures.insert(node.captures.end(), subgraph->captures.begin(), subgraph->captures.end());
+  }
+}
+
 }  // namespace
 
 void resolve_topology(Graph& graph) {
+  for (Node& node : graph.nodes) settle_inputs(node);
   const Producers producers = find_producers(graph);
   std::set<std::string> captures;
   const auto producer_of = [&](const std::string& name) {

@@ -5,8 +5,8 @@
 
 namespace pumice::onnx {
 
-/// Sorts `graph.nodes` and fills `graph.captures`, given each node's own captures. Throws ModelError for a
-/// cycle, or a name that is defined twice.
+/// Sorts `graph.nodes`, drops their trailing empty inputs, and fills their captures and the graph's, given
+/// those of the subgraphs. Throws ModelError for a cycle, or a name that is defined twice.
 void resolve_topology(Graph& graph);
 
 }  // namespace pumice::onnx

@@ -11,11 +11,6 @@ namespace {
 /// Bounds the time that a driver takes to compile a kernel, and the depth of our own recursion.
 constexpr size_t kMostNodes = 600;
 
-ir::Indices without_unit_axes(ir::Indices axes) {
-  std::erase_if(axes, [](const Expr& axis) { return axis.op() != expr::Op::axis; });
-  return axes;
-}
-
 ir::Indices joined(ir::Indices first, const ir::Indices& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;

@@ -6,6 +6,7 @@
 #include "expr/walk.hpp"
 #include "ir/graph.hpp"
 #include "passes/draft.hpp"
+#include "passes/in_place.hpp"
 #include "passes/view.hpp"
 
 namespace pumice::passes {
@@ -44,9 +45,18 @@ class Fuser {
   std::vector<Kernel> run() {
     for (const Tensor& tensor : std::views::reverse(order_)) {
       const bool is_given = tensor.as<ir::Input>() != nullptr || tensor.as<ir::Constant>() != nullptr;
-      if (!is_given && (results_.contains(tensor) || !fuse_into_users(tensor))) start_draft(tensor);
+      if (!is_given && !is_written_in_place(tensor) &&
+          (results_.contains(tensor) || !fuse_into_users(tensor)))
+        start_draft(tensor);
     }
-    return finish_live_drafts();
+    std::vector<Kernel> kernels = finish_live_drafts();
+    for (const Tensor& tensor : order_) {
+      if (is_written_in_place(tensor))
+        std::ranges::move(kernels_in_place(tensor), std::back_inserter(kernels));
+    }
+    std::ranges::stable_sort(kernels, {},
+                             [&](const Kernel& kernel) { return facts_.at(kernel.output).depth; });
+    return kernels;
   }
 
  private:

@@ -5,7 +5,8 @@
 namespace pumice::passes {
 
 /// Decides which tensors are stored, and returns a kernel for each, producers first. No kernel uses more
-/// than `most_buffers` tensors, its output included. The results must be neither inputs nor constants.
+/// than `most_buffers` tensors, its output included. The results are always stored; they include each
+/// tensor that is written in place, and its operands.
 ///
 /// Fusion goes by structure, never by named patterns:
 /// - A view is read through wherever it is used.

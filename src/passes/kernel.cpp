@@ -10,6 +10,11 @@ ir::Shape extents_of(const ir::Indices& axes) {
   return extents;
 }
 
+ir::Indices without_unit_axes(ir::Indices axes) {
+  std::erase_if(axes, [](const Expr& axis) { return axis.op() != expr::Op::axis; });
+  return axes;
+}
+
 uint64_t axes_in(const std::vector<Expr>& expressions) {
   uint64_t axes = 0;
   for (const Expr& expression : expressions) axes |= expression.axes();

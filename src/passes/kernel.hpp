@@ -31,6 +31,10 @@ struct Kernel {
   ir::Indices output_index;
   Expr value;
 
+  /// If set, the value is combined atomically with what the output holds, and an index out of range is
+  /// skipped.
+  std::optional<ir::Reducer> accumulates;
+
   /// The axis along which an invocation handles several neighbours at once. Layout sets it.
   std::optional<Expr> vector_axis;
   /// The model's nodes that went into it.
@@ -38,6 +42,7 @@ struct Kernel {
 };
 
 ir::Shape extents_of(const ir::Indices& axes);
+ir::Indices without_unit_axes(ir::Indices axes);
 /// The union of `Expr::axes`.
 uint64_t axes_in(const std::vector<Expr>& expressions);
 /// The loads of the stages, then those of the value.

@@ -25,6 +25,7 @@ std::vector<Expr> guiding_loads(const Kernel& kernel) {
 }
 
 std::optional<Expr> vector_axis_of(const Kernel& kernel, const StorageMap& storage) {
+  if (kernel.accumulates) return std::nullopt;
   if (const auto product = as_matrix_product(kernel)) return product->columns.back();
   ir::Indices candidates(kernel.outer.rbegin(), kernel.outer.rend());
   // A short inner axis, such as a window's, would leave lanes idle.
@@ -55,7 +56,7 @@ void lay_out_along(const Expr& access, const Expr& axis, StorageMap& storage) {
 
 void choose_layouts(std::vector<Kernel>& kernels, const std::unordered_set<Tensor>& results,
                     StorageMap& storage) {
-  std::unordered_set<Tensor> already_read;
+  std::unordered_set<Tensor> already_read = results;
   for (Kernel& kernel : kernels) {
     kernel.vector_axis = vector_axis_of(kernel, storage);
     if (!kernel.vector_axis) continue;

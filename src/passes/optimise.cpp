@@ -1,6 +1,9 @@
 #include "passes/optimise.hpp"
 
+#include <algorithm>
+
 #include "passes/fuse.hpp"
+#include "passes/in_place.hpp"
 #include "passes/layout.hpp"
 #include "passes/narrow.hpp"
 #include "passes/simplify.hpp"
@@ -19,14 +22,50 @@ std::vector<Tensor> computed_results(const ir::Graph& graph) {
   return results;
 }
 
+/// The results, and whatever else must lie in memory as the host would have it.
+std::vector<Tensor> plainly_stored(std::vector<Tensor> tensors) {
+  for (const Tensor& tensor : ir::topological_order(tensors)) {
+    if (!is_written_in_place(tensor)) continue;
+    tensors.push_back(tensor);
+    tensors.insert(tensors.end(), tensor.operands().begin(), tensor.operands().end());
+  }
+  return tensors;
+}
+
+/// The kernel that computes the next state writes it straight into the history.
+KernelGraph optimise_step(const Tensor& history, const Options& options) {
+  KernelGraph step =
+      optimise({.inputs = ir::inputs_of_step(history), .outputs = {history.as<ir::Recur>()->next}}, options);
+  Kernel& last = *std::ranges::find(step.kernels, step.results.front(), &Kernel::output);
+  last.output = step.inputs.front();
+  last.output_index.insert(last.output_index.begin(), expr::symbol(ir::kStep, 0) + 1);
+  step.results.clear();
+  for (Kernel& kernel : step.kernels) kernel.origins = {history.origin()};
+  return step;
+}
+
 }  // namespace
 
 KernelGraph optimise(const ir::Graph& graph, const Options& options) {
-  KernelGraph optimised{.inputs = graph.inputs, .results = computed_results(simplify(graph))};
-  const std::unordered_set<Tensor> results(optimised.results.begin(), optimised.results.end());
-  optimised.kernels = fuse(optimised.results, options.most_buffers);
-  choose_types(optimised.kernels, results, options.float32_may_narrow, optimised.storage);
-  choose_layouts(optimised.kernels, results, optimised.storage);
+  const auto show = [&](std::string_view stage, const auto& result) {
+    if (options.debugging.observer) options.debugging.observer(stage, to_string(result));
+  };
+  const ir::Graph simplified = simplify(graph);
+  show("simplify", simplified);
+  KernelGraph optimised{.inputs = graph.inputs, .results = computed_results(simplified)};
+  const std::vector<Tensor> stored = plainly_stored(optimised.results);
+  const std::unordered_set<Tensor> plain(stored.begin(), stored.end());
+  optimised.kernels =
+      fuse(options.debugging.unoptimised ? ir::topological_order(stored) : stored, options.most_buffers);
+  show("fuse", optimised);
+  choose_types(optimised.kernels, plain, options.float32_may_narrow, optimised.storage);
+  show("narrow", optimised);
+  choose_layouts(optimised.kernels, plain, optimised.storage);
+  show("layout", optimised);
+  for (const Tensor& tensor : plain) {
+    if (tensor.as<ir::Recur>() == nullptr) continue;
+    optimised.steps.emplace(tensor, std::make_shared<KernelGraph>(optimise_step(tensor, options)));
+  }
   return optimised;
 }
 

@@ -6,10 +6,21 @@
 
 namespace pumice::passes {
 
+/// Gets the name of a stage of the compiler, and what it made as text.
+using Observer = std::function<void(std::string_view stage, const std::string& result)>;
+
+/// For finding faults.
+struct Debugging {
+  /// Nothing is fused, and no two tensors share memory.
+  bool unoptimised = false;
+  Observer observer{};
+};
+
 struct Options {
   /// Whether float32 tensors may be stored and multiplied as float16.
   bool float32_may_narrow = false;
   size_t most_buffers = ir::kMostOperands + 1;
+  Debugging debugging{};
 };
 
 struct KernelGraph {
@@ -19,8 +30,14 @@ struct KernelGraph {
   /// Producers first.
   std::vector<Kernel> kernels;
   StorageMap storage;
+  /// For each Recur, what runs once a step after the kernel that starts it. Its inputs are
+  /// `ir::inputs_of_step`.
+  std::unordered_map<Tensor, std::shared_ptr<const KernelGraph>> steps;
 };
 
 KernelGraph optimise(const ir::Graph& graph, const Options& options);
+
+/// The stored tensors, and each kernel's loops.
+std::string to_string(const KernelGraph& graph);
 
 }  // namespace pumice::passes

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <map>
-#include <ranges>
 
 #include "codegen/shader.hpp"
 #include "passes/optimise.hpp"
+#include "plan/print.hpp"
 #include "plan/program.hpp"
 #include "support/fail.hpp"
 #include "support/thread_group.hpp"
@@ -34,53 +34,85 @@ std::vector<Variants> generate_all(const passes::KernelGraph& graph, const codeg
   return variants;
 }
 
+/// The program that is being made, and what all its graphs share.
+struct Compilation {
+  const codegen::Target& target;
+  bool float32_may_narrow;
+  Program program{};
+  std::map<Digest, size_t> shader_numbers{};
+};
+
+/// Turns one graph of kernels into a step.
 class Assembler {
  public:
-  explicit Assembler(const passes::KernelGraph& graph) : graph_(graph) {
-    for (const Tensor& input : graph.inputs) program_.inputs.push_back(buffer_of(input, false));
-    for (const Tensor& result : graph.results) program_.results.push_back(buffer_of(result, false));
+  /// `inputs` are the buffers of the graph's inputs, if they exist already.
+  Assembler(Compilation& compilation, const passes::KernelGraph& graph, std::span<const size_t> inputs = {})
+      : compilation_(compilation), program_(compilation.program), graph_(graph) {
+    for (size_t i = 0; i < inputs.size(); ++i) buffer_numbers_.emplace(graph.inputs[i], inputs[i]);
+    for (const Tensor& input : graph.inputs) buffer_of(input, false);
     for (const passes::Kernel& kernel : graph.kernels) buffer_of(kernel.output, false);
   }
 
-  /// A kernel joins the first wave after those that write what it reads.
-  void add(const passes::Kernel& kernel, const Variants& variants) {
-    size_t wave = 0;
-    for (const codegen::Variant& variant : variants) {
-      for (const Tensor& read : variant.shader.buffers | std::views::drop(1))
-        wave = std::max(wave, ready_in_[read]);
-    }
-    ready_in_[kernel.output] = wave + 1;
-    if (wave == waves_.size()) waves_.emplace_back();
-    waves_[wave].steps.push_back(step_of(kernel, variants));
+  std::vector<size_t> buffers_of(const std::vector<Tensor>& tensors) {
+    std::vector<size_t> buffers;
+    for (const Tensor& tensor : tensors) buffers.push_back(buffer_of(tensor, true));
+    return buffers;
   }
 
-  Program finish() && {
-    program_.root =
-        Sequence{{std::make_move_iterator(waves_.begin()), std::make_move_iterator(waves_.end())}};
-    return std::move(program_);
+  Sequence assemble() {
+    const std::vector<Variants> variants =
+        generate_all(graph_, compilation_.target, compilation_.float32_may_narrow);
+    for (size_t i = 0; i < variants.size(); ++i) {
+      const passes::Kernel& kernel = graph_.kernels[i];
+      if (kernel.output.size().as_int() == 0) continue;
+      std::vector<Tensor> used;
+      for (const codegen::Variant& variant : variants[i])
+        std::ranges::copy(variant.shader.buffers, std::back_inserter(used));
+      add(step_of(kernel, variants[i]), used);
+      if (kernel.output.as<ir::Recur>() != nullptr) add_recurrence(kernel.output);
+    }
+    return {{std::make_move_iterator(waves_.begin()), std::make_move_iterator(waves_.end())}};
   }
 
  private:
+  /// A step joins the first wave after those that write what it uses. It writes the first of those.
+  void add(Step step, const std::vector<Tensor>& used) {
+    size_t wave = 0;
+    for (const Tensor& tensor : used) wave = std::max(wave, ready_in_[tensor]);
+    ready_in_[used.front()] = wave + 1;
+    if (wave == waves_.size()) waves_.emplace_back();
+    waves_[wave].steps.push_back(std::move(step));
+  }
+
+  void add_recurrence(const Tensor& history) {
+    std::vector<Tensor> used = history.as<ir::Recur>()->arguments;
+    used.insert(used.begin(), history);
+    Step body = Assembler(compilation_, *graph_.steps.at(history), buffers_of(used)).assemble();
+    add(Repeat{history.shape().front() - 1, std::make_shared<Step>(std::move(body))}, used);
+  }
+
   size_t buffer_of(const Tensor& tensor, bool is_weight_if_new) {
     const auto [entry, is_new] = buffer_numbers_.try_emplace(tensor, program_.buffers.size());
     if (is_new) {
-      program_.buffers.push_back({is_weight_if_new ? graph_.storage.image_of(tensor) : tensor,
-                                  graph_.storage.bytes(tensor), is_weight_if_new});
+      const Expr bytes = graph_.storage.bytes(tensor);
+      const int parts = codegen::parts_of(bytes, compilation_.target);
+      program_.size_guards.decide(less_equal(bytes, parts * compilation_.target.part_bytes()));
+      program_.buffers.push_back(
+          {is_weight_if_new ? graph_.storage.image_of(tensor) : tensor, bytes, is_weight_if_new, parts});
     }
     return entry->second;
   }
 
   Dispatch dispatch_of(const passes::Kernel& kernel, const codegen::Shader& shader) {
-    const auto [entry, is_new] = shader_numbers_.try_emplace(digest_of(std::as_bytes(std::span(shader.glsl))),
-                                                             program_.shaders.size());
+    const auto [entry, is_new] = compilation_.shader_numbers.try_emplace(
+        digest_of(std::as_bytes(std::span(shader.glsl))), program_.shaders.size());
     if (is_new) program_.shaders.push_back({shader.glsl, shader.subgroup_size});
-    Dispatch dispatch{.shader = entry->second,
-                      .parameters = shader.parameters,
-                      .groups = shader.groups,
-                      .work = shader.work,
-                      .label = text("{}: {}", shader.summary, names_of_nodes(kernel))};
-    for (const Tensor& tensor : shader.buffers) dispatch.buffers.push_back(buffer_of(tensor, true));
-    return dispatch;
+    return {.shader = entry->second,
+            .buffers = buffers_of(shader.buffers),
+            .parameters = shader.parameters,
+            .groups = shader.groups,
+            .work = shader.work,
+            .label = text("{}: {}", shader.summary, names_of_nodes(kernel))};
   }
 
   Step step_of(const passes::Kernel& kernel, std::span<const codegen::Variant> variants) {
@@ -90,28 +122,55 @@ class Assembler {
                   std::make_shared<Step>(step_of(kernel, variants.subspan(1)))};
   }
 
+  Compilation& compilation_;
+  Program& program_;
   const passes::KernelGraph& graph_;
-  Program program_;
   std::unordered_map<Tensor, size_t> buffer_numbers_;
-  std::map<Digest, size_t> shader_numbers_;
+
   std::unordered_map<Tensor, size_t> ready_in_;
   std::vector<Wave> waves_;
 };
 
-}  // namespace
+/// The most bindings that one tensor takes.
+int most_parts(const passes::KernelGraph& graph, const codegen::Target& target) {
+  int most = 1;
+  const auto count = [&](const Tensor& tensor) {
+    most = std::max(most, codegen::parts_of(graph.storage.bytes(tensor), target));
+  };
+  for (const passes::Kernel& kernel : graph.kernels) {
+    count(kernel.output);
+    for (const Expr& load : loads_of(kernel)) count(Tensor::read_by(load));
+  }
+  return most;
+}
 
-Program compile(const ir::Graph& graph, const codegen::Target& target, bool float32_may_narrow) {
+/// Fusion counts tensors, so it is done again with a lower limit if some of them take several bindings.
+passes::KernelGraph kernels_for(const ir::Graph& graph, const codegen::Target& target,
+                                passes::Options options) {
   // More buffers in one kernel would gain little, and slow every binding down.
   constexpr int kMostBuffers = 16;
-  const passes::KernelGraph kernels = passes::optimise(
-      graph, {.float32_may_narrow = float32_may_narrow,
-              .most_buffers = static_cast<size_t>(std::min(target.storage_buffers, kMostBuffers))});
-  const std::vector<Variants> variants = generate_all(kernels, target, float32_may_narrow);
-  Assembler assembler(kernels);
-  for (size_t i = 0; i < variants.size(); ++i) {
-    if (kernels.kernels[i].output.size().as_int() != 0) assembler.add(kernels.kernels[i], variants[i]);
-  }
-  return std::move(assembler).finish();
+  options.most_buffers = std::min(target.storage_buffers, kMostBuffers);
+  passes::KernelGraph kernels = passes::optimise(graph, options);
+  const auto room = static_cast<size_t>(target.storage_buffers / most_parts(kernels, target));
+  if (room >= options.most_buffers) return kernels;
+  options.most_buffers = room;
+  return passes::optimise(graph, options);
+}
+
+}  // namespace
+
+Program compile(const ir::Graph& graph, const codegen::Target& target, bool float32_may_narrow,
+                const passes::Debugging& debugging) {
+  const passes::KernelGraph kernels =
+      kernels_for(graph, target, {.float32_may_narrow = float32_may_narrow, .debugging = debugging});
+  Compilation compilation{target, float32_may_narrow};
+  Assembler assembler(compilation, kernels);
+  compilation.program.inputs = assembler.buffers_of(kernels.inputs);
+  compilation.program.results = assembler.buffers_of(kernels.results);
+  compilation.program.root = assembler.assemble();
+  compilation.program.shares_memory = !debugging.unoptimised;
+  if (debugging.observer) debugging.observer("glsl", describe_shaders(compilation.program));
+  return std::move(compilation.program);
 }
 
 }  // namespace pumice::plan

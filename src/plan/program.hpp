@@ -4,7 +4,7 @@
 #include <variant>
 
 #include "codegen/target.hpp"
-#include "ir/graph.hpp"
+#include "passes/optimise.hpp"
 
 namespace pumice::plan {
 
@@ -22,13 +22,16 @@ struct Buffer {
   /// A positive multiple of 16.
   Expr bytes;
   bool is_weight = false;
+  /// The bindings that it takes in a shader, each for `Target::part_bytes` of it.
+  int parts = 1;
 };
 
 struct Step;
 
 struct Dispatch {
   size_t shader;
-  /// Positions in `Program::buffers`, by binding. The first is written and the others are read.
+  /// Positions in `Program::buffers`, in the order of their bindings. The first is written and the others are
+  /// read.
   std::vector<size_t> buffers;
   std::vector<Expr> parameters;
   Expr groups;
@@ -54,7 +57,13 @@ struct Sequence {
   std::vector<Step> steps;
 };
 
-struct Step : std::variant<Sequence, Wave, Branch, Dispatch> {
+/// Runs `body` `count` times, in each of which the symbol `ir::kStep` tells how many came before.
+struct Repeat {
+  Expr count;
+  std::shared_ptr<const Step> body;
+};
+
+struct Step : std::variant<Sequence, Wave, Branch, Repeat, Dispatch> {
   using variant::variant;
 };
 
@@ -65,9 +74,13 @@ struct Program {
   std::vector<size_t> inputs;
   std::vector<size_t> results;
   Step root;
+  /// That each buffer fits its parts. Larger dimensions need another program.
+  ir::Guards size_guards;
+  bool shares_memory = true;
 };
 
 /// The whole compiler after lowering: passes, then a shader for each kernel, then the order to run them in.
-Program compile(const ir::Graph& graph, const codegen::Target& target, bool float32_may_narrow);
+Program compile(const ir::Graph& graph, const codegen::Target& target, bool float32_may_narrow,
+                const passes::Debugging& debugging = {});
 
 }  // namespace pumice::plan

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "codegen/shader.hpp"
 #include "expr/walk.hpp"
 #include "plan/arena.hpp"
 #include "support/element_type.hpp"
@@ -15,7 +16,7 @@ namespace {
 class Unroller {
  public:
   Unroller(std::span<const int64_t> symbol_values, const codegen::Target& target)
-      : symbol_values_(symbol_values), target_(target) {}
+      : symbol_values_(symbol_values.begin(), symbol_values.end()), target_(target) {}
 
   /// Returns the first wave after the step.
   size_t unroll(const Step& step, size_t wave) {
@@ -47,6 +48,14 @@ class Unroller {
     return unroll(value(branch.condition) != 0 ? *branch.if_true : *branch.if_false, wave);
   }
 
+  size_t unroll_kind(const Repeat& repeat, size_t wave) {
+    const int64_t count = value(repeat.count);
+    for (symbol_values_.push_back(0); symbol_values_.back() < count; ++symbol_values_.back())
+      wave = unroll(*repeat.body, wave);
+    symbol_values_.pop_back();
+    return wave;
+  }
+
   size_t unroll_kind(const Dispatch& dispatch, size_t wave) {
     const int64_t groups = value(dispatch.groups);
     if (groups <= 0) return wave;
@@ -61,7 +70,7 @@ class Unroller {
     return wave + 1;
   }
 
-  std::span<const int64_t> symbol_values_;
+  std::vector<int64_t> symbol_values_;
   const codegen::Target& target_;
   std::vector<Launch> launches_;
 };
@@ -72,12 +81,12 @@ int64_t checked_bytes(const Buffer& buffer, std::span<const int64_t> symbol_valu
   // Shaders count elements and words in 32 bits. Padding can make a tensor four times as large.
   const bool is_countable = element_count(shape) <= INT32_MAX / 4;
   const int64_t bytes = expr::evaluate(buffer.bytes, symbol_values);
-  if (!is_countable || bytes > target.binding_bytes) {
+  if (!is_countable || bytes > buffer.parts * target.part_bytes()) {
     fail<UnsupportedError>(
         "the {} tensor {} of shape {} takes {} bytes, but one tensor may have at most {} bytes on this "
         "device, and {} elements; use a smaller batch or input",
-        buffer.tensor.type(), quote(buffer.tensor.origin()), shape, bytes, target.binding_bytes,
-        INT32_MAX / 4);
+        buffer.tensor.type(), quote(buffer.tensor.origin()), shape, bytes,
+        codegen::kMostParts * target.part_bytes(), INT32_MAX / 4);
   }
   return bytes;
 }
@@ -113,7 +122,7 @@ RunPlan plan_run(const Program& program, std::span<const int64_t> symbol_values,
   for (const auto& [buffer, lifetime] : lifetimes_of(program, plan)) {
     if (program.buffers[buffer].is_weight || elsewhere.contains(buffer)) continue;
     placed.push_back(buffer);
-    lifetimes.push_back(lifetime);
+    lifetimes.push_back(program.shares_memory ? lifetime : Lifetime{0, 0, lifetime.bytes});
   }
   const Arena arena = place_in_arena(lifetimes, std::max<int64_t>(target.binding_alignment, 256));
   for (size_t i = 0; i < placed.size(); ++i) plan.slots[placed[i]].offset = arena.offsets[i];

@@ -8,13 +8,25 @@
 namespace pumice::runtime {
 namespace {
 
-/// Bounds the memory of a session that sees ever new shapes.
-constexpr size_t kMostReplays = 32;
+// These bound the memory of a session that sees ever new shapes. A model may have many programs.
+constexpr ptrdiff_t kMostReplaysOfAProgram = 32;
+constexpr size_t kMostReplays = 256;
 
 std::set<size_t> inputs_and_results(const plan::Program& program) {
   std::set<size_t> buffers(program.inputs.begin(), program.inputs.end());
   buffers.insert(program.results.begin(), program.results.end());
   return buffers;
+}
+
+/// The first buffer is the written one. A part beyond the end is never reached, but must be bound to
+/// something.
+void add_bindings(const vk::BufferRange& whole, int parts, uint64_t part_bytes,
+                  std::vector<vk::Binding>& bindings) {
+  const bool is_written = bindings.empty();
+  for (int part = 0; part < parts; ++part) {
+    const uint64_t offset = part * part_bytes < whole.size() ? part * part_bytes : 0;
+    bindings.push_back({whole.part(offset, std::min(part_bytes, whole.size() - offset)), is_written});
+  }
 }
 
 }  // namespace
@@ -41,7 +53,7 @@ vk::Submission ExecutionContext::start(const RunArguments& arguments, std::span<
     stage_inputs(inputs);
     record(plan);
   }
-  counters_->dispatches = replays_.front().dispatches;
+
   return replays_.front().recording.submit();
 }
 
@@ -60,6 +72,14 @@ bool ExecutionContext::recall(const RunArguments& arguments) {
   if (found == replays_.end()) return false;
   replays_.splice(replays_.begin(), replays_, found);
   return true;
+}
+
+void ExecutionContext::make_room_for(const RunArguments& arguments) {
+  ptrdiff_t seen = 0;
+  replays_.remove_if([&](const Replay& replay) {
+    return replay.arguments.loaded == arguments.loaded && ++seen == kMostReplaysOfAProgram;
+  });
+  if (replays_.size() == kMostReplays) replays_.pop_back();
 }
 
 plan::RunPlan ExecutionContext::prepare(const RunArguments& arguments) {
@@ -81,7 +101,7 @@ plan::RunPlan ExecutionContext::prepare(const RunArguments& arguments) {
   grow(staging_, staging_bytes, vk::Memory::host);
   if (staging_.size() > 0) mapping_ = staging_.map();
 
-  if (replays_.size() == kMostReplays) replays_.pop_back();
+  make_room_for(arguments);
   replays_.push_front({arguments, std::move(staged),
                        vk::Recording(device_, {.run_while_recording = true, .timestamps = timestamps_}),
                        static_cast<int64_t>(plan.launches.size())});
@@ -133,8 +153,10 @@ void ExecutionContext::record(const plan::RunPlan& plan) {
   }
   for (const plan::Launch& launch : plan.launches) {
     std::vector<vk::Binding> bindings;
-    for (const size_t buffer : launch.dispatch->buffers)
-      bindings.push_back({range_of(buffer, plan), bindings.empty()});
+    for (const size_t buffer : launch.dispatch->buffers) {
+      add_bindings(range_of(buffer, plan), loaded.program.buffers[buffer].parts, target_.part_bytes(),
+                   bindings);
+    }
     replay.recording.dispatch({.pipeline = loaded.pipelines[launch.dispatch->shader],
                                .buffers = std::move(bindings),
                                .push = std::as_bytes(std::span(launch.parameters)),

@@ -31,8 +31,7 @@ struct RunArguments {
 
 struct Counters {
   std::atomic<int64_t> recordings = 0;
-  /// Of the latest run.
-  std::atomic<int64_t> dispatches = 0;
+
   std::atomic<int64_t> context_bytes = 0;
 };
 
@@ -48,6 +47,8 @@ class ExecutionContext {
   /// Copies the inputs that are not bound, and submits the run, recording it if these arguments are new.
   /// The run before must have ended.
   vk::Submission start(const RunArguments& arguments, std::span<const Value* const> inputs);
+
+  [[nodiscard]] int64_t dispatches() const { return replays_.front().dispatches; }
 
   /// These two are for when the run has ended. The result must not be bound.
   [[nodiscard]] Value result(size_t position) const;
@@ -68,6 +69,7 @@ class ExecutionContext {
   };
 
   bool recall(const RunArguments& arguments);
+  void make_room_for(const RunArguments& arguments);
   plan::RunPlan prepare(const RunArguments& arguments);
   void grow(vk::Buffer& buffer, uint64_t bytes, vk::Memory memory);
   void stage_inputs(std::span<const Value* const> inputs) const;

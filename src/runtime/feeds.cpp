@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "onnx/type_proto.hpp"
 #include "support/element_type.hpp"
 #include "support/fail.hpp"
 
@@ -35,19 +36,26 @@ bool fits(const std::vector<int64_t>& shape, const std::vector<Dimension>& decla
       shape, declared, [](int64_t size, const Dimension& axis) { return axis.size.value_or(size) == size; });
 }
 
-void check_input(const onnx::Graph& graph, const std::string& name, ElementType type,
-                 const std::vector<int64_t>& shape) {
+const ValueInfo& declared_input(const onnx::Graph& graph, const std::string& name) {
   const onnx::Declaration* declaration = find_named(graph.inputs, name);
   if (declaration == nullptr) declaration = find_named(graph.defaulted_inputs, name);
   if (declaration == nullptr) {
     fail<ArgumentError>("the model has no input {}; use the names of its inputs: {}", quote(name),
                         names_of(graph.inputs));
   }
-  const ValueInfo& info = declaration->info;
-  if (type != info.type) {
-    fail<ArgumentError>("the input {} is {}, but the model takes {}; convert it to {}", quote(name), type,
-                        info.type, info.type);
-  }
+  return declaration->info;
+}
+
+void check_type(const ValueInfo& declared, const ValueInfo& given) {
+  if (given.kind == ValueKind::none && declared.is_optional) return;
+  if (given.kind == declared.kind && given.type == declared.type && given.key_type == declared.key_type)
+    return;
+  fail<ArgumentError>("the input {0} is {1}, but the model takes {2}; convert it to {2}",
+                      quote(declared.name), onnx::describe_type(given), onnx::describe_type(declared));
+}
+
+void check_shape(const ValueInfo& info, const std::vector<int64_t>& shape) {
+  const std::string& name = info.name;
   if (info.shape && !fits(shape, *info.shape)) {
     fail<ArgumentError>("the input {} has the shape {}, but the model takes {}; reshape or resize it to fit",
                         quote(name), shape, describe(*info.shape));
@@ -56,6 +64,13 @@ void check_input(const onnx::Graph& graph, const std::string& name, ElementType 
     fail<ArgumentError>("the input {} has the shape {}, but each size must be from 0 to {}", quote(name),
                         shape, INT32_MAX);
   }
+}
+
+void check_value(const ValueInfo& declared, const Value& value) {
+  ValueInfo given = onnx::type_of(value);
+  if (value.kind() == ValueKind::sequence && value.items().empty()) given.key_type = declared.key_type;
+  check_type(declared, given);
+  if (value.kind() == ValueKind::tensor) check_shape(declared, value.shape());
 }
 
 /// The part of the range that shaders use.
@@ -83,30 +98,31 @@ bool overlap(const vk::BufferRange& a, const vk::BufferRange& b) {
 
 }  // namespace
 
-onnx::InputShapes checked_input_shapes(const onnx::Graph& graph, const Feeds& feeds,
-                                       const std::map<std::string, DeviceValue>& bound) {
-  onnx::InputShapes shapes;
-  const auto add = [&](const std::string& name, ElementType type, const std::vector<int64_t>& shape) {
-    check_input(graph, name, type, shape);
-    if (!shapes.emplace(name, shape).second) {
+void check_inputs(const onnx::Graph& graph, const Feeds& feeds,
+                  const std::map<std::string, DeviceValue>& bound) {
+  for (const auto& [name, value] : feeds) check_value(declared_input(graph, name), value);
+  for (const auto& [name, value] : bound) {
+    check_type(declared_input(graph, name), {.type = value.type});
+    check_shape(declared_input(graph, name), value.shape);
+    if (value.type == ElementType::string)
+      fail<ArgumentError>("the input {} holds strings; feed it from the host", quote(name));
+    if (feeds.contains(name))
       fail<ArgumentError>("the input {} is both fed and bound; give it once", quote(name));
-    }
-  };
-  for (const auto& [name, value] : feeds) add(name, value.type(), value.shape());
-  for (const auto& [name, value] : bound) add(name, value.type, value.shape);
+  }
   for (const onnx::Declaration& input : graph.inputs) {
-    if (!shapes.contains(input.info.name)) {
+    if (!input.info.is_optional && !feeds.contains(input.info.name) && !bound.contains(input.info.name)) {
       fail<ArgumentError>("the input {} is missing; give a value for each of {}", quote(input.info.name),
                           names_of(graph.inputs));
     }
   }
-  return shapes;
 }
 
-std::optional<onnx::InputShapes> fixed_input_shapes(const onnx::Graph& graph) {
-  onnx::InputShapes shapes;
+std::optional<InputShapes> fixed_input_shapes(const onnx::Graph& graph) {
+  InputShapes shapes;
   for (const onnx::Declaration& input : graph.inputs) {
-    if (!input.info.shape) return std::nullopt;
+    const bool holds_numbers = input.info.kind == ValueKind::tensor && !input.info.is_optional &&
+                               input.info.type != ElementType::string;
+    if (!holds_numbers || !input.info.shape) return std::nullopt;
     std::vector<int64_t>& sizes = shapes[input.info.name];
     for (const Dimension& axis : *input.info.shape) {
       if (!axis.size) return std::nullopt;

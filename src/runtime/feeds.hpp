@@ -1,17 +1,18 @@
 // Holds what a caller passes to what the model declares.
 #pragma once
 
-#include "onnx/lower.hpp"
+#include "onnx/model.hpp"
 
 namespace pumice::runtime {
 
-/// The shapes of all the inputs given, on the host or on the device. Throws ArgumentError for one that is
-/// missing, unknown, given twice, or of the wrong type or shape.
-onnx::InputShapes checked_input_shapes(const onnx::Graph& graph, const Feeds& feeds,
-                                       const std::map<std::string, DeviceValue>& bound);
+using InputShapes = std::map<std::string, std::vector<int64_t>>;
 
-/// The shapes that every run has, if the model fixes them all.
-std::optional<onnx::InputShapes> fixed_input_shapes(const onnx::Graph& graph);
+/// Throws ArgumentError for an input that is missing, unknown, given twice, or of the wrong type or shape.
+void check_inputs(const onnx::Graph& graph, const Feeds& feeds,
+                  const std::map<std::string, DeviceValue>& bound);
+
+/// The shapes that every run has, if all inputs are tensors of numbers whose shapes the model fixes.
+std::optional<InputShapes> fixed_input_shapes(const onnx::Graph& graph);
 
 /// Throws ArgumentError for an unknown name.
 size_t output_position(const onnx::Graph& graph, const std::string& name);

@@ -2,6 +2,8 @@
 
 #include <future>
 
+#include "plan/print.hpp"
+
 namespace pumice::runtime {
 namespace {
 
@@ -46,7 +48,8 @@ const ExecutionContext& GpuRun::finish() const {
 
 std::shared_ptr<const LoadedProgram> GpuRunner::load(const ir::Graph& graph) {
   auto loaded = std::make_shared<LoadedProgram>();
-  loaded->program = plan::compile(graph, options_.target, options_.float32_may_narrow);
+  if (options_.debugging.observer) options_.debugging.observer("lower", to_string(graph));
+  loaded->program = plan::compile(graph, options_.target, options_.float32_may_narrow, options_.debugging);
   auto pipelines =
       std::async(std::launch::async, build_pipelines, std::cref(loaded->program), std::cref(device_));
   const std::scoped_lock lock(load_mutex_);
@@ -59,6 +62,11 @@ std::shared_ptr<const LoadedProgram> GpuRunner::load(const ir::Graph& graph) {
 }
 
 GpuRun GpuRunner::start(const RunArguments& arguments, std::span<const Value* const> inputs) {
+  if (options_.debugging.observer) {
+    const plan::Program& program = arguments.loaded->program;
+    options_.debugging.observer(
+        "memory", describe_memory(program, plan_run(program, arguments.symbol_values, options_.target)));
+  }
   // If this throws, the context goes too, and with it any half-made recording.
   std::unique_ptr<ExecutionContext> context = lease();
   vk::Submission submission = context->start(arguments, inputs);
@@ -69,7 +77,7 @@ std::map<std::string, int64_t> GpuRunner::stats() const {
   const std::scoped_lock lock(load_mutex_);
   return {{"pipelines_created", static_cast<int64_t>(shaders_seen_.size())},
           {"recordings", counters_->recordings},
-          {"dispatches", counters_->dispatches},
+
           {"device_bytes", weights_.bytes() + counters_->context_bytes}};
 }
 

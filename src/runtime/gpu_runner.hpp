@@ -18,6 +18,7 @@ class GpuRun {
   GpuRun& operator=(GpuRun&&) = delete;
   ~GpuRun();
 
+  [[nodiscard]] int64_t dispatches() const { return context_->dispatches(); }
   [[nodiscard]] bool done() const { return submission_.done(); }
   /// Waits; the context then has the results.
   [[nodiscard]] const ExecutionContext& finish() const;
@@ -32,6 +33,7 @@ struct RunnerOptions {
   codegen::Target target;
   bool float32_may_narrow = false;
   bool timestamps = false;
+  passes::Debugging debugging{};
 };
 
 /// Safe to use from several threads. It must be owned by a shared_ptr, so that runs can outlive its owner.
@@ -41,6 +43,7 @@ class GpuRunner : public std::enable_shared_from_this<GpuRunner> {
       : device_(std::move(device)), options_(options) {}
 
   [[nodiscard]] const vk::Device& device() const { return device_; }
+  [[nodiscard]] const codegen::Target& target() const { return options_.target; }
 
   std::shared_ptr<const LoadedProgram> load(const ir::Graph& graph);
   /// `inputs` has null for those that are bound.

@@ -5,48 +5,76 @@
 namespace pumice::runtime {
 namespace {
 
-constexpr size_t kMostLowerings = 16;
-
-std::optional<std::vector<int64_t>> bind(const ir::Graph& graph, const onnx::InputShapes& shapes) {
-  if (graph.inputs.size() != shapes.size()) return std::nullopt;
-  std::vector<std::vector<int64_t>> in_order;
-  for (const ir::Tensor& input : graph.inputs) {
-    const auto found = shapes.find(input.origin());
-    if (found == shapes.end()) return std::nullopt;
-    in_order.push_back(found->second);
-  }
-  return ir::bind_symbols(graph, in_order);
-}
+constexpr size_t kMostForms = 16;
 
 }  // namespace
 
-BoundLowering Lowerings::find_or_make(const onnx::InputShapes& shapes) {
-  if (auto found = find(shapes)) return std::move(*found);
-  const std::scoped_lock making(make_mutex_);
-  if (auto found = find(shapes)) return std::move(*found);
-
-  auto lowering = std::make_shared<Lowering>();
-  lowering->graph = onnx::lower(model_, registry_, shapes);
-  auto symbol_values = runtime::bind(lowering->graph, shapes);
-  ensure(symbol_values.has_value(), "a graph is valid for the shapes that it was lowered for");
-  if (runner_ != nullptr) lowering->loaded = runner_->load(lowering->graph);
-  ++count_;
-
-  const std::scoped_lock listing(list_mutex_);
-  if (lowerings_.size() == kMostLowerings) lowerings_.pop_back();
-  lowerings_.push_front(lowering);
-  return {lowering, std::move(symbol_values).value()};
+bool Lowering::holds_for(std::span<const int64_t> symbol_values) const {
+  return segment.graph.guards.hold_for(symbol_values) &&
+         (!loaded || loaded->program.size_guards.hold_for(symbol_values));
 }
 
-std::optional<BoundLowering> Lowerings::find(const onnx::InputShapes& shapes) {
+BoundLowering Lowerings::find_or_make(const onnx::Scope& scope, size_t start) {
+  const Key key{&scope.graph(), start, scope.read_backs.size()};
+  if (auto found = find(key, scope)) return std::move(*found);
+  const std::scoped_lock making(make_mutex_);
+  if (auto found = find(key, scope)) return std::move(*found);
+
+  onnx::Segment segment = lower(key, scope);
+  auto symbol_values = onnx::bind(std::as_const(segment), scope);
+  ensure(symbol_values.has_value(), "a segment is valid for the values that it was lowered for");
+  return {load(key, std::move(segment)), std::move(symbol_values).value()};
+}
+
+void Lowerings::prepare(const onnx::Scope& scope) {
+  const Key key{&scope.graph(), 0, 0};
+  const std::scoped_lock making(make_mutex_);
+  onnx::Segment segment = lower(key, scope);
+  // A run may be able to take from its feeds what this would read back, or leave to the host.
+  const auto& nodes = scope.graph().nodes;
+  const bool is_final = segment.end == nodes.size() || !definitions_.operator_of(nodes[segment.end]).lower;
+  if (is_final) load(key, std::move(segment));
+}
+
+std::optional<BoundLowering> Lowerings::find(const Key& key, const onnx::Scope& scope) {
   const std::scoped_lock listing(list_mutex_);
-  for (auto entry = lowerings_.begin(); entry != lowerings_.end(); ++entry) {
-    if (auto symbol_values = runtime::bind((*entry)->graph, shapes)) {
-      lowerings_.splice(lowerings_.begin(), lowerings_, entry);
-      return BoundLowering{lowerings_.front(), std::move(*symbol_values)};
-    }
+  Forms& forms = forms_[key];
+  for (auto entry = forms.begin(); entry != forms.end(); ++entry) {
+    auto symbol_values = onnx::bind(entry->lowering->segment, scope);
+    if (!symbol_values || (symbol_values != entry->last_fit && !entry->lowering->holds_for(*symbol_values)))
+      continue;
+    entry->last_fit = symbol_values;
+    forms.splice(forms.begin(), forms, entry);
+    return BoundLowering{entry->lowering, std::move(*symbol_values)};
   }
   return std::nullopt;
+}
+
+/// Only the holder of `make_mutex_` drops a form, so the earlier ones stay alive.
+onnx::Segment Lowerings::lower(const Key& key, const onnx::Scope& scope) {
+  std::vector<const onnx::Segment*> earlier;
+  {
+    const std::scoped_lock listing(list_mutex_);
+    for (const auto& form : forms_[key]) earlier.push_back(&form.lowering->segment);
+  }
+  return onnx::lower(
+      definitions_, scope, std::get<1>(key),
+      {.device_has_float64 = runner_ == nullptr || runner_->target().has_float64, .earlier = earlier});
+}
+
+std::shared_ptr<const Lowering> Lowerings::load(const Key& key, onnx::Segment segment) {
+  auto lowering = std::make_shared<Lowering>(std::move(segment));
+  const ir::Graph& graph = lowering->segment.graph;
+  if (lowering->segment.place != onnx::Segment::Place::host) ++count_;
+  if (runner_ != nullptr && lowering->segment.place == onnx::Segment::Place::device &&
+      !results_of(graph).empty()) {
+    lowering->loaded = runner_->load(graph);
+  }
+  const std::scoped_lock listing(list_mutex_);
+  Forms& forms = forms_[key];
+  if (forms.size() == kMostForms) forms.pop_back();
+  forms.push_front({lowering});
+  return lowering;
 }
 
 }  // namespace pumice::runtime

@@ -1,15 +1,18 @@
-// The forms in which a session has compiled its model.
+// The forms in which a session has compiled the segments of its model.
 #pragma once
 
+#include "onnx/host_context.hpp"
 #include "onnx/lower.hpp"
 #include "runtime/gpu_runner.hpp"
 
 namespace pumice::runtime {
 
 struct Lowering {
-  ir::Graph graph;
-  /// Null on the reference evaluator.
+  onnx::Segment segment;
+  /// Null unless it runs on a Vulkan device.
   std::shared_ptr<const LoadedProgram> loaded;
+
+  [[nodiscard]] bool holds_for(std::span<const int64_t> symbol_values) const;
 };
 
 struct BoundLowering {
@@ -17,31 +20,49 @@ struct BoundLowering {
   std::vector<int64_t> symbol_values;
 };
 
-/// Most models need one lowering for all their shapes. Another is made when a guard fails, and shares
-/// the weights and pipelines of those before. Safe to use from several threads.
+/// Most models are one segment, with one lowering for all their shapes. Another is made when a guard fails,
+/// and shares the weights and pipelines of those before. Safe to use from several threads.
 class Lowerings {
  public:
-  /// `runner` is null for the reference evaluator. All three must outlive this.
-  Lowerings(const onnx::Model& model, const onnx::Registry& registry, GpuRunner* runner)
-      : model_(model), registry_(registry), runner_(runner) {}
+  /// `runner` is null for the reference evaluator, and must outlive this.
+  Lowerings(const onnx::Definitions& definitions, GpuRunner* runner)
+      : definitions_(definitions), runner_(runner) {}
 
-  BoundLowering find_or_make(const onnx::InputShapes& shapes);
+  [[nodiscard]] const onnx::Definitions& definitions() const { return definitions_; }
+  [[nodiscard]] GpuRunner* runner() const { return runner_; }
+  [[nodiscard]] onnx::PreparedNodes& prepared_nodes() { return prepared_nodes_; }
   [[nodiscard]] int64_t count() const { return count_; }
 
+  /// For the segment that begins at the node `start` of the scope's graph.
+  BoundLowering find_or_make(const onnx::Scope& scope, size_t start);
+  /// Compiles the first segment ahead of a run, for a scope that has shapes but no data, unless it needs
+  /// data.
+  void prepare(const onnx::Scope& scope);
+
  private:
-  std::optional<BoundLowering> find(const onnx::InputShapes& shapes);
+  /// A graph, a node in it, and how many tensors have been read back for that node.
+  using Key = std::tuple<const onnx::Graph*, size_t, size_t>;
+  struct Form {
+    std::shared_ptr<const Lowering> lowering;
+    /// Spares a run with the same dimensions the guards.
+    std::optional<std::vector<int64_t>> last_fit{};
+  };
+  /// The one used last comes first.
+  using Forms = std::list<Form>;
 
-  const onnx::Model& model_;
-  const onnx::Registry& registry_;
+  std::optional<BoundLowering> find(const Key& key, const onnx::Scope& scope);
+  onnx::Segment lower(const Key& key, const onnx::Scope& scope);
+  std::shared_ptr<const Lowering> load(const Key& key, onnx::Segment segment);
+
+  onnx::Definitions definitions_;
   GpuRunner* runner_;
+  onnx::PreparedNodes prepared_nodes_;
   std::atomic<int64_t> count_ = 0;
-
   /// Held while compiling, so that threads with the same new shape compile it once.
   std::mutex make_mutex_;
   /// Held only briefly, so that runs go on meanwhile.
   std::mutex list_mutex_;
-  /// The one used last comes first.
-  std::list<std::shared_ptr<const Lowering>> lowerings_;
+  std::map<Key, Forms> forms_;
 };
 
 }  // namespace pumice::runtime

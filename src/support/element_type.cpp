@@ -69,6 +69,8 @@ bool is_half(ElementType type) { return type == ElementType::float16 || type == 
 bool is_signed(ElementType type) { return is_float(type) || facts(type).family == Family::signed_integer; }
 bool is_integer(ElementType type) { return !is_float(type) && facts(type).family != Family::other; }
 
+bool numpy_has(ElementType type) { return type < ElementType::bfloat16 && type != ElementType::string; }
+
 std::optional<ElementType> element_type_from_onnx(int64_t number) {
   return is_known(number) ? std::optional(static_cast<ElementType>(number)) : std::nullopt;
 }

@@ -20,6 +20,9 @@ bool is_half(ElementType type);
 bool is_integer(ElementType type);
 bool is_signed(ElementType type);
 
+/// The others need ml_dtypes, or are strings.
+bool numpy_has(ElementType type);
+
 /// The type with this TensorProto.DataType number, if Pumice has it.
 std::optional<ElementType> element_type_from_onnx(int64_t number);
 std::optional<ElementType> element_type_from_name(std::string_view numpy_name);
@@ -46,6 +49,13 @@ uint64_t element_bits(const Value& value, int64_t index);
 double element_as_double(const Value& value, int64_t index);
 /// Floats are truncated; uint64 keeps its bit pattern.
 int64_t element_as_int(const Value& value, int64_t index);
+
+inline bool is_numeric_tensor(const Value& value) {
+  return value.kind() == ValueKind::tensor && value.type() != ElementType::string;
+}
+
+/// The same value, with numbers in memory that nothing else refers to.
+Value deep_copy(const Value& value);
 
 /// A value that owns `bytes`.
 Value adopt_bytes(ElementType type, std::vector<int64_t> shape, std::vector<std::byte> bytes);

@@ -25,7 +25,8 @@ Settings read_settings() {
   return {.device = os::environment_variable("PUMICE_DEVICE").value_or(""),
           .profile = os::environment_variable("PUMICE_PROFILE").value_or(""),
           .cache_folder = read_cache_folder(),
-          .validate = read_switch("PUMICE_VALIDATE")};
+          .validate = read_switch("PUMICE_VALIDATE"),
+          .unoptimised = read_switch("PUMICE_UNOPTIMISED")};
 }
 
 }  // namespace pumice

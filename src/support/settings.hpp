@@ -14,6 +14,8 @@ struct Settings {
   std::string cache_folder;
   /// PUMICE_VALIDATE
   bool validate = false;
+  /// PUMICE_UNOPTIMISED: every tensor gets a kernel and memory of its own.
+  bool unoptimised = false;
 };
 
 /// Reads the environment anew. Throws ArgumentError for a value that makes no sense.

@@ -9,11 +9,63 @@ Value::Value(ElementType type, std::vector<int64_t> shape, std::span<const std::
              std::shared_ptr<const void> owner)
     : type_(type), shape_(std::move(shape)), bytes_(bytes), owner_(std::move(owner)) {
   const size_t needed = byte_count(type_, size());
+  if (type_ == ElementType::string)
+    fail<ArgumentError>("a tensor of strings is made from strings, not bytes");
   if (bytes_.size() != needed) {
     fail<ArgumentError>("a {} tensor of shape {} takes {} bytes, but {} were given", type_, shape_, needed,
                         bytes_.size());
   }
 }
+
+Value::Value(std::vector<int64_t> shape, std::vector<std::string> strings)
+    : type_(ElementType::string), shape_(std::move(shape)) {
+  if (std::ssize(strings) != size()) {
+    fail<ArgumentError>("a tensor of shape {} takes {} strings, but {} were given", shape_, size(),
+                        strings.size());
+  }
+  owner_ = std::make_shared<const std::vector<std::string>>(std::move(strings));
+}
+
+Value::Value(ValueKind kind, ElementType type, std::vector<Value> parts)
+    : kind_(kind), type_(type), owner_(std::make_shared<const std::vector<Value>>(std::move(parts))) {}
+
+Value Value::sequence(ElementType type, std::vector<Value> items) {
+  for (const Value& item : items) {
+    if (item.type() != type) fail<ArgumentError>("a sequence of {} cannot hold a {}", type, item.type());
+    if (item.kind() != items.front().kind() ||
+        (item.kind() != ValueKind::tensor && item.kind() != ValueKind::map)) {
+      fail<ArgumentError>("a sequence holds either tensors or maps");
+    }
+  }
+  return {ValueKind::sequence, type, std::move(items)};
+}
+
+Value Value::map(Value keys, Value values) {
+  if (keys.shape().size() != 1 || keys.shape() != values.shape()) {
+    fail<ArgumentError>("a map needs as many keys as values, each in a tensor of rank 1");
+  }
+  const ElementType type = values.type();
+  return {ValueKind::map, type, {std::move(keys), std::move(values)}};
+}
+
+Value Value::none() { return {ValueKind::none, ElementType::float32, {}}; }
+
+std::span<const std::string> Value::strings() const {
+  if (kind_ != ValueKind::tensor || type_ != ElementType::string) {
+    fail<ArgumentError>("the value is not a tensor of strings");
+  }
+  return *static_cast<const std::vector<std::string>*>(owner_.get());
+}
+
+const std::vector<Value>& Value::parts(ValueKind wanted) const {
+  if (kind_ != wanted)
+    fail<ArgumentError>("the value is not a {}", wanted == ValueKind::map ? "map" : "sequence");
+  return *static_cast<const std::vector<Value>*>(owner_.get());
+}
+
+std::span<const Value> Value::items() const { return parts(ValueKind::sequence); }
+const Value& Value::keys() const { return parts(ValueKind::map).front(); }
+const Value& Value::values() const { return parts(ValueKind::map).back(); }
 
 Value Value::copy_of(ElementType type, std::vector<int64_t> shape, std::span<const std::byte> bytes) {
   return adopt_bytes(type, std::move(shape), {bytes.begin(), bytes.end()});
@@ -22,11 +74,26 @@ Value Value::copy_of(ElementType type, std::vector<int64_t> shape, std::span<con
 int64_t Value::size() const { return element_count(shape_); }
 
 const void* Value::checked_data(ElementType wanted) const {
+  if (kind_ != ValueKind::tensor) fail<ArgumentError>("the value is not a tensor");
   if (wanted != type_) fail<ArgumentError>("the tensor holds {}, not {}", type_, wanted);
   if (reinterpret_cast<uintptr_t>(bytes_.data()) % byte_size(type_) != 0) {
     fail<ArgumentError>("the tensor's bytes are not aligned for {}; use Value::copy_of", type_);
   }
   return bytes_.data();
+}
+
+Value deep_copy(const Value& value) {
+  switch (value.kind()) {
+    case ValueKind::none: return value;
+    case ValueKind::map: return Value::map(deep_copy(value.keys()), deep_copy(value.values()));
+    case ValueKind::sequence: {
+      std::vector<Value> items;
+      for (const Value& item : value.items()) items.push_back(deep_copy(item));
+      return Value::sequence(value.type(), std::move(items));
+    }
+    case ValueKind::tensor: break;
+  }
+  return is_numeric_tensor(value) ? Value::copy_of(value.type(), value.shape(), value.bytes()) : value;
 }
 
 Value adopt_bytes(ElementType type, std::vector<int64_t> shape, std::vector<std::byte> bytes) {

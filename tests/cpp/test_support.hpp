@@ -14,6 +14,10 @@
 
 namespace pumice::testing {
 
+inline bool contains(const std::string& whole, std::string_view part) {
+  return whole.find(part) != std::string::npos;
+}
+
 class TemporaryFolder {
  public:
   TemporaryFolder() : path_(std::filesystem::temp_directory_path() / "pumice-test-XXXXXX") {

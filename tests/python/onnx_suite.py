@@ -23,7 +23,7 @@ SUITES = ("node", "pytorch-converted", "pytorch-operator", "simple")
 # Those of ONNX's own test runner, which a test's data.json may replace.
 TOLERANCES = {"rtol": 1e-3, "atol": 1e-7}
 
-# Every test that does not pass, with the reason and a part of the UnsupportedError that it must give.
+# The tests that are refused, each with the reason and a part of the UnsupportedError that it must give.
 EXCEPTIONS = {
     "test_adagrad*": ("an optimiser, for training", "Adagrad"),
     "test_adam*": ("an optimiser, for training", "Adam"),
@@ -33,12 +33,28 @@ EXCEPTIONS = {
     "test_training_dropout": ("a random mask, for training", "training mode"),
     "test_training_dropout_default*": ("a random mask, for training", "training mode"),
     "test_training_dropout_mask": ("a random mask, for training", "training mode"),
-    "test_batchnorm_*_training_mode": ("running statistics, for training", "training_mode"),
     "test_image_decoder_*": ("it needs a library for each image format", "ImageDecoder"),
     "test_resize_downsample_scales_*_align_corners": (
         "ONNX's text and its tests disagree",
         "align_corners in two ways",
     ),
+}
+
+
+def saturated_product(a, a_scale, a_zero, b, b_scale, b_zero, scale, zero):
+    sums = (a.astype(np.float64) - a_zero) @ (b.astype(np.float64) - b_zero)
+    return np.clip(np.rint(sums * a_scale * b_scale / scale) + zero, -128, 127).astype(np.int8)
+
+
+def inverse_transform(x, *_axis):
+    result = np.fft.ifft(x.astype(np.float64).view(np.complex128)[..., 0], axis=1)
+    return np.stack([result.real, result.imag], axis=-1).astype(np.float32)
+
+
+# The tests whose own expected values are wrong, each with the reason and the function that ONNX's text defines.
+FAULTY = {
+    "test_qlinearmatmul_?D_int8_*": ("it wraps, where the specification saturates", saturated_product),
+    "test_dft_inverse*": ("it has a rounding error of 2e-7 for 0, and allows only 1e-7", inverse_transform),
 }
 # These expect the draws of NumPy's generator, so only their types and shapes can be compared.
 RANDOM = "test_bernoulli*"
@@ -55,7 +71,8 @@ TRAINING_OR_RANDOM = (
 
 @dataclass(frozen=True)
 class Outcome:
-    # "passed", "refused" (an UnsupportedError), "failed" (another error, or a crash) or "wrong".
+    # "passed", "refused" (an UnsupportedError), "failed" (another error, or a crash), "wrong", or "faulty" (the
+    # answer is right by FAULTY).
     verdict: str
     detail: str = ""
     host_ops: int = 0
@@ -70,14 +87,14 @@ def is_named(name, *patterns):
     return any(fnmatch.fnmatch(name, f"*/{pattern}") for pattern in patterns)
 
 
-def exception_for(name):
-    return next((entry for pattern, entry in EXCEPTIONS.items() if is_named(name, pattern)), None)
+def entry_for(name, listed):
+    return next((entry for pattern, entry in listed.items() if is_named(name, pattern)), None)
 
 
 def is_as_listed(name, outcome):
-    if exception := exception_for(name):
+    if exception := entry_for(name, EXCEPTIONS):
         return outcome.verdict == "refused" and exception[1] in outcome.detail
-    return outcome.verdict == "passed"
+    return outcome.verdict == ("faulty" if entry_for(name, FAULTY) else "passed")
 
 
 def read_value(file, declared):
@@ -137,10 +154,12 @@ def run_case(folder, open_session, dynamic=False):
     model = onnx.load(folder / "model.onnx")
     for declared in (*model.graph.input, *model.graph.output) if dynamic else ():
         make_dynamic(declared.type)
+    faulty = entry_for(folder.as_posix(), FAULTY)
     try:
         session = open_session(model)
         for data_set in sorted(folder.glob("test_data_set_*")):
             feeds, expected = read_data_set(data_set, model.graph)
+            expected = [faulty[1](*feeds.values())] if faulty else expected
             assert_same_value(session.run(None, feeds), expected, tolerances_of(folder))
     except pumice.UnsupportedError as error:
         return Outcome("refused", str(error))
@@ -148,7 +167,7 @@ def run_case(folder, open_session, dynamic=False):
         return Outcome("failed", f"{type(error).__name__}: {error}")
     except AssertionError as error:
         return Outcome("wrong", str(error))
-    return Outcome("passed", host_ops=session.stats()["host_ops"])
+    return Outcome("faulty" if faulty else "passed", host_ops=session.stats()["host_ops"])
 
 
 # While a session lives, the next one shares its device rather than open another.
@@ -188,12 +207,12 @@ def print_totals(outcomes):
     for name, outcome in sorted(outcomes.items()):
         is_apart = is_named(name, *TRAINING_OR_RANDOM)
         groups["node (training, random)" if is_apart else name.split("/")[0]].append(outcome)
-    row = "{:24}{:>7}{:>8}{:>18}{:>9}{:>8}{:>7}".format
-    print(row("suite", "tests", "passed", "with no host op", "refused", "failed", "wrong"))
+    row = "{:24}{:>7}{:>8}{:>18}{:>9}{:>8}{:>8}{:>7}".format
+    print(row("suite", "tests", "passed", "with no host op", "refused", "faulty", "failed", "wrong"))
     for group, members in sorted(groups.items()):
         verdicts = [outcome.verdict for outcome in members]
         on_device = members.count(Outcome("passed", host_ops=0))
-        others = map(verdicts.count, ("refused", "failed", "wrong"))
+        others = map(verdicts.count, ("refused", "faulty", "failed", "wrong"))
         print(row(group, len(members), verdicts.count("passed"), on_device, *others))
 
 

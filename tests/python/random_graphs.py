@@ -1,4 +1,4 @@
-"""Runs seeded random graphs on the GPU and in ONNX Runtime, and compares both with the evaluator.
+"""Runs seeded random graphs and compares the GPU, the GPU unoptimised and ONNX Runtime with the evaluator.
 
     python tests/python/random_graphs.py 0 1000 --processes 8 [--large] [--show]
 
@@ -8,9 +8,11 @@ prints each seed that fails. It does not need pytest.
 import argparse
 import math
 import multiprocessing
+import os
 import random
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -231,6 +233,27 @@ def gather(graph, x, shape):
     return graph.add("Gather", x, np.asarray(indices), axis=axis)
 
 
+def accumulate(graph, x, shape):
+    options = {"exclusive": graph.pick(0, 1), "reverse": graph.pick(0, 1)}
+    return graph.add("CumSum", x, np.array(graph.axis(shape), np.int64), **options)
+
+
+def scatter(graph, x, shape):
+    rows = graph.numbers.integers(-shape[0], shape[0], (graph.size(), 1))
+    updates = graph.add("Gather", graph.partner(shape), rows[:, 0] // 2)
+    return graph.add("ScatterND", x, rows, updates, reduction=graph.pick("add", "max"))
+
+
+def recurrence(graph, x, shape):
+    if len(shape) != 3:
+        return activation(graph, x, shape)
+    operator, gates = graph.pick(("RNN", 1), ("GRU", 3), ("LSTM", 4))
+    direction, count = graph.pick(("forward", 1), ("reverse", 1), ("bidirectional", 2))
+    units = graph.pick(*SIZES)
+    weights = [graph.noise((count, gates * units, depth), 4 * depth) for depth in (shape[2], units)]
+    return graph.add(operator, x, *weights, hidden_size=units, direction=direction)
+
+
 def enlarge(graph, x, shape):
     if 1 in shape:
         return graph.add("Expand", x, ints(*(graph.pick(3, 8) if size == 1 else 1 for size in shape)))
@@ -246,6 +269,7 @@ STEPS = (
     *[(convolution, 3)] * 4,
     *[(matrix_product, 2), (reduction, 1), (normalization, 2)] * 2,
     *[(where, 1), (pooling, 3), (concat, 1), (cut, 1), (pad, 1), (gather, 1), (enlarge, 2)],
+    *[(accumulate, 1), (scatter, 1), (recurrence, 3)],
 )
 
 
@@ -285,6 +309,8 @@ def check_seed(seed, large=False, show=False):
         print(f"seed {seed}, precision {precision}: {helper.printable_graph(model.graph)}", flush=True)
     model = model.SerializeToString()
     reference, gpu = evaluator(model), pumice.InferenceSession(model, precision=precision)
+    with mock.patch.dict(os.environ, PUMICE_UNOPTIMISED="1"):
+        unoptimised = pumice.InferenceSession(model)
     is_half = graph.dtype == np.float16
     for feeds in resized_feeds(graph, dynamic_axes):
         try:
@@ -297,6 +323,8 @@ def check_seed(seed, large=False, show=False):
         assert_near(
             gpu.run(None, feeds), expected, HALF_TOLERANCE if is_half or precision else FULL_TOLERANCE, who
         )
+        tolerance = HALF_TOLERANCE if is_half else FULL_TOLERANCE
+        assert_near(unoptimised.run(None, feeds), expected, tolerance, f"without fusion, {who}")
     if not is_half:
         assert_near(
             run_peer(model, graph.feeds), reference.run(None, graph.feeds), FULL_TOLERANCE, "ONNX Runtime"

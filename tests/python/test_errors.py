@@ -61,7 +61,7 @@ def test_bad_feeds(tmp_path, feeds, phrases):
         (["product"], {"a": A, "b": B}, ["'product'", "'sum'"]),
         ("sum", {"a": A, "b": B}, ["['sum']"]),
         (None, {"a": A, "b": B.astype(np.complex64)}, ["'b'", "complex64"]),
-        (None, {"a": A, "b": None}, ["'b'", "object"]),
+        (None, {"a": A, "b": None}, ["'b'", "none"]),
         (None, {"a": A, "b": [[1], [2, 3]]}, ["'b'", "not an array"]),
         (None, {"a": A, 1: B}, ["must be a string"]),
     ],

@@ -8,20 +8,11 @@ from onnx import helper
 
 import onnx_suite
 import pumice
-from common import ROOT
+from common import ROOT, cli
 from operator_testing import TARGETS, session_opener
 
 OPSETS = range(6, onnx.defs.onnx_opset_version() + 1)
 NAMES = onnx_suite.case_names()
-
-
-def documented_operators():
-    section = (ROOT / "docs/operators.md").read_text().split("## ")[1]
-    rows = re.findall(r"^\| .+ \| ([A-Z].+) \|$", section, re.MULTILINE)
-    return {name for row in rows for name in row.split(", ")}
-
-
-OPERATORS = documented_operators()
 
 
 def sample():
@@ -36,7 +27,9 @@ def cases():
     for target in TARGETS:
         for shapes in ("static", "dynamic"):
             for name in NAMES:
-                is_quick = target == "reference" or (name in sampled and shapes == "static")
+                is_quick = target == "reference" or (
+                    shapes == "static" and (target == "vulkan" or name in sampled)
+                )
                 yield pytest.param(target, shapes, name, marks=() if is_quick else pytest.mark.slow)
 
 
@@ -58,56 +51,74 @@ def test_case(open_session, shapes, name):
 
 
 def test_each_exception_names_a_test():
-    for pattern in onnx_suite.EXCEPTIONS:
+    for pattern in onnx_suite.EXCEPTIONS | onnx_suite.FAULTY:
         assert any(onnx_suite.is_named(name, pattern) for name in NAMES), pattern
 
 
-def node_with_everything(schema):
-    """Has every input and attribute of the schema, with values that only need to be of the right kind."""
-    node = helper.make_node(schema.name, ["unknown"] * len(schema.inputs), [schema.name])
-    for name, attribute in schema.attributes.items():
-        node.attribute.add(name=name, type=attribute.type.value)
-    return node
+# What the schemas allow and Pumice does not.
+NOT_SUPPORTED = {"ImageDecoder"}
+LEFT_OUT_TYPES = re.compile(r"complex|'(Resize|Upsample|Col2Im|GridSample)'.* is string")
+
+
+def declared_type(spelled):
+    """A TypeProto from a text such as "seq(tensor(float))"."""
+    kind, inner = spelled[:-1].split("(", 1)
+    if kind == "tensor":
+        return helper.make_tensor_type_proto(onnx.TensorProto.DataType.Value(inner.upper()), None)
+    return (helper.make_sequence_type_proto if kind == "seq" else helper.make_optional_type_proto)(
+        declared_type(inner)
+    )
+
+
+def nodes_with_everything(schema):
+    """Each has every input and attribute of the schema, and together they have every type of every input."""
+    allowed = [sorted(one.types) for one in schema.inputs]
+    for choice in range(max(map(len, allowed), default=1)):
+        node = helper.make_node(
+            schema.name, [types[choice % len(types)] for types in allowed], [f"{schema.name} {choice}"]
+        )
+        for name, attribute in schema.attributes.items():
+            node.attribute.add(name=name, type=attribute.type.value)
+        yield node
 
 
 def objections_at(opset):
-    """Checks one node of each operator. Returns the reasons for refusal, by operator."""
+    """Checks nodes of each operator of the default domain. Returns the lines of the refusal."""
     newest = {}
     for schema in sorted(onnx.defs.get_all_schemas_with_history(), key=lambda schema: schema.since_version):
         if not schema.domain and schema.since_version <= opset:
             newest[schema.name] = schema
-    nodes = [node_with_everything(schema) for schema in newest.values() if not schema.deprecated]
-    graph = helper.make_graph(
-        [helper.make_node("Unknown", [], ["unknown"]), *nodes],
-        "all",
-        [],
-        [onnx.ValueInfoProto(name="unknown")],
-    )
+    nodes = [
+        node for schema in newest.values() if not schema.deprecated for node in nodes_with_everything(schema)
+    ]
+    types = sorted({name for node in nodes for name in node.input})
+    inputs = [helper.make_value_info(name, declared_type(name)) for name in types]
+    graph = helper.make_graph(nodes, "all", inputs, [onnx.ValueInfoProto(name=types[0])])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
     with pytest.raises(pumice.UnsupportedError) as refusal:
         pumice.InferenceSession(model.SerializeToString(), device="reference")
-    objections = {node.op_type: [] for node in nodes}
-    for operator, reason in re.findall(r"'(\w+)' \(opset \d+\) at node '\1': (.*)", str(refusal.value)):
-        objections[operator].append(reason)
-    return objections
+    return str(refusal.value).splitlines()[1:-1]
 
 
 @pytest.mark.parametrize("opset", OPSETS)
-def test_the_documented_operators_are_those_of_the_registry_and_fit_their_schemas(opset):
-    about_a_value = re.compile(
-        "but only .* is supported|is undefined|must be a tensor|value_string|sparse_value"
-    )
-    objections = objections_at(opset)
-    accepted = {name for name, reasons in objections.items() if all(map(about_a_value.search, reasons))}
-    experimental = {"Upsample"} if opset == 6 else set()
-    assert accepted == (OPERATORS & objections.keys()) - experimental
-
-
-def test_only_operators_of_onnx_are_documented():
-    assert OPERATORS
-    assert all(map(onnx.defs.has, OPERATORS))
+def test_every_operator_takes_every_input_type_and_attribute_of_its_schema(opset):
+    # The attributes above have only the right kind, and no sensible value.
+    about_a_value = re.compile("but only .* is supported|is undefined|must be a (tensor|graph)$")
+    absent = NOT_SUPPORTED | ({"Upsample"} if opset == 6 else set())  # It was experimental then.
+    unexpected = [
+        line
+        for line in objections_at(opset)
+        if not (about_a_value.search(line) or LEFT_OUT_TYPES.search(line) or line.split("'")[1] in absent)
+    ]
+    assert unexpected == []
 
 
 def test_a_newer_opset_is_refused():
-    objections = objections_at(OPSETS.stop)
-    assert all("only at opsets" in objections[name][0] for name in OPERATORS & objections.keys())
+    refused = {line.split("'")[1] for line in objections_at(OPSETS.stop) if "only at opsets" in line}
+    assert {"Add", "Conv", "Loop", "StringSplit"} <= refused
+
+
+def test_the_documented_operators_are_those_of_the_registry():
+    table = cli("operators").stdout
+    assert "| ai.onnx | device | Abs 6, " in table
+    assert table in (ROOT / "docs/operators.md").read_text(), "paste in the output of `pumice operators`"

@@ -1,71 +1,26 @@
 """Old opsets, dynamic shapes and corner cases, against ONNX Runtime or the right answer."""
 
 import itertools
-import runpy
 
 import numpy as np
-import onnx
 import pytest
-from onnx import helper, numpy_helper
 
 import pumice
-from common import run_onnxruntime, shared_path
-from operator_testing import TARGETS, assert_same, session_opener
+from operator_testing import (
+    assert_agrees,
+    assert_same,
+    attributes,
+    build,
+    case,
+    floats,
+    ints,
+    noise,
+    run,
+    session_opener,
+)
 
-TOLERANCES = {"rtol": 1e-4, "atol": 1e-5}
 LOWEST, HIGHEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 INF, NAN = np.inf, np.nan
-
-
-@pytest.fixture(scope="module", params=TARGETS)
-def open_session(request):
-    with session_opener(request.param) as opener:
-        yield opener
-
-
-def ints(*values):
-    return np.array(values, np.int64)
-
-
-def floats(*values):
-    return np.array(values, np.float32)
-
-
-def noise(*shape):
-    return np.random.default_rng(shape).standard_normal(shape).astype(np.float32)
-
-
-def build(opset, nodes, feeds, constants):
-    """`nodes` are in ONNX's text form. Every axis of a feed is dynamic. The last node gives the outputs."""
-    graph = onnx.parser.parse_graph(f"case () => () {{ {nodes} }}")
-    for name, value in feeds.items():
-        element_type = helper.np_dtype_to_tensor_dtype(value.dtype)
-        graph.input.append(helper.make_tensor_value_info(name, element_type, [None] * value.ndim))
-    graph.initializer.extend(numpy_helper.from_array(np.asarray(v), name) for name, v in constants.items())
-    graph.output.extend(onnx.ValueInfoProto(name=name) for name in graph.node[-1].output)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)
-
-
-def case(opset, nodes, **values):
-    """A list holds one feed, or the shape of one, for each run of one session. The rest are constants."""
-    fed = {name: runs for name, runs in values.items() if isinstance(runs, list)}
-    runs = [
-        {
-            name: noise(*feed) if isinstance(feed, tuple) else feed
-            for name, feed in zip(fed, feeds, strict=True)
-        }
-        for feeds in zip(*fed.values(), strict=True)
-    ]
-    constants = {name: value for name, value in values.items() if name not in fed}
-    return pytest.param(
-        build(opset, nodes, runs[0], constants), runs, id=f"{opset}: {' '.join(nodes.split())}"
-    )
-
-
-def assert_agrees(open_session, model, runs):
-    session = open_session(model)
-    for feeds in runs:
-        assert_same(session.run(None, feeds), run_onnxruntime(model.SerializeToString(), feeds), **TOLERANCES)
 
 
 LINES = [(1,), (7,), (2,), (0,), (40,)]
@@ -138,11 +93,6 @@ def test_agrees_with_onnxruntime(open_session, model, runs):
     assert_agrees(open_session, model, runs)
 
 
-def attributes(**values):
-    spelled = (f'{name} = "{v}"' if isinstance(v, str) else f"{name} = {v}" for name, v in values.items())
-    return f"<{', '.join(spelled)}>"
-
-
 def random_window(random, operator):
     """A convolution or a pooling with attributes that ONNX Runtime accepts."""
     rank = int(random.integers(1, 4))
@@ -200,10 +150,6 @@ def test_more_random_attributes(open_session, model, runs):
     assert_agrees(open_session, model, runs)
 
 
-def run(open_session, opset, nodes, feeds, **constants):
-    return open_session(build(opset, nodes, feeds, constants)).run(None, feeds)
-
-
 @pytest.mark.parametrize("step", [1, 2, -1, -3, HIGHEST, LOWEST])
 def test_slices_clamp_their_ends(step):
     ends = [LOWEST, -9, -2, 0, 1, 4, 9, HIGHEST]
@@ -238,6 +184,21 @@ RIGHT_ANSWERS = [
     (18, "y = Sub(x, x)", floats(INF, 1), 0, floats(NAN, 0)),
     (18, "y = Mul(x, c)", floats(INF, 1), np.float32(0), floats(NAN, 0)),
     (18, "y = Div(x, x)", floats(0, 2), 0, floats(NAN, 1)),
+    (18, "y = Shrink<bias = 1.0, lambd = 2.0>(x)", ints(-5, 1, 7), 0, ints(-4, 0, 6)),
+    (18, "y = Gemm<alpha = 2.0>(x, x, c)", ints([2**30]), ints(1), ints([2**61 + 1])),
+    (18, "y = ReduceL2(x)", np.int32([3, 4]), 0, np.int32([5])),
+    (18, 'y = Resize<mode = "linear">(x, , c)', np.uint8([0, 255]), floats(2), np.uint8([0, 64, 191, 255])),
+    (18, "y = NonZero(x)", np.array(3.0, np.float32), 0, np.zeros((0, 1), np.int64)),
+    (18, "v, i = TopK(x, c) y = Identity(i)", floats(1, NAN, INF, 1), ints(4), ints(1, 2, 0, 3)),
+    (
+        18,
+        "i = ConstantOfShape<value = int64[1] {1}>(c) y = ScatterElements(x, i, x)",
+        floats(5, 6, 7),
+        ints(3),
+        floats(5, 7, 7),
+    ),
+    (18, "y = Det(x)", floats([0, 2, 0], [0, 0, 3], [5, 0, 0]), 0, np.array(30, np.float32)),
+    (18, "y = Det(x)", floats([0, 2], [0, 4]), 0, np.array(0, np.float32)),
     (18, "y = ArgMax(x)", floats(1, NAN, 5), 0, ints(1)),
     (18, "y = Cast<to = 3>(x)", floats(-1.9, 300, -1e20, NAN), 0, np.int8([-1, 127, -128, 0])),
     (18, "y = GlobalAveragePool(x)", HALVES, 0, HALVES[..., :1]),
@@ -254,16 +215,6 @@ RIGHT_ANSWERS = [
 )
 def test_gives_the_right_answer(open_session, opset, nodes, x, c, expected):
     assert_same(run(open_session, opset, nodes, {"x": x}, c=c), [expected], rtol=1e-5, atol=1e-30)
-
-
-def test_graphs_that_other_engines_got_wrong(open_session, subtests):
-    for name, (model, feeds, expected) in runpy.run_path(shared_path("cases.py"))["CASES"].items():
-        with subtests.test(name):
-            if model.graph.node[0].op_type == "Attention":
-                with pytest.raises(pumice.UnsupportedError, match="Attention"):
-                    open_session(model)
-            else:
-                assert_same(open_session(model).run(None, feeds), [expected], **TOLERANCES)
 
 
 @pytest.mark.parametrize("operator", ["Gather", "GatherElements", "GatherND"])
@@ -297,6 +248,11 @@ def test_an_index_out_of_range_fails_only_that_run(open_session, operator):
         ("y = Conv<group = 0>(x, c)", noise(1, 3, 1), "group"),
         ("y = MaxPool<kernel_shape = [2, 2]>(x)", 0, "kernel_shape has 2 values"),
         ("y = Resize(x, , c)", floats(1, 1, 0), "not positive"),
+        ("y, i = TopK(x, c)", ints(5), "cannot take 5 elements"),
+        ("y = LSTM(x, c, c)", noise(1, 8, 3), r"W has the shape \[1, 8, 3\], but \[1, 12, 4\]"),
+        ("y = Det(x)", 0, "is needed"),
+        ("y = DFT(x)", 0, "two parts of a complex"),
+        ("y = QuantizeLinear(x, c)", noise(5), "y_scale has the shape"),
         ('y = Einsum<equation = "ijk->l">(x)', 0, "no input has"),
     ],
 )

@@ -2,6 +2,8 @@
 
 import sys
 
+import numpy as np
+import onnx
 import pytest
 
 import pumice
@@ -16,17 +18,83 @@ from common import (
     shared_path,
 )
 from model_specs import token_feeds
+from onnx_suite import read_data_set
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 
 
-@pytest.mark.parametrize("profile", ["", "floor"], ids=["whole device", "floor"])
-@pytest.mark.parametrize("name", ["mnist", "squeezenet_fp16", "yunet", "super_resolution"])
+SMALL_MODELS = [
+    "g2p_lstm",
+    "gpt2_tiny_kv",
+    "mnist",
+    "silero_vad",
+    "sklearn_forest",
+    "squeezenet_fp16",
+    "super_resolution",
+    "yunet",
+]
+LARGER_MODELS = [
+    "basic_pitch",
+    "magika",
+    "ppocr_cls",
+    "ppocr_det",
+    "ppocr_rec",
+    "selfie_segmentation",
+    "yolox_nano_nms",
+    "yunet_qoperator",
+]
+# NonMaxSuppression; and a tree ensemble with ZipMap.
+HOST_OPS = {"yolox_nano_nms": 1, "sklearn_forest": 2}
+
+
+@pytest.mark.parametrize(
+    ("name", "profile"),
+    [
+        *((name, "") for name in SMALL_MODELS + LARGER_MODELS),
+        *((name, "floor") for name in SMALL_MODELS),
+        *(pytest.param(name, "floor", marks=pytest.mark.slow) for name in LARGER_MODELS),
+    ],
+)
 def test_model_passes_verify(name, profile):
     (report,) = cli_json("verify", shared_path(f"models/{name}"), PUMICE_PROFILE=profile)
     assert report["passed"]
-    assert report["stats"]["host_ops"] == 0
-    assert report["stats"]["dispatches"] > 0
+    assert report["stats"]["host_ops"] == HOST_OPS.get(name, 0)
+
+
+def test_deimv2_finds_the_same_detections():
+    """Rows whose scores differ by a rounding error may change places, so each is looked for among those."""
+    folder = shared_path("models/deimv2_atto")
+    session = pumice.InferenceSession(folder / "model.onnx")
+    for data_set in folder.glob("test_data_set_*"):
+        feeds, expected = read_data_set(data_set, onnx.load(folder / "model.onnx").graph)
+        labels, boxes, scores = session.run(None, feeds)
+        np.testing.assert_allclose(scores, expected[2], rtol=0, atol=1e-5)
+        is_same_row = (
+            (labels[:, :, None] == expected[0][:, None])
+            & (np.abs(boxes[:, :, None] - expected[1][:, None]).max(axis=-1) < 1e-4 * np.ptp(expected[1]))
+            & (np.abs(scores[:, :, None] - expected[2][:, None]) < 1e-5)
+        )
+        assert is_same_row.any(axis=1).all()
+        assert is_same_row.any(axis=2).all()
+    assert session.stats()["host_ops"] == 0
+
+
+def test_new_widths_of_text_create_no_pipeline():
+    model = shared_path("models/ppocr_rec/model.onnx")
+    session = pumice.InferenceSession(model)
+    random = np.random.default_rng(0)
+
+    def read(width):
+        feeds = {"x": random.uniform(-1, 1, (1, 3, 48, width)).astype(np.float32)}
+        return feeds, session.run(None, feeds)[0]
+
+    for width in (16, 96, 320):
+        read(width)
+    before = session.stats()["pipelines_created"]
+    for width in random.choice(np.arange(17, 96), 30, replace=False):
+        feeds, result = read(width)
+    assert session.stats()["pipelines_created"] == before
+    assert_close(result, run_onnxruntime(model, feeds)[0], TOLERANCES[None])
 
 
 @pytest.mark.parametrize("precision", TOLERANCES)

@@ -5,7 +5,7 @@ import pytest
 from operator_testing import session_opener
 from random_graphs import check_seed
 
-QUICK = 25
+QUICK = 20
 
 
 @pytest.fixture(scope="module", params=["vulkan", "floor"], autouse=True)

@@ -6,6 +6,7 @@
 #define POWER_OF_TWO(exponent) packDouble2x32(uvec2(0u, ((exponent) + 1023) << 20))
 
 uvec2 size_bits(double x) { return unpackDouble2x32(x) & uvec2(0xffffffffu, 0x7fffffffu); }
+double opaque(double x) { return packDouble2x32(unpackDouble2x32(x) | (gl_NumWorkGroups.z - 1u)); }
 bool is_nan_float(double x) { return less_uint64(uvec2(0u, 0x7ff00000u), size_bits(x)); }
 bool is_finite(double x) { return size_bits(x).y < 0x7ff00000u; }
 bool is_zero(double x) { return size_bits(x) == uvec2(0u); }

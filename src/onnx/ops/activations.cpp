@@ -1,8 +1,12 @@
 // Functions of one element.
+#include "onnx/ops/activations.hpp"
+
+#include <algorithm>
+#include <array>
 #include <limits>
 #include <numbers>
 
-#include "onnx/ops/common.hpp"
+#include "onnx/host_context.hpp"
 
 namespace pumice::onnx::ops {
 namespace {
@@ -27,14 +31,9 @@ Expr hyperbolic_cosine(const Expr& x) {
   return (root * 0.5 * root) + (exp(-abs(x)) * 0.5);
 }
 
-Expr sigmoid(const Expr& x) { return 1 / (exp(-x) + 1); }
-
-/// log(1 + x) would lose the digits of a small `x`, so its series stands in there.
-Expr log_one_plus(const Expr& x) {
-  const double series_below = x.type() == float64 ? 1e-4 : 1e-2;
-  const Expr series = x * (1 - (x * (0.5 - (x * (1.0 / 3)))));
-  return select(less(abs(x), series_below), series, log(x + 1));
-}
+Expr log_one_plus(const Expr& x) { return expr::apply(Op::log1p, {x}); }
+Expr exp_less_one(const Expr& x) { return expr::apply(Op::expm1, {x}); }
+Expr atan(const Expr& x) { return expr::apply(Op::atan, {x}); }
 
 Expr softplus(const Expr& x) { return max(x, 0) + log_one_plus(exp(-abs(x))); }
 
@@ -54,8 +53,18 @@ Expr inverse_cosh(const Expr& x, NodeContext& /*node*/) {
 
 Expr inverse_tanh(const Expr& x, NodeContext& /*node*/) { return (log_one_plus(x) - log_one_plus(-x)) * 0.5; }
 
-Expr exponential_linear(const Expr& x, double alpha) { return select(less(x, 0), (exp(x) - 1) * alpha, x); }
+Expr exponential_linear(const Expr& x, double alpha) {
+  return select(less(x, 0), exp_less_one(x) * alpha, x);
+}
 Expr hard_sigmoid(const Expr& x, double alpha, double beta) { return clamp((x * alpha) + beta, 0, 1); }
+
+// These forms keep their digits near both ends of the domain.
+Expr inverse_sine(const Expr& x, NodeContext& /*node*/) {
+  return atan(x / (sqrt((1 - x) * (1 + x)) + 1)) * 2;
+}
+Expr inverse_cosine(const Expr& x, NodeContext& /*node*/) {
+  return select(equal(x, -1), std::numbers::pi, atan(sqrt((1 - x) / (1 + x))) * 2);
+}
 
 Expr tangent(const Expr& x, NodeContext& /*node*/) {
   return expr::apply(Op::sin, {x}) / expr::apply(Op::cos, {x});
@@ -66,18 +75,35 @@ Expr sign(const Expr& x, NodeContext& /*node*/) {
   return select(less(0, x), 1, not_positive);
 }
 
-Expr is_infinite(const Expr& x, NodeContext& node) {
+Expr is_infinite(const Expr& element, NodeContext& node) {
+  const Expr x = cast(real_type(element.type().element), element);
   return (expr::boolean(node.flag("detect_positive", true)) && equal(x, highest(x.type()))) ||
          (expr::boolean(node.flag("detect_negative", true)) && equal(x, lowest(x.type())));
 }
 
-Expr gelu(const Expr& x, NodeContext& node) {
-  using std::numbers::inv_sqrtpi;
-  using std::numbers::sqrt2;
-  const Expr curve = node.string("approximate", "none") == "tanh"
-                         ? tanh((x + (x * x * x * 0.044715)) * (sqrt2 * inv_sqrtpi))
-                         : expr::apply(Op::erf, {x * (1 / sqrt2)});
-  return x * 0.5 * (curve + 1);
+constexpr std::array kActivations{
+    Activation{"Relu", 0, 0, 0, [](const Expr& x, double, double) { return max(x, 0); }},
+    Activation{"Tanh", 0, 0, 0, [](const Expr& x, double, double) { return tanh(x); }},
+    Activation{"Sigmoid", 0, 0, 0, [](const Expr& x, double, double) { return sigmoid(x); }},
+    Activation{"Softplus", 0, 0, 0, [](const Expr& x, double, double) { return softplus(x); }},
+    Activation{"Softsign", 0, 0, 0, [](const Expr& x, double, double) { return x / (abs(x) + 1); }},
+    Activation{"LeakyRelu", 1, 0.01F, 0,
+               [](const Expr& x, double alpha, double) { return select(less(x, 0), x * alpha, x); }},
+    Activation{"ThresholdedRelu", 1, 1, 0,
+               [](const Expr& x, double alpha, double) { return select(less(alpha, x), x, 0); }},
+    Activation{"Elu", 1, 1, 0,
+               [](const Expr& x, double alpha, double) { return exponential_linear(x, alpha); }},
+    Activation{"HardSigmoid", 2, 0.2F, 0.5F, hard_sigmoid},
+    Activation{"Affine", 2, 1, 0,
+               [](const Expr& x, double alpha, double beta) { return (x * alpha) + beta; }},
+    Activation{"ScaledTanh", 2, 1, 1,
+               [](const Expr& x, double alpha, double beta) { return tanh(x * beta) * alpha; }},
+};
+
+/// The activation that has the operator's name.
+Expr named_activation(const Expr& x, NodeContext& node) {
+  const Activation activation = activation_named(node.node().op_type);
+  return activation.function(x, node.real("alpha", activation.alpha), node.real("beta", activation.beta));
 }
 
 Expr selu(const Expr& x, NodeContext& node) {
@@ -86,7 +112,7 @@ Expr selu(const Expr& x, NodeContext& node) {
 
 Expr celu(const Expr& x, NodeContext& node) {
   const double alpha = node.real("alpha", 1);
-  return max(x, 0) + min((exp(x / alpha) - 1) * alpha, 0);
+  return max(x, 0) + min(exp_less_one(x / alpha) * alpha, 0);
 }
 
 Expr shrink(const Expr& x, NodeContext& node) {
@@ -131,20 +157,24 @@ void add_maths(Registry& registry) {
   add("Sqrt", 6, kFloats, primitive<Op::sqrt>);
   add("Exp", 6, kFloats, primitive<Op::exp>);
   add("Log", 6, kFloats, primitive<Op::log>);
-  add("Erf", 9, kFloats, primitive<Op::erf>);
+  registry.add({"Erf", 9, unary_signature(kNumbers), also_on_integers(mapping(primitive<Op::erf>))});
   add("Sin", 7, kFloats, primitive<Op::sin>);
   add("Cos", 7, kFloats, primitive<Op::cos>);
   add("Tan", 7, kFloats, tangent);
-  add("Tanh", 6, kFloats, primitive<Op::tanh>);
+  add("Asin", 7, kFloats, inverse_sine);
+  add("Acos", 7, kFloats, inverse_cosine);
+  add("Atan", 7, kFloats, primitive<Op::atan>);
+  add("Tanh", 6, kFloats, named_activation);
   add("Cosh", 9, kFloats, [](const Expr& x, NodeContext&) { return hyperbolic_cosine(x); });
   add("Sinh", 9, kFloats, [](const Expr& x, NodeContext&) { return tanh(x) * hyperbolic_cosine(x); });
   add("Asinh", 9, kFloats, inverse_sinh);
   add("Acosh", 9, kFloats, inverse_cosh);
   add("Atanh", 9, kFloats, inverse_tanh);
-  registry.add({"IsNaN", 9, {{{"X", kFloats}}, {{"Y", kBoolean}}}, mapping(primitive<Op::is_nan>)});
+  registry.add(
+      {"IsNaN", 9, {{{"X", kFloats | kFloat8s}}, {{"Y", kBoolean}}}, mapping(primitive<Op::is_nan>)});
   registry.add({"IsInf",
                 10,
-                {{{"X", kFloats}},
+                {{{"X", kFloats | kFloat8s}},
                  {{"Y", kBoolean}},
                  {{"detect_negative", Kind::integer}, {"detect_positive", Kind::integer}}},
                 mapping(is_infinite)});
@@ -156,28 +186,24 @@ void add_nonlinearities(Registry& registry) {
     registry.add({name, since, unary_signature(kFloats, std::move(attributes)), mapping(function)});
   };
   constexpr AttributeRule kAlpha{"alpha", Kind::real};
-  registry.add({"Relu", 6, unary_signature(kSignedNumbers),
-                mapping([](const Expr& x, NodeContext&) { return max(x, 0); })});
-  add("LeakyRelu", 6, {kAlpha},
-      [](const Expr& x, NodeContext& node) { return select(less(x, 0), x * node.real("alpha", 0.01F), x); });
-  add("ThresholdedRelu", 10, {kAlpha},
-      [](const Expr& x, NodeContext& node) { return select(less(node.real("alpha", 1), x), x, 0); });
-  add("Elu", 6, {kAlpha},
-      [](const Expr& x, NodeContext& node) { return exponential_linear(x, node.real("alpha", 1)); });
+  registry.add({"Relu", 6, unary_signature(kSignedNumbers), mapping(named_activation)});
+  add("LeakyRelu", 6, {kAlpha}, named_activation);
+  add("ThresholdedRelu", 10, {kAlpha}, named_activation);
+  add("Elu", 6, {kAlpha}, named_activation);
   add("Selu", 6, {kAlpha, {"gamma", Kind::real}}, selu);
   add("Celu", 12, {kAlpha}, celu);
-  add("Gelu", 20, {{"approximate", Kind::string, "none|tanh"}}, gelu);
-  add("Sigmoid", 6, {}, [](const Expr& x, NodeContext&) { return sigmoid(x); });
+  add("Gelu", 20, {{"approximate", Kind::string, "none|tanh"}},
+      [](const Expr& x, NodeContext& node) { return gelu(x, node.string("approximate", "none") == "tanh"); });
+  add("Sigmoid", 6, {}, named_activation);
   add("Swish", 24, {kAlpha},
       [](const Expr& x, NodeContext& node) { return x * sigmoid(x * node.real("alpha", 1)); });
-  add("HardSigmoid", 6, {kAlpha, {"beta", Kind::real}}, [](const Expr& x, NodeContext& node) {
-    return hard_sigmoid(x, node.real("alpha", 0.2F), node.real("beta", 0.5F));
-  });
+  add("HardSigmoid", 6, {kAlpha, {"beta", Kind::real}}, named_activation);
   add("HardSwish", 14, {}, [](const Expr& x, NodeContext&) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); });
-  add("Softplus", 1, {}, [](const Expr& x, NodeContext&) { return softplus(x); });
-  add("Softsign", 1, {}, [](const Expr& x, NodeContext&) { return x / (abs(x) + 1); });
+  add("Softplus", 1, {}, named_activation);
+  add("Softsign", 1, {}, named_activation);
   add("Mish", 18, {}, [](const Expr& x, NodeContext&) { return x * tanh(softplus(x)); });
-  add("Shrink", 9, {{"bias", Kind::real}, {"lambd", Kind::real}}, shrink);
+  registry.add({"Shrink", 9, unary_signature(kNumbers, {{"bias", Kind::real}, {"lambd", Kind::real}}),
+                also_on_integers(mapping(shrink))});
   add("Clip", 6, {{"min", Kind::real}, {"max", Kind::real}}, clip_by_attributes);
   registry.add({"Clip",
                 11,
@@ -186,49 +212,50 @@ void add_nonlinearities(Registry& registry) {
                 mapping(clip_by_inputs)});
 }
 
-void add_casts(Registry& registry) {
-  // These only bear on the 8-bit floats.
-  constexpr AttributeRule kSaturate{"saturate", Kind::integer};
-  constexpr AttributeRule kRoundMode{"round_mode", Kind::string};
-  registry.add({"Cast",
-                6,
-                {{{"input", kAllTypes}},
-                 {{"output", kAllTypes}},
-                 {kSaturate, kRoundMode, {"to", Kind::element_type, "", required}},
-                 [](const Node& node) { return type_attribute(node, "to"); }},
-                [](NodeContext& node) {
-                  node.set_output(converted(node.input(0), static_cast<ElementType>(node.integer("to"))));
-                }});
-  registry.add(
-      {"CastLike",
-       15,
-       {{{"input", kAllTypes}, {"target_type", kAnyT}}, {{"output", kAnyT}}, {kSaturate, kRoundMode}},
-       [](NodeContext& node) { node.set_output(converted(node.input(0), node.input(1).type())); }});
-}
-
 void add_identities(Registry& registry) {
-  registry.add(
-      {"Identity", 1, unary_signature(kAllTypes), [](NodeContext& node) { node.set_output(node.input(0)); }});
+  registry.add({.name = "Identity",
+                .signature = unary_signature(kAnyValue),
+                .lower = [](NodeContext& node) { node.set_output(node.input(0)); },
+                .run_on_host = [](HostContext& node) { node.set_output(node.input(0)); }});
+  constexpr Types kDropped = (kFloats | kFloat8s).as('T');
   registry.add({"Dropout",
                 6,
                 {{{"data", kFloatT}},
                  {{"output", kFloatT}, {"mask", kFloatT, optional}},
                  {{"ratio", Kind::real}, {"is_test", Kind::integer, "1"}}},
                 lower_dropout});
-  registry.add({"Dropout",
-                10,
-                {{{"data", kFloatT}, {"ratio", kFloats, optional}, {"training_mode", kBoolean, optional}},
-                 {{"output", kFloatT}, {"mask", kBoolean, optional}},
-                 {{"ratio", Kind::real}, {"seed", Kind::integer}}},
-                lower_dropout});
+  registry.add(
+      {"Dropout",
+       10,
+       {{{"data", kDropped}, {"ratio", kFloats | kFloat8s, optional}, {"training_mode", kBoolean, optional}},
+        {{"output", kDropped}, {"mask", kBoolean, optional}},
+        {{"ratio", Kind::real}, {"seed", Kind::integer}}},
+       lower_dropout});
 }
 
 }  // namespace
 
+Expr gelu(const Expr& x, bool by_tanh) {
+  using std::numbers::inv_sqrtpi;
+  using std::numbers::sqrt2;
+  const Expr curve = by_tanh ? tanh((x + (x * x * x * 0.044715)) * (sqrt2 * inv_sqrtpi))
+                             : expr::apply(Op::erf, {x * (1 / sqrt2)});
+  return x * 0.5 * (curve + 1);
+}
+
+Activation activation_named(std::string_view name) {
+  const auto is_named = [&](const Activation& one) {
+    return std::ranges::equal(
+        one.name, name, [](unsigned char a, unsigned char b) { return std::tolower(a) == std::tolower(b); });
+  };
+  const auto* const found = std::ranges::find_if(kActivations, is_named);
+  if (found == kActivations.end()) fail<UnsupportedError>("the activation {} is not supported", quote(name));
+  return *found;
+}
+
 void add_activations(Registry& registry) {
   add_maths(registry);
   add_nonlinearities(registry);
-  add_casts(registry);
   add_identities(registry);
 }
 

@@ -16,11 +16,6 @@ Expr reversed(const Expr& a, const Expr& b) {
   return expr::apply(op, {b, a});
 }
 
-Tensor combine(NodeContext& node, const Tensor& a, const Tensor& b, Function function) {
-  return ir::elementwise(node.guards(), {a, b},
-                         [&](const std::vector<Expr>& x) { return function(x[0], x[1]); });
-}
-
 /// Before opset 7, the attribute `axis` could line the second input up with inner axes of the first.
 Tensor second_operand(const NodeContext& node) {
   if (!node.flag("broadcast") || !node.has_attribute("axis") || node.input(1).rank() == 0)
@@ -112,7 +107,7 @@ void add_arithmetic(Registry& registry) {
   add_binary(registry, "Add", 6, on_numbers, primitive<Op::add>);
   add_binary(registry, "Sub", 6, on_numbers, primitive<Op::subtract>);
   add_binary(registry, "Mul", 6, on_numbers, primitive<Op::multiply>);
-  add_binary(registry, "Div", 6, on_numbers, primitive<Op::divide>);
+  add_binary(registry, "Div", 6, on_numbers, primitive<Op::divide_exactly>);
   constexpr Types kBase = (kFloats | kIndexTypes).as('T');
   add_binary(registry, "Pow", 1, {{{"X", kBase}, {"Y", kNumbers}}, {{"Z", kBase}}}, power);
   registry.add(
@@ -134,6 +129,22 @@ void add_arithmetic(Registry& registry) {
                 9,
                 {{{"condition", kBoolean}, {"X", kAnyT}, {"Y", kAnyT}}, {{"output", kAnyT}}},
                 lower_where});
+
+  constexpr Types kIntegerT = (kUnsigned | Types{int8, int16, int32, int64}).as('T');
+  add_binary(registry, "BitwiseAnd", 18, binary(kIntegerT, kIntegerT), primitive<Op::bit_and>);
+  add_binary(registry, "BitwiseOr", 18, binary(kIntegerT, kIntegerT), primitive<Op::bit_or>);
+  add_binary(registry, "BitwiseXor", 18, binary(kIntegerT, kIntegerT), primitive<Op::bit_xor>);
+  registry.add({"BitwiseNot", 18, unary_signature(kIntegerT), [](NodeContext& node) {
+                  node.set_output(map_elements(
+                      node.input(0), [](const Expr& x) { return expr::apply(Op::bit_xor, {x, -1}); }));
+                }});
+  Signature shift = binary(kUnsigned.as('T'), kUnsigned.as('T'));
+  shift.attributes = {{"direction", Kind::string, "LEFT|RIGHT", required}};
+  registry.add({"BitShift", 11, shift, [](NodeContext& node) {
+                  const bool is_left = node.string("direction", "") == "LEFT";
+                  node.set_output(combine(node, node.input(0), node.input(1),
+                                          is_left ? primitive<Op::shift_left> : primitive<Op::shift_right>));
+                }});
 
   add_variadic(registry, "Max", kNumberT, primitive<Op::max>);
   add_variadic(registry, "Min", kNumberT, primitive<Op::min>);

@@ -3,20 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
-namespace pumice::onnx {
+#include "eval/evaluate.hpp"
 
-Registry Registry::standard() {
-  using namespace ops;
-  Registry registry;
-  for (const auto add_family : {add_activations, add_arithmetic, add_convolutions, add_einsum, add_gathers,
-                                add_generators, add_matrix_products, add_normalizations, add_pooling,
-                                add_reductions, add_reshapes, add_resizing, add_slicing}) {
-    add_family(registry);
-  }
-  return registry;
-}
-
-namespace ops {
+namespace pumice::onnx::ops {
 
 Signature unary_signature(Types types, std::vector<AttributeRule> attributes) {
   return {{{"X", types.as('T')}}, {{"Y", types.as('T')}}, std::move(attributes)};
@@ -30,6 +19,13 @@ KnownType type_attribute(const Node& node, std::string_view name) {
 void add_contrib(Registry& registry, std::string name, Signature signature,
                  std::function<void(NodeContext&)> lower) {
   registry.add({std::move(name), 1, std::move(signature), std::move(lower), "com.microsoft", 1});
+}
+
+void add_ml(Registry& registry, Operator entry) {
+  constexpr int64_t kNewestMlOpset = 5;
+  entry.domain = "ai.onnx.ml";
+  entry.newest = kNewestMlOpset;
+  registry.add(std::move(entry));
 }
 
 std::optional<Tensor> optional_input(const NodeContext& node, size_t position) {
@@ -129,11 +125,34 @@ Expr load_or_zero(const Tensor& x, const Indices& at) {
   return select(is_inside, x(at), 0);
 }
 
+Tensor combine(NodeContext& node, const Tensor& a, const Tensor& b,
+               const std::function<Expr(const Expr&, const Expr&)>& function) {
+  return ir::elementwise(node.guards(), {a, b},
+                         [&](const std::vector<Expr>& x) { return function(x[0], x[1]); });
+}
+
+Value value_of(const Tensor& constant) { return eval::evaluate({&constant, 1}).front(); }
+
+void check_all(NodeContext& node, const Shape& shape, const std::function<Expr(const Indices&)>& is_valid,
+               std::string_view fault) {
+  const Tensor invalid_count = ir::reduce(
+      Reducer::sum, {}, shape, [&](const Indices&, const Indices& at) { return cast(int32, !is_valid(at)); });
+  node.check_data(invalid_count, text("{}; check the values of the model's inputs", fault));
+}
+
+std::function<void(NodeContext&)> also_on_integers(std::function<void(NodeContext&)> lower) {
+  return [lower = std::move(lower)](NodeContext& node) {
+    const Tensor& x = node.input(0);
+    if (is_float(x.type())) return lower(node);
+    const Tensor real = node.apply(node.node().op_type, {converted(x, float32)}, node.node().attributes);
+    node.set_output(converted(real, x.type()));
+  };
+}
+
 Tensor with_trailing_axes(const Tensor& tensor, size_t rank) {
   Shape shape = tensor.shape();
   shape.resize(std::max(rank, shape.size()), 1);
   return ir::reshape(tensor, std::move(shape));
 }
 
-}  // namespace ops
-}  // namespace pumice::onnx
+}  // namespace pumice::onnx::ops

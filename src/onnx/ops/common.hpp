@@ -24,11 +24,15 @@ inline constexpr Types kInt64{int64};
 inline constexpr Types kIndexTypes{int32, int64};
 inline constexpr Types kFloats{bfloat16, float16, float32, float64};
 inline constexpr Types kSignedNumbers = kFloats | Types{int8, int16, int32, int64};
-inline constexpr Types kNumbers = kSignedNumbers | Types{uint8, uint16, uint32, uint64};
+inline constexpr Types kUnsigned{uint8, uint16, uint32, uint64};
+inline constexpr Types kNumbers = kSignedNumbers | kUnsigned;
 inline constexpr Types kFloat8s{float8e4m3fn, float8e4m3fnuz, float8e5m2, float8e5m2fnuz};
 /// ONNX moves, casts and quantises these, but has no maths on them.
 inline constexpr Types kSmallTypes = kFloat8s | Types{float8e8m0, float4e2m1, int4, uint4, int2, uint2};
-inline constexpr Types kAllTypes = kNumbers | kBoolean | kSmallTypes;
+inline constexpr Types kString{string};
+inline constexpr Types kAllButStrings = kNumbers | kBoolean | kSmallTypes;
+/// A node on strings is evaluated on the host, so this suits a lowering that only moves or compares elements.
+inline constexpr Types kAllTypes = kAllButStrings | kString;
 // The same sets as the type variable T, which most signatures need.
 inline constexpr Types kFloatT = kFloats.as('T');
 inline constexpr Types kNumberT = kNumbers.as('T');
@@ -42,6 +46,9 @@ KnownType type_attribute(const Node& node, std::string_view name);
 /// Adds an operator of the domain com.microsoft, which has one opset.
 void add_contrib(Registry& registry, std::string name, Signature signature,
                  std::function<void(NodeContext&)> lower);
+
+/// Adds an operator of the domain ai.onnx.ml.
+void add_ml(Registry& registry, Operator entry);
 
 std::optional<Tensor> optional_input(const NodeContext& node, size_t position);
 /// Whether the model names this output.
@@ -78,6 +85,23 @@ inline Tensor flattened(const Tensor& tensor) { return ir::reshape(tensor, {tens
 Tensor transposed(const Tensor& x, const std::vector<size_t>& order);
 /// 0 if `at` lies outside of `x`.
 Expr load_or_zero(const Tensor& x, const Indices& at);
+/// Applies `function` to the elements of two tensors, which are broadcast.
+Tensor combine(NodeContext& node, const Tensor& a, const Tensor& b,
+               const std::function<Expr(const Expr&, const Expr&)>& function);
+/// A tensor of rank 0.
+inline Tensor scalar_tensor(const Expr& value) {
+  return ir::map({}, [&](const Indices&) { return value; });
+}
+inline Tensor zeros_tensor(ElementType type, const Shape& shape) {
+  return ir::map(shape, [&](const Indices&) { return expr::literal(type, 0); });
+}
+/// Computes a tensor for which `is_constant` holds.
+Value value_of(const Tensor& constant);
+/// Fails the run, with this message, if `is_valid` is false anywhere in `shape`.
+void check_all(NodeContext& node, const Shape& shape, const std::function<Expr(const Indices&)>& is_valid,
+               std::string_view fault);
+/// A lowering of one float input that also takes integers, by way of float32.
+std::function<void(NodeContext&)> also_on_integers(std::function<void(NodeContext&)> lower);
 /// The float that maths on elements of `type` is done in.
 inline ElementType real_type(ElementType type) { return type == float64 ? float64 : float32; }
 
@@ -87,25 +111,12 @@ inline Expr log(const Expr& x) { return expr::apply(Op::log, {x}); }
 inline Expr sqrt(const Expr& x) { return expr::apply(Op::sqrt, {x}); }
 inline Expr tanh(const Expr& x) { return expr::apply(Op::tanh, {x}); }
 inline Expr floor(const Expr& x) { return expr::apply(Op::floor, {x}); }
+inline Expr round(const Expr& x) { return expr::apply(Op::round, {x}); }
+inline Expr divide_exactly(const Expr& a, const Expr& b) { return expr::apply(Op::divide_exactly, {a, b}); }
 inline Expr is_nan(const Expr& x) { return expr::apply(Op::is_nan, {x}); }
 inline Expr pow(const Expr& base, const Expr& exponent) { return expr::apply(Op::power, {base, exponent}); }
 inline Expr to_index(const Expr& x) { return expr::cast(expr::kIndex, x); }
 /// Whether `x` is the `extreme` that a min or max found; a NaN always is.
 inline Expr is_extreme(const Expr& x, const Expr& extreme) { return equal(x, extreme) || is_nan(x); }
-
-// One function for each file in this folder.
-void add_activations(Registry& registry);
-void add_arithmetic(Registry& registry);
-void add_convolutions(Registry& registry);
-void add_einsum(Registry& registry);
-void add_gathers(Registry& registry);
-void add_generators(Registry& registry);
-void add_matrix_products(Registry& registry);
-void add_normalizations(Registry& registry);
-void add_pooling(Registry& registry);
-void add_reductions(Registry& registry);
-void add_reshapes(Registry& registry);
-void add_resizing(Registry& registry);
-void add_slicing(Registry& registry);
 
 }  // namespace pumice::onnx::ops

@@ -1,21 +1,10 @@
 // Operators that make a tensor from attributes or shapes.
 #include <algorithm>
 
-#include "onnx/ops/common.hpp"
+#include "onnx/ops/host_values.hpp"
 
 namespace pumice::onnx::ops {
 namespace {
-
-std::optional<Value> as_value(const AttributeValue& attribute) {
-  if (const auto* tensor = std::get_if<StoredTensor>(&attribute)) return tensor->value;
-  if (const auto* real = std::get_if<float>(&attribute)) return Value({}, std::vector{*real});
-  if (const auto* integer = std::get_if<int64_t>(&attribute)) return Value({}, std::vector{*integer});
-  if (const auto* reals = std::get_if<std::vector<float>>(&attribute))
-    return Value({std::ssize(*reals)}, *reals);
-  if (const auto* integers = std::get_if<std::vector<int64_t>>(&attribute))
-    return Value({std::ssize(*integers)}, *integers);
-  return std::nullopt;
-}
 
 /// The value of a node's only attribute, whichever that is.
 std::optional<Value> only_value(const Node& node) {
@@ -30,12 +19,14 @@ KnownType type_of_value(const Node& node) {
 void lower_constant(NodeContext& node) {
   const std::optional<Value> value = only_value(node.node());
   if (!value) fail<ModelError>("it needs exactly one attribute");
+  if (value->type() == string) NodeContext::defer_to_host();
   node.set_output(ir::constant(*value));
 }
 
 void lower_constant_of_shape(NodeContext& node) {
   const Value value = only_value(node.node()).value_or(Value({}, std::vector{0.0F}));
   require_count(value.size(), 1, "its attribute value");
+  if (value.type() == string) fail<ModelError>("its attribute value must be a number");
   const Indices origin(value.shape().size(), 0);
   node.set_output(ir::map(node.known_sizes(0), [&](const Indices&) { return ir::constant(value)(origin); }));
 }
@@ -83,17 +74,20 @@ void lower_eye_like(NodeContext& node) {
 void add_generators(Registry& registry) {
   constexpr AttributeRule kValue{"value", Kind::tensor};
   constexpr Parameter kOutput{"output", kAnyT};
-  registry.add({"Constant",
-                1,
-                {{},
-                 {kOutput},
-                 {kValue,
-                  {"value_float", Kind::real},
-                  {"value_floats", Kind::reals},
-                  {"value_int", Kind::integer},
-                  {"value_ints", Kind::integers}},
-                 type_of_value},
-                lower_constant});
+  registry.add({.name = "Constant",
+                .signature = {{},
+                              {kOutput},
+                              {kValue,
+                               {"sparse_value", Kind::tensor},
+                               {"value_float", Kind::real},
+                               {"value_floats", Kind::reals},
+                               {"value_int", Kind::integer},
+                               {"value_ints", Kind::integers},
+                               {"value_string", Kind::string},
+                               {"value_strings", Kind::strings}},
+                              type_of_value},
+                .lower = lower_constant,
+                .run_on_host = [](HostContext& node) { node.set_output(only_value(node.node()).value()); }});
   registry.add({"ConstantOfShape",
                 9,
                 {{{"shape", kInt64}}, {kOutput}, {kValue}, type_of_value},
@@ -111,7 +105,7 @@ void add_generators(Registry& registry) {
                 lower_range});
   registry.add({"EyeLike",
                 9,
-                {{{"input", kAnyT}},
+                {{{"input", kAllButStrings.as('T')}},
                  {kOutput},
                  {{"dtype", Kind::element_type}, {"k", Kind::integer}},
                  [](const Node& node) { return type_attribute(node, "dtype"); }},

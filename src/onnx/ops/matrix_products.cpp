@@ -1,4 +1,6 @@
-// Matrix products.
+// Matrix products and determinants.
+#include <cmath>
+
 #include "onnx/ops/common.hpp"
 
 namespace pumice::onnx::ops {
@@ -51,12 +53,62 @@ void lower_gemm(NodeContext& node) {
         return ir::Factors{a(oriented("transA", {at[0], over[0]})), b(oriented("transB", {over[0], at[1]}))};
       });
   const double beta = node.has_input(2) ? node.real("beta", 1) : 0;
+  const double alpha = node.real("alpha", 1);
+  // Integers stay exact unless a factor is a fraction.
+  const bool is_exact = is_float(a.type()) || (alpha == std::trunc(alpha) && beta == std::trunc(beta));
+  const auto times = [&](const Expr& x, double factor) {
+    return is_exact ? x * expr::literal(x.type(), factor) : cast(float32, x) * factor;
+  };
   node.set_output(ir::map(product.shape(), [&](const Indices& at) {
-    const Expr scaled = product(at) * node.real("alpha", 1);
-    return beta == 0
-               ? scaled
-               : scaled + (ir::load_broadcast(node.guards(), node.input(2), product.shape(), at) * beta);
+    const Expr scaled = times(product(at), alpha);
+    return cast(
+        a.type(),
+        beta == 0
+            ? scaled
+            : scaled + times(ir::load_broadcast(node.guards(), node.input(2), product.shape(), at), beta));
   }));
+}
+
+/// One step of Gaussian elimination with row pivoting. A row that is swapped down changes its sign, so the
+/// determinant stays.
+Tensor eliminate_column(const Tensor& matrices, const Expr& column) {
+  const Shape& shape = matrices.shape();
+  const auto height_at = [&](const Indices& at, const Indices& row) {
+    return abs(matrices({at[0], row[0], column}));
+  };
+  const Tensor largest =
+      ir::reduce(Reducer::max, {shape[0]}, {shape[1]}, [&](const Indices& at, const Indices& row) {
+        return select(less(row[0], column), 0, height_at(at, row));
+      });
+  const Tensor pivots =
+      ir::reduce(Reducer::min, {shape[0]}, {shape[1]}, [&](const Indices& at, const Indices& row) {
+        return select(less_equal(column, row[0]) && is_extreme(height_at(at, row), largest(at)),
+                      cast(int32, row[0]), INT32_MAX);
+      });
+  return ir::map(shape, [&](const Indices& at) {
+    const Expr pivot_row = to_index(pivots({at[0]}));
+    const auto pivot = [&](const Expr& j) { return matrices({at[0], pivot_row, j}); };
+    const auto own = [&](const Expr& j) {
+      return select(equal(at[1], pivot_row), -matrices({at[0], column, j}), matrices({at[0], at[1], j}));
+    };
+    const Expr factor = select(equal(pivot(column), 0), 0, divide_exactly(own(column), pivot(column)));
+    return select(less(at[1], column), matrices(at),
+                  select(equal(at[1], column), pivot(at[2]), own(at[2]) - (factor * pivot(at[2]))));
+  });
+}
+
+void lower_determinant(NodeContext& node) {
+  const Tensor& x = node.input(0);
+  require_rank(x, 2);
+  const Shape batch = part(x.shape(), 0, x.rank() - 2);
+  const Expr& side = x.shape().back();
+  require_shape(node, x, joined({batch, {side, side}}), "the input");
+  const Tensor matrices = ir::reshape(converted(x, real_type(x.type())), {expr::product(batch), side, side});
+  const Tensor history = ir::recur(matrices, side, eliminate_column);
+  const Tensor products =
+      ir::reduce(Reducer::product, {matrices.shape()[0]}, {side},
+                 [&](const Indices& at, const Indices& i) { return history({side, at[0], i[0], i[0]}); });
+  node.set_output(ir::reshape(converted(products, x.type()), batch));
 }
 
 }  // namespace
@@ -66,14 +118,15 @@ void add_matrix_products(Registry& registry) {
   registry.add({"MatMul", 1, {{{"A", kFactor}, {"B", kFactor}}, {{"Y", kFactor}}}, lower_matmul});
   registry.add({"Gemm",
                 6,
-                {{{"A", kFloatT}, {"B", kFloatT}, {"C", kFloatT, optional}},
-                 {{"Y", kFloatT}},
+                {{{"A", kFactor}, {"B", kFactor}, {"C", kFactor, optional}},
+                 {{"Y", kFactor}},
                  {{"alpha", Kind::real},
                   {"beta", Kind::real},
                   {"transA", Kind::integer},
                   {"transB", Kind::integer},
                   {"broadcast", Kind::integer}}},
                 lower_gemm});
+  registry.add({"Det", 11, unary_signature(kFloats), lower_determinant});
 }
 
 }  // namespace pumice::onnx::ops

@@ -63,6 +63,24 @@ void require_parameters(NodeContext& node, const Shape& shape) {
     require_shape(node, parameter, shape, "a parameter");
 }
 
+/// Also gives the running mean and variance, moved toward those of the batch.
+void normalize_by_batch(NodeContext& node, const Tensor& x) {
+  std::vector<size_t> axes = axis_range(1, x.rank());
+  axes.front() = 0;
+  const Rows rows(x.shape(), axes);
+  const auto [mean, deviations] = centre(x, rows);
+  const Tensor variance = mean_square(deviations, rows);
+  const Tensor standard = scale_rows(deviations, rows, inverse_root(node, variance));
+  node.set_output(
+      ir::reshape(channel_affine(node, standard, node.input(1), node.input(2)), node.input(0).shape()));
+  const double momentum = node.real("momentum", 0.9F);
+  const auto moved = [&](const Expr& running, const Expr& own) {
+    return cast(running.type(), (cast(own.type(), running) * momentum) + (own * (1 - momentum)));
+  };
+  node.set_output(combine(node, node.input(3), flattened(mean), moved), 1);
+  node.set_output(combine(node, node.input(4), flattened(variance), moved), 2);
+}
+
 void lower_batch_norm(NodeContext& node) {
   require_rank(node.input(0), 1);
   const Tensor x = with_trailing_axes(node.input(0), 2);
@@ -71,6 +89,9 @@ void lower_batch_norm(NodeContext& node) {
   const auto parameter = [&](size_t position, const Indices& at) {
     return cast(x.type() == float64 ? float64 : float32, node.input(position)(at));
   };
+  if (node.flag("training_mode")) return normalize_by_batch(node, x);
+  if (has_output(node, 1) || has_output(node, 2))
+    fail<ModelError>("it has running statistics only in training mode");
   // Tensors of their own, so that they fold into constants, and from there into a convolution's weights.
   const Tensor scale = ir::map(shape, [&](const Indices& at) {
     return parameter(1, at) / sqrt(parameter(4, at) + node.real("epsilon", kDefaultEpsilon));
@@ -115,15 +136,18 @@ void lower_layer_norm(NodeContext& node) {
   const std::optional<Tensor> bias = node.has_input(2) ? std::optional(node.input(2)) : std::nullopt;
   node.set_output(
       affine(node, scale_rows(deviations, rows, factors), node.input(1), bias, node.input(0).type()));
-  node.set_output(converted(mean, float32), 1);
-  node.set_output(converted(factors, float32), 2);
+  const ElementType stashed = type_attribute(node.node(), "stash_type").value_or(float32);
+  node.set_output(converted(mean, stashed), 1);
+  node.set_output(converted(factors, stashed), 2);
 }
 
 void lower_rms_norm(NodeContext& node) {
   const Tensor& x = node.input(0);
   const Rows rows = trailing_rows(node);
-  const Tensor normal = scale_rows(x, rows, inverse_root(node, mean_square(x, rows)));
-  node.set_output(affine(node, normal, node.input(1), std::nullopt, node.input(1).type()));
+  const Tensor factors = inverse_root(node, mean_square(x, rows));
+  node.set_output(
+      affine(node, scale_rows(x, rows, factors), node.input(1), std::nullopt, node.input(1).type()));
+  node.set_output(converted(factors, float32), 1);
 }
 
 void lower_mean_variance_norm(NodeContext& node) {
@@ -168,20 +192,26 @@ void lower_local_response_norm(NodeContext& node) {
 void add_normalizations(Registry& registry) {
   constexpr AttributeRule kEpsilon{"epsilon", Kind::real};
   constexpr AttributeRule kAxis{"axis", Kind::integer};
-  constexpr AttributeRule kStashType{"stash_type", Kind::integer, "1"};
+  // Statistics are computed in float32 at least, whatever this says.
+  constexpr AttributeRule kStashType{"stash_type", Kind::element_type};
   const std::vector<Parameter> scaled{{"X", kFloatT}, {"scale", kFloatT}, {"bias", kFloatT}};
   const std::vector<Parameter> result{{"Y", kFloatT}};
 
-  registry.add({"BatchNormalization",
-                6,
-                {{{"X", kFloatT}, {"scale", kFloats}, {"B", kFloats}, {"mean", kFloats}, {"var", kFloats}},
-                 result,
-                 {kEpsilon,
-                  {"momentum", Kind::real},
-                  {"spatial", Kind::integer},
-                  {"is_test", Kind::integer, "1"},
-                  {"training_mode", Kind::integer, "0"}}},
-                lower_batch_norm});
+  registry.add(
+      {"BatchNormalization",
+       6,
+       {{{"X", kFloatT}, {"scale", kFloats}, {"B", kFloats}, {"mean", kFloats}, {"var", kFloats}},
+        result,
+        {kEpsilon, {"momentum", Kind::real}, {"spatial", Kind::integer}, {"is_test", Kind::integer, "1"}}},
+       lower_batch_norm});
+  constexpr Types kStatistic = kFloats.as('S');
+  registry.add(
+      {"BatchNormalization",
+       14,
+       {{{"X", kFloatT}, {"scale", kFloats}, {"B", kFloats}, {"mean", kStatistic}, {"var", kStatistic}},
+        {{"Y", kFloatT}, {"running_mean", kStatistic, optional}, {"running_var", kStatistic, optional}},
+        {kEpsilon, {"momentum", Kind::real}, {"training_mode", Kind::integer}}},
+       lower_batch_norm});
   registry.add({"InstanceNormalization", 6, {scaled, result, {kEpsilon}}, lower_instance_norm});
   registry.add({"GroupNormalization",
                 18,
@@ -190,12 +220,19 @@ void add_normalizations(Registry& registry) {
   registry.add({"LayerNormalization",
                 17,
                 {{{"X", kFloatT}, {"Scale", kFloatT}, {"B", kFloatT, optional}},
-                 {{"Y", kFloatT}, {"Mean", {float32}, optional}, {"InvStdDev", {float32}, optional}},
+                 {{"Y", kFloatT}, {"Mean", kFloats, optional}, {"InvStdDev", kFloats, optional}},
                  {kAxis, kEpsilon, kStashType}},
                 lower_layer_norm});
   registry.add({"RMSNormalization",
                 23,
                 {{{"X", kFloats}, {"scale", kFloatT}}, result, {kAxis, kEpsilon, kStashType}},
+                lower_rms_norm});
+  // ONNX Runtime's optimiser writes this into the default domain.
+  registry.add({"SimplifiedLayerNormalization",
+                1,
+                {{{"X", kFloats}, {"scale", kFloatT}},
+                 {{"Y", kFloatT}, {"inv_std_var", {float32}, optional}},
+                 {kAxis, kEpsilon, kStashType}},
                 lower_rms_norm});
   registry.add({"MeanVarianceNormalization", 9, unary_signature(kFloats, {{"axes", Kind::integers}}),
                 lower_mean_variance_norm});

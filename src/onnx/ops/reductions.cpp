@@ -32,13 +32,19 @@ Tensor sum_of_squares(const Tensor& x, const Rows& rows) {
   return rows.reduce(Reducer::sum, [&](const Indices& at) { return pow(widened(x(at)), 2); });
 }
 
-Tensor l2_norm(const Tensor& x, const Rows& rows) { return map_elements(sum_of_squares(x, rows), sqrt); }
+Tensor as_reals(const Tensor& x) { return is_float(x.type()) ? x : converted(x, float32); }
 
-Tensor log_sum(const Tensor& x, const Rows& rows) {
-  return map_elements(rows.reduce(Reducer::sum, [&](const Indices& at) { return widened(x(at)); }), log);
+Tensor l2_norm(const Tensor& x, const Rows& rows) {
+  return map_elements(sum_of_squares(as_reals(x), rows), sqrt);
 }
 
-Tensor log_sum_exp(const Tensor& x, const Rows& rows) {
+Tensor log_sum(const Tensor& x, const Rows& rows) {
+  return map_elements(
+      rows.reduce(Reducer::sum, [&](const Indices& at) { return cast(real_type(x.type()), x(at)); }), log);
+}
+
+Tensor log_sum_exp(const Tensor& given, const Rows& rows) {
+  const Tensor x = as_reals(given);
   const Tensor shift = map_elements(maximum(x, rows), [](const Expr& largest) {
     return widened(select(equal(abs(largest), highest(largest.type())), 0, largest));
   });
@@ -128,16 +134,17 @@ void add_rowwise(Registry& registry, const char* name, RowFunction function) {
 
 void add_reductions(Registry& registry) {
   constexpr Types kSummable = (kFloats | Types{int32, int64, uint32, uint64}).as('T');
+  constexpr Types kOrdered = (kNumbers | kBoolean).as('T');
   add_reduction(registry, "ReduceSum", kSummable, plain<Reducer::sum>, 13);
   add_reduction(registry, "ReduceProd", kSummable, plain<Reducer::product>);
-  add_reduction(registry, "ReduceMin", kAnyT, plain<Reducer::min>);
-  add_reduction(registry, "ReduceMax", kAnyT, maximum);
+  add_reduction(registry, "ReduceMin", kOrdered, plain<Reducer::min>);
+  add_reduction(registry, "ReduceMax", kOrdered, maximum);
   add_reduction(registry, "ReduceMean", kSummable, mean);
   add_reduction(registry, "ReduceL1", kSummable, l1_norm);
   add_reduction(registry, "ReduceSumSquare", kSummable, sum_of_squares);
-  add_reduction(registry, "ReduceL2", kFloatT, l2_norm);
-  add_reduction(registry, "ReduceLogSum", kFloatT, log_sum);
-  add_reduction(registry, "ReduceLogSumExp", kFloatT, log_sum_exp);
+  add_reduction(registry, "ReduceL2", kSummable, l2_norm);
+  add_reduction(registry, "ReduceLogSum", kSummable, log_sum);
+  add_reduction(registry, "ReduceLogSumExp", kSummable, log_sum_exp);
 
   const Signature position{
       {{"data", kNumbers}},

@@ -106,7 +106,7 @@ void apply_sizes(NodeContext& node, const Shape& sizes, std::vector<ResizedAxis>
   }
 }
 
-void apply_crop(const NodeContext& node, std::vector<ResizedAxis>& axes) {
+void apply_crop(NodeContext& node, std::vector<ResizedAxis>& axes) {
   const std::vector<Expr> region = node.known_values(1);
   require_count(region.size(), 2 * axes.size(), "roi");
   for (size_t entry = 0; entry < axes.size(); ++entry) {
@@ -115,7 +115,7 @@ void apply_crop(const NodeContext& node, std::vector<ResizedAxis>& axes) {
   }
 }
 
-std::vector<Expr> scales_of(const NodeContext& node) {
+std::vector<Expr> scales_of(NodeContext& node) {
   const size_t position = node.opset() < 11 ? 1 : 2;
   if (node.has_input(position)) return node.known_values(position);
   std::vector<Expr> scales;
@@ -232,8 +232,7 @@ Expr interpolate(NodeContext& node, const ResizedAxis& axis, const Fraction& coo
 
 Tensor resize_axis(NodeContext& node, const Tensor& x, const ResizedAxis& axis) {
   const bool is_nearest = node.string("mode", "nearest") == "nearest";
-  if (!is_nearest && !is_float(x.type()))
-    fail<UnsupportedError>("integers can only be resized in the mode nearest");
+
   return ir::map(replaced(x.shape(), axis.axis, axis.output), [&](const Indices& at) {
     const auto sample = [&](const Expr& index) {
       return x(replaced(at, axis.axis, clamp(index, 0, axis.input - 1)));
@@ -264,27 +263,31 @@ void lower_resize(NodeContext& node) {
     return node.decide(equal(axis.scale.numerator, axis.scale.denominator) && equal(axis.crop_start, 0) &&
                        equal(axis.crop_end, 1));
   });
-  Tensor result = node.input(0);
+  const ElementType type = node.input(0).type();
+  const bool rounds = !is_float(type) && node.string("mode", "nearest") != "nearest";
+  Tensor result = converted(node.input(0), rounds ? float32 : type);
   for (const ResizedAxis& axis : axes) result = resize_axis(node, result, axis);
+  if (rounds) result = map_elements(result, [&](const Expr& x) { return cast(type, round(x)); });
   node.set_output(coordinate_mode(node) == "tf_crop_and_resize" ? extrapolated(node, result, axes) : result);
 }
 
 }  // namespace
 
 void add_resizing(Registry& registry) {
+  constexpr Types kResized = (kNumbers | kBoolean).as('T');
   constexpr AttributeRule kOldMode{"mode", Kind::string, "nearest|linear"};
-  const Signature by_scales{{{"X", kAnyT}, {"scales", {float32}}}, {{"Y", kAnyT}}, {kOldMode}};
-  registry.add({"Upsample", 7, unary_signature(kAllTypes, {kOldMode, {"scales", Kind::reals, "", required}}),
+  const Signature by_scales{{{"X", kResized}, {"scales", {float32}}}, {{"Y", kResized}}, {kOldMode}};
+  registry.add({"Upsample", 7, unary_signature(kResized, {kOldMode, {"scales", Kind::reals, "", required}}),
                 lower_resize});
   registry.add({.name = "Upsample", .since = 9, .signature = by_scales, .lower = lower_resize, .newest = 9});
   registry.add({"Resize", 10, by_scales, lower_resize});
   registry.add({"Resize",
                 11,
-                {{{"X", kAnyT},
+                {{{"X", kResized},
                   {"roi", kFloats, optional},
                   {"scales", {float32}, optional},
                   {"sizes", kInt64, optional}},
-                 {{"Y", kAnyT}},
+                 {{"Y", kResized}},
                  {{"antialias", Kind::integer},
                   {"axes", Kind::integers},
                   {"coordinate_transformation_mode", Kind::string,

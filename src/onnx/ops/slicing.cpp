@@ -200,6 +200,23 @@ void lower_pad(NodeContext& node) {
   }));
 }
 
+/// An odd one is cut or added at the end.
+void lower_center_crop_pad(NodeContext& node) {
+  const Tensor& x = node.input(0);
+  const Shape sizes = node.known_sizes(1);
+  const std::vector<size_t> axes = chosen_axes(node, 2, x.rank());
+  require_count(sizes.size(), axes.size(), "shape");
+  Shape shape = x.shape();
+  for (size_t entry = 0; entry < axes.size(); ++entry) shape[axes[entry]] = sizes[entry];
+  node.set_output(ir::map(shape, [&](Indices at) {
+    for (const size_t axis : axes) {
+      const Expr excess = x.shape()[axis] - shape[axis];
+      at[axis] = at[axis] + (max(excess, 0) / 2) - (max(-excess, 0) / 2);
+    }
+    return load_or_zero(x, at);
+  }));
+}
+
 void lower_trilu(NodeContext& node) {
   const Tensor& x = node.input(0);
   require_rank(x, 2);
@@ -250,6 +267,10 @@ void add_slicing(Registry& registry) {
         {kData},
         {kMode}},
        lower_pad});
+  registry.add({"CenterCropPad",
+                18,
+                {{kData, {"shape", kIndexTypes}}, {kData}, {{"axes", Kind::integers}}},
+                lower_center_crop_pad});
   registry.add(
       {"Trilu", 14, {{kData, {"k", kInt64, optional}}, {kData}, {{"upper", Kind::integer}}}, lower_trilu});
 }

@@ -105,6 +105,18 @@ Indices Window::source(const Indices& position, const Indices& tap) const {
   return indices;
 }
 
+std::pair<Indices, Expr> Window::position_of(const Indices& target, const Indices& tap,
+                                             const Shape& extents) const {
+  Indices position;
+  Expr exists = expr::boolean(true);
+  for (size_t axis = 0; axis < axes_.size(); ++axis) {
+    const Expr distance = target[axis] - axes_[axis].source(0, tap[axis]);
+    position.push_back(distance / axes_[axis].stride);
+    exists = exists && equal(distance % axes_[axis].stride, 0) && in_range(position.back(), extents[axis]);
+  }
+  return {position, exists};
+}
+
 Expr Window::contains(const Indices& indices) const {
   Expr inside = expr::boolean(true);
   for (size_t axis = 0; axis < axes_.size(); ++axis)

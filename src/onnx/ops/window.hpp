@@ -35,6 +35,10 @@ class Window {
   /// The element of `x` at the `leading` indices and under this tap; `padding` outside of `x`.
   [[nodiscard]] Expr load(const Tensor& x, const Indices& leading, const Indices& position,
                           const Indices& tap, const Expr& padding) const;
+  /// The reverse of `source`: the position from which this tap reaches `target`, and whether one within
+  /// `extents` does.
+  [[nodiscard]] std::pair<Indices, Expr> position_of(const Indices& target, const Indices& tap,
+                                                     const Shape& extents) const;
   /// Whether spatial indices lie within the input.
   [[nodiscard]] Expr contains(const Indices& indices) const;
 

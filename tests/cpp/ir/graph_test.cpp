@@ -6,7 +6,7 @@
 namespace pumice::testing {
 namespace {
 
-using Shapes = std::vector<std::vector<int64_t>>;
+using Symbols = std::vector<int64_t>;
 
 TEST(Ir, PrintsEachTensorOnceAndNamesAsText) {
   ir::Graph graph;
@@ -57,18 +57,19 @@ TEST(Ir, BroadcastingGuardsOnlyWhatItCannotProve) {
   const Tensor a = add_input(graph, {expr::symbol(0, 1), 3});
   const Tensor b = add_input(graph, {expr::symbol(1, 1), 1});
   EXPECT_EQ(ir::broadcast_shapes(graph.guards, a.shape(), b.shape()), a.shape());
-  EXPECT_EQ(ir::bind_symbols(graph, Shapes{{7, 3}, {7, 1}}), (std::vector<int64_t>{7, 7}));
-  EXPECT_FALSE(ir::bind_symbols(graph, Shapes{{7, 3}, {1, 1}}));
-  EXPECT_FALSE(ir::bind_symbols(graph, Shapes{{7, 4}, {7, 1}}));
+  EXPECT_TRUE(graph.guards.hold_for(Symbols{7, 7}));
+  EXPECT_FALSE(graph.guards.hold_for(Symbols{7, 1}));
   EXPECT_FAILS(ModelError, "[1, 3] and [2]", ir::broadcast_shapes(graph.guards, a.shape(), {2}));
 }
 
-TEST(Ir, InputsThatShareASymbolMustAgree) {
+TEST(Ir, ARecurrenceTakesWhatDoesNotVaryAsAnArgument) {
   ir::Graph graph;
-  add_input(graph, {expr::symbol(0, 2)});
-  add_input(graph, {expr::symbol(0, 2)});
-  EXPECT_TRUE(ir::bind_symbols(graph, Shapes{{0}, {0}}));
-  EXPECT_FALSE(ir::bind_symbols(graph, Shapes{{3}, {4}}));
+  const Tensor x = add_input(graph, {3});
+  graph.outputs = {
+      ir::recur(x, 4, [&](const Tensor& previous, const Expr&) { return add(previous, relu(x)); })};
+  EXPECT_EQ(graph.outputs[0].shape(), (ir::Shape{5, 3}));
+  EXPECT_EQ(graph.outputs[0].as<ir::Recur>()->arguments, std::vector{relu(x)});
+  EXPECT_TRUE(contains(to_string(graph), "recur from t0 with inputs [history, t1]"));
 }
 
 TEST(Ir, ALongChainNeedsNoDeepStack) {

@@ -49,7 +49,7 @@ TEST(Registry, FindsTheEntryThatHoldsAtAnOpset) {
 
 TEST(Check, AcceptsUnusedImportsAndUnusedInitializers) {
   const Message message = model(graph({node("Mix", {"x"}, {"t"}), node("Mix", {"t", "x"}, {"y"})},
-                                      {declared("x")}, {declared("y")}, {tensor("spare", kBfloat16, {0})}))
+                                      {declared("x")}, {declared("y")}, {tensor("spare", kComplex64, {0})}))
                               .add(8, opset("com.example", 99));
   const CheckReport report = check(read_model(message.bytes()), small_registry());
   EXPECT_EQ(describe_problems(report), "");
@@ -80,11 +80,6 @@ TEST(Check, RefusesOpsetsThatTheRegistryDoesNotCover) {
   }
 }
 
-TEST(Check, DoesNotTakeALocalFunctionForTheOperatorOfThatName) {
-  expect_refused<UnsupportedError>(of_nodes({node("Mix", {"x"}, {"y"})}).add(25, Message().add(1, "Mix")),
-                                   {"functions"});
-}
-
 TEST(Check, RefusesNodesThatBreakTheSignature) {
   expect_refused<ModelError>(of_nodes({node("Mix", {"", "x"}, {"y"})}), {"input A is missing"});
   expect_refused<ModelError>(of_nodes({node("Mix", {"x", "x", "x"}, {"y"})}), {"at most 2"});
@@ -112,9 +107,9 @@ TEST(Check, FollowsElementTypesThroughTheGraph) {
 
 TEST(Check, ReportsTypesThatPumiceLacks) {
   expect_refused<UnsupportedError>(
-      model(graph({node("Mix", {"w"}, {"y"}, {attribute("to", 17)})}, {declared("s", 8)}, {declared("y", 14)},
-                  {tensor("w", kBfloat16, {0})})),
-      {"input 's' is a tensor(string)", "reads a tensor(bfloat16)", "float8e4m3fn",
+      model(graph({node("Mix", {"w"}, {"y"}, {attribute("to", 15)})}, {declared("s", 15)},
+                  {declared("y", 14)}, {tensor("w", kComplex64, {0})})),
+      {"input 's' is a tensor(complex128)", "reads a tensor(complex64)", "to is complex128",
        "output 'y' is a tensor(complex64)"});
 }
 

@@ -3,36 +3,43 @@
 
 #include <pumice/error.hpp>
 
-#include "eval/evaluate.hpp"
-#include "ir/builder.hpp"
-#include "onnx/node_context.hpp"
 #include "onnx/proto.hpp"
 
 namespace pumice::onnx::test {
 namespace {
 
-ir::Graph lowered(const Message& main_graph, const InputShapes& shapes,
-                  const Registry& registry = Registry::standard()) {
-  return lower(read_model(model(main_graph).bytes()), registry, shapes);
+using InputShapes = std::map<std::string, Sizes>;
+
+/// Float inputs whose elements the host does not have.
+Scope scope_with(const Graph& main_graph, const InputShapes& shapes) {
+  Scope scope(main_graph);
+  for (const auto& [name, shape] : shapes) scope.set(name, {DeviceValue{.shape = shape}});
+  return scope;
+}
+
+Segment lowered(const Message& main_graph, const InputShapes& shapes) {
+  const Model read = read_model(model(main_graph).bytes());
+  return lower({read, Registry::standard()}, scope_with(read.graph, shapes), 0);
 }
 
 Message list(std::string_view name, const Sizes& values) {
   return raw_tensor(name, {std::ssize(values)}, values);
 }
 
-bool serves(const ir::Graph& lowered_graph, const std::vector<Sizes>& shapes) {
-  return ir::bind_symbols(lowered_graph, shapes).has_value();
+bool serves(const Segment& segment, const InputShapes& shapes) {
+  const auto symbols = onnx::bind(segment, scope_with({}, shapes));
+  return symbols && segment.graph.guards.hold_for(*symbols);
 }
 
 TEST(Lower, SharesASymbolOnlyBetweenAxesThatAgree) {
   const Message sum = graph({node("Add", {"a", "b"}, {"y"})},
                             {declared("a", kFloat, {-1}), declared("b", kFloat, {-1})}, {declared("y")});
-  const ir::Graph same = lowered(sum, {{"a", {1}}, {"b", {1}}});
-  EXPECT_TRUE(serves(same, {{9}, {9}}));
-  EXPECT_FALSE(serves(same, {{9}, {1}}));
-  const ir::Graph broadcast = lowered(sum, {{"a", {4}}, {"b", {1}}});
-  EXPECT_TRUE(serves(broadcast, {{9}, {1}}));
-  EXPECT_FALSE(serves(broadcast, {{9}, {9}}));
+  const Segment same = lowered(sum, {{"a", {1}}, {"b", {1}}});
+  EXPECT_TRUE(serves(same, {{"a", {9}}, {"b", {9}}}));
+  EXPECT_FALSE(serves(same, {{"a", {9}}, {"b", {1}}}));
+  const Segment broadcast = lowered(sum, {{"a", {4}}, {"b", {1}}});
+  EXPECT_TRUE(serves(broadcast, {{"a", {9}}, {"b", {1}}}));
+  EXPECT_FALSE(serves(broadcast, {{"a", {9}}, {"b", {9}}}));
 }
 
 TEST(Lower, KeepsAModelsShapeArithmeticSymbolic) {
@@ -42,16 +49,16 @@ TEST(Lower, KeepsAModelsShapeArithmeticSymbolic) {
              node("Reshape", {"x", "target"}, {"y"})},
             {declared("x", kFloat, {-1, 12})}, {declared("y")},
             {list("zero", {0}), list("one", {1}), list("rest", {-1, 4})});
-  const ir::Graph result = lowered(heads, {{"x", {1, 12}}});
-  EXPECT_EQ(result.outputs.at(0).shape(), (ir::Shape{result.inputs.at(0).shape()[0], 3, 4}));
-  EXPECT_TRUE(serves(result, {{77, 12}}));
+  const Segment result = lowered(heads, {{"x", {1, 12}}});
+  EXPECT_EQ(result.graph.outputs.at(0).shape(), (ir::Shape{result.graph.inputs.at(0).shape()[0], 3, 4}));
+  EXPECT_TRUE(serves(result, {{"x", {77, 12}}}));
 }
 
 TEST(Lower, AFedDefaultBecomesAnInput) {
   const Message negated = graph({node("Neg", {"w"}, {"y"})}, {declared("w")}, {declared("y")},
                                 {raw_tensor<float>("w", {2}, {1, 2})});
-  EXPECT_TRUE(lowered(negated, {}).outputs.at(0).is_constant());
-  const ir::Graph fed = lowered(negated, {{"w", {2}}});
+  EXPECT_TRUE(lowered(negated, {}).graph.outputs.at(0).is_constant());
+  const ir::Graph fed = lowered(negated, {{"w", {2}}}).graph;
   EXPECT_EQ(fed.inputs.at(0).origin(), "w");
   EXPECT_FALSE(fed.outputs.at(0).is_constant());
 }
@@ -73,33 +80,19 @@ TEST(Lower, BlamesTheModelForAFaultThatNoInputCouldMend) {
   expect_error<ModelError>([&] { lowered(softmax, {{"x", {2}}}); }, {"axis 5 is out of range"});
 }
 
-TEST(Lower, RefusesAShapeThatDependsOnData) {
-  const Message reshape =
-      graph({node("Reshape", {"x", "s"}, {"y"})}, {declared("x"), declared("s", kInt64)}, {declared("y")});
-  expect_error<UnsupportedError>([&] { lowered(reshape, {{"x", {2}}, {"s", {2}}}); },
-                                 {"'Reshape'", "its input shape"});
+TEST(Lower, ASizeThatDependsOnDataEndsTheSegment) {
+  const Message chain = graph({node("Relu", {"x"}, {"r"}), node("NonZero", {"r"}, {"y"})}, {declared("x")},
+                              {declared("y", kInt64)});
+  const Segment first = lowered(chain, {{"x", {2}}});
+  EXPECT_EQ(first.end, 1);
+  EXPECT_EQ(first.outputs, Names{"r"});
+  EXPECT_EQ(first.read_back, 0);
 }
 
 TEST(Lower, RefusesASizeBeyond32Bits) {
   const Message huge =
       graph({node("ConstantOfShape", {"s"}, {"y"})}, {}, {declared("y")}, {list("s", {1LL << 40})});
   expect_error<UnsupportedError>([&] { lowered(huge, {}); }, {"2147483647 elements or more"});
-}
-
-TEST(Lower, UsesTheOperatorsOfTheGivenRegistry) {
-  Registry registry = Registry::standard();
-  registry.add({"Twice",
-                1,
-                {{{"X", {ElementType::float32}}}, {{"Y", {ElementType::float32}}}},
-                [](NodeContext& twice) {
-                  twice.set_output(ir::map(twice.input(0).shape(),
-                                           [&](const ir::Indices& at) { return twice.input(0)(at) * 2; }));
-                }});
-  const ir::Graph result =
-      lowered(graph({node("Twice", {"x"}, {"y"})}, {declared("x")}, {declared("y")}), {{"x", {2}}}, registry);
-  const std::vector<Value> inputs{Value({2}, std::vector<float>{1, 4})};
-  EXPECT_EQ(eval::evaluate(result.outputs, inputs).at(0).elements<float>()[1], 8);
-  EXPECT_EQ(Registry::standard().find("", "Twice", 18), nullptr);
 }
 
 }  // namespace

@@ -39,7 +39,7 @@ using Sizes = std::vector<int64_t>;
 
 inline constexpr int64_t kFloat = 1;
 inline constexpr int64_t kInt64 = 7;
-inline constexpr int64_t kBfloat16 = 16;
+inline constexpr int64_t kComplex64 = 14;
 
 /// A TensorProto that has no data yet.
 inline Message tensor(std::string_view name, int64_t type, const Sizes& shape) {

@@ -4,6 +4,8 @@
 
 #include "onnx/proto.hpp"
 #include "onnx/tensor_proto.hpp"
+#include "onnx/type_proto.hpp"
+#include "onnx/value_file.hpp"
 #include "support/element_type.hpp"
 
 namespace pumice::onnx::test {
@@ -96,10 +98,10 @@ TEST(Reader, KeepsTheNamesOfTypesThatPumiceLacks) {
       Message().add(5, Message().add(1, kInt64).add(2, Message().add(1, Message().add(1, kFloat))));
   const Message sequence = Message().add(1, "w").add(2, Message().add(4, Message().add(1, map)));
   const Model loaded = read_model(
-      model(graph({}, {declared("x", 8)}, {sequence}, {tensor("w", kBfloat16, {1}).add(9, "ab")})).bytes());
-  EXPECT_EQ(loaded.graph.inputs.at(0).unsupported_type, "tensor(string)");
-  EXPECT_EQ(loaded.graph.outputs.at(0).unsupported_type, "seq(map(int64,tensor(float)))");
-  EXPECT_EQ(loaded.graph.initializers.at(0).unsupported_type, "tensor(bfloat16)");
+      model(graph({}, {declared("x", 15)}, {sequence}, {tensor("w", kComplex64, {1}).add(9, "ab")})).bytes());
+  EXPECT_EQ(loaded.graph.inputs.at(0).unsupported_type, "tensor(complex128)");
+  EXPECT_EQ(onnx_type_name(loaded.graph.outputs.at(0).info), "seq(map(int64,tensor(float)))");
+  EXPECT_EQ(loaded.graph.initializers.at(0).unsupported_type, "tensor(complex64)");
 }
 
 TEST(Reader, SortsNodesAlsoByWhatTheirSubgraphsRead) {
@@ -238,16 +240,16 @@ TEST_F(ReaderFiles, RefusesBadExternalData) {
 
 TEST_F(ReaderFiles, WritesAndReadsATensorFile) {
   const NamedValue read =
-      read_tensor_file(write("t.pb", serialize_tensor("ids", Value({1, 2}, Sizes{-5, 1LL << 40}))));
+      read_value_file(write("t.pb", serialize_tensor("ids", Value({1, 2}, Sizes{-5, 1LL << 40}))));
   EXPECT_EQ(read.name, "ids");
   EXPECT_EQ(read.value.shape(), (Sizes{1, 2}));
   EXPECT_EQ(read.value.elements<int64_t>()[1], 1LL << 40);
 
-  expect_error<ArgumentError>([&] { read_tensor_file(at("none.pb")); }, {"none.pb"});
-  expect_error<ArgumentError>([&] { read_tensor_file(write("cut.pb", tensor("t", kFloat, {2}).bytes())); },
+  expect_error<ArgumentError>([&] { read_value_file(at("none.pb")); }, {"none.pb"});
+  expect_error<ArgumentError>([&] { read_value_file(write("cut.pb", tensor("t", kFloat, {2}).bytes())); },
                               {"cut.pb"});
   expect_error<UnsupportedError>(
-      [&] { read_tensor_file(write("b.pb", tensor("t", kBfloat16, {0}).bytes())); }, {"bfloat16"});
+      [&] { read_value_file(write("b.pb", tensor("t", kComplex64, {0}).bytes())); }, {"complex64"});
 }
 
 }  // namespace

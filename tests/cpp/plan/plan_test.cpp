@@ -21,10 +21,6 @@ constexpr codegen::Target kTensorCores{.group_invocations = 1024,
                                        .fragment = codegen::Extent3{16, 16, 16},
                                        .subgroup_size = 32};
 
-bool contains(const std::string& whole, std::string_view part) {
-  return whole.find(part) != std::string::npos;
-}
-
 ir::Graph layers(const Expr& rows, int count) {
   ir::Graph graph;
   Tensor x = add_input(graph, {rows, 256});
@@ -85,6 +81,14 @@ TEST(Plan, IndependentKernelsShareAWave) {
 TEST(Plan, AChainNeedsMemoryForTwoTensors) {
   const plan::Program program = plan::compile(layers(64, 10), kFloor, false);
   EXPECT_EQ(plan::plan_run(program, {}, kFloor).arena_bytes, 2 * 64 * 256 * 4);
+}
+
+TEST(Plan, UnoptimisedNothingIsFusedOrShared) {
+  const plan::RunPlan usual = plan::plan_run(plan::compile(layers(64, 10), kFloor, false), {}, kFloor);
+  const plan::RunPlan plain =
+      plan::plan_run(plan::compile(layers(64, 10), kFloor, false, {.unoptimised = true}), {}, kFloor);
+  EXPECT_GE(plain.launches.size(), 2 * usual.launches.size());
+  EXPECT_EQ(plain.arena_bytes, (plain.launches.size() + 1) * 64 * 256 * 4);
 }
 
 TEST(Plan, GridsAndTensorsKeepToTheLimits) {

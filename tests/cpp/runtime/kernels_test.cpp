@@ -152,6 +152,40 @@ TEST_P(Kernels, GridsBeyondOneRowOfWorkgroups) {
   expect_agreement({relu(x), softmax(x, 1), matmul(x, weight({9, 5}))});
 }
 
+TEST_P(Kernels, TensorsThatTakeSeveralBindings) {
+  target_.binding_bytes = 4096;
+  m_ = expr::symbol(0, 50);
+  const Tensor x = input({m_, 36});
+  const Tensor hidden = relu(matmul(x, weight({36, 40})));
+  const Tensor bytes = ir::map({m_, 101}, [&](const Indices& at) {
+    return expr::cast(ElementType::int8, x({at[0], at[1] % 36}) * 99);
+  });
+  expect_agreement({softmax(hidden, 1), transposed(hidden), bytes}, {{50}, {41}, {1}});
+}
+
+TEST_P(Kernels, ScattersWhoseUpdatesCollide) {
+  const Tensor x = input({m_});
+  const Tensor positions =
+      ir::map({m_}, [&](const Indices& at) { return expr::cast(ElementType::int32, x(at) * 9); });
+  const Tensor whole =
+      ir::map({m_}, [&](const Indices& at) { return expr::cast(ElementType::int16, x(at) * 500); });
+  expect_agreement(
+      {ir::scatter(ir::Reducer::sum, 7, positions, x), ir::scatter(ir::Reducer::max, 7, positions, x),
+       ir::scatter(ir::Reducer::sum, 7, positions, whole),
+       ir::scatter(ir::Reducer::min, 7, positions, whole)},
+      {{200}, {3000}});
+}
+
+TEST_P(Kernels, RecurrencesOfAnyLength) {
+  const Tensor x = input({m_, 3, 12});
+  const Tensor history = ir::recur(input({3, 12}), m_, [&](const Tensor& previous, const Expr& step) {
+    const Tensor sums = matmul(previous, weight({12, 12}));
+    return ir::map(sums.shape(),
+                   [&](const Indices& at) { return (sums(at) * 0.2) + x({step, at[0], at[1]}); });
+  });
+  expect_agreement({relu(history)}, {{0}, {1}, {20}});
+}
+
 TEST_P(Kernels, PaddingNeverLetsStaleMemoryIn) {
   const Tensor queries = input({5, 8});
   const Tensor scores = matmul(queries, input({8, m_}));

@@ -1,0 +1,119 @@
+#include "values.hpp"
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <array>
+
+#include "support/element_type.hpp"
+#include "support/fail.hpp"
+
+namespace nb = nanobind;
+
+namespace pumice::python {
+namespace {
+
+using InputArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+
+nb::dlpack::dtype dtype_of(ElementType type) {
+  using enum nb::dlpack::dtype_code;
+  const auto integer_code = is_signed(type) ? Int : UInt;
+  const auto code = is_float(type) ? Float : is_integer(type) ? integer_code : Bool;
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * byte_size(type)), 1};
+}
+
+ElementType type_of(const InputArray& array) {
+  using enum nb::dlpack::dtype_code;
+  const auto code = static_cast<nb::dlpack::dtype_code>(array.dtype().code);
+  if (code == Bool) return ElementType::boolean;
+  const std::string family = code == Float ? "float" : code == Int ? "int" : "uint";
+  const auto type = element_type_from_name(family + std::to_string(array.dtype().bits));
+  ensure(type && dtype_of(*type) == array.dtype(), "_values.py refuses the types that Pumice lacks");
+  return *type;
+}
+
+Value from_strings(std::vector<int64_t> shape, const std::vector<nb::bytes>& elements) {
+  std::vector<std::string> strings;
+  for (const nb::bytes& element : elements) strings.emplace_back(element.c_str(), element.size());
+  return {std::move(shape), std::move(strings)};
+}
+
+/// The items are copied, since the arrays that Python made for them may not last.
+Value sequence_of(const std::string& declared_type, const nb::list& objects) {
+  std::vector<Value> items;
+  for (const nb::handle object : objects) items.push_back(deep_copy(view_of(object)));
+  const ElementType type =
+      items.empty() ? element_type_from_name(declared_type).value() : items.front().type();
+  return Value::sequence(type, std::move(items));
+}
+
+nb::list parts_of(const Value& value) {
+  nb::list parts;
+  if (value.kind() == ValueKind::map) {
+    for (const Value& part : {value.keys(), value.values()}) parts.append(hand_over(part));
+  } else {
+    for (const Value& item : value.items()) parts.append(hand_over(item));
+  }
+  return parts;
+}
+
+}  // namespace
+
+Value view_of(nb::handle object) {
+  if (nb::isinstance<Value>(object)) return nb::cast<Value>(object);
+  const auto array = nb::cast<InputArray>(object, /*convert=*/false);
+  return {type_of(array),
+          {array.shape_ptr(), array.shape_ptr() + array.ndim()},
+          {static_cast<const std::byte*>(array.data()), array.nbytes()}};
+}
+
+nb::object hand_over(Value value) {
+  if (!is_numeric_tensor(value) || !numpy_has(value.type())) return nb::cast(std::move(value));
+  auto kept = std::make_unique<Value>(std::move(value));
+  const nb::capsule owner(kept.get(), [](void* held) noexcept { delete static_cast<Value*>(held); });
+  const Value& tensor = *kept.release();
+  const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
+  auto* data = const_cast<std::byte*>(tensor.bytes().data());
+  return nb::cast(
+      nb::ndarray<nb::numpy>(data, shape.size(), shape.data(), owner, nullptr, dtype_of(tensor.type())));
+}
+
+std::string_view name_of(ValueKind kind) {
+  return std::array{"tensor", "sequence", "map", "none"}.at(static_cast<size_t>(kind));
+}
+
+void define_values(nb::module_& module) {
+  module.def("has_type", [](const std::string& name) { return element_type_from_name(name).has_value(); });
+  nb::class_<Value>(module, "Value")
+      .def_static("from_elements",
+                  [](const std::string& type, std::vector<int64_t> shape, const nb::bytes& elements) {
+                    return pack_elements(element_type_from_name(type).value(), std::move(shape),
+                                         std::as_bytes(std::span(elements.c_str(), elements.size())));
+                  })
+      .def_static("from_strings", from_strings)
+      .def_static("sequence", sequence_of)
+      .def_static("map",
+                  [](nb::handle keys, nb::handle values) {
+                    return Value::map(deep_copy(view_of(keys)), deep_copy(view_of(values)));
+                  })
+      .def_static("none", Value::none)
+      .def_prop_ro("kind", [](const Value& value) { return name_of(value.kind()); })
+      .def_prop_ro("type", [](const Value& value) { return to_string(value.type()); })
+      .def_prop_ro("shape", &Value::shape)
+      .def("parts", parts_of)
+      .def("strings",
+           [](const Value& value) {
+             nb::list strings;
+             for (const std::string& string : value.strings())
+               strings.append(nb::bytes(string.data(), string.size()));
+             return strings;
+           })
+      .def("elements", [](const Value& value) {
+        const std::vector<std::byte> elements = unpack_elements(value);
+        return nb::bytes(elements.data(), elements.size());
+      });
+}
+
+}  // namespace pumice::python

@@ -1,0 +1,19 @@
+// Values as they cross into Python. pumice/_values.py is the other half.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <pumice/value.hpp>
+
+namespace pumice::python {
+
+/// From an array or a wrapped Value. The result may refer to the array, which must outlive it.
+Value view_of(nanobind::handle object);
+/// An array where NumPy has the type, and else a wrapped Value. Nothing else may refer to the elements.
+nanobind::object hand_over(Value value);
+
+std::string_view name_of(ValueKind kind);
+
+void define_values(nanobind::module_& module);
+
+}  // namespace pumice::python

@@ -1,0 +1,59 @@
+// Traces a recurrence's step, and closes it over what it reads from outside; builder.hpp declares it.
+#include <algorithm>
+#include <unordered_set>
+
+#include "expr/walk.hpp"
+#include "ir/builder.hpp"
+#include "ir/graph.hpp"
+#include "support/fail.hpp"
+
+namespace pumice::ir {
+namespace {
+
+bool mentions(const Tensor& tensor, const Expr& step) {
+  return std::ranges::count(expr::nodes_of(expressions_in(tensor.definition())), step) > 0;
+}
+
+/// `placeholder` stands for the history in `next`.
+Recur closed(const Tensor& initial, const Tensor& next, const Tensor& placeholder, const Expr& step) {
+  std::vector<Tensor> arguments;
+  std::unordered_set<Tensor> varying{placeholder};
+  Replacements inside{{placeholder, input(0, placeholder.type(), placeholder.shape())}};
+  for (const Tensor& tensor : topological_order({&next, 1})) {
+    const bool reads_varying = std::ranges::any_of(
+        tensor.operands(), [&](const Tensor& operand) { return varying.contains(operand); });
+    if (!reads_varying && tensor != next && !mentions(tensor, step)) continue;
+    ensure(tensor.as<Recur>() == nullptr, "recurrences do not nest");
+    for (const Tensor& operand : tensor.operands()) {
+      if (inside.contains(operand)) continue;
+      // Constants stay inside, so that products can pack them.
+      if (!operand.is_constant()) arguments.push_back(operand);
+      inside.emplace(operand, operand.is_constant()
+                                  ? operand
+                                  : input(arguments.size(), operand.type(), operand.shape()));
+    }
+    varying.insert(tensor);
+    inside.emplace(tensor, rebuilt(tensor, inside));
+  }
+  return {initial, inside.at(next), std::move(arguments)};
+}
+
+}  // namespace
+
+Tensor recur(const Tensor& initial, const Expr& steps,
+             const std::function<Tensor(const Tensor& previous, const Expr& step)>& next) {
+  Shape shape = initial.shape();
+  shape.insert(shape.begin(), steps + 1);
+  const Tensor placeholder = input(SIZE_MAX, initial.type(), shape);
+  const Expr step = expr::symbol(kStep, 0);
+  const Tensor previous = map(initial.shape(), [&](Indices at) {
+    at.insert(at.begin(), step);
+    return placeholder(at);
+  });
+  const Tensor traced = next(previous, step);
+  ensure(traced.type() == initial.type() && example_shape(traced.shape()) == example_shape(initial.shape()),
+         "a step keeps the state's type and shape");
+  return {initial.type(), shape, closed(initial, map(initial.shape(), traced), placeholder, step)};
+}
+
+}  // namespace pumice::ir

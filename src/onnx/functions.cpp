@@ -1,0 +1,209 @@
+#include "onnx/functions.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "onnx/topology.hpp"
+#include "onnx/type_proto.hpp"
+#include "support/fail.hpp"
+
+namespace pumice::onnx {
+namespace {
+
+/// Functions that each call the next one twice fit a few bytes, and would expand without end.
+constexpr size_t kMostBytes = size_t{1} << 29;
+constexpr size_t kBytesPerNode = 1024;
+/// For a model that does not import the default domain.
+constexpr int64_t kIdentityOpset = 21;
+
+using SharedGraph = std::shared_ptr<const Graph>;
+
+/// The names that a graph itself defines.
+std::vector<std::string> names_in(const Graph& graph) {
+  std::vector<std::string> names;
+  for (const Declaration& input : graph.inputs) names.push_back(input.info.name);
+  for (const StoredTensor& initializer : graph.initializers) names.push_back(initializer.name);
+  for (const Node& node : graph.nodes) names.insert(names.end(), node.outputs.begin(), node.outputs.end());
+  std::erase(names, "");
+  return names;
+}
+
+/// Roughly what a copy takes. Tensors share their elements.
+size_t bytes_of(const AttributeValue& value) {
+  size_t bytes = sizeof(Attribute);
+  if (const auto* one = std::get_if<std::string>(&value)) bytes += one->size();
+  if (const auto* integers = std::get_if<std::vector<int64_t>>(&value)) bytes += integers->size() * 8;
+  if (const auto* reals = std::get_if<std::vector<float>>(&value)) bytes += reals->size() * 4;
+  if (const auto* strings = std::get_if<std::vector<std::string>>(&value)) {
+    for (const std::string& one : *strings) bytes += sizeof(std::string) + one.size();
+  }
+  return bytes;
+}
+
+/// One call of a function, or the main graph.
+struct Frame {
+  /// Both are null for the main graph, whose values keep their names.
+  const Node* call = nullptr;
+  const Function* function = nullptr;
+  const Frame* caller = nullptr;
+  /// An input that the call leaves out has the empty name.
+  std::unordered_map<std::string, std::string> names{};
+
+  [[nodiscard]] std::string renamed(const std::string& name) const {
+    if (call == nullptr || name.empty()) return name;
+    const auto found = names.find(name);
+    if (found == names.end()) {
+      fail<ModelError>("the function {} uses the value {}, which it does not define", quote(call->op_type),
+                       quote(name));
+    }
+    return found->second;
+  }
+};
+
+class Inliner {
+ public:
+  Inliner(const Model& model, const Functions& functions) : functions_(functions) {
+    if (const auto imported = model.opsets.find(""); imported != model.opsets.end())
+      identity_opset_ = imported->second;
+    reserve_names(model.graph);
+  }
+
+  Graph expand(const Graph& source, Frame frame, int depth) {
+    if (frame.call != nullptr) {
+      for (const std::string& name : names_in(source)) frame.names[name] = fresh_name(*frame.call, name);
+    }
+    Graph graph{.name = source.name,
+                .initializers = source.initializers,
+                .inputs = source.inputs,
+                .defaulted_inputs = source.defaulted_inputs,
+                .outputs = source.outputs};
+    for (StoredTensor& initializer : graph.initializers) initializer.name = frame.renamed(initializer.name);
+    for (auto* declarations : {&graph.inputs, &graph.defaulted_inputs, &graph.outputs}) {
+      for (Declaration& declared : *declarations) declared.info.name = frame.renamed(declared.info.name);
+    }
+    for (const Node& node : source.nodes) append(node, frame, depth, graph.nodes);
+    resolve_topology(graph);
+    return graph;
+  }
+
+ private:
+  void reserve_names(const Graph& graph) {
+    for (std::string& name : names_in(graph)) taken_.insert(std::move(name));
+    taken_.insert(graph.captures.begin(), graph.captures.end());
+    for (const Node& node : graph.nodes) {
+      for (const Graph* subgraph : node.subgraphs()) reserve_names(*subgraph);
+    }
+  }
+
+  std::string fresh_name(const Node& call, const std::string& name) {
+    std::string fresh = text("{}/{}", label(call), name);
+    while (!taken_.insert(fresh).second) fresh = text("{}/{}#{}", label(call), name, ++clashes_);
+    charge(2 * fresh.size());
+    return fresh;
+  }
+
+  void charge(size_t bytes) {
+    spent_ += bytes;
+    if (spent_ > kMostBytes)
+      fail<ModelError>("its functions expand to over {} MiB of nodes", kMostBytes >> 20U);
+  }
+
+  void append(const Node& source, const Frame& frame, int depth, std::vector<Node>& nodes) {
+    Node node{.name = source.name, .domain = source.domain, .op_type = source.op_type, .opset = source.opset};
+    for (const std::string& name : source.inputs) node.inputs.push_back(frame.renamed(name));
+    for (const std::string& name : source.outputs) node.outputs.push_back(frame.renamed(name));
+    for (const Attribute& attribute : source.attributes) {
+      if (auto value = resolve(attribute, frame, depth))
+        node.attributes.push_back({attribute.name, std::move(*value)});
+    }
+    if (frame.call != nullptr) {
+      if (!node.name.empty()) node.name = text("{}/{}", label(*frame.call), node.name);
+      charge(kBytesPerNode + node.name.size() + join(node.inputs, "").size());
+      for (const Attribute& attribute : node.attributes) charge(bytes_of(attribute.value));
+    }
+    const auto called = functions_.find({source.domain, source.op_type, source.overload});
+    if (called == functions_.end()) return nodes.push_back(std::move(node));
+    append_call({&node, &called->second, &frame}, one_deeper(depth), nodes);
+  }
+
+  /// Nothing for a reference to an attribute that has neither a value nor a default.
+  std::optional<AttributeValue> resolve(const Attribute& attribute, const Frame& frame, int depth) {
+    if (attribute.reference.empty()) return expanded(attribute.value, frame, depth);
+    if (frame.call == nullptr) {
+      fail<ModelError>("the attribute {} refers to another one, outside any function", quote(attribute.name));
+    }
+    if (const AttributeValue* given = frame.call->attribute(attribute.reference)) {
+      if (const auto* graph = std::get_if<SharedGraph>(given)) charge_again(**graph, one_deeper(depth));
+      return *given;
+    }
+    const auto fallback = std::ranges::find(frame.function->defaults, attribute.reference, &Attribute::name);
+    if (fallback == frame.function->defaults.end()) return std::nullopt;
+    return expanded(fallback->value, frame, depth);
+  }
+
+  AttributeValue expanded(const AttributeValue& value, const Frame& frame, int depth) {
+    const auto* graph = std::get_if<SharedGraph>(&value);
+    return graph != nullptr ? std::make_shared<const Graph>(expand(**graph, frame, one_deeper(depth)))
+                            : value;
+  }
+
+  /// A graph that is passed to a function is shared, but whatever walks the model meets it at each use.
+  void charge_again(const Graph& graph, int depth) {
+    for (const Node& node : graph.nodes) {
+      charge(kBytesPerNode);
+      for (const Graph* subgraph : node.subgraphs()) charge_again(*subgraph, one_deeper(depth));
+    }
+  }
+
+  static void check_call(const Frame& frame) {
+    const Node& call = *frame.call;
+    const Graph& body = frame.function->body;
+    for (const Frame* outer = frame.caller; outer != nullptr; outer = outer->caller) {
+      if (outer->function == frame.function)
+        fail<ModelError>("the function {} calls itself", quote(call.op_type));
+    }
+    if (call.inputs.size() > body.inputs.size() || call.outputs.size() > body.outputs.size()) {
+      fail<ModelError>("node {} has {} inputs and {} outputs, but the function {} has only {} and {}",
+                       quote(label(call)), call.inputs.size(), call.outputs.size(), quote(call.op_type),
+                       body.inputs.size(), body.outputs.size());
+    }
+  }
+
+  void append_call(Frame frame, int depth, std::vector<Node>& nodes) {
+    check_call(frame);
+    const Node& call = *frame.call;
+    const Graph& body = frame.function->body;
+    for (size_t position = 0; position < body.inputs.size(); ++position) {
+      frame.names[body.inputs[position].info.name] =
+          position < call.inputs.size() ? call.inputs[position] : "";
+    }
+    for (size_t position = 0; position < call.outputs.size(); ++position) {
+      const std::string& wanted = call.outputs[position];
+      if (wanted.empty()) continue;
+      // The function may return one of its inputs, or one value twice.
+      const auto [known, is_new] = frame.names.emplace(body.outputs[position].info.name, wanted);
+      if (is_new) continue;
+      nodes.push_back(
+          {.op_type = "Identity", .opset = identity_opset_, .inputs = {known->second}, .outputs = {wanted}});
+    }
+    for (const std::string& name : names_in(body)) {
+      if (!frame.names.contains(name)) frame.names[name] = fresh_name(call, name);
+    }
+    for (const Node& node : body.nodes) append(node, frame, depth, nodes);
+  }
+
+  const Functions& functions_;
+  int64_t identity_opset_ = kIdentityOpset;
+  std::unordered_set<std::string> taken_;
+  size_t clashes_ = 0;
+  size_t spent_ = 0;
+};
+
+}  // namespace
+
+void inline_functions(Model& model, const Functions& functions) {
+  model.graph = Inliner(model, functions).expand(model.graph, {}, 0);
+}
+
+}  // namespace pumice::onnx

@@ -1,0 +1,24 @@
+// The functions that a model defines for itself. Nothing after the reader sees them.
+#pragma once
+
+#include <tuple>
+
+#include "onnx/model.hpp"
+
+namespace pumice::onnx {
+
+struct Function {
+  /// Its inputs and outputs have only names.
+  Graph body;
+  /// The values of attributes that a call leaves out.
+  std::vector<Attribute> defaults;
+};
+
+/// By domain, name and overload.
+using Functions = std::map<std::tuple<std::string, std::string, std::string>, Function>;
+
+/// Replaces each call in the model's graph and its subgraphs with the function's nodes. Throws ModelError for
+/// a wrong or recursive call, and for a result that is too large to hold.
+void inline_functions(Model& model, const Functions& functions);
+
+}  // namespace pumice::onnx

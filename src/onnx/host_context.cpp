@@ -1,0 +1,110 @@
+#include "onnx/host_context.hpp"
+
+#include <algorithm>
+#include <random>
+
+#include "eval/evaluate.hpp"
+#include "ir/builder.hpp"
+#include "onnx/node_context.hpp"
+#include "support/element_type.hpp"
+
+namespace pumice::onnx {
+namespace {
+
+/// For a node whose inputs are all constants.
+class Immediate final : public Surroundings {
+ public:
+  std::vector<ir::Expr> elements_of(const ir::Tensor& tensor) override {
+    return ir::known_elements(ir::constant(eval::evaluate({&tensor, 1}).front())).value();
+  }
+  std::vector<ir::Tensor> inline_subgraph(const Graph& /*graph*/) override { throw NeedsHost(); }
+  ir::Expr run_seed() override { return expr::literal(ElementType::uint32, std::random_device()()); }
+};
+
+/// The node's inputs must outlive it.
+class StringNumbers {
+ public:
+  explicit StringNumbers(const HostContext& node) {
+    for (const Value& input : node.inputs()) {
+      if (input.kind() == ValueKind::tensor && input.type() == ElementType::string) {
+        sorted_.insert(sorted_.end(), input.strings().begin(), input.strings().end());
+      }
+    }
+    std::ranges::sort(sorted_);
+  }
+
+  [[nodiscard]] Value numbered(const Value& tensor) const {
+    std::vector<int64_t> numbers;
+    for (const std::string_view string : tensor.strings())
+      numbers.push_back(std::ranges::lower_bound(sorted_, string) - sorted_.begin());
+    return {tensor.shape(), numbers};
+  }
+
+  [[nodiscard]] Value spelled(const Value& numbers) const {
+    std::vector<std::string> strings;
+    for (int64_t i = 0; i < numbers.size(); ++i) strings.emplace_back(sorted_.at(element_as_int(numbers, i)));
+    return {numbers.shape(), std::move(strings)};
+  }
+
+ private:
+  std::vector<std::string_view> sorted_{""};
+};
+
+}  // namespace
+
+HostContext::HostContext(const NodeView& view, OptionalValues inputs, PreparedNodes& prepared,
+                         RunSubgraph run_subgraph)
+    : NodeView(view),
+      inputs_(std::move(inputs)),
+      outputs_(output_count()),
+      prepared_(prepared),
+      run_subgraph_(std::move(run_subgraph)) {}
+
+const Value& HostContext::input(size_t position) const {
+  if (position >= inputs_.size() || !inputs_[position])
+    fail<ModelError>("its input {} is missing", input_name(position));
+  return *inputs_[position];
+}
+
+std::vector<Value> HostContext::inputs() const {
+  std::vector<Value> given;
+  for (const std::optional<Value>& value : inputs_) {
+    if (value) given.push_back(*value);
+  }
+  return given;
+}
+
+void HostContext::set_output(Value value, size_t position) {
+  if (position < outputs_.size()) outputs_[position] = std::move(value);
+}
+
+void evaluate_on_host(HostContext& node, const std::function<void(NodeContext&)>& lower) {
+  const StringNumbers strings(node);
+  OptionalTensors inputs(node.node().inputs.size());
+  std::vector<ValueType> types(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!node.has_input(i)) continue;
+    const Value& value = node.input(i);
+    if (value.kind() != ValueKind::tensor)
+      fail<ModelError>("its input {} must be a tensor", node.input_name(i));
+    inputs[i] = ir::constant(is_numeric_tensor(value) ? value : strings.numbered(value));
+    types[i].element = value.type();
+  }
+  Immediate surroundings;
+  NodeContext lowered(node, std::move(inputs), surroundings);
+  lower(lowered);
+  for (const ir::DataCheck& check : lowered.checks()) {
+    if (element_as_int(eval::evaluate({&check.failed, 1}).front(), 0) != 0)
+      throw ArgumentError(check.message);
+  }
+  const SignatureMatch matched = match(node.signature(), node.node(), types);
+  if (!matched.objections.empty()) throw UnsupportedError(matched.objections.front().reason);
+  for (size_t i = 0; i < node.output_count(); ++i) {
+    if (node.node().outputs[i].empty()) continue;
+    const Value result = eval::evaluate({&lowered.outputs()[i].value(), 1}).front();
+    node.set_output(matched.output_types[i].element == ElementType::string ? strings.spelled(result) : result,
+                    i);
+  }
+}
+
+}  // namespace pumice::onnx

@@ -1,0 +1,193 @@
+// Attention and rotary embeddings of the default domain.
+#include "onnx/ops/attention.hpp"
+
+#include "onnx/ops/rows.hpp"
+
+namespace pumice::onnx::ops {
+namespace {
+
+/// How many heads of `many` share one of `few`.
+Expr sharing(NodeContext& node, const Tensor& many, const Tensor& few) {
+  const Expr& heads = few.shape()[1];
+  node.require(less(0, heads) && equal(many.shape()[1] % heads, 0),
+               "the heads of the queries are no multiple of those of the keys and values");
+  return many.shape()[1] / heads;
+}
+
+Tensor heads_of(NodeContext& node, size_t position, std::string_view count) {
+  const Tensor& x = node.input(position);
+  require_rank(x, 3, 4);
+  if (x.rank() == 3 && !node.has_attribute(count))
+    fail<ModelError>("inputs of 3 axes need the attribute {}", count);
+  return x.rank() == 4 ? x : split_heads(node, x, node.count(count));
+}
+
+/// A mask that is shorter than the keys hides the rest of them.
+Expr with_mask(NodeContext& node, const Tensor& scores, const Indices& at) {
+  const Tensor& mask = node.input(3);
+  require_rank(mask, 1);
+  const Expr& length = mask.shape().back();
+  node.require(less_equal(length, scores.shape()[3]), "its mask is longer than the keys");
+  const Expr element = ir::load_broadcast(node.guards(), mask, replaced(scores.shape(), 3, length), at);
+  const Expr is_covered = less(at[3], length);
+  return mask.type() == boolean ? masked(scores(at), is_covered && element)
+                                : masked(scores(at) + cast(scores.type(), element), is_covered);
+}
+
+Tensor biased_scores(NodeContext& node, const Tensor& scores) {
+  const Expr past = node.has_input(4) ? node.input(4).shape()[2] : 0;
+  if (node.has_input(6))
+    require_shape(node, node.input(6), {scores.shape()[0]}, "the input nonpad_kv_seqlen");
+  return ir::map(scores.shape(), [&](const Indices& at) {
+    Expr is_seen = node.flag("is_causal") ? less_equal(at[3], at[2] + past) : expr::boolean(true);
+    if (node.has_input(6)) is_seen = is_seen && less(at[3], to_index(node.input(6)({at[0]})));
+    return masked(node.has_input(3) ? with_mask(node, scores, at) : scores(at), is_seen);
+  });
+}
+
+void lower_attention(NodeContext& node) {
+  const Tensor queries = heads_of(node, 0, "q_num_heads");
+  const Tensor keys = after_past(node, optional_input(node, 4), heads_of(node, 1, "kv_num_heads"));
+  const Tensor values = after_past(node, optional_input(node, 5), heads_of(node, 2, "kv_num_heads"));
+  const Tensor scores = attention_scores(
+      node, queries, keys, node.has_attribute("scale") ? std::optional(node.real("scale")) : std::nullopt);
+  const Tensor biased = biased_scores(node, scores);
+  const double cap = node.real("softcap");
+  // What is masked stays so, though the cap would raise it.
+  const Tensor capped = cap <= 0 ? biased : map_elements(biased, [&](const Expr& score) {
+    return masked(tanh(score / cap) * cap, !equal(score, expr::lowest(score.type())));
+  });
+  const Tensor weights = attention_weights(capped);
+  const Tensor result = converted(weighted_values(node, weights, values), queries.type());
+  node.set_output(node.input(0).rank() == 3 ? merged_heads(result) : result);
+  node.set_output(keys, 1);
+  node.set_output(values, 2);
+  node.set_output(
+      converted(std::vector{scores, biased, capped, weights}.at(node.integer("qk_matmul_output_mode")),
+                queries.type()),
+      3);
+}
+
+void lower_rotary_embedding(NodeContext& node) {
+  const Tensor x = heads_of(node, 0, "num_heads");
+  const Shape& shape = x.shape();
+  const Expr rotated =
+      node.integer("rotary_embedding_dim") != 0 ? node.count("rotary_embedding_dim") : shape[3];
+  node.require(less_equal(rotated, shape[3]) && equal(rotated % 2, 0), "it cannot rotate {} features",
+               expr::example_value(rotated));
+  const Expr half = rotated / 2;
+  const auto table = [&](size_t position) {
+    const Tensor rows = node.has_input(3) ? node.apply("Gather", {node.input(position), node.input(3)})
+                                          : node.input(position);
+    require_rank(rows, 3, 3);
+    require_shape(node, rows, replaced(rows.shape(), 2, half), "a cache");
+    return rows;
+  };
+  const Tensor cosines = table(1);
+  const Tensor sines = table(2);
+  const bool interleaves = node.flag("interleaved");
+  const Tensor result = ir::map(shape, [&](const Indices& at) {
+    const Expr is_second = interleaves ? equal(at[3] % 2, 1) : less_equal(half, at[3]);
+    const Expr partner = interleaves ? at[3] + 1 - (at[3] % 2 * 2) : (at[3] + half) % rotated;
+    const auto angle = [&](const Tensor& rows) {
+      return ir::load_broadcast(node.guards(), rows, {shape[0], shape[2], half},
+                                {at[0], at[2], interleaves ? at[3] / 2 : at[3] % half});
+    };
+    const Expr across = x(replaced(at, 3, partner)) * angle(sines);
+    return select(less(at[3], rotated), (x(at) * angle(cosines)) + select(is_second, across, -across), x(at));
+  });
+  node.set_output(node.input(0).rank() == 3 ? merged_heads(result) : result);
+}
+
+}  // namespace
+
+Tensor split_heads(NodeContext& node, const Tensor& x, int64_t heads) {
+  require_rank(x, 3, 3);
+  const Shape& shape = x.shape();
+  node.require(equal(shape[2] % heads, 0), "the features do not divide into {} heads", heads);
+  return transposed(ir::reshape(x, {shape[0], shape[1], heads, shape[2] / heads}), {0, 2, 1, 3});
+}
+
+Tensor merged_heads(const Tensor& x) {
+  const Shape& shape = x.shape();
+  return ir::reshape(transposed(x, {0, 2, 1, 3}), {shape[0], shape[2], shape[1] * shape[3]});
+}
+
+Tensor after_past(NodeContext& node, const std::optional<Tensor>& past, const Tensor& x) {
+  return past ? node.apply("Concat", {past, x}, {{"axis", int64_t{2}}}) : x;
+}
+
+Tensor attention_scores(NodeContext& node, const Tensor& queries, const Tensor& keys,
+                        std::optional<double> scale) {
+  const Shape& shape = queries.shape();
+  require_shape(node, keys, {shape[0], keys.shape()[1], keys.shape()[2], shape[3]}, "by heads, the key");
+  const Expr group = sharing(node, queries, keys);
+  const Tensor sums = ir::contract(
+      replaced(shape, 3, keys.shape()[2]), {shape[3]}, [&](const Indices& at, const Indices& over) {
+        return ir::Factors{queries(replaced(at, 3, over[0])), keys({at[0], at[1] / group, at[3], over[0]})};
+      });
+  const ElementType type = real_type(queries.type());
+  const Expr factor = scale ? expr::literal(type, *scale) : 1 / sqrt(cast(type, shape[3]));
+  return map_elements(sums, [&](const Expr& sum) { return cast(type, sum) * factor; });
+}
+
+Tensor attention_weights(const Tensor& scores) {
+  const Rows rows(scores.shape(), {3});
+  const Tensor largest = rows.reduce(Reducer::max, scores);
+  const Tensor powers = ir::map(scores.shape(), [&](const Indices& at) {
+    const Expr shift = largest(rows.row_of(at));
+    return exp(scores(at) - select(equal(shift, expr::lowest(shift.type())), 0, shift));
+  });
+  const Tensor totals = rows.reduce(Reducer::sum, powers);
+  // Any other total is 1 at least.
+  return ir::map(scores.shape(),
+                 [&](const Indices& at) { return powers(at) / max(totals(rows.row_of(at)), 0.5); });
+}
+
+Tensor weighted_values(NodeContext& node, const Tensor& weights, const Tensor& values) {
+  const Shape& shape = weights.shape();
+  require_shape(node, values, {shape[0], values.shape()[1], shape[3], values.shape()[3]},
+                "by heads, the value");
+  const Expr group = sharing(node, weights, values);
+  return ir::contract(replaced(shape, 3, values.shape()[3]), {shape[3]},
+                      [&](const Indices& at, const Indices& over) {
+                        return ir::Factors{cast(values.type(), weights(replaced(at, 3, over[0]))),
+                                           values({at[0], at[1] / group, over[0], at[3]})};
+                      });
+}
+
+void add_attention(Registry& registry) {
+  constexpr Types kValue = kFloats.as('V');
+  registry.add({"Attention",
+                23,
+                {{{"Q", kFloatT},
+                  {"K", kFloatT},
+                  {"V", kValue},
+                  {"attn_mask", kNumbers | kBoolean, optional},
+                  {"past_key", kFloatT, optional},
+                  {"past_value", kValue, optional},
+                  {"nonpad_kv_seqlen", kInt64, optional}},
+                 {{"Y", kFloatT},
+                  {"present_key", kFloatT, optional},
+                  {"present_value", kValue, optional},
+                  {"qk_matmul_output", kFloatT, optional}},
+                 {{"is_causal", Kind::integer},
+                  {"kv_num_heads", Kind::integer},
+                  {"q_num_heads", Kind::integer},
+                  {"qk_matmul_output_mode", Kind::integer, "0|1|2|3"},
+                  {"scale", Kind::real},
+                  {"softcap", Kind::real},
+                  {"softmax_precision", Kind::integer}}},
+                lower_attention});
+  registry.add(
+      {"RotaryEmbedding",
+       23,
+       {{{"X", kFloatT}, {"cos_cache", kFloatT}, {"sin_cache", kFloatT}, {"position_ids", kInt64, optional}},
+        {{"Y", kFloatT}},
+        {{"interleaved", Kind::integer},
+         {"num_heads", Kind::integer},
+         {"rotary_embedding_dim", Kind::integer}}},
+       lower_rotary_embedding});
+}
+
+}  // namespace pumice::onnx::ops

@@ -1,0 +1,192 @@
+// The attention operators of the domain com.microsoft.
+#include "onnx/ops/attention.hpp"
+#include "onnx/ops/quantization.hpp"
+
+namespace pumice::onnx::ops {
+namespace {
+
+/// By heads; `keys` and `values` include the past.
+struct Operands {
+  Tensor queries;
+  Tensor keys;
+  Tensor values;
+  Expr past_length = 0;
+};
+
+/// The mask holds each sequence's end, and perhaps after those its start; or a flag for each key; or one for
+/// each pair.
+Expr is_unmasked(NodeContext& node, const Tensor& mask, const Shape& shape, const Indices& at) {
+  require_rank(mask, 1);
+  if (mask.rank() == 2)
+    return less(0, ir::load_broadcast(node.guards(), mask, {shape[0], shape[3]}, {at[0], at[3]}));
+  if (mask.rank() == 3)
+    return less(
+        0, ir::load_broadcast(node.guards(), mask, {shape[0], shape[2], shape[3]}, {at[0], at[2], at[3]}));
+  if (mask.rank() == 1) {
+    Expr is_before_end = less(at[3], to_index(mask({at[0]})));
+    if (node.decide(equal(mask.size(), shape[0]))) return is_before_end;
+    if (node.decide(equal(mask.size(), shape[0] * 2)))
+      return is_before_end && less_equal(to_index(mask({at[0] + shape[0]})), at[3]);
+  }
+  fail<UnsupportedError>("a mask of shape {} is not supported", example_shape(mask.shape()));
+}
+
+void attend(NodeContext& node, const Operands& operands, const std::optional<Tensor>& mask,
+            const std::optional<Tensor>& bias) {
+  const double scale = node.real("scale");
+  const Tensor scores = attention_scores(node, operands.queries, operands.keys,
+                                         scale != 0 ? std::optional(scale) : std::nullopt);
+  const Tensor biased = ir::map(scores.shape(), [&](const Indices& at) {
+    Expr score = scores(at);
+    if (bias)
+      score = score + cast(score.type(), ir::load_broadcast(node.guards(), *bias, scores.shape(), at));
+    if (mask)
+      score = select(is_unmasked(node, *mask, scores.shape(), at), score,
+                     score + node.real("mask_filter_value", -10000));
+    // A single query sees all the keys.
+    const Expr is_earlier = less_equal(at[3], at[2] + operands.past_length) || equal(scores.shape()[2], 1);
+    return node.flag("unidirectional") ? masked(score, is_earlier) : score;
+  });
+  node.set_output(merged_heads(weighted_values(node, attention_weights(biased), operands.values)));
+}
+
+Tensor features(const Tensor& x, const Expr& first, const Expr& count) {
+  const size_t last = x.rank() - 1;
+  return ir::map(replaced(x.shape(), last, count),
+                 [&](const Indices& at) { return x(replaced(at, last, at[last] + first)); });
+}
+
+/// `x` without `axis`, at that index.
+Tensor item_of(const Tensor& x, size_t axis, int64_t index) {
+  return ir::map(joined({part(x.shape(), 0, axis), part(x.shape(), axis + 1)}),
+                 [&](const Indices& at) { return x(joined({part(at, 0, axis), {index}, part(at, axis)})); });
+}
+
+/// `projected` has the queries, keys and values side by side. `past` and the output present hold keys, then
+/// values.
+void attend_to_self(NodeContext& node, const Tensor& projected, const std::optional<Tensor>& past,
+                    const std::optional<Tensor>& mask, const std::optional<Tensor>& bias) {
+  require_rank(projected, 3, 3);
+  const std::vector<int64_t> stated = node.integers("qkv_hidden_sizes");
+  const Shape sizes =
+      stated.empty() ? Shape(3, projected.shape()[2] / 3) : Shape(stated.begin(), stated.end());
+  require_count(sizes.size(), 3, "qkv_hidden_sizes");
+  node.require(less_equal(0, min(min(sizes[0], sizes[1]), sizes[2])) &&
+                   equal(sizes[0] + sizes[1] + sizes[2], projected.shape()[2]),
+               "its weights do not divide into those of queries, keys and values");
+  const auto heads = [&](const Expr& first, size_t which) {
+    return split_heads(node, features(projected, first, sizes[which]), node.count("num_heads"));
+  };
+  Operands operands{heads(0, 0), heads(sizes[0], 1), heads(sizes[0] + sizes[1], 2)};
+  if (past) {
+    require_rank(*past, 5, 5);
+    node.require(equal(past->shape()[0], 2), "its past must hold keys and values");
+    operands = {operands.queries, after_past(node, item_of(*past, 0, 0), operands.keys),
+                after_past(node, item_of(*past, 0, 1), operands.values), past->shape()[3]};
+  }
+  attend(node, operands, mask, bias);
+  if (!has_output(node, 1)) return;
+  require_shape(node, operands.values, operands.keys.shape(), "for the output present, the value");
+  node.set_output(ir::map(joined({{2}, operands.keys.shape()}),
+                          [&](const Indices& at) {
+                            return select(equal(at[0], 0), operands.keys(part(at, 1)),
+                                          operands.values(part(at, 1)));
+                          }),
+                  1);
+}
+
+void lower_attention(NodeContext& node) {
+  const Tensor product = node.apply("MatMul", {node.input(0), node.input(1)});
+  const Tensor projected = node.has_input(2) ? node.apply("Add", {product, node.input(2)}) : product;
+  attend_to_self(node, projected, optional_input(node, 4), optional_input(node, 3), optional_input(node, 5));
+}
+
+void lower_quantized_attention(NodeContext& node) {
+  const Tensor product = real_product(node, Quantized::of(node, 0, 3, 6), Quantized::of(node, 1, 4, 7));
+  const Tensor projected = node.apply("Add", {converted(product, node.input(2).type()), node.input(2)});
+  attend_to_self(node, projected, optional_input(node, 8), optional_input(node, 5), std::nullopt);
+}
+
+/// The queries, keys or values as [batch, head, position, feature]. An input of 5 axes packs several of them.
+Tensor operand_of(NodeContext& node, size_t which) {
+  const size_t holder = node.has_input(which) ? which : node.has_input(1) ? 1 : 0;
+  const Tensor& x = node.input(holder);
+  require_rank(x, holder == which ? 3 : 5, 5);
+  if (x.rank() == 3) return split_heads(node, x, node.count("num_heads"));
+  if (x.rank() == 4) return x;
+  node.require(equal(x.shape()[3], 3 - holder), "its input {} must pack {} tensors", node.input_name(holder),
+               3 - holder);
+  return transposed(item_of(x, 3, static_cast<int64_t>(which - holder)), {0, 2, 1, 3});
+}
+
+void lower_multi_head_attention(NodeContext& node) {
+  std::vector<Tensor> parts;
+  Expr first_bias = 0;
+  for (size_t which = 0; which < 3; ++which) {
+    const Tensor x = parts.emplace_back(operand_of(node, which));
+    const Expr width = x.shape()[1] * x.shape()[3];
+    // Keys and values that come by heads are from a cache, and have had their bias.
+    if (node.has_input(3) && !(node.has_input(which) && node.input(which).rank() == 4)) {
+      parts.back() = node.apply("Add", {x, ir::reshape(features(flattened(node.input(3)), first_bias, width),
+                                                       {x.shape()[1], 1, x.shape()[3]})});
+    }
+    first_bias = first_bias + width;
+  }
+  if (node.has_input(3)) require_shape(node, node.input(3), {first_bias}, "the bias");
+  Operands operands{parts[0], after_past(node, optional_input(node, 6), parts[1]),
+                    after_past(node, optional_input(node, 7), parts[2])};
+  operands.past_length = operands.keys.shape()[2] - parts[1].shape()[2];
+  attend(node, operands, optional_input(node, 4), optional_input(node, 5));
+  node.set_output(operands.keys, 1);
+  node.set_output(operands.values, 2);
+}
+
+}  // namespace
+
+void add_contrib_attention(Registry& registry) {
+  constexpr Parameter kMask{"mask_index", {int32}, optional};
+  constexpr Parameter kPast{"past", kFloatT, optional};
+  constexpr Parameter kBias{"attention_bias", kFloatT, optional};
+  constexpr Parameter kOutput{"output", kFloatT};
+  constexpr Parameter kPresent{"present", kFloatT, optional};
+  std::vector<AttributeRule> attributes{{"num_heads", Kind::integer, "", required},
+                                        {"scale", Kind::real},
+                                        {"mask_filter_value", Kind::real},
+                                        {"unidirectional", Kind::integer}};
+  add_contrib(registry, "MultiHeadAttention",
+              {{{"query", kFloatT},
+                {"key", kFloatT, optional},
+                {"value", kFloatT, optional},
+                {"bias", kFloatT, optional},
+                kMask,
+                kBias,
+                kPast,
+                kPast},
+               {kOutput, kPresent, kPresent},
+               attributes},
+              lower_multi_head_attention);
+  attributes.insert(attributes.end(), {{"qkv_hidden_sizes", Kind::integers},
+                                       {"do_rotary", Kind::integer, "0"},
+                                       {"rotary_embedding_dim", Kind::integer},
+                                       {"past_present_share_buffer", Kind::integer, "0"}});
+  add_contrib(registry, "Attention",
+              {{{"input", kFloatT}, {"weights", kFloatT}, {"bias", kFloatT, optional}, kMask, kPast, kBias},
+               {kOutput, kPresent},
+               attributes},
+              lower_attention);
+  add_contrib(registry, "QAttention",
+              {{{"input", kBytes.as('A')},
+                {"weight", kBytes.as('B')},
+                {"bias", kFloatT},
+                {"input_scale", kFloatT},
+                {"weight_scale", kFloatT},
+                kMask,
+                {"input_zero_point", kBytes.as('A'), optional},
+                {"weight_zero_point", kBytes.as('B'), optional},
+                kPast},
+               {kOutput, kPresent},
+               attributes},
+              lower_quantized_attention);
+}
+
+}  // namespace pumice::onnx::ops

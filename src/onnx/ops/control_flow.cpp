@@ -1,0 +1,271 @@
+// Operators with subgraphs. The host only steers them: the subgraphs' nodes run on the device.
+#include <algorithm>
+
+#include "onnx/ops/host_values.hpp"
+#include "onnx/ops/stacking.hpp"
+
+namespace pumice::onnx::ops {
+namespace {
+
+using Values = std::vector<Value>;
+
+void require_outputs(const NodeView& node, size_t available) {
+  if (node.output_count() > available) {
+    fail<ModelError>("it has {} outputs, but its subgraph gives {}", node.output_count(), available);
+  }
+}
+
+void set_outputs(HostContext& node, const Values& values) {
+  require_outputs(node, values.size());
+  for (size_t i = 0; i < values.size(); ++i) node.set_output(values[i], i);
+}
+
+bool is_true(const Value& condition) {
+  return element_as_int(only_number(condition, "its condition"), 0) != 0;
+}
+
+Values inputs_between(const HostContext& node, size_t first, size_t end) {
+  Values values;
+  for (size_t i = first; i < end; ++i) values.push_back(node.input(i));
+  return values;
+}
+
+const Graph& branch(const NodeView& node, bool condition) {
+  const Graph& graph = node.subgraph(condition ? "then_branch" : "else_branch");
+  require_count(graph.inputs.size(), 0, "the list of its branch's inputs");
+  return graph;
+}
+
+void lower_if(NodeContext& node) {
+  const std::vector<Tensor> outputs = node.inline_subgraph(branch(node, node.decide(node.known_scalar(0))));
+  require_outputs(node, outputs.size());
+  for (size_t i = 0; i < outputs.size(); ++i) node.set_output(outputs[i], i);
+}
+
+void run_if(HostContext& node) {
+  set_outputs(node, node.run_subgraph(branch(node, is_true(node.input(0))), {}));
+}
+
+/// With no items, only the declaration tells their type and shape.
+Value stack_or_empty(const Values& items, int64_t axis, const Declaration& declared) {
+  if (!items.empty()) return stack(items, resolve_axis(axis, items.front().shape().size() + 1));
+  if (!declared.has_type)
+    fail<ModelError>("its body never ran, and does not state the type of {}", quote(declared.info.name));
+  std::vector<int64_t> shape;
+  for (const Dimension& size : declared.info.shape.value_or(std::vector<Dimension>()))
+    shape.push_back(size.size.value_or(0));
+  shape.insert(
+      shape.begin() + static_cast<ptrdiff_t>(declared.info.shape ? resolve_axis(axis, shape.size() + 1) : 0),
+      0);
+  return zeros(declared.info.type, shape);
+}
+
+/// Runs a body again and again: its first outputs replace the state, and the others are collected.
+class Iteration {
+ public:
+  Iteration(const HostContext& node, Values state)
+      : node_(node), body_(node.subgraph("body")), state_(std::move(state)) {
+    if (body_.outputs.size() < state_.size()) {
+      fail<ModelError>("its body has {} outputs, but must give {} at least", body_.outputs.size(),
+                       state_.size());
+    }
+    collected_.resize(body_.outputs.size() - state_.size());
+  }
+
+  [[nodiscard]] const Values& state() const { return state_; }
+  [[nodiscard]] std::vector<Values>& collected() { return collected_; }
+
+  void step(Values before, const Values& after) {
+    before.insert(before.end(), state_.begin(), state_.end());
+    before.insert(before.end(), after.begin(), after.end());
+    const Values results = node_.run_subgraph(body_, std::move(before));
+    std::copy_n(results.begin(), state_.size(), state_.begin());
+    for (size_t i = 0; i < collected_.size(); ++i) collected_[i].push_back(results[state_.size() + i]);
+  }
+
+  [[nodiscard]] const Declaration& collected_declaration(size_t i) const {
+    return body_.outputs[state_.size() + i];
+  }
+
+  /// The state, then each collection stacked along its axis.
+  [[nodiscard]] Values results(const std::vector<int64_t>& axes) const {
+    Values values = state_;
+    for (size_t i = 0; i < collected_.size(); ++i)
+      values.push_back(stack_or_empty(collected_[i], axes[i], collected_declaration(i)));
+    return values;
+  }
+
+ private:
+  const HostContext& node_;
+  const Graph& body_;
+  Values state_;
+  std::vector<Values> collected_;
+};
+
+void run_loop(HostContext& node) {
+  const int64_t most_steps =
+      node.has_input(0) ? element_as_int(only_number(node.input(0), "its trip count"), 0) : INT64_MAX;
+  Values state = inputs_between(node, 2, node.node().inputs.size());
+  state.insert(state.begin(), node.has_input(1) ? node.input(1) : booleans({}, {true}));
+  Iteration iteration(node, std::move(state));
+  // ONNX's text ignores the body's condition where the node has none. Exporters rely on ONNX Runtime, which
+  // obeys it.
+  for (int64_t step = 0; step < most_steps && is_true(iteration.state().front()); ++step) {
+    iteration.step({Value({}, std::vector{step})}, {});
+  }
+  const Values results = iteration.results(std::vector<int64_t>(iteration.collected().size()));
+  set_outputs(node, {results.begin() + 1, results.end()});
+}
+
+std::vector<int64_t> one_each(const NodeView& node, std::string_view attribute, size_t count) {
+  std::vector<int64_t> values = node.integers(attribute, std::vector<int64_t>(count));
+  require_count(values.size(), count, text("its attribute {}", attribute));
+  return values;
+}
+
+size_t scanned_count(const HostContext& node, size_t input_count) {
+  const auto count = static_cast<size_t>(node.count("num_scan_inputs"));
+  if (count > input_count) fail<ModelError>("it scans {} inputs, but has only {}", count, input_count);
+  return count;
+}
+
+/// One step for each item of the lists, which must be equally long.
+void step_through(Iteration& iteration, const std::vector<Values>& lists) {
+  for (const Values& list : lists) {
+    if (list.size() != lists.front().size()) {
+      fail<ArgumentError>("it goes through inputs of the different lengths {} and {}", lists.front().size(),
+                          list.size());
+    }
+  }
+  for (size_t step = 0; step < lists.front().size(); ++step) {
+    Values items;
+    for (const Values& list : lists) items.push_back(list[step]);
+    iteration.step({}, items);
+  }
+}
+
+void reverse_each(std::vector<Values>& lists, const std::vector<int64_t>& directions) {
+  for (size_t i = 0; i < lists.size(); ++i) {
+    if (directions[i] != 0) std::ranges::reverse(lists[i]);
+  }
+}
+
+void run_scan(HostContext& node) {
+  const size_t scanned = scanned_count(node, node.inputs().size());
+  const size_t states = node.inputs().size() - scanned;
+  std::vector<Values> lists;
+  for (const int64_t axis : one_each(node, "scan_input_axes", scanned)) {
+    const Value& input = node.input(states + lists.size());
+    lists.push_back(unstack(input, resolve_axis(axis, input.shape().size())));
+  }
+  reverse_each(lists, one_each(node, "scan_input_directions", scanned));
+  Iteration iteration(node, inputs_between(node, 0, states));
+  step_through(iteration, lists);
+  const size_t collected = iteration.collected().size();
+  reverse_each(iteration.collected(), one_each(node, "scan_output_directions", collected));
+  set_outputs(node, iteration.results(one_each(node, "scan_output_axes", collected)));
+}
+
+/// `inputs` are those of one item of the batch. What lies beyond `length` in a result is 0.
+Values scan_one_of_batch(const HostContext& node, Values inputs, std::optional<int64_t> length) {
+  const size_t scanned = scanned_count(node, inputs.size());
+  std::vector<Values> lists;
+  for (const Value& input : std::span(inputs).last(scanned))
+    lists.push_back(unstack(input, resolve_axis(0, input.shape().size())));
+  const int64_t longest = std::ssize(lists.front());
+  for (Values& list : lists) {
+    if (!length) break;
+    if (*length < 1 || *length > std::ssize(list))
+      fail<ArgumentError>("the sequence length {} is not from 1 to {}", *length, list.size());
+    list.erase(list.begin() + *length, list.end());
+  }
+  reverse_each(lists, one_each(node, "directions", scanned));
+  inputs.erase(inputs.end() - static_cast<ptrdiff_t>(scanned), inputs.end());
+  Iteration iteration(node, std::move(inputs));
+  step_through(iteration, lists);
+  for (Values& list : iteration.collected()) {
+    if (!list.empty()) list.resize(longest, zeros(list.front().type(), list.front().shape()));
+  }
+  return iteration.results(std::vector<int64_t>(iteration.collected().size()));
+}
+
+/// Opset 8, where every input and output has a batch axis first.
+void run_batched_scan(HostContext& node) {
+  std::vector<Values> batches;
+  for (const Value& input : inputs_between(node, 1, node.node().inputs.size())) {
+    batches.push_back(unstack(input, resolve_axis(0, input.shape().size())));
+    require_count(batches.back().size(), batches.front().size(), "the batch axis of an input");
+  }
+  if (node.has_input(0))
+    require_count(node.input(0).size(), batches.front().size(), "its input sequence_lens");
+  const std::vector<Declaration>& declared = node.subgraph("body").outputs;
+  std::vector<Values> results(declared.size());
+  for (size_t item = 0; item < batches.front().size(); ++item) {
+    Values inputs;
+    for (const Values& batch : batches) inputs.push_back(batch[item]);
+    const auto length = node.has_input(0) ? std::optional(element_as_int(node.input(0), item)) : std::nullopt;
+    const Values outputs = scan_one_of_batch(node, std::move(inputs), length);
+    for (size_t i = 0; i < outputs.size(); ++i) results[i].push_back(outputs[i]);
+  }
+  Values outputs;
+  for (size_t i = 0; i < results.size(); ++i) outputs.push_back(stack_or_empty(results[i], 0, declared[i]));
+  set_outputs(node, outputs);
+}
+
+void run_sequence_map(HostContext& node) {
+  const size_t length = node.input(0).items().size();
+  std::vector<Values> lists;
+  for (const Value& input : node.inputs()) {
+    const bool is_sequence = input.kind() == ValueKind::sequence;
+    lists.push_back(is_sequence ? Values(input.items().begin(), input.items().end()) : Values(length, input));
+  }
+  Iteration iteration(node, {});
+  step_through(iteration, lists);
+  Values outputs;
+  for (const Values& items : iteration.collected()) {
+    const ElementType declared = iteration.collected_declaration(outputs.size()).info.type;
+    outputs.push_back(Value::sequence(items.empty() ? declared : items.front().type(), items));
+  }
+  set_outputs(node, outputs);
+}
+
+}  // namespace
+
+void add_control_flow(Registry& registry) {
+  constexpr Types kValues = kAnyValue;
+  constexpr Parameter kOutputs{"outputs", kValues, variadic};
+  constexpr AttributeRule kBody{"body", Kind::graph, "", required};
+  constexpr AttributeRule kScanned{"num_scan_inputs", Kind::integer, "", required};
+  registry.add({.name = "If",
+                .signature = {{{"cond", kBoolean}},
+                              {kOutputs},
+                              {{"then_branch", Kind::graph, "", required},
+                               {"else_branch", Kind::graph, "", required}}},
+                .lower = lower_if,
+                .run_on_host = run_if});
+  registry.add_on_host(
+      "Loop", 1,
+      {{{"M", kInt64, optional}, {"cond", kBoolean, optional}, {"v_initial", kValues, any_number}},
+       {kOutputs},
+       {kBody}},
+      run_loop);
+  registry.add_on_host("Scan", 8,
+                       {{{"sequence_lens", kInt64, optional}, {"inputs", kValues, variadic}},
+                        {kOutputs},
+                        {kBody, kScanned, {"directions", Kind::integers}}},
+                       run_batched_scan);
+  registry.add_on_host("Scan", 9,
+                       {{{"inputs", kValues, variadic}},
+                        {kOutputs},
+                        {kBody,
+                         kScanned,
+                         {"scan_input_axes", Kind::integers},
+                         {"scan_input_directions", Kind::integers},
+                         {"scan_output_axes", Kind::integers},
+                         {"scan_output_directions", Kind::integers}}},
+                       run_scan);
+  registry.add_on_host("SequenceMap", 17, {{{"inputs", kValues, variadic}}, {kOutputs}, {kBody}},
+                       run_sequence_map);
+}
+
+}  // namespace pumice::onnx::ops

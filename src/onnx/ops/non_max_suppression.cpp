@@ -1,0 +1,115 @@
+// Each box's fate depends on all the better ones, so this runs on the host.
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "onnx/ops/host_values.hpp"
+
+namespace pumice::onnx::ops {
+namespace {
+
+std::vector<float> floats_of(const Value& tensor) {
+  if (tensor.type() != float32) fail<ModelError>("its boxes and scores must be float32");
+  std::vector<float> floats(tensor.size());
+  std::ranges::copy(tensor.bytes(), std::as_writable_bytes(std::span(floats)).begin());
+  return floats;
+}
+
+class Box {
+ public:
+  Box(const float* given, bool is_centred) {
+    for (size_t axis = 0; axis < 2; ++axis) {
+      const float first = given[axis];
+      const float second = given[axis + 2];
+      low_.at(axis) = is_centred ? first - (second / 2) : std::min(first, second);
+      high_.at(axis) = is_centred ? first + (second / 2) : std::max(first, second);
+    }
+  }
+
+  [[nodiscard]] bool overlaps(const Box& other, float threshold) const {
+    const auto shared_along = [&](size_t axis) {
+      return std::max(
+          std::min(high_.at(axis), other.high_.at(axis)) - std::max(low_.at(axis), other.low_.at(axis)),
+          0.0F);
+    };
+    const float shared = shared_along(0) * shared_along(1);
+    return shared > 0 && shared / (area() + other.area() - shared) > threshold;
+  }
+
+ private:
+  [[nodiscard]] float area() const { return (high_[0] - low_[0]) * (high_[1] - low_[1]); }
+
+  std::array<float, 2> low_{};
+  std::array<float, 2> high_{};
+};
+
+struct Limits {
+  int64_t most_boxes;
+  float overlap;
+  std::optional<float> score;
+};
+
+/// The best first, and of equal ones the earliest.
+std::vector<int64_t> kept_boxes(std::span<const Box> boxes, std::span<const float> scores,
+                                const Limits& limits) {
+  std::vector<int64_t> candidates;
+  for (int64_t i = 0; i < std::ssize(scores); ++i) {
+    if (limits.score ? scores[i] > *limits.score : !std::isnan(scores[i])) candidates.push_back(i);
+  }
+  std::ranges::stable_sort(candidates, std::greater(), [&](int64_t i) { return scores[i]; });
+  std::vector<int64_t> kept;
+  for (const int64_t candidate : candidates) {
+    if (std::ssize(kept) >= limits.most_boxes) break;
+    if (std::ranges::none_of(
+            kept, [&](int64_t better) { return boxes[candidate].overlaps(boxes[better], limits.overlap); }))
+      kept.push_back(candidate);
+  }
+  return kept;
+}
+
+void run_suppression(HostContext& node) {
+  const std::vector<int64_t>& shape = node.input(1).shape();
+  if (shape.size() != 3 || node.input(0).shape() != std::vector<int64_t>{shape[0], shape[2], 4}) {
+    fail<ArgumentError>("boxes of shape {} and scores of shape {} do not fit together", node.input(0).shape(),
+                        shape);
+  }
+  const auto number = [&](size_t input) -> const Value& {
+    return only_number(node.input(input), node.input_name(input));
+  };
+  const auto threshold = [&](size_t input) {
+    return node.has_input(input) ? std::optional<float>(element_as_double(number(input), 0)) : std::nullopt;
+  };
+  const Limits limits{node.has_input(2) ? element_as_int(number(2), 0) : 0, threshold(3).value_or(0),
+                      threshold(4)};
+  const std::vector<float> corners = floats_of(node.input(0));
+  const std::vector<float> scores = floats_of(node.input(1));
+  const bool is_centred = node.flag("center_point_box");
+  std::vector<Box> boxes;
+  for (size_t first = 0; first < corners.size(); first += 4) boxes.emplace_back(&corners[first], is_centred);
+  std::vector<int64_t> selected;
+  for (int64_t row = 0; row * shape[2] < std::ssize(scores); ++row) {
+    const int64_t image = row / shape[1];
+    for (const int64_t box : kept_boxes(std::span(boxes).subspan(image * shape[2], shape[2]),
+                                        std::span(scores).subspan(row * shape[2], shape[2]), limits)) {
+      selected.insert(selected.end(), {image, row % shape[1], box});
+    }
+  }
+  node.set_output({{std::ssize(selected) / 3, 3}, selected});
+}
+
+}  // namespace
+
+void add_non_max_suppression(Registry& registry) {
+  constexpr Types kReal{float32};
+  registry.add_on_host("NonMaxSuppression", 10,
+                       {{{"boxes", kReal},
+                         {"scores", kReal},
+                         {"max_output_boxes_per_class", kInt64, optional},
+                         {"iou_threshold", kReal, optional},
+                         {"score_threshold", kReal, optional}},
+                        {{"selected_indices", kInt64}},
+                        {{"center_point_box", Kind::integer, "0|1"}}},
+                       run_suppression);
+}
+
+}  // namespace pumice::onnx::ops

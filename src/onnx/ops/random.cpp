@@ -1,0 +1,118 @@
+// Random numbers. Each is a hash of the seed and its position, so it does not matter where or how often it is
+// computed.
+#include <numbers>
+
+#include "onnx/ops/common.hpp"
+
+namespace pumice::onnx::ops {
+namespace {
+
+/// MurmurHash3's finaliser.
+Expr mixed(Expr bits) {
+  const auto fold = [&](int shift) {
+    return expr::apply(Op::bit_xor, {bits, expr::apply(Op::shift_right, {bits, shift})});
+  };
+  bits = fold(16) * 0x85ebca6bLL;
+  bits = fold(13) * 0xc2b2ae35LL;
+  return fold(16);
+}
+
+/// A float32 strictly between 0 and 1. Each `stream` gives other numbers.
+Expr uniform(NodeContext& node, const Shape& shape, const Indices& at, int stream = 0) {
+  constexpr int kKeptBits = 23;
+  const Expr key = mixed(node.random_seed() + (0x9e3779b9LL * stream));
+  const Expr bits = mixed(expr::apply(Op::bit_xor, {mixed(cast(uint32, ir::flatten(at, shape)) + key), key}));
+  return (cast(float32, expr::apply(Op::shift_right, {bits, 32 - kKeptBits})) + 0.5) *
+         (1.0 / (1 << kKeptBits));
+}
+
+/// The operators whose names end in Like take the shape, and the type too, from an input.
+void fill(NodeContext& node, const std::function<Expr(const Shape&, const Indices&)>& draw) {
+  const std::vector<int64_t> stated = node.integers("shape");
+  element_count(stated);
+  const Shape shape = node.has_input(0) ? node.input(0).shape() : Shape(stated.begin(), stated.end());
+  const ElementType type =
+      type_attribute(node.node(), "dtype").value_or(node.has_input(0) ? node.input(0).type() : float32);
+  node.set_output(ir::map(shape, [&](const Indices& at) { return cast(type, draw(shape, at)); }));
+}
+
+void lower_uniform(NodeContext& node) {
+  const double low = node.real("low");
+  fill(node, [&](const Shape& shape, const Indices& at) {
+    return (uniform(node, shape, at) * (node.real("high", 1) - low)) + low;
+  });
+}
+
+/// By Box and Muller's method.
+void lower_normal(NodeContext& node) {
+  fill(node, [&](const Shape& shape, const Indices& at) {
+    const Expr standard = sqrt(log(uniform(node, shape, at)) * -2) *
+                          expr::apply(Op::cos, {uniform(node, shape, at, 1) * (2 * std::numbers::pi)});
+    return (standard * node.real("scale", 1)) + node.real("mean");
+  });
+}
+
+void lower_bernoulli(NodeContext& node) {
+  fill(node, [&](const Shape& shape, const Indices& at) {
+    return less(uniform(node, shape, at), cast(float32, node.input(0)(at)));
+  });
+}
+
+KnownType class_type(const Node& node) { return type_attribute(node, "dtype").value_or(int32); }
+
+/// The class whose logarithm of probability is greatest after Gumbel noise is added.
+void lower_multinomial(NodeContext& node) {
+  const Tensor& x = node.input(0);
+  require_rank(x, 2, 2);
+  const Shape shape{x.shape()[0], node.count("sample_size"), x.shape()[1]};
+  const Tensor noisy = ir::map(shape, [&](const Indices& at) {
+    return cast(float32, x({at[0], at[2]})) - log(-log(uniform(node, shape, at)));
+  });
+  node.set_output(converted(node.apply("ArgMax", {noisy}, {{"axis", int64_t{2}}, {"keepdims", int64_t{0}}}),
+                            class_type(node.node()).value()));
+}
+
+void add_distribution(Registry& registry, const std::string& name, std::vector<AttributeRule> attributes,
+                      void (*lower)(NodeContext&)) {
+  attributes.insert(attributes.end(), {{"dtype", Kind::element_type}, {"seed", Kind::real}});
+  registry.add({name + "Like",
+                1,
+                {{{"input", kAnyT}},
+                 {{"output", kAnyT}},
+                 attributes,
+                 [](const Node& node) { return type_attribute(node, "dtype"); }},
+                lower});
+  attributes.push_back({"shape", Kind::integers, "", required});
+  registry.add({name,
+                1,
+                {{},
+                 {{"output", kFloats}},
+                 attributes,
+                 [](const Node& node) { return KnownType(type_attribute(node, "dtype").value_or(float32)); }},
+                lower});
+}
+
+}  // namespace
+
+void add_random(Registry& registry) {
+  add_distribution(registry, "RandomUniform", {{"low", Kind::real}, {"high", Kind::real}}, lower_uniform);
+  add_distribution(registry, "RandomNormal", {{"mean", Kind::real}, {"scale", Kind::real}}, lower_normal);
+  constexpr AttributeRule kType{"dtype", Kind::element_type};
+  constexpr AttributeRule kSeed{"seed", Kind::real};
+  registry.add({"Bernoulli",
+                15,
+                {{{"input", kFloatT}},
+                 {{"output", kAnyT}},
+                 {kType, kSeed},
+                 [](const Node& node) { return type_attribute(node, "dtype"); }},
+                lower_bernoulli});
+  registry.add({"Multinomial",
+                7,
+                {{{"input", kFloats}},
+                 {{"output", kIndexTypes}},
+                 {kType, kSeed, {"sample_size", Kind::integer}},
+                 class_type},
+                lower_multinomial});
+}
+
+}  // namespace pumice::onnx::ops

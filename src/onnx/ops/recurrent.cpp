@@ -1,0 +1,276 @@
+// RNN, GRU and LSTM. The inputs of all steps are multiplied at once, and both directions step together.
+#include "onnx/ops/activations.hpp"
+
+namespace pumice::onnx::ops {
+namespace {
+
+enum Input : uint8_t { kX, kW, kR, kBias, kLengths, kInitialHidden, kInitialCell, kPeepholes };
+
+/// Those of all directions, one after the other. Each takes the next of the parameters that it uses.
+std::vector<Activation> activations_of(const NodeContext& node, const std::vector<std::string>& usual,
+                                       size_t directions) {
+  auto names = node.attribute<std::vector<std::string>>("activations");
+  if (names.empty()) {
+    while (names.size() < usual.size() * directions) names.push_back(usual[names.size() % usual.size()]);
+  }
+  // RNN's default names two, however many directions there are.
+  if (names.size() < usual.size() * directions)
+    require_count(names.size(), usual.size() * directions, "activations");
+  const auto alphas = node.attribute<std::vector<float>>("activation_alpha");
+  const auto betas = node.attribute<std::vector<float>>("activation_beta");
+  auto alpha = alphas.begin();
+  auto beta = betas.begin();
+  std::vector<Activation> activations;
+  for (const std::string& name : names) {
+    Activation& activation = activations.emplace_back(activation_named(name));
+    if (activation.parameter_count > 0 && alpha != alphas.end()) activation.alpha = *alpha++;
+    if (activation.parameter_count > 1 && beta != betas.end()) activation.beta = *beta++;
+  }
+  return activations;
+}
+
+/// What the three operators share. A state has the axes part, direction, batch and unit, where part 0 is the
+/// hidden state, and `at` below holds the last three.
+class Recurrence {
+ public:
+  using Element = std::function<Expr(const Indices& at)>;
+  /// Gives the element of the next state at [part, direction, batch, unit].
+  using Step = std::function<Element(const Tensor& previous, const Expr& step)>;
+
+  Recurrence(NodeContext& node, int64_t gates, const std::vector<std::string>& usual_activations)
+      : node_(node),
+        direction_(node.string("direction", "forward")),
+        directions_(direction_ == "bidirectional" ? 2 : 1),
+        gates_(gates),
+        x_(time_first(node, kX)),
+        units_(checked_units()),
+        activations_(activations_of(node, usual_activations, directions_)),
+        activations_each_(usual_activations.size()),
+        inputs_(ir::contract({x_.shape()[0], batch(), directions_, units_ * gates}, {x_.shape()[2]},
+                             [&](const Indices& at, const Indices& over) {
+                               return ir::Factors{x_({at[0], at[1], over[0]}),
+                                                  real(kW, {at[2], at[3], over[0]})};
+                             })) {}
+
+  [[nodiscard]] const Expr& units() const { return units_; }
+  [[nodiscard]] Shape shape(int64_t gate_count) const { return {directions_, batch(), units_ * gate_count}; }
+  [[nodiscard]] Indices in_gate(int64_t gate, const Indices& at) const {
+    return replaced(at, 2, at[2] + (units_ * gate));
+  }
+  [[nodiscard]] Expr real(Input input, const Indices& at) const {
+    return cast(x_.type(), node_.input(input)(at));
+  }
+
+  /// The input's product with W, with its bias.
+  [[nodiscard]] Expr input_term(const Indices& at, const Expr& step) const {
+    const Expr product = inputs_({mirrored(at, step), at[1], at[0], at[2]});
+    return node_.has_input(kBias) ? product + real(kBias, {at[0], at[2]}) : product;
+  }
+
+  /// The products of `hidden` with some gates of R, with their bias.
+  [[nodiscard]] Tensor hidden_terms(const Element& hidden, int64_t first_gate, int64_t gate_count) const {
+    const Tensor sums =
+        ir::contract(shape(gate_count), {units_}, [&](const Indices& at, const Indices& over) {
+          return ir::Factors{hidden({at[0], at[1], over[0]}),
+                             real(kR, {at[0], in_gate(first_gate, at)[2], over[0]})};
+        });
+    if (!node_.has_input(kBias)) return sums;
+    return ir::map(sums.shape(), [&](const Indices& at) {
+      return sums(at) + real(kBias, {at[0], in_gate(gates_ + first_gate, at)[2]});
+    });
+  }
+
+  /// Both terms of the first gates, before their activation.
+  [[nodiscard]] Tensor gate_sums(const Tensor& previous, const Expr& step, int64_t gate_count) const {
+    const Tensor terms =
+        hidden_terms([&](const Indices& at) { return previous(joined({{0}, at})); }, 0, gate_count);
+    return ir::map(terms.shape(), [&](const Indices& at) { return terms(at) + input_term(at, step); });
+  }
+
+  [[nodiscard]] Expr activate(size_t which, const Indices& at, const Expr& x) const {
+    return select(equal(at[0], 0), activations_[which](x),
+                  activations_[which + (activations_each_ * (directions_ - 1))](x));
+  }
+
+  [[nodiscard]] Expr gate(size_t activation, const Indices& at, const Expr& sum) const {
+    const double limit = node_.real("clip");
+    return activate(activation, at, node_.has_attribute("clip") ? clamp(sum, -limit, limit) : sum);
+  }
+
+  /// A sequence that has ended keeps its state.
+  void run(int64_t parts, const Step& next) const {
+    const Tensor start = initial_state(parts);
+    const Tensor history = ir::recur(start, x_.shape()[0], [&](const Tensor& previous, const Expr& step) {
+      const Element element = next(previous, step);
+      return ir::map(start.shape(), [&](const Indices& at) {
+        return select(is_within(part(at, 1), step), element(at), previous(at));
+      });
+    });
+    set_outputs(history, parts);
+  }
+
+ private:
+  static Tensor time_first(const NodeContext& node, Input input) {
+    require_rank(node.input(input), 3, 3);
+    const Tensor x = converted(node.input(input), real_type(node.input(kX).type()));
+    return node.flag("layout") ? transposed(x, {1, 0, 2}) : x;
+  }
+
+  [[nodiscard]] Expr checked_units() const {
+    require_rank(node_.input(kR), 3, 3);
+    Expr units = node_.has_attribute("hidden_size") ? node_.count("hidden_size") : node_.input(kR).shape()[2];
+    require_shape(node_, node_.input(kW), {directions_, units * gates_, x_.shape()[2]}, "W");
+    require_shape(node_, node_.input(kR), {directions_, units * gates_, units}, "R");
+    if (node_.has_input(kBias))
+      require_shape(node_, node_.input(kBias), {directions_, units * gates_ * 2}, "B");
+    if (node_.has_input(kPeepholes))
+      require_shape(node_, node_.input(kPeepholes), {directions_, units * 3}, "P");
+    if (node_.has_input(kLengths)) {
+      const Tensor& lengths = node_.input(kLengths);
+      require_shape(node_, lengths, {batch()}, "sequence_lens");
+      check_all(
+          node_, lengths.shape(),
+          [&](const Indices& at) { return in_range(to_index(lengths(at)), x_.shape()[0] + 1); },
+          "a sequence length is out of range");
+    }
+    return units;
+  }
+
+  [[nodiscard]] const Expr& batch() const { return x_.shape()[1]; }
+  [[nodiscard]] Expr length(const Indices& at) const {
+    return node_.has_input(kLengths) ? to_index(node_.input(kLengths)({at[1]})) : x_.shape()[0];
+  }
+  [[nodiscard]] Expr is_within(const Indices& at, const Expr& time) const {
+    return node_.has_input(kLengths) ? less(time, length(at)) : expr::boolean(true);
+  }
+
+  /// The time that a step reads, and the step that reads a time.
+  [[nodiscard]] Expr mirrored(const Indices& at, const Expr& index) const {
+    return select(expr::boolean(direction_ == "reverse") || equal(at[0], 1), length(at) - 1 - index, index);
+  }
+
+  [[nodiscard]] Tensor initial_state(int64_t parts) const {
+    const auto given = [&](Input input) {
+      Tensor state = node_.has_input(input) ? time_first(node_, input) : zeros_tensor(x_.type(), shape(1));
+      require_shape(node_, state, shape(1), "an initial state");
+      return state;
+    };
+    const Tensor hidden = given(kInitialHidden);
+    const Tensor cell = given(kInitialCell);
+    return ir::map(joined({{parts}, shape(1)}), [&](const Indices& at) {
+      return select(equal(at[0], 0), hidden(part(at, 1)), cell(part(at, 1)));
+    });
+  }
+
+  void set_outputs(const Tensor& history, int64_t parts) const {
+    const ElementType type = node_.input(kX).type();
+    const bool is_batch_first = node_.flag("layout");
+    const Tensor all = ir::map(joined({{x_.shape()[0]}, shape(1)}), [&](const Indices& whole) {
+      const Indices at = part(whole, 1);
+      return cast(type,
+                  select(is_within(at, whole[0]), history(joined({{mirrored(at, whole[0]) + 1, 0}, at})), 0));
+    });
+    node_.set_output(is_batch_first ? transposed(all, {2, 0, 1, 3}) : all);
+    for (int64_t which = 0; which < parts; ++which) {
+      const Tensor last = ir::map(shape(1), [&](const Indices& at) {
+        return cast(type, select(is_within(at, 0), history(joined({{x_.shape()[0], which}, at})), 0));
+      });
+      node_.set_output(is_batch_first ? transposed(last, {1, 0, 2}) : last, which + 1);
+    }
+  }
+
+  NodeContext& node_;
+  std::string direction_;
+  int64_t directions_;
+  int64_t gates_;
+  Tensor x_;
+  Expr units_;
+  std::vector<Activation> activations_;
+  size_t activations_each_;
+  /// [time, batch, direction, gate and unit]
+  Tensor inputs_;
+};
+
+void lower_rnn(NodeContext& node) {
+  const Recurrence cell(node, 1, {"Tanh"});
+  cell.run(1, [&](const Tensor& previous, const Expr& step) {
+    return [&cell, sums = cell.gate_sums(previous, step, 1)](const Indices& at) {
+      return cell.gate(0, part(at, 1), sums(part(at, 1)));
+    };
+  });
+}
+
+/// The gates are update, reset and hidden.
+void lower_gru(NodeContext& node) {
+  const Recurrence cell(node, 3, {"Sigmoid", "Tanh"});
+  const bool resets_after = node.flag("linear_before_reset");
+  cell.run(1, [&](const Tensor& previous, const Expr& step) {
+    const Tensor sums = cell.gate_sums(previous, step, 2);
+    const auto gate = [&cell, sums](int64_t which, const Indices& at) {
+      return cell.gate(0, at, sums(cell.in_gate(which, at)));
+    };
+    const Tensor to_multiply = ir::map(cell.shape(1), [&](const Indices& at) {
+      const Expr hidden = previous(joined({{0}, at}));
+      return resets_after ? hidden : hidden * gate(1, at);
+    });
+    return [=, &cell, terms = cell.hidden_terms(to_multiply, 2, 1)](const Indices& whole) {
+      const Indices at = part(whole, 1);
+      const Expr candidate = cell.gate(
+          1, at,
+          cell.input_term(cell.in_gate(2, at), step) + (resets_after ? terms(at) * gate(1, at) : terms(at)));
+      return ((1 - gate(0, at)) * candidate) + (gate(0, at) * previous(whole));
+    };
+  });
+}
+
+/// The gates are input, output, forget and cell.
+void lower_lstm(NodeContext& node) {
+  const Recurrence cell(node, 4, {"Sigmoid", "Tanh", "Tanh"});
+  cell.run(2, [&](const Tensor& previous, const Expr& step) {
+    return [&, sums = cell.gate_sums(previous, step, 4)](const Indices& whole) {
+      const Indices at = part(whole, 1);
+      const auto gate = [&](int64_t which, const Expr& peeped) {
+        const Indices place = cell.in_gate(which, at);
+        return cell.gate(0, at,
+                         node.has_input(kPeepholes)
+                             ? sums(place) + (cell.real(kPeepholes, {at[0], place[2]}) * peeped)
+                             : sums(place));
+      };
+      const Expr before = previous(replaced(whole, 0, 1));
+      const Expr input = gate(0, before);
+      const Expr forget = node.flag("input_forget") ? 1 - input : gate(2, before);
+      const Expr after = (forget * before) + (input * cell.gate(1, at, sums(cell.in_gate(3, at))));
+      return select(equal(whole[0], 0), gate(1, after) * cell.activate(2, at, after), after);
+    };
+  });
+}
+
+}  // namespace
+
+void add_recurrent(Registry& registry) {
+  Signature signature{{{"X", kFloatT},
+                       {"W", kFloatT},
+                       {"R", kFloatT},
+                       {"B", kFloatT, optional},
+                       {"sequence_lens", {int32}, optional},
+                       {"initial_h", kFloatT, optional}},
+                      {{"Y", kFloatT, optional}, {"Y_h", kFloatT, optional}},
+                      {{"activation_alpha", Kind::reals},
+                       {"activation_beta", Kind::reals},
+                       {"activations", Kind::strings},
+                       {"clip", Kind::real},
+                       {"direction", Kind::string, "forward|reverse|bidirectional"},
+                       {"hidden_size", Kind::integer},
+                       {"layout", Kind::integer, "0|1"},
+                       {"output_sequence", Kind::integer}}};
+  registry.add({"RNN", 1, signature, lower_rnn});
+  signature.attributes.push_back({"linear_before_reset", Kind::integer});
+  registry.add({"GRU", 1, signature, lower_gru});
+  signature.attributes.back() = {"input_forget", Kind::integer};
+  signature.inputs.insert(signature.inputs.end(),
+                          {{"initial_c", kFloatT, optional}, {"P", kFloatT, optional}});
+  signature.outputs.push_back({"Y_c", kFloatT, optional});
+  registry.add({"LSTM", 1, signature, lower_lstm});
+}
+
+}  // namespace pumice::onnx::ops

@@ -1,0 +1,239 @@
+// Fourier transforms, as matrix products, and the windows and filters that go with them.
+#include <algorithm>
+#include <numbers>
+
+#include "onnx/ops/common.hpp"
+
+namespace pumice::onnx::ops {
+namespace {
+
+struct Rotation {
+  Expr cosine;
+  Expr sine;
+};
+
+/// By `parts` of a turn that has `whole` of them. Whole quarters are taken out in integers, so that they are
+/// exact.
+Rotation rotation(ElementType type, const Expr& parts, const Expr& whole) {
+  const Expr fourfold = parts % whole * 4;
+  const Expr quarters = (fourfold + (whole / 2)) / whole;
+  const Expr angle = cast(type, fourfold - (quarters * whole)) * (std::numbers::pi / 2) / cast(type, whole);
+  const auto sine_after = [&](const Expr& turned) {
+    const Expr size =
+        select(equal(turned % 2, 0), expr::apply(Op::sin, {angle}), expr::apply(Op::cos, {angle}));
+    return select(less(turned % 4, 2), size, -size);
+  };
+  return {sine_after(quarters + 1), sine_after(quarters)};
+}
+
+/// What the part `from` of a complex number, 0 for the real one, adds to the part `to` of the rotated number.
+Expr turned_part(const Rotation& by, const Expr& from, const Expr& to, bool is_inverse) {
+  return select(equal(from, to), by.cosine, select(equal(to, is_inverse ? 1 : 0), by.sine, -by.sine));
+}
+
+/// The factor that leaves the smallest matrices, or 1.
+int64_t balanced_factor(int64_t length) {
+  int64_t best = 1;
+  for (int64_t factor = 2; factor * factor <= length; ++factor) {
+    if (length % factor == 0) best = factor;
+  }
+  return best;
+}
+
+/// Transforms [rows, length, 1 or 2] into [rows, length, 2], unscaled. A long one is split by Cooley and
+/// Tukey's method.
+Tensor transformed(NodeContext& node, const Tensor& x, bool is_inverse) {
+  constexpr int64_t kLongestUnsplit = 256;
+  constexpr int64_t kLongestSquarable = 46340;
+  const Expr& rows = x.shape()[0];
+  const Expr& length = x.shape()[1];
+  if (!length.as_int() && node.decide(less(kLongestSquarable, length))) {
+    return transformed(node, ir::reshape(x, replaced(x.shape(), 1, node.guards().freeze(length))),
+                       is_inverse);
+  }
+  const int64_t first = length.as_int() > kLongestUnsplit ? balanced_factor(*length.as_int()) : 1;
+  if (first == 1) {
+    if (length.as_int() > kLongestSquarable)
+      fail<UnsupportedError>("its length has the prime factor {}, above {}", length, kLongestSquarable);
+    return ir::contract({rows, length, 2}, part(x.shape(), 1), [&](const Indices& at, const Indices& over) {
+      return ir::Factors{x(joined({{at[0]}, over})), turned_part(rotation(x.type(), at[1] * over[0], length),
+                                                                 over[1], at[2], is_inverse)};
+    });
+  }
+  const Expr second = length / first;
+  const Tensor columns = transposed(ir::reshape(x, {rows, first, second, x.shape()[2]}), {0, 2, 1, 3});
+  const Tensor inner =
+      ir::reshape(transformed(node, ir::reshape(columns, {rows * second, first, x.shape()[2]}), is_inverse),
+                  {rows, second, first, 2});
+  const Tensor twisted = ir::map({rows, first, second, 2}, [&](const Indices& at) {
+    const Rotation by = rotation(x.type(), at[1] * at[2], length);
+    return (inner({at[0], at[2], at[1], 0}) * turned_part(by, 0, at[3], is_inverse)) +
+           (inner({at[0], at[2], at[1], 1}) * turned_part(by, 1, at[3], is_inverse));
+  });
+  const Tensor outer = transformed(node, ir::reshape(twisted, {rows * first, second, 2}), is_inverse);
+  return ir::reshape(transposed(ir::reshape(outer, twisted.shape()), {0, 2, 1, 3}), {rows, length, 2});
+}
+
+/// The same for [..., length, 1 or 2].
+Tensor transformed_rows(NodeContext& node, const Tensor& x, bool is_inverse) {
+  const Shape leading = part(x.shape(), 0, x.rank() - 2);
+  const Expr& length = x.shape()[leading.size()];
+  node.require(less(0, length), "the length of the transform is not positive");
+  return ir::reshape(
+      transformed(node, ir::reshape(x, {expr::product(leading), length, x.shape().back()}), is_inverse),
+      joined({leading, {length, 2}}));
+}
+
+/// In float32 at least, with the size of its last axis fixed.
+Tensor signal_of(NodeContext& node) {
+  const Tensor& x = node.input(0);
+  require_rank(x, 2);
+  const int64_t parts = node.guards().freeze(x.shape().back());
+  if (parts != 1 && parts != 2)
+    fail<ModelError>("its last axis must hold a real number, or the two parts of a complex one");
+  return ir::map(replaced(x.shape(), x.rank() - 1, parts), [&](const Indices& at) { return widened(x(at)); });
+}
+
+void lower_dft(NodeContext& node) {
+  const Tensor x = signal_of(node);
+  const int64_t stated = node.has_input(2) ? node.guards().freeze(to_index(node.known_scalar(2)))
+                                           : node.integer("axis", node.opset() < 20 ? 1 : -2);
+  const size_t axis = resolve_axis(stated, x.rank());
+  const size_t last = x.rank() - 1;
+  if (axis == last) fail<ModelError>("its axis cannot be the last");
+  const bool is_inverse = node.flag("inverse");
+  const bool is_mirrored = is_inverse && node.flag("onesided");
+  const Expr length = node.has_input(1) ? to_index(node.known_scalar(1))
+                      : is_mirrored     ? (x.shape()[axis] - 1) * 2
+                                        : x.shape()[axis];
+  const auto swapped = [&](Indices list) {
+    std::swap(list[axis], list[last - 1]);
+    return list;
+  };
+  const Tensor padded =
+      ir::map(swapped(replaced(x.shape(), axis, max(length, 0))), [&](const Indices& moved) {
+        const Indices at = swapped(moved);
+        const Expr is_mirror = expr::boolean(is_mirrored) && less(length / 2, at[axis]);
+        const Expr element =
+            load_or_zero(x, replaced(at, axis, select(is_mirror, length - at[axis], at[axis])));
+        return select(is_mirror && equal(at[last], 1), -element, element);
+      });
+  const Tensor all = transformed_rows(node, padded, is_inverse);
+  const Expr kept = node.flag("onesided") && !is_inverse ? (length / 2) + 1 : length;
+  node.set_output(ir::map(
+      replaced(replaced(x.shape(), axis, max(kept, 0)), last, is_mirrored ? 1 : 2), [&](const Indices& at) {
+        return cast(node.input(0).type(),
+                    is_inverse ? all(swapped(at)) / cast(all.type(), length) : all(swapped(at)));
+      }));
+}
+
+void lower_stft(NodeContext& node) {
+  require_rank(node.input(0), 2, 3);
+  const Tensor x = node.input(0).rank() == 2 ? with_trailing_axes(map_elements(node.input(0), widened), 3)
+                                             : signal_of(node);
+  const Expr stride = to_index(node.known_scalar(1));
+  const Expr length = node.has_input(3)   ? to_index(node.known_scalar(3))
+                      : node.has_input(2) ? node.input(2).size()
+                                          : x.shape()[1];
+  node.require(less(0, stride) && less(0, length) && less_equal(length, x.shape()[1]),
+               "its frames do not fit the signal");
+  if (node.has_input(2)) require_shape(node, node.input(2), {length}, "the window");
+  const Tensor frames =
+      ir::map({x.shape()[0], (max(x.shape()[1] - length, 0) / stride) + 1, max(length, 0), x.shape()[2]},
+              [&](const Indices& at) {
+                const Expr element = x({at[0], (at[1] * stride) + at[2], at[3]});
+                return node.has_input(2) ? element * widened(node.input(2)({at[2]})) : element;
+              });
+  const Tensor all = transformed_rows(node, frames, false);
+  const Expr kept = node.flag("onesided", true) ? (all.shape()[2] / 2) + 1 : all.shape()[2];
+  node.set_output(converted(ir::map(replaced(all.shape(), 2, kept), all), node.input(0).type()));
+}
+
+KnownType stated_type(const Node& node) { return type_attribute(node, "output_datatype").value_or(float32); }
+
+/// a0 - a1 cos(t) + a2 cos(2t)
+void lower_window(NodeContext& node, double a0, double a1, double a2) {
+  const Expr size = to_index(node.known_scalar(0));
+  node.require(less_equal(0, size), "its size is negative");
+  const ElementType type = stated_type(node.node()).value();
+  const Expr period = max(node.flag("periodic", true) ? size : size - 1, 1);
+  node.set_output(ir::map({max(size, 0)}, [&](const Indices& at) {
+    return cast(type, a0 - (rotation(real_type(type), at[0], period).cosine * a1) +
+                          (rotation(real_type(type), at[0] * 2, period).cosine * a2));
+  }));
+}
+
+/// An edge is rounded down to a bin, so constant ones are computed here, in float64.
+Tensor mel_edges(NodeContext& node, const Expr& count) {
+  const bool is_constant = std::ranges::all_of(node.inputs(), &Tensor::is_constant);
+  const auto real = [&](size_t position) {
+    return cast(is_constant ? float64 : float32, node.scalar(position));
+  };
+  const auto mel = [&](size_t position) { return expr::apply(Op::log1p, {real(position) / 700}); };
+  const Tensor edges = ir::map({count}, [&](const Indices& at) {
+    const Expr point = mel(3) + ((mel(4) - mel(3)) * cast(mel(3).type(), at[0]) / cast(mel(3).type(), count));
+    return cast(int32, floor(divide_exactly((real(1) + 1) * expr::apply(Op::expm1, {point}) * 700, real(2))));
+  });
+  return edges.is_constant() ? ir::constant(value_of(edges)) : edges;
+}
+
+void lower_mel_weights(NodeContext& node) {
+  const Expr filters = to_index(node.known_scalar(0));
+  const Expr length = to_index(node.known_scalar(1));
+  node.require(less_equal(0, filters) && less_equal(0, length), "a size is negative");
+  const Tensor edges = mel_edges(node, max(filters, 0) + 2);
+  const ElementType type = stated_type(node.node()).value();
+  node.set_output(ir::map({(max(length, 0) / 2) + 1, max(filters, 0)}, [&](const Indices& at) {
+    const auto edge = [&](int64_t which) { return cast(real_type(type), edges({at[1] + which})); };
+    const Expr bin = cast(real_type(type), at[0]);
+    const Expr slope = select(less(bin, edge(1)), divide_exactly(bin - edge(0), edge(1) - edge(0)),
+                              divide_exactly(edge(2) - bin, edge(2) - edge(1)));
+    return cast(type,
+                select(equal(bin, edge(1)), 1, select(less(edge(0), bin) && less(bin, edge(2)), slope, 0)));
+  }));
+}
+
+}  // namespace
+
+void add_signals(Registry& registry) {
+  constexpr AttributeRule kOneSided{"onesided", Kind::integer};
+  constexpr AttributeRule kInverse{"inverse", Kind::integer};
+  constexpr Parameter kLength{"length", kIndexTypes, optional};
+  const std::vector<Parameter> result{{"output", kFloatT}};
+  registry.add({"DFT",
+                17,
+                {{{"input", kFloatT}, kLength}, result, {kOneSided, kInverse, {"axis", Kind::integer}}},
+                lower_dft});
+  registry.add({"DFT",
+                20,
+                {{{"input", kFloatT}, kLength, {"axis", kInt64, optional}}, result, {kOneSided, kInverse}},
+                lower_dft});
+  registry.add({"STFT",
+                17,
+                {{{"signal", kFloatT}, {"frame_step", kIndexTypes}, {"window", kFloatT, optional}, kLength},
+                 result,
+                 {kOneSided}},
+                lower_stft});
+
+  constexpr AttributeRule kType{"output_datatype", Kind::element_type};
+  const Signature window{
+      {{"size", kIndexTypes}}, {{"output", kNumbers}}, {kType, {"periodic", Kind::integer}}, stated_type};
+  registry.add({"HannWindow", 17, window, [](NodeContext& node) { lower_window(node, 0.5, 0.5, 0); }});
+  registry.add(
+      {"HammingWindow", 17, window, [](NodeContext& node) { lower_window(node, 25.0 / 46, 21.0 / 46, 0); }});
+  registry.add(
+      {"BlackmanWindow", 17, window, [](NodeContext& node) { lower_window(node, 0.42, 0.5, 0.08); }});
+  registry.add({"MelWeightMatrix",
+                17,
+                {{{"num_mel_bins", kIndexTypes},
+                  {"dft_length", kIndexTypes},
+                  {"sample_rate", kIndexTypes},
+                  {"lower_edge_hertz", kFloats},
+                  {"upper_edge_hertz", kFloats}},
+                 {{"output", kNumbers}},
+                 {kType},
+                 stated_type},
+                lower_mel_weights});
+}
+
+}  // namespace pumice::onnx::ops

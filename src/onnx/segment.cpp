@@ -1,0 +1,92 @@
+#include "onnx/segment.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "expr/walk.hpp"
+#include "support/element_type.hpp"
+
+namespace pumice::onnx {
+namespace {
+
+using ir::Expr;
+
+/// Gives each symbol the first number that it meets, and holds all later ones to that.
+class Binder {
+ public:
+  bool bind(const SegmentInput& input, const ir::Tensor& tensor, const Scope& scope) {
+    if (input.source == SegmentInput::Source::random_seed) return true;
+    if (input.source == SegmentInput::Source::read_back) {
+      const auto found = scope.read_backs.find(input.request);
+      return found != scope.read_backs.end() && bind_value(input, tensor, found->second);
+    }
+    const Operand* operand = scope.find(input.name);
+    if (operand == nullptr) return false;
+    if (const auto* value = std::get_if<Value>(&operand->content)) return bind_value(input, tensor, *value);
+    const auto* bound = std::get_if<DeviceValue>(&operand->content);
+    return bound != nullptr && input.elements.empty() && !input.fixed &&
+           bind_shape(tensor, bound->type, bound->shape);
+  }
+
+  std::vector<int64_t> values() && { return std::move(values_); }
+
+ private:
+  bool bind_value(const SegmentInput& input, const ir::Tensor& tensor, const Value& value) {
+    if (!is_numeric_tensor(value) || !bind_shape(tensor, value.type(), value.shape())) return false;
+    if (input.fixed)
+      return input.fixed->shape() == value.shape() && std::ranges::equal(input.fixed->bytes(), value.bytes());
+    if (!input.elements.empty() && std::ssize(input.elements) != value.size()) return false;
+    for (int64_t i = 0; i < std::ssize(input.elements); ++i) {
+      const std::optional<int64_t> number = whole_number_at(value, i);
+      if (!number || !bind_number(input.elements[i], *number)) return false;
+    }
+    return true;
+  }
+
+  bool bind_shape(const ir::Tensor& tensor, ElementType type, const std::vector<int64_t>& shape) {
+    return type == tensor.type() &&
+           std::ranges::equal(tensor.shape(), shape,
+                              [&](const Expr& form, int64_t size) { return bind_number(form, size); });
+  }
+
+  bool bind_number(const Expr& form, int64_t number) {
+    if (const auto literal = form.as_int()) return *literal == number;
+    const bool is_negated = form.op() != expr::Op::symbol;
+    if (is_negated ? number > 0 || number < -INT32_MAX : number < 0 || number > INT32_MAX) return false;
+    const auto symbol = static_cast<size_t>((is_negated ? -form : form).payload().integer);
+    if (symbol >= values_.size()) values_.resize(symbol + 1, kUnbound);
+    if (values_[symbol] == kUnbound) values_[symbol] = std::abs(number);
+    return values_[symbol] == std::abs(number);
+  }
+
+  static constexpr int64_t kUnbound = -1;
+  std::vector<int64_t> values_;
+};
+
+bool is_constant_read(const Operand* operand, const std::optional<Digest>& digest) {
+  if (operand == nullptr || !digest) return operand == nullptr && !digest;
+  const auto* constant = std::get_if<ir::Tensor>(&operand->content);
+  return constant != nullptr && constant->digest() == *digest;
+}
+
+}  // namespace
+
+std::optional<int64_t> whole_number_at(const Value& value, int64_t index) {
+  if (!is_float(value.type())) return element_as_int(value, index);
+  const double number = element_as_double(value, index);
+  const bool is_whole = !std::signbit(number) && number < INT32_MAX && number == std::floor(number);
+  return is_whole ? std::optional(static_cast<int64_t>(number)) : std::nullopt;
+}
+
+std::optional<std::vector<int64_t>> bind(const Segment& segment, const Scope& scope) {
+  for (const auto& [name, digest] : segment.constants_read) {
+    if (!is_constant_read(scope.find(name), digest)) return std::nullopt;
+  }
+  Binder binder;
+  for (size_t i = 0; i < segment.inputs.size(); ++i) {
+    if (!binder.bind(segment.inputs[i], segment.graph.inputs[i], scope)) return std::nullopt;
+  }
+  return std::move(binder).values();
+}
+
+}  // namespace pumice::onnx

@@ -1,0 +1,150 @@
+#include "onnx/segment_inputs.hpp"
+
+#include <algorithm>
+
+#include "ir/builder.hpp"
+#include "support/element_type.hpp"
+
+namespace pumice::onnx {
+namespace {
+
+using ir::Expr;
+using ir::Tensor;
+
+/// Enough for the pads of eight axes. Each symbol may take a push constant.
+constexpr int64_t kMostSymbolicElements = 16;
+
+const ValueInfo* find_declared(const std::vector<Declaration>& declarations, const std::string& name) {
+  const auto found =
+      std::ranges::find_if(declarations, [&](const Declaration& one) { return one.info.name == name; });
+  return found == declarations.end() ? nullptr : &found->info;
+}
+
+/// The tensor whose elements this one merely repeats or rearranges.
+Tensor origin_of_elements(Tensor tensor) {
+  while (tensor.as<ir::Reshape>() != nullptr ||
+         (tensor.as<ir::Map>() != nullptr && tensor.as<ir::Map>()->body.op() == expr::Op::load &&
+          tensor.operands().size() == 1)) {
+    tensor = Tensor(tensor.operands().front());
+  }
+  return tensor;
+}
+
+}  // namespace
+
+Tensor SegmentInputs::operand(const std::string& name) {
+  const Operand* operand = scope_.find(name);
+  if (operand == nullptr) {
+    if (find_declared(model_.graph.defaulted_inputs, name) != nullptr)
+      segment_.constants_read.emplace_back(name, std::nullopt);
+    return ir::constant(scope_.initializer(name)).with_origin(name);
+  }
+  if (const auto* constant = std::get_if<Tensor>(&operand->content)) {
+    segment_.constants_read.emplace_back(name, constant->digest());
+    return *constant;
+  }
+  if (const auto* value = std::get_if<Value>(&operand->content)) {
+    return add({.name = name}, value->type(), shape_of(name, value->shape(), operand->dynamic_axes), value);
+  }
+  const auto& bound = std::get<DeviceValue>(operand->content);
+  return add({.name = name}, bound.type, shape_of(name, bound.shape, operand->dynamic_axes), nullptr);
+}
+
+Tensor SegmentInputs::read_back(size_t request) {
+  const Value& value = scope_.read_backs.at(request);
+  return add({.source = SegmentInput::Source::read_back, .request = request}, value.type(),
+             {value.shape().begin(), value.shape().end()}, &value);
+}
+
+Tensor SegmentInputs::random_seed() {
+  constexpr auto kSeed = SegmentInput::Source::random_seed;
+  const auto found = std::ranges::find(segment_.inputs, kSeed, &SegmentInput::source);
+  if (found != segment_.inputs.end()) return segment_.graph.inputs[found - segment_.inputs.begin()];
+  return add({.source = kSeed}, ElementType::uint32, {}, nullptr);
+}
+
+Tensor SegmentInputs::add(SegmentInput input, ElementType type, ir::Shape shape, const Value* value) {
+  segment_.graph.inputs.push_back(ir::input(values_.size(), type, std::move(shape)).with_origin(input.name));
+  segment_.inputs.push_back(std::move(input));
+  values_.push_back(value);
+  return segment_.graph.inputs.back();
+}
+
+ir::Shape SegmentInputs::shape_of(const std::string& name, const std::vector<int64_t>& sizes,
+                                  uint64_t dynamic_axes) {
+  const ValueInfo* info = find_declared(model_.graph.inputs, name);
+  if (info == nullptr) info = find_declared(model_.graph.defaulted_inputs, name);
+  const bool has_axes = info != nullptr && info->shape && info->shape->size() == sizes.size();
+  ir::Shape shape;
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    const Dimension declared = has_axes ? (*info->shape)[axis] : Dimension();
+    const bool is_dynamic =
+        info != nullptr ? !declared.size : axis < 64 && ((dynamic_axes >> axis) & 1U) != 0;
+    shape.push_back(is_dynamic || was_seen_to_vary(name, sizes, axis) ? symbol(declared.name, sizes[axis])
+                                                                      : sizes[axis]);
+  }
+  return shape;
+}
+
+bool SegmentInputs::was_seen_to_vary(const std::string& name, const std::vector<int64_t>& sizes,
+                                     size_t axis) const {
+  return std::ranges::any_of(earlier_, [&](const Segment* other) {
+    const auto input = std::ranges::find(other->graph.inputs, name, &Tensor::origin);
+    return input != other->graph.inputs.end() && input->rank() == sizes.size() &&
+           input->shape()[axis].as_int() != sizes[axis];
+  });
+}
+
+Expr SegmentInputs::symbol(const std::string& name, int64_t example) {
+  if (name.empty()) return expr::symbol(symbol_count_++, example);
+  const auto [named, is_new] =
+      named_symbols_.try_emplace({name, example}, expr::symbol(symbol_count_, example));
+  if (is_new) ++symbol_count_;
+  return named->second;
+}
+
+/// -1 and the ends of the range usually have a meaning of their own.
+Expr SegmentInputs::element_form(int64_t number) {
+  if (number == -1 || number >= INT32_MAX || number <= -INT32_MAX)
+    return expr::literal(ElementType::int64, number);
+  return number < 0 ? -symbol("", -number) : symbol("", number);
+}
+
+std::optional<Tensor> SegmentInputs::stand_in(const Tensor& input, bool is_asked_for) {
+  const size_t position = input.as<ir::Input>()->position;
+  const Value* value = values_.at(position);
+  if (value == nullptr || value->size() > ir::kMostKnownElements) return std::nullopt;
+  const bool is_few = value->size() <= kMostSymbolicElements;
+  // Anything else may be data that differs in every run, though what is asked for does not.
+  if (!is_asked_for && (!is_few || is_float(input.type()) || !input.size().as_int())) return std::nullopt;
+
+  SegmentInput& assumed = segment_.inputs[position];
+  const bool is_countable =
+      is_float(input.type()) ? value->size() == 1 && whole_number_at(*value, 0) : is_few && value->size() > 0;
+  if (!is_countable) {
+    assumed.fixed = deep_copy(*value);
+    return ir::constant(*assumed.fixed);
+  }
+  for (int64_t i = std::ssize(assumed.elements); i < value->size(); ++i) {
+    assumed.elements.push_back(element_form(whole_number_at(*value, i).value()));
+  }
+  const Tensor flat = ir::from_elements(input.type(), assumed.elements);
+  return ir::map(input.shape(),
+                 [&](const ir::Indices& at) { return flat({ir::flatten(at, input.shape())}); });
+}
+
+std::optional<std::vector<Expr>> SegmentInputs::known_elements(const Tensor& tensor) {
+  if (auto known = ir::known_elements(tensor)) return known;
+  const std::vector<SegmentInput> inputs_before = segment_.inputs;
+  const int symbols_before = symbol_count_;
+  const Tensor asked_for = origin_of_elements(tensor);
+  if (auto known = ir::known_elements(
+          tensor, [&](const Tensor& input) { return stand_in(input, input == asked_for); })) {
+    return known;
+  }
+  segment_.inputs = inputs_before;
+  symbol_count_ = symbols_before;
+  return std::nullopt;
+}
+
+}  // namespace pumice::onnx

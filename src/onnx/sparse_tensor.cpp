@@ -1,0 +1,79 @@
+#include "onnx/sparse_tensor.hpp"
+
+#include "onnx/tensor_proto.hpp"
+#include "onnx/wire.hpp"
+#include "support/element_type.hpp"
+#include "support/fail.hpp"
+#include "support/tensor_builder.hpp"
+
+namespace pumice::onnx {
+namespace {
+
+using Sizes = std::vector<int64_t>;
+
+constexpr int64_t kMostElements = int64_t{1} << 29;
+
+/// The row-major position of each value. `indices` has one number for each, or one for each axis.
+Sizes positions_of(const Value& indices, int64_t count, const Sizes& shape) {
+  const Sizes extents = indices.shape().size() == 1 ? Sizes{element_count(shape)} : shape;
+  if (!is_integer(indices.type()) ||
+      (indices.shape() != Sizes{count} && indices.shape() != Sizes{count, std::ssize(shape)})) {
+    fail<ModelError>("its indices, {} of shape {}, do not suit {} values", indices.type(), indices.shape(),
+                     count);
+  }
+  Sizes positions(count);
+  int64_t next = 0;
+  for (int64_t& position : positions) {
+    for (const int64_t extent : extents) {
+      const int64_t index = element_as_int(indices, next++);
+      if (index < 0 || index >= extent)
+        fail<ModelError>("its index {} is outside the shape {}", index, shape);
+      position = (position * extent) + index;
+    }
+  }
+  return positions;
+}
+
+Value dense(const Value& values, const std::optional<Value>& indices, const Sizes& shape) {
+  if (element_count(shape) > kMostElements)
+    fail<ModelError>("its shape {} is too large to make dense", shape);
+  if (!indices && values.size() > 0) fail<ModelError>("it has no indices");
+  std::map<int64_t, int64_t> sources;
+  for (const int64_t position : indices ? positions_of(*indices, values.size(), shape) : Sizes()) {
+    if (!sources.emplace(position, std::ssize(sources)).second)
+      fail<ModelError>("it gives one element twice");
+  }
+  TensorBuilder builder(values.type());
+  int64_t filled = 0;
+  for (const auto& [position, source] : sources) {
+    builder.append_zeros(position - filled);
+    builder.append(values, source);
+    filled = position + 1;
+  }
+  builder.append_zeros(element_count(shape) - filled);
+  return std::move(builder).finish(shape);
+}
+
+}  // namespace
+
+StoredTensor parse_sparse_tensor(std::span<const std::byte> message, const std::shared_ptr<const void>& owner,
+                                 ExternalData& external_data) {
+  enum : uint8_t { kValues = 1, kIndices, kDims };
+  StoredTensor tensor;
+  std::optional<Value> indices;
+  Sizes shape;
+  for (const wire::Field& field : wire::Fields(message)) {
+    if (field.number() == kValues) tensor = parse_tensor(field.bytes(), owner, external_data);
+    if (field.number() == kIndices) indices = parse_tensor(field.bytes(), owner, external_data).value;
+    if (field.number() == kDims) field.append_to(shape);
+  }
+  if (!tensor.unsupported_type.empty()) return tensor;
+  if (!tensor.value) fail<ModelError>("a sparse tensor has no values");
+  try {
+    return {.name = tensor.name, .value = dense(*tensor.value, indices, shape)};
+  } catch (const Error& error) {
+    fail<ModelError>("sparse tensor {}: {}", quote(tensor.name), error.what());
+  }
+}
+
+}  // namespace pumice::onnx

@@ -1,0 +1,157 @@
+// The field numbers are those of onnx.proto.
+#include "onnx/type_proto.hpp"
+
+#include "support/element_type.hpp"
+#include "support/fail.hpp"
+
+namespace pumice::onnx {
+namespace {
+
+using wire::Bytes;
+using wire::Field;
+using wire::Fields;
+
+Dimension parse_dimension(Bytes message) {
+  enum : uint8_t { kValue = 1, kParam = 2 };
+  Dimension dimension;
+  for (const Field& field : Fields(message)) {
+    // Some exporters write -1 for a dynamic size.
+    if (field.number() == kValue && field.integer() >= 0) dimension.size = field.integer();
+    if (field.number() == kParam) dimension.name = field.string();
+  }
+  return dimension;
+}
+
+std::vector<Dimension> parse_shape(Bytes message) {
+  enum : uint8_t { kDim = 1 };
+  std::vector<Dimension> shape;
+  for (const Field& field : Fields(message)) {
+    if (field.number() == kDim) shape.push_back(parse_dimension(field.bytes()));
+  }
+  return shape;
+}
+
+enum TypeField : uint8_t {
+  kTensorType = 1,
+  kSequenceType = 4,
+  kMapType = 5,
+  kSparseType = 8,
+  kOptionalType = 9
+};
+
+/// Spells a TypeProto as ONNX does, such as "seq(map(int64,tensor(float)))".
+std::string spell_type(Bytes message, int depth) {
+  for (const Field& kind : Fields(message)) {
+    std::string_view name;
+    switch (kind.number()) {
+      case kTensorType: name = "tensor"; break;
+      case kSequenceType: name = "seq"; break;
+      case kMapType: name = "map"; break;
+      case kSparseType: name = "sparse_tensor"; break;
+      case kOptionalType: name = "optional"; break;
+      default: continue;
+    }
+    const bool wraps_type = kind.number() == kSequenceType || kind.number() == kOptionalType;
+    std::vector<std::string> parts;
+    for (const Field& part : Fields(kind.bytes())) {
+      if (part.number() == 1 && !wraps_type) {
+        parts.push_back(data_type_name(part.integer()));
+      } else if (wraps_type || kind.number() == kMapType) {
+        parts.push_back(spell_type(part.bytes(), one_deeper(depth)));
+      }
+    }
+    return text("{}({})", name, join(parts, ","));
+  }
+  return {};
+}
+
+/// A field of the message that a TypeProto of this kind holds, if it is of that kind.
+std::optional<Field> part_of(Bytes type, TypeField kind, uint64_t number) {
+  std::optional<Field> found;
+  for (const Field& field : Fields(type)) {
+    if (field.number() != kind) continue;
+    for (const Field& part : Fields(field.bytes())) {
+      if (part.number() == number) found = part;
+    }
+  }
+  return found;
+}
+
+/// Returns false for a type that Pumice lacks. It has optional(seq(map(key, tensor))), with any of the three
+/// outer layers left out.
+bool parse_type(Bytes type, Declaration& declared) {
+  enum : uint8_t { kContent = 1, kKeyType = 1, kValueType = 2, kElemType = 1, kShape = 2 };
+  ValueInfo& info = declared.info;
+  if (const auto content = part_of(type, kOptionalType, kContent)) {
+    info.is_optional = true;
+    type = content->bytes();
+  }
+  if (const auto content = part_of(type, kSequenceType, kContent)) {
+    info.kind = ValueKind::sequence;
+    type = content->bytes();
+  }
+  if (const auto key = part_of(type, kMapType, kKeyType)) {
+    if (info.kind != ValueKind::sequence) info.kind = ValueKind::map;
+    info.key_type = element_type_from_onnx(key->integer());
+    const auto content = part_of(type, kMapType, kValueType);
+    if (!content || !(info.key_type == ElementType::string || info.key_type == ElementType::int64))
+      return false;
+    type = content->bytes();
+  }
+  if (const auto shape = part_of(type, kTensorType, kShape)) info.shape = parse_shape(shape->bytes());
+  const auto number = part_of(type, kTensorType, kElemType);
+  if (!number || number->integer() == 0) {
+    const std::string rest = spell_type(type, 0);
+    return rest.empty() || rest.starts_with("tensor");
+  }
+  const std::optional<ElementType> element = element_type_from_onnx(number->integer());
+  declared.has_type = element.has_value();
+  if (element) info.type = *element;
+  return declared.has_type;
+}
+
+}  // namespace
+
+int one_deeper(int depth) {
+  constexpr int kDeepestNesting = 64;
+  if (depth >= kDeepestNesting)
+    fail<ModelError>("it nests graphs, functions or types over {} deep", kDeepestNesting);
+  return depth + 1;
+}
+
+Declaration parse_declaration(Bytes message) {
+  enum : uint8_t { kName = 1, kType = 2 };
+  Declaration declared;
+  for (const Field& field : Fields(message)) {
+    if (field.number() == kName) declared.info.name = field.string();
+    if (field.number() == kType && !parse_type(field.bytes(), declared)) {
+      declared.unsupported_type = spell_type(field.bytes(), 0);
+    }
+  }
+  return declared;
+}
+
+std::string onnx_type_name(const ValueInfo& info) {
+  std::string name = text("tensor({})", data_type_name(static_cast<int>(info.type)));
+  if (info.key_type) name = text("map({},{})", data_type_name(static_cast<int>(*info.key_type)), name);
+  if (info.kind == ValueKind::sequence) name = text("seq({})", name);
+  return info.is_optional ? text("optional({})", name) : name;
+}
+
+std::string describe_type(const ValueInfo& info) {
+  if (info.kind == ValueKind::none) return "none";
+  std::string name = text("{}", info.type);
+  if (info.key_type) name = text("map({},{})", *info.key_type, name);
+  if (info.kind == ValueKind::sequence) name = text("seq({})", name);
+  return info.is_optional ? text("optional({})", name) : name;
+}
+
+ValueInfo type_of(const Value& value) {
+  ValueInfo info{.type = value.type(), .kind = value.kind()};
+  const bool has_items = value.kind() == ValueKind::sequence && !value.items().empty();
+  const Value& inner = has_items ? value.items().front() : value;
+  if (inner.kind() == ValueKind::map) info.key_type = inner.keys().type();
+  return info;
+}
+
+}  // namespace pumice::onnx

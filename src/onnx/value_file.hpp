@@ -1,0 +1,22 @@
+// The .pb files of the ONNX test layout: a TensorProto, SequenceProto, MapProto or OptionalProto.
+#pragma once
+
+#include <pumice/session.hpp>
+
+namespace pumice::onnx {
+
+struct NamedValue {
+  /// May be empty.
+  std::string name;
+  Value value;
+};
+
+/// A file does not say which message it holds, so `declared` tells that. The value owns an aligned copy of
+/// its elements. Throws ArgumentError for a missing or damaged file, and UnsupportedError for a type that
+/// Pumice lacks.
+NamedValue read_value_file(const std::filesystem::path& path, const ValueInfo& declared = {});
+
+/// The contents of a .pb file.
+std::vector<std::byte> serialize_value(std::string_view name, const Value& value, bool is_optional = false);
+
+}  // namespace pumice::onnx

@@ -1,0 +1,35 @@
+#include "passes/in_place.hpp"
+
+namespace pumice::passes {
+namespace {
+
+Kernel writing(const Tensor& output, const ir::Indices& axes, ir::Indices index, const Expr& value) {
+  return {.outer = without_unit_axes(axes),
+          .output = output,
+          .output_index = std::move(index),
+          .value = value,
+          .origins = {output.origin()}};
+}
+
+}  // namespace
+
+bool is_written_in_place(const Tensor& tensor) {
+  return tensor.as<ir::Scatter>() != nullptr || tensor.as<ir::Recur>() != nullptr;
+}
+
+std::vector<Kernel> kernels_in_place(const Tensor& tensor) {
+  if (const auto* recur = tensor.as<ir::Recur>()) {
+    const ir::Indices axes = ir::axes_of(recur->initial.shape());
+    ir::Indices index = axes;
+    index.insert(index.begin(), 0);
+    return {writing(tensor, axes, index, recur->initial(axes))};
+  }
+  const auto& [reducer, positions, updates] = *tensor.as<ir::Scatter>();
+  const ir::Indices all = ir::axes_of(tensor.shape());
+  const ir::Indices each = ir::axes_of(updates.shape());
+  Kernel update = writing(tensor, each, {expr::cast(expr::kIndex, positions(each))}, updates(each));
+  update.accumulates = reducer;
+  return {writing(tensor, all, all, ir::identity_of(reducer, tensor.type())), update};
+}
+
+}  // namespace pumice::passes

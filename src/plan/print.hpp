@@ -1,0 +1,14 @@
+// Programs as text, for people.
+#pragma once
+
+#include "plan/run_plan.hpp"
+
+namespace pumice::plan {
+
+/// Each distinct shader, after comments that name its dispatches.
+std::string describe_shaders(const Program& program);
+
+/// Where each buffer lies, and what each wave dispatches.
+std::string describe_memory(const Program& program, const RunPlan& plan);
+
+}  // namespace pumice::plan
