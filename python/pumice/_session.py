@@ -62,7 +62,8 @@ class InferenceSession:
         """
         Returns the named outputs, or all of them for None. Releases the GIL.
 
-        A tensor is an array, a sequence a list, a map a dict, and an empty optional None. Outputs are new objects.
+        A tensor is an array, a sequence a list, a map a dict, and an empty optional None.
+        Outputs are new objects.
         """
         if isinstance(output_names, str):
             raise ArgumentError(f"output_names must be a list, such as [{output_names!r}], or None")

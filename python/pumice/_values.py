@@ -54,7 +54,7 @@ def _map(name: str, value: Any, declared: _core.ValueInfo) -> _core.Value:
 
 
 def to_native(name: str, value: Any, declared: _core.ValueInfo | None) -> Native:
-    """`declared` is needed for an input that is not a tensor. The result may refer to the arrays in `value`."""
+    """`declared` is needed for an input that is not a tensor. The result may refer to `value`."""
     if not isinstance(name, str):
         raise ArgumentError(f"an input's name must be a string, not {name!r}")
     if value is None:

@@ -19,18 +19,24 @@ void collect(const Expr& node, std::unordered_set<Expr>& seen, std::vector<Expr>
   order.push_back(node);
 }
 
-/// Dimensions are small, so this walks them as trees and allocates nothing.
+/// For a node that is not a leaf.
+template <class OperandValue>
+Scalar computed(const Expr& node, const OperandValue& value_of) {
+  std::array<Scalar, 3> values{};
+  const std::array<const Scalar*, 3> pointers{values.data(), &values[1], &values[2]};
+  const size_t count = node.operands().size();
+  for (size_t i = 0; i < count; ++i) values.at(i) = value_of(node[i]);
+  Scalar result{};
+  compute(node.op(), node.type(), node[count - 1].type(), std::span(pointers).first(count), {&result, 1});
+  return result;
+}
+
+/// Most dimensions are small, so this walks them as trees and allocates nothing.
 template <class SymbolValue>
 Scalar evaluate_with(const Expr& node, const SymbolValue& symbol_value) {
   if (node.op() == Op::literal) return node.payload();
   if (node.op() == Op::symbol) return {.integer = symbol_value(node)};
-  std::array<Scalar, 3> values{};
-  const std::array<const Scalar*, 3> pointers{values.data(), &values[1], &values[2]};
-  const size_t count = node.operands().size();
-  for (size_t i = 0; i < count; ++i) values.at(i) = evaluate_with(node[i], symbol_value);
-  Scalar result{};
-  compute(node.op(), node.type(), node[count - 1].type(), std::span(pointers).first(count), {&result, 1});
-  return result;
+  return computed(node, [&](const Expr& operand) { return evaluate_with(operand, symbol_value); });
 }
 
 template <class SymbolValue>
@@ -100,6 +106,26 @@ int64_t evaluate(const Expr& dimension, std::span<const int64_t> symbol_values) 
     ensure(position < symbol_values.size(), "every symbol has a value");
     return symbol_values[position];
   });
+}
+
+int64_t DimensionValues::operator()(const Expr& dimension) {
+  ensure(dimension.is_dimension() && !is_float(dimension.type()), "the expression is a dimension");
+  return value_of(dimension).integer;
+}
+
+DimensionValues DimensionValues::with(int64_t last_value) const {
+  DimensionValues longer(symbol_values_);
+  longer.symbol_values_.push_back(last_value);
+  return longer;
+}
+
+Scalar DimensionValues::value_of(const Expr& node) {
+  if (node.op() == Op::literal) return node.payload();
+  if (node.op() == Op::symbol) return {.integer = evaluate(node, symbol_values_)};
+  if (const auto found = known_.find(node); found != known_.end()) return found->second;
+  const Scalar value = computed(node, [&](const Expr& operand) { return value_of(operand); });
+  known_.emplace(node, value);
+  return value;
 }
 
 int64_t example_value(const Expr& dimension) {

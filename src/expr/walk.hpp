@@ -38,4 +38,21 @@ Expr substitute_axes(const Expr& expression, std::vector<Expr> indices);
 int64_t evaluate(const Expr& dimension, std::span<const int64_t> symbol_values);
 int64_t example_value(const Expr& dimension);
 
+/// Evaluates many dimensions for the same symbols' values, and each shared part once.
+class DimensionValues {
+ public:
+  explicit DimensionValues(std::span<const int64_t> symbol_values)
+      : symbol_values_(symbol_values.begin(), symbol_values.end()) {}
+
+  int64_t operator()(const Expr& dimension);
+  /// The same with one more symbol.
+  [[nodiscard]] DimensionValues with(int64_t last_value) const;
+
+ private:
+  Scalar value_of(const Expr& node);
+
+  std::vector<int64_t> symbol_values_;
+  std::unordered_map<Expr, Scalar> known_;
+};
+
 }  // namespace pumice::expr

@@ -22,9 +22,8 @@ int64_t Guards::freeze(const expr::Expr& dimension) {
 }
 
 bool Guards::hold_for(std::span<const int64_t> symbol_values) const {
-  return std::ranges::all_of(conditions_, [&](const expr::Expr& condition) {
-    return expr::evaluate(condition, symbol_values) != 0;
-  });
+  expr::DimensionValues value(symbol_values);
+  return std::ranges::all_of(conditions_, [&](const expr::Expr& condition) { return value(condition) != 0; });
 }
 
 }  // namespace pumice::ir

@@ -50,10 +50,8 @@ class Types {
   [[nodiscard]] std::vector<ElementType> members() const;
 
  private:
-  template <class Enum>
-  static constexpr uint64_t bit(Enum member) {
-    return uint64_t{1} << static_cast<unsigned>(member);
-  }
+  static constexpr uint64_t bit(ElementType type) { return uint64_t{1} << static_cast<unsigned>(type); }
+  static constexpr uint64_t bit(ValueKind kind) { return uint64_t{1} << static_cast<unsigned>(kind); }
 
   uint64_t bits_ = 0;
   uint64_t kinds_ = uint64_t{1} << static_cast<unsigned>(ValueKind::tensor);

@@ -15,8 +15,8 @@ namespace {
 /// Walks the tree of steps and lists what runs for these dimensions.
 class Unroller {
  public:
-  Unroller(std::span<const int64_t> symbol_values, const codegen::Target& target)
-      : symbol_values_(symbol_values.begin(), symbol_values.end()), target_(target) {}
+  Unroller(expr::DimensionValues values, const codegen::Target& target)
+      : values_(std::move(values)), target_(target) {}
 
   /// Returns the first wave after the step.
   size_t unroll(const Step& step, size_t wave) {
@@ -29,9 +29,7 @@ class Unroller {
   }
 
  private:
-  [[nodiscard]] int64_t value(const Expr& dimension) const {
-    return expr::evaluate(dimension, symbol_values_);
-  }
+  int64_t value(const Expr& dimension) { return values_(dimension); }
 
   size_t unroll_kind(const Sequence& sequence, size_t wave) {
     for (const Step& step : sequence.steps) wave = unroll(step, wave);
@@ -50,9 +48,12 @@ class Unroller {
 
   size_t unroll_kind(const Repeat& repeat, size_t wave) {
     const int64_t count = value(repeat.count);
-    for (symbol_values_.push_back(0); symbol_values_.back() < count; ++symbol_values_.back())
+    expr::DimensionValues outer = std::move(values_);
+    for (int64_t step = 0; step < count; ++step) {
+      values_ = outer.with(step);
       wave = unroll(*repeat.body, wave);
-    symbol_values_.pop_back();
+    }
+    values_ = std::move(outer);
     return wave;
   }
 
@@ -70,17 +71,17 @@ class Unroller {
     return wave + 1;
   }
 
-  std::vector<int64_t> symbol_values_;
+  expr::DimensionValues values_;
   const codegen::Target& target_;
   std::vector<Launch> launches_;
 };
 
-int64_t checked_bytes(const Buffer& buffer, std::span<const int64_t> symbol_values,
-                      const codegen::Target& target) {
-  const std::vector<int64_t> shape = ir::evaluate(buffer.tensor.shape(), symbol_values);
+int64_t checked_bytes(const Buffer& buffer, expr::DimensionValues& value, const codegen::Target& target) {
+  std::vector<int64_t> shape;
+  for (const Expr& size : buffer.tensor.shape()) shape.push_back(value(size));
   // Shaders count elements and words in 32 bits. Padding can make a tensor four times as large.
   const bool is_countable = element_count(shape) <= INT32_MAX / 4;
-  const int64_t bytes = expr::evaluate(buffer.bytes, symbol_values);
+  const int64_t bytes = value(buffer.bytes);
   if (!is_countable || bytes > buffer.parts * target.part_bytes()) {
     fail<UnsupportedError>(
         "the {} tensor {} of shape {} takes {} bytes, but one tensor may have at most {} bytes on this "
@@ -111,9 +112,10 @@ std::map<size_t, Lifetime> lifetimes_of(const Program& program, const RunPlan& p
 RunPlan plan_run(const Program& program, std::span<const int64_t> symbol_values,
                  const codegen::Target& target, const std::set<size_t>& elsewhere) {
   RunPlan plan;
+  expr::DimensionValues values(symbol_values);
   for (const Buffer& buffer : program.buffers)
-    plan.slots.push_back({.bytes = checked_bytes(buffer, symbol_values, target)});
-  Unroller unroller(symbol_values, target);
+    plan.slots.push_back({.bytes = checked_bytes(buffer, values, target)});
+  Unroller unroller(std::move(values), target);
   unroller.unroll(program.root, 0);
   plan.launches = std::move(unroller).launches();
 

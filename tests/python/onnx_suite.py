@@ -51,7 +51,7 @@ def inverse_transform(x, *_axis):
     return np.stack([result.real, result.imag], axis=-1).astype(np.float32)
 
 
-# The tests whose own expected values are wrong, each with the reason and the function that ONNX's text defines.
+# The tests whose own expected values are wrong, each with the reason and the right function.
 FAULTY = {
     "test_qlinearmatmul_?D_int8_*": ("it wraps, where the specification saturates", saturated_product),
     "test_dft_inverse*": ("it has a rounding error of 2e-7 for 0, and allows only 1e-7", inverse_transform),
@@ -71,8 +71,8 @@ TRAINING_OR_RANDOM = (
 
 @dataclass(frozen=True)
 class Outcome:
-    # "passed", "refused" (an UnsupportedError), "failed" (another error, or a crash), "wrong", or "faulty" (the
-    # answer is right by FAULTY).
+    # "passed", "refused" (an UnsupportedError), "failed" (another error, or a crash), "wrong", or
+    # "faulty" (the answer is right by FAULTY).
     verdict: str
     detail: str = ""
     host_ops: int = 0

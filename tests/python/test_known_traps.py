@@ -45,7 +45,7 @@ def sliced(start, end, step, want):
         node("Slice", "x s e a t"),
         {"x": ramp(10)},
         f32(want),
-        dict(s=i64([start]), e=i64([end]), a=i64([0]), t=i64([step])),
+        {"s": i64([start]), "e": i64([end]), "a": i64([0]), "t": i64([step])},
     )
 
 
@@ -80,7 +80,7 @@ CASES = {
         node("Gather", "x i"), {"x": ramp(5, start=1), "i": i64([-1, -3, 0])}, f32([5, 3, 1])
     ),
     "clip_beyond_32_bits": case(
-        node("Clip", "x lo hi"), {"x": BIG}, i64([100, 100, -100, 100, 7]), dict(lo=i64(-100), hi=i64(100))
+        node("Clip", "x lo hi"), {"x": BIG}, i64([100, 100, -100, 100, 7]), {"lo": i64(-100), "hi": i64(100)}
     ),
     "concat_with_empty": case(node("Concat", "a b", axis=0), {"a": f32([]), "b": f32([1, 2])}, f32([1, 2])),
     "layer_norm_large_mean": case(
@@ -126,7 +126,7 @@ CASES = {
         [node("Pad", "x p", "t"), node("Conv", "t w")],
         {"x": ramp(1, 1, 1, 4)},
         f32([[[[1, 2, 3]]]]),
-        dict(p=i64([0, 0, 0, -1, 0, 0, 0, 0]), w=f32([[[[1]]]])),
+        {"p": i64([0, 0, 0, -1, 0, 0, 0, 0]), "w": f32([[[[1]]]])},
     ),
     "concat_of_32_inputs": case(
         node("Concat", " ".join(f"x{i}" for i in range(32)), axis=0),

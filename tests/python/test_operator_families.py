@@ -91,7 +91,8 @@ SCATTERS = [
     ),
     case(
         11,
-        "p, i = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x) y = MaxUnpool<kernel_shape = [2, 2], strides = [2, 2]>(p, i)",
+        """p, i = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x)
+        y = MaxUnpool<kernel_shape = [2, 2], strides = [2, 2]>(p, i)""",
         x=[(2, 3, 4, 6)],
     ),
 ]
@@ -184,6 +185,11 @@ def test_long_fourier_transforms(open_session, length):
     exact = np.fft.fft(x.astype(np.float64).view(np.complex128), length, axis=1).view(np.float64)
     result = run(open_session, 20, "y = DFT(x, n)", {"x": x}, n=np.int64(length))
     assert_same(result, [exact.astype(np.float32)], rtol=0, atol=1e-4)
+
+
+def test_a_frequency_that_cancels_out_still_has_a_phase(open_session):
+    nodes = "s = DFT(x) r, i = Split<axis = 2, num_outputs = 2>(s) q = Div(i, r) y = Atan(q)"
+    assert np.isfinite(run(open_session, 20, nodes, {"x": floats([[1], [1]])})[0]).all()
 
 
 @pytest.mark.parametrize(

@@ -119,6 +119,16 @@ ATTENTION = [
 
 QUANTIZED_PRODUCTS = [
     microsoft(
+        """y, h, c = DynamicQuantizeLSTM<hidden_size = 3, direction = "bidirectional">
+            (x, w, r, b, , , , , s, z, s, z)""",
+        x=[(4, 1, 5)],
+        w=octets(2, 5, 12),
+        r=octets(2, 3, 12),
+        b=noise(2, 24),
+        s=floats(0.01, 0.02),
+        z=np.uint8([50, 40]),
+    ),
+    microsoft(
         "y = DynamicQuantizeMatMul(x, w, s, z, b)",
         x=TOKENS,
         w=octets(8, 6),
@@ -317,7 +327,8 @@ class Calibration(quantization.CalibrationDataReader):
 )
 def test_models_from_onnxruntimes_quantiser(tmp_path, form, marker):
     feeds = {"x": noise(2, 3, 8, 8)}
-    nodes = "c = Conv<pads = [1, 1, 1, 1]>(x, w, b) r = Relu(c) s = Sigmoid(r) a = Add(r, s) p = GlobalAveragePool(a) f = Flatten(p) y = MatMul(f, m)"
+    nodes = """c = Conv<pads = [1, 1, 1, 1]>(x, w, b) r = Relu(c) s = Sigmoid(r) a = Add(r, s)
+        p = GlobalAveragePool(a) f = Flatten(p) y = MatMul(f, m)"""
     model = build(17, nodes, feeds, {"w": noise(16, 3, 3, 3), "b": noise(16), "m": noise(16, 10)})
     model.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None))
     file = tmp_path / "quantized.onnx"

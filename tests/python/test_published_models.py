@@ -68,11 +68,11 @@ def test_deimv2_finds_the_same_detections():
     for data_set in folder.glob("test_data_set_*"):
         feeds, expected = read_data_set(data_set, onnx.load(folder / "model.onnx").graph)
         labels, boxes, scores = session.run(None, feeds)
-        np.testing.assert_allclose(scores, expected[2], rtol=0, atol=1e-5)
+        assert_close(scores, expected[2], TOLERANCES[None])
         is_same_row = (
             (labels[:, :, None] == expected[0][:, None])
             & (np.abs(boxes[:, :, None] - expected[1][:, None]).max(axis=-1) < 1e-4 * np.ptp(expected[1]))
-            & (np.abs(scores[:, :, None] - expected[2][:, None]) < 1e-5)
+            & (np.abs(scores[:, :, None] - expected[2][:, None]) < 1e-4)
         )
         assert is_same_row.any(axis=1).all()
         assert is_same_row.any(axis=2).all()

@@ -56,7 +56,8 @@ def test_a_branch_that_is_not_taken_may_not_fit_its_inputs(open_session):
 
 GROWING_LOOP = parsed("""
     g (int64 most, bool start, float[n] x, float limit) => (float[m] grown, float[k] sums) {
-        grown, sums = Loop(most, start, x) <body = body (int64 i, bool go, float[m] list) => (bool more, float[m] next, float sum) {
+        grown, sums = Loop(most, start, x) <body = body (int64 i, bool go, float[m] list)
+                                                     => (bool more, float[m] next, float sum) {
             sum = ReduceSum<keepdims = 0>(list)
             last = Gather(list, i)
             step = Cast<to = 1>(i)
@@ -84,8 +85,9 @@ def test_a_loop_whose_state_grows_compiles_a_few_times(open_session):
 def test_a_scan_in_both_directions_along_other_axes(open_session):
     model = parsed("""
         g (float[2] start, float[2, n] x, float[2, 2] w) => (float[2] last, float[2, n] all) {
-            last, all = Scan(start, x, x) <num_scan_inputs = 2, scan_input_axes = [1, -1], scan_input_directions = [0, 1],
-                                           scan_output_axes = [1], scan_output_directions = [1],
+            last, all = Scan(start, x, x) <
+                num_scan_inputs = 2, scan_input_axes = [1, -1], scan_input_directions = [0, 1],
+                scan_output_axes = [1], scan_output_directions = [1],
                 body = body (float[2] state, float[2] a, float[2] b) => (float[2] next, float[2] shown) {
                     turned = MatMul(state, w)
                     next = Sum(turned, a, b)
@@ -124,7 +126,9 @@ def test_a_function_that_calls_itself_is_refused():
 def test_an_initializer_is_a_default_that_a_run_may_replace(open_session):
     session = open_session(
         parsed(
-            "g (float[6] x, int64[2] shape) => (float[a, b] y) <int64[2] shape = {2, 3}> { y = Reshape(x, shape) }"
+            """g (float[6] x, int64[2] shape) => (float[a, b] y) <int64[2] shape = {2, 3}> {
+            y = Reshape(x, shape)
+        }"""
         )
     )
     assert [one.name for one in session.get_inputs()] == ["x"]
@@ -143,7 +147,7 @@ def test_a_sparse_initializer_is_made_dense(open_session):
 
 
 def test_sizes_that_depend_on_data_share_their_programs(open_session):
-    nodes = "keep = Greater(x, t) kept = Compress(x, keep) n = Shape(kept) ones = Expand(t, n) y = Add(kept, ones)"
+    nodes = "keep = Greater(x, t) kept = Compress(x, keep) n = Shape(kept) e = Expand(t, n) y = Add(kept, e)"
     model = build(18, nodes, {"x": noise(40), "t": floats(0)}, {})
     session = open_session(model)
     for threshold in (0, 9, -9, 1, -0.5, 0.3, 1.5, -1):

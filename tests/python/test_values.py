@@ -18,7 +18,11 @@ APPEND = make_model("""
         same = Identity(extra)
         has = OptionalHasElement(extra)
         longer = If(has) <
-            then_branch = a () => (seq(float[n]) r) { e = OptionalGetElement(extra) d = Add(e, e) r = SequenceInsert(list, d) },
+            then_branch = a () => (seq(float[n]) r) {
+                e = OptionalGetElement(extra)
+                d = Add(e, e)
+                r = SequenceInsert(list, d)
+            },
             else_branch = b () => (seq(float[n]) s) { s = Identity(list) }>
     }""")
 ZIP = make_model(
@@ -69,7 +73,9 @@ def test_maps_are_dicts():
     assert session.get_outputs()[0].type == "seq(map(string,tensor(float)))"
     assert session.run(None, {"x": floats([0, 99])}) == [[{"no": 0.5, "sí": 1.0}]]
     assert session.stats()["host_ops"] == 1
-    text = 'g (map(string, float) x) => (float[1, 2] y) { y = ai.onnx.ml.DictVectorizer<string_vocabulary = ["a", "b"]>(x) }'
+    text = """g (map(string, float) x) => (float[1, 2] y) {
+        y = ai.onnx.ml.DictVectorizer<string_vocabulary = ["a", "b"]>(x)
+    }"""
     session = pumice.InferenceSession(make_model(text, OPSETS))
     assert session.run(None, {"x": {"b": 2, "other": 7}})[0].tolist() == [[0, 2]]
     assert session.run(None, {"x": {}})[0].tolist() == [[0, 0]]

@@ -26,9 +26,10 @@ Expr primitive(const Expr& x, NodeContext& /*node*/) {
 }
 
 Expr hyperbolic_cosine(const Expr& x) {
-  // Halving inside the exponential would lose digits, and halving after it would overflow early.
-  const Expr root = exp(abs(x) * 0.5);
-  return (root * 0.5 * root) + (exp(-abs(x)) * 0.5);
+  // Halving after the exponential would overflow early. Taking 1 from 2 or more is exact.
+  const Expr larger_half =
+      select(less(abs(x), 2), exp(abs(x)) * 0.5, exp(abs(x) - 1) * (std::numbers::e / 2));
+  return larger_half + (exp(-abs(x)) * 0.5);
 }
 
 Expr log_one_plus(const Expr& x) { return expr::apply(Op::log1p, {x}); }

@@ -219,12 +219,17 @@ Tensor quantized(NodeContext& node, const Tensor& real, size_t position, Element
   return rounded(node, combine(node, real, output.scale, divide_exactly), output.zero_point, type);
 }
 
-Quantized quantized_by_range(NodeContext& node, const Tensor& real) {
-  const Rows all(real.shape(), axis_range(0, real.rank()), false);
-  const Expr least = min(all.reduce(Reducer::min, real)({}), 0);
-  const Expr range = max(all.reduce(Reducer::max, real)({}), 0) - least;
-  const Tensor scale = scalar_tensor(select(equal(range, 0), 1, divide_exactly(range, 255)));
-  const Tensor zero_point = scalar_tensor(cast(uint8, round(divide_exactly(-least, scale({})))));
+Quantized quantized_by_range(NodeContext& node, const Tensor& real, size_t first_axis) {
+  const Rows rows(real.shape(), axis_range(first_axis, real.rank()), first_axis > 0);
+  const Tensor least = map_elements(rows.reduce(Reducer::min, real), [](const Expr& x) { return min(x, 0); });
+  const Tensor scale =
+      combine(node, rows.reduce(Reducer::max, real), least, [](const Expr& high, const Expr& low) {
+        const Expr range = max(high, 0) - low;
+        return select(equal(range, 0), 1, divide_exactly(range, 255));
+      });
+  const Tensor zero_point = combine(node, least, scale, [](const Expr& low, const Expr& step) {
+    return cast(uint8, round(divide_exactly(-low, step)));
+  });
   return {rounded(node, combine(node, real, scale, divide_exactly), zero_point, uint8), scale, zero_point};
 }
 

@@ -30,8 +30,8 @@ Tensor rounded(NodeContext& node, const Tensor& steps, const std::optional<Tenso
                ElementType type);
 /// By the scale and the optional zero point at `position` and after it.
 Tensor quantized(NodeContext& node, const Tensor& real, size_t position, ElementType type);
-/// As DynamicQuantizeLinear.
-Quantized quantized_by_range(NodeContext& node, const Tensor& real);
+/// As DynamicQuantizeLinear, with parameters of their own for each index of the axes before `first_axis`.
+Quantized quantized_by_range(NodeContext& node, const Tensor& real, size_t first_axis = 0);
 /// The product of the real matrices, as float32.
 Tensor real_product(NodeContext& node, const Quantized& a, const Quantized& b);
 

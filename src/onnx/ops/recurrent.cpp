@@ -1,10 +1,36 @@
 // RNN, GRU and LSTM. The inputs of all steps are multiplied at once, and both directions step together.
 #include "onnx/ops/activations.hpp"
+#include "onnx/ops/quantization.hpp"
 
 namespace pumice::onnx::ops {
 namespace {
 
-enum Input : uint8_t { kX, kW, kR, kBias, kLengths, kInitialHidden, kInitialCell, kPeepholes };
+enum Input : uint8_t {
+  kX,
+  kW,
+  kR,
+  kBias,
+  kLengths,
+  kInitialHidden,
+  kInitialCell,
+  kPeepholes,
+  kScaleOfW,
+  kScaleOfR = 10
+};
+
+// DynamicQuantizeLSTM has quantised, transposed weights, and rounds what it multiplies them with.
+Tensor weights_of(NodeContext& node, Input input) {
+  require_rank(node.input(input), 3, 3);
+  if (!node.has_input(kScaleOfW)) return node.input(input);
+  const size_t scale = input == kW ? kScaleOfW : kScaleOfR;
+  const Tensor integers = transposed(node.input(input), {0, 2, 1});
+  return dequantized(node, {integers, with_trailing_axes(node.input(scale), 3),
+                            with_trailing_axes(node.input(scale + 1), 3)});
+}
+
+Tensor as_multiplied(NodeContext& node, const Tensor& x, size_t first_axis) {
+  return node.has_input(kScaleOfW) ? dequantized(node, quantized_by_range(node, x, first_axis)) : x;
+}
 
 /// Those of all directions, one after the other. Each takes the next of the parameters that it uses.
 std::vector<Activation> activations_of(const NodeContext& node, const std::vector<std::string>& usual,
@@ -42,14 +68,16 @@ class Recurrence {
         direction_(node.string("direction", "forward")),
         directions_(direction_ == "bidirectional" ? 2 : 1),
         gates_(gates),
-        x_(time_first(node, kX)),
+        x_(as_multiplied(node, time_first(node, kX), 0)),
+        input_weights_(weights_of(node, kW)),
+        hidden_weights_(weights_of(node, kR)),
         units_(checked_units()),
         activations_(activations_of(node, usual_activations, directions_)),
         activations_each_(usual_activations.size()),
         inputs_(ir::contract({x_.shape()[0], batch(), directions_, units_ * gates}, {x_.shape()[2]},
                              [&](const Indices& at, const Indices& over) {
                                return ir::Factors{x_({at[0], at[1], over[0]}),
-                                                  real(kW, {at[2], at[3], over[0]})};
+                                                  widened(input_weights_({at[2], at[3], over[0]}))};
                              })) {}
 
   [[nodiscard]] const Expr& units() const { return units_; }
@@ -68,11 +96,12 @@ class Recurrence {
   }
 
   /// The products of `hidden` with some gates of R, with their bias.
-  [[nodiscard]] Tensor hidden_terms(const Element& hidden, int64_t first_gate, int64_t gate_count) const {
+  [[nodiscard]] Tensor hidden_terms(const Tensor& state, int64_t first_gate, int64_t gate_count) const {
+    const Tensor hidden = as_multiplied(node_, state, 1);
     const Tensor sums =
         ir::contract(shape(gate_count), {units_}, [&](const Indices& at, const Indices& over) {
           return ir::Factors{hidden({at[0], at[1], over[0]}),
-                             real(kR, {at[0], in_gate(first_gate, at)[2], over[0]})};
+                             widened(hidden_weights_({at[0], in_gate(first_gate, at)[2], over[0]}))};
         });
     if (!node_.has_input(kBias)) return sums;
     return ir::map(sums.shape(), [&](const Indices& at) {
@@ -82,8 +111,8 @@ class Recurrence {
 
   /// Both terms of the first gates, before their activation.
   [[nodiscard]] Tensor gate_sums(const Tensor& previous, const Expr& step, int64_t gate_count) const {
-    const Tensor terms =
-        hidden_terms([&](const Indices& at) { return previous(joined({{0}, at})); }, 0, gate_count);
+    const Tensor terms = hidden_terms(
+        ir::map(shape(1), [&](const Indices& at) { return previous(joined({{0}, at})); }), 0, gate_count);
     return ir::map(terms.shape(), [&](const Indices& at) { return terms(at) + input_term(at, step); });
   }
 
@@ -117,10 +146,9 @@ class Recurrence {
   }
 
   [[nodiscard]] Expr checked_units() const {
-    require_rank(node_.input(kR), 3, 3);
-    Expr units = node_.has_attribute("hidden_size") ? node_.count("hidden_size") : node_.input(kR).shape()[2];
-    require_shape(node_, node_.input(kW), {directions_, units * gates_, x_.shape()[2]}, "W");
-    require_shape(node_, node_.input(kR), {directions_, units * gates_, units}, "R");
+    Expr units = node_.has_attribute("hidden_size") ? node_.count("hidden_size") : hidden_weights_.shape()[2];
+    require_shape(node_, input_weights_, {directions_, units * gates_, x_.shape()[2]}, "W");
+    require_shape(node_, hidden_weights_, {directions_, units * gates_, units}, "R");
     if (node_.has_input(kBias))
       require_shape(node_, node_.input(kBias), {directions_, units * gates_ * 2}, "B");
     if (node_.has_input(kPeepholes))
@@ -184,6 +212,8 @@ class Recurrence {
   int64_t directions_;
   int64_t gates_;
   Tensor x_;
+  Tensor input_weights_;
+  Tensor hidden_weights_;
   Expr units_;
   std::vector<Activation> activations_;
   size_t activations_each_;
@@ -271,6 +301,12 @@ void add_recurrent(Registry& registry) {
                           {{"initial_c", kFloatT, optional}, {"P", kFloatT, optional}});
   signature.outputs.push_back({"Y_c", kFloatT, optional});
   registry.add({"LSTM", 1, signature, lower_lstm});
+  signature.inputs[kX].types = Types{float32}.as('T');
+  signature.inputs[kW].types = signature.inputs[kR].types = kBytes;
+  signature.inputs.insert(
+      signature.inputs.end(),
+      {{"W_scale", kFloatT}, {"W_zero_point", kBytes}, {"R_scale", kFloatT}, {"R_zero_point", kBytes}});
+  add_contrib(registry, "DynamicQuantizeLSTM", signature, lower_lstm);
 }
 
 }  // namespace pumice::onnx::ops

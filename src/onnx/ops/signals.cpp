@@ -13,11 +13,15 @@ struct Rotation {
 };
 
 /// By `parts` of a turn that has `whole` of them. Whole quarters are taken out in integers, so that they are
-/// exact.
+/// as exact as in float64. They are no more so, since models get a phase by dividing the parts of a result:
+/// with a sine of exactly 0 for half a turn, the weak highest frequency would often give 0 / 0.
 Rotation rotation(ElementType type, const Expr& parts, const Expr& whole) {
   const Expr fourfold = parts % whole * 4;
   const Expr quarters = (fourfold + (whole / 2)) / whole;
-  const Expr angle = cast(type, fourfold - (quarters * whole)) * (std::numbers::pi / 2) / cast(type, whole);
+  constexpr double kErrorOfQuarter = 6.123233995736766e-17;
+  const Expr angle =
+      (cast(type, fourfold - (quarters * whole)) * (std::numbers::pi / 2) / cast(type, whole)) -
+      (cast(type, quarters) * kErrorOfQuarter);
   const auto sine_after = [&](const Expr& turned) {
     const Expr size =
         select(equal(turned % 2, 0), expr::apply(Op::sin, {angle}), expr::apply(Op::cos, {angle}));
