@@ -298,6 +298,32 @@ void measure_recording(const vk::Device& device, const Scale& scale, bool varies
            has_raw ? text("{:.2f}", times[1] / kDispatches) : ""));
 }
 
+/// Each dispatch writes a range of its own.
+void measure_recording_without_barriers(const vk::Device& device, const Scale& scale) {
+  const Chain chain(device, 1);
+  const vk::Buffer results(device, kDispatches * chain.bytes());
+  const auto record = [&](vk::Recording& recording) {
+    for (uint32_t index = 0; index < kDispatches; ++index) {
+      recording.dispatch({.pipeline = chain.pipelines[0],
+                          .buffers = {vk::read(chain.sums[0].range()), vk::read(chain.ones.range()),
+                                      vk::write(results.range(index * chain.bytes(), chain.bytes()))},
+                          .push = std::as_bytes(std::span(chain.factors).first(1))});
+    }
+  };
+  vk::Recording checked(device);
+  record(checked);
+  checked.submit().wait();
+  std::vector<uint32_t> words(kDispatches * kGroupSize);
+  device.stream().download(results.range(), std::as_writable_bytes(std::span(words)));
+  pumice::ensure(words == std::vector(words.size(), 1U), "every dispatch ran");
+  const auto time = [&] {
+    vk::Recording recording(device);
+    return microseconds_of([&] { record(recording); });
+  };
+  print(text("| record a dispatch with 3 buffers and no barrier | {:.2f} | |",
+             medians(scale.repeats, {time})[0] / kDispatches));
+}
+
 void measure_submissions(const vk::Device& device, const Scale& scale) {
   Chain chain(device, 1);
   const RawChain raw_chain(chain, kDispatches);
@@ -415,6 +441,7 @@ int main(int count, char** arguments) try {
   const vk::Device device = vk::Instance({.disabled_features = {"unified_memory"}}).device();
   print(text("{}, {}; medians", device.capabilities().name, device.capabilities().driver));
   print("\n| | Pumice, us | raw Vulkan, us |\n|---|---|---|");
+  measure_recording_without_barriers(device, scale);
   measure_recording(device, scale, false);
   measure_recording(device, scale, true);
   measure_submissions(device, scale);
