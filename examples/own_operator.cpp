@@ -9,10 +9,11 @@ namespace te = pumice::te;
 
 /// The mean of each element and its `reach` neighbours on either side, along a vector.
 te::Tensor smooth(const te::Tensor& x, int64_t reach) {
-  const te::Tensor sums = te::reduce(te::Reducer::sum, x.shape(), {(2 * reach) + 1}, [&](auto at, auto tap) {
-    return x({min(max(at[0] + tap[0] - reach, 0), x.shape()[0] - 1)});
-  });
-  return te::compute(x.shape(), [&](auto at) { return sums(at) / ((2 * reach) + 1); });
+  const te::Tensor sums =
+      te::reduce(te::Reducer::sum, x.shape(), {(2 * reach) + 1}, [&](const auto& at, const auto& tap) {
+        return x({min(max(at[0] + tap[0] - reach, 0), x.shape()[0] - 1)});
+      });
+  return te::compute(x.shape(), [&](const auto& at) { return sums(at) / ((2 * reach) + 1); });
 }
 
 int main(int count, char** arguments) try {

@@ -39,8 +39,8 @@ struct RunnerOptions {
 /// Safe to use from several threads. It must be owned by a shared_ptr, so that runs can outlive its owner.
 class GpuRunner : public std::enable_shared_from_this<GpuRunner> {
  public:
-  GpuRunner(vk::Device device, const RunnerOptions& options)
-      : device_(std::move(device)), options_(options) {}
+  GpuRunner(vk::Device device, RunnerOptions options)
+      : device_(std::move(device)), options_(std::move(options)) {}
 
   [[nodiscard]] const vk::Device& device() const { return device_; }
   [[nodiscard]] const codegen::Target& target() const { return options_.target; }

@@ -187,6 +187,13 @@ def test_long_fourier_transforms(open_session, length):
     assert_same(result, [exact.astype(np.float32)], rtol=0, atol=1e-4)
 
 
+@pytest.mark.parametrize("mask", [np.array([[True, False]]), floats([0, -3.4e38])])
+def test_a_cap_on_attention_scores_does_not_undo_the_mask(open_session, mask):
+    feeds = {"q": noise(1, 1, 1, 2), "k": noise(1, 1, 2, 2), "m": mask}
+    result = run(open_session, 23, "y = Attention<softcap = 0.5>(q, k, k, m)", feeds)
+    assert_same(result, [feeds["k"][:, :, :1]], rtol=1e-6, atol=0)
+
+
 def test_a_frequency_that_cancels_out_still_has_a_phase(open_session):
     nodes = "s = DFT(x) r, i = Split<axis = 2, num_outputs = 2>(s) q = Div(i, r) y = Atan(q)"
     assert np.isfinite(run(open_session, 20, nodes, {"x": floats([[1], [1]])})[0]).all()

@@ -53,9 +53,10 @@ void lower_attention(NodeContext& node) {
       node, queries, keys, node.has_attribute("scale") ? std::optional(node.real("scale")) : std::nullopt);
   const Tensor biased = biased_scores(node, scores);
   const double cap = node.real("softcap");
-  // What is masked stays so, though the cap would raise it.
+  // What is masked stays so, though the cap would raise it. Exporters mask with large numbers too.
+  constexpr double kWeakestMask = -1e4;
   const Tensor capped = cap <= 0 ? biased : map_elements(biased, [&](const Expr& score) {
-    return masked(tanh(score / cap) * cap, !equal(score, expr::lowest(score.type())));
+    return masked(tanh(score / cap) * cap, !less_equal(score, kWeakestMask));
   });
   const Tensor weights = attention_weights(capped);
   const Tensor result = converted(weighted_values(node, weights, values), queries.type());

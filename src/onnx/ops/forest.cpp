@@ -131,7 +131,9 @@ void Forest::read_by_positions(const NodeView& node) {
   for (TreeNode& each : nodes_) {
     if (each.test != Test::member) continue;
     if (member == members.end()) fail<ModelError>("its membership_values hold too few sets");
-    while (member != members.end() && !std::isnan(*member++)) each.members.push_back(member[-1]);
+    const auto end = std::find_if(member, members.end(), [](double value) { return std::isnan(value); });
+    each.members.assign(member, end);
+    member = end == members.end() ? end : end + 1;
   }
 }
 

@@ -24,7 +24,7 @@ Value booleans(std::vector<int64_t> shape, const std::vector<bool>& flags) {
   return adopt_bytes(boolean, std::move(shape), std::move(bytes));
 }
 
-const Value& only_number(const Value& value, std::string_view what) {
+Value only_number(const Value& value, std::string_view what) {
   if (!is_numeric_tensor(value) || value.size() != 1)
     fail<ModelError>("{} must be a tensor of one number", what);
   return value;

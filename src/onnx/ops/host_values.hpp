@@ -12,7 +12,7 @@ std::vector<int64_t> integers_of(const Value& tensor);
 
 Value booleans(std::vector<int64_t> shape, const std::vector<bool>& flags);
 /// Throws ModelError unless it is a tensor of one number. `what` names it in the message.
-const Value& only_number(const Value& value, std::string_view what);
+Value only_number(const Value& value, std::string_view what);
 /// The elements of `source` at these positions.
 Value picked(const Value& source, const std::vector<int64_t>& positions, std::vector<int64_t> shape);
 

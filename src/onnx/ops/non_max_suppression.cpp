@@ -73,9 +73,7 @@ void run_suppression(HostContext& node) {
     fail<ArgumentError>("boxes of shape {} and scores of shape {} do not fit together", node.input(0).shape(),
                         shape);
   }
-  const auto number = [&](size_t input) -> const Value& {
-    return only_number(node.input(input), node.input_name(input));
-  };
+  const auto number = [&](size_t input) { return only_number(node.input(input), node.input_name(input)); };
   const auto threshold = [&](size_t input) {
     return node.has_input(input) ? std::optional<float>(element_as_double(number(input), 0)) : std::nullopt;
   };

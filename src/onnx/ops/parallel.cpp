@@ -12,12 +12,12 @@ Tensor prefixes_by_blocks(Reducer reducer, const Tensor& rows, bool is_inclusive
   const Expr& length = rows.shape()[1];
   const Expr identity = ir::identity_of(reducer, rows.type());
   const bool is_direct = levels == 1 || proven(less_equal(length, kBlock));
-  const Tensor within = ir::reduce(reducer, rows.shape(), {is_direct ? length : min(length, kBlock)},
-                                   [&](const Indices& at, const Indices& over) {
-                                     const Expr source = (is_direct ? 0 : at[1] / kBlock * kBlock) + over[0];
-                                     return select(less(source, at[1] + (is_inclusive ? 1 : 0)),
-                                                   rows({at[0], source}), identity);
-                                   });
+  Tensor within = ir::reduce(reducer, rows.shape(), {is_direct ? length : min(length, kBlock)},
+                             [&](const Indices& at, const Indices& over) {
+                               const Expr source = (is_direct ? 0 : at[1] / kBlock * kBlock) + over[0];
+                               return select(less(source, at[1] + (is_inclusive ? 1 : 0)),
+                                             rows({at[0], source}), identity);
+                             });
   if (is_direct) return within;
   // The last block's total is never needed, so what lies beyond the row does not matter.
   const Tensor totals = ir::reduce(

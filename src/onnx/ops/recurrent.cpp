@@ -98,11 +98,10 @@ class Recurrence {
   /// The products of `hidden` with some gates of R, with their bias.
   [[nodiscard]] Tensor hidden_terms(const Tensor& state, int64_t first_gate, int64_t gate_count) const {
     const Tensor hidden = as_multiplied(node_, state, 1);
-    const Tensor sums =
-        ir::contract(shape(gate_count), {units_}, [&](const Indices& at, const Indices& over) {
-          return ir::Factors{hidden({at[0], at[1], over[0]}),
-                             widened(hidden_weights_({at[0], in_gate(first_gate, at)[2], over[0]}))};
-        });
+    Tensor sums = ir::contract(shape(gate_count), {units_}, [&](const Indices& at, const Indices& over) {
+      return ir::Factors{hidden({at[0], at[1], over[0]}),
+                         widened(hidden_weights_({at[0], in_gate(first_gate, at)[2], over[0]}))};
+    });
     if (!node_.has_input(kBias)) return sums;
     return ir::map(sums.shape(), [&](const Indices& at) {
       return sums(at) + real(kBias, {at[0], in_gate(gates_ + first_gate, at)[2]});

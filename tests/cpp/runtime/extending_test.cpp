@@ -98,10 +98,12 @@ TEST_F(Extending, AnOperatorMayReadOnlyItsOwnInputs) {
 
 TEST_F(Extending, ExpressionsPrintAndRunOnTheEvaluatorAndTheGpu) {
   const Tensor w = te::constant(Value({3, 4}, Floats{1, 0, 0, 1, 0, 1, 0, 1, 0, 0, 1, 1}));
-  const Tensor product = te::reduce(te::Reducer::sum, {2, 4}, {3},
-                                    [&](auto at, auto k) { return x_({at[0], k[0]}) * w({k[0], at[1]}); });
-  const Tensor largest = te::reduce(te::Reducer::max, {}, {2, 4},
-                                    [&](auto, auto at) { return select(at[1] < 3, product(at), -1); });
+  const Tensor product = te::reduce(te::Reducer::sum, {2, 4}, {3}, [&](const auto& at, const auto& k) {
+    return x_({at[0], k[0]}) * w({k[0], at[1]});
+  });
+  const Tensor largest = te::reduce(te::Reducer::max, {}, {2, 4}, [&](const auto&, const auto& at) {
+    return select(at[1] < 3, product(at), -1);
+  });
   EXPECT_TRUE(contains(to_string(product), "t0: float32[2, 3] = input 0  # 'x'"));
   EXPECT_TRUE(contains(to_string(product), "contract over [3] of t0[i0, i2] by t1[i2, i1]"));
   for (const char* device : {"reference", ""}) {
@@ -117,13 +119,16 @@ TEST_F(Extending, MisusedExpressionsAreRefused) {
   const auto define = [&](const std::function<Expr(const te::Indices&)>& element) {
     te::compute({2, 3}, element);
   };
-  EXPECT_FAILS(ArgumentError, "2 axes is read at 1", define([&](auto at) { return x_({at[0]}); }));
-  EXPECT_FAILS(ArgumentError, "float32 and index", define([&](auto at) { return x_(at) + at[0]; }));
-  EXPECT_FAILS(ArgumentError, "exp is not defined on index", define([&](auto at) { return exp(at[0]); }));
-  EXPECT_FAILS(ArgumentError, "cast it to an integer", define([&](auto at) { return x_({x_(at), 0}); }));
-  EXPECT_FAILS(ArgumentError, "another tensor's definition",
-               define([&](auto at) { return te::compute({3}, [&](auto) { return x_(at); })({0}); }));
-  EXPECT_FAILS(ArgumentError, "is not a size", te::compute({-1}, [](auto) { return Expr(0); }));
+  EXPECT_FAILS(ArgumentError, "2 axes is read at 1", define([&](const auto& at) { return x_({at[0]}); }));
+  EXPECT_FAILS(ArgumentError, "float32 and index", define([&](const auto& at) { return x_(at) + at[0]; }));
+  EXPECT_FAILS(ArgumentError, "exp is not defined on index",
+               define([&](const auto& at) { return exp(at[0]); }));
+  EXPECT_FAILS(ArgumentError, "cast it to an integer",
+               define([&](const auto& at) { return x_({x_(at), 0}); }));
+  EXPECT_FAILS(ArgumentError, "another tensor's definition", define([&](const auto& at) {
+                 return te::compute({3}, [&](const auto&) { return x_(at); })({0});
+               }));
+  EXPECT_FAILS(ArgumentError, "is not a size", te::compute({-1}, [](const auto&) { return Expr(0); }));
   EXPECT_FAILS(ArgumentError, "'x' is used twice",
                Session({{"a", x_}, {"b", te::placeholder("x", int32, {1})}}));
 }

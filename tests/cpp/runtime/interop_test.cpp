@@ -59,6 +59,18 @@ class Interop : public GpuTest, public ::testing::WithParamInterface<std::string
 INSTANTIATE_TEST_SUITE_P(, Interop, ::testing::Values("", "floor"),
                          [](const auto& info) { return info.param.empty() ? "native" : info.param; });
 
+TEST_P(Interop, OutputsAreBoundWhicheverSegmentOrHostOperatorMakesThem) {
+  Session session = load({node("Neg", {"x"}, {"a"}), node("SequenceConstruct", {"a", "x"}, {"both"}),
+                          node("ConcatFromSequence", {"both"}, {"b"}, {attribute("axis", 0)})});
+  write(0, {1, 2, 3});
+  session.run_bound({}, {.inputs = {{"x", at(0, {3})}}, .outputs = {{"a", at(1, {3})}, {"b", at(2, {6})}}})
+      .get();
+  EXPECT_EQ(read(1, 3), (std::vector<float>{-1, -2, -3}));
+  EXPECT_EQ(read(2, 6), (std::vector<float>{-1, -2, -3, 1, 2, 3}));
+  EXPECT_FAILS(ArgumentError, "bound as",
+               session.run_bound({}, {.inputs = {{"x", at(0, {3})}}, .outputs = {{"b", at(2, {5})}}}));
+}
+
 TEST_P(Interop, ASessionReadsAndWritesTheApplicationsBufferWithoutACopy) {
   Session session = counting.load(options);
   const auto run_frame = [&](int number) {
