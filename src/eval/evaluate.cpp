@@ -7,6 +7,7 @@
 #include "eval/reduce.hpp"
 #include "eval/sweep.hpp"
 #include "ir/graph.hpp"
+#include "support/bytes.hpp"
 #include "support/element_type.hpp"
 #include "support/fail.hpp"
 
@@ -100,7 +101,7 @@ class Evaluator {
     for (const Tensor& argument : recur.arguments) inputs.push_back(in_own_type(argument));
     std::vector<int64_t> symbols(bindings_.symbols.begin(), bindings_.symbols.end());
     for (int64_t& step = symbols.emplace_back(0);; ++step) {
-      std::ranges::copy(state.bytes(), history.data() + (step * state_bytes));
+      copy_bytes(state.bytes(), std::span(history).subspan(step * state_bytes));
       if (step + 1 == shape.front()) return adopt_bytes(tensor.type(), shape, std::move(history));
       state = evaluate({&recur.next, 1}, inputs, symbols).front();
     }

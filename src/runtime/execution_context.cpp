@@ -1,8 +1,8 @@
 #include "runtime/execution_context.hpp"
 
 #include <algorithm>
-#include <cstring>
 
+#include "support/bytes.hpp"
 #include "support/element_type.hpp"
 
 namespace pumice::runtime {
@@ -126,7 +126,7 @@ void ExecutionContext::stage_inputs(std::span<const Value* const> inputs) const 
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i] == nullptr) continue;
     const uint64_t offset = replay.staged.at(replay.arguments.loaded->program.inputs[i]).offset;
-    std::ranges::copy(inputs[i]->bytes(), mapping_.bytes().subspan(offset).begin());
+    copy_bytes(inputs[i]->bytes(), mapping_.bytes().subspan(offset));
   }
   mapping_.flush();
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "support/bytes.hpp"
 #include "support/element_type.hpp"
 #include "support/fail.hpp"
 
@@ -19,8 +20,8 @@ void TensorBuilder::append(const Value& source, int64_t first, int64_t count) {
   }
   const auto bits = static_cast<int64_t>(bit_size(type_));
   if (bits >= 8) {
-    std::ranges::copy(source.bytes().subspan(first * bits / 8, count * bits / 8),
-                      bytes_.begin() + (start * bits / 8));
+    copy_bytes(source.bytes().subspan(first * bits / 8, count * bits / 8),
+               std::span(bytes_).subspan(start * bits / 8));
     return;
   }
   for (int64_t i = 0; i < count; ++i)

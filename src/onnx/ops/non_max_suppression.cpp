@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "onnx/ops/host_values.hpp"
+#include "support/bytes.hpp"
 
 namespace pumice::onnx::ops {
 namespace {
@@ -11,7 +12,7 @@ namespace {
 std::vector<float> floats_of(const Value& tensor) {
   if (tensor.type() != float32) fail<ModelError>("its boxes and scores must be float32");
   std::vector<float> floats(tensor.size());
-  std::ranges::copy(tensor.bytes(), std::as_writable_bytes(std::span(floats)).begin());
+  copy_bytes(tensor.bytes(), std::as_writable_bytes(std::span(floats)));
   return floats;
 }
 

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cstring>
+#include <span>
+
+namespace pumice {
+
+/// `to` must have room. In libstdc++ 12, std::ranges::copy from constant bytes goes one byte at a time.
+inline void copy_bytes(std::span<const std::byte> from, std::span<std::byte> to) {
+  if (!from.empty()) std::memcpy(to.data(), from.data(), from.size());
+}
+
+}  // namespace pumice
