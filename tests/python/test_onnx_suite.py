@@ -24,11 +24,12 @@ def sample():
 
 def cases():
     sampled = sample()
+    quick_on_a_device = {"vulkan": sampled | set(NAMES[::4])}
     for target in TARGETS:
         for shapes in ("static", "dynamic"):
             for name in NAMES:
                 is_quick = target == "reference" or (
-                    shapes == "static" and (target == "vulkan" or name in sampled)
+                    shapes == "static" and name in quick_on_a_device.get(target, sampled)
                 )
                 yield pytest.param(target, shapes, name, marks=() if is_quick else pytest.mark.slow)
 
