@@ -20,8 +20,6 @@ bool is_for_the_host(const Expr& node, const Target& target) {
   return node.is_dimension() && !is_float(node.type()) && !is_polynomial;
 }
 
-int64_t bits_of(ElementType type) { return bit_size(type); }
-
 /// Widening a float changes nothing in a shader.
 Expr without_widening(const Expr& value) {
   const bool widens =
@@ -79,7 +77,7 @@ std::string Block::word_at(const Tensor& tensor, const Expr& position) {
   const Expr index = position / words;
   const passes::StorageMap& storage = interface_.storage();
   const Expr length = expr::ceil_div(
-      expr::product(storage.stored_shape(tensor)) * bits_of(storage.of(tensor).type), 32 * words);
+      expr::product(storage.stored_shape(tensor)) * bit_size(storage.of(tensor).type), 32 * words);
   std::string subscript = value(index);
   if (!expr::proven(expr::in_range(index, length))) {
     const auto asked = length.as_int() ? std::nullopt : interface_.length(tensor, words);
@@ -97,7 +95,7 @@ ElementType Block::stored_type(const Expr& load) const {
 std::string Block::load(const Expr& node, ElementType as) {
   const Tensor tensor = Tensor::read_by(node);
   const Expr position = interface_.storage().position(node);
-  const int64_t bits = bits_of(as);
+  const int64_t bits = bit_size(as);
   if (bits == 64) {
     const std::string low = word_at(tensor, position * 2);
     return glsl_from_bits(as, text("uvec2({}, {})", low, word_at(tensor, (position * 2) + 1)));
@@ -134,7 +132,7 @@ std::string Block::halves(const Expr& low, const Expr& high) {
 }
 
 std::vector<std::string> Block::words_of(ElementType type, const std::vector<Expr>& values) {
-  const int64_t bits = bits_of(type);
+  const int64_t bits = bit_size(type);
   const size_t per_word = std::max<int64_t>(32 / bits, 1);
   std::vector<std::string> words;
   for (size_t first = 0; first < values.size(); first += per_word) {
@@ -175,7 +173,7 @@ void Block::store_alone(const Tensor& tensor, const Expr& position, const Expr& 
                         const Expr& is_valid) {
   if (is_valid.as_int() == 0) return;
   const ElementType type = interface_.storage().of(tensor).type;
-  const int64_t bits = bits_of(type);
+  const int64_t bits = bit_size(type);
   const std::vector<std::string> words = words_of(type, {element});
   const std::string guard = expr::proven(is_valid) ? "" : text("if ({}) ", value(is_valid));
   if (bits >= 32) {
@@ -196,7 +194,7 @@ void Block::store(const Tensor& tensor, const std::vector<Lane>& lanes, bool fil
   const ElementType type = storage.of(tensor).type;
   const auto count = static_cast<int64_t>(lanes.size());
   const Expr first = storage.position(tensor, lanes.front().index);
-  bool is_one_vector = count * bits_of(type) >= 32 && (first % count).as_int() == 0;
+  bool is_one_vector = count * bit_size(type) >= 32 && (first % count).as_int() == 0;
   std::vector<Expr> values;
   for (const Lane& lane : lanes) {
     is_one_vector = is_one_vector && (fills_padding || expr::proven(lane.is_valid)) &&
@@ -205,7 +203,7 @@ void Block::store(const Tensor& tensor, const std::vector<Lane>& lanes, bool fil
     values.push_back(narrows ? passes::with_finite_masks(lane.value) : lane.value);
   }
   if (is_one_vector) {
-    store_words(tensor, first * bits_of(type) / 32, words_of(type, values));
+    store_words(tensor, first * bit_size(type) / 32, words_of(type, values));
     return;
   }
   for (size_t i = 0; i < lanes.size(); ++i) {

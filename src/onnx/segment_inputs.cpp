@@ -134,7 +134,6 @@ std::optional<Tensor> SegmentInputs::stand_in(const Tensor& input, bool is_asked
 }
 
 std::optional<std::vector<Expr>> SegmentInputs::known_elements(const Tensor& tensor) {
-  if (auto known = ir::known_elements(tensor)) return known;
   const std::vector<SegmentInput> inputs_before = segment_.inputs;
   const int symbols_before = symbol_count_;
   const Tensor asked_for = origin_of_elements(tensor);

@@ -110,6 +110,13 @@ bool parse_type(Bytes type, Declaration& declared) {
   return declared.has_type;
 }
 
+/// Wraps the name of a tensor's type in the map, sequence and optional that hold it.
+std::string in_containers(const ValueInfo& info, std::string name, const auto& name_of_key) {
+  if (info.key_type) name = text("map({},{})", name_of_key(*info.key_type), name);
+  if (info.kind == ValueKind::sequence) name = text("seq({})", name);
+  return info.is_optional ? text("optional({})", name) : name;
+}
+
 }  // namespace
 
 int one_deeper(int depth) {
@@ -132,18 +139,13 @@ Declaration parse_declaration(Bytes message) {
 }
 
 std::string onnx_type_name(const ValueInfo& info) {
-  std::string name = text("tensor({})", data_type_name(static_cast<int>(info.type)));
-  if (info.key_type) name = text("map({},{})", data_type_name(static_cast<int>(*info.key_type)), name);
-  if (info.kind == ValueKind::sequence) name = text("seq({})", name);
-  return info.is_optional ? text("optional({})", name) : name;
+  const auto name_of = [](ElementType type) { return data_type_name(static_cast<int>(type)); };
+  return in_containers(info, text("tensor({})", name_of(info.type)), name_of);
 }
 
 std::string describe_type(const ValueInfo& info) {
   if (info.kind == ValueKind::none) return "none";
-  std::string name = text("{}", info.type);
-  if (info.key_type) name = text("map({},{})", *info.key_type, name);
-  if (info.kind == ValueKind::sequence) name = text("seq({})", name);
-  return info.is_optional ? text("optional({})", name) : name;
+  return in_containers(info, text("{}", info.type), [](ElementType type) { return to_string(type); });
 }
 
 ValueInfo type_of(const Value& value) {
