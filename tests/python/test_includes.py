@@ -49,4 +49,11 @@ def test_public_headers_include_only_public_and_standard_ones():
 def test_only_the_vulkan_layer_includes_vulkan():
     users = {file for file, name in includes() if re.search(r"^(vulkan|vma)/|vk_mem_alloc|^vk/", name)}
     assert any(file.startswith("src/vk/") for file in users)
-    assert [file for file in users if not file.startswith(("src/vk/", "tests/cpp/", "bench/vk"))] == []
+    allowed = (
+        "src/vk/",
+        "tests/cpp/vk/",
+        "tests/cpp/runtime/interop_test.cpp",
+        "tests/cpp/runtime/submission_test.cpp",
+        "bench/vk",
+    )
+    assert [file for file in users if not file.startswith(allowed)] == []

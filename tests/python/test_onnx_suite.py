@@ -83,15 +83,18 @@ def nodes_with_everything(schema):
         yield node
 
 
-def objections_at(opset):
-    """Checks nodes of each operator of the default domain. Returns the lines of the refusal."""
+def schemas_at(opset):
+    """Those of the default domain that are not deprecated."""
     newest = {}
     for schema in sorted(onnx.defs.get_all_schemas_with_history(), key=lambda schema: schema.since_version):
         if not schema.domain and schema.since_version <= opset:
             newest[schema.name] = schema
-    nodes = [
-        node for schema in newest.values() if not schema.deprecated for node in nodes_with_everything(schema)
-    ]
+    return [schema for schema in newest.values() if not schema.deprecated]
+
+
+def objections_at(opset):
+    """Checks nodes of each operator of the default domain. Returns the lines of the refusal."""
+    nodes = [node for schema in schemas_at(opset) for node in nodes_with_everything(schema)]
     types = sorted({name for node in nodes for name in node.input})
     inputs = [helper.make_value_info(name, declared_type(name)) for name in types]
     graph = helper.make_graph(nodes, "all", inputs, [onnx.ValueInfoProto(name=types[0])])
@@ -116,7 +119,7 @@ def test_every_operator_takes_every_input_type_and_attribute_of_its_schema(opset
 
 def test_a_newer_opset_is_refused():
     refused = {line.split("'")[1] for line in objections_at(OPSETS.stop) if "only at opsets" in line}
-    assert {"Add", "Conv", "Loop", "StringSplit"} <= refused
+    assert refused == {schema.name for schema in schemas_at(OPSETS.stop)} - NOT_SUPPORTED
 
 
 def test_the_documented_operators_are_those_of_the_registry():
