@@ -8,11 +8,10 @@ void Registry::add(Operator entry) {
 }
 
 void Registry::add_on_host(std::string name, int64_t since, Signature signature,
-                           std::function<void(HostContext&)> run, std::string domain) {
+                           std::function<void(HostContext&)> run) {
   add({.name = std::move(name),
        .since = since,
        .signature = std::move(signature),
-       .domain = std::move(domain),
        .run_on_host = std::move(run)});
 }
 

@@ -38,7 +38,7 @@ class Registry {
   void add(Operator entry);
   /// For an operator that has no `lower`.
   void add_on_host(std::string name, int64_t since, Signature signature,
-                   std::function<void(HostContext&)> run, std::string domain = "");
+                   std::function<void(HostContext&)> run);
 
   /// The entry that holds at `opset`, or null.
   [[nodiscard]] const Operator* find(const std::string& domain, const std::string& name, int64_t opset) const;

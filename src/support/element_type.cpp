@@ -90,9 +90,6 @@ int64_t element_count(std::span<const int64_t> shape) {
   return std::ranges::count(shape, 0) > 0 ? 0 : nonzero_product;
 }
 
-float half_to_float(uint16_t bits) { return static_cast<float>(decode_float(ElementType::float16, bits)); }
-uint16_t float_to_half(float value) { return encode_float(ElementType::float16, value); }
-
 Value pack_elements(ElementType type, std::vector<int64_t> shape, std::span<const std::byte> elements) {
   if (bit_size(type) >= 8) return Value::copy_of(type, std::move(shape), elements);
   const int64_t count = element_count(shape);

@@ -30,9 +30,6 @@ std::optional<ElementType> element_type_from_name(std::string_view numpy_name);
 /// Throws ArgumentError for a negative size, or a product too large to address.
 int64_t element_count(std::span<const int64_t> shape);
 
-float half_to_float(uint16_t bits);
-/// Rounds to nearest, ties to even.
-uint16_t float_to_half(float value);
 inline constexpr double kLargestHalf = 65504;
 
 /// A tensor from elements that take `byte_size` each, and the reverse. Spare bits are zero.
