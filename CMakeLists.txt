@@ -3,6 +3,8 @@ project(pumice VERSION 0.1.0 LANGUAGES CXX)
 
 option(PUMICE_BUILD_TESTS "Build the C++ tests, examples and benchmarks" OFF)
 option(PUMICE_BUILD_PYTHON "Build the Python package" OFF)
+option(PUMICE_BUNDLE "Install private copies of the shared libraries that Pumice needs" ON)
+option(PUMICE_BUNDLE_STDLIB "Bundle libstdc++ too, for a wheel that runs on older systems" OFF)
 option(PUMICE_FETCH_MISSING "Fetch pinned versions of the libraries that are not found" ON)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -10,6 +12,8 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -31,14 +35,16 @@ pumice_layer(passes eval)
 pumice_layer(codegen passes)
 pumice_layer(plan codegen)
 pumice_layer(runtime plan onnx vk)
+pumice_layer(c_api runtime)
 
-add_library(pumice::pumice ALIAS pumice_runtime)
-
+include(cmake/library.cmake)
 add_subdirectory(cli)
 
 if(PUMICE_BUILD_PYTHON)
   add_subdirectory(python)
 endif()
+
+include(cmake/install.cmake)
 
 if(PUMICE_BUILD_TESTS)
   enable_testing()

@@ -1,8 +1,8 @@
-pumice_require(cli11 CLI11_FOUND find_package CLI11 2.4 CONFIG QUIET)
+pumice_require(cli11 CLI11_FOUND find_package CLI11 2.6 CONFIG QUIET)
 pumice_require(nlohmann_json nlohmann_json_FOUND find_package nlohmann_json 3.11 CONFIG QUIET)
 pumice_require(zlib ZLIB_FOUND find_package ZLIB 1.2.9 QUIET)
 
-add_library(pumice_cli_tensors STATIC compare.cpp feeds.cpp npy.cpp tensor_files.cpp zip.cpp)
+add_library(pumice_cli_tensors STATIC compare.cpp divergence.cpp feeds.cpp npy.cpp status_line.cpp tensor_files.cpp zip.cpp)
 target_link_libraries(pumice_cli_tensors PUBLIC pumice_runtime PRIVATE ZLIB::ZLIB)
 pumice_precompile(pumice_cli_tensors libraries)
 

@@ -3,7 +3,9 @@
 
 #include "commands.hpp"
 #include "feeds.hpp"
+#include "onnx/reader.hpp"
 #include "report.hpp"
+#include "status_line.hpp"
 
 namespace pumice::cli {
 namespace {
@@ -36,20 +38,23 @@ std::vector<double> sorted_times(Session& session, const Feeds& feeds, int runs)
 }  // namespace
 
 bool bench(const Arguments& arguments) {
+  StatusLine status;
   const Stopwatch loading;
-  Session session(arguments.model, arguments.session);
+  Session session = status.open(onnx::read_model(arguments.model), arguments.session);
   const double load = loading.milliseconds();
-  Feeds feeds = assign_inputs(session.inputs(), read_inputs(arguments.inputs, session.inputs()));
-  generate_missing(session.inputs(), arguments.shapes, feeds);
-  const double first = time_run(session, feeds);
+  const Feeds feeds = read_or_generate(session.inputs(), arguments);
+  status.show("first run");
+  const Stopwatch starting;
+  run_on_arguments(session, feeds, arguments);
+  const double first = starting.milliseconds();
+  status.show("timing");
   const std::vector<double> times = sorted_times(session, feeds, arguments.runs);
+  status.close();
   const double median = (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
 
   if (arguments.json) {
-    Json shapes = Json::object();
-    for (const auto& [name, value] : feeds) shapes[name] = value.shape();
     print_json({{"device", session.device_name()},
-                {"shapes", shapes},
+                {"shapes", shapes_json(feeds)},
                 {"load_ms", load},
                 {"first_run_ms", first},
                 {"runs", times.size()},
@@ -59,8 +64,7 @@ bool bench(const Arguments& arguments) {
                 {"stats", session.stats()}});
     return true;
   }
-  print("device: {}", session.device_name());
-  for (const auto& [name, value] : feeds) print("input {}: {} {}", quote(name), value.type(), value.shape());
+  print_setting(session, feeds);
   print("load {:.1f} ms, first run {:.1f} ms", load, first);
   print("median {:.3f} ms of {} runs, from {:.3f} to {:.3f}", median, times.size(), times.front(),
         times.back());

@@ -17,7 +17,8 @@ struct Arguments {
   std::vector<std::string> shapes;
   int runs = 50;
   std::string stage = "layout";
-  std::vector<std::string> folders;
+  /// Each is a model, or a folder with one and its test data.
+  std::vector<std::string> paths;
   std::optional<double> relative_tolerance;
   std::optional<double> absolute_tolerance;
 };

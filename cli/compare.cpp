@@ -45,12 +45,6 @@ double difference(const Value& actual, const Value& expected, int64_t index) {
   return std::max(std::abs(got - wanted), 1.0);
 }
 
-std::vector<Value> parts_of(const Value& value) {
-  if (value.kind() == ValueKind::map) return {value.keys(), value.values()};
-  return value.kind() == ValueKind::none ? std::vector<Value>()
-                                         : std::vector(value.items().begin(), value.items().end());
-}
-
 /// Gives the first fault, or else the largest error.
 Comparison compare_parts(const std::vector<Value>& actual, const std::vector<Value>& expected,
                          Tolerance tolerance) {
@@ -99,6 +93,9 @@ Comparison compare(const Value& actual, const Value& expected, Tolerance toleran
     const double error = difference(actual, expected, i);
     if (std::isfinite(error)) result.error = std::max(result.error, error);
     if (std::isfinite(error) && error <= result.allowed) continue;
+    if (tolerance.allows_nan && std::isnan(error) && std::isnan(element_as_double(actual, i)) &&
+        std::isnan(element_as_double(expected, i)))
+      continue;
     if (wrong++ == 0) first_wrong = i;
   }
   if (wrong > 0) {

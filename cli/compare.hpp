@@ -24,6 +24,8 @@ struct Tolerance {
   /// A part of the expected tensor's range, which is taken to include zero.
   double relative = 0;
   double absolute = 0;
+  /// Whether NaN is right where NaN is expected.
+  bool allows_nan = false;
 };
 
 struct Comparison {
@@ -34,8 +36,8 @@ struct Comparison {
   std::string fault;
 };
 
-/// Integers, booleans, strings and infinities must be equal, and a NaN on either side never passes. Sequences
-/// and maps are compared part by part.
+/// Integers, booleans, strings and infinities must be equal, and by default a NaN on either side fails.
+/// Sequences and maps are compared part by part.
 Comparison compare(const Value& actual, const Value& expected, Tolerance tolerance);
 
 }  // namespace pumice::cli

@@ -5,10 +5,8 @@
 #include "feeds.hpp"
 #include "onnx/reader.hpp"
 #include "report.hpp"
-#include "runtime/engine.hpp"
-#include "runtime/feeds.hpp"
-#include "runtime/interpreter.hpp"
-#include "runtime/user_operators.hpp"
+#include "runtime/session_opener.hpp"
+#include "support/fail.hpp"
 
 namespace pumice::cli {
 
@@ -22,17 +20,11 @@ bool dump(const Arguments& arguments) {
     results.push_back(result);
     if (!arguments.json) print_line(result);
   };
-  runtime::Engine engine(onnx::read_model(arguments.model), runtime::operators_of(nullptr), arguments.session,
-                         show);
-  if (!engine.runner) fail<ArgumentError>("the reference evaluator compiles nothing; choose a Vulkan device");
-  std::vector<ValueInfo> declared;
-  for (const onnx::Declaration& input : engine.model.graph.inputs) declared.push_back(input.info);
-  Feeds feeds = assign_inputs(declared, read_inputs(arguments.inputs, declared));
-  generate_missing(declared, arguments.shapes, feeds);
-  runtime::check_inputs(engine.model.graph, feeds, {});
-  onnx::Scope scope = engine.scope_of(feeds);
-  const std::map<std::string, DeviceValue> no_bound_outputs;
-  runtime::Interpreter(engine.lowerings, no_bound_outputs).run(scope);
+  Session session =
+      runtime::SessionOpener::open(onnx::read_model(arguments.model), arguments.session, {show});
+  if (session.device_name() == runtime::kReferenceDevice)
+    fail<ArgumentError>("the reference evaluator compiles nothing; choose a Vulkan device");
+  run_on_arguments(session, read_or_generate(session.inputs(), arguments), arguments);
   if (arguments.json) print_json(results);
   return true;
 }

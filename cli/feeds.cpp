@@ -49,8 +49,16 @@ Value generate(const ValueInfo& input, const Shape& shape) {
   return adopt_bytes(input.type, shape, std::move(bytes));
 }
 
-int64_t size_of(const Dimension& axis, const std::vector<ValueInfo>& declared, const Feeds& feeds) {
-  if (axis.size || axis.name.empty()) return axis.size.value_or(1);
+/// A batch is 1. Any other dynamic size is large enough for the strides of a vision model.
+int64_t made_up_size(const Dimension& axis, bool is_first) {
+  constexpr int64_t kExtent = 64;
+  return is_first || axis.name.starts_with("batch") ? 1 : kExtent;
+}
+
+/// That of an axis with the same name in another input.
+std::optional<int64_t> size_elsewhere(const Dimension& axis, const std::vector<ValueInfo>& declared,
+                                      const Feeds& feeds) {
+  if (axis.size || axis.name.empty()) return axis.size;
   for (const ValueInfo& input : declared) {
     if (!input.shape || !feeds.contains(input.name)) continue;
     const Shape& sizes = feeds.at(input.name).shape();
@@ -58,7 +66,24 @@ int64_t size_of(const Dimension& axis, const std::vector<ValueInfo>& declared, c
       if ((*input.shape)[i].name == axis.name) return sizes[i];
     }
   }
-  return 1;
+  return std::nullopt;
+}
+
+std::vector<NamedValue> read_inputs(const std::vector<std::string>& files,
+                                    const std::vector<ValueInfo>& declared) {
+  std::vector<NamedValue> inputs;
+  for (const std::string& argument : files) {
+    const auto [name, path] = Assignment(argument);
+    std::vector<NamedValue> tensors = read_tensors(path, declaration_for(declared, name, inputs.size()));
+    if (!name.empty()) {
+      if (tensors.size() > 1)
+        std::erase_if(tensors, [&](const NamedValue& each) { return each.name != name; });
+      if (tensors.size() != 1) fail<ArgumentError>("{} has no array called {}", quote(path), quote(name));
+      tensors.front().name = name;
+    }
+    inputs.insert(inputs.end(), tensors.begin(), tensors.end());
+  }
+  return inputs;
 }
 
 }  // namespace
@@ -79,23 +104,6 @@ ValueInfo declaration_for(const std::vector<ValueInfo>& declared, const std::str
   return position < declared.size() ? declared[position] : ValueInfo();
 }
 
-std::vector<NamedValue> read_inputs(const std::vector<std::string>& files,
-                                    const std::vector<ValueInfo>& declared) {
-  std::vector<NamedValue> inputs;
-  for (const std::string& argument : files) {
-    const auto [name, path] = Assignment(argument);
-    std::vector<NamedValue> tensors = read_tensors(path, declaration_for(declared, name, inputs.size()));
-    if (!name.empty()) {
-      if (tensors.size() > 1)
-        std::erase_if(tensors, [&](const NamedValue& each) { return each.name != name; });
-      if (tensors.size() != 1) fail<ArgumentError>("{} has no array called {}", quote(path), quote(name));
-      tensors.front().name = name;
-    }
-    inputs.insert(inputs.end(), tensors.begin(), tensors.end());
-  }
-  return inputs;
-}
-
 Feeds assign_inputs(const std::vector<ValueInfo>& declared, const std::vector<NamedValue>& tensors) {
   Feeds feeds;
   for (const auto& [name, value] : tensors) {
@@ -107,22 +115,36 @@ Feeds assign_inputs(const std::vector<ValueInfo>& declared, const std::vector<Na
   return feeds;
 }
 
-void generate_missing(const std::vector<ValueInfo>& declared, const std::vector<std::string>& shapes,
-                      Feeds& feeds) {
-  for (const std::string& argument : shapes) {
+Feeds read_or_generate(const std::vector<ValueInfo>& declared, const Arguments& arguments) {
+  Feeds feeds = assign_inputs(declared, read_inputs(arguments.inputs, declared));
+  for (const std::string& argument : arguments.shapes) {
     const auto [name, sizes] = Assignment(argument);
     const ValueInfo& input = name.empty() ? next_input(declared, feeds) : find_input(declared, name);
     const auto shape = parse_sizes(sizes);
     if (!shape) fail<ArgumentError>("{} is not a shape; write it like 1,3,224,224", quote(sizes));
     add_feed(feeds, input.name, generate(input, *shape));
   }
+  if (!arguments.inputs.empty()) return feeds;
   for (const ValueInfo& input : declared) {
-    if (feeds.contains(input.name)) continue;
+    if (feeds.contains(input.name) || input.is_optional) continue;
     if (!input.shape) fail<ArgumentError>("the model gives no shape for {}; pass --shape", quote(input.name));
     Shape shape;
-    for (const Dimension& axis : *input.shape) shape.push_back(size_of(axis, declared, feeds));
+    for (const Dimension& axis : *input.shape)
+      shape.push_back(size_elsewhere(axis, declared, feeds).value_or(made_up_size(axis, shape.empty())));
     add_feed(feeds, input.name, generate(input, shape));
   }
+  return feeds;
+}
+
+std::vector<Value> run_on_arguments(Session& session, const Feeds& feeds, const Arguments& arguments) try {
+  return session.run(feeds);
+} catch (const ArgumentError& error) {
+  if (!arguments.inputs.empty()) throw;
+  std::vector<std::string> shapes;
+  for (const auto& [name, value] : feeds) shapes.push_back(text("{} {}", quote(name), value.shape()));
+  fail<ArgumentError>(
+      "{}\nThe inputs were made up: {}. Set their shapes with --shape, or pass files with -i.", error.what(),
+      join(shapes, ", "));
 }
 
 }  // namespace pumice::cli

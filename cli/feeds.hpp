@@ -3,6 +3,7 @@
 
 #include <pumice/session.hpp>
 
+#include "commands.hpp"
 #include "tensor_files.hpp"
 
 namespace pumice::cli {
@@ -19,16 +20,14 @@ bool declares(const std::vector<ValueInfo>& declared, std::string_view name);
 /// What is declared under this name, or for none, at this position. A tensor if there is no such thing.
 ValueInfo declaration_for(const std::vector<ValueInfo>& declared, const std::string& name, size_t position);
 
-/// Reads each "[NAME=]FILE".
-std::vector<NamedValue> read_inputs(const std::vector<std::string>& files,
-                                    const std::vector<ValueInfo>& declared);
-
 /// Tensors without a name take the inputs that are left, in the model's order.
 Feeds assign_inputs(const std::vector<ValueInfo>& declared, const std::vector<NamedValue>& tensors);
 
-/// Makes up the inputs that `feeds` lacks, in the "[NAME=]SIZES" given or else as declared. A dynamic
-/// size is that of an axis with the same name in another input, or 1.
-void generate_missing(const std::vector<ValueInfo>& declared, const std::vector<std::string>& shapes,
-                      Feeds& feeds);
+/// Reads each "[NAME=]FILE", and makes up an input for each "[NAME=]SIZES". Without any file it makes up the
+/// rest too; beside files, one that is left out is more likely forgotten.
+Feeds read_or_generate(const std::vector<ValueInfo>& declared, const Arguments& arguments);
+
+/// Like `Session::run`. If inputs that were made up do not suit the model, the error says so.
+std::vector<Value> run_on_arguments(Session& session, const Feeds& feeds, const Arguments& arguments);
 
 }  // namespace pumice::cli

@@ -3,6 +3,7 @@
 
 #include "commands.hpp"
 #include "report.hpp"
+#include "runtime/session_opener.hpp"
 
 namespace pumice::cli {
 namespace {
@@ -10,18 +11,27 @@ namespace {
 constexpr int kFailed = 1;
 constexpr int kWrongUsage = 2;
 
+/// CLI11 would reflow the examples as prose.
+class Help : public CLI::Formatter {
+ public:
+  Help() { enable_footer_formatting(false); }
+};
+
 class CommandLine {
  public:
   CommandLine() {
     app_.set_version_flag("--version", "pumice " PUMICE_VERSION);
     app_.require_subcommand(0, 1);
-    add_command("devices", devices, "List the Vulkan devices, with their limits and features", "");
-    add_model(add_command("check", check, "Say whether Pumice has all that a model needs", "model.onnx"));
+    app_.formatter(std::make_shared<Help>());
+    app_.footer(
+        "Examples:\n  pumice devices\n  pumice bench model.onnx --precision fp16\n  pumice run --help");
+    add_command("devices", devices, "List the Vulkan devices, with their limits and features", {"--json"});
+    add_model(add_command("check", check, "Say whether Pumice has all that a model needs", {"model.onnx"}));
     add_run();
     add_verify();
     add_bench();
     add_dump();
-    add_command("operators", operators, "List the supported operators", "");
+    add_command("operators", operators, "List the supported operators", {"--json"});
   }
 
   int execute(int argc, char** argv) {
@@ -41,11 +51,13 @@ class CommandLine {
   using Command = bool (*)(const Arguments&);
 
   CLI::App& add_command(const std::string& name, Command command, const std::string& summary,
-                        const std::string& example) {
+                        const std::vector<std::string>& examples) {
     CLI::App& parser = *app_.add_subcommand(name, summary);
     parser.callback([this, command] { chosen_ = command; });
     parser.add_flag("--json", arguments_.json, "Print the result as JSON");
-    if (!example.empty()) parser.footer("Example: pumice " + name + " " + example);
+    std::string footer = "Examples:";
+    for (const std::string& example : examples) footer += text("\n  pumice {} {}", name, example);
+    parser.footer(footer);
     return parser;
   }
 
@@ -55,12 +67,16 @@ class CommandLine {
 
   void add_session_options(CLI::App& parser) {
     const auto set_precision = [this](const std::string& name) {
-      arguments_.session.precision = name == "fp16" ? Precision::fp16 : Precision::model;
+      arguments_.session.precision = runtime::precision_named(name);
     };
-    parser.add_option_function<std::string>("--precision", set_precision, "Default: the model's own types")
+    parser
+        .add_option_function<std::string>("--precision", set_precision,
+                                          "Default: PUMICE_PRECISION, or the model's own types")
         ->check(CLI::IsMember({"model", "fp16"}));
     parser.add_option("--device", arguments_.session.device,
                       "An index or part of a name from `pumice devices`, or `reference`");
+    add_repeated(parser, "--keep-fp32", arguments_.session.keep_fp32, "NODE",
+                 "A node that is never narrowed to fp16");
   }
 
   static void add_repeated(CLI::App& parser, const std::string& flags, std::vector<std::string>& values,
@@ -68,31 +84,38 @@ class CommandLine {
     parser.add_option(flags, values, help)->type_name(form)->allow_extra_args(false);
   }
 
-  void add_model_and_inputs(CLI::App& parser) {
-    add_model(parser);
+  void add_options_of_a_run(CLI::App& parser) {
     add_session_options(parser);
-    add_repeated(parser, "-i,--input", arguments_.inputs, "[NAME=]FILE", "A .npy, .npz or .pb file to read");
+    add_repeated(parser, "-i,--input", arguments_.inputs, "[NAME=]FILE",
+                 "A .npy, .npz or .pb file to read; without any, inputs are made up");
+    add_repeated(parser, "--shape", arguments_.shapes, "[NAME=]SIZES", "The shape of an input to make up");
   }
 
-  void add_model_and_generated_inputs(CLI::App& parser) {
-    add_model_and_inputs(parser);
-    add_repeated(parser, "--shape", arguments_.shapes, "[NAME=]SIZES", "The shape of an input to generate");
+  void add_model_and_inputs(CLI::App& parser) {
+    add_model(parser);
+    add_options_of_a_run(parser);
   }
 
   void add_run() {
-    CLI::App& parser = add_command("run", run, "Run a model on tensors from files",
-                                   "model.onnx -i image=cat.npy -o outputs.npz");
+    CLI::App& parser =
+        add_command("run", run, "Run a model, and show or save its outputs",
+                    {"model.onnx -i image=cat.npy -o outputs.npz", "model.onnx --shape 1,3,224,224"});
     add_model_and_inputs(parser);
     add_repeated(parser, "-o,--output", arguments_.outputs, "[NAME=]FILE",
                  "A .npy, .npz or .pb file to write");
   }
 
   void add_verify() {
-    CLI::App& parser = add_command("verify", verify, "Compare a model's outputs with the expected ones",
-                                   "models/mnist --precision fp16");
-    parser.add_option("folders", arguments_.folders, "Each holds model.onnx and test_data_set_N/")
+    CLI::App& parser =
+        add_command("verify", verify, "Check a model's outputs, and find the node that spoils them",
+                    {"model.onnx --precision fp16 -i image=cat.npy",
+                     "model.onnx --precision fp16 --keep-fp32 /head/MatMul", "models/mnist"});
+    parser
+        .add_option(
+            "paths", arguments_.paths,
+            "A model, to compare with the evaluator; or a folder with model.onnx and test_data_set_N/")
         ->required();
-    add_session_options(parser);
+    add_options_of_a_run(parser);
     parser
         .add_option("--rtol", arguments_.relative_tolerance,
                     "The error allowed, as a part of an output's range")
@@ -102,9 +125,10 @@ class CommandLine {
   }
 
   void add_bench() {
-    CLI::App& parser = add_command("bench", bench, "Time a model, from host memory to host memory",
-                                   "resnet50.onnx --precision fp16 --shape image=8,3,224,224");
-    add_model_and_generated_inputs(parser);
+    CLI::App& parser =
+        add_command("bench", bench, "Time a model, from host memory to host memory",
+                    {"model.onnx", "resnet50.onnx --precision fp16 --shape image=8,3,224,224"});
+    add_model_and_inputs(parser);
     parser.add_option("--runs", arguments_.runs, "How many runs to time")
         ->capture_default_str()
         ->check(CLI::Range(1, 100'000'000));
@@ -112,8 +136,8 @@ class CommandLine {
 
   void add_dump() {
     CLI::App& parser =
-        add_command("dump", dump, "Show what the compiler makes of a model", "model.onnx --after glsl");
-    add_model_and_generated_inputs(parser);
+        add_command("dump", dump, "Show what the compiler makes of a model", {"model.onnx --after glsl"});
+    add_model_and_inputs(parser);
     parser.add_option("--after", arguments_.stage, "The stage whose result is shown")
         ->capture_default_str()
         ->check(CLI::IsMember({"lower", "simplify", "fuse", "narrow", "layout", "glsl", "memory"}));

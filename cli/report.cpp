@@ -3,6 +3,8 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "compare.hpp"
+
 namespace pumice::cli {
 
 void print_line(std::string_view line) { std::cout << line << '\n' << std::flush; }
@@ -13,5 +15,16 @@ void print_json(const Json& result) {
 }
 
 void print_error(std::string_view message) { std::cerr << "pumice: " << message << '\n'; }
+
+void print_setting(const Session& session, const Feeds& feeds) {
+  print("device: {}", session.device_name());
+  for (const auto& [name, value] : feeds) print("input {}: {}", quote(name), describe_form(value));
+}
+
+Json shapes_json(const Feeds& feeds) {
+  Json shapes = Json::object();
+  for (const auto& [name, value] : feeds) shapes[name] = value.shape();
+  return shapes;
+}
 
 }  // namespace pumice::cli

@@ -3,6 +3,8 @@
 
 #include <nlohmann/json_fwd.hpp>
 
+#include <pumice/session.hpp>
+
 #include "support/format.hpp"
 
 namespace pumice::cli {
@@ -12,6 +14,10 @@ using Json = nlohmann::ordered_json;
 void print_line(std::string_view line);
 void print_json(const Json& result);
 void print_error(std::string_view message);
+
+/// The device, and the type and shape of each input.
+void print_setting(const Session& session, const Feeds& feeds);
+Json shapes_json(const Feeds& feeds);
 
 template <class... Args>
 void print(FormatString<Args...> pattern, const Args&... arguments) {

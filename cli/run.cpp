@@ -3,8 +3,10 @@
 #include "commands.hpp"
 #include "compare.hpp"
 #include "feeds.hpp"
+#include "onnx/reader.hpp"
 #include "onnx/type_proto.hpp"
 #include "report.hpp"
+#include "status_line.hpp"
 #include "support/fail.hpp"
 
 namespace pumice::cli {
@@ -50,7 +52,7 @@ void write_files(const Destinations& destinations, const std::vector<NamedValue>
 
 void print_output(const NamedValue& output) {
   const Summary summary = summarize(output.value);
-  std::string line = text("{}: {}", quote(output.name), describe_form(output.value));
+  std::string line = text("output {}: {}", quote(output.name), describe_form(output.value));
   if (summary.smallest <= summary.largest)
     line += text(", from {:g} to {:g}", summary.smallest, summary.largest);
   if (summary.not_finite > 0) line += text(", {} NaN or infinite", summary.not_finite);
@@ -67,21 +69,28 @@ Json output_json(const NamedValue& output) {
 }  // namespace
 
 bool run(const Arguments& arguments) {
-  Session session(arguments.model, arguments.session);
-  const std::vector<NamedValue> inputs = read_inputs(arguments.inputs, session.inputs());
+  StatusLine status;
+  Session session = status.open(onnx::read_model(arguments.model), arguments.session);
+  const Feeds feeds = read_or_generate(session.inputs(), arguments);
   const Destinations destinations = plan_files(arguments.outputs, session.outputs());
   std::vector<NamedValue> outputs;
-  for (const Value& value : session.run(assign_inputs(session.inputs(), inputs))) {
+  status.show("running");
+  for (const Value& value : run_on_arguments(session, feeds, arguments)) {
     outputs.push_back({session.outputs()[outputs.size()].name, value});
   }
   write_files(destinations, outputs, session.outputs());
+  status.close();
 
   if (arguments.json) {
-    Json result{{"device", session.device_name()}, {"outputs", Json::array()}, {"stats", session.stats()}};
+    Json result{{"device", session.device_name()},
+                {"shapes", shapes_json(feeds)},
+                {"outputs", Json::array()},
+                {"stats", session.stats()}};
     for (const NamedValue& output : outputs) result["outputs"].push_back(output_json(output));
     print_json(result);
   } else {
-    print("device: {}", session.device_name());
+    print_setting(session, feeds);
+    if (arguments.inputs.empty() && !feeds.empty()) print("The inputs are made up; pass real ones with -i.");
     for (const NamedValue& output : outputs) print_output(output);
   }
   return true;

@@ -2,6 +2,7 @@
 
 #include "commands.hpp"
 #include "compare.hpp"
+#include "divergence.hpp"
 #include "feeds.hpp"
 #include "onnx/reader.hpp"
 #include "report.hpp"
@@ -21,13 +22,14 @@ struct OutputResult {
   Comparison comparison;
 };
 
-struct FolderResult {
-  std::string folder;
+struct Verdict {
+  std::string path;
   std::string device;
   std::vector<OutputResult> outputs;
   std::map<std::string, int64_t> stats;
-  /// Why the folder could not be run to its end.
+  /// Why it could not be run to its end.
   std::string error;
+  std::optional<Divergence> divergence;
 
   [[nodiscard]] bool passed() const {
     return error.empty() &&
@@ -44,9 +46,12 @@ bool has_float16(const onnx::Graph& graph) {
          std::ranges::any_of(graph.initializers, stored);
 }
 
+bool is_narrow(const onnx::Graph& graph, const Arguments& arguments) {
+  return runtime::precision_of(arguments.session) == Precision::fp16 || has_float16(graph);
+}
+
 Tolerance tolerance_for(const onnx::Graph& graph, const Arguments& arguments) {
-  const bool is_narrow = arguments.session.precision == Precision::fp16 || has_float16(graph);
-  const Tolerance usual = is_narrow ? kFloat16Tolerance : kFloat32Tolerance;
+  const Tolerance usual = is_narrow(graph, arguments) ? kFloat16Tolerance : kFloat32Tolerance;
   return {arguments.relative_tolerance.value_or(usual.relative),
           arguments.absolute_tolerance.value_or(usual.absolute)};
 }
@@ -59,7 +64,7 @@ std::vector<fs::path> find_data_sets(const fs::path& folder) {
       sets.push_back(entry.path());
   }
   if (sets.empty()) {
-    fail<ArgumentError>("{}; pass a folder that holds model.onnx and test_data_set_0/",
+    fail<ArgumentError>("{}; pass a model file, or a folder that holds model.onnx and test_data_set_0/",
                         unreadable ? unreadable.message() : "it has no test data");
   }
   std::ranges::sort(sets);
@@ -79,8 +84,7 @@ std::vector<NamedValue> read_numbered(const fs::path& set, std::string_view role
   return tensors;
 }
 
-std::vector<OutputResult> verify_set(Session& session, const onnx::Graph& graph, const fs::path& set,
-                                     Tolerance tolerance) {
+std::vector<OutputResult> verify_set(Session& session, const fs::path& set, Tolerance tolerance) {
   const std::string set_name = set.filename().string();
   const std::vector<NamedValue> expected = read_numbered(set, "output", session.outputs());
   if (expected.size() != session.outputs().size()) {
@@ -92,7 +96,7 @@ std::vector<OutputResult> verify_set(Session& session, const onnx::Graph& graph,
     names.push_back(output.name.empty() ? session.outputs()[names.size()].name : output.name);
   }
   std::vector<ValueInfo> feedable = session.inputs();
-  for (const onnx::Declaration& input : graph.defaulted_inputs) feedable.push_back(input.info);
+  feedable.insert(feedable.end(), session.defaulted_inputs().begin(), session.defaulted_inputs().end());
   const std::vector<Value> actual =
       session.run(assign_inputs(feedable, read_numbered(set, "input", feedable)), names);
 
@@ -104,52 +108,119 @@ std::vector<OutputResult> verify_set(Session& session, const onnx::Graph& graph,
   return results;
 }
 
-FolderResult verify_folder(const fs::path& folder, const Arguments& arguments) {
-  FolderResult result{.folder = folder.string()};
+void verify_folder(const Arguments& arguments, Verdict& result) {
+  const std::vector<fs::path> sets = find_data_sets(result.path);
+  if (!arguments.inputs.empty() || !arguments.shapes.empty())
+    fail<ArgumentError>("a folder brings its own inputs; with -i or --shape, pass the model file");
+  StatusLine status;
+  const onnx::Model model = onnx::read_model(fs::path(result.path) / "model.onnx");
+  Session session = status.open(model, arguments.session);
+  result.device = session.device_name();
+  status.show("running");
+  for (const fs::path& set : sets) {
+    const auto outputs = verify_set(session, set, tolerance_for(model.graph, arguments));
+    result.outputs.insert(result.outputs.end(), outputs.begin(), outputs.end());
+  }
+  result.stats = session.stats();
+}
+
+/// The device's outputs, or why it refused inputs that the evaluator took.
+std::vector<OutputResult> compare_run(Session& session, const Feeds& feeds,
+                                      const std::vector<Value>& expected, Tolerance tolerance) try {
+  std::vector<OutputResult> results;
+  for (const Value& actual : session.run(feeds)) {
+    const size_t i = results.size();
+    results.push_back({"", session.outputs()[i].name, compare(actual, expected[i], tolerance)});
+  }
+  return results;
+} catch (const ArgumentError& error) {
+  return {{"", session.outputs().front().name, {.fault = error.what()}}};
+}
+
+void verify_model(const Arguments& arguments, Verdict& result) {
+  StatusLine status;
+  const onnx::Model model = onnx::read_model(fs::path(result.path));
+  Session session = status.open(model, arguments.session);
+  result.device = session.device_name();
+  if (result.device == runtime::kReferenceDevice)
+    fail<ArgumentError>("without test data a device is compared with the evaluator; choose a Vulkan device");
+  const Feeds feeds = read_or_generate(session.inputs(), arguments);
+  status.show("evaluating on the CPU");
+  Session evaluator = status.open(model, {.device = std::string(runtime::kReferenceDevice)});
+  const std::vector<Value> expected = run_on_arguments(evaluator, feeds, arguments);
+
+  Tolerance tolerance = tolerance_for(model.graph, arguments);
+  tolerance.allows_nan = true;  // Inputs that are made up may lie outside a function's domain.
+  status.show("running");
+  result.outputs = compare_run(session, feeds, expected, tolerance);
+  result.stats = session.stats();
+  if (result.passed()) return;
+  result.divergence = find_divergence(model, feeds, arguments.session, tolerance, status);
+  if (!is_narrow(model.graph, arguments)) result.divergence->overflows.clear();
+}
+
+Verdict verify_path(const std::string& path, const Arguments& arguments) {
+  Verdict result{.path = path};
   try {
-    const std::vector<fs::path> sets = find_data_sets(folder);
-    const onnx::Model model = onnx::read_model(folder / "model.onnx");
-    Session session(folder / "model.onnx", arguments.session);
-    result.device = session.device_name();
-    for (const fs::path& set : sets) {
-      const auto outputs = verify_set(session, model.graph, set, tolerance_for(model.graph, arguments));
-      result.outputs.insert(result.outputs.end(), outputs.begin(), outputs.end());
-    }
-    result.stats = session.stats();
+    std::error_code unreadable;
+    (fs::is_directory(path, unreadable) ? verify_folder : verify_model)(arguments, result);
   } catch (const Error& error) {
     result.error = error.what();
-    print_error(text("cannot verify {}: {}", quote(result.folder), result.error));
+    print_error(text("cannot verify {}: {}", quote(path), result.error));
   }
   return result;
 }
 
-void print_result(const FolderResult& result) {
-  if (!result.error.empty()) return print("FAIL {}", quote(result.folder));
-  print("{} {} on {}, host_ops {}", result.passed() ? "PASS" : "FAIL", quote(result.folder), result.device,
+void print_divergence(const Divergence& divergence) {
+  print("  The device parts from the evaluator at the node {} ({}):", quote(divergence.node),
+        divergence.op_type);
+  print("    {}", divergence.fault);
+  for (const auto& [value, producer, magnitude] : divergence.overflows) {
+    print("    {}{} reaches {:.3g}, which overflows float16", quote(value),
+          producer.empty() ? "" : text(", from the node {},", quote(producer)), magnitude);
+  }
+  if (!divergence.overflows.empty()) print("  Add --keep-fp32 {}, and verify again.", quote(divergence.node));
+}
+
+void print_result(const Verdict& result) {
+  if (!result.error.empty()) return print("FAIL {}", quote(result.path));
+  print("{} {} on {}, host_ops {}", result.passed() ? "PASS" : "FAIL", quote(result.path), result.device,
         result.stats.at("host_ops"));
   for (const auto& [data_set, name, comparison] : result.outputs) {
-    print("  {} {}: error {:.2g}, allowed {:.2g}", quote(data_set), quote(name), comparison.error,
-          comparison.allowed);
+    print("  {}{}: error {:.2g}, allowed {:.2g}", data_set.empty() ? "" : quote(data_set) + " ", quote(name),
+          comparison.error, comparison.allowed);
     if (!comparison.fault.empty()) print("    {}", comparison.fault);
   }
+  if (result.divergence) print_divergence(*result.divergence);
 }
 
 Json text_or_null(const std::string& words) { return words.empty() ? Json() : Json(words); }
 
-Json result_json(const FolderResult& result) {
+Json divergence_json(const Divergence& divergence) {
+  Json overflows = Json::array();
+  for (const auto& [value, producer, magnitude] : divergence.overflows)
+    overflows.push_back({{"value", value}, {"node", text_or_null(producer)}, {"magnitude", magnitude}});
+  return {{"node", divergence.node},
+          {"operator", divergence.op_type},
+          {"fault", divergence.fault},
+          {"overflows", overflows}};
+}
+
+Json result_json(const Verdict& result) {
   Json outputs = Json::array();
   for (const auto& [data_set, name, comparison] : result.outputs) {
-    outputs.push_back({{"data_set", data_set},
+    outputs.push_back({{"data_set", text_or_null(data_set)},
                        {"name", name},
                        {"error", comparison.error},
                        {"allowed", comparison.allowed},
                        {"fault", text_or_null(comparison.fault)}});
   }
-  return {{"folder", result.folder},
+  return {{"path", result.path},
           {"passed", result.passed()},
           {"error", text_or_null(result.error)},
           {"device", text_or_null(result.device)},
           {"outputs", outputs},
+          {"divergence", result.divergence ? divergence_json(*result.divergence) : Json()},
           {"stats", result.stats}};
 }
 
@@ -158,14 +229,14 @@ Json result_json(const FolderResult& result) {
 bool verify(const Arguments& arguments) {
   Json results = Json::array();
   int failures = 0;
-  for (const std::string& folder : arguments.folders) {
-    const FolderResult result = verify_folder(folder, arguments);
+  for (const std::string& path : arguments.paths) {
+    const Verdict result = verify_path(path, arguments);
     if (!result.passed()) ++failures;
     results.push_back(result_json(result));
     if (!arguments.json) print_result(result);
   }
   if (arguments.json) print_json(results);
-  if (failures > 0) print_error(text("{} of {} folders failed", failures, arguments.folders.size()));
+  if (failures > 0) print_error(text("{} of {} models failed", failures, arguments.paths.size()));
   return failures == 0;
 }
 

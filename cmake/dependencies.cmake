@@ -1,16 +1,23 @@
+# Installs conda-forge's PACKAGE, or PACKAGE=VERSION, in the build folder, and sets `fetched` to its prefix.
+function(pumice_fetch package)
+  if(NOT PUMICE_FETCH_MISSING)
+    message(FATAL_ERROR "${package} was not found. Add it to CMAKE_PREFIX_PATH, or set PUMICE_FETCH_MISSING=ON.")
+  endif()
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
+  string(REPLACE = - fetched ${package})
+  set(fetched ${PROJECT_BINARY_DIR}/fetched/${fetched})
+  execute_process(COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tools/conda.py ${fetched}
+                          ${PROJECT_BINARY_DIR}/fetched/cache ${package} COMMAND_ERROR_IS_FATAL ANY)
+  return(PROPAGATE fetched)
+endfunction()
+
 # pumice_require(PACKAGE RESULT FIND_COMMAND ARGUMENT...) runs the find command. If that leaves the
-# variable RESULT false, it fetches conda-forge's PACKAGE into the build folder and looks again.
+# variable RESULT false, it fetches the package and looks again.
 macro(pumice_require package result find_command)
   cmake_language(CALL ${find_command} ${ARGN})
   if(NOT ${result})
-    if(NOT PUMICE_FETCH_MISSING)
-      message(FATAL_ERROR "${package} was not found. Add it to CMAKE_PREFIX_PATH, or set PUMICE_FETCH_MISSING=ON.")
-    endif()
-    find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
-    execute_process(
-      COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tools/conda.py ${PROJECT_BINARY_DIR}/fetched/${package}
-              ${PROJECT_BINARY_DIR}/fetched/cache ${package} COMMAND_ERROR_IS_FATAL ANY)
-    list(PREPEND CMAKE_PREFIX_PATH ${PROJECT_BINARY_DIR}/fetched/${package})
+    pumice_fetch(${package})
+    list(PREPEND CMAKE_PREFIX_PATH ${fetched})
     cmake_language(CALL ${find_command} ${ARGN} REQUIRED)
   endif()
 endmacro()
@@ -23,6 +30,14 @@ function(pumice_is_recent_vma result folder)
   endif()
 endfunction()
 
+function(pumice_is_recent_patchelf result program)
+  execute_process(COMMAND ${program} --help OUTPUT_VARIABLE help ERROR_VARIABLE help)
+  if(NOT help MATCHES "--rename-dynamic-symbols")
+    set(${result} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+
+set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 pumice_require(glslang glslang_FOUND find_package glslang 16 CONFIG QUIET)
 pumice_require(libvulkan-headers VulkanHeaders_FOUND find_package VulkanHeaders 1.4 CONFIG QUIET)

@@ -1,14 +1,13 @@
-# Each C++ file in examples/ and bench/ is a program of the same name. The examples run as tests.
+# Each C++ file in examples/ and bench/ is a program of the same name. The examples have only the shared
+# library, and run as tests.
 file(GLOB sources CONFIGURE_DEPENDS examples/*.cpp bench/*.cpp)
 foreach(source IN LISTS sources)
   cmake_path(GET source STEM name)
   add_executable(${name} ${source})
-  if(name MATCHES "^vk_")
-    target_link_libraries(${name} PRIVATE pumice_vk Vulkan::Headers)
-  else()
-    target_link_libraries(${name} PRIVATE pumice::pumice)
-  endif()
   if(source MATCHES "/examples/[^/]*$")
+    target_link_libraries(${name} PRIVATE pumice::pumice)
     add_test(NAME ${name} COMMAND ${name})
+  else()
+    target_link_libraries(${name} PRIVATE pumice_runtime Vulkan::Headers)
   endif()
 endforeach()

@@ -8,7 +8,12 @@
 
 #include <pumice/pumice.hpp>
 
+#include <atomic>
+
+#include "device_tensors.hpp"
+#include "onnx/reader.hpp"
 #include "onnx/type_proto.hpp"
+#include "runtime/session_opener.hpp"
 #include "values.hpp"
 
 namespace nb = nanobind;
@@ -16,24 +21,77 @@ namespace nb = nanobind;
 namespace pumice {
 namespace {
 
-nb::list run(Session& session, const std::vector<std::string>& output_names, const nb::dict& inputs) {
+using DeviceTensors = std::map<std::string, python::DeviceTensor>;
+
+/// RunOptions.terminate, which a run reads without the GIL.
+struct Flag {
+  std::atomic<bool> is_set = false;
+};
+
+RunOptions run_options(const Flag* terminate) {
+  if (terminate == nullptr) return {};
+  return {.is_cancelled = [terminate] { return terminate->is_set.load(); }};
+}
+
+Feeds feeds_of(const nb::dict& inputs) {
   Feeds feeds;
   for (const auto& [name, object] : inputs)
     feeds.emplace(nb::cast<std::string>(name), python::view_of(object));
-  std::vector<Value> values;
-  {
-    const nb::gil_scoped_release unlocked;
-    values = session.run(feeds, output_names);
-  }
-  nb::list outputs;
-  for (Value& value : values) outputs.append(python::hand_over(std::move(value)));
-  return outputs;
+  return feeds;
 }
 
-template <class Source>
-Session open_session(const Source& model, bool fp16, const std::string& device) {
+template <class Action>
+auto without_gil(const Action& action) {
   const nb::gil_scoped_release unlocked;
-  return Session(model, {.precision = fp16 ? Precision::fp16 : Precision::model, .device = device});
+  return action();
+}
+
+nb::list run(Session& session, const std::vector<std::string>& output_names, const nb::dict& inputs,
+             const Flag* terminate) {
+  const Feeds feeds = feeds_of(inputs);
+  return python::hand_over(
+      without_gil([&] { return session.run(feeds, output_names, run_options(terminate)); }));
+}
+
+/// Returns the outputs that are on the host, in the model's order, and those that were allocated.
+nb::tuple run_bound(Session& session, const nb::dict& host_inputs, const DeviceTensors& inputs,
+                    const DeviceTensors& outputs, const std::vector<std::string>& to_allocate,
+                    python::TensorPool& pool, const Flag* terminate) {
+  const Feeds feeds = feeds_of(host_inputs);
+  DeviceBindings bindings;
+  DeviceTensors allocated;
+  for (const auto& [name, tensor] : inputs) bindings.inputs.emplace(name, tensor.value);
+  for (const auto& [name, tensor] : outputs) bindings.outputs.emplace(name, tensor.value);
+  for (const std::string& name : to_allocate) {
+    bindings.allocated_outputs[name] = [&](ElementType type, const std::vector<int64_t>& shape) {
+      return allocated.emplace(name, pool.allocate(type, shape)).first->second.value.range;
+    };
+  }
+  const nb::list on_host = python::hand_over(
+      without_gil([&] { return session.run_bound(feeds, bindings, run_options(terminate)).get(); }));
+  return nb::make_tuple(on_host, std::move(allocated));
+}
+
+/// Takes the contents of `model`.
+Session open_session(onnx::Model& model, const std::optional<std::string>& precision,
+                     const std::string& device, const std::vector<std::string>& keep_fp32) {
+  SessionOptions options{.device = device, .keep_fp32 = keep_fp32};
+  if (precision) options.precision = runtime::precision_named(*precision);
+  return without_gil([&] { return runtime::SessionOpener::open(std::move(model), options); });
+}
+
+/// Text from a model need not be UTF-8.
+nb::str decoded(const std::string& text) {
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape"));
+}
+
+nb::tuple metadata_of(const Session& session) {
+  const ModelMetadata& metadata = session.metadata();
+  nb::dict properties;
+  for (const auto& [key, value] : metadata.properties) properties[decoded(key)] = decoded(value);
+  return nb::make_tuple(decoded(metadata.producer_name), decoded(metadata.domain), metadata.version,
+                        decoded(metadata.description), decoded(metadata.graph_name),
+                        decoded(metadata.graph_description), properties);
 }
 
 template <class ErrorType>
@@ -52,6 +110,7 @@ void define_errors(nb::module_& module) {
   define_error<ArgumentError>(module, "ArgumentError", nb::make_tuple(base, nb::handle(PyExc_ValueError)),
                               "An input, option or setting is wrong.");
   define_error<DeviceError>(module, "DeviceError", base, "There is no usable device, or it failed.");
+  define_error<CancelledError>(module, "CancelledError", base, "RunOptions.terminate ended the run.");
   define_error<InternalError>(module, "InternalError", base, "A fault in Pumice itself.");
 }
 
@@ -69,18 +128,29 @@ void define_session(nb::module_& module) {
                      return info.key_type ? std::optional(to_string(*info.key_type)) : std::nullopt;
                    })
       .def_ro("shape", &ValueInfo::shape);
+  nb::class_<Flag>(module, "Flag")
+      .def(nb::init<>())
+      .def_prop_rw(
+          "is_set", [](const Flag& flag) { return flag.is_set.load(); },
+          [](Flag& flag, bool is_set) { flag.is_set = is_set; });
+  nb::class_<onnx::Model>(module, "Model").def("open", open_session, nb::arg().none(), nb::arg(), nb::arg());
   nb::class_<Session>(module, "Session")
       .def("inputs", &Session::inputs)
+      .def("defaulted_inputs", &Session::defaulted_inputs)
       .def("outputs", &Session::outputs)
+      .def("metadata", metadata_of)
       .def("device_name", &Session::device_name)
       .def("stats", &Session::stats)
-      .def("run", run);
+      .def("run", run, nb::arg(), nb::arg(), nb::arg().none())
+      .def("run_bound", run_bound, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   // A path arrives as bytes, because a file's name need not be UTF-8.
-  module.def("open_file", [](const nb::bytes& path, bool fp16, const std::string& device) {
-    return open_session(std::filesystem::path(std::string(path.c_str(), path.size())), fp16, device);
+  module.def("read_file", [](const nb::bytes& path) {
+    const std::filesystem::path file(std::string(path.c_str(), path.size()));
+    return without_gil([&] { return onnx::read_model(file); });
   });
-  module.def("open_bytes", [](const nb::bytes& model, bool fp16, const std::string& device) {
-    return open_session(std::as_bytes(std::span(model.c_str(), model.size())), fp16, device);
+  module.def("read_bytes", [](const nb::bytes& model) {
+    const std::span bytes = std::as_bytes(std::span(model.c_str(), model.size()));
+    return without_gil([&] { return onnx::read_model(bytes); });
   });
 }
 
@@ -91,5 +161,6 @@ NB_MODULE(_core, module) {
   module.attr("version") = PUMICE_VERSION;
   pumice::define_errors(module);
   pumice::python::define_values(module);
+  pumice::python::define_device_tensors(module);
   pumice::define_session(module);
 }

@@ -7,6 +7,7 @@
 
 #include <array>
 
+#include "onnx/type_proto.hpp"
 #include "support/element_type.hpp"
 #include "support/fail.hpp"
 
@@ -49,15 +50,7 @@ Value sequence_of(const std::string& declared_type, const nb::list& objects) {
   return Value::sequence(type, std::move(items));
 }
 
-nb::list parts_of(const Value& value) {
-  nb::list parts;
-  if (value.kind() == ValueKind::map) {
-    for (const Value& part : {value.keys(), value.values()}) parts.append(hand_over(part));
-  } else {
-    for (const Value& item : value.items()) parts.append(hand_over(item));
-  }
-  return parts;
-}
+nb::list handed_over_parts(const Value& value) { return hand_over(parts_of(value)); }
 
 }  // namespace
 
@@ -80,12 +73,24 @@ nb::object hand_over(Value value) {
       nb::ndarray<nb::numpy>(data, shape.size(), shape.data(), owner, nullptr, dtype_of(tensor.type())));
 }
 
+nb::list hand_over(std::vector<Value> values) {
+  nb::list objects;
+  for (Value& value : values) objects.append(hand_over(std::move(value)));
+  return objects;
+}
+
 std::string_view name_of(ValueKind kind) {
   return std::array{"tensor", "sequence", "map", "none"}.at(static_cast<size_t>(kind));
 }
 
 void define_values(nb::module_& module) {
-  module.def("has_type", [](const std::string& name) { return element_type_from_name(name).has_value(); });
+  nb::dict element_types;
+  for (int number = 0; number <= UINT8_MAX; ++number) {
+    if (const auto type = element_type_from_onnx(number))
+      element_types[nb::cast(to_string(*type))] =
+          nb::make_tuple(number, onnx::onnx_type_name({.type = *type}));
+  }
+  module.attr("element_types") = element_types;
   nb::class_<Value>(module, "Value")
       .def_static("from_elements",
                   [](const std::string& type, std::vector<int64_t> shape, const nb::bytes& elements) {
@@ -102,7 +107,7 @@ void define_values(nb::module_& module) {
       .def_prop_ro("kind", [](const Value& value) { return name_of(value.kind()); })
       .def_prop_ro("type", [](const Value& value) { return to_string(value.type()); })
       .def_prop_ro("shape", &Value::shape)
-      .def("parts", parts_of)
+      .def("parts", handed_over_parts)
       .def("strings",
            [](const Value& value) {
              nb::list strings;

@@ -11,6 +11,7 @@ namespace pumice::python {
 Value view_of(nanobind::handle object);
 /// An array where NumPy has the type, and else a wrapped Value. Nothing else may refer to the elements.
 nanobind::object hand_over(Value value);
+nanobind::list hand_over(std::vector<Value> values);
 
 std::string_view name_of(ValueKind kind);
 

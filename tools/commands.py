@@ -2,8 +2,10 @@
 
 import argparse
 import os
+import platform
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from tools import tidy, workspace
@@ -12,6 +14,8 @@ from tools.workspace import BUILD, DEV, ROOT, python_with, run
 
 DEMO_PACKAGES = ("onnx", "onnxruntime", "huggingface_hub", "tokenizers")
 TEST_PACKAGES = (*DEMO_PACKAGES, "pytest", "pytest-xdist", "hypothesis", "pillow")
+# Programs written for onnxruntime, which the tests run unchanged.
+APPLICATIONS = ("rapidocr", "magika", "fastembed")
 THREADED_TESTS = {
     "support_tests": "*",
     "vk_tests": "Threads.*:Streams.*:Staging.*:Recordings.*:Memory.*:Pipelines.*",
@@ -42,7 +46,7 @@ def test_threads() -> None:
 
 
 def test(arguments: argparse.Namespace) -> None:
-    prepare("all", TEST_PACKAGES)
+    prepare("all", (*TEST_PACKAGES, *APPLICATIONS))
     os.environ["PUMICE_VALIDATE"] = "1"
     if not arguments.rest:
         run("ctest", "--test-dir", BUILD, "--output-on-failure", "--parallel", str(workspace.CORES))
@@ -66,17 +70,18 @@ def export(arguments: argparse.Namespace) -> None:
 
 def wheel(arguments: argparse.Namespace) -> None:
     workspace.use_build_tools()
-    python = python_with("nanobind", "scikit-build-core", version=arguments.python)
+    python = python_with("nanobind", "scikit-build-core", "auditwheel", version=arguments.python)
     # The folder is kept, and lies as deep as .dev/build, so that ccache sees the same command lines.
     folder = DEV / f"wheel-{arguments.python}"
     workspace.discard_if_stale(folder)
-    options = [
-        "--no-build-isolation",
-        "--no-deps",
-        "--wheel-dir=dist",
-        f"--config-settings=build-dir={folder}",
-    ]
-    run(python, "-m", "pip", "wheel", *options, ".")
+    settings = [f"-Cbuild-dir={folder}", "-Ccmake.define.PUMICE_BUNDLE_STDLIB=ON"]
+    out = arguments.out.resolve()
+    with tempfile.TemporaryDirectory() as scratch:
+        run(python, "-m", "pip", "wheel", "--no-build-isolation", "--no-deps", "-w", scratch, *settings, ".")
+        # There is nothing left to repair: this checks the wheel against the standard, and names it so.
+        standard = ["--plat", f"manylinux_2_28_{platform.machine()}", "--only-plat"]
+        run(python, "-m", "auditwheel", "repair", *standard, "-w", out, *Path(scratch).glob("*.whl"))
+    run(python, "-c", "import sys, scikit_build_core.build as b; b.build_sdist(sys.argv[1])", out)
 
 
 def clang_tool(name: str) -> Path:
@@ -125,7 +130,8 @@ def parse_arguments() -> argparse.Namespace:
     command = commands.add_parser("export", help="write benchmark models with PyTorch", add_help=False)
     command.set_defaults(action=export)
 
-    command = commands.add_parser("wheel", help="build a self-contained wheel in dist/")
+    command = commands.add_parser("wheel", help="build a manylinux wheel and an sdist")
+    command.add_argument("--out", type=Path, default=ROOT / "dist", metavar="FOLDER", help="default: dist")
     command.add_argument(
         "--python", default=workspace.PYTHON_VERSION, metavar="3.N", help="default: %(default)s"
     )

@@ -7,6 +7,7 @@ import asyncio
 import importlib
 import importlib.util
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from collections.abc import Sequence
 from datetime import datetime, timezone
 from pathlib import Path
 
+PLATFORM = "linux-64" if platform.machine() == "x86_64" else f"linux-{platform.machine()}"
 VERSIONS = {
     "ccache": "4.14",
     "clang-22": "22.1.0",
@@ -24,6 +26,7 @@ VERSIONS = {
     "fmt": "12.2.0",
     "glslang": "16.6.0",
     "gtest": "1.18.0",
+    f"gxx_impl_{PLATFORM}": "12.4.0",
     "libvulkan-headers": "1.4.341.0",
     "libvulkan-loader": "1.4.341.0",
     "mesa-lavapipe": "26.2.3",
@@ -31,7 +34,9 @@ VERSIONS = {
     "nlohmann_json": "3.12.0",
     "patchelf": "0.19.2",
     "pip": "26.2.1",
+    "pkg-config": "0.29.2",
     "pytorch-cpu": "2.13.0",
+    f"sysroot_{PLATFORM}": "2.28",
     "torchvision": "0.28.0",
     "vulkan-memory-allocator": "3.3.0",
     "vulkan-validation-layers": "1.4.341.0",
@@ -79,10 +84,19 @@ async def solve_and_install(specs: list[str], prefix: Path, cache: Path) -> None
         exclude_newer=PUBLISHED_BEFORE,
     )
     await rattler.install(records, prefix, cache_dir=cache / "conda-packages", show_progress=False)
+    for record in records:
+        notices = (
+            cache / "conda-packages" / Path(record.file_name.removesuffix(".bz2")).stem / "info/licenses"
+        )
+        if notices.is_dir():
+            shutil.copytree(notices, prefix / "share/licenses" / record.name.normalized, dirs_exist_ok=True)
 
 
 def install(packages: Sequence[str], prefix: Path, cache: Path) -> None:
-    """Makes `prefix` hold these packages: names from VERSIONS, or `name=version`."""
+    """Makes `prefix` hold these packages: names from VERSIONS, or `name=version`.
+
+    Their notices go to share/licenses/NAME, where the build finds those that it ships.
+    """
     specs = [name if "=" in name else f"{name}=={VERSIONS[name]}" for name in packages]
     receipt = prefix / "installed.txt"
     # Packages hold their own path, so a prefix that has moved is made again.

@@ -1,4 +1,4 @@
-"""Lists the project's C++ files and what they include."""
+"""Lists the project's C and C++ files and what they include."""
 
 import re
 from pathlib import Path
@@ -10,7 +10,8 @@ INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
 
 
 def cpp_files() -> list[Path]:
-    return sorted(file for folder in CPP_FOLDERS for file in (ROOT / folder).rglob("*.[ch]pp"))
+    files = (file for folder in CPP_FOLDERS for file in (ROOT / folder).rglob("*"))
+    return sorted(file for file in files if file.suffix in (".c", ".h", ".cpp", ".hpp"))
 
 
 def included_names(file: Path) -> list[str]:

@@ -36,7 +36,12 @@ class Unit:
 
 
 def read_units(build: Path, files: Collection[Path]) -> list[Unit]:
-    units = {}
+    # These are built against the installed library, so the build has no command for them.
+    standards = {".c": "-std=c99", ".cpp": "-std=c++20"}
+    units = {
+        file: [standards[file.suffix], f"-I{ROOT / 'include'}"]
+        for file in (ROOT / "examples/installed").glob("*.c*")
+    }
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(entry["command"])
         flags = words[1 : words.index("-o")]

@@ -18,6 +18,9 @@ CACHE = Path(os.environ.get("PUMICE_DEV_CACHE") or DEV / "cache").resolve()
 PYTHON_VERSION = "3.12"
 CORES = len(os.sched_getaffinity(0))
 
+# The oldest compiler that Pumice supports, with the C library of manylinux_2_28: the objects that the tests
+# run are those that the wheel ships.
+COMPILER = (f"gxx_impl_{conda.PLATFORM}", f"sysroot_{conda.PLATFORM}")
 LIBRARIES = (
     "glslang",
     "libvulkan-headers",
@@ -68,7 +71,7 @@ def python_with(*packages: str, version: str = PYTHON_VERSION) -> Path:
 
 def python_with_torch() -> Path:
     prefix = conda_prefix("torch", [f"python={PYTHON_VERSION}", "pip", "pytorch-cpu", "torchvision"])
-    return pip_install(prefix, ["timm", "transformers", "onnx", "onnxscript"])
+    return pip_install(prefix, ["timm", "transformers", "onnx", "onnxscript", "onnxruntime", "pytest"])
 
 
 def isolate() -> None:
@@ -76,6 +79,7 @@ def isolate() -> None:
     os.environ.pop("PYTHONPATH", None)
     os.environ.update(
         PYTHONNOUSERSITE="1",
+        ORT_DISABLE_TELEMETRY="1",
         PIP_ROOT_USER_ACTION="ignore",
         PIP_CACHE_DIR=str(CACHE / "pip"),
         HF_HUB_CACHE=str(CACHE / "models"),
@@ -83,18 +87,19 @@ def isolate() -> None:
         CCACHE_DIR=str(CACHE / "ccache"),
         CCACHE_BASEDIR=str(ROOT),
         CCACHE_SLOPPINESS="pch_defines,time_macros",  # Needed to cache with precompiled headers.
+        CCACHE_PCH_EXTSUM="1",
         MESA_SHADER_CACHE_DIR=str(CACHE / "mesa"),
         PUMICE_CACHE_DIR=str(DEV / "shaders"),
     )
 
 
 def use_build_tools() -> None:
-    prepend("PATH", conda_prefix("tools", ["cmake", "ninja", "ccache", "patchelf"]) / "bin")
-    prepend("CMAKE_PREFIX_PATH", conda_prefix("libraries", LIBRARIES))
+    prepend("PATH", conda_prefix("tools", ["cmake", "ninja", "ccache", "patchelf", "pkg-config"]) / "bin")
+    # In one prefix, so that there is one libstdc++.
+    libraries = conda_prefix("libraries", [*COMPILER, *LIBRARIES])
+    prepend("CMAKE_PREFIX_PATH", libraries)
+    os.environ["CXX"] = str(next(libraries.glob("bin/*-linux-gnu-c++")))
     os.environ["CMAKE_CXX_COMPILER_LAUNCHER"] = "ccache"
-    # Left alone, CMake and pip reach one compiler by two names, which ccache takes for two compilers.
-    if compiler := shutil.which("c++"):
-        os.environ.setdefault("CXX", compiler)
     os.environ.setdefault("CMAKE_BUILD_PARALLEL_LEVEL", str(CORES))
 
 

@@ -1,41 +1,49 @@
 // Everything that Pumice throws derives from pumice::Error.
 #pragma once
 
+#include <pumice/export.h>
+
 #include <stdexcept>
 
 namespace pumice {
 
-class Error : public std::runtime_error {
+class PUMICE_API Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
 /// The model file is missing, damaged, or breaks the ONNX specification.
-class ModelError : public Error {
+class PUMICE_API ModelError : public Error {
  public:
   using Error::Error;
 };
 
 /// The model is valid, but needs something that Pumice or the device lacks.
-class UnsupportedError : public Error {
+class PUMICE_API UnsupportedError : public Error {
  public:
   using Error::Error;
 };
 
 /// The caller passed a wrong input, option or setting.
-class ArgumentError : public Error {
+class PUMICE_API ArgumentError : public Error {
  public:
   using Error::Error;
 };
 
 /// There is no usable Vulkan device, or the device failed.
-class DeviceError : public Error {
+class PUMICE_API DeviceError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The caller ended a run through `RunOptions::is_cancelled`.
+class PUMICE_API CancelledError : public Error {
  public:
   using Error::Error;
 };
 
 /// A fault in Pumice itself.
-class InternalError : public Error {
+class PUMICE_API InternalError : public Error {
  public:
   using Error::Error;
 };

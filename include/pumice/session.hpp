@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -16,6 +17,9 @@
 namespace pumice {
 
 class Registry;
+namespace runtime {
+struct SessionOpener;
+}
 namespace te {
 class Tensor;
 }
@@ -28,7 +32,8 @@ enum class Precision : uint8_t {
 };
 
 struct SessionOptions {
-  Precision precision = Precision::model;
+  /// When absent, PUMICE_PRECISION decides, and without that it is `Precision::model`.
+  std::optional<Precision> precision{};
   /// An index, part of a name, or "reference" for the evaluator on the CPU. When empty, PUMICE_DEVICE
   /// decides, and without that the best GPU is used.
   std::string device{};
@@ -37,6 +42,26 @@ struct SessionOptions {
   /// Operators of your own; see <pumice/te.hpp>. The session keeps those that it has when the session is
   /// made.
   const Registry* registry = nullptr;
+  /// Nodes whose operands and results are never narrowed to float16. A node without a name goes by that of
+  /// its first output.
+  std::vector<std::string> keep_fp32{};
+};
+
+struct RunOptions {
+  /// Asked on the calling thread before each submission, host operator and turn of a loop. Once it says yes,
+  /// the run throws CancelledError.
+  std::function<bool()> is_cancelled{};
+};
+
+/// What a model's author wrote about it.
+struct ModelMetadata {
+  std::string producer_name;
+  std::string domain;
+  int64_t version = 0;
+  std::string description;
+  std::string graph_name;
+  std::string graph_description;
+  std::map<std::string, std::string> properties;
 };
 
 /// One axis of a declared shape: a fixed size, or a dynamic one that may have a name.
@@ -70,15 +95,20 @@ struct DeviceValue {
   vk::BufferRange range;
 };
 
+/// Gives the range for an output, once a run knows its shape. The buffer must outlive the run.
+using OutputAllocator = std::function<vk::BufferRange(ElementType type, const std::vector<int64_t>& shape)>;
+
 /// Inputs and outputs, by name, that the model reads and writes in place. An output must not overlap
 /// anything else that is bound.
 struct DeviceBindings {
   std::map<std::string, DeviceValue> inputs{};
   std::map<std::string, DeviceValue> outputs{};
+  /// Outputs whose shapes the caller does not know. Each is called once, before `run_bound` returns.
+  std::map<std::string, OutputAllocator> allocated_outputs{};
 };
 
 /// A run that the device is working on. Destroying it waits for the device and drops the result.
-class PendingRun {
+class PUMICE_API PendingRun {
  public:
   PendingRun(PendingRun&&) noexcept;
   PendingRun& operator=(PendingRun&&) noexcept;
@@ -97,7 +127,7 @@ class PendingRun {
 };
 
 /// Any number of threads may run one session at once.
-class Session {
+class PUMICE_API Session {
  public:
   explicit Session(const std::filesystem::path& model, const SessionOptions& options = {});
   /// Copies the bytes. A model given this way cannot have external data.
@@ -110,23 +140,30 @@ class Session {
 
   /// The inputs that a run needs; those with a default value in the model are left out.
   [[nodiscard]] const std::vector<ValueInfo>& inputs() const;
+  /// Those others, which a run may be given too.
+  [[nodiscard]] const std::vector<ValueInfo>& defaulted_inputs() const;
   [[nodiscard]] const std::vector<ValueInfo>& outputs() const;
+  [[nodiscard]] const ModelMetadata& metadata() const;
   [[nodiscard]] std::string device_name() const;
 
   /// Returns the named outputs in that order, or all of them if none is named. Each is in new memory that
   /// nothing else refers to, and the feeds are not kept.
-  std::vector<Value> run(const Feeds& feeds, const std::vector<std::string>& output_names = {});
+  std::vector<Value> run(const Feeds& feeds, const std::vector<std::string>& output_names = {},
+                         const RunOptions& options = {});
   /// Like `run`, but returns once the work is submitted. Feeds in host memory are copied by then.
-  PendingRun run_async(const Feeds& feeds, const std::vector<std::string>& output_names = {});
+  PendingRun run_async(const Feeds& feeds, const std::vector<std::string>& output_names = {},
+                       const RunOptions& options = {});
   /// Like `run_async`, with some inputs and outputs on the device. It runs after all that was submitted to
   /// the device before. The result has the outputs that are not bound, in the model's order.
-  PendingRun run_bound(const Feeds& feeds, const DeviceBindings& bindings);
+  PendingRun run_bound(const Feeds& feeds, const DeviceBindings& bindings, const RunOptions& options = {});
 
   /// Counters by name; docs/sessions.md lists them. Later releases may add more.
   [[nodiscard]] std::map<std::string, int64_t> stats() const;
 
  private:
+  friend runtime::SessionOpener;
   struct State;
+  explicit Session(std::unique_ptr<State> state);
   std::unique_ptr<State> state_;
 };
 

@@ -19,7 +19,7 @@ namespace te {
 
 /// One number: an index, a size, or an element. Sizes and indices have a type of their own, which `cast`
 /// converts.
-class Expr {
+class PUMICE_API Expr {
  public:
   /// A literal takes the type of the operand beside it.
   template <std::integral T>
@@ -38,40 +38,40 @@ using Shape = std::vector<Expr>;
 using Indices = std::vector<Expr>;
 
 // Both operands must have one type. Indices divide rounding down, and only by a positive number.
-Expr operator+(const Expr& a, const Expr& b);
-Expr operator-(const Expr& a, const Expr& b);
-Expr operator*(const Expr& a, const Expr& b);
-Expr operator/(const Expr& a, const Expr& b);
-Expr operator%(const Expr& a, const Expr& b);
-Expr operator-(const Expr& a);
-Expr min(const Expr& a, const Expr& b);
-Expr max(const Expr& a, const Expr& b);
-Expr abs(const Expr& a);
+PUMICE_API Expr operator+(const Expr& a, const Expr& b);
+PUMICE_API Expr operator-(const Expr& a, const Expr& b);
+PUMICE_API Expr operator*(const Expr& a, const Expr& b);
+PUMICE_API Expr operator/(const Expr& a, const Expr& b);
+PUMICE_API Expr operator%(const Expr& a, const Expr& b);
+PUMICE_API Expr operator-(const Expr& a);
+PUMICE_API Expr min(const Expr& a, const Expr& b);
+PUMICE_API Expr max(const Expr& a, const Expr& b);
+PUMICE_API Expr abs(const Expr& a);
 
-Expr operator<(const Expr& a, const Expr& b);
-Expr operator<=(const Expr& a, const Expr& b);
-Expr operator>(const Expr& a, const Expr& b);
-Expr operator>=(const Expr& a, const Expr& b);
-Expr equal(const Expr& a, const Expr& b);
-Expr operator&&(const Expr& a, const Expr& b);
-Expr operator||(const Expr& a, const Expr& b);
-Expr operator!(const Expr& a);
-Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false);
-Expr cast(ElementType type, const Expr& a);
+PUMICE_API Expr operator<(const Expr& a, const Expr& b);
+PUMICE_API Expr operator<=(const Expr& a, const Expr& b);
+PUMICE_API Expr operator>(const Expr& a, const Expr& b);
+PUMICE_API Expr operator>=(const Expr& a, const Expr& b);
+PUMICE_API Expr equal(const Expr& a, const Expr& b);
+PUMICE_API Expr operator&&(const Expr& a, const Expr& b);
+PUMICE_API Expr operator||(const Expr& a, const Expr& b);
+PUMICE_API Expr operator!(const Expr& a);
+PUMICE_API Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false);
+PUMICE_API Expr cast(ElementType type, const Expr& a);
 
 // For floats.
-Expr pow(const Expr& base, const Expr& exponent);
-Expr sqrt(const Expr& a);
-Expr exp(const Expr& a);
-Expr log(const Expr& a);
-Expr sin(const Expr& a);
-Expr cos(const Expr& a);
-Expr tanh(const Expr& a);
-Expr erf(const Expr& a);
-Expr floor(const Expr& a);
+PUMICE_API Expr pow(const Expr& base, const Expr& exponent);
+PUMICE_API Expr sqrt(const Expr& a);
+PUMICE_API Expr exp(const Expr& a);
+PUMICE_API Expr log(const Expr& a);
+PUMICE_API Expr sin(const Expr& a);
+PUMICE_API Expr cos(const Expr& a);
+PUMICE_API Expr tanh(const Expr& a);
+PUMICE_API Expr erf(const Expr& a);
+PUMICE_API Expr floor(const Expr& a);
 
 /// A cheap, immutable definition. Nothing is computed until a Session runs it.
-class Tensor {
+class PUMICE_API Tensor {
  public:
   [[nodiscard]] ElementType type() const;
   [[nodiscard]] Shape shape() const;
@@ -86,21 +86,21 @@ class Tensor {
 };
 
 /// An input of a Session that is made from tensors.
-Tensor placeholder(const std::string& name, ElementType type, const std::vector<int64_t>& shape);
+PUMICE_API Tensor placeholder(const std::string& name, ElementType type, const std::vector<int64_t>& shape);
 /// Copies the elements.
-Tensor constant(const Value& value);
+PUMICE_API Tensor constant(const Value& value);
 
 /// `element` is called once, with symbols for the indices. It may read up to 7 tensors.
-Tensor compute(const Shape& shape, const std::function<Expr(const Indices& at)>& element);
+PUMICE_API Tensor compute(const Shape& shape, const std::function<Expr(const Indices& at)>& element);
 
 enum class Reducer : uint8_t { sum, product, min, max };
 
 /// Each element combines `term` for all indices `over` within `extents`.
-Tensor reduce(Reducer reducer, const Shape& shape, const Shape& extents,
-              const std::function<Expr(const Indices& at, const Indices& over)>& term);
+PUMICE_API Tensor reduce(Reducer reducer, const Shape& shape, const Shape& extents,
+                         const std::function<Expr(const Indices& at, const Indices& over)>& term);
 
 /// The definition, and those of all that it reads, one to a line.
-std::string to_string(const Tensor& tensor);
+PUMICE_API std::string to_string(const Tensor& tensor);
 
 }  // namespace te
 
@@ -124,7 +124,7 @@ struct Operator {
 };
 
 /// The standard operators, and those that are added to this object. Copies are independent.
-class Registry {
+class PUMICE_API Registry {
  public:
   /// Replaces an operator with the same domain, name and `since`, a standard one too.
   void add(Operator definition);

@@ -1,6 +1,8 @@
 // The inputs and outputs of a model.
 #pragma once
 
+#include <pumice/export.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -42,7 +44,7 @@ enum class ElementType : uint8_t {
 };
 
 /// The name that NumPy or ml_dtypes has for the type, such as "float32", "bool" or "float8_e4m3fn".
-std::string_view to_string(ElementType type);
+PUMICE_API std::string_view to_string(ElementType type);
 
 template <class T>
 consteval ElementType element_type_of() {
@@ -63,7 +65,7 @@ consteval ElementType element_type_of() {
 enum class ValueKind : uint8_t { tensor, sequence, map, none };
 
 /// An immutable value in host memory, usually a dense, row-major tensor. Copies share the elements.
-class Value {
+class PUMICE_API Value {
  public:
   /// Copies `elements`.
   template <class T>

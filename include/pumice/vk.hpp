@@ -73,7 +73,7 @@ enum class Memory : uint8_t {
 };
 
 /// Bytes of a buffer. Like a span it owns nothing, but it stays valid when the Buffer is moved.
-class BufferRange {
+class PUMICE_API BufferRange {
  public:
   BufferRange() = default;
   /// From the start of the buffer.
@@ -98,7 +98,7 @@ class BufferRange {
 
 /// The host's view of a buffer. Making one invalidates the bytes, and destroying it flushes them; one
 /// that is kept across submissions needs those calls by hand. They cost nothing on coherent memory.
-class Mapping {
+class PUMICE_API Mapping {
  public:
   Mapping() = default;
   Mapping(Mapping&& other) noexcept { *this = std::move(other); }
@@ -124,7 +124,7 @@ struct MemoryRequirements {
 };
 
 /// Usable for storage, for parameters, and at both ends of a copy. It starts with undefined contents.
-class Buffer {
+class PUMICE_API Buffer {
  public:
   Buffer() = default;
   /// The size may be 0. Throws DeviceError when memory runs out.
@@ -179,7 +179,7 @@ struct PipelineSource {
 };
 
 /// Copies share the pipeline.
-class Pipeline {
+class PUMICE_API Pipeline {
  public:
   [[nodiscard]] VkPipeline_T* handle() const;
 
@@ -230,7 +230,7 @@ struct Split {
 
 /// Work that the device has been given. Any thread may wait for it, and nobody has to. A
 /// default-constructed one is done.
-class Submission {
+class PUMICE_API Submission {
  public:
   [[nodiscard]] bool done() const;
   /// Polls for up to 3 ms, then blocks. What the work wrote can then be read through a Mapping.
@@ -258,7 +258,7 @@ struct Timing {
 
 /// Commands that act as if they ran in order, after everything submitted before. It keeps its buffers
 /// and pipelines alive. Any thread may use it, one at a time.
-class Recording {
+class PUMICE_API Recording {
  public:
   explicit Recording(const Device& device, const RecordingOptions& options = {});
   Recording(Recording&&) noexcept;
@@ -297,7 +297,7 @@ struct StreamOptions {
 
 /// One thread's commands that run once, in order. They may start at any time, and have all been
 /// submitted after `flush`, which must come before a Recording or another thread relies on them.
-class Stream {
+class PUMICE_API Stream {
  public:
   /// Writes the bytes of the range that start at `offset` (from the range's start) into `bytes`.
   using Fill = std::function<void(uint64_t offset, std::span<std::byte> bytes)>;
@@ -350,7 +350,7 @@ struct Handles {
 };
 
 /// Copies share the device. All members are safe to call from several threads.
-class Device {
+class PUMICE_API Device {
  public:
   /// The device that sessions use: it stays open, and is returned again, while anyone holds it.
   /// `selection` is an index or part of a name; if it is empty, PUMICE_DEVICE decides, and without that
@@ -366,8 +366,9 @@ class Device {
   /// Cached in memory and on disk. Throws ArgumentError with the compiler's log for a faulty shader, and
   /// UnsupportedError for one beyond the capabilities.
   [[nodiscard]] Pipeline pipeline(const PipelineSource& source) const;
-  /// Builds them in parallel.
-  [[nodiscard]] std::vector<Pipeline> pipelines(std::span<const PipelineSource> sources) const;
+  /// Builds them in parallel, and calls `on_built` from those threads as each is done.
+  [[nodiscard]] std::vector<Pipeline> pipelines(std::span<const PipelineSource> sources,
+                                                const std::function<void()>& on_built = nullptr) const;
 
   /// The calling thread's stream. It lives until the thread ends or the last copy of the device goes.
   [[nodiscard]] Stream& stream() const;
@@ -386,7 +387,7 @@ class Device {
 };
 
 /// A connection to the Vulkan drivers, which owns the devices it opens. Instances share nothing.
-class Instance {
+class PUMICE_API Instance {
  public:
   /// Throws DeviceError if there is no loader or no usable device.
   explicit Instance(const Options& options = {});

@@ -1,6 +1,8 @@
 // What a Vulkan device can do, as plain data. Later releases may add fields.
 #pragma once
 
+#include <pumice/export.h>
+
 #include <array>
 #include <cstdint>
 #include <string>
@@ -14,8 +16,8 @@ namespace pumice::vk {
 enum class DeviceKind : uint8_t { discrete, integrated, virtualized, other, software };
 enum class Vendor : uint8_t { other, amd, apple, arm, broadcom, imagination, intel, nvidia, qualcomm };
 
-std::string_view to_string(DeviceKind kind);
-std::string_view to_string(Vendor vendor);
+PUMICE_API std::string_view to_string(DeviceKind kind);
+PUMICE_API std::string_view to_string(Vendor vendor);
 
 /// Everything beyond Vulkan 1.1 that Pumice can use. `Options::disabled_features` takes these names.
 struct Features {
@@ -47,7 +49,7 @@ struct Features {
 };
 
 /// Each field's name and value.
-std::vector<std::pair<std::string_view, bool>> list_features(const Features& features);
+PUMICE_API std::vector<std::pair<std::string_view, bool>> list_features(const Features& features);
 
 struct Limits {
   std::array<uint32_t, 3> group_count{};
@@ -80,7 +82,7 @@ struct Version {
 };
 
 /// Such as "1.3".
-std::string to_string(Version version);
+PUMICE_API std::string to_string(Version version);
 
 /// What is left after driver quirks, the profile and disabled features.
 struct Capabilities {

@@ -1,30 +1,33 @@
 """InferenceSession, whose names and behaviour follow onnxruntime's."""
 
+import copy
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import shutil
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, Literal
 
 from pumice import _core
-from pumice._core import ArgumentError
-from pumice._values import from_native, to_native
+from pumice._core import ArgumentError, UnsupportedError
+from pumice._engine import Engine
+from pumice._io_binding import IOBinding
+from pumice._metadata import ModelMetadata, NodeArg, node_arg
+from pumice._options import RunOptions, SessionOptions
+from pumice._ort_value import OrtValue
+from pumice._providers import ProviderOptions, Providers, get_available_providers, unavailable_among, warn_of
+
+_PICKLE_FORMAT = 1
+# Two runs at once keep the device busy while the next input is copied.
+_BACKGROUND_THREADS = 2
 
 
-@dataclass(frozen=True)
-class NodeArg:
-    """What a model declares about one of its inputs or outputs."""
-
-    name: str
-    type: str
-    """Such as "tensor(float)" or "seq(map(int64,tensor(float)))"."""
-    shape: list[int | str | None]
-    """A dynamic size is its name, or None. The list is empty where the model states no rank."""
-
-
-def _node_arg(info: _core.ValueInfo) -> NodeArg:
-    shape = [(axis.name or None) if axis.size is None else axis.size for axis in info.shape or []]
-    shape = shape if info.kind == "tensor" else []
-    return NodeArg(info.name, info.type, shape)
+def _save(model: str | bytes, path: Path) -> None:
+    if isinstance(model, bytes):
+        path.write_bytes(model)
+    elif not (path.exists() and path.samefile(model)):
+        shutil.copyfile(model, path)
 
 
 class InferenceSession:
@@ -33,55 +36,211 @@ class InferenceSession:
     def __init__(
         self,
         path_or_bytes: str | os.PathLike[str] | bytes,
+        sess_options: SessionOptions | None = None,
+        providers: Providers | None = None,
+        provider_options: ProviderOptions | None = None,
         *,
-        precision: Literal["fp16"] | None = None,
+        precision: Literal["model", "fp16"] | None = None,
         device: int | str | None = None,
+        keep_fp32: Sequence[str] = (),
+        disabled_optimizers: object = None,
+        enable_fallback: object = None,
+        read_config_from_model: object = None,
     ) -> None:
         """
-        precision: None computes in the model's own types; "fp16" stores and multiplies float32 as float16.
+        precision: "model" computes in the model's own types; "fp16" stores and multiplies float32 as
+            float16. With None, PUMICE_PRECISION decides, and without that it is "model".
         device: an index or part of a name from `pumice devices`, or "reference" for the evaluator on the
             CPU. With None, PUMICE_DEVICE decides, and without that the best GPU is used.
+        keep_fp32: the names of nodes that are never narrowed to float16; `pumice verify` finds them.
+
+        The providers and the last three keywords are onnxruntime's, and change nothing.
         """
-        if precision not in (None, "fp16"):
-            raise ArgumentError(f"precision is {precision!r}; pass 'fp16', or None for the model's own types")
-        options = (precision == "fp16", "" if device is None else str(device))
+        model: str | bytes
         if isinstance(path_or_bytes, bytes | bytearray | memoryview):
-            self._session = _core.open_bytes(bytes(path_or_bytes), *options)
+            model = bytes(path_or_bytes)
         elif isinstance(path_or_bytes, str | os.PathLike):
-            path = os.fsencode(path_or_bytes)
-            if b"\0" in path:  # The system would open the part before it.
-                raise ArgumentError(
-                    "the model's path holds a null character; pass a model's contents as bytes"
-                )
-            self._session = _core.open_file(path, *options)
+            model = os.fsdecode(path_or_bytes)
         else:
             raise ArgumentError(f"the model must be a path or bytes, not {type(path_or_bytes).__name__}")
-        self._containers = {info.name: info for info in self._session.inputs() if info.kind != "tensor"}
+        if not isinstance(sess_options, SessionOptions | None):
+            raise ArgumentError(f"sess_options must be a pumice.SessionOptions, not {type(sess_options)}")
+        unavailable = unavailable_among(providers, provider_options)
+        whole = model if isinstance(model, bytes) else str(Path(model).absolute())
+        self.__load(model, sess_options or SessionOptions(), precision, device, keep_fp32)
+        self.__arguments = {
+            "model": whole,
+            "precision": precision,
+            "device": device,
+            "keep_fp32": list(keep_fp32),
+        }
+        warn_of(unavailable, self.device_name())
+        if self._sess_options.optimized_model_filepath:
+            _save(model, Path(self._sess_options.optimized_model_filepath))
 
-    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
+    def __load(
+        self,
+        model: str | bytes,
+        options: SessionOptions,
+        precision: str | None,
+        device: int | str | None,
+        keep_fp32: Sequence[str],
+    ) -> None:
+        self.__engine = Engine(model, precision, device, keep_fp32)
+        self.__background = ThreadPoolExecutor(_BACKGROUND_THREADS, "pumice")
+        # These are private in onnxruntime too, but programs read them.
+        self._model_path = model if isinstance(model, str) else None
+        self._model_bytes = model if isinstance(model, bytes) else None
+        self._sess_options = copy.deepcopy(options)
+        self._providers = InferenceSession.get_providers(self)
+        self._provider_options = InferenceSession.get_provider_options(self)
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[Any]:
         """
         Returns the named outputs, or all of them for None. Releases the GIL.
 
-        A tensor is an array, a sequence a list, a map a dict, and an empty optional None.
-        Outputs are new objects.
+        A tensor is an array, a sequence a list, a map a dict, and an empty optional None. An input tensor
+        may also be nested lists, a DLPack producer on the CPU, or an OrtValue. Outputs are new objects.
         """
-        if isinstance(output_names, str):
-            raise ArgumentError(f"output_names must be a list, such as [{output_names!r}], or None")
-        feeds = {
-            name: to_native(name, value, self._containers.get(name)) for name, value in input_feed.items()
-        }
-        return [from_native(output) for output in self._session.run(output_names or (), feeds)]
+        return self.__engine.run(output_names, input_feed, _flag_of(run_options))
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """
+        Returns at once. Another thread then calls `callback(outputs, user_data, error)`, where `error` is a
+        message or "". The inputs must not change until then.
+        """
+        names, feeds, flag = self.__engine.names_for(output_names), dict(input_feed), _flag_of(run_options)
+
+        def work() -> None:
+            try:
+                outputs, message = self.__engine.run(names, feeds, flag), ""
+            except Exception as error:
+                outputs, message = [], str(error) or type(error).__name__
+            try:
+                callback(outputs, user_data, message)
+            except Exception:  # Nobody waits for this thread, so nobody else would show it.
+                traceback.print_exc()
+
+        self.__background.submit(work)
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        """The outputs are on the CPU; an IOBinding can leave them on the device."""
+        return [
+            OrtValue(output)
+            for output in self.__engine.run(output_names, input_dict_ort_values, _flag_of(run_options))
+        ]
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        if not iobinding._outputs:
+            raise ArgumentError("no output is bound; call bind_output for each that you want")
+        iobinding._results = self.__engine.run_into(
+            iobinding._outputs, iobinding._inputs, _flag_of(run_options)
+        )
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that a run needs; those with a default value in the model are left out."""
-        return [_node_arg(info) for info in self._session.inputs()]
+        return self.__node_args(self.__engine.native.inputs())
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The inputs with a default value in the model."""
+        return self.__node_args(self.__engine.native.defaulted_inputs())
 
     def get_outputs(self) -> list[NodeArg]:
-        return [_node_arg(info) for info in self._session.outputs()]
+        return self.__node_args(self.__engine.native.outputs())
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return ModelMetadata(*self.__engine.native.metadata())
+
+    def get_session_options(self) -> SessionOptions:
+        return self._sess_options
+
+    def get_providers(self) -> list[str]:
+        return get_available_providers()
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        """The entry of Pumice's provider names the device that is really used."""
+        ours, cpu = get_available_providers()
+        return {ours: {"device": self.__engine.native.device_name()}, cpu: {}}
+
+    def set_providers(
+        self, providers: Providers | None = None, provider_options: ProviderOptions | None = None
+    ) -> None:
+        """The session stays on its device."""
+        warn_of(unavailable_among(providers, provider_options), self.device_name())
+
+    def enable_fallback(self) -> None:
+        """Changes nothing: a failed run is never tried again elsewhere."""
+
+    def disable_fallback(self) -> None:
+        """Changes nothing: a failed run is never tried again elsewhere."""
+
+    def end_profiling(self) -> str:
+        """The name of the file with the profile, which is empty: none is written."""
+        return ""
 
     def device_name(self) -> str:
-        return self._session.device_name()
+        return self.__engine.native.device_name()
 
     def stats(self) -> dict[str, int]:
         """Counters by name. Later releases may add more."""
-        return self._session.stats()
+        return self.__engine.native.stats()
+
+    def __node_args(self, infos: list[_core.ValueInfo]) -> list[NodeArg]:
+        return [node_arg(info, self._sess_options._sizes_by_name) for info in infos]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The model's path or bytes, the options, and the attributes that a subclass or caller has added."""
+        own = (
+            "_InferenceSession__",
+            "_model_path",
+            "_model_bytes",
+            "_sess_options",
+            "_providers",
+            "_provider_options",
+        )
+        added = {
+            name: value
+            for name, value in vars(self).items()
+            if name not in own and not name.startswith(own[0])
+        }
+        return {
+            "format": _PICKLE_FORMAT,
+            "arguments": self.__arguments,
+            "options": self._sess_options,
+            "added": added,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] > _PICKLE_FORMAT:
+            raise UnsupportedError("this session was pickled by a later release of Pumice; upgrade Pumice")
+        vars(self).update(state["added"])
+        self.__arguments = state["arguments"]
+        self.__load(options=state["options"], **state["arguments"])
+
+
+def _flag_of(options: RunOptions | None) -> _core.Flag | None:
+    if options is None:
+        return None
+    if not isinstance(options, RunOptions):
+        raise ArgumentError(f"run_options must be a pumice.RunOptions, not {type(options)}")
+    return options._terminate

@@ -12,7 +12,9 @@ from pumice._core import ArgumentError, UnsupportedError
 Native = np.ndarray | _core.Value
 
 
-def _dtype(name: str) -> np.dtype:
+def dtype_named(name: str) -> np.dtype:
+    if name in ("string", "bool"):
+        return np.dtype(object if name == "string" else bool)
     if hasattr(np, name):
         return np.dtype(name)
     try:
@@ -30,14 +32,42 @@ def _encoded(name: str, element: object) -> bytes:
     raise ArgumentError(f"input {name!r} holds a {type(element).__name__} object; pass numbers or strings")
 
 
-def _tensor(name: str, value: Any, dtype: str | None = None) -> Native:
-    """Copies only an array that is strided, unaligned or byte-swapped."""
+def _converted(elements: Any, type_name: str) -> np.ndarray:
+    """Python's numbers have no width, so they take the model's type, unless that would change an integer."""
+    if type_name == "string":
+        return np.array(elements, object)
+    given, wanted = np.asarray(elements), dtype_named(type_name)
+    if given.dtype.kind in "US":
+        return given
+    if given.dtype.kind in "Oc":
+        raise TypeError(f"it holds something that {type_name} cannot")
+    if wanted.kind not in "iub":
+        return given.astype(wanted)
+    with np.errstate(invalid="ignore"):
+        # NumPy reads a list as floats if it mixes small integers with those beyond int64.
+        array = np.array(elements, wanted) if type_name == "uint64" else given.astype(wanted)
+    if not np.array_equal(array, given):
+        raise ValueError(f"it holds a number that {type_name} cannot")
+    return array
+
+
+def as_array(name: str, value: Any, type_name: str | None = None) -> np.ndarray:
+    """Refers to the memory of an array or a DLPack producer. `type_name` is for lists and plain numbers."""
     try:
-        array = np.asarray(value, object if dtype == "string" else dtype, order="C")
-    except (ValueError, TypeError, OverflowError) as error:
-        raise ArgumentError(f"input {name!r} is not an array: {error}") from None
+        if type_name is not None and type(value) in (list, tuple, int, float, bool, range):
+            return _converted(value, type_name)
+        if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+            return np.from_dlpack(value)
+        return np.asarray(value)
+    except (ValueError, TypeError, OverflowError, BufferError, RuntimeError) as error:
+        raise ArgumentError(f"input {name!r} is not an array on the CPU: {error}") from None
+
+
+def tensor_to_native(name: str, value: Any, type_name: str | None = None) -> Native:
+    """Copies only an array that is strided, unaligned or byte-swapped."""
+    array = np.asarray(as_array(name, value, type_name), order="C")
     given = array.dtype
-    if given.isbuiltin == 2 and _core.has_type(given.name):  # One of ml_dtypes'.
+    if given.isbuiltin == 2 and given.name in _core.element_types:  # One of ml_dtypes'.
         return _core.Value.from_elements(given.name, array.shape, array.tobytes())
     if given.kind in "OUST":
         return _core.Value.from_strings(array.shape, [_encoded(name, element) for element in array.flat])
@@ -49,23 +79,28 @@ def _tensor(name: str, value: Any, dtype: str | None = None) -> Native:
 def _map(name: str, value: Any, declared: _core.ValueInfo) -> _core.Value:
     if not isinstance(value, Mapping):
         raise ArgumentError(f"input {name!r} must be {declared.type}; pass a dict for each map")
-    keys = _tensor(name, list(value), declared.key_type)
-    return _core.Value.map(keys, _tensor(name, list(value.values()), declared.element_type))
+    keys = tensor_to_native(name, list(value), declared.key_type)
+    return _core.Value.map(keys, tensor_to_native(name, list(value.values()), declared.element_type))
 
 
 def to_native(name: str, value: Any, declared: _core.ValueInfo | None) -> Native:
-    """`declared` is needed for an input that is not a tensor. The result may refer to `value`."""
+    """The result may refer to `value`."""
     if not isinstance(name, str):
         raise ArgumentError(f"an input's name must be a string, not {name!r}")
     if value is None:
         return _core.Value.none()
-    if declared is None:
-        return _tensor(name, value)
+    if declared is None or declared.kind == "tensor":
+        return tensor_to_native(name, value, declared.element_type if declared else None)
     if declared.kind == "map":
         return _map(name, value, declared)
     if not isinstance(value, list | tuple):
         raise ArgumentError(f"input {name!r} must be {declared.type}; pass a list")
-    items = [_map(name, item, declared) if declared.key_type else _tensor(name, item) for item in value]
+    items = [
+        _map(name, item, declared)
+        if declared.key_type
+        else tensor_to_native(name, item, declared.element_type)
+        for item in value
+    ]
     return _core.Value.sequence(declared.element_type, items)
 
 
@@ -82,4 +117,4 @@ def from_native(value: Native) -> Any:
     if value.type == "string":
         strings = [element.decode(errors="surrogateescape") for element in value.strings()]
         return np.array(strings, object).reshape(value.shape)
-    return np.frombuffer(value.elements(), _dtype(value.type)).reshape(value.shape).copy()
+    return np.frombuffer(value.elements(), dtype_named(value.type)).reshape(value.shape).copy()

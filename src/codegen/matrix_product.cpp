@@ -44,13 +44,13 @@ std::unordered_map<Expr, std::string> argument_names(
 class ProductWriter {
  public:
   ProductWriter(const Kernel& kernel, passes::ProductAxes axes, const passes::StorageMap& storage,
-                const Target& target, bool may_narrow)
+                const Target& target)
       : kernel_(kernel),
         axes_(std::move(axes)),
         storage_(storage),
         target_(target),
-        form_(form_for(target, may_narrow)),
-        weight_type_(may_narrow ? ElementType::float16 : ElementType::float32),
+        form_(form_for(target, kernel.multiplies_halves)),
+        weight_type_(kernel.multiplies_halves ? ElementType::float16 : ElementType::float32),
         left_(factor_of(kernel.factors.value().left, axes_.rows)),
         right_(factor_of(kernel.factors.value().right, axes_.columns)) {}
 
@@ -238,9 +238,8 @@ class ProductWriter {
 }  // namespace
 
 std::vector<Variant> generate_matrix_product(const Kernel& kernel, const passes::ProductAxes& axes,
-                                             const passes::StorageMap& storage, const Target& target,
-                                             bool may_narrow) {
-  return ProductWriter(kernel, axes, storage, target, may_narrow).variants();
+                                             const passes::StorageMap& storage, const Target& target) {
+  return ProductWriter(kernel, axes, storage, target).variants();
 }
 
 }  // namespace pumice::codegen

@@ -7,7 +7,6 @@ namespace pumice::codegen {
 /// Fills in shaders/matrix_product.glsl. The factors become its load hooks and the epilogue its store
 /// hook; a constant factor is packed once, in the order in which the template reads it.
 std::vector<Variant> generate_matrix_product(const passes::Kernel& kernel, const passes::ProductAxes& axes,
-                                             const passes::StorageMap& storage, const Target& target,
-                                             bool may_narrow);
+                                             const passes::StorageMap& storage, const Target& target);
 
 }  // namespace pumice::codegen

@@ -6,7 +6,6 @@
 #include "codegen/loops.hpp"
 #include "codegen/matrix_product.hpp"
 #include "expr/walk.hpp"
-#include "passes/narrow.hpp"
 
 namespace pumice::codegen {
 
@@ -16,16 +15,15 @@ int parts_of(const Expr& bytes, const Target& target) {
 }
 
 std::vector<Variant> generate(const passes::Kernel& kernel, const passes::StorageMap& storage,
-                              const Target& target, bool float32_may_narrow) try {
+                              const Target& target) try {
   const auto axes = passes::as_matrix_product(kernel);
   if (!axes) return generate_loops(kernel, storage, target);
-  const bool may_narrow = passes::may_narrow(kernel.stages.front().result.type().element, float32_may_narrow);
-  return generate_matrix_product(kernel, *axes, storage, target, may_narrow);
+  return generate_matrix_product(kernel, *axes, storage, target);
 } catch (const TooManyParameters&) {
   if (target.passes_only_symbols) throw;
   Target sparing = target;
   sparing.passes_only_symbols = true;
-  return generate(kernel, storage, sparing, float32_may_narrow);
+  return generate(kernel, storage, sparing);
 }
 
 }  // namespace pumice::codegen

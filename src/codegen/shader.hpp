@@ -40,6 +40,6 @@ struct Variant {
 
 /// The last variant's `is_best` is true. Throws UnsupportedError for what the GPU cannot compute.
 std::vector<Variant> generate(const passes::Kernel& kernel, const passes::StorageMap& storage,
-                              const Target& target, bool float32_may_narrow);
+                              const Target& target);
 
 }  // namespace pumice::codegen

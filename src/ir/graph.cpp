@@ -92,11 +92,14 @@ std::vector<Tensor> transform(std::span<const Tensor> roots,
 }
 
 Graph transform(const Graph& graph, const std::function<Tensor(const Tensor&)>& replace) {
-  const std::vector<Tensor> replaced = transform(results_of(graph), replace);
+  std::vector<Tensor> roots = results_of(graph);
+  roots.insert(roots.end(), graph.kept_wide.begin(), graph.kept_wide.end());
+  const std::vector<Tensor> replaced = transform(roots, replace);
   auto next = replaced.begin();
   Graph result = graph;
   for (Tensor& output : result.outputs) output = *next++;
   for (DataCheck& check : result.checks) check.failed = *next++;
+  for (Tensor& kept : result.kept_wide) kept = *next++;
   return result;
 }
 

@@ -22,6 +22,8 @@ struct Graph {
   std::vector<Tensor> outputs;
   std::vector<DataCheck> checks;
   Guards guards;
+  /// Tensors that the user wants computed without narrowing to float16.
+  std::vector<Tensor> kept_wide{};
 };
 
 /// All that a run computes: the outputs, then the `failed` of each check.

@@ -73,8 +73,7 @@ class Inliner {
     if (frame.call != nullptr) {
       for (const std::string& name : names_in(source)) frame.names[name] = fresh_name(*frame.call, name);
     }
-    Graph graph{.name = source.name,
-                .initializers = source.initializers,
+    Graph graph{.initializers = source.initializers,
                 .inputs = source.inputs,
                 .defaulted_inputs = source.defaulted_inputs,
                 .outputs = source.outputs};

@@ -112,6 +112,7 @@ class Lowering final : Surroundings {
       keep_guards(context);
       segment_.graph.checks.insert(segment_.graph.checks.end(), context.checks().begin(),
                                    context.checks().end());
+      if (definitions_.kept_wide.contains(&node)) keep_wide(context.outputs());
       return finish_node(node, inputs, context.outputs());
     } catch (const Error&) {
       rethrow_at(context.describe(), !context.guards().conditions().empty() || data_reads_ > reads_before);
@@ -123,6 +124,19 @@ class Lowering final : Surroundings {
 
   void keep_guards(NodeContext& context) {
     for (const Expr& condition : context.guards().conditions()) segment_.graph.guards.decide(condition);
+  }
+
+  /// Takes the outputs and the steps that lead to them, which unlike other nodes' results have no origin.
+  void keep_wide(const OptionalTensors& outputs) {
+    std::unordered_set<Tensor> seen;
+    const std::function<void(const Tensor&)> visit = [&](const Tensor& tensor) {
+      if (!tensor.origin().empty() || !seen.insert(tensor).second) return;
+      segment_.graph.kept_wide.push_back(tensor);
+      std::ranges::for_each(tensor.operands(), visit);
+    };
+    for (const auto& output : outputs) {
+      if (output) visit(output->with_origin(""));
+    }
   }
 
   [[nodiscard]] Lowered finish_node(const Node& node, const OptionalTensors& inputs,

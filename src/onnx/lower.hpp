@@ -1,6 +1,8 @@
 // Turns a graph's nodes into the IR, as many at a time as can run without a return to the host.
 #pragma once
 
+#include <set>
+
 #include "onnx/node_view.hpp"
 #include "onnx/registry.hpp"
 #include "onnx/segment.hpp"
@@ -11,6 +13,8 @@ namespace pumice::onnx {
 struct Definitions {
   const Model& model;
   const Registry& registry;
+  /// The nodes that are never narrowed to float16.
+  std::set<const Node*> kept_wide{};
 
   [[nodiscard]] const Operator& operator_of(const Node& node) const;
   [[nodiscard]] NodeView view_of(const Node& node) const;

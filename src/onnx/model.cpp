@@ -26,6 +26,19 @@ std::string label(const Node& node) {
   return node.name.empty() && !node.outputs.empty() ? node.outputs.front() : node.name;
 }
 
+std::set<const Node*> nodes_labelled(const Graph& graph, std::string_view wanted) {
+  std::set<const Node*> nodes;
+  const std::function<void(const Graph&, bool)> visit = [&](const Graph& current, bool is_inside_one) {
+    for (const Node& node : current.nodes) {
+      const bool is_taken = is_inside_one || label(node) == wanted;
+      if (is_taken) nodes.insert(&node);
+      for (const Graph* subgraph : node.subgraphs()) visit(*subgraph, is_taken);
+    }
+  };
+  visit(graph, false);
+  return nodes;
+}
+
 std::string qualified_name(std::string_view domain, std::string_view op_type) {
   return domain.empty() ? std::string(op_type) : text("{}.{}", domain, op_type);
 }

@@ -5,6 +5,7 @@
 #include <pumice/value.hpp>
 
 #include <map>
+#include <set>
 #include <variant>
 
 namespace pumice::onnx {
@@ -64,7 +65,6 @@ struct Node {
 };
 
 struct Graph {
-  std::string name;
   /// Each comes after the nodes whose results it reads, and otherwise in the file's order.
   std::vector<Node> nodes;
   std::vector<StoredTensor> initializers;
@@ -83,17 +83,14 @@ struct Model {
   std::map<std::string, int64_t> opsets;
   /// With the model's own functions inlined.
   Graph graph;
-
-  std::string producer_name;
-  std::string producer_version;
-  std::string domain;
-  int64_t model_version = 0;
-  std::string description;
-  std::map<std::string, std::string> metadata;
+  ModelMetadata metadata;
 };
 
 /// The node's name, or for a node without one, the name of its first output. Not quoted.
 std::string label(const Node& node);
+
+/// The nodes with this label at any depth, and all those inside them.
+std::set<const Node*> nodes_labelled(const Graph& graph, std::string_view wanted);
 
 /// "Conv" in the default domain, else such as "com.microsoft.FusedConv". Not quoted.
 std::string qualified_name(std::string_view domain, std::string_view op_type);

@@ -43,6 +43,8 @@ const Graph& NodeView::subgraph(std::string_view name) const {
 void rethrow_at(const std::string& where, bool inputs_had_a_say) {
   try {
     throw;
+  } catch (const CancelledError&) {
+    throw;
   } catch (const UnsupportedError& error) {
     fail<UnsupportedError>("{}: {}", where, error.what());
   } catch (const InternalError& error) {

@@ -76,6 +76,14 @@ void separate_defaulted_inputs(Graph& graph) {
   }
 }
 
+void parse_graph_metadata(Bytes graph, ModelMetadata& metadata) {
+  enum : uint8_t { kName = 2, kDocString = 10 };
+  for (const Field& field : Fields(graph)) {
+    if (field.number() == kName) metadata.graph_name = field.string();
+    if (field.number() == kDocString) metadata.graph_description = field.string();
+  }
+}
+
 /// Parses the messages that can hold tensors.
 class Parser {
  public:
@@ -169,19 +177,11 @@ Node Parser::parse_node(Bytes message, int depth) {
 }
 
 Graph Parser::parse_graph(Bytes message, int depth) {
-  enum : uint8_t {
-    kNode = 1,
-    kName = 2,
-    kInitializer = 5,
-    kInput = 11,
-    kOutput = 12,
-    kSparseInitializer = 15
-  };
+  enum : uint8_t { kNode = 1, kInitializer = 5, kInput = 11, kOutput = 12, kSparseInitializer = 15 };
   Graph graph;
   for (const Field& field : Fields(message)) {
     switch (field.number()) {
       case kNode: graph.nodes.push_back(parse_node(field.bytes(), depth)); break;
-      case kName: graph.name = field.string(); break;
       case kInitializer:
         graph.initializers.push_back(parse_tensor(field.bytes(), owner_, external_data_));
         break;
@@ -239,8 +239,7 @@ Model Parser::parse_model(Bytes message) {
   enum : uint8_t {
     kIrVersion = 1,
     kProducerName,
-    kProducerVersion,
-    kDomain,
+    kDomain = 4,
     kModelVersion,
     kDocString,
     kGraph,
@@ -252,16 +251,16 @@ Model Parser::parse_model(Bytes message) {
   for (const Field& field : Fields(message)) {
     switch (field.number()) {
       case kIrVersion: model.ir_version = field.integer(); break;
-      case kProducerName: model.producer_name = field.string(); break;
-      case kProducerVersion: model.producer_version = field.string(); break;
-      case kDomain: model.domain = field.string(); break;
-      case kModelVersion: model.model_version = field.integer(); break;
-      case kDocString: model.description = field.string(); break;
+      case kProducerName: model.metadata.producer_name = field.string(); break;
+      case kDomain: model.metadata.domain = field.string(); break;
+      case kModelVersion: model.metadata.version = field.integer(); break;
+      case kDocString: model.metadata.description = field.string(); break;
       case kGraph:
         opsets_ = model.opsets;
         model.graph = parse_graph(field.bytes(), 0);
+        parse_graph_metadata(field.bytes(), model.metadata);
         break;
-      case kMetadata: model.metadata.insert(parse_entry(field.bytes())); break;
+      case kMetadata: model.metadata.properties.insert(parse_entry(field.bytes())); break;
       case kFunction: add_function(field.bytes(), model.opsets); break;
       default: break;
     }

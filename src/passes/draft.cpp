@@ -115,6 +115,7 @@ Kernel Draft::finish() const {
                 .output = output_,
                 .output_index = axes,
                 .value = expand(output_(axes)),
+                .fused = fused_,
                 .origins = {origins_.rbegin(), origins_.rend()}};
   for (Stage& stage : kernel.stages) stage.body = expand(stage.body);
   for (const Expr& axis : inner_) std::erase(kernel.outer, axis);
@@ -133,6 +134,7 @@ void Draft::replace(const Need& need, const Expr& replacement) {
   replacements_.emplace(need.load, replacement);
   loaded_[tensor].erase(need.load);
   if (loaded_[tensor].empty()) loaded_.erase(tensor);
+  fused_.push_back(tensor);
   if (!tensor.origin().empty() && std::ranges::count(origins_, tensor.origin()) == 0) {
     origins_.push_back(tensor.origin());
   }

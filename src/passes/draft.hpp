@@ -68,6 +68,7 @@ class Draft {
   ir::Indices inner_;
   /// In the order found, which is the reverse of the order to run them in.
   std::vector<Stage> stages_;
+  std::vector<Tensor> fused_;
   std::vector<std::string> origins_;
 };
 

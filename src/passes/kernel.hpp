@@ -37,7 +37,11 @@ struct Kernel {
 
   /// The axis along which an invocation handles several neighbours at once. Layout sets it.
   std::optional<Expr> vector_axis;
-  /// The model's nodes that went into it.
+  /// Whether the factors are rounded to float16 before they are multiplied. `choose_types` sets it.
+  bool multiplies_halves = false;
+  /// The tensors whose definitions went into it.
+  std::vector<Tensor> fused;
+  /// The model's nodes that made them.
   std::vector<std::string> origins;
 };
 

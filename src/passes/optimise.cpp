@@ -33,9 +33,10 @@ std::vector<Tensor> plainly_stored(std::vector<Tensor> tensors) {
 }
 
 /// The kernel that computes the next state writes it straight into the history.
-KernelGraph optimise_step(const Tensor& history, const Options& options) {
-  KernelGraph step =
-      optimise({.inputs = ir::inputs_of_step(history), .outputs = {history.as<ir::Recur>()->next}}, options);
+KernelGraph optimise_step(const Tensor& history, bool is_kept_wide, const Options& options) {
+  ir::Graph graph{.inputs = ir::inputs_of_step(history), .outputs = {history.as<ir::Recur>()->next}};
+  if (is_kept_wide) graph.kept_wide = ir::topological_order(graph.outputs);
+  KernelGraph step = optimise(graph, options);
   Kernel& last = *std::ranges::find(step.kernels, step.results.front(), &Kernel::output);
   last.output = step.inputs.front();
   last.output_index.insert(last.output_index.begin(), expr::symbol(ir::kStep, 0) + 1);
@@ -58,13 +59,15 @@ KernelGraph optimise(const ir::Graph& graph, const Options& options) {
   optimised.kernels =
       fuse(options.debugging.unoptimised ? ir::topological_order(stored) : stored, options.most_buffers);
   show("fuse", optimised);
-  choose_types(optimised.kernels, plain, options.float32_may_narrow, optimised.storage);
+  const std::unordered_set<Tensor> kept_wide(simplified.kept_wide.begin(), simplified.kept_wide.end());
+  choose_types(optimised.kernels, plain, kept_wide, options.float32_may_narrow, optimised.storage);
   show("narrow", optimised);
   choose_layouts(optimised.kernels, plain, optimised.storage);
   show("layout", optimised);
   for (const Tensor& tensor : plain) {
     if (tensor.as<ir::Recur>() == nullptr) continue;
-    optimised.steps.emplace(tensor, std::make_shared<KernelGraph>(optimise_step(tensor, options)));
+    optimised.steps.emplace(
+        tensor, std::make_shared<KernelGraph>(optimise_step(tensor, kept_wide.contains(tensor), options)));
   }
   return optimised;
 }

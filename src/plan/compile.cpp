@@ -21,12 +21,11 @@ std::string names_of_nodes(const passes::Kernel& kernel) {
   return join(names, ", ");
 }
 
-std::vector<Variants> generate_all(const passes::KernelGraph& graph, const codegen::Target& target,
-                                   bool float32_may_narrow) {
+std::vector<Variants> generate_all(const passes::KernelGraph& graph, const codegen::Target& target) {
   std::vector<Variants> variants(graph.kernels.size());
   parallel_for(variants.size(), [&](size_t i) {
     try {
-      variants[i] = codegen::generate(graph.kernels[i], graph.storage, target, float32_may_narrow);
+      variants[i] = codegen::generate(graph.kernels[i], graph.storage, target);
     } catch (const UnsupportedError& error) {
       fail<UnsupportedError>("in the nodes [{}]: {}", names_of_nodes(graph.kernels[i]), error.what());
     }
@@ -37,7 +36,6 @@ std::vector<Variants> generate_all(const passes::KernelGraph& graph, const codeg
 /// The program that is being made, and what all its graphs share.
 struct Compilation {
   const codegen::Target& target;
-  bool float32_may_narrow;
   Program program{};
   std::map<Digest, size_t> shader_numbers{};
 };
@@ -60,8 +58,7 @@ class Assembler {
   }
 
   Sequence assemble() {
-    const std::vector<Variants> variants =
-        generate_all(graph_, compilation_.target, compilation_.float32_may_narrow);
+    const std::vector<Variants> variants = generate_all(graph_, compilation_.target);
     for (size_t i = 0; i < variants.size(); ++i) {
       const passes::Kernel& kernel = graph_.kernels[i];
       if (kernel.output.size().as_int() == 0) continue;
@@ -163,7 +160,7 @@ Program compile(const ir::Graph& graph, const codegen::Target& target, bool floa
                 const passes::Debugging& debugging) {
   const passes::KernelGraph kernels =
       kernels_for(graph, target, {.float32_may_narrow = float32_may_narrow, .debugging = debugging});
-  Compilation compilation{target, float32_may_narrow};
+  Compilation compilation{target};
   Assembler assembler(compilation, kernels);
   compilation.program.inputs = assembler.buffers_of(kernels.inputs);
   compilation.program.results = assembler.buffers_of(kernels.results);

@@ -3,6 +3,7 @@
 #include "onnx/check.hpp"
 #include "runtime/feeds.hpp"
 #include "runtime/target.hpp"
+#include "support/fail.hpp"
 #include "support/settings.hpp"
 
 namespace pumice::runtime {
@@ -13,26 +14,55 @@ onnx::Model supported(onnx::Model model, const onnx::Registry& registry) {
   return model;
 }
 
-std::shared_ptr<GpuRunner> runner_for(const SessionOptions& options, const passes::Observer& observer) {
-  const Settings settings = read_settings();
-  if (!options.vulkan_device &&
-      (options.device.empty() ? settings.device : options.device) == kReferenceDevice)
-    return nullptr;
-  const vk::Device device =
-      options.vulkan_device ? *options.vulkan_device : vk::Device::shared(options.device);
-  return std::make_shared<GpuRunner>(device,
-                                     RunnerOptions{.target = target_for(device.capabilities()),
-                                                   .float32_may_narrow = options.precision == Precision::fp16,
-                                                   .debugging = {settings.unoptimised, observer}});
+std::set<const onnx::Node*> nodes_to_keep_wide(const onnx::Graph& graph, const SessionOptions& options) {
+  std::set<const onnx::Node*> kept;
+  for (const std::string& label : options.keep_fp32) {
+    const std::set<const onnx::Node*> nodes = onnx::nodes_labelled(graph, label);
+    if (nodes.empty()) {
+      fail<ArgumentError>("the model has no node {} to keep in fp32; use a name that `pumice verify` shows",
+                          quote(label));
+    }
+    kept.insert(nodes.begin(), nodes.end());
+  }
+  return kept;
+}
+
+std::shared_ptr<GpuRunner> runner_for(const SessionOptions& options, const Hooks& hooks) {
+  const std::optional<vk::Device> device = device_for(options);
+  if (!device) return nullptr;
+  return std::make_shared<GpuRunner>(
+      *device, RunnerOptions{.target = target_for(device->capabilities()),
+                             .float32_may_narrow = precision_of(options) == Precision::fp16,
+                             .debugging = {read_settings().unoptimised, hooks.observer},
+                             .progress = hooks.progress});
 }
 
 }  // namespace
 
+std::optional<vk::Device> device_for(const SessionOptions& options) {
+  if (options.vulkan_device) return options.vulkan_device;
+  if ((options.device.empty() ? read_settings().device : options.device) == kReferenceDevice)
+    return std::nullopt;
+  return vk::Device::shared(options.device);
+}
+
+Precision precision_named(std::string_view name) {
+  if (name != "model" && name != "fp16")
+    fail<ArgumentError>("the precision is {}; pass 'fp16', or 'model' for the model's own types",
+                        quote(name));
+  return name == "fp16" ? Precision::fp16 : Precision::model;
+}
+
+Precision precision_of(const SessionOptions& options) {
+  return options.precision.value_or(read_settings().fp16 ? Precision::fp16 : Precision::model);
+}
+
 Engine::Engine(onnx::Model read, std::shared_ptr<const onnx::Registry> operators,
-               const SessionOptions& options, const passes::Observer& observer)
+               const SessionOptions& options, const Hooks& hooks)
     : registry(std::move(operators)),
       model(supported(std::move(read), *registry)),
-      runner(runner_for(options, observer)) {
+      definitions{model, *registry, nodes_to_keep_wide(model.graph, options)},
+      runner(runner_for(options, hooks)) {
   const std::optional<InputShapes> shapes = fixed_input_shapes(model.graph);
   if (!shapes) return;
   onnx::Scope scope(model.graph);

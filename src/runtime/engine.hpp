@@ -1,26 +1,24 @@
-// A checked model with its device and all that has been compiled for it: the part of a session that `pumice
-// dump` needs too.
+// A checked model with its device and all that has been compiled for it.
 #pragma once
 
 #include "runtime/lowerings.hpp"
 
 namespace pumice::runtime {
 
-inline constexpr std::string_view kReferenceDevice = "reference";
-
 struct Engine {
   /// Checks the model before a device is opened. Compiles what it can if the input shapes are fixed.
   Engine(onnx::Model read, std::shared_ptr<const onnx::Registry> operators, const SessionOptions& options,
-         const passes::Observer& observer = nullptr);
+         const Hooks& hooks = {});
 
   /// For feeds that have been checked. An optional input that they lack is empty.
   [[nodiscard]] onnx::Scope scope_of(const Feeds& feeds) const;
 
   std::shared_ptr<const onnx::Registry> registry;
   onnx::Model model;
+  onnx::Definitions definitions;
   /// Null for the reference evaluator.
   std::shared_ptr<GpuRunner> runner;
-  Lowerings lowerings{{model, *registry}, runner.get()};
+  Lowerings lowerings{definitions, runner.get()};
 };
 
 }  // namespace pumice::runtime

@@ -31,7 +31,6 @@ struct RunArguments {
 
 struct Counters {
   std::atomic<int64_t> recordings = 0;
-
   std::atomic<int64_t> context_bytes = 0;
 };
 

@@ -73,29 +73,6 @@ void check_value(const ValueInfo& declared, const Value& value) {
   if (value.kind() == ValueKind::tensor) check_shape(declared, value.shape());
 }
 
-/// The part of the range that shaders use.
-vk::BufferRange checked_range(const std::string& name, const DeviceValue& value, uint64_t alignment) {
-  const uint64_t bytes =
-      std::max<uint64_t>((byte_count(value.type, element_count(value.shape)) + 15) / 16 * 16, 16);
-  if (value.range.size() < bytes) {
-    fail<ArgumentError>(
-        "the range bound to {} has {} bytes, but needs {}: its elements rounded up to 16 bytes", quote(name),
-        value.range.size(), bytes);
-  }
-  if (value.range.offset() % alignment != 0) {
-    fail<ArgumentError>("the range bound to {} starts at {}, but must start at a multiple of {}", quote(name),
-                        value.range.offset(), alignment);
-  }
-  return value.range.part(0, bytes);
-}
-
-bool overlap(const vk::BufferRange& a, const vk::BufferRange& b) {
-  const uint64_t first = std::max(a.offset(), b.offset());
-  // Equal parts are of one buffer.
-  return first < std::min(a.offset() + a.size(), b.offset() + b.size()) &&
-         a.part(first - a.offset(), 1) == b.part(first - b.offset(), 1);
-}
-
 }  // namespace
 
 void check_inputs(const onnx::Graph& graph, const Feeds& feeds,
@@ -139,22 +116,6 @@ size_t output_position(const onnx::Graph& graph, const std::string& name) {
                         names_of(graph.outputs));
   }
   return output - graph.outputs.data();
-}
-
-void check_ranges(const DeviceBindings& bindings, uint64_t alignment) {
-  std::vector<std::pair<std::string_view, vk::BufferRange>> taken;
-  taken.reserve(bindings.inputs.size() + bindings.outputs.size());
-  for (const auto& [name, value] : bindings.inputs)
-    taken.emplace_back(name, checked_range(name, value, alignment));
-  for (const auto& [name, value] : bindings.outputs) {
-    const vk::BufferRange range = checked_range(name, value, alignment);
-    for (const auto& [other_name, other] : taken) {
-      if (!overlap(range, other)) continue;
-      fail<ArgumentError>("the output {} overlaps {}; bind it to bytes of its own", quote(name),
-                          quote(other_name));
-    }
-    taken.emplace_back(name, range);
-  }
 }
 
 }  // namespace pumice::runtime

@@ -17,8 +17,4 @@ std::optional<InputShapes> fixed_input_shapes(const onnx::Graph& graph);
 /// Throws ArgumentError for an unknown name.
 size_t output_position(const onnx::Graph& graph, const std::string& name);
 
-/// Throws ArgumentError unless shaders can use each range for its value, and no output overlaps another
-/// range of its buffer. The shapes must have been checked.
-void check_ranges(const DeviceBindings& bindings, uint64_t alignment);
-
 }  // namespace pumice::runtime

@@ -10,20 +10,6 @@ namespace {
 /// A run never waits for a context, since one thread may hold many runs; only the idle ones are bounded.
 constexpr size_t kMostIdleContexts = 16;
 
-std::vector<vk::Pipeline> build_pipelines(const plan::Program& program, const vk::Device& device) {
-  std::vector<vk::PipelineSource> sources;
-  sources.reserve(program.shaders.size());
-  for (const plan::ShaderSource& shader : program.shaders) {
-    sources.push_back({.glsl = shader.glsl, .subgroup_size = static_cast<uint32_t>(shader.subgroup_size)});
-  }
-  try {
-    return device.pipelines(sources);
-  } catch (const ArgumentError& error) {
-    throw InternalError(std::string("internal error, please report it: a generated shader is faulty: ") +
-                        error.what());
-  }
-}
-
 }  // namespace
 
 GpuRun::GpuRun(std::shared_ptr<GpuRunner> runner, std::unique_ptr<ExecutionContext> context,
@@ -46,18 +32,38 @@ const ExecutionContext& GpuRun::finish() const {
   return *context_;
 }
 
+void GpuRunner::report(std::string_view task, size_t done, size_t total) const {
+  if (options_.progress) options_.progress(task, done, total);
+}
+
+std::vector<vk::Pipeline> GpuRunner::build_pipelines(const plan::Program& program) const {
+  std::vector<vk::PipelineSource> sources;
+  sources.reserve(program.shaders.size());
+  for (const plan::ShaderSource& shader : program.shaders) {
+    sources.push_back({.glsl = shader.glsl, .subgroup_size = static_cast<uint32_t>(shader.subgroup_size)});
+  }
+  std::atomic<size_t> built = 0;
+  try {
+    return device_.pipelines(sources, [&] { report("building shaders", ++built, sources.size()); });
+  } catch (const ArgumentError& error) {
+    throw InternalError(std::string("internal error, please report it: a generated shader is faulty: ") +
+                        error.what());
+  }
+}
+
 std::shared_ptr<const LoadedProgram> GpuRunner::load(const ir::Graph& graph) {
+  report("compiling");
   auto loaded = std::make_shared<LoadedProgram>();
   if (options_.debugging.observer) options_.debugging.observer("lower", to_string(graph));
   loaded->program = plan::compile(graph, options_.target, options_.float32_may_narrow, options_.debugging);
-  auto pipelines =
-      std::async(std::launch::async, build_pipelines, std::cref(loaded->program), std::cref(device_));
+  auto pipelines = std::async(std::launch::async, [&] { return build_pipelines(loaded->program); });
   const std::scoped_lock lock(load_mutex_);
   loaded->weights = weights_.load(loaded->program, device_);
   loaded->pipelines = pipelines.get();
   for (const plan::ShaderSource& shader : loaded->program.shaders) {
     shaders_seen_.insert(digest_of(std::as_bytes(std::span(shader.glsl))));
   }
+  report("");
   return loaded;
 }
 
@@ -77,7 +83,6 @@ std::map<std::string, int64_t> GpuRunner::stats() const {
   const std::scoped_lock lock(load_mutex_);
   return {{"pipelines_created", static_cast<int64_t>(shaders_seen_.size())},
           {"recordings", counters_->recordings},
-
           {"device_bytes", weights_.bytes() + counters_->context_bytes}};
 }
 

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "runtime/execution_context.hpp"
+#include "runtime/session_opener.hpp"
 
 namespace pumice::runtime {
 
@@ -34,6 +35,7 @@ struct RunnerOptions {
   bool float32_may_narrow = false;
   bool timestamps = false;
   passes::Debugging debugging{};
+  Progress progress{};
 };
 
 /// Safe to use from several threads. It must be owned by a shared_ptr, so that runs can outlive its owner.
@@ -53,6 +55,8 @@ class GpuRunner : public std::enable_shared_from_this<GpuRunner> {
 
  private:
   friend class GpuRun;
+  void report(std::string_view task, size_t done = 0, size_t total = 0) const;
+  [[nodiscard]] std::vector<vk::Pipeline> build_pipelines(const plan::Program& program) const;
   std::unique_ptr<ExecutionContext> lease();
   void give_back(std::unique_ptr<ExecutionContext> context);
 

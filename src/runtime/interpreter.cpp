@@ -5,6 +5,7 @@
 
 #include "eval/evaluate.hpp"
 #include "onnx/host_context.hpp"
+#include "runtime/device_values.hpp"
 #include "support/element_type.hpp"
 #include "support/fail.hpp"
 
@@ -24,21 +25,9 @@ uint64_t dynamic_axes_of(const ir::Tensor& tensor) {
   return axes;
 }
 
-void check_bound_output(const std::string& name, const DeviceValue& bound, ElementType type,
-                        const std::vector<int64_t>& shape) {
-  if (bound.type != type || bound.shape != shape) {
-    fail<ArgumentError>("the output {} is bound as {} of shape {}, but is {} of shape {}; bind it as that",
-                        quote(name), bound.type, bound.shape, type, shape);
-  }
-}
-
 const DeviceValue* on_device(const Scope& scope, const std::string& name) {
   const Operand* operand = scope.find(name);
   return operand != nullptr ? std::get_if<DeviceValue>(&operand->content) : nullptr;
-}
-
-vk::BufferRange elements_of(const DeviceValue& value) {
-  return value.range.part(0, byte_count(value.type, element_count(value.shape)));
 }
 
 Value new_random_seed() {
@@ -65,7 +54,9 @@ std::optional<size_t> SegmentRun::position_of(const std::string& output) const {
 
 std::optional<SegmentRun> Interpreter::run(Scope& scope) {
   const std::vector<onnx::Node>& nodes = scope.graph().nodes;
+  stop_if_cancelled();
   for (size_t position = 0; position < nodes.size();) {
+    if (position > 0) stop_if_cancelled();
     std::optional<BoundLowering> bound;
     if (!needs_host(nodes[position], scope)) bound = lowerings_.find_or_make(scope, position);
     if (!bound || bound->lowering->segment.place == Segment::Place::host) {
@@ -82,6 +73,10 @@ std::optional<SegmentRun> Interpreter::run(Scope& scope) {
     position = segment.end;
   }
   return std::nullopt;
+}
+
+void Interpreter::stop_if_cancelled() const {
+  if (options_.is_cancelled && options_.is_cancelled()) fail<CancelledError>("the run was told to terminate");
 }
 
 bool Interpreter::needs_host(const onnx::Node& node, const Scope& scope) const {
@@ -136,10 +131,7 @@ Value Interpreter::on_host(const Scope& scope, const std::string& name) const {
   if (const auto* value = std::get_if<Value>(&operand->content)) return *value;
   if (const auto* constant = std::get_if<ir::Tensor>(&operand->content))
     return eval::evaluate({constant, 1}).front();
-  const auto& bound = std::get<DeviceValue>(operand->content);
-  std::vector<std::byte> bytes(elements_of(bound).size());
-  lowerings_.runner()->device().stream().download(elements_of(bound), bytes);
-  return adopt_bytes(bound.type, bound.shape, std::move(bytes));
+  return download(lowerings_.runner()->device(), std::get<DeviceValue>(operand->content));
 }
 
 Value Interpreter::input_on_host(const SegmentInput& input, const Scope& scope) const {
@@ -172,27 +164,43 @@ SegmentRun Interpreter::submit(const BoundLowering& bound, const Scope& scope) {
       inputs[i] = &values[i].emplace(input_on_host(segment.inputs[i], scope));
     }
   }
-  if (scope.is_main() && !bound_outputs_.empty()) bind_outputs(bound, arguments);
+  if (scope.is_main()) bind_outputs(bound, arguments);
   GpuRun run = lowerings_.runner()->start(arguments, inputs);
   counts_.dispatches += run.dispatches();
   return {bound.lowering, std::move(run)};
 }
 
+const DeviceValue& Interpreter::place_output(const std::string& name, ElementType type,
+                                             std::vector<int64_t> shape) {
+  if (const auto bound = bindings_.outputs.find(name); bound != bindings_.outputs.end()) {
+    const DeviceValue& value = bound->second;
+    if (value.type != type || value.shape != shape) {
+      fail<ArgumentError>("the output {} is bound as {} of shape {}, but is {} of shape {}; bind it as that",
+                          quote(name), value.type, value.shape, type, shape);
+    }
+    return placed_outputs_[name] = value;
+  }
+  const vk::BufferRange range = bindings_.allocated_outputs.at(name)(type, shape);
+  placed_outputs_[name] = {type, std::move(shape), range};
+  DeviceBindings so_far{bindings_.inputs, bindings_.outputs};
+  so_far.outputs.insert(placed_outputs_.begin(), placed_outputs_.end());
+  check_ranges(so_far, lowerings_.runner()->device().capabilities().limits.binding_alignment);
+  return placed_outputs_[name];
+}
+
 void Interpreter::bind_outputs(const BoundLowering& bound, RunArguments& arguments) {
   const auto& [segment, loaded] = *bound.lowering;
   for (size_t i = 0; i < segment.outputs.size(); ++i) {
-    const auto found = bound_outputs_.find(segment.outputs[i]);
-    if (found == bound_outputs_.end()) continue;
-    const auto& [name, value] = *found;
+    if (!binds_output(bindings_, segment.outputs[i])) continue;
     const ir::Tensor& output = segment.graph.outputs[i];
-    check_bound_output(name, value, output.type(), ir::evaluate(output.shape(), bound.symbol_values));
+    const DeviceValue& value =
+        place_output(segment.outputs[i], output.type(), ir::evaluate(output.shape(), bound.symbol_values));
     const size_t buffer = loaded->program.results[i];
     if (std::ranges::count(loaded->program.results, buffer) == 1) {
       arguments.bound.emplace(buffer, value.range);
     } else {
       arguments.copies.emplace_back(buffer, value.range);
     }
-    written_in_place_.insert(name);
   }
 }
 
@@ -202,28 +210,28 @@ void Interpreter::take_results(const SegmentRun& run, Scope& scope) const {
   for (size_t i = 0; i < segment.outputs.size(); ++i) {
     const std::string& name = segment.outputs[i];
     const uint64_t dynamic_axes = dynamic_axes_of(segment.graph.outputs[i]);
-    const bool is_in_place = scope.is_main() && written_in_place_.contains(name);
-    scope.set(name, is_in_place ? Operand{bound_outputs_.at(name), dynamic_axes}
+    const bool is_in_place = scope.is_main() && placed_outputs_.contains(name);
+    scope.set(name, is_in_place ? Operand{placed_outputs_.at(name), dynamic_axes}
                                 : Operand{run.result(i), dynamic_axes});
   }
   if (segment.read_back) scope.read_backs.emplace(*segment.read_back, run.result(segment.outputs.size()));
 }
 
 std::optional<vk::Submission> Interpreter::write_bound_outputs(const Scope& scope) {
-  if (written_in_place_.size() == bound_outputs_.size()) return std::nullopt;
+  if (placed_outputs_.size() == bindings_.outputs.size() + bindings_.allocated_outputs.size())
+    return std::nullopt;
   vk::Stream& stream = lowerings_.runner()->device().stream();
-  for (const auto& [name, bound] : bound_outputs_) {
-    if (written_in_place_.contains(name)) continue;
+  for (const onnx::Declaration& output : scope.graph().outputs) {
+    const std::string& name = output.info.name;
+    if (!binds_output(bindings_, name) || placed_outputs_.contains(name)) continue;
     if (const DeviceValue* source = on_device(scope, name)) {
-      check_bound_output(name, bound, source->type, source->shape);
-      stream.copy(elements_of(*source), elements_of(bound));
+      stream.copy(elements_of(*source), elements_of(place_output(name, source->type, source->shape)));
       continue;
     }
     const Value value = on_host(scope, name);
     if (!is_numeric_tensor(value))
       fail<ArgumentError>("the output {} is not a tensor of numbers; leave it unbound", quote(name));
-    check_bound_output(name, bound, value.type(), value.shape());
-    stream.upload(elements_of(bound), value.bytes());
+    stream.upload(elements_of(place_output(name, value.type(), value.shape())), value.bytes());
   }
   return stream.flush();
 }

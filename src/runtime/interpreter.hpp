@@ -1,8 +1,6 @@
 // One run of a model: its segments on the device, and between them the operators that need the host.
 #pragma once
 
-#include <set>
-
 #include "runtime/lowerings.hpp"
 
 namespace pumice::runtime {
@@ -39,9 +37,9 @@ struct RunCounts {
 
 class Interpreter {
  public:
-  /// Both must outlive this. `bound_outputs` are written in place where a segment computes them.
-  Interpreter(Lowerings& lowerings, const std::map<std::string, DeviceValue>& bound_outputs)
-      : lowerings_(lowerings), bound_outputs_(bound_outputs) {}
+  /// All three must outlive this. Bound outputs are written in place where a segment computes them.
+  Interpreter(Lowerings& lowerings, const DeviceBindings& bindings, const RunOptions& options)
+      : lowerings_(lowerings), bindings_(bindings), options_(options) {}
 
   /// Runs the scope's graph and puts its results there. If the last segment is on the device, it is returned
   /// while it still runs, and its results are not in the scope.
@@ -54,6 +52,7 @@ class Interpreter {
   [[nodiscard]] const RunCounts& counts() const { return counts_; }
 
  private:
+  void stop_if_cancelled() const;
   [[nodiscard]] bool needs_host(const onnx::Node& node, const onnx::Scope& scope) const;
   void run_on_host(const onnx::Node& node, onnx::Scope& scope);
   std::vector<Value> run_subgraph(const onnx::Graph& graph, std::vector<Value> inputs,
@@ -62,12 +61,15 @@ class Interpreter {
   [[nodiscard]] Value input_on_host(const onnx::SegmentInput& input, const onnx::Scope& scope) const;
   SegmentRun evaluate(const BoundLowering& bound, const onnx::Scope& scope);
   SegmentRun submit(const BoundLowering& bound, const onnx::Scope& scope);
+  /// Checks or allocates the place of a bound output. Call it once for each.
+  const DeviceValue& place_output(const std::string& name, ElementType type, std::vector<int64_t> shape);
   void bind_outputs(const BoundLowering& bound, RunArguments& arguments);
   void take_results(const SegmentRun& run, onnx::Scope& scope) const;
 
   Lowerings& lowerings_;
-  const std::map<std::string, DeviceValue>& bound_outputs_;
-  std::set<std::string> written_in_place_;
+  const DeviceBindings& bindings_;
+  const RunOptions& options_;
+  std::map<std::string, DeviceValue> placed_outputs_;
   RunCounts counts_;
 };
 

@@ -25,8 +25,8 @@ struct BoundLowering {
 class Lowerings {
  public:
   /// `runner` is null for the reference evaluator, and must outlive this.
-  Lowerings(const onnx::Definitions& definitions, GpuRunner* runner)
-      : definitions_(definitions), runner_(runner) {}
+  Lowerings(onnx::Definitions definitions, GpuRunner* runner)
+      : definitions_(std::move(definitions)), runner_(runner) {}
 
   [[nodiscard]] const onnx::Definitions& definitions() const { return definitions_; }
   [[nodiscard]] GpuRunner* runner() const { return runner_; }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "onnx/reader.hpp"
+#include "runtime/device_values.hpp"
 #include "runtime/engine.hpp"
 #include "runtime/feeds.hpp"
 #include "runtime/interpreter.hpp"
@@ -55,11 +56,11 @@ std::vector<Value> PendingRun::get() {
 struct Session::State : runtime::Engine {
   using Engine::Engine;
 
-  PendingRun start(const Feeds& feeds, const DeviceBindings& bindings,
-                   const std::vector<std::string>& wanted) {
+  PendingRun start(const Feeds& feeds, const DeviceBindings& bindings, const std::vector<std::string>& wanted,
+                   const RunOptions& options) {
     onnx::Scope scope = scope_of(feeds);
     for (const auto& [name, value] : bindings.inputs) scope.set(name, {value});
-    runtime::Interpreter interpreter(lowerings, bindings.outputs);
+    runtime::Interpreter interpreter(lowerings, bindings, options);
     auto pending = std::make_unique<PendingRun::State>(interpreter.run(scope));
     pending->bound_outputs = interpreter.write_bound_outputs(scope);
     for (const std::string& name : wanted) {
@@ -76,16 +77,16 @@ struct Session::State : runtime::Engine {
     return PendingRun(std::move(pending));
   }
 
-  [[nodiscard]] std::vector<std::string> outputs_apart_from(
-      const std::map<std::string, DeviceValue>& bound) const {
+  [[nodiscard]] std::vector<std::string> outputs_apart_from(const DeviceBindings& bindings) const {
     std::vector<std::string> names;
     for (const ValueInfo& output : outputs) {
-      if (!bound.contains(output.name)) names.push_back(output.name);
+      if (!runtime::binds_output(bindings, output.name)) names.push_back(output.name);
     }
     return names;
   }
 
   std::vector<ValueInfo> inputs = infos_of(model.graph.inputs);
+  std::vector<ValueInfo> defaulted_inputs = infos_of(model.graph.defaulted_inputs);
   std::vector<ValueInfo> outputs = infos_of(model.graph.outputs);
   std::atomic<int64_t> runs = 0;
   /// These two are of the latest run.
@@ -93,12 +94,16 @@ struct Session::State : runtime::Engine {
   std::atomic<int64_t> host_ops = 0;
 };
 
+Session runtime::SessionOpener::open(onnx::Model model, const SessionOptions& options, const Hooks& hooks) {
+  return Session(
+      std::make_unique<Session::State>(std::move(model), operators_of(options.registry), options, hooks));
+}
+
+Session::Session(std::unique_ptr<State> state) : state_(std::move(state)) {}
 Session::Session(const std::filesystem::path& model, const SessionOptions& options)
-    : state_(std::make_unique<State>(onnx::read_model(model), runtime::operators_of(options.registry),
-                                     options)) {}
+    : Session(runtime::SessionOpener::open(onnx::read_model(model), options)) {}
 Session::Session(std::span<const std::byte> model, const SessionOptions& options)
-    : state_(std::make_unique<State>(onnx::read_model(model), runtime::operators_of(options.registry),
-                                     options)) {}
+    : Session(runtime::SessionOpener::open(onnx::read_model(model), options)) {}
 Session::Session(const std::map<std::string, te::Tensor>& outputs, const SessionOptions& options) {
   auto [model, registry] = runtime::model_of(outputs);
   state_ = std::make_unique<State>(std::move(model), std::move(registry), options);
@@ -108,32 +113,42 @@ Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
 
 const std::vector<ValueInfo>& Session::inputs() const { return state_->inputs; }
+const std::vector<ValueInfo>& Session::defaulted_inputs() const { return state_->defaulted_inputs; }
 const std::vector<ValueInfo>& Session::outputs() const { return state_->outputs; }
+const ModelMetadata& Session::metadata() const { return state_->model.metadata; }
 
 std::string Session::device_name() const {
   return state_->runner ? state_->runner->device().capabilities().name
                         : std::string(runtime::kReferenceDevice);
 }
 
-std::vector<Value> Session::run(const Feeds& feeds, const std::vector<std::string>& output_names) {
-  return run_async(feeds, output_names).get();
+std::vector<Value> Session::run(const Feeds& feeds, const std::vector<std::string>& output_names,
+                                const RunOptions& options) {
+  return run_async(feeds, output_names, options).get();
 }
 
-PendingRun Session::run_async(const Feeds& feeds, const std::vector<std::string>& output_names) {
+PendingRun Session::run_async(const Feeds& feeds, const std::vector<std::string>& output_names,
+                              const RunOptions& options) {
   for (const std::string& name : output_names) runtime::output_position(state_->model.graph, name);
   runtime::check_inputs(state_->model.graph, feeds, {});
-  return state_->start(feeds, {}, output_names.empty() ? state_->outputs_apart_from({}) : output_names);
+  return state_->start(feeds, {}, output_names.empty() ? state_->outputs_apart_from({}) : output_names,
+                       options);
 }
 
-PendingRun Session::run_bound(const Feeds& feeds, const DeviceBindings& bindings) {
+PendingRun Session::run_bound(const Feeds& feeds, const DeviceBindings& bindings, const RunOptions& options) {
   if (!state_->runner)
     fail<ArgumentError>("the reference evaluator cannot use device buffers; choose a Vulkan device");
   runtime::check_inputs(state_->model.graph, feeds, bindings.inputs);
   for (const auto& [name, value] : bindings.outputs) runtime::output_position(state_->model.graph, name);
+  for (const auto& [name, allocator] : bindings.allocated_outputs) {
+    runtime::output_position(state_->model.graph, name);
+    if (!allocator || bindings.outputs.contains(name))
+      fail<ArgumentError>("the output {} needs either a range or an allocator, and not both", quote(name));
+  }
   runtime::check_ranges(bindings, state_->runner->device().capabilities().limits.binding_alignment);
   // What this thread has uploaded or computed for the bound inputs must be ahead of the run.
   state_->runner->device().stream().flush();
-  return state_->start(feeds, bindings, state_->outputs_apart_from(bindings.outputs));
+  return state_->start(feeds, bindings, state_->outputs_apart_from(bindings), options);
 }
 
 std::map<std::string, int64_t> Session::stats() const {

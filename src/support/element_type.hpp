@@ -51,6 +51,9 @@ inline bool is_numeric_tensor(const Value& value) {
   return value.kind() == ValueKind::tensor && value.type() != ElementType::string;
 }
 
+/// The items of a sequence, or the keys and the values of a map. Anything else has none.
+std::vector<Value> parts_of(const Value& value);
+
 /// The same value, with numbers in memory that nothing else refers to.
 Value deep_copy(const Value& value);
 

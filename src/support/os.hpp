@@ -21,6 +21,9 @@ MappedFile map_file(const std::filesystem::path& path);
 
 std::optional<std::string> environment_variable(const char* name);
 
+/// Whether the standard error is a terminal on which a line can be redrawn.
+bool errors_go_to_terminal();
+
 /// Where the user's programs keep caches. Empty if there is no such place.
 std::filesystem::path user_cache_folder();
 

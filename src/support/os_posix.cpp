@@ -66,6 +66,8 @@ std::optional<std::string> environment_variable(const char* name) {
   return value;
 }
 
+bool errors_go_to_terminal() { return isatty(STDERR_FILENO) == 1 && environment_variable("TERM") != "dumb"; }
+
 std::filesystem::path user_cache_folder() {
   // The XDG specification says to ignore a relative path.
   std::filesystem::path chosen = environment_variable("XDG_CACHE_HOME").value_or("");

@@ -6,11 +6,11 @@
 namespace pumice {
 namespace {
 
-bool read_switch(const char* name) {
+bool read_switch(const char* name, std::string_view off = "0", std::string_view on = "1") {
   const std::string value = os::environment_variable(name).value_or("");
-  if (value == "1") return true;
-  if (value.empty() || value == "0") return false;
-  fail<ArgumentError>("{} is {}; set it to 0 or 1", name, quote(value));
+  if (value == on) return true;
+  if (value.empty() || value == off) return false;
+  fail<ArgumentError>("{} is {}; set it to {} or {}", name, quote(value), off, on);
 }
 
 std::string read_cache_folder() {
@@ -23,6 +23,7 @@ std::string read_cache_folder() {
 
 Settings read_settings() {
   return {.device = os::environment_variable("PUMICE_DEVICE").value_or(""),
+          .fp16 = read_switch("PUMICE_PRECISION", "model", "fp16"),
           .profile = os::environment_variable("PUMICE_PROFILE").value_or(""),
           .cache_folder = read_cache_folder(),
           .validate = read_switch("PUMICE_VALIDATE"),

@@ -8,6 +8,8 @@ namespace pumice {
 struct Settings {
   /// PUMICE_DEVICE: an index or part of a name. Empty for the best GPU.
   std::string device;
+  /// PUMICE_PRECISION is "fp16", rather than "model".
+  bool fp16 = false;
   /// PUMICE_PROFILE: what to lower every device to. Empty for no change.
   std::string profile;
   /// PUMICE_CACHE_DIR, or else "pumice" in the user's cache folder. Empty for no cache.

@@ -82,6 +82,12 @@ const void* Value::checked_data(ElementType wanted) const {
   return bytes_.data();
 }
 
+std::vector<Value> parts_of(const Value& value) {
+  if (value.kind() == ValueKind::map) return {value.keys(), value.values()};
+  if (value.kind() != ValueKind::sequence) return {};
+  return {value.items().begin(), value.items().end()};
+}
+
 Value deep_copy(const Value& value) {
   switch (value.kind()) {
     case ValueKind::none: return value;

@@ -140,11 +140,12 @@ Handles Device::handles() const {
 
 Pipeline Device::pipeline(const PipelineSource& source) const { return pipelines({&source, 1}).front(); }
 
-std::vector<Pipeline> Device::pipelines(std::span<const PipelineSource> sources) const {
+std::vector<Pipeline> Device::pipelines(std::span<const PipelineSource> sources,
+                                        const std::function<void()>& on_built) const {
   detail::Context& context = context_of(*this);
   std::vector<Pipeline> pipelines;
   pipelines.reserve(sources.size());
-  for (auto& built : state_->pipelines.get(sources))
+  for (auto& built : state_->pipelines.get(sources, on_built))
     pipelines.push_back(Bridge::wrap(context, std::move(built)));
   return pipelines;
 }

@@ -158,12 +158,14 @@ std::string cache_contents(const DeviceApi& api, VkPipelineCache cache) {
 Pipelines::Pipelines(const Context& context)
     : context_(context), disk_(context.driver().configuration().cache_folder, kDiskCacheBytes) {}
 
-std::vector<std::shared_ptr<const PipelineState>> Pipelines::get(std::span<const PipelineSource> sources) {
+std::vector<std::shared_ptr<const PipelineState>> Pipelines::get(std::span<const PipelineSource> sources,
+                                                                 const std::function<void()>& on_built) {
   std::vector<std::shared_ptr<const PipelineState>> built(sources.size());
   parallel_for(sources.size(), [&](size_t index) {
     const PipelineSource& source = sources[index];
     built[index] = pipelines_.get({{source.glsl, source.spirv}, source.subgroup_size, source.full_subgroups},
                                   [&] { return build(source); });
+    if (on_built) on_built();
   });
   disk_.prune();
   context_.driver().validation().throw_if_reported();

@@ -39,7 +39,8 @@ class Pipelines {
   explicit Pipelines(const Context& context);
 
   /// Builds those that are missing in parallel.
-  std::vector<std::shared_ptr<const PipelineState>> get(std::span<const PipelineSource> sources);
+  std::vector<std::shared_ptr<const PipelineState>> get(std::span<const PipelineSource> sources,
+                                                        const std::function<void()>& on_built);
   void trim();
   void add_stats(std::map<std::string, int64_t>& stats) const;
 

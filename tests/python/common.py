@@ -59,6 +59,12 @@ TWO_BY_TWO = make_model(
 A = np.array([[1, 2, 3], [4, 5, 6]], np.float32)
 B = np.array([[10, 30, 50], [20, 40, 60]], np.float32)
 
+# Its weights are 1 as float16, so the result tells the precision.
+NEARLY_ONE = make_model(
+    f"g (float[16, 16] x) => (float[16, 16] y) <float[16, 16] w = {{{', '.join(['1.0001'] * 256)}}}>"
+    " { [product] y = MatMul(x, w) }"
+)
+
 THREE_UNKNOWN = make_model(
     """unknown (float[2] x) => (float[2] y) {
         [first] a = com.example.Grind(x)
@@ -81,11 +87,18 @@ def assert_close(actual, expected, tolerance):
     assert error <= tolerance
 
 
-def run_program(*command, **variables):
-    environment = os.environ | {name: str(value) for name, value in variables.items()}
+def run_program(*command, cwd=None, **variables):
+    """A variable that is None is unset."""
+    environment = {name: str(value) for name, value in (os.environ | variables).items() if value is not None}
     return subprocess.run(
-        list(map(str, command)), capture_output=True, text=True, env=environment, check=False
+        list(map(str, command)), capture_output=True, text=True, cwd=cwd, env=environment, check=False
     )
+
+
+def output_of(*command, **options):
+    result = run_program(*command, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
 
 
 def cli(*words, **variables):
@@ -94,9 +107,7 @@ def cli(*words, **variables):
 
 
 def cli_json(*words, **variables):
-    result = cli(*words, "--json", **variables)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return json.loads(result.stdout)
+    return json.loads(output_of(sys.executable, "-m", "pumice", *words, "--json", **variables))
 
 
 def assert_refused(result, *phrases):

@@ -1,8 +1,11 @@
 """pumice devices, check and bench, and the command line itself."""
 
+import contextlib
 import json
+import os
+import re
+import subprocess
 
-import numpy as np
 import pytest
 
 import pumice
@@ -101,9 +104,8 @@ def test_bench_times_the_runs_asked_for(model):
     assert report["shapes"] == {"a": [1, 3], "b": [1, 3]}
 
 
-def test_bench_shares_a_named_size_between_inputs(model, tmp_path):
-    np.save(tmp_path / "b.npy", np.ones((5, 3), np.float32))
-    for words in (["--shape", "5,3"], ["--shape", "b=5,3"], ["-i", f"b={tmp_path / 'b.npy'}"]):
+def test_bench_shares_a_named_size_between_inputs(model):
+    for words in (["--shape", "5,3"], ["--shape", "b=5,3"]):
         assert cli_json("bench", model, "--device", "reference", *words)["shapes"] == {
             "a": [5, 3],
             "b": [5, 3],
@@ -120,3 +122,29 @@ def test_bench_refuses_a_bad_shape(model, shape, phrase):
 def test_bench_asks_for_a_shape_that_the_model_omits(model):
     model.write_bytes(make_model("free (float[] x) => (float[] y) { y = Relu(x) }"))
     assert_refused(cli("bench", model), "'x'", "--shape")
+
+
+@pytest.mark.parametrize("command", ["", "devices", "check", "run", "verify", "bench", "dump", "operators"])
+def test_help_has_examples(command):
+    assert f"Examples:\n  pumice {command}" in cli(*command.split(), "--help").stdout
+
+
+@pytest.mark.parametrize("command", ["run", "bench", "verify"])
+def test_progress_shows_on_a_terminal_and_nowhere_else(tmp_path, command):
+    (tmp_path / "model.onnx").write_bytes(TWO_BY_TWO)
+    words = [command, tmp_path / "model.onnx", "--json", "--device", "0"]
+    assert cli(*words).stderr == ""
+
+    screen, terminal = os.openpty()
+    environment = os.environ | {"TERM": "xterm"}
+    with subprocess.Popen(
+        ["pumice", *words], stdout=subprocess.PIPE, stderr=terminal, env=environment
+    ) as process:
+        os.close(terminal)
+        shown = b""
+        with contextlib.suppress(OSError), os.fdopen(screen, "rb", buffering=0) as file:
+            while piece := file.read(4096):
+                shown += piece
+        assert json.load(process.stdout)
+    assert re.search(rb"building shaders, 1 of \d", shown)
+    assert shown.endswith(b"\r\x1b[K")

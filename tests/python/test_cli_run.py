@@ -9,7 +9,7 @@ import onnx
 import pytest
 from numpy.testing import assert_array_equal
 
-from common import TWO_BY_TWO, A, B, assert_refused, cli, cli_json, identity_model
+from common import TWO_BY_TWO, A, B, assert_refused, cli, cli_json, identity_model, make_model
 
 CUBE = np.arange(-12, 12).reshape(2, 3, 4) * 1001
 
@@ -184,3 +184,17 @@ def test_bad_input_file(name):
 )
 def test_bad_file_arguments(words, phrase):
     assert_refused(cli("run", "two.onnx", "-i", "a.npy", "-i", "b.npy", *words.split()), phrase)
+
+
+def test_run_makes_up_inputs_when_none_is_given(tmp_path):
+    model = tmp_path / "made up.onnx"
+    model.write_bytes(
+        make_model(
+            """g (float[batch, 3, height, width] image, float[batch, width] row) => (float[?, ?, 8] y)
+            <int64[3] shape = {0, -1, 8}> { y = Reshape(image, shape) }"""
+        )
+    )
+    assert cli_json("run", model)["shapes"] == {"image": [1, 3, 64, 64], "row": [1, 64]}
+    assert cli_json("run", model, "--shape", "2,3,4,16")["shapes"] == {"image": [2, 3, 4, 16], "row": [2, 16]}
+    assert "made up" in cli("run", model).stdout
+    assert_refused(cli("run", model, "--shape", "1,3,1,1"), "'image' [1, 3, 1, 1]", "--shape")

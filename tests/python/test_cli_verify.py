@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from common import TWO_BY_TWO, A, B, assert_refused, cli, cli_json, identity_model
+from common import TWO_BY_TWO, A, B, assert_refused, cli, cli_json, identity_model, make_model
 
 NAN, INF = float("nan"), float("inf")
 
@@ -66,7 +66,7 @@ def test_a_failure_says_where_and_later_folders_still_run(tmp_path):
     mistyped = write_copying_case(tmp_path / "mistyped", A, A.astype(np.float64))
     right = write_copying_case(tmp_path / "right", A, A)
     result = cli("verify", wrong, mistyped, tmp_path / "absent", right)
-    assert_refused(result, "absent", "No such file", "3 of 4 folders failed")
+    assert_refused(result, "absent", "No such file", "3 of 4 models failed")
     assert "1 of 6 elements are wrong; the first, at [1, 2], is 6 where 7 was expected" in result.stdout
     assert "float32 [2, 3], but float64 [2, 3] was expected" in result.stdout
     assert f"PASS '{right}'" in result.stdout
@@ -86,3 +86,63 @@ def test_nothing_passes_unchecked(tmp_path):
     assert_refused(cli("verify", tmp_path), "no test data")
     write_set(tmp_path, 0, [("a", A), ("b", B)], [("sum", A + B)])
     assert_refused(cli("verify", tmp_path), "the model has 2 outputs")
+
+
+def layers(*scales):
+    """A chain of products that multiply by these numbers, between nodes that cannot overflow."""
+    weights = ", ".join(
+        f"float[16, 16] w{i} = {{{', '.join(map(str, (np.eye(16) * scale).ravel()))}}}"
+        for i, scale in enumerate(scales)
+    )
+    body = " ".join(f"[layer{i}] h{i + 1} = MatMul(h{i}, w{i})" for i in range(len(scales)))
+    return make_model(
+        f"""g (float[n, 16] x) => (float[n, 16] y) <{weights}> {{
+            [start] h0 = Exp(x) {body} [end] y = Neg(h{len(scales)})
+        }}"""
+    )
+
+
+def test_a_model_alone_is_compared_with_the_evaluator(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(layers(1000, 1000, 0.001))
+    (report,) = cli_json("verify", tmp_path / "model.onnx", "--shape", "5,16")
+    assert (report["passed"], report["divergence"], len(report["outputs"])) == (True, None, 1)
+    assert report["stats"]["dispatches"] > 0
+    assert_refused(cli("verify", tmp_path / "model.onnx", "--device", "reference"), "choose a Vulkan device")
+
+
+def test_a_nan_that_the_evaluator_gives_too_is_no_difference(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(make_model("g (float[2] x) => (float[2] y) { y = Div(x, x) }"))
+    np.save(tmp_path / "x.npy", np.array([0, 2], np.float32))
+    assert cli_json("verify", tmp_path / "model.onnx", "-i", tmp_path / "x.npy")[0]["passed"]
+
+
+def test_the_first_node_that_differs_is_named(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(
+        make_model(
+            """g (float[64] x) => (float[64] y) {
+                a = Neg(x)
+                b = Relu(x)
+                [dice] c = RandomUniformLike(b)
+                d = Add(a, c)
+                y = Abs(d)
+            }"""
+        )
+    )
+    result = cli("verify", tmp_path / "model.onnx")
+    assert result.returncode == 1
+    assert "at the node 'dice' (RandomUniformLike)" in result.stdout
+    assert "keep-fp32" not in result.stdout
+
+
+def test_each_overflow_is_found_and_mended_in_turn(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(layers(1, 1000, 1000, 0.001, 1, 1, 1000, 0.001, 1))
+    command = ["verify", tmp_path / "model.onnx", "--precision", "fp16"]
+    assert "Add --keep-fp32 'layer3'" in cli(*command).stdout
+    for node, producer in (("layer3", "layer2"), ("layer7", "layer6")):
+        divergence = json.loads(cli(*command, "--json").stdout)[0]["divergence"]
+        (overflow,) = divergence["overflows"]
+        assert (divergence["node"], overflow["node"], overflow["magnitude"] > 1e6) == (node, producer, True)
+        command += ["--keep-fp32", node]
+    assert cli_json(*command)[0]["passed"]
+    # It does as well to keep the nodes that make the large values.
+    assert cli_json(*command[:4], "--keep-fp32", "layer2", "--keep-fp32", "layer6")[0]["passed"]

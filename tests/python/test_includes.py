@@ -43,7 +43,7 @@ def test_no_include_climbs_out_of_its_folder():
 def test_public_headers_include_only_public_and_standard_ones():
     names = {name for file, name in includes() if file.startswith("include/")}
     assert "pumice/error.hpp" in names
-    assert [name for name in names if "." in name and not name.startswith("pumice/")] == []
+    assert [name for name in names if "." in name and not name.startswith(("pumice/", "std"))] == []
 
 
 def test_only_the_vulkan_layer_includes_vulkan():

@@ -1,42 +1,198 @@
-"""pip installs a package that stands alone, fetching by itself the libraries that the build needs."""
+"""What people install: the wheel, the sources through pip, and the library through CMake."""
 
+import ctypes
 import os
-import subprocess
-import venv
+import re
+import shutil
+import sys
+import zipfile
+from pathlib import Path
 
+import numpy as np
 import pytest
 
-from common import ROOT, TWO_BY_TWO
+from common import ROOT, TWO_BY_TWO, assert_close, hub_file, output_of, run_onnxruntime, run_program
+from tools import workspace
 
-pytestmark = pytest.mark.slow
-
-PROGRAM = """
-import sys, numpy, pumice
-x = numpy.ones((1, 3), "float32")
-print(pumice.InferenceSession(sys.argv[1]).run(["sum"], {"a": x, "b": x})[0].tolist())
-print(*{line.split()[-1] for line in open("/proc/self/maps") if "glslang" in line}, sep="\\n")
+TOKENS = [101, 7592, 2088, 102]
+# Of this checkout, only the Vulkan driver stays within reach.
+OUTSIDE = dict.fromkeys(["PYTHONPATH", "CMAKE_PREFIX_PATH", "CXX", "PUMICE_VALIDATE"])
+EMBED = """
+import sys, pumice
+tokens = [int(word) for word in sys.argv[2:]]
+feeds = {"input_ids": [tokens], "attention_mask": [[1] * len(tokens)], "token_type_ids": [[0] * len(tokens)]}
+print(*pumice.InferenceSession(sys.argv[1]).run(None, feeds)[0].ravel())
+assert "site-packages/pumice/lib/libpumice-glslang" in open("/proc/self/maps").read()
 """
 
 
-@pytest.mark.parametrize("source", [str(ROOT), f"git+{ROOT.as_uri()}"], ids=["checkout", "git URL"])
-def test_pip_install(tmp_path, source):
-    environment = {
-        name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "CMAKE_PREFIX_PATH")
+@pytest.fixture(scope="module")
+def assert_embeds(tmp_path_factory):
+    """Runs a program on MiniLM and the tokens, and holds what it prints against ONNX Runtime."""
+    model, ids = hub_file("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), np.array([TOKENS])
+    feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    expected = run_onnxruntime(model, feeds)[0].ravel()
+
+    def check(*command):
+        folder = tmp_path_factory.mktemp("run")  # With no shaders in the cache, glslang has to work.
+        output = output_of(*command, model, *TOKENS, cwd=folder, PUMICE_CACHE_DIR=folder, **OUTSIDE)
+        assert_close(np.array(output.split(), np.float32), expected, 1e-4)
+
+    return check
+
+
+def build_distributions(folder, *options):
+    output_of(sys.executable, ROOT / "dev", "wheel", "--out", folder, *options)
+    return {file.suffix: file for file in folder.iterdir()}
+
+
+@pytest.fixture(scope="module")
+def distributions(tmp_path_factory):
+    return build_distributions(tmp_path_factory.mktemp("dist"))
+
+
+def installed_in_new_environment(folder, source, python=sys.executable, *options):
+    output_of(python, "-m", "venv", *options, folder / "venv", **OUTSIDE)
+    # Only the system's programs, so that the build has to get CMake and the libraries by itself.
+    bare = OUTSIDE | {"PATH": os.defpath, "CMAKE_CXX_COMPILER_LAUNCHER": shutil.which("ccache")}
+    output_of(folder / "venv/bin/pip", "install", "--no-compile", source, cwd=folder, **bare)
+    return folder / "venv/bin/python"
+
+
+def test_the_wheel_is_small_and_complete(distributions):
+    wheel = distributions[".whl"]
+    assert "-manylinux_2_28_" in wheel.name
+    assert wheel.stat().st_size < 15e6
+    with zipfile.ZipFile(wheel) as archive:
+        names = archive.namelist()
+        (metadata,) = (
+            archive.read(name).decode() for name in names if re.match(r"pumice-[^/]*/METADATA", name)
+        )
+    assert {"pumice/py.typed", "pumice/_core.pyi", "pumice/bin/pumice"} <= set(names)
+    assert re.findall(r"^Requires-Dist: (\w+)[^;\n]*$", metadata, re.MULTILINE) == ["numpy"]
+    assert set(re.findall(r"dist-info/licenses/([^/\n]+)/.", "\n".join(names))) == {
+        *("cli11", "fmt", "glslang", "libstdc++", "libvulkan-headers", "nanobind", "nlohmann_json"),
+        *("robin-map", "spirv-tools", "vulkan-memory-allocator", "xxhash", "zlib"),
     }
-    environment["PUMICE_CACHE_DIR"] = str(tmp_path / "shaders")
 
-    def run(program, *words):
-        command = [tmp_path / "venv/bin" / program, *words]
-        return subprocess.run(
-            command, cwd=tmp_path, env=environment, check=True, stdout=subprocess.PIPE, text=True
-        ).stdout
 
-    venv.create(tmp_path / "venv", with_pip=True, symlinks=True)
-    run("pip", "install", source)
-    (tmp_path / "two.onnx").write_bytes(TWO_BY_TWO)
-    result, *libraries = run("python", "-c", PROGRAM, "two.onnx").splitlines()
-    assert result == "[[2.0, 2.0, 2.0]]"
+def test_the_wheel_runs_in_a_new_environment(distributions, assert_embeds, tmp_path):
+    python = installed_in_new_environment(tmp_path, distributions[".whl"])
+    assert_embeds(python, "-c", EMBED)
+    assert '"subgroup_size"' in output_of(python.with_name("pumice"), "devices", "--json", **OUTSIDE)
+    (tmp_path / "app.py").write_text(EMBED.replace("sys, pumice", "sys, onnxruntime as pumice"))
+    assert_embeds(python, "-m", "pumice.as_onnxruntime", tmp_path / "app.py")
+
+    # No symbol of ours can be taken for one of another copy of these libraries, or the reverse.
     (package,) = tmp_path.glob("venv/lib/python3.[0-9][0-9]/site-packages/pumice")
-    assert all(library.startswith(f"{package}/lib/libpumice-") for library in libraries if library)
-    assert {"py.typed", "_core.pyi"} <= {file.name for file in package.iterdir()}
-    assert "median" in run("pumice", "bench", "two.onnx")
+    for library in (package / "lib").iterdir():
+        assert all(name.startswith("pumice.") for name in exported_by(library))
+
+
+def test_the_wheel_runs_on_the_oldest_c_library(distributions, tmp_path):
+    shutil.unpack_archive(distributions[".whl"], tmp_path, "zip")
+    (loader,) = workspace.DEV.glob("libraries/*/sysroot/lib64/ld-2.28.so")
+    shutil.copy(workspace.DEV / "libraries/lib/libgcc_s.so.1", tmp_path)
+    (tmp_path / "two.onnx").write_bytes(TWO_BY_TWO)
+    old_system = [loader, "--inhibit-cache", "--library-path", f"{loader.parent}:{tmp_path}"]
+    command = [tmp_path / "pumice/bin/pumice", "run", tmp_path / "two.onnx", "--device", "reference"]
+    assert "float32" in output_of(*old_system, *command)
+
+
+def assert_loads_beside(modules, python, assert_embeds):
+    for order in ([*modules, "pumice"], ["pumice", *modules]):
+        assert_embeds(python, "-c", f"import {', '.join(order)}" + EMBED)
+
+
+def test_the_wheel_loads_beside_onnx_and_onnxruntime(distributions, assert_embeds, tmp_path):
+    python = installed_in_new_environment(
+        tmp_path, distributions[".whl"], sys.executable, "--system-site-packages"
+    )
+    assert_loads_beside(["onnx", "onnxruntime"], python, assert_embeds)
+    # PyTorch puts its libstdc++ before all others in this way.
+    assert_embeds(python, "-c", f"import ctypes; ctypes.CDLL('libstdc++.so.6', {ctypes.RTLD_GLOBAL})" + EMBED)
+
+
+@pytest.mark.slow
+def test_torch_finds_the_backend_in_the_wheel(distributions, assert_embeds, tmp_path):
+    base = os.environ["PUMICE_TORCH_PYTHON"]
+    python = installed_in_new_environment(tmp_path, distributions[".whl"], base, "--system-site-packages")
+    assert_loads_beside(["torch", "onnx", "onnxruntime"], python, assert_embeds)
+    output_of(python, "-m", "pytest", "--noconftest", ROOT / "tests/python/torch_compile.py", **OUTSIDE)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", ["3.10", "3.14"])
+def test_other_versions_of_python(version, assert_embeds, tmp_path):
+    wheel = build_distributions(tmp_path / "dist", "--python", version)[".whl"]
+    python = installed_in_new_environment(tmp_path, wheel, workspace.DEV / f"python-{version}/bin/python")
+    assert_embeds(python, "-c", "import pumice.as_onnxruntime as it; it.install()" + EMBED)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["sdist", "git URL"])
+def test_pip_builds_the_sources(kind, distributions, assert_embeds, tmp_path):
+    source = distributions[".gz"] if kind == "sdist" else f"git+{ROOT.as_uri()}"
+    assert_embeds(installed_in_new_environment(tmp_path, source), "-c", EMBED)
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    """An installed tree that has been moved since."""
+    folder = tmp_path_factory.mktemp("installed")
+    output_of("cmake", "--install", workspace.BUILD, "--prefix", folder / "before")
+    return (folder / "before").rename(folder / "after")
+
+
+def compiler(name):
+    """The system's own, as a user would have; or else the pinned one."""
+    return shutil.which(name) or os.environ["CXX"].removesuffix("c++") + name
+
+
+def test_a_cpp_program_finds_the_package(prefix, assert_embeds, tmp_path):
+    options = [f"-DCMAKE_PREFIX_PATH={prefix}", f"-DCMAKE_CXX_COMPILER={compiler('c++')}", "-GNinja"]
+    output_of("cmake", "-S", ROOT / "examples/installed", "-B", tmp_path, *options, **OUTSIDE)
+    output_of("cmake", "--build", tmp_path)
+    assert_embeds(tmp_path / "embed")
+    refused = run_program(tmp_path / "embed", "absent.onnx", 1)
+    assert (refused.returncode, "absent.onnx" in refused.stderr) == (1, True)
+
+
+def test_a_c_program_builds_with_pkg_config(prefix, assert_embeds, tmp_path):
+    (found,) = prefix.glob("*/pkgconfig")
+    flags = output_of("pkg-config", "--cflags", "--libs", "pumice", PKG_CONFIG_PATH=found).split()
+    strict = ["-std=c99", "-pedantic", "-Wall", "-Werror", f"-Wl,-rpath,{found.parent}"]
+    output_of(compiler("gcc"), ROOT / "examples/installed/embed.c", *strict, *flags, "-o", tmp_path / "embed")
+    assert_embeds(tmp_path / "embed")
+
+
+def test_the_installed_tree_needs_nothing_of_the_checkout(prefix):
+    assert "subgroup" in output_of(prefix / "bin/pumice", "devices")
+    for binary in (prefix / "bin/pumice", *prefix.glob("*/libpumice.so")):
+        assert str(ROOT) not in output_of("ldd", binary, LD_LIBRARY_PATH=None)
+
+
+def exported_by(library, *options):
+    nm = os.environ["CXX"].removesuffix("c++") + "nm"
+    lines = output_of(nm, "--dynamic", "--defined-only", *options, library).splitlines()
+    return [name for _, kind, name in (line.split(" ", 2) for line in lines) if kind != "A"]
+
+
+def test_the_library_exports_the_public_api_and_nothing_else(prefix):
+    headers = "".join(file.read_text() for file in Path(prefix, "include/pumice").iterdir())
+    exports = exported_by(*prefix.glob("*/libpumice.so"), "--demangle")
+    scoped = {
+        re.sub(r"^(typeinfo( name)?|vtable) for |(\[abi|\(|::operator).*", "", name) for name in exports
+    }
+    parts = {part.lstrip("~") for name in scoped for part in name.split("::")}
+    assert [
+        name for name in scoped if not re.match(r"pumice(_|::)", name) or re.search("detail|State", name)
+    ] == []
+    assert parts - set(re.findall(r"\w+", headers)) == set()
+
+    functions = re.findall(
+        r"^(?!template|inline|consteval|typedef|using)\w[^(=\n]* (\w+)\(", headers, re.MULTILINE
+    )
+    classes = re.findall(r"^class (?:PUMICE_API )?(\w+).*\{", headers, re.MULTILINE)
+    assert len(functions) > 30
+    assert {*functions, *classes} - parts == set()

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import pumice
-from common import TWO_BY_TWO, A, B, identity_model, make_model
+from common import NEARLY_ONE, TWO_BY_TWO, A, B, identity_model, make_model
 
 DTYPES = [
     "bool",
@@ -184,13 +184,66 @@ def test_device_is_an_index_or_part_of_a_name():
     assert "reference" in pumice.InferenceSession(TWO_BY_TWO, device="reference").device_name()
 
 
-def test_fp16_narrows_what_is_multiplied():
-    weights = ", ".join(["1.0001"] * 16 * 16)  # As float16, this is 1.
-    model = make_model(
-        f"g (float[16, 16] x) => (float[16, 16] y) <float[16, 16] w = {{{weights}}}> {{ y = MatMul(x, w) }}"
+@pytest.mark.parametrize(
+    ("variable", "options", "expected"),
+    [
+        ("", {}, 1.0001),
+        ("", {"precision": "fp16"}, 1),
+        ("fp16", {}, 1),
+        ("fp16", {"precision": "model"}, 1.0001),
+        ("fp16", {"keep_fp32": ["product"]}, 1.0001),
+    ],
+    ids=str,
+)
+def test_fp16_narrows_what_is_multiplied(monkeypatch, variable, options, expected):
+    monkeypatch.setenv("PUMICE_PRECISION", variable)
+    (y,) = pumice.InferenceSession(NEARLY_ONE, **options).run(None, {"x": np.eye(16, dtype=np.float32)})
+    assert_array_equal(y, np.full((16, 16), expected, np.float32), strict=True)
+
+
+def test_a_misspelt_precision_or_node_is_refused(monkeypatch):
+    with pytest.raises(pumice.ArgumentError, match="no node 'prodcut'"):
+        pumice.InferenceSession(NEARLY_ONE, keep_fp32=["prodcut"])
+    monkeypatch.setenv("PUMICE_PRECISION", "half")
+    with pytest.raises(pumice.ArgumentError, match="PUMICE_PRECISION is 'half'; set it to model or fp16"):
+        pumice.InferenceSession(NEARLY_ONE)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "given"),
+    [
+        ("float32", [[1, 2.5]]),
+        ("float16", ((1, 2),)),
+        ("int32", [[1, -2]]),
+        ("int32", [[1.0, 2.0]]),
+        ("int32", [[]]),
+        ("int64", 2**62 + 1),
+        ("uint64", [1, 2**63 + 1]),
+        ("bool", [True, 0]),
+        ("float32", [np.zeros(2), np.ones(2)]),
+    ],
+    ids=str,
+)
+def test_lists_take_the_type_of_the_input(dtype, given):
+    expected = np.array(given, dtype)
+    (y,) = pumice.InferenceSession(identity_model(dtype, expected.ndim), device="reference").run(
+        None, {"x": given}
     )
-    feeds = {"x": np.eye(16, dtype=np.float32)}
-    (exact,) = pumice.InferenceSession(model).run(None, feeds)
-    (narrow,) = pumice.InferenceSession(model, precision="fp16").run(None, feeds)
-    assert_array_equal(exact, np.full((16, 16), 1.0001, np.float32), strict=True)
-    assert_array_equal(narrow, np.ones((16, 16), np.float32), strict=True)
+    assert_array_equal(y, expected, strict=True)
+
+
+@pytest.mark.parametrize("given", [[1.5], [2**31], [2**70], [float("nan")], [None], ["1"], [[1], 2]], ids=str)
+def test_a_list_that_the_type_cannot_hold_is_refused(given):
+    with pytest.raises(pumice.ArgumentError, match="'x'"):
+        pumice.InferenceSession(identity_model("int32", 1), device="reference").run(None, {"x": given})
+
+
+class Producer:
+    """Has DLPack's two methods and nothing else."""
+
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+def test_an_input_may_be_a_dlpack_producer(session):
+    assert_array_equal(session.run(["sum"], {"a": Producer(A), "b": Producer(B[::-1])})[0], A + B[::-1])

@@ -49,8 +49,8 @@ TEST(Reader, ReadsDeclarationsNodesAndMetadata) {
                                       .add(14, Message().add(1, "labels").add(2, "cat"))
                                       .bytes());
   EXPECT_EQ(loaded.opsets, (std::map<std::string, int64_t>{{"", 18}, {"com.example", 2}}));
-  EXPECT_EQ(loaded.producer_name, "maker");
-  EXPECT_EQ(loaded.metadata.at("labels"), "cat");
+  EXPECT_EQ(loaded.metadata.producer_name, "maker");
+  EXPECT_EQ(loaded.metadata.properties.at("labels"), "cat");
 
   ASSERT_EQ(loaded.graph.inputs.size(), 1U);
   const ValueInfo& input = loaded.graph.inputs[0].info;

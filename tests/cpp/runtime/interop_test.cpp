@@ -96,6 +96,19 @@ TEST_P(Interop, ASessionReadsAndWritesTheApplicationsBufferWithoutACopy) {
   EXPECT_EQ(spy.CreateDevice.calls, 1);
 }
 
+TEST_P(Interop, AnOutputOfUnknownShapeIsAllocatedByTheCaller) {
+  Session session = counting.load(options);
+  std::vector<Sizes> asked;
+  const OutputAllocator allocate = [&](ElementType, const Sizes& shape) {
+    asked.push_back(shape);
+    return at(1, shape).range;
+  };
+  EXPECT_TRUE(
+      session.run_bound(CountingModel::feeds(3, 2), {.allocated_outputs = {{"y", allocate}}}).get().empty());
+  EXPECT_EQ(asked, std::vector<Sizes>{three_rows});
+  EXPECT_EQ(read(1, 24), counting.answer(3, 2));
+}
+
 TEST_P(Interop, EitherSideMayStayOnTheHost) {
   Session session = counting.load(options);
   const vk::Buffer own(adopted, kSlot);

@@ -1,0 +1,68 @@
+# What `cmake --install` lays out: the Python package for pip, and otherwise the library for C and C++.
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+# pumice_bundle(FOLDER TARGET DESTINATION...) gives the targets, each installed in its destination, private
+# copies of their libraries in FOLDER.
+function(pumice_bundle folder)
+  pumice_require(patchelf PUMICE_PATCHELF find_program PUMICE_PATCHELF patchelf VALIDATOR pumice_is_recent_patchelf)
+  while(ARGN)
+    list(POP_FRONT ARGN target destination)
+    list(APPEND built $<TARGET_FILE:${target}>)
+    list(APPEND installed ${destination}/$<TARGET_FILE_NAME:${target}>)
+  endwhile()
+  install(CODE "
+    set(FOLDER \"${folder}\")
+    set(BUILT \"${built}\")
+    set(INSTALLED \"${installed}\")
+    set(WITH_STDLIB \"${PUMICE_BUNDLE_STDLIB}\")
+    set(NM \"${CMAKE_NM}\")
+    set(STRIP \"${CMAKE_STRIP}\")
+    set(PATCHELF \"${PUMICE_PATCHELF}\")")
+  install(SCRIPT ${PROJECT_SOURCE_DIR}/cmake/bundle.cmake)
+endfunction()
+
+# The notices of the libraries that end up in the binaries, from where their packages keep them.
+function(pumice_install_notices destination)
+  set(packages cli11 fmt glslang libvulkan-headers nlohmann_json spirv-tools vulkan-memory-allocator xxhash zlib)
+  if(PUMICE_BUNDLE_STDLIB)
+    list(APPEND packages libstdc++)
+  endif()
+  file(GLOB fetched ${PROJECT_BINARY_DIR}/fetched/*)
+  foreach(package IN LISTS packages)
+    unset(notices)
+    find_file(notices share/licenses/${package} HINTS ${fetched} NO_CACHE)
+    if(notices)
+      install(DIRECTORY ${notices} DESTINATION ${destination})
+    else()
+      message(STATUS "No notice of ${package} was found; add it if you pass this build on")
+    endif()
+  endforeach()
+endfunction()
+
+if(SKBUILD)
+  install(TARGETS pumice_python DESTINATION pumice)
+  install(TARGETS pumice_cli DESTINATION pumice/bin)
+  pumice_bundle(pumice/lib pumice_python pumice pumice_cli pumice/bin)
+  pumice_install_notices(${SKBUILD_METADATA_DIR}/licenses)
+  install(DIRECTORY ${PROJECT_BINARY_DIR}/python/licenses DESTINATION ${SKBUILD_METADATA_DIR})
+  return()
+endif()
+
+install(TARGETS pumice EXPORT pumice INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS pumice_cli)
+install(DIRECTORY include/ TYPE INCLUDE)
+if(PUMICE_BUNDLE)
+  pumice_bundle(${CMAKE_INSTALL_LIBDIR}/pumice pumice ${CMAKE_INSTALL_LIBDIR} pumice_cli ${CMAKE_INSTALL_BINDIR})
+endif()
+pumice_install_notices(${CMAKE_INSTALL_DOCDIR}/licenses)
+
+install(EXPORT pumice FILE pumice-config.cmake NAMESPACE pumice:: DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/pumice)
+write_basic_package_version_file(pumice-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/pumice-config-version.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/pumice)
+
+# Relative paths, so that the installed tree can move.
+file(RELATIVE_PATH pkgconfig_to_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
+file(RELATIVE_PATH prefix_to_headers ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(cmake/pumice.pc.in pumice.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/pumice.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

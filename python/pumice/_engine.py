@@ -1,0 +1,160 @@
+"""A loaded model: what lies between InferenceSession and the native session."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pumice import _core
+from pumice._core import ArgumentError, ModelError
+from pumice._errors import InvalidGraph, InvalidProtobuf, NoSuchFile
+from pumice._io_binding import Destination
+from pumice._ort_value import OrtValue, pool_for
+from pumice._values import from_native, to_native
+
+
+def _read(model: str | bytes) -> _core.Model:
+    if isinstance(model, str) and "\0" in model:  # The system would open the part before it.
+        raise ArgumentError("the model's path holds a null character; pass a model's contents as bytes")
+    try:
+        return _core.read_bytes(model) if isinstance(model, bytes) else _core.read_file(os.fsencode(model))
+    except ModelError as error:
+        is_missing = isinstance(model, str) and not os.access(Path(model), os.F_OK)
+        raise (NoSuchFile if is_missing else InvalidProtobuf)(*error.args) from None
+
+
+class Engine:
+    def __init__(
+        self, model: str | bytes, precision: str | None, device: int | str | None, keep_fp32: Sequence[str]
+    ) -> None:
+        if not isinstance(precision, str | None):
+            raise ArgumentError(f"precision is {precision!r}; pass 'fp16' or 'model'")
+        if isinstance(keep_fp32, str) or not all(isinstance(name, str) for name in keep_fp32):
+            raise ArgumentError(f"keep_fp32 must be a list of the names of nodes, not {keep_fp32!r}")
+        read = _read(model)
+        try:
+            self.native = read.open(precision, "" if device is None else str(device), list(keep_fp32))
+        except ModelError as error:
+            raise InvalidGraph(*error.args) from None
+        self._pool = pool_for(device)
+        self._inputs = {info.name: info for info in self.native.inputs() + self.native.defaulted_inputs()}
+        self._outputs = {info.name: info for info in self.native.outputs()}
+
+    @cached_property
+    def _plain_dtypes(self) -> dict[str, np.dtype]:
+        """For each input that an array of NumPy's can be without any conversion."""
+        return {
+            name: np.dtype(info.element_type)
+            for name, info in self._inputs.items()
+            if info.kind == "tensor" and info.element_type in np.sctypeDict
+            if np.dtype(info.element_type).isbuiltin == 1
+        }
+
+    def names_for(self, output_names: Sequence[str] | None) -> Sequence[str]:
+        if isinstance(output_names, str):
+            raise ArgumentError(f"output_names must be a list, such as [{output_names!r}], or None")
+        for name in output_names or ():
+            if name not in self._outputs:
+                raise ArgumentError(
+                    f"the model has no output {name!r}; use the names of its outputs: "
+                    + ", ".join(map(repr, self._outputs))
+                )
+        return list(output_names or self._outputs)
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], terminate: _core.Flag | None
+    ) -> list[Any]:
+        names = self.names_for(output_names) if output_names else ()
+        on_host, on_device = self._split(input_feed)
+        if on_device:
+            names = self.names_for(names)
+            results = self._run_bound(on_host, on_device, dict.fromkeys(names, "cpu"), terminate)
+            return [results[name]._content for name in names]
+        outputs = self.native.run(names, on_host, terminate)
+        return [each if type(each) is np.ndarray else from_native(each) for each in outputs]
+
+    def run_into(
+        self,
+        destinations: Mapping[str, Destination],
+        input_feed: Mapping[str, Any],
+        terminate: _core.Flag | None,
+    ) -> dict[str, OrtValue]:
+        self.names_for(list(destinations))
+        return self._run_bound(*self._split(input_feed), destinations, terminate)
+
+    def _split(self, input_feed: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, _core.DeviceTensor]]:
+        """A value on another device goes by way of the host."""
+        on_host: dict[str, Any] = {}
+        on_device = {}
+        plain_dtypes = self._plain_dtypes
+        for name, value in input_feed.items():
+            if type(value) is np.ndarray and value.dtype is plain_dtypes.get(name):
+                flags = value.flags
+                if flags.c_contiguous and flags.aligned:
+                    on_host[name] = value
+                    continue
+            if self._holds(value):
+                on_device[name] = value._content
+            else:
+                content = value._on_host() if isinstance(value, OrtValue) else value
+                on_host[name] = to_native(name, content, self._inputs.get(name))
+        return on_host, on_device
+
+    def _holds(self, value: object) -> bool:
+        return isinstance(value, OrtValue) and self._pool is not None and value._pool is self._pool
+
+    def _run_bound(
+        self,
+        on_host: dict[str, Any],
+        on_device: dict[str, _core.DeviceTensor],
+        destinations: Mapping[str, Destination],
+        terminate: _core.Flag | None,
+    ) -> dict[str, OrtValue]:
+        in_place = {
+            name: place._content
+            for name, place in destinations.items()
+            # One that is also an input is written after the run.
+            if isinstance(place, OrtValue) and self._holds(place) and place._content not in on_device.values()
+        }
+        to_allocate = [
+            name
+            for name, place in destinations.items()
+            if isinstance(place, str) and place != "cpu" and self._is_numeric(name)
+        ]
+        contents: dict[str, Any]
+        if self._pool is None:
+            contents = dict(
+                zip(self._outputs, map(from_native, self.native.run((), on_host, terminate)), strict=True)
+            )
+        else:
+            rest, allocated = self.native.run_bound(
+                on_host, on_device, in_place, to_allocate, self._pool, terminate
+            )
+            names = [info.name for info in self.native.outputs() if info.name not in {*in_place, *allocated}]
+            contents = dict(zip(names, map(from_native, rest), strict=True)) | allocated
+
+        results = {}
+        for name, place in destinations.items():
+            if isinstance(place, OrtValue):
+                if name not in in_place:
+                    _write(name, contents[name], place)
+                results[name] = place
+            elif name in to_allocate:
+                results[name] = OrtValue(contents[name], True, self._pool)
+            else:
+                results[name] = OrtValue(contents[name])
+        return results
+
+    def _is_numeric(self, output: str) -> bool:
+        info = self._outputs[output]
+        return info.type.startswith("tensor") and info.element_type != "string"
+
+
+def _write(name: str, content: Any, place: OrtValue) -> None:
+    try:
+        place.update_inplace(content)
+    except ValueError as error:
+        raise ArgumentError(f"the output {name!r} does not fit what is bound to it: {error}") from None

@@ -1,0 +1,109 @@
+"""onnxruntime's options. Those for its CPU kernels, logs or graph passes are kept, and change nothing."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NoReturn
+
+from pumice import _core
+from pumice._core import UnsupportedError
+
+
+class GraphOptimizationLevel(IntEnum):
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(IntEnum):
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+class ExecutionOrder(IntEnum):
+    DEFAULT = 0
+    PRIORITY_BASED = 1
+    MEMORY_EFFICIENT = 2
+
+
+def _entry(entries: dict[str, str], key: str) -> str:
+    if key not in entries:
+        raise RuntimeError(f"the options have no entry {key!r}")  # The type that onnxruntime raises.
+    return entries[key]
+
+
+def _refuse(what: str, remedy: str) -> NoReturn:
+    raise UnsupportedError(f"Pumice does not take {what}; {remedy}")
+
+
+@dataclass
+class SessionOptions:
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    enable_mem_reuse: bool = True
+    enable_profiling: bool = False
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
+    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    inter_op_num_threads: int = 0
+    intra_op_num_threads: int = 0
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+    optimized_model_filepath: str = ""
+    """The model is copied there as it is, for programs that go on to load that file."""
+    profile_file_prefix: str = "onnxruntime_profile_"
+    use_deterministic_compute: bool = False
+    use_per_session_threads: bool = True
+    _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
+    _sizes_by_name: dict[str, int] = field(default_factory=dict, init=False, repr=False)
+
+    def add_session_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_session_config_entry(self, key: str) -> str:
+        return _entry(self._entries, key)
+
+    def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
+        """`get_inputs` and `get_outputs` then report this size. The session still takes any other."""
+        self._sizes_by_name[name] = size
+
+    def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
+        """Changes nothing: one compile serves all sizes."""
+
+    # To ignore the following would change the results.
+
+    def add_initializer(self, name: str, value: object) -> NoReturn:
+        _refuse("weights from the options", "save them in the model")
+
+    def add_external_initializers(self, names: object, values: object) -> NoReturn:
+        _refuse("weights from the options", "load the model by its path, with its data beside it")
+
+    def register_custom_ops_library(self, path: object) -> NoReturn:
+        _refuse("onnxruntime's libraries of operators", "define the operators with pumice::Registry")
+
+
+class RunOptions:
+    def __init__(self) -> None:
+        self.log_severity_level = -1
+        self.log_verbosity_level = 0
+        self.logid = ""
+        self.only_execute_path_to_fetches = False
+        self._entries: dict[str, str] = {}
+        self._terminate = _core.Flag()
+
+    @property
+    def terminate(self) -> bool:
+        """While it is set, from any thread, each run with these options ends in CancelledError."""
+        return self._terminate.is_set
+
+    @terminate.setter
+    def terminate(self, value: bool) -> None:
+        self._terminate.is_set = bool(value)
+
+    def add_run_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_run_config_entry(self, key: str) -> str:
+        return _entry(self._entries, key)

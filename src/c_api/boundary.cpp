@@ -1,0 +1,41 @@
+#include "c_api/boundary.hpp"
+
+namespace pumice::c_api {
+namespace {
+
+thread_local std::string last_error;
+
+pumice_status failed(pumice_status status, const char* message) noexcept {
+  try {
+    last_error = message;
+  } catch (const std::bad_alloc&) {
+    last_error.clear();
+  }
+  return status;
+}
+
+}  // namespace
+
+pumice_status guarded(const std::function<void()>& action) noexcept {
+  try {
+    action();
+    return PUMICE_OK;
+  } catch (const ModelError& error) {
+    return failed(PUMICE_MODEL_ERROR, error.what());
+  } catch (const UnsupportedError& error) {
+    return failed(PUMICE_UNSUPPORTED_ERROR, error.what());
+  } catch (const ArgumentError& error) {
+    return failed(PUMICE_ARGUMENT_ERROR, error.what());
+  } catch (const DeviceError& error) {
+    return failed(PUMICE_DEVICE_ERROR, error.what());
+  } catch (const std::bad_alloc&) {
+    return failed(PUMICE_OUT_OF_HOST_MEMORY, "out of host memory");
+  } catch (const std::exception& error) {
+    return failed(PUMICE_INTERNAL_ERROR, error.what());
+  }
+}
+
+}  // namespace pumice::c_api
+
+const char* pumice_version() { return PUMICE_VERSION; }
+const char* pumice_last_error() { return pumice::c_api::last_error.c_str(); }

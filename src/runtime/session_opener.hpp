@@ -1,0 +1,30 @@
+// How the command line, the C API and the Python package open a session.
+#pragma once
+
+#include "onnx/model.hpp"
+
+namespace pumice::runtime {
+
+inline constexpr std::string_view kReferenceDevice = "reference";
+
+/// What the options ask for, or else the environment. No device stands for the evaluator.
+std::optional<vk::Device> device_for(const SessionOptions& options);
+Precision precision_of(const SessionOptions& options);
+/// From "model" or "fp16". Throws ArgumentError.
+Precision precision_named(std::string_view name);
+
+/// Told what a long load is doing, and how much of that is done; `total` is 0 where nothing is counted.
+/// An empty task ends it. Several threads may call it at once.
+using Progress = std::function<void(std::string_view task, size_t done, size_t total)>;
+
+struct Hooks {
+  /// See `passes::Observer`.
+  std::function<void(std::string_view stage, const std::string& result)> observer{};
+  Progress progress{};
+};
+
+struct SessionOpener {
+  static Session open(onnx::Model model, const SessionOptions& options, const Hooks& hooks = {});
+};
+
+}  // namespace pumice::runtime
