@@ -6,7 +6,8 @@
 int main(int count, char** words) try {
   if (count < 3) throw pumice::ArgumentError("usage: embed MODEL.onnx TOKEN...");
   std::vector<int64_t> tokens;
-  for (const char* word : std::span(words + 2, words + count)) tokens.push_back(std::atoll(word));
+  for (const char* word : std::span(words + 2, words + count))
+    tokens.push_back(std::strtoll(word, nullptr, 10));
   const std::vector<int64_t> shape{1, std::ssize(tokens)};
 
   pumice::Session session(words[1]);
