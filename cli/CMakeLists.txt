@@ -2,11 +2,13 @@ pumice_require(cli11 CLI11_FOUND find_package CLI11 2.6 CONFIG QUIET)
 pumice_require(nlohmann_json nlohmann_json_FOUND find_package nlohmann_json 3.11 CONFIG QUIET)
 pumice_require(zlib ZLIB_FOUND find_package ZLIB 1.2.9 QUIET)
 
-add_library(pumice_cli_tensors STATIC compare.cpp divergence.cpp feeds.cpp npy.cpp status_line.cpp tensor_files.cpp zip.cpp)
+add_library(pumice_cli_tensors STATIC compare.cpp divergence.cpp feeds.cpp npy.cpp status_line.cpp tensor_files.cpp
+                                      timed_session.cpp tolerance.cpp zip.cpp)
 target_link_libraries(pumice_cli_tensors PUBLIC pumice_runtime PRIVATE ZLIB::ZLIB)
 pumice_precompile(pumice_cli_tensors libraries)
 
-add_executable(pumice_cli main.cpp bench.cpp check.cpp devices.cpp dump.cpp operators.cpp report.cpp run.cpp verify.cpp)
+add_executable(pumice_cli main.cpp bench.cpp check.cpp devices.cpp dump.cpp operators.cpp profile.cpp report.cpp
+                          run.cpp tune.cpp verify.cpp)
 target_link_libraries(pumice_cli PRIVATE pumice_cli_tensors CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(pumice_cli PROPERTIES OUTPUT_NAME pumice)
 # These hold no hot loop, and CLI11 and nlohmann-json take several times as long to compile optimised.

@@ -16,6 +16,7 @@ struct Arguments {
   /// Each is SIZES or NAME=SIZES.
   std::vector<std::string> shapes;
   int runs = 50;
+  std::string trace;
   std::string stage = "layout";
   /// Each is a model, or a folder with one and its test data.
   std::vector<std::string> paths;
@@ -28,6 +29,8 @@ bool check(const Arguments& arguments);
 bool run(const Arguments& arguments);
 bool verify(const Arguments& arguments);
 bool bench(const Arguments& arguments);
+bool profile(const Arguments& arguments);
+bool tune(const Arguments& arguments);
 bool dump(const Arguments& arguments);
 bool operators(const Arguments& arguments);
 

@@ -30,6 +30,8 @@ class CommandLine {
     add_run();
     add_verify();
     add_bench();
+    add_profile();
+    add_tune();
     add_dump();
     add_command("operators", operators, "List the supported operators", {"--json"});
   }
@@ -128,10 +130,27 @@ class CommandLine {
     CLI::App& parser =
         add_command("bench", bench, "Time a model, from host memory to host memory",
                     {"model.onnx", "resnet50.onnx --precision fp16 --shape image=8,3,224,224"});
+    add_timing(parser);
+  }
+
+  void add_timing(CLI::App& parser) {
     add_model_and_inputs(parser);
     parser.add_option("--runs", arguments_.runs, "How many runs to time")
         ->capture_default_str()
         ->check(CLI::Range(1, 100'000'000));
+  }
+
+  void add_profile() {
+    CLI::App& parser = add_command("profile", profile, "Time each kernel on the device",
+                                   {"model.onnx --precision fp16", "model.onnx --trace trace.json"});
+    add_timing(parser);
+    parser.add_option("--trace", arguments_.trace, "Also write a trace that Perfetto opens")
+        ->type_name("FILE");
+  }
+
+  void add_tune() {
+    add_timing(add_command("tune", tune, "Time the legal tiles of a model's kernels, and keep the best",
+                           {"model.onnx --precision fp16 --shape image=8,3,224,224"}));
   }
 
   void add_dump() {

@@ -29,13 +29,13 @@ void StatusLine::show(std::string step) {
   draw();
 }
 
-Session StatusLine::open(onnx::Model model, const SessionOptions& options) {
-  const auto progress = [this](std::string_view task, size_t done, size_t total) {
+Session StatusLine::open(onnx::Model model, const SessionOptions& options, runtime::Hooks hooks) {
+  hooks.progress = [this](std::string_view task, size_t done, size_t total) {
     const std::scoped_lock lock(mutex_);
     task_ = total > 0 ? text("{}, {} of {}", task, done, total) : std::string(task);
     draw();
   };
-  return runtime::SessionOpener::open(std::move(model), options, {.progress = progress});
+  return runtime::SessionOpener::open(std::move(model), options, hooks);
 }
 
 void StatusLine::close() {

@@ -20,7 +20,7 @@ class StatusLine {
   /// What the command is at. It stays while the session reports its own tasks.
   void show(std::string step);
   /// The session reports here, so it must not outlive this.
-  Session open(onnx::Model model, const SessionOptions& options);
+  Session open(onnx::Model model, const SessionOptions& options, runtime::Hooks hooks = {});
   /// Call it before printing.
   void close();
 

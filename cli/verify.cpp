@@ -7,14 +7,12 @@
 #include "onnx/reader.hpp"
 #include "report.hpp"
 #include "support/fail.hpp"
+#include "tolerance.hpp"
 
 namespace pumice::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr Tolerance kFloat32Tolerance{.relative = 1e-4, .absolute = 1e-6};
-constexpr Tolerance kFloat16Tolerance{.relative = 1e-2, .absolute = 1e-4};
 
 struct OutputResult {
   std::string data_set;
@@ -36,25 +34,6 @@ struct Verdict {
            std::ranges::all_of(outputs, [](const auto& each) { return each.comparison.fault.empty(); });
   }
 };
-
-bool has_float16(const onnx::Graph& graph) {
-  const auto declared = [](const onnx::Declaration& each) { return each.info.type == ElementType::float16; };
-  const auto stored = [](const onnx::StoredTensor& each) {
-    return each.value && each.value->type() == ElementType::float16;
-  };
-  return std::ranges::any_of(graph.inputs, declared) || std::ranges::any_of(graph.outputs, declared) ||
-         std::ranges::any_of(graph.initializers, stored);
-}
-
-bool is_narrow(const onnx::Graph& graph, const Arguments& arguments) {
-  return runtime::precision_of(arguments.session) == Precision::fp16 || has_float16(graph);
-}
-
-Tolerance tolerance_for(const onnx::Graph& graph, const Arguments& arguments) {
-  const Tolerance usual = is_narrow(graph, arguments) ? kFloat16Tolerance : kFloat32Tolerance;
-  return {arguments.relative_tolerance.value_or(usual.relative),
-          arguments.absolute_tolerance.value_or(usual.absolute)};
-}
 
 std::vector<fs::path> find_data_sets(const fs::path& folder) {
   std::vector<fs::path> sets;

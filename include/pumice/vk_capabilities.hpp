@@ -44,7 +44,9 @@ struct Features {
   bool round_to_even_float16 = false;
   bool push_descriptors = false;
   bool memory_budget = false;
-  /// The host can write all device memory, so uploads need no staging.
+  /// The host can write all device memory, as with a resizable BAR, so `Memory::upload` is on the device.
+  bool mappable_memory = false;
+  /// That, and the memory is the host's own, so uploads need no staging.
   bool unified_memory = false;
 };
 

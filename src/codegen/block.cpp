@@ -156,9 +156,9 @@ std::vector<std::string> Block::words_of(ElementType type, const std::vector<Exp
   return words;
 }
 
-std::string Block::packed(const std::vector<Expr>& lanes) {
-  return text("uvec4({})",
-              join(words_of(lanes.size() == 4 ? ElementType::float32 : ElementType::float16, lanes), ", "));
+std::string Block::packed(ElementType type, const std::vector<Expr>& lanes) {
+  const std::vector<std::string> words = words_of(type, lanes);
+  return text("{}({})", word_vector_type(static_cast<int>(words.size())), join(words, ", "));
 }
 
 void Block::store_words(const Tensor& tensor, const Expr& first_word, const std::vector<std::string>& words) {

@@ -26,8 +26,8 @@ class Block {
 
   /// A name or a literal that holds the value.
   std::string value(const Expr& expression);
-  /// Floats as a uvec4: four as they are, or eight as halves.
-  std::string packed(const std::vector<Expr>& lanes);
+  /// Floats, stored as `type`, in a vector of words.
+  std::string packed(ElementType type, const std::vector<Expr>& lanes);
   /// `fills_padding` says that invalid lanes fall on the tensor's padding, which may take any value.
   void store(const Tensor& tensor, const std::vector<Lane>& lanes, bool fills_padding);
 

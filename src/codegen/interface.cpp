@@ -108,6 +108,9 @@ Shader Interface::finish(int invocations, const std::string& directives, const s
   }
   std::string glsl = "#version 450\n#extension GL_EXT_control_flow_attributes : require\n" + directives;
   if (target_.can_preserve_specials) glsl += kPreserveSpecials;
+  const Tensor& output = buffers_.front();
+  if (storage_.of(output).type == ElementType::float16 && storage_.of(output).innermost)
+    glsl += "#define STORES_HALVES\n";
   glsl += text("layout(local_size_x = {}) in;\n", invocations);
   // Several arrays of one binding are aliases, which rules out `restrict`.
   for (const auto& [binding, words] : arrays_) {
@@ -121,8 +124,8 @@ Shader Interface::finish(int invocations, const std::string& directives, const s
     for (size_t i = 0; i < parameters_.size(); ++i) glsl += text(" int p{};", i);
     glsl += " };\n";
   }
-  glsl.append(templates::prelude()).append(templates::prelude_real());
-  if (uses_float64_) glsl.append(templates::prelude_float64()).append(templates::prelude_real());
+  glsl.append(template_named("prelude")).append(template_named("prelude_real"));
+  if (uses_float64_) glsl.append(template_named("prelude_float64")).append(template_named("prelude_real"));
   return {.glsl = glsl + "\n" + code, .buffers = buffers_, .parameters = parameters_};
 }
 

@@ -7,7 +7,7 @@ Counter::Counter(ir::Indices axes, int lanes, int64_t last_unit)
   if (!padded_.empty()) padded_.back() = expr::round_up(padded_.back(), last_unit);
 }
 
-Expr Counter::place(const Expr& vector, int lane, std::unordered_map<Expr, Expr>& point) const {
+Expr Counter::place(const Expr& vector, int lane, Point& point) const {
   const Expr position = (vector * lanes_) + lane;
   const ir::Indices indices = ir::unflatten(position, padded_);
   for (size_t i = 0; i < axes_.size(); ++i) point.insert_or_assign(axes_[i], indices[i]);
@@ -15,7 +15,7 @@ Expr Counter::place(const Expr& vector, int lane, std::unordered_map<Expr, Expr>
   return axes_.empty() ? is_inside : is_inside && expr::less(indices.back(), axes_.back()[0]);
 }
 
-expr::Rewriter at_point(std::unordered_map<Expr, Expr> point) {
+expr::Rewriter at_point(Point point) {
   return expr::Rewriter([point = std::move(point)](const Expr& node, expr::Rewriter&) -> std::optional<Expr> {
     if (node.is_dimension()) return node;
     const auto found = point.find(node);

@@ -6,6 +6,9 @@
 
 namespace pumice::codegen {
 
+/// A value for each of some axes and variables.
+using Point = std::unordered_map<Expr, Expr>;
+
 /// Several axes, counted through as one in vectors of `lanes` elements.
 class Counter {
  public:
@@ -19,7 +22,7 @@ class Counter {
 
   /// Notes in `point` the value that each axis has at this lane of this vector, and returns whether that
   /// is an element rather than padding.
-  Expr place(const Expr& vector, int lane, std::unordered_map<Expr, Expr>& point) const;
+  Expr place(const Expr& vector, int lane, Point& point) const;
 
  private:
   ir::Indices axes_;
@@ -28,7 +31,7 @@ class Counter {
 };
 
 /// A rewriter that replaces the axes and variables in `point`.
-expr::Rewriter at_point(std::unordered_map<Expr, Expr> point);
+expr::Rewriter at_point(Point point);
 
 /// Whether lanes beyond the end of the kernel's vector axis fall on padding in the output.
 bool spare_lanes_are_padding(const passes::Kernel& kernel, const passes::StorageMap& storage, int lanes);

@@ -1,45 +1,24 @@
 #include "codegen/matrix_product.hpp"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 
-#include "codegen/lanes.hpp"
-#include "codegen/templates.hpp"
+#include "codegen/tiled.hpp"
 #include "codegen/tiles.hpp"
-#include "support/format.hpp"
 
 namespace pumice::codegen {
 namespace {
 
 using passes::Kernel;
-using Point = std::unordered_map<Expr, Expr>;
-
-constexpr std::string_view kCooperativeDirectives = R"(#pragma use_vulkan_memory_model
-#extension GL_KHR_memory_scope_semantics : require
-#extension GL_KHR_cooperative_matrix : require
-#extension GL_KHR_shader_subgroup_basic : require
-#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
-)";
 
 /// One factor as a batch of matrices.
 struct Factor {
   Expr element;
   ir::Indices own_axes;
   bool lies_along_depth = true;
-  /// A constant factor, as [batch, own, depth] or [batch, depth, own], padded with zeros to whole vectors.
+  /// A constant factor, in the order in which the template reads it, and padded with zeros along the depth.
   std::optional<Tensor> packed;
 };
-
-/// Names for those of a hook's arguments that are not the literal 0.
-std::unordered_map<Expr, std::string> argument_names(
-    std::initializer_list<std::pair<Expr, const char*>> arguments) {
-  std::unordered_map<Expr, std::string> names;
-  for (const auto& [axis, name] : arguments) {
-    if (axis.op() == expr::Op::axis) names.emplace(axis, name);
-  }
-  return names;
-}
 
 class ProductWriter {
  public:
@@ -49,22 +28,45 @@ class ProductWriter {
         axes_(std::move(axes)),
         storage_(storage),
         target_(target),
-        form_(form_for(target, kernel.multiplies_halves)),
-        weight_type_(kernel.multiplies_halves ? ElementType::float16 : ElementType::float32),
+        form_(form_for(target, kernel.multiplies_halves, suits_quads())),
         left_(factor_of(kernel.factors.value().left, axes_.rows)),
         right_(factor_of(kernel.factors.value().right, axes_.columns)) {}
 
   [[nodiscard]] std::vector<Variant> variants() const {
-    std::vector<Variant> variants;
-    for (const auto& [is_best, tile] : choose_tiles(size(), form_, target_))
-      variants.push_back({is_best, write(tile)});
-    return variants;
+    const auto cost = [&](const ProductSize& size, const Tile& tile) {
+      return estimated_cycles(size, form_, tile, target_);
+    };
+    return tiled_variants({size(), legal_tiles(form_, target_), cost}, target_,
+                          [&](const Tile& tile) { return write(tile); });
   }
 
  private:
   [[nodiscard]] ProductSize size() const {
     return {Counter(axes_.batch).elements(), Counter(axes_.rows).elements(),
             Counter(axes_.columns).elements(), depth_counter(1).elements()};
+  }
+
+  [[nodiscard]] bool suits_quads() const {
+    const auto& [left, right] = kernel_.factors.value();
+    return is_weight(right, axes_.columns) &&
+           (is_weight(left, axes_.rows) || is_read_along_depth(left, axes_.rows));
+  }
+
+  [[nodiscard]] bool is_weight(const Expr& element, const ir::Indices& own_axes) const {
+    const std::vector<Expr> loads = expr::loads_in(element);
+    const Expr count =
+        Counter(axes_.batch).elements() * Counter(own_axes).elements() * Counter(kernel_.inner).elements();
+    return !loads.empty() && count.as_int() && !element.uses_symbols() &&
+           std::ranges::all_of(
+               loads, [](const Expr& load) { return Tensor::read_by(load).as<ir::Constant>() != nullptr; });
+  }
+
+  [[nodiscard]] bool is_read_along_depth(const Expr& element, const ir::Indices& own_axes) const {
+    const std::vector<Expr> loads = expr::loads_in(element);
+    const auto reads_along = [&](const Expr& axis) {
+      return std::ranges::any_of(loads, [&](const Expr& load) { return storage_.is_contiguous(load, axis); });
+    };
+    return own_axes.empty() || reads_along(kernel_.inner.back()) || !reads_along(own_axes.back());
   }
 
   /// The last axis of the depth is padded so that vectors do not straddle it; a short one, such as an
@@ -87,35 +89,48 @@ class ProductWriter {
 
   [[nodiscard]] Factor factor_of(const Expr& element, const ir::Indices& own_axes) const {
     Factor factor{.element = element, .own_axes = own_axes};
-    const std::vector<Expr> loads = expr::loads_in(element);
-    const auto reads_along = [&](const Expr& axis) {
-      return std::ranges::any_of(loads, [&](const Expr& load) { return storage_.is_contiguous(load, axis); });
-    };
-    if (is_weight(factor, loads)) {
-      // Registers take a fragment without bank conflicts if it lies along the columns.
-      factor.lies_along_depth = form_.is_cooperative || own_axes != axes_.columns;
-      factor.packed = pack(factor);
+    if (!is_weight(element, own_axes)) {
+      factor.lies_along_depth = is_read_along_depth(element, own_axes);
+    } else if (form_.kind == Form::Kind::quads && own_axes == axes_.columns) {
+      factor.packed = pack_as_fragments(factor);
     } else {
-      factor.lies_along_depth =
-          own_axes.empty() || reads_along(kernel_.inner.back()) || !reads_along(own_axes.back());
+      // Registers take a fragment without bank conflicts if it lies along the columns.
+      factor.lies_along_depth = form_.kind != Form::Kind::registers || own_axes != axes_.columns;
+      factor.packed = pack(factor);
     }
     return factor;
   }
 
-  [[nodiscard]] bool is_weight(const Factor& factor, const std::vector<Expr>& loads) const {
-    const Expr count = size().batches * Counter(factor.own_axes).elements() * size().depth;
-    return !loads.empty() && count.as_int() && !factor.element.uses_symbols() &&
-           std::ranges::all_of(
-               loads, [](const Expr& load) { return Tensor::read_by(load).as<ir::Constant>() != nullptr; });
-  }
-
+  /// As [batch, own, depth] or [batch, depth, own].
   [[nodiscard]] Tensor pack(const Factor& factor) const {
     ir::Shape shape{size().batches, Counter(factor.own_axes).elements(), size().depth};
     if (!factor.lies_along_depth) std::swap(shape[1], shape[2]);
     shape[2] = expr::round_up(shape[2], form_.vector);
     return ir::map(shape, [&](ir::Indices at) {
       if (!factor.lies_along_depth) std::swap(at[1], at[2]);
-      return expr::cast(weight_type_, element_at(factor, at, 1, 0));
+      return expr::cast(kernel_.multiplies_halves ? ElementType::float16 : ElementType::float32,
+                        element_at(factor, at, 1, 0));
+    });
+  }
+
+  /// As [batch, column fragment, depth fragment, lane] of vectors. The depths are dealt out as
+  /// `left_fragment` does, and the columns so that a member's sums make whole vectors of the result.
+  [[nodiscard]] Tensor pack_as_fragments(const Factor& factor) const {
+    const int quads = store_lanes(kernel_, axes_, storage_) / 4;
+    const ir::Shape shape{size().batches,
+                          expr::ceil_div(size().columns, 16 * quads),
+                          quads,
+                          expr::ceil_div(size().depth, 32),
+                          2,
+                          4,
+                          2,
+                          4,
+                          2,
+                          4};
+    return ir::map(shape, [&](const ir::Indices& at) {
+      const Expr column = (((((at[1] * 4) + at[5]) * quads) + at[2]) * 4) + (at[8] * 2) + at[6];
+      const Expr depth = (at[3] * 32) + (at[7] * 8) + (at[4] * 4) + at[9];
+      return expr::cast(ElementType::float16, element_at(factor, {at[0], column, depth}, 1, 0));
     });
   }
 
@@ -128,100 +143,48 @@ class ProductWriter {
                         0);
   }
 
-  std::string load_hook(std::string_view name, const Factor& factor, int tile_depth,
-                        Interface& interface) const {
+  void add_load_hook(std::string_view name, const Factor& factor, const Expr& depth,
+                     TiledShader& shader) const {
     const int own_lanes = factor.lies_along_depth ? 1 : form_.vector;
-    // The first tile is fetched even if the depth is 0.
-    const Expr depth =
-        expr::max(expr::ceil_div(size().depth, tile_depth), 1) * (tile_depth * own_lanes / form_.vector);
-    const ir::Indices at =
-        ir::axes_of({size().batches, Counter(factor.own_axes, own_lanes).vectors(), depth});
-    std::vector<Expr> lanes;
-    lanes.reserve(form_.vector);
-    for (int lane = 0; lane < form_.vector; ++lane) lanes.push_back(staged_element(factor, at, lane));
-    Block block(interface, argument_names({{at[0], "batch"}, {at[1], "own"}, {at[2], "depth"}}));
-    block.statement(text("return {};", block.packed(lanes)));
-    return text("uvec4 {}(int batch, int own, int depth) {{\n{}}}\n", name, block.code());
+    const ir::Shape ranges{size().batches, Counter(factor.own_axes, own_lanes).vectors(),
+                           depth * own_lanes / form_.vector};
+    shader.add_load_hook(name, ranges, form_.vector,
+                         [&](const ir::Indices& at, int lane) { return staged_element(factor, at, lane); });
   }
 
-  /// So many that one store writes 16 bytes.
-  [[nodiscard]] int store_lanes() const {
-    const bool fills_eight = axes_.columns.back()[0].bounds().high > 4;
-    return fills_eight && storage_.of(kernel_.output).type == ElementType::float16 ? 8 : 4;
-  }
-
-  std::string store_hook(Interface& interface) const {
-    const Counter columns(axes_.columns, store_lanes());
-    const ir::Indices at = ir::axes_of({size().batches, size().rows, columns.vectors()});
-    auto names = argument_names({{at[0], "batch"}, {at[1], "row"}, {at[2], "column_vector"}});
-    const Expr& result = kernel_.stages.front().result;
-    std::vector<Lane> lanes;
-    for (int lane = 0; lane < columns.lanes(); ++lane) {
-      Point point{{result, expr::variable(lane, result.type())}};
-      names.emplace(point.at(result), text("sums[{}][{}]", lane / 4, lane % 4));
-      Counter(axes_.batch).place(at[0], 0, point);
-      Counter(axes_.rows).place(at[1], 0, point);
-      const Expr is_valid = columns.place(at[2], lane, point);
-      expr::Rewriter rewrite = at_point(std::move(point));
-      lanes.push_back({rewrite(kernel_.output_index), rewrite(kernel_.value), is_valid});
-    }
-    Block block(interface, std::move(names));
-    block.store(kernel_.output, lanes,
-                axes_.columns.size() == 1 && spare_lanes_are_padding(kernel_, storage_, columns.lanes()));
-    return text("void store(int batch, int row, int column_vector, vec4 sums[STORE_QUADS]) {{\n{}}}\n",
-                block.code());
-  }
-
-  [[nodiscard]] std::string constants(const Tile& tile) const {
-    std::string lines;
-    const auto define = [&](std::string_view name, auto value) {
-      lines += text("#define {} {}\n", name, value);
-    };
-    const auto define_each = [&](const std::array<const char*, 3>& names, const Extent3& extent) {
-      define(names[0], extent.rows);
-      define(names[1], extent.columns);
-      define(names[2], extent.depth);
-    };
-    define("COOPERATIVE", static_cast<int>(form_.is_cooperative));
-    define("VECTOR", form_.vector);
-    define("INVOCATIONS", form_.invocations(tile));
-    define("STAGES", tile.stages);
-    define("STORE_QUADS", store_lanes() / 4);
-    define("LEFT_ALONG_DEPTH", left_.lies_along_depth);
-    define("RIGHT_ALONG_DEPTH", right_.lies_along_depth);
-    define_each({"FRAGMENT_ROWS", "FRAGMENT_COLUMNS", "FRAGMENT_DEPTH"}, form_.fragment);
-    define_each({"WORKER_ROWS", "WORKER_COLUMNS", "WORKER_DEPTH"}, tile.workers);
-    define_each({"ROW_FRAGMENTS", "COLUMN_FRAGMENTS", "DEPTH_FRAGMENTS"}, tile.fragments);
-    return lines;
-  }
-
-  /// A size as a macro, which is a literal unless the size is dynamic.
-  static std::string size_macro(std::string_view name, const Expr& size, Interface& interface) {
-    return text("#define {} {}\n", name, size.as_int() ? to_string(size) : interface.parameter(size));
+  /// Columns beyond the edge repeat the last fragment; their sums are never stored.
+  void add_fragment_hook(const Tensor& packed, const Expr& depth, TiledShader& shader) const {
+    const Expr columns = packed.shape()[1] * packed.shape()[2];
+    const Expr depths = packed.shape()[3] * 2;
+    const std::string vector = shader.interface().read(packed, 4, "at");
+    shader.add(text(R"(uvec4 load_right(int batch, int column_fragment, int depth_fragment, int lane) {{
+  int at = ((batch * {0} + min(column_fragment, {0} - 1)) * {1} + depth_fragment) * 32 + lane;
+  return {2}({3});
+}}
+)",
+                    columns, depths,
+                    depth == depths * 16 ? "" : text("depth_fragment >= {} ? uvec4(0u) : ", depths), vector));
   }
 
   [[nodiscard]] Shader write(const Tile& tile) const {
     const Extent3 tile_size = form_.size_of(tile);
-    const auto [batches, rows, columns, depth] = size();
-    Interface interface(kernel_.output, storage_, target_);
-    std::string code = constants(tile);
-    code += size_macro("BATCHES", batches, interface);
-    code += size_macro("ROWS", rows, interface);
-    code += size_macro("COLUMNS", columns, interface);
-    code += size_macro("STEPS", expr::ceil_div(depth, tile_size.depth), interface);
-    code += load_hook("load_left", left_, tile_size.depth, interface);
-    code += load_hook("load_right", right_, tile_size.depth, interface);
-    code += store_hook(interface);
-    code += templates::matrix_product();
-
-    Shader shader = interface.finish(form_.invocations(tile),
-                                     std::string(form_.is_cooperative ? kCooperativeDirectives : ""), code);
-    shader.subgroup_size = form_.is_cooperative ? target_.subgroup_size : 0;
-    shader.groups =
-        batches * expr::ceil_div(rows, tile_size.rows) * expr::ceil_div(columns, tile_size.columns);
-    shader.work = batches * rows * columns * (depth + 1) * 2;
-    shader.summary = text("product {} in tiles of {}", std::array{batches, rows, columns, depth},
-                          std::array{tile_size.rows, tile_size.columns, tile_size.depth});
+    const Expr steps = expr::ceil_div(size().depth, tile_size.depth);
+    // The first tile is fetched even if the depth is 0.
+    const Expr fetched_depth = expr::max(steps, 1) * tile_size.depth;
+    const bool is_in_quads = form_.kind == Form::Kind::quads;
+    TiledShader source(kernel_, axes_, storage_, target_, form_, tile);
+    source.define("LEFT_ALONG_DEPTH", left_.lies_along_depth);
+    source.define("RIGHT_ALONG_DEPTH", right_.lies_along_depth);
+    source.define_size("STEPS", steps);
+    add_load_hook("load_left", left_, fetched_depth, source);
+    if (is_in_quads) {
+      add_fragment_hook(right_.packed.value(), fetched_depth, source);
+    } else {
+      add_load_hook("load_right", right_, fetched_depth, source);
+    }
+    Shader shader = source.finish(is_in_quads ? "product_in_quads" : "matrix_product", size().columns);
+    shader.summary = {"product", size().all(),
+                      text("in tiles of {}", std::array{tile_size.rows, tile_size.columns, tile_size.depth})};
     return shader;
   }
 
@@ -230,7 +193,6 @@ class ProductWriter {
   const passes::StorageMap& storage_;
   const Target& target_;
   Form form_;
-  ElementType weight_type_;
   Factor left_;
   Factor right_;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "codegen/attention.hpp"
 #include "codegen/interface.hpp"
 #include "codegen/loops.hpp"
 #include "codegen/matrix_product.hpp"
@@ -16,6 +17,7 @@ int parts_of(const Expr& bytes, const Target& target) {
 
 std::vector<Variant> generate(const passes::Kernel& kernel, const passes::StorageMap& storage,
                               const Target& target) try {
+  if (kernel.attention) return generate_attention(kernel, storage, target);
   const auto axes = passes::as_matrix_product(kernel);
   if (!axes) return generate_loops(kernel, storage, target);
   return generate_matrix_product(kernel, *axes, storage, target);

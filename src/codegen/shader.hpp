@@ -13,6 +13,30 @@ inline constexpr int kMostParts = 32;
 /// The bindings that a tensor of this size takes, at the dimensions that are being compiled.
 int parts_of(const Expr& bytes, const Target& target);
 
+struct ProductSize {
+  Expr batches;
+  Expr rows;
+  Expr columns;
+  Expr depth;
+
+  [[nodiscard]] std::vector<Expr> all() const { return {batches, rows, columns, depth}; }
+};
+
+/// What tuning needs to know of a shader; see `Workload`.
+struct Tiling {
+  Digest kernel;
+  ProductSize size;
+  Tile tile;
+  size_t legal_tiles = 0;
+};
+
+/// What a shader does, for people. The three parts read as one phrase.
+struct Summary {
+  std::string kind;
+  std::vector<Expr> sizes;
+  std::string schedule;
+};
+
 /// A compute shader, and what a dispatch of it needs. Names from the model never reach the text, so
 /// kernels that do the same work have the same text and share a pipeline.
 struct Shader {
@@ -26,10 +50,9 @@ struct Shader {
   /// The count of workgroups. They are numbered row by row on a grid of any shape, and those beyond the
   /// count do nothing.
   Expr groups = 0;
-  /// A rough count of operations.
-  Expr work = 0;
-  /// The schedule and sizes, for people.
-  std::string summary;
+  Summary summary;
+  /// Present for a tiled kernel on a target with `tuning`.
+  std::optional<Tiling> tiling;
 };
 
 /// Every variant is right for all dimensions; `is_best` only says when it is faster than those after it.

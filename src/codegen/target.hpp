@@ -24,11 +24,17 @@ struct Tile {
   Extent3 workers;
   /// What one worker multiplies for each tile that is staged in shared memory.
   Extent3 fragments;
-  /// With 2, the next tile is written while this one is read, which saves a barrier.
+  /// With 2, the next tile is written while this one is read, which saves a barrier. With 0 nothing is
+  /// staged.
   int stages = 1;
 
   bool operator==(const Tile&) const = default;
 };
+
+/// Whether cooperative matrices lie in registers as shaders/quads.glsl says. Tests emulate that.
+enum class Quads : uint8_t { none, native, emulated };
+
+struct Tuning;
 
 /// The defaults are what every Vulkan 1.1 device in use can do.
 struct Target {
@@ -50,12 +56,17 @@ struct Target {
 
   /// The shape of a cooperative product of float16 matrices with float32 sums, if there is one.
   std::optional<Extent3> fragment;
+  Quads quads = Quads::none;
   int subgroup_size = 1;
+  /// Whether a shader can have full subgroups of that size, and exchange values within them.
+  bool has_shuffles = false;
 
   /// Whether shaders get only the bare dynamic sizes, and work out the rest. Set for a kernel that needs it.
   bool passes_only_symbols = false;
 
-  /// If set, every matrix product uses this tile in place of the table's. For tests and tuning.
+  /// What was measured, or is being measured, on this device. It must outlive the compile.
+  const Tuning* tuning = nullptr;
+  /// If set, every tiled kernel uses this tile in place of the table's. For tests.
   std::optional<Tile> forced_tile;
 
   /// A tensor that is larger than this takes several bindings.

@@ -1,29 +1,14 @@
 #include "codegen/templates.hpp"
 
-namespace pumice::codegen::templates {
+#include <map>
 
-std::string_view prelude() {
-  return
-#include "prelude.glsl.inc"
-      ;
+namespace pumice::codegen {
+
+std::string_view template_named(std::string_view name) {
+  const std::map<std::string_view, std::string_view> texts{
+#include "templates.inc"
+  };
+  return texts.at(name);
 }
 
-std::string_view prelude_float64() {
-  return
-#include "prelude_float64.glsl.inc"
-      ;
-}
-
-std::string_view prelude_real() {
-  return
-#include "prelude_real.glsl.inc"
-      ;
-}
-
-std::string_view matrix_product() {
-  return
-#include "matrix_product.glsl.inc"
-      ;
-}
-
-}  // namespace pumice::codegen::templates
+}  // namespace pumice::codegen

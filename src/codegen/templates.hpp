@@ -1,13 +1,10 @@
-// The text of the files in shaders/.
 #pragma once
 
 #include <string_view>
 
-namespace pumice::codegen::templates {
+namespace pumice::codegen {
 
-std::string_view prelude();
-std::string_view prelude_float64();
-std::string_view prelude_real();
-std::string_view matrix_product();
+/// The text of shaders/NAME.glsl.
+std::string_view template_named(std::string_view name);
 
-}  // namespace pumice::codegen::templates
+}  // namespace pumice::codegen

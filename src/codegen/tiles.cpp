@@ -8,10 +8,9 @@
 namespace pumice::codegen {
 namespace {
 
-using expr::Expr;
-
 // Each is {workers, fragments, stages}, by rows, columns and depth.
 constexpr std::array kCooperativeTiles{
+
     Tile{{2, 2, 1}, {4, 4, 2}, 2},  Tile{{2, 4, 1}, {4, 2, 4}, 1}, Tile{{2, 2, 1}, {4, 2, 4}, 1},
     Tile{{2, 2, 1}, {2, 2, 4}, 2},  Tile{{2, 2, 2}, {2, 2, 4}, 1}, Tile{{2, 1, 4}, {2, 2, 1}, 2},
     Tile{{2, 1, 4}, {2, 2, 2}, 1},  Tile{{1, 1, 8}, {2, 2, 1}, 2}, Tile{{1, 1, 8}, {2, 2, 2}, 1},
@@ -24,107 +23,146 @@ constexpr std::array kCooperativeTiles{
 };
 
 constexpr std::array kRegisterTiles{
-    Tile{{16, 16, 1}, {2, 2, 4}, 1}, Tile{{16, 8, 1}, {2, 2, 4}, 1}, Tile{{8, 16, 1}, {2, 1, 4}, 1},
-    Tile{{8, 8, 4}, {2, 2, 2}, 1},   Tile{{8, 8, 4}, {1, 1, 4}, 1},  Tile{{8, 8, 2}, {1, 1, 4}, 1},
-    Tile{{4, 4, 16}, {1, 1, 2}, 1},  Tile{{4, 4, 8}, {1, 1, 2}, 1},  Tile{{16, 16, 1}, {2, 2, 2}, 2},
-    Tile{{16, 16, 1}, {1, 1, 8}, 2}, Tile{{8, 8, 8}, {1, 1, 4}, 1},  Tile{{8, 16, 2}, {2, 1, 4}, 1},
+    Tile{{4, 4, 8}, {1, 1, 2}, 1},  Tile{{4, 4, 16}, {1, 1, 2}, 1}, Tile{{8, 8, 1}, {2, 2, 4}, 2},
+    Tile{{8, 8, 2}, {1, 1, 4}, 1},  Tile{{8, 8, 4}, {1, 1, 4}, 1},  Tile{{8, 8, 8}, {1, 1, 4}, 1},
+    Tile{{8, 16, 1}, {2, 2, 8}, 1}, Tile{{8, 16, 2}, {2, 1, 4}, 1}, Tile{{16, 8, 1}, {2, 1, 4}, 2},
+    Tile{{16, 8, 1}, {2, 2, 4}, 1}, Tile{{32, 4, 1}, {1, 1, 8}, 1}, Tile{{8, 16, 1}, {2, 1, 4}, 1},
 };
 
-constexpr Tile kSoftwareCooperativeTile{{2, 2, 1}, {1, 2, 2}, 1};
-constexpr Tile kSoftwareRegisterTile{{8, 8, 1}, {1, 1, 4}, 1};
+constexpr std::array kQuadTiles{
+    Tile{{1, 1, 4}, {1, 1, 1}, 0}, Tile{{1, 1, 4}, {2, 1, 1}, 0},  Tile{{1, 1, 4}, {2, 1, 2}, 0},
+    Tile{{1, 1, 8}, {2, 1, 2}, 0}, Tile{{1, 1, 16}, {1, 1, 2}, 0}, Tile{{1, 2, 2}, {4, 1, 2}, 2},
+    Tile{{1, 2, 4}, {2, 1, 1}, 0}, Tile{{1, 2, 4}, {2, 1, 2}, 0},  Tile{{1, 4, 1}, {3, 1, 2}, 2},
+    Tile{{1, 4, 1}, {4, 1, 2}, 2}, Tile{{1, 4, 1}, {5, 1, 2}, 2},  Tile{{1, 4, 1}, {6, 1, 2}, 2},
+    Tile{{1, 4, 1}, {8, 1, 2}, 2}, Tile{{1, 4, 2}, {3, 1, 2}, 2},  Tile{{1, 8, 1}, {8, 1, 2}, 2},
+    Tile{{2, 2, 1}, {2, 1, 2}, 2}, Tile{{2, 2, 1}, {3, 1, 2}, 2},  Tile{{2, 2, 1}, {4, 1, 2}, 2},
+    Tile{{4, 1, 1}, {1, 1, 2}, 0}, Tile{{4, 1, 1}, {2, 1, 1}, 0},
+};
+
+// A software driver takes the first, and its compile time grows steeply with the size of a tile.
+constexpr std::array kSoftwareRegisterTiles{Tile{{8, 8, 1}, {1, 1, 4}, 1}, Tile{{4, 4, 8}, {1, 1, 2}, 1}};
+constexpr std::array kSoftwareCooperativeTiles{Tile{{2, 2, 1}, {1, 2, 2}, 1}, Tile{{1, 1, 1}, {1, 1, 1}, 1}};
+constexpr std::array kSoftwareQuadTiles{Tile{{1, 2, 1}, {1, 1, 1}, 2}, Tile{{1, 1, 2}, {1, 1, 1}, 0}};
+
+std::span<const Tile> table_of(const Form& form, const Target& target) {
+  using Table = std::span<const Tile>;
+  switch (form.kind) {
+    case Form::Kind::quads: return target.is_software ? Table(kSoftwareQuadTiles) : kQuadTiles;
+    case Form::Kind::cooperative:
+      return target.is_software ? Table(kSoftwareCooperativeTiles) : kCooperativeTiles;
+    case Form::Kind::registers: break;
+  }
+  return target.is_software ? Table(kSoftwareRegisterTiles) : kRegisterTiles;
+}
 
 /// The most that the template declares, whichever way the factors lie.
 int shared_bytes(const Form& form, const Tile& tile) {
   const Extent3 size = form.size_of(tile);
+  if (form.kind == Form::Kind::quads) {
+    const int sums = tile.workers.depth > 1 ? tile.workers.depth * size.rows * size.columns * 4 : 0;
+    return std::max(tile.stages * (size.rows / 16) * (size.depth / 32) * 68 * 16, sums);
+  }
   const auto staged = [&](int own) { return (own * size.depth / form.vector) + std::max(own, size.depth); };
   const int band = tile.workers.depth * tile.workers.rows * form.fragment.rows * ((size.columns / 4) + 1);
   return 16 * std::max(tile.stages * (staged(size.rows) + staged(size.columns)), band);
 }
 
-/// In cycles of one core. A step along the depth takes as long as the latency of memory, or as long as the
-/// core needs for all the workgroups that it has been given, whichever is longer.
-Expr estimated_cycles(const ProductSize& product, const Form& form, const Tile& tile, const Target& target) {
-  constexpr int kLatency = 700;
-  constexpr int kBytesPerCycle = 40;
-  const int multiplies_per_cycle = form.is_cooperative ? 1200 : 80;
+/// What one workgroup takes. A core has `resident` of them at a time, whose latencies overlap.
+struct Cycles {
+  int resident;
+  /// For each step along the depth: how long it keeps the core busy, and how long it takes alone.
+  int step;
+  int step_latency;
+  /// The same for its start and its end.
+  int store;
+  int latency;
+};
+
+/// Each is an amount in a cycle, or a count of cycles. They were fitted to the times that `pumice tune
+/// --json` gave for the headline models on an H100, and say more about which tile wins than about the
+/// hardware.
+struct Rates {
+  double multiplies;
+  double fetched_bytes;
+  double fragment_bytes;
+  double step_latency;
+  double multiplies_of_a_worker;
+  double stored_sums;
+  double merged_sums;
+  double latency;
+  double latency_of_a_sum;
+};
+
+constexpr Rates kQuadRates{1370, 81.6, 582, 645, 209, 1.96, 32.2, 195, 31.2};
+constexpr Rates kRegisterRates{578, 27.4, 387, 796, 0.373, 0.764, 11.2, 2030, 11.5};
+
+/// Of one invocation: sums, fragments, the next tile, and addresses.
+int registers_of(const Form& form, const Tile& tile) {
+  const auto [rows, columns, depth] = tile.fragments;
   const Extent3 size = form.size_of(tile);
-  const Expr groups =
-      product.batches * ceil_div(product.rows, size.rows) * ceil_div(product.columns, size.columns);
-  const Expr per_core = ceil_div(groups, target.cores);
-  const int step_bytes = (size.rows + size.columns) * size.depth * 16 / form.vector;
-  const int step_cycles = std::max(step_bytes / kBytesPerCycle, size.volume() / multiplies_per_cycle) + 30;
-  const int store_cycles = (size.rows * size.columns * (tile.workers.depth + 2) / 24) + 100;
-  const Expr step = max(per_core * step_cycles, kLatency + (step_cycles / 2));
-  return (ceil_div(product.depth, size.depth) * step) + (per_core * store_cycles) +
-         (tile.fragments.rows * kLatency / 2);
+  const int sums = rows * columns * 16;
+  if (form.kind == Form::Kind::registers)
+    return sums + (rows * 16) + ((size.rows + size.columns) * size.depth / form.invocations(tile)) + 32;
+  const int left = tile.stages == 0 ? rows * depth * 8
+                                    : (rows * 4) + (size.rows * size.depth / 2 / form.invocations(tile));
+  return sums + (columns * depth * 16) + left + 24;
 }
 
-/// The product with its dynamic sizes scaled from their examples by a power of two, as far as they can be.
-ProductSize scaled(const ProductSize& product, int power) {
-  const auto scale = [&](const Expr& size) -> Expr {
-    if (size.as_int()) return size;
-    const int64_t example = std::max<int64_t>(example_value(size), 1);
-    if (power >= 0) return example << power;
-    expr::Rewriter at_smallest([](const Expr& node, expr::Rewriter&) {
-      return node.op() == expr::Op::symbol ? std::optional<Expr>(1) : std::nullopt;
-    });
-    return max(max(at_smallest(size), example >> -power), 1);
-  };
-  return {scale(product.batches), scale(product.rows), scale(product.columns), scale(product.depth)};
+Cycles fitted_cycles(const Form& form, const Tile& tile, const Rates& rates) {
+  const Extent3 size = form.size_of(tile);
+  const int invocations = form.invocations(tile);
+  const int element_bytes = 16 / form.vector;
+  const int area = size.rows * size.columns;
+  const int fetched = (size.rows + size.columns) * size.depth * element_bytes;
+  const int fragments =
+      ((size.rows * tile.workers.columns * (tile.stages == 0 ? 2 : 1)) + (size.columns * tile.workers.rows)) *
+      size.depth * element_bytes;
+  const int merged = tile.workers.depth > 1 ? area * tile.workers.depth : 0;
+  return {.resident = std::clamp(65536 / (std::min(registers_of(form, tile), 255) * invocations), 1,
+                                 std::min(16, 2048 / invocations)),
+          .step = static_cast<int>((size.volume() / rates.multiplies) + (fetched / rates.fetched_bytes) +
+                                   (fragments / rates.fragment_bytes)),
+          .step_latency = static_cast<int>(
+              rates.step_latency + (size.volume() / rates.multiplies_of_a_worker / tile.workers.volume())),
+          .store = static_cast<int>((area / rates.stored_sums) + (merged / rates.merged_sums)),
+          .latency = static_cast<int>(rates.latency +
+                                      (rates.latency_of_a_sum * area / invocations / tile.workers.depth))};
+}
+
+Cycles cycles_of(const Form& form, const Tile& tile) {
+  if (form.kind != Form::Kind::cooperative)
+    return fitted_cycles(form, tile, form.kind == Form::Kind::quads ? kQuadRates : kRegisterRates);
+  // The registers of an unknown layout cannot be counted, so only latency and throughput are.
+  constexpr int kLatency = 700;
+  const Extent3 size = form.size_of(tile);
+  const int step = std::max((size.rows + size.columns) * size.depth / 20, size.volume() / 1200) + 30;
+  return {.resident = 1 << 20,
+          .step = step,
+          .step_latency = kLatency + (step / 2),
+          .store = (size.rows * size.columns * (tile.workers.depth + 2) / 24) + 100,
+          .latency = tile.fragments.rows * kLatency / 2};
 }
 
 }  // namespace
 
-Extent3 Form::size_of(const Tile& tile) const {
-  return {tile.workers.rows * tile.fragments.rows * fragment.rows,
-          tile.workers.columns * tile.fragments.columns * fragment.columns,
-          tile.workers.depth * tile.fragments.depth * fragment.depth};
-}
-
-Form form_for(const Target& target, bool may_narrow) {
-  if (!may_narrow || !target.fragment) return {};
-  return {.is_cooperative = true,
-          .fragment = *target.fragment,
-          .invocations_per_worker = target.subgroup_size,
-          .vector = 8};
-}
-
 std::vector<Tile> legal_tiles(const Form& form, const Target& target) {
   std::vector<Tile> tiles;
-  for (const Tile& tile : form.is_cooperative ? std::span<const Tile>(kCooperativeTiles) : kRegisterTiles) {
-    if (form.invocations(tile) <= target.group_invocations &&
-        shared_bytes(form, tile) <= target.shared_bytes) {
+  for (const Tile& tile : table_of(form, target)) {
+    if (form.invocations(tile) <= target.group_invocations && shared_bytes(form, tile) <= target.shared_bytes)
       tiles.push_back(tile);
-    }
   }
   return tiles;
 }
 
-std::vector<TileChoice> choose_tiles(const ProductSize& size, const Form& form, const Target& target) {
-  const Expr always = expr::boolean(true);
-  if (target.forced_tile) return {{always, *target.forced_tile}};
-  if (target.is_software)
-    return {{always, form.is_cooperative ? kSoftwareCooperativeTile : kSoftwareRegisterTile}};
-
-  const std::vector<Tile> legal = legal_tiles(form, target);
-  std::vector<Tile> winners;
-  for (const int power : {-6, 0, 3, 7}) {
-    const ProductSize sample = scaled(size, power);
-    const Tile best = std::ranges::min(legal, {}, [&](const Tile& tile) {
-      return example_value(estimated_cycles(sample, form, tile, target));
-    });
-    if (std::ranges::count(winners, best) == 0) winners.push_back(best);
-  }
-  std::vector<TileChoice> choices;
-  for (auto tile = winners.begin(); tile != winners.end(); ++tile) {
-    Expr is_best = always;
-    for (auto later = tile + 1; later != winners.end(); ++later) {
-      is_best = is_best && less_equal(estimated_cycles(size, form, *tile, target),
-                                      estimated_cycles(size, form, *later, target));
-    }
-    choices.push_back({is_best, *tile});
-  }
-  return choices;
+Expr estimated_cycles(const ProductSize& product, const Form& form, const Tile& tile, const Target& target) {
+  const Extent3 size = form.size_of(tile);
+  const Expr groups =
+      product.batches * ceil_div(product.rows, size.rows) * ceil_div(product.columns, size.columns);
+  const Expr per_core = ceil_div(groups, target.cores);
+  const auto [resident, step, step_latency, store, latency] = cycles_of(form, tile);
+  const Expr rounds = ceil_div(per_core, resident);
+  return (ceil_div(product.depth, size.depth) * max(per_core * step, rounds * step_latency)) +
+         (per_core * store) + (rounds * latency);
 }
 
 }  // namespace pumice::codegen

@@ -47,15 +47,37 @@ bool Draft::can_anchor(const Need& need) const {
   return stages_.empty() && need.place == Place::value && need.inverse.has_value();
 }
 
+ir::Indices Draft::start_anchor(const Need& need, const ir::Shape& extents) {
+  const ir::Indices outer = ir::axes_of(Tensor::read_by(need.load).shape(), output_.rank());
+  const ir::Indices inner = ir::axes_of(extents, output_.rank() + outer.size());
+  anchor_ = {.outer = without_unit_axes(outer),
+             .output_index = expr::axis_substitution(outer)(need.inverse.value())};
+  inner_ = without_unit_axes(inner);
+  return joined(outer, inner);
+}
+
+std::vector<Need> Draft::take_attention(const Need& need, const FoundAttention& found) {
+  const ir::Indices axes = start_anchor(need, Tensor::read_by(need.load).as<ir::Contract>()->extents);
+  ir::Shape depth_extents;
+  for (const Expr& axis : found.attention.depth)
+    depth_extents.push_back(axis.op() == expr::Op::axis ? axis[0] : 1);
+  const ir::Indices depth = ir::axes_of(depth_extents, output_.rank() + axes.size());
+  expr::Rewriter in_draft_axes = expr::axis_substitution(joined(axes, depth));
+  Attention& attention = anchor_.value().attention.emplace(rewritten(found.attention, in_draft_axes));
+  attention.depth = without_unit_axes(depth);
+
+  add_stage(need, ir::Reducer::sum, attention.value);
+  for (const Tensor& part : found.parts) note_fused(part);
+  std::vector<Need> needs;
+  for (const Expr& part : expressions_of(attention))
+    std::ranges::move(needs_of(part, Place::factor), std::back_inserter(needs));
+  return needs;
+}
+
 std::vector<Need> Draft::take_anchor(const Need& need) {
   const Tensor tensor = Tensor::read_by(need.load);
   const ir::Reduce reduction = ir::as_reduction(tensor).value();
-  const ir::Indices outer = ir::axes_of(tensor.shape(), output_.rank());
-  const ir::Indices inner = ir::axes_of(reduction.extents, output_.rank() + tensor.rank());
-  expr::Rewriter in_draft_axes = expr::axis_substitution(joined(outer, inner));
-
-  anchor_ = {.outer = without_unit_axes(outer), .output_index = in_draft_axes(need.inverse.value())};
-  inner_ = without_unit_axes(inner);
+  expr::Rewriter in_draft_axes = expr::axis_substitution(start_anchor(need, reduction.extents));
   const Expr body = add_stage(need, reduction.reducer, in_draft_axes(reduction.body));
   const auto* contract = tensor.as<ir::Contract>();
   if (contract == nullptr) return needs_of(body, Place::reduction);
@@ -97,6 +119,14 @@ bool Draft::has_room_for(const Tensor& tensor, size_t most_buffers) const {
   return node_count_ < kMostNodes && loaded_.size() + added <= most_buffers;
 }
 
+bool Draft::has_room_for(const Attention& attention, size_t most_buffers) const {
+  std::unordered_set<Tensor> added;
+  for (const Expr& node : expr::nodes_of(expressions_of(attention))) {
+    if (node.op() == expr::Op::load) added.insert(Tensor::read_by(node));
+  }
+  return std::max<size_t>(loaded_.size(), 1) + added.size() <= most_buffers;
+}
+
 bool Draft::revisits(const Tensor& tensor) const {
   const Expr steps = expr::product(extents_of(joined(anchor_.value().outer, inner_)));
   return expr::example_value(steps) > expr::example_value(tensor.size());
@@ -125,6 +155,7 @@ Kernel Draft::finish() const {
     kernel.value = expr::substitute_axes(kernel.value, kernel.output_index);
     if (const auto& factors = anchor_->factors)
       kernel.factors = {expand(factors->left), expand(factors->right)};
+    if (const auto& attention = anchor_->attention) kernel.attention = rewritten(*attention, expand);
   }
   return kernel;
 }
@@ -134,6 +165,10 @@ void Draft::replace(const Need& need, const Expr& replacement) {
   replacements_.emplace(need.load, replacement);
   loaded_[tensor].erase(need.load);
   if (loaded_[tensor].empty()) loaded_.erase(tensor);
+  note_fused(tensor);
+}
+
+void Draft::note_fused(const Tensor& tensor) {
   fused_.push_back(tensor);
   if (!tensor.origin().empty() && std::ranges::count(origins_, tensor.origin()) == 0) {
     origins_.push_back(tensor.origin());

@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "passes/kernel.hpp"
+#include "passes/attention.hpp"
 
 namespace pumice::passes {
 
@@ -35,6 +35,8 @@ class Draft {
   /// Whether a reduction may become the loop nest of this kernel.
   [[nodiscard]] bool can_anchor(const Need& need) const;
   std::vector<Need> take_anchor(const Need& need);
+  /// The same for a Contract that is the end of this attention.
+  std::vector<Need> take_attention(const Need& need, const FoundAttention& found);
 
   /// Whether a reduction runs along the rows that this kernel writes.
   [[nodiscard]] bool can_stage(const Need& need) const { return row_axes_for(need).has_value(); }
@@ -42,6 +44,7 @@ class Draft {
 
   /// Whether the kernel stays within its limits if it computes `tensor` rather than loading it.
   [[nodiscard]] bool has_room_for(const Tensor& tensor, size_t most_buffers) const;
+  [[nodiscard]] bool has_room_for(const Attention& attention, size_t most_buffers) const;
   /// Whether the anchor's loops visit elements of `tensor` more than once, as overlapping windows do.
   [[nodiscard]] bool revisits(const Tensor& tensor) const;
 
@@ -52,9 +55,13 @@ class Draft {
     ir::Indices outer;
     ir::Indices output_index;
     std::optional<ir::Factors> factors;
+    std::optional<Attention> attention;
   };
 
   [[nodiscard]] std::optional<ir::Indices> row_axes_for(const Need& need) const;
+  /// Returns the axes that stand for those of the reduction's definition.
+  ir::Indices start_anchor(const Need& need, const ir::Shape& extents);
+  void note_fused(const Tensor& tensor);
   void replace(const Need& need, const Expr& replacement);
   Expr add_stage(const Need& need, ir::Reducer reducer, const Expr& body);
   std::vector<Need> needs_of(const Expr& expression, Place place);

@@ -12,8 +12,17 @@
 namespace pumice::passes {
 namespace {
 
-bool is_computed_by_element(const Tensor& tensor) {
-  return tensor.as<ir::Map>() != nullptr || tensor.as<ir::Reshape>() != nullptr;
+/// One operation between a tensor and a smaller one, such as its mean, which costs less than to store the
+/// result.
+bool is_cheap(const Tensor& tensor) {
+  const auto* map = tensor.as<ir::Map>();
+  if (map == nullptr) return false;
+  const auto operations = std::ranges::count_if(expr::nodes_of(map->body), [](const Expr& node) {
+    return node.uses_data() && node.op() > expr::Op::cast;
+  });
+  const std::vector<Expr> loads = expr::loads_in(map->body);
+  return operations == 1 && loads.size() == 2 &&
+         (loads[0].axes() == map->body.axes()) != (loads[1].axes() == map->body.axes());
 }
 
 /// What follows from a tensor's operands.
@@ -28,10 +37,11 @@ struct Facts {
 
 class Fuser {
  public:
-  Fuser(const std::vector<Tensor>& results, size_t most_buffers)
+  Fuser(const std::vector<Tensor>& results, size_t most_buffers, HeadLimit fits)
       : results_(results.begin(), results.end()),
         order_(ir::topological_order(results)),
-        most_buffers_(most_buffers) {
+        most_buffers_(most_buffers),
+        fits_(std::move(fits)) {
     for (const Tensor& tensor : order_) {
       for (const Tensor& operand : tensor.operands()) ++user_counts_[operand];
     }
@@ -101,7 +111,13 @@ class Fuser {
     Draft& draft = drafts_.emplace_back(tensor);
     const Need whole = draft.first_need();
     note(drafts_.size() - 1,
-         is_computed_by_element(tensor) ? draft.take_inline(whole) : draft.take_anchor(whole));
+         is_computed_by_element(tensor) ? draft.take_inline(whole) : anchor(draft, whole));
+  }
+
+  std::vector<Need> anchor(Draft& draft, const Need& need) const {
+    const std::optional<FoundAttention> found = find_attention(Tensor::read_by(need.load), fits_);
+    const bool attends = found && draft.has_room_for(found->attention, most_buffers_);
+    return attends ? draft.take_attention(need, *found) : draft.take_anchor(need);
   }
 
   bool fuse_into_users(const Tensor& tensor) {
@@ -114,7 +130,7 @@ class Fuser {
       for (const Use& use : uses) note(use.draft, drafts_[use.draft].take_inline(use.need));
       return true;
     }
-    if (uses.size() > 1) return false;
+    if (uses.size() > 1) return is_cheap(tensor) && inline_into_all(tensor, uses);
 
     const auto& [number, need] = uses.front();
     Draft& draft = drafts_[number];
@@ -122,12 +138,24 @@ class Fuser {
       if (!is_worth_inlining(tensor, draft, need)) return false;
       note(number, draft.take_inline(need));
     } else if (draft.can_anchor(need)) {
-      note(number, draft.take_anchor(need));
+      note(number, anchor(draft, need));
     } else if (draft.can_stage(need)) {
       note(number, draft.take_stage(need));
     } else {
       return false;
     }
+    return true;
+  }
+
+  bool inline_into_all(const Tensor& tensor, const std::vector<Use>& uses) {
+    constexpr size_t kMostUses = 2;
+    const auto is_worth_it = [&](const Use& use) {
+      return is_worth_inlining(tensor, drafts_[use.draft], use.need);
+    };
+    if (uses.size() > kMostUses || facts_.at(tensor).follows_product ||
+        !std::ranges::all_of(uses, is_worth_it))
+      return false;
+    for (const Use& use : uses) note(use.draft, drafts_[use.draft].take_inline(use.need));
     return true;
   }
 
@@ -155,6 +183,7 @@ class Fuser {
   std::unordered_set<Tensor> results_;
   std::vector<Tensor> order_;
   size_t most_buffers_;
+  HeadLimit fits_;
   std::unordered_map<Tensor, int> user_counts_;
   std::unordered_map<Tensor, Facts> facts_;
   std::unordered_map<Tensor, std::vector<Use>> uses_;
@@ -163,8 +192,8 @@ class Fuser {
 
 }  // namespace
 
-std::vector<Kernel> fuse(const std::vector<Tensor>& results, size_t most_buffers) {
-  return Fuser(results, most_buffers).run();
+std::vector<Kernel> fuse(const std::vector<Tensor>& results, size_t most_buffers, const HeadLimit& fits) {
+  return Fuser(results, most_buffers, fits).run();
 }
 
 }  // namespace pumice::passes

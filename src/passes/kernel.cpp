@@ -3,6 +3,15 @@
 #include "expr/walk.hpp"
 
 namespace pumice::passes {
+namespace {
+
+std::vector<Expr> loads_among(const std::vector<Expr>& roots) {
+  std::vector<Expr> loads = expr::nodes_of(roots);
+  std::erase_if(loads, [](const Expr& node) { return node.op() != expr::Op::load; });
+  return loads;
+}
+
+}  // namespace
 
 ir::Shape extents_of(const ir::Indices& axes) {
   ir::Shape extents;
@@ -21,14 +30,38 @@ uint64_t axes_in(const std::vector<Expr>& expressions) {
   return axes;
 }
 
+std::vector<Expr> expressions_of(const Attention& attention) {
+  return {attention.factors.left, attention.factors.right, attention.score, attention.value};
+}
+
+Attention rewritten(Attention attention, expr::Rewriter& rewrite) {
+  for (Expr* part : {&attention.factors.left, &attention.factors.right, &attention.score, &attention.value})
+    *part = rewrite(*part);
+  return attention;
+}
+
 std::vector<Expr> loads_of(const Kernel& kernel) {
-  std::vector<Expr> roots;
-  roots.reserve(kernel.stages.size() + 1);
+  std::vector<Expr> roots = kernel.attention ? expressions_of(*kernel.attention) : std::vector<Expr>();
   for (const Stage& stage : kernel.stages) roots.push_back(stage.body);
   roots.push_back(kernel.value);
-  std::vector<Expr> loads = expr::nodes_of(roots);
-  std::erase_if(loads, [](const Expr& node) { return node.op() != expr::Op::load; });
-  return loads;
+  return loads_among(roots);
+}
+
+std::vector<Expr> multiplied_loads(const Kernel& kernel) {
+  if (const auto& attention = kernel.attention)
+    return loads_among({attention->factors.left, attention->factors.right, attention->value});
+  return kernel.factors ? loads_among({kernel.factors->left, kernel.factors->right}) : std::vector<Expr>();
+}
+
+ProductAxes axes_of(const Attention& attention, const ir::Indices& outer) {
+  const uint64_t of_keys = attention.factors.right.axes();
+  const uint64_t of_weights = attention.factors.left.axes() | of_keys | attention.score.axes();
+  ProductAxes axes;
+  for (const Expr& axis : outer) {
+    const bool is_row = ((of_keys | attention.value.axes()) & axis.axes()) == 0;
+    (is_row ? axes.rows : (of_weights & axis.axes()) != 0 ? axes.batch : axes.columns).push_back(axis);
+  }
+  return axes;
 }
 
 std::optional<ProductAxes> as_matrix_product(const Kernel& kernel) {

@@ -1,6 +1,7 @@
 // What fusion makes: loop nests that each write one stored tensor.
 #pragma once
 
+#include "expr/walk.hpp"
 #include "ir/builder.hpp"
 
 namespace pumice::passes {
@@ -16,6 +17,19 @@ struct Stage {
   Expr result;
 };
 
+/// The mean of `value` over the keys, which are a kernel's one inner axis, weighed by the softmax of `score`.
+struct Attention {
+  ir::Indices depth;
+  /// A query and a key.
+  ir::Factors factors;
+  /// The variable by which `score` refers to their product, summed over the depth.
+  Expr product;
+  Expr score;
+  Expr value;
+  /// Whether weights that would be NaN, as in a row that is all masked, are zero.
+  bool zeroes_nan = false;
+};
+
 /// For each point of the outer axes, runs the stages in order and then stores `value` at `output_index`.
 /// Where that index uses the inner axes too, as in softmax, the store runs over them as well.
 /// Every load that is left reads a stored tensor.
@@ -26,6 +40,8 @@ struct Kernel {
   std::vector<Stage> stages;
   /// Present if the only stage is a Contract: the two factors of its body.
   std::optional<ir::Factors> factors;
+  /// Present if the only stage is this, rather than the plain sum of its body, which is the value.
+  std::optional<Attention> attention;
 
   Tensor output;
   ir::Indices output_index;
@@ -49,8 +65,12 @@ ir::Shape extents_of(const ir::Indices& axes);
 ir::Indices without_unit_axes(ir::Indices axes);
 /// The union of `Expr::axes`.
 uint64_t axes_in(const std::vector<Expr>& expressions);
+std::vector<Expr> expressions_of(const Attention& attention);
+Attention rewritten(Attention attention, expr::Rewriter& rewrite);
 /// The loads of the stages, then those of the value.
 std::vector<Expr> loads_of(const Kernel& kernel);
+/// Those of the factors of a Contract, or of the queries, keys and values of attention.
+std::vector<Expr> multiplied_loads(const Kernel& kernel);
 
 /// The outer axes of a matrix product, by which factor depends on them.
 struct ProductAxes {
@@ -62,5 +82,7 @@ struct ProductAxes {
 /// Nothing unless tiling pays: the factors are floats, and several columns share each left element.
 /// A depthwise convolution is a plain reduction.
 std::optional<ProductAxes> as_matrix_product(const Kernel& kernel);
+/// The rows are the queries, and the columns those of the values.
+ProductAxes axes_of(const Attention& attention, const ir::Indices& outer);
 
 }  // namespace pumice::passes

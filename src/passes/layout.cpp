@@ -24,9 +24,42 @@ std::vector<Expr> guiding_loads(const Kernel& kernel) {
   return loads;
 }
 
-std::optional<Expr> vector_axis_of(const Kernel& kernel, const StorageMap& storage) {
+using TensorAxes = std::unordered_map<Tensor, size_t>;
+
+/// For the images that convolutions read, their axis of channels.
+TensorAxes channels_of_images(const std::vector<Kernel>& kernels) {
+  TensorAxes channels;
+  for (const Kernel& kernel : kernels) {
+    if (!kernel.factors || kernel.inner.size() < 2 || !as_matrix_product(kernel)) continue;
+    for (const Expr& load : expr::loads_in(kernel.factors->left)) {
+      const auto found = std::ranges::find(load.operands(), kernel.inner.back());
+      if (found != load.operands().end())
+        channels.emplace(Tensor::read_by(load), found - load.operands().begin());
+    }
+  }
+  return channels;
+}
+
+/// The order of a sum is free, so a long axis along which the left factor lies goes last.
+void order_depth(Kernel& product, const StorageMap& storage) {
+  const std::vector<Expr> loads = expr::loads_in(product.factors.value().left);
+  const auto reads_along = [&](const Expr& axis) {
+    return std::ranges::any_of(loads, [&](const Expr& load) { return storage.is_contiguous(load, axis); });
+  };
+  if (reads_along(product.inner.back())) return;
+  std::ranges::stable_partition(
+      product.inner, [&](const Expr& axis) { return axis[0].bounds().high < 8 || !reads_along(axis); });
+}
+
+std::optional<Expr> vector_axis_of(const Kernel& kernel, const StorageMap& storage,
+                                   const TensorAxes& channels) {
   if (kernel.accumulates) return std::nullopt;
+  if (kernel.attention) return axes_of(*kernel.attention, kernel.outer).columns.back();
   if (const auto product = as_matrix_product(kernel)) return product->columns.back();
+  if (const auto wanted = channels.find(kernel.output); wanted != channels.end()) {
+    const Expr& index = kernel.output_index[wanted->second];
+    if (std::ranges::count(kernel.outer, index) > 0) return index;
+  }
   ir::Indices candidates(kernel.outer.rbegin(), kernel.outer.rend());
   // A short inner axis, such as a window's, would leave lanes idle.
   if (!kernel.inner.empty() && kernel.inner.back()[0].bounds().high >= 8) {
@@ -57,12 +90,17 @@ void lay_out_along(const Expr& access, const Expr& axis, StorageMap& storage) {
 void choose_layouts(std::vector<Kernel>& kernels, const std::unordered_set<Tensor>& results,
                     StorageMap& storage) {
   std::unordered_set<Tensor> already_read = results;
+  TensorAxes channels = channels_of_images(kernels);
+  for (const Tensor& result : results) channels.erase(result);
   for (Kernel& kernel : kernels) {
-    kernel.vector_axis = vector_axis_of(kernel, storage);
+    kernel.vector_axis = vector_axis_of(kernel, storage, channels);
     if (!kernel.vector_axis) continue;
     const Expr& axis = *kernel.vector_axis;
     if (!results.contains(kernel.output)) lay_out_along(kernel.output(kernel.output_index), axis, storage);
-    if (as_matrix_product(kernel)) continue;  // It packs its own weights.
+    if (as_matrix_product(kernel)) {
+      order_depth(kernel, storage);
+      continue;  // It packs its own weights.
+    }
     for (const Expr& load : loads_of(kernel)) {
       const bool is_unsettled = already_read.insert(Tensor::read_by(load)).second && may_rearrange(load);
       if (is_unsettled && !storage.is_contiguous(load, axis)) lay_out_along(load, axis, storage);

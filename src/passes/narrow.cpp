@@ -8,10 +8,13 @@
 namespace pumice::passes {
 namespace {
 
-/// Unlike a pooling window, which moves with the outer axes.
+/// Unlike a pooling window, which is short and moves with the outer axes.
 bool runs_along_whole_axis(const Expr& load, const Kernel& kernel) {
+  constexpr int64_t kLongestWindow = 31;
+  const uint64_t inner = axes_in(kernel.inner);
+  const bool is_long = kernel.inner.size() == 1 && kernel.inner.front()[0].bounds().high > kLongestWindow;
   return std::ranges::any_of(load.operands(), [&](const Expr& index) {
-    return index.axes() != 0 && (index.axes() & ~axes_in(kernel.inner)) == 0;
+    return (index.axes() & inner) != 0 && (is_long || (index.axes() & ~inner) == 0);
   });
 }
 
@@ -30,10 +33,10 @@ void choose_product_types(std::vector<Kernel>& kernels, const std::unordered_set
   for (Kernel& kernel : kernels) {
     if (computes_any(kernel, kept_wide)) {
       wide_results.insert(kernel.output);
-    } else if (kernel.factors) {
+    } else if (kernel.factors || kernel.attention) {
       const Stage& product = kernel.stages.front();
       kernel.multiplies_halves = may_narrow(product.result.type().element, float32_may_narrow) &&
-                                 std::ranges::none_of(expr::loads_in(product.body), is_wide);
+                                 std::ranges::none_of(multiplied_loads(kernel), is_wide);
     }
   }
 }
@@ -48,19 +51,43 @@ std::unordered_set<Tensor> worth_narrowing(const std::vector<Kernel>& kernels,
       wide.insert(kernel.output);
       for (const Expr& load : loads_of(kernel)) wide.insert(Tensor::read_by(load));
     }
-    if (kernel.factors) at_products.insert(kernel.output);
+    if (kernel.attention) {
+      for (const Expr& mask : expr::loads_in(kernel.attention->score)) wide.insert(Tensor::read_by(mask));
+    }
+    if (kernel.factors || kernel.attention) {
+      at_products.insert(kernel.output);
+      for (const Expr& load : multiplied_loads(kernel)) at_products.insert(Tensor::read_by(load));
+      continue;
+    }
     for (const Stage& stage : kernel.stages) {
       for (const Expr& load : expr::loads_in(stage.body)) {
-        if (kernel.factors) {
-          at_products.insert(Tensor::read_by(load));
-        } else if (runs_along_whole_axis(load, kernel)) {
-          wide.insert(Tensor::read_by(load));
-        }
+        if (runs_along_whole_axis(load, kernel)) wide.insert(Tensor::read_by(load));
       }
     }
   }
   for (const Tensor& tensor : wide) at_products.erase(tensor);
   return at_products;
+}
+
+/// A correctly rounded quotient takes many instructions, and shows only through a step such as floor. So it
+/// is given up where it reaches `value` by smooth operations alone, and `value` is about to be rounded far
+/// more.
+Expr with_quick_quotients(const Expr& value) {
+  using expr::Op;
+  return expr::Rewriter([](const Expr& node, expr::Rewriter& again) -> std::optional<Expr> {
+    if (!is_float(node.type())) return node;
+    switch (node.op()) {
+      case Op::divide_exactly: return again(node[0]) / again(node[1]);
+      case Op::add:
+      case Op::subtract:
+      case Op::multiply:
+      case Op::divide:
+      case Op::min:
+      case Op::max:
+      case Op::select: return std::nullopt;
+      default: return node;
+    }
+  })(value);
 }
 
 }  // namespace
@@ -69,12 +96,15 @@ void choose_types(std::vector<Kernel>& kernels, const std::unordered_set<Tensor>
                   const std::unordered_set<Tensor>& kept_wide, bool float32_may_narrow, StorageMap& storage) {
   choose_product_types(kernels, kept_wide, float32_may_narrow);
   const std::unordered_set<Tensor> candidates = worth_narrowing(kernels, kept_wide);
-  for (const Kernel& kernel : kernels) {
+  for (Kernel& kernel : kernels) {
+    if (kernel.attention && kernel.multiplies_halves)
+      kernel.attention->score = with_quick_quotients(kernel.attention->score);
     const Tensor& tensor = kernel.output;
     const bool is_narrowable = may_narrow(tensor.type(), float32_may_narrow);
     if (results.contains(tensor) || !(is_narrowable || is_half(tensor.type()))) continue;
     const bool narrows = is_narrowable && candidates.contains(tensor);
     storage.set(tensor, {.type = narrows ? ElementType::float16 : ElementType::float32});
+    if (narrows) kernel.value = with_quick_quotients(kernel.value);
   }
 }
 

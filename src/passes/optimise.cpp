@@ -6,7 +6,10 @@
 #include "passes/in_place.hpp"
 #include "passes/layout.hpp"
 #include "passes/narrow.hpp"
+#include "passes/repeats.hpp"
+#include "passes/restructure.hpp"
 #include "passes/simplify.hpp"
+#include "passes/unread.hpp"
 
 namespace pumice::passes {
 namespace {
@@ -51,13 +54,17 @@ KernelGraph optimise(const ir::Graph& graph, const Options& options) {
   const auto show = [&](std::string_view stage, const auto& result) {
     if (options.debugging.observer) options.debugging.observer(stage, to_string(result));
   };
-  const ir::Graph simplified = simplify(graph);
+  auto [simplified, stored] = restructure(simplify(graph));
   show("simplify", simplified);
   KernelGraph optimised{.inputs = graph.inputs, .results = computed_results(simplified)};
-  const std::vector<Tensor> stored = plainly_stored(optimised.results);
-  const std::unordered_set<Tensor> plain(stored.begin(), stored.end());
-  optimised.kernels =
-      fuse(options.debugging.unoptimised ? ir::topological_order(stored) : stored, options.most_buffers);
+  const std::vector<Tensor> roots = plainly_stored(optimised.results);
+  const std::unordered_set<Tensor> plain(roots.begin(), roots.end());
+  stored.insert(stored.end(), roots.begin(), roots.end());
+  optimised.kernels = options.debugging.unoptimised
+                          ? fuse(ir::topological_order(roots), options.most_buffers, nullptr)
+                          : fuse(stored, options.most_buffers, options.attention_fits);
+  skip_repeats(optimised.kernels, plain);
+  skip_unread(optimised.kernels, plain);
   show("fuse", optimised);
   const std::unordered_set<Tensor> kept_wide(simplified.kept_wide.begin(), simplified.kept_wide.end());
   choose_types(optimised.kernels, plain, kept_wide, options.float32_may_narrow, optimised.storage);

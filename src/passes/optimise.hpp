@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/graph.hpp"
+#include "passes/attention.hpp"
 #include "passes/storage.hpp"
 
 namespace pumice::passes {
@@ -20,6 +21,8 @@ struct Options {
   /// Whether float32 tensors may be stored and multiplied as float16.
   bool float32_may_narrow = false;
   size_t most_buffers = ir::kMostOperands + 1;
+  /// When empty, attention is not fused.
+  HeadLimit attention_fits{};
   Debugging debugging{};
 };
 

@@ -26,6 +26,12 @@ class Printer {
     declare(kernel.output);
     lines_ += text("  for {} in {}{}\n", kernel.outer, extents_of(kernel.outer),
                    kernel.vector_axis ? text(", in vectors along {}", *kernel.vector_axis) : "");
+    if (const auto& attention = kernel.attention) {
+      lines_ +=
+          text("    {} = reduce add for {} in {} of ({} * {})\n    weighed by the softmax of {}:\n",
+               attention->product, attention->depth, extents_of(attention->depth),
+               print(attention->factors.left), print(attention->factors.right), print(attention->score));
+    }
     for (const Stage& stage : kernel.stages) {
       lines_ += text("    {} = reduce {} for {} in {} of {}\n", stage.result, operation_of(stage.reducer),
                      kernel.inner, extents_of(kernel.inner), print(stage.body));

@@ -9,6 +9,10 @@ namespace pumice::passes {
 using expr::Op;
 using ir::Expr;
 
+bool is_computed_by_element(const ir::Tensor& tensor) {
+  return tensor.as<ir::Map>() != nullptr || tensor.as<ir::Reshape>() != nullptr;
+}
+
 bool is_view(const ir::Tensor& tensor) {
   if (tensor.as<ir::Reshape>() != nullptr) return true;
   const auto* map = tensor.as<ir::Map>();

@@ -4,6 +4,9 @@
 
 namespace pumice::passes {
 
+/// Whether it is a Map or a Reshape.
+bool is_computed_by_element(const ir::Tensor& tensor);
+
 /// Whether the tensor only moves, pads or casts the elements of one other, so that reading through it
 /// costs no more than reading a stored copy.
 bool is_view(const ir::Tensor& tensor);

@@ -31,6 +31,11 @@ Arena place_in_arena(std::span<const Lifetime> lifetimes, int64_t alignment) {
     arena.offsets[i] = offset;
     arena.bytes = std::max(arena.bytes, offset + size);
   }
+  for (const auto& ranges : taken_in_wave) {
+    int64_t live = 0;
+    for (const auto& [start, end] : ranges) live += end - start;
+    arena.live_bytes = std::max(arena.live_bytes, live);
+  }
   return arena;
 }
 

@@ -19,6 +19,8 @@ struct Arena {
   /// One for each lifetime.
   std::vector<int64_t> offsets;
   int64_t bytes = 0;
+  /// The most that lives in any one wave.
+  int64_t live_bytes = 0;
 };
 
 Arena place_in_arena(std::span<const Lifetime> lifetimes, int64_t alignment);

@@ -1,10 +1,11 @@
 #include <algorithm>
 #include <map>
 
-#include "codegen/shader.hpp"
-#include "passes/optimise.hpp"
+#include "codegen/attention.hpp"
+#include "passes/in_place.hpp"
 #include "plan/print.hpp"
 #include "plan/program.hpp"
+#include "support/element_type.hpp"
 #include "support/fail.hpp"
 #include "support/thread_group.hpp"
 
@@ -21,11 +22,34 @@ std::string names_of_nodes(const passes::Kernel& kernel) {
   return join(names, ", ");
 }
 
+/// For each kernel, how many products have its left factor, as those for queries, keys and values do. They
+/// run in one wave, so each is tiled for its share of the device, and none has to be merged with the others.
+std::vector<int> count_siblings(const std::vector<passes::Kernel>& kernels) {
+  const auto family_of = [](const passes::Kernel& kernel) -> std::optional<Tensor> {
+    if (!as_matrix_product(kernel)) return std::nullopt;
+    const std::vector<Expr> loads = multiplied_loads(kernel);
+    const bool has_weights = loads.size() == 2 && Tensor::read_by(loads[1]).is_constant();
+    return has_weights ? std::optional(Tensor::read_by(loads[0])) : std::nullopt;
+  };
+  std::vector<std::optional<Tensor>> families;
+  std::unordered_map<Tensor, std::unordered_map<Expr, int>> sizes;
+  for (const passes::Kernel& kernel : kernels) {
+    if (const auto& family = families.emplace_back(family_of(kernel))) ++sizes[*family][kernel.output.size()];
+  }
+  std::vector<int> counts;
+  for (size_t i = 0; i < kernels.size(); ++i)
+    counts.push_back(families[i] ? sizes[families[i].value()][kernels[i].output.size()] : 1);
+  return counts;
+}
+
 std::vector<Variants> generate_all(const passes::KernelGraph& graph, const codegen::Target& target) {
+  const std::vector<int> siblings = count_siblings(graph.kernels);
   std::vector<Variants> variants(graph.kernels.size());
   parallel_for(variants.size(), [&](size_t i) {
+    codegen::Target share = target;
+    share.cores = std::max(target.cores / siblings[i], 1);
     try {
-      variants[i] = codegen::generate(graph.kernels[i], graph.storage, target);
+      variants[i] = codegen::generate(graph.kernels[i], graph.storage, share);
     } catch (const UnsupportedError& error) {
       fail<UnsupportedError>("in the nodes [{}]: {}", names_of_nodes(graph.kernels[i]), error.what());
     }
@@ -94,8 +118,9 @@ class Assembler {
       const Expr bytes = graph_.storage.bytes(tensor);
       const int parts = codegen::parts_of(bytes, compilation_.target);
       program_.size_guards.decide(less_equal(bytes, parts * compilation_.target.part_bytes()));
-      program_.buffers.push_back(
-          {is_weight_if_new ? graph_.storage.image_of(tensor) : tensor, bytes, is_weight_if_new, parts});
+      program_.buffers.push_back({is_weight_if_new ? graph_.storage.image_of(tensor) : tensor, bytes,
+                                  is_weight_if_new, parts,
+                                  bit_size(tensor.type()) >= 32 && !passes::is_written_in_place(tensor)});
     }
     return entry->second;
   }
@@ -104,12 +129,18 @@ class Assembler {
     const auto [entry, is_new] = compilation_.shader_numbers.try_emplace(
         digest_of(std::as_bytes(std::span(shader.glsl))), program_.shaders.size());
     if (is_new) program_.shaders.push_back({shader.glsl, shader.subgroup_size});
+    for (const Tensor& read : std::span(shader.buffers).subspan(1))
+      program_.buffers[buffer_of(read, true)].is_only_written = false;
     return {.shader = entry->second,
             .buffers = buffers_of(shader.buffers),
             .parameters = shader.parameters,
             .groups = shader.groups,
-            .work = shader.work,
-            .label = text("{}: {}", shader.summary, names_of_nodes(kernel))};
+            .cost = cost_of(kernel, graph_.storage),
+            .tiling = shader.tiling,
+            .summary = shader.summary,
+            .nodes = kernel.origins,
+            .label = text("{} {} {}: {}", shader.summary.kind, shader.summary.sizes, shader.summary.schedule,
+                          names_of_nodes(kernel))};
   }
 
   Step step_of(const passes::Kernel& kernel, std::span<const codegen::Variant> variants) {
@@ -147,6 +178,9 @@ passes::KernelGraph kernels_for(const ir::Graph& graph, const codegen::Target& t
   // More buffers in one kernel would gain little, and slow every binding down.
   constexpr int kMostBuffers = 16;
   options.most_buffers = std::min(target.storage_buffers, kMostBuffers);
+  options.attention_fits = [&](int64_t depth, int64_t columns) {
+    return codegen::attention_fits(depth, columns, target);
+  };
   passes::KernelGraph kernels = passes::optimise(graph, options);
   const auto room = static_cast<size_t>(target.storage_buffers / most_parts(kernels, target));
   if (room >= options.most_buffers) return kernels;

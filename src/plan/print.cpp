@@ -30,7 +30,8 @@ std::string describe_shaders(const Program& program) {
 }
 
 std::string describe_memory(const Program& program, const RunPlan& plan) {
-  std::string lines = text("arena: {} bytes\n", plan.arena_bytes);
+  std::string lines =
+      text("arena: {} bytes, of which at most {} are live at once\n", plan.arena_bytes, plan.live_bytes);
   for (size_t i = 0; i < program.buffers.size(); ++i) {
     const Buffer& buffer = program.buffers[i];
     const auto& [offset, bytes] = plan.slots[i];

@@ -3,7 +3,8 @@
 
 #include <variant>
 
-#include "codegen/target.hpp"
+#include "codegen/shader.hpp"
+#include "passes/cost.hpp"
 #include "passes/optimise.hpp"
 
 namespace pumice::plan {
@@ -24,6 +25,8 @@ struct Buffer {
   bool is_weight = false;
   /// The bindings that it takes in a shader, each for `Target::part_bytes` of it.
   int parts = 1;
+  /// No shader reads it, not even in an atomic operation, so slow memory costs little.
+  bool is_only_written = false;
 };
 
 struct Step;
@@ -35,8 +38,12 @@ struct Dispatch {
   std::vector<size_t> buffers;
   std::vector<Expr> parameters;
   Expr groups;
-  Expr work;
-  /// Safe to print.
+  passes::Cost cost;
+  std::optional<codegen::Tiling> tiling;
+  codegen::Summary summary;
+  /// The model's names for the nodes that it computes.
+  std::vector<std::string> nodes;
+  /// Both of those, safe to print.
   std::string label;
 };
 

@@ -64,7 +64,8 @@ class Unroller {
     Launch launch{.dispatch = &dispatch,
                   .wave = wave,
                   .grid = {static_cast<uint32_t>(((groups - 1) / rows) + 1), static_cast<uint32_t>(rows), 1},
-                  .work = static_cast<double>(value(dispatch.work))};
+                  .operations = value(dispatch.cost.operations),
+                  .bytes = value(dispatch.cost.bytes)};
     for (const Expr& parameter : dispatch.parameters)
       launch.parameters.push_back(static_cast<uint32_t>(value(parameter)));
     launches_.push_back(std::move(launch));
@@ -129,6 +130,7 @@ RunPlan plan_run(const Program& program, std::span<const int64_t> symbol_values,
   const Arena arena = place_in_arena(lifetimes, std::max<int64_t>(target.binding_alignment, 256));
   for (size_t i = 0; i < placed.size(); ++i) plan.slots[placed[i]].offset = arena.offsets[i];
   plan.arena_bytes = arena.bytes;
+  plan.live_bytes = arena.live_bytes;
   return plan;
 }
 

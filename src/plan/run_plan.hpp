@@ -15,7 +15,8 @@ struct Launch {
   size_t wave;
   std::vector<uint32_t> parameters;
   std::array<uint32_t, 3> grid;
-  double work;
+  int64_t operations;
+  int64_t bytes;
 };
 
 struct Slot {
@@ -30,6 +31,8 @@ struct RunPlan {
   /// As `Program::buffers`.
   std::vector<Slot> slots;
   int64_t arena_bytes = 0;
+  /// The most that the buffers in the arena need at any one time, below which no placement could go.
+  int64_t live_bytes = 0;
 };
 
 /// The inputs must be in their slots before the first wave, and the results are in theirs after the last.

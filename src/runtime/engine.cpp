@@ -3,6 +3,7 @@
 #include "onnx/check.hpp"
 #include "runtime/feeds.hpp"
 #include "runtime/target.hpp"
+#include "runtime/tuning_file.hpp"
 #include "support/fail.hpp"
 #include "support/settings.hpp"
 
@@ -31,10 +32,12 @@ std::shared_ptr<GpuRunner> runner_for(const SessionOptions& options, const Hooks
   const std::optional<vk::Device> device = device_for(options);
   if (!device) return nullptr;
   return std::make_shared<GpuRunner>(
-      *device, RunnerOptions{.target = target_for(device->capabilities()),
+      *device, RunnerOptions{.target = target_for(*device),
                              .float32_may_narrow = precision_of(options) == Precision::fp16,
                              .debugging = {read_settings().unoptimised, hooks.observer},
-                             .progress = hooks.progress});
+                             .progress = hooks.progress,
+                             .on_timings = hooks.on_timings,
+                             .tuning = hooks.tuning ? hooks.tuning : load_tuning(device->capabilities())});
 }
 
 }  // namespace

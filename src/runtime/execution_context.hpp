@@ -6,6 +6,7 @@
 #include <pumice/session.hpp>
 
 #include "plan/run_plan.hpp"
+#include "runtime/kernel_timing.hpp"
 #include "runtime/weights.hpp"
 
 namespace pumice::runtime {
@@ -51,11 +52,19 @@ class ExecutionContext {
 
   /// These two are for when the run has ended. The result must not be bound.
   [[nodiscard]] Value result(size_t position) const;
-  [[nodiscard]] std::vector<vk::Timing> timings() const { return replays_.front().recording.timings(); }
+  [[nodiscard]] std::vector<KernelTiming> timings() const;
 
  private:
-  /// Where an input or a result that is not bound lies in the staging buffer.
+  /// Memory that the host and the device both reach.
+  struct Staging {
+    vk::Memory memory;
+    vk::Buffer buffer{};
+    vk::Mapping mapping{};
+  };
+
+  /// Where an input or a result that is not bound lies.
   struct Staged {
+    const Staging* staging;
     uint64_t offset;
     std::vector<int64_t> shape;
   };
@@ -65,12 +74,16 @@ class ExecutionContext {
     std::map<size_t, Staged> staged;
     vk::Recording recording;
     int64_t dispatches = 0;
+    /// Kept only with timestamps.
+    std::vector<plan::Launch> launches{};
   };
 
   bool recall(const RunArguments& arguments);
   void make_room_for(const RunArguments& arguments);
+  [[nodiscard]] std::set<size_t> used_in_staging(const RunArguments& arguments) const;
   plan::RunPlan prepare(const RunArguments& arguments);
   void grow(vk::Buffer& buffer, uint64_t bytes, vk::Memory memory);
+  void grow(Staging& staging, uint64_t bytes);
   void stage_inputs(std::span<const Value* const> inputs) const;
   void record(const plan::RunPlan& plan);
   [[nodiscard]] vk::BufferRange staged_range(size_t buffer, const plan::RunPlan& plan) const;
@@ -80,11 +93,9 @@ class ExecutionContext {
   codegen::Target target_;
   std::shared_ptr<Counters> counters_;
   bool timestamps_;
-  /// Whether shaders use the staging buffer directly, since it is as near to them as any memory.
-  bool works_in_staging_;
   vk::Buffer arena_;
-  vk::Buffer staging_;
-  vk::Mapping mapping_;
+  Staging inputs_;
+  Staging results_{vk::Memory::host};
   /// The latest first.
   std::list<Replay> replays_;
 };

@@ -20,6 +20,7 @@ GpuRun::~GpuRun() {
   if (!context_) return;
   try {
     submission_.wait();
+    if (runner_->options_.on_timings) runner_->options_.on_timings(context_->timings());
     runner_->give_back(std::move(context_));
   } catch (const std::exception&) {
     // The context of a failed run is dropped rather than used again.
@@ -40,7 +41,9 @@ std::vector<vk::Pipeline> GpuRunner::build_pipelines(const plan::Program& progra
   std::vector<vk::PipelineSource> sources;
   sources.reserve(program.shaders.size());
   for (const plan::ShaderSource& shader : program.shaders) {
-    sources.push_back({.glsl = shader.glsl, .subgroup_size = static_cast<uint32_t>(shader.subgroup_size)});
+    sources.push_back({.glsl = shader.glsl,
+                       .subgroup_size = static_cast<uint32_t>(shader.subgroup_size),
+                       .full_subgroups = shader.subgroup_size > 0});
   }
   std::atomic<size_t> built = 0;
   try {
@@ -90,7 +93,8 @@ std::map<std::string, int64_t> GpuRunner::stats() const {
 std::unique_ptr<ExecutionContext> GpuRunner::lease() {
   const std::scoped_lock lock(pool_mutex_);
   if (idle_.empty())
-    return std::make_unique<ExecutionContext>(device_, options_.target, counters_, options_.timestamps);
+    return std::make_unique<ExecutionContext>(device_, options_.target, counters_,
+                                              options_.on_timings != nullptr);
   std::unique_ptr<ExecutionContext> context = std::move(idle_.back());
   idle_.pop_back();
   return context;

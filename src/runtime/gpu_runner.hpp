@@ -33,16 +33,20 @@ class GpuRun {
 struct RunnerOptions {
   codegen::Target target;
   bool float32_may_narrow = false;
-  bool timestamps = false;
   passes::Debugging debugging{};
   Progress progress{};
+  TimingObserver on_timings{};
+  /// What `target.tuning` is made to point to.
+  std::shared_ptr<const codegen::Tuning> tuning{};
 };
 
 /// Safe to use from several threads. It must be owned by a shared_ptr, so that runs can outlive its owner.
 class GpuRunner : public std::enable_shared_from_this<GpuRunner> {
  public:
   GpuRunner(vk::Device device, RunnerOptions options)
-      : device_(std::move(device)), options_(std::move(options)) {}
+      : device_(std::move(device)), options_(std::move(options)) {
+    options_.target.tuning = options_.tuning.get();
+  }
 
   [[nodiscard]] const vk::Device& device() const { return device_; }
   [[nodiscard]] const codegen::Target& target() const { return options_.target; }

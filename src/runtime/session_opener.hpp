@@ -2,6 +2,7 @@
 #pragma once
 
 #include "onnx/model.hpp"
+#include "runtime/kernel_timing.hpp"
 
 namespace pumice::runtime {
 
@@ -21,6 +22,10 @@ struct Hooks {
   /// See `passes::Observer`.
   std::function<void(std::string_view stage, const std::string& result)> observer{};
   Progress progress{};
+  /// If set, every dispatch is timed.
+  TimingObserver on_timings{};
+  /// Takes the place of the tuning in the cache.
+  std::shared_ptr<const codegen::Tuning> tuning{};
 };
 
 struct SessionOpener {

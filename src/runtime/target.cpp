@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "codegen/form.hpp"
+
 namespace pumice::runtime {
 namespace {
 
@@ -19,9 +21,20 @@ std::optional<codegen::Extent3> best_fragment(const vk::Capabilities& capabiliti
   return best;
 }
 
+bool passes_quad_probe(const vk::Device& device) {
+  std::array<uint32_t, 32> verdicts{};
+  const vk::Buffer buffer(device, sizeof verdicts);
+  const vk::Pipeline probe =
+      device.pipeline({.glsl = codegen::quad_probe(), .subgroup_size = verdicts.size()});
+  device.stream().dispatch({.pipeline = probe, .buffers = {vk::write(buffer.range())}});
+  device.stream().download(buffer.range(), std::as_writable_bytes(std::span(verdicts)));
+  return std::ranges::count(verdicts, 1U) == std::ssize(verdicts);
+}
+
 }  // namespace
 
-codegen::Target target_for(const vk::Capabilities& capabilities) {
+codegen::Target target_for(const vk::Device& device) {
+  const vk::Capabilities& capabilities = device.capabilities();
   const vk::Limits& limits = capabilities.limits;
   codegen::Target target{
       .group_invocations = as_int(std::min(limits.group_invocations, limits.group_size[0])),
@@ -38,8 +51,12 @@ codegen::Target target_for(const vk::Capabilities& capabilities) {
       // The tiles are made for 32 wherever a device offers a choice.
       .subgroup_size =
           as_int(std::clamp(32U, capabilities.min_subgroup_size, capabilities.max_subgroup_size)),
+      .has_shuffles = capabilities.features.subgroup_shuffle && capabilities.features.subgroup_size_control,
   };
   if (capabilities.cores > 0) target.cores = as_int(capabilities.cores);
+  if (!target.has_shuffles) target.fragment.reset();
+  const bool may_have_quads = target.fragment == codegen::Extent3{16, 16, 16} && target.subgroup_size == 32;
+  if (may_have_quads && passes_quad_probe(device)) target.quads = codegen::Quads::native;
   return target;
 }
 

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <pumice/vk_capabilities.hpp>
+#include <pumice/vk.hpp>
 
 #include "codegen/target.hpp"
 
 namespace pumice::runtime {
 
-/// What the compiler may assume of a device.
-codegen::Target target_for(const vk::Capabilities& capabilities);
+/// Runs a small shader on a device whose cooperative matrices may lie in quads.
+codegen::Target target_for(const vk::Device& device);
 
 }  // namespace pumice::runtime

@@ -7,9 +7,11 @@
 #include <thread>
 #include <vector>
 
+#include "support/bytes.hpp"
+
 namespace pumice {
 
-void parallel_for(size_t count, const std::function<void(size_t)>& task) {
+void parallel_for(size_t count, const std::function<void(size_t)>& task, size_t most_threads) {
   std::vector<std::exception_ptr> failures(count);
   std::atomic<size_t> next = 0;
   const auto work = [&] {
@@ -23,7 +25,8 @@ void parallel_for(size_t count, const std::function<void(size_t)>& task) {
     }
   };
 
-  const size_t threads = count > 1 ? std::min<size_t>(count, std::thread::hardware_concurrency()) : 1;
+  const size_t threads =
+      count > 1 ? std::min<size_t>({count, most_threads, std::thread::hardware_concurrency()}) : 1;
   std::vector<std::jthread> others;
   while (others.size() + 1 < threads) {
     try {
@@ -38,6 +41,19 @@ void parallel_for(size_t count, const std::function<void(size_t)>& task) {
   for (const std::exception_ptr& failure : failures) {
     if (failure) std::rethrow_exception(failure);
   }
+}
+
+void copy_in_parallel(std::span<const std::byte> from, std::span<std::byte> to) {
+  constexpr size_t kPieceBytes = 128 << 10;
+  constexpr size_t kBytesPerThread = 768 << 10;  // They take a few times as long as its start.
+  constexpr size_t kMostThreads = 8;
+  const size_t threads = std::min(from.size() / kBytesPerThread, kMostThreads);
+  if (threads <= 1) return copy_bytes(from, to);
+  const auto copy_piece = [&](size_t piece) {
+    const size_t start = piece * kPieceBytes;
+    copy_bytes(from.subspan(start, std::min(kPieceBytes, from.size() - start)), to.subspan(start));
+  };
+  parallel_for((from.size() + kPieceBytes - 1) / kPieceBytes, copy_piece, threads);
 }
 
 }  // namespace pumice

@@ -2,8 +2,18 @@
 
 #include "support/element_type.hpp"
 #include "support/fail.hpp"
+#include "support/thread_group.hpp"
 
 namespace pumice {
+namespace {
+
+/// A device leaves anything in the bits after the last element.
+void clear_spare_bits(ElementType type, const std::vector<int64_t>& shape, std::span<std::byte> bytes) {
+  const int64_t used_bits = element_count(shape) * bit_size(type) % 8;
+  if (used_bits != 0 && !bytes.empty()) bytes.back() &= static_cast<std::byte>((1U << used_bits) - 1);
+}
+
+}  // namespace
 
 Value::Value(ElementType type, std::vector<int64_t> shape, std::span<const std::byte> bytes,
              std::shared_ptr<const void> owner)
@@ -68,7 +78,12 @@ const Value& Value::keys() const { return parts(ValueKind::map).front(); }
 const Value& Value::values() const { return parts(ValueKind::map).back(); }
 
 Value Value::copy_of(ElementType type, std::vector<int64_t> shape, std::span<const std::byte> bytes) {
-  return adopt_bytes(type, std::move(shape), {bytes.begin(), bytes.end()});
+  // Unlike a vector, this is not filled first.
+  const std::shared_ptr<std::byte[]> owner(new std::byte[bytes.size()]);  // NOLINT(modernize-avoid-c-arrays)
+  const std::span copy(owner.get(), bytes.size());
+  copy_in_parallel(bytes, copy);
+  clear_spare_bits(type, shape, copy);
+  return {type, std::move(shape), copy, owner};
 }
 
 int64_t Value::size() const { return element_count(shape_); }
@@ -103,9 +118,7 @@ Value deep_copy(const Value& value) {
 }
 
 Value adopt_bytes(ElementType type, std::vector<int64_t> shape, std::vector<std::byte> bytes) {
-  // A device leaves anything in the bits after the last element.
-  const int64_t used_bits = element_count(shape) * bit_size(type) % 8;
-  if (used_bits != 0 && !bytes.empty()) bytes.back() &= static_cast<std::byte>((1U << used_bits) - 1);
+  clear_spare_bits(type, shape, bytes);
   const auto owner = std::make_shared<const std::vector<std::byte>>(std::move(bytes));
   return {type, std::move(shape), *owner, owner};
 }

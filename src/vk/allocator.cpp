@@ -48,7 +48,8 @@ VmaAllocationCreateInfo placement(const PhysicalDevice& device, Memory kind) {
     // Required, since weights that silently land in system memory run many times slower.
     case Memory::device: info.requiredFlags |= VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT; break;
     case Memory::upload:
-      info.preferredFlags = device.maps_all_memory ? VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT : 0;
+      info.preferredFlags =
+          device.capabilities.features.mappable_memory ? VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT : 0;
       break;
     case Memory::host: info.preferredFlags = VK_MEMORY_PROPERTY_HOST_CACHED_BIT; break;
   }

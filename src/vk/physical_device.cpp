@@ -239,9 +239,9 @@ void read_memory(const InstanceApi& api, PhysicalDevice& device) {
       mappable_bytes = std::max(mappable_bytes, heap_bytes);
     }
   }
-  device.maps_all_memory = mappable_bytes == capabilities.memory_bytes;
+  capabilities.features.mappable_memory = mappable_bytes == capabilities.memory_bytes;
   capabilities.features.unified_memory =
-      device.maps_all_memory &&
+      capabilities.features.mappable_memory &&
       (capabilities.kind == DeviceKind::integrated || capabilities.kind == DeviceKind::software);
 }
 

@@ -18,8 +18,6 @@ struct PhysicalDevice {
   float timestamp_nanoseconds = 0;
   /// The most subgroups in a group of a pipeline that asks for a subgroup size; 0 if none may ask.
   uint32_t max_pinned_subgroups = 0;
-  /// False where only a small window of device memory can be mapped, which is slow once it is full.
-  bool maps_all_memory = false;
 };
 
 /// Absent for a device below Vulkan 1.1, or with no compute queue (in `queue_family`, if that is given).

@@ -32,6 +32,7 @@ constexpr auto kFeatureFields = std::to_array<FeatureField>({
     {"round_to_even_float16", &Features::round_to_even_float16},
     {"push_descriptors", &Features::push_descriptors},
     {"memory_budget", &Features::memory_budget},
+    {"mappable_memory", &Features::mappable_memory},
     {"unified_memory", &Features::unified_memory},
 });
 static_assert(kFeatureFields.size() * sizeof(bool) == sizeof(Features), "a feature has no name");

@@ -5,12 +5,8 @@
 // The generator supplies the upper-case names, and these hooks:
 //   uvec4 load_left(int batch, int own, int depth)    the index along the vector counts vectors,
 //   uvec4 load_right(int batch, int own, int depth)   and elements beyond the depth are zero
+//   void finish(int batch, int row, int column_vector, inout vec4 sums[STORE_QUADS])    the epilogue, and then
 //   void store(int batch, int row, int column_vector, vec4 sums[STORE_QUADS])
-
-#define TILE_ROWS (WORKER_ROWS * FRAGMENT_ROWS * ROW_FRAGMENTS)
-#define TILE_COLUMNS (WORKER_COLUMNS * FRAGMENT_COLUMNS * COLUMN_FRAGMENTS)
-#define TILE_DEPTH (WORKER_DEPTH * FRAGMENT_DEPTH * DEPTH_FRAGMENTS)
-#define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
 
 // A staged tile is lines of vectors. One spare vector after each line spreads them over the banks.
 #define LINES(size, along_depth) ((along_depth) ? (size) : TILE_DEPTH)
@@ -25,36 +21,11 @@ const int band_rows = WORKER_ROWS * FRAGMENT_ROWS, band_pitch = TILE_COLUMNS / 4
 
 shared uvec4 staged[max(STAGES * stage_size, WORKER_DEPTH * band_rows * band_pitch)];
 
-// ---- Fragments: on tensor cores, or in one invocation's registers ----
-
-#if COOPERATIVE
-#define WORKER int(gl_SubgroupID)
-#define MATRIX(type, rows, columns, use) coopmat<type, gl_ScopeSubgroup, rows, columns, use>
-#define Left MATRIX(float16_t, FRAGMENT_ROWS, FRAGMENT_DEPTH, gl_MatrixUseA)
-#define Right MATRIX(float16_t, FRAGMENT_DEPTH, FRAGMENT_COLUMNS, gl_MatrixUseB)
-#define Sums MATRIX(float, FRAGMENT_ROWS, FRAGMENT_COLUMNS, gl_MatrixUseAccumulator)
-#define ORDER(by_rows) ((by_rows) ? gl_CooperativeMatrixLayoutRowMajor : gl_CooperativeMatrixLayoutColumnMajor)
-#define LOAD_FRAGMENT(to, at, pitch, by_rows) coopMatLoad(to, staged, at, pitch, ORDER(by_rows))
-#define STORE_FRAGMENT(from, at, pitch) coopMatStore(from, staged, at, pitch, ORDER(true))
-#define MULTIPLY_ADD(left, right, sums) sums = coopMatMulAdd(left, right, sums)
-#else
-// Element i of these is row i.
-#define WORKER int(gl_LocalInvocationIndex)
-#define Left mat4
-#define Right mat4
-#define Sums mat4
-#define LOAD_FRAGMENT(to, at, pitch, by_rows) \
-  { EACH(line, 4) to[line] = uintBitsToFloat(staged[(at) + line * (pitch)]); if (!(by_rows)) to = transpose(to); }
-#define STORE_FRAGMENT(from, at, pitch) EACH(line, 4) staged[(at) + line * (pitch)] = floatBitsToUint(from[line])
-#define MULTIPLY_ADD(left, right, sums) EACH(k, 4) EACH(r, 4) sums[r] = fma(vec4(left[r][k]), right[k], sums[r])
-#endif
-
 #define FRAGMENT_AT(own, depth, width, along_depth) \
   ((along_depth) ? (own) * ((width) + 1) + (depth) / VECTOR : (depth) * ((width) + 1) + (own) / VECTOR)
 
 // ---- Staging ----
 
-int invocation, batch, first_row, first_column;
 uvec4 left_fetched[CEIL_DIV(left_lines * left_width, INVOCATIONS)];
 uvec4 right_fetched[CEIL_DIV(right_lines * right_width, INVOCATIONS)];
 
@@ -88,7 +59,6 @@ int stage_of(int step) { return (step & (STAGES - 1)) * stage_size; }
 
 // ---- The product ----
 
-int worker_row, worker_column, worker_depth;
 Sums sums[ROW_FRAGMENTS][COLUMN_FRAGMENTS];
 
 int row_of(int fragment) { return (fragment * WORKER_ROWS + worker_row) * FRAGMENT_ROWS; }
@@ -123,22 +93,12 @@ void store_band(int band) {
         total[q] += uintBitsToFloat(staged[(part * band_rows + line) * band_pitch + place * STORE_QUADS + q]);
       }
     }
-    int row = first_row + band * band_rows + line, column_vector = first_column / (4 * STORE_QUADS) + place;
-    if (row < ROWS && column_vector * 4 * STORE_QUADS < COLUMNS) store(batch, row, column_vector, total);
+    finish_and_store(first_row + band * band_rows + line, first_column / (4 * STORE_QUADS) + place, total);
   }
 }
 
 void main() {
-  uint group = uint(group_number()), across = uint(CEIL_DIV(COLUMNS, TILE_COLUMNS)), down = uint(CEIL_DIV(ROWS, TILE_ROWS));
-  batch = int(group / across / down);
-  if (batch >= BATCHES) return;
-  first_row = int(group / across % down) * TILE_ROWS;
-  first_column = int(group % across) * TILE_COLUMNS;
-  invocation = int(gl_LocalInvocationIndex);
-  worker_column = int(uint(WORKER) % uint(WORKER_COLUMNS));
-  worker_row = int(uint(WORKER) / uint(WORKER_COLUMNS) % uint(WORKER_ROWS));
-  worker_depth = int(uint(WORKER) / uint(WORKER_COLUMNS * WORKER_ROWS) % uint(WORKER_DEPTH));
-
+  if (!find_place(WORKER, COLUMNS)) return;
   EACH(i, ROW_FRAGMENTS) EACH(j, COLUMN_FRAGMENTS) sums[i][j] = Sums(0.0);
   fetch(0);
   put(0);
@@ -151,7 +111,6 @@ void main() {
     barrier();
   }
 
-  // Cooperative matrices hide which invocation holds which element, so sums go through shared memory.
   EACH(i, ROW_FRAGMENTS) {
     if (i > 0) barrier();
     EACH(j, COLUMN_FRAGMENTS) {

@@ -218,6 +218,14 @@ float tanh_float(float x) {
   return abs(x) < 0.25 || is_nan_float(x) ? series : far;
 }
 
+#ifdef STORES_HALVES
+// A fit that is within 6e-7, and takes a third of the work, which shows in the epilogue of a product.
+float erf_float(float x) {
+  float size = abs(x);
+  float slope = -1.62788901 + size * (-0.91850936 + size * (-0.148665642 + size * (0.0295900536 - size * 0.00294416113)));
+  return with_sign_of(x, 1.0 - exp2(size * slope));
+}
+#else
 // Taylor's series near 0, and formula 7.1.26 of Abramowitz and Stegun beyond, which is within 1.5e-7.
 float erf_float(float x) {
   float q = x * x, size = min(abs(x), 10.0);
@@ -226,6 +234,7 @@ float erf_float(float x) {
   float tail = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
   return abs(x) < 0.375 || is_nan_float(x) ? series : with_sign_of(x, 1.0 - tail * exp(-size * size));
 }
+#endif
 
 // ---- Floats of up to 16 bits, as in support/float_format.cpp ----
 

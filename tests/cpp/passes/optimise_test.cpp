@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "expr/walk.hpp"
 #include "graphs.hpp"
 
 namespace pumice::testing {
@@ -32,8 +33,8 @@ class Passes : public ::testing::Test {
 TEST_F(Passes, BiasResidualAndActivationJoinTheConvolution) {
   const Tensor x = input({expr::symbol(0, 1), 8, 6, 6});
   const auto& kernels = kernels_for({relu(add(add(conv(x, weight({8, 8, 3, 3})), weight({8, 1, 1})), x))});
-  ASSERT_EQ(kernels.size(), 1);
-  EXPECT_TRUE(as_matrix_product(kernels[0]));
+  ASSERT_EQ(kernels.size(), 2) << "the first copies the input";
+  EXPECT_TRUE(as_matrix_product(kernels[1]));
 }
 
 TEST_F(Passes, AnEpilogueReachesThroughReshapesAndTransposes) {
@@ -91,12 +92,47 @@ TEST_F(Passes, ChannelsLastSpreadsFromConvolutionsButNotToResults) {
   const Tensor filter = weight({10, 1, 3, 3});
   const Tensor depthwise = conv(first, filter);
   const Tensor last = conv(depthwise, weight({8, 10, 1, 1}));
-  EXPECT_FALSE(as_matrix_product(kernels_for({last}).at(1)));
-  EXPECT_EQ(storage_of(first).innermost, 1);
-  EXPECT_EQ(storage_of(depthwise).innermost, 1);
+  const auto& kernels = kernels_for({last});
+  ASSERT_EQ(kernels.size(), 4) << "the first copies the input";
+  EXPECT_FALSE(as_matrix_product(kernels[2]));
+  for (size_t i = 0; i < 3; ++i) EXPECT_EQ(storage_of(kernels[i].output).innermost, 1);
   EXPECT_EQ(storage_of(filter).innermost, 0);
-  EXPECT_EQ(optimised_.storage.stored_shape(first), (ir::Shape{1, 9, 9, 12}));
-  EXPECT_FALSE(storage_of(last).innermost);
+  EXPECT_EQ(optimised_.storage.stored_shape(kernels[1].output), (ir::Shape{1, 9, 9, 12}));
+  EXPECT_FALSE(storage_of(kernels[3].output).innermost);
+}
+
+TEST_F(Passes, PatchesAreReadInPlaceAlongTheirRows) {
+  const Tensor image = input({3, 32, 32});
+  const Tensor filter = weight({8, 3, 16, 16});
+  const auto& kernels =
+      kernels_for({ir::contract({8, 2, 2}, {16, 16, 3}, [&](const Indices& at, const Indices& k) {
+        return ir::Factors{image({k[2], (at[1] * 16) + k[0], (at[2] * 16) + k[1]}),
+                           filter({at[0], k[2], k[0], k[1]})};
+      })});
+  ASSERT_EQ(kernels.size(), 1);
+  EXPECT_EQ(passes::extents_of(kernels[0].inner), (ir::Shape{16, 3, 16}));
+}
+
+TEST_F(Passes, ACheapMapIsComputedTwiceRatherThanStored) {
+  const Tensor shifted = add(input({6, 8}), input({8}));
+  EXPECT_EQ(kernels_for({reduce_along(ir::Reducer::sum, shifted, 0), relu(shifted)}).size(), 2);
+  const Tensor sum = add(input({6, 8}), input({6, 8}));
+  EXPECT_EQ(kernels_for({reduce_along(ir::Reducer::sum, sum, 0), relu(sum)}).size(), 3);
+}
+
+TEST_F(Passes, AQuotientIsExactUnlessItIsRoundedToHalvesAnyway) {
+  const Tensor x = input({8, 8});
+  const auto keeps_exact = [&](bool floors, bool narrows) {
+    const Tensor quotients = ir::map({8, 8}, [&](const Indices& at) {
+      const Expr quotient = expr::apply(expr::Op::divide_exactly, {x(at), 3.0});
+      return floors ? expr::apply(expr::Op::floor, {quotient}) : quotient + 1;
+    });
+    const Expr value = kernels_for({matmul(quotients, x)}, {.float32_may_narrow = narrows}).at(0).value;
+    return std::ranges::count(expr::nodes_of(value), expr::Op::divide_exactly, &Expr::op) > 0;
+  };
+  EXPECT_TRUE(keeps_exact(false, false));
+  EXPECT_TRUE(keeps_exact(true, true));
+  EXPECT_FALSE(keeps_exact(false, true));
 }
 
 TEST_F(Passes, AnEmbeddingTableKeepsItsRows) {

@@ -51,7 +51,7 @@ TEST(Compile, AConvolutionBetweenOthersMovesOnlyWholeVectors) {
   graph.outputs = {x};
   const plan::Program program = plan::compile(graph, kTensorCores, true);
   const std::string& glsl =
-      program.shaders[plan::plan_run(program, Symbols{9, 9}, kTensorCores).launches.at(1).dispatch->shader]
+      program.shaders[plan::plan_run(program, Symbols{9, 9}, kTensorCores).launches.at(2).dispatch->shader]
           .glsl;
   EXPECT_FALSE(contains(glsl, "x1[]") || contains(glsl, "x2[]") || contains(glsl, "unpackHalf2x16(t"));
 }
@@ -65,6 +65,17 @@ TEST(Plan, ADynamicProductChangesTileWithItsSizeWhicheverSizeCameFirst) {
     EXPECT_NE(shader_for(16), shader_for(16384));
     EXPECT_EQ(std::ranges::count_if(program.buffers, &plan::Buffer::is_weight), 1);
   }
+}
+
+TEST(Plan, ProductsOfOneTensorAreTiledForTheirShareOfTheDevice) {
+  const auto groups_of_one = [](int products) {
+    ir::Graph graph;
+    const Tensor x = add_input(graph, {256, 256});
+    for (int i = 0; i < products; ++i) graph.outputs.push_back(matmul(x, weight({256, 256}, i)));
+    const plan::Program program = plan::compile(graph, kTensorCores, true);
+    return plan::plan_run(program, {}, kTensorCores).launches.at(0).grid[0];
+  };
+  EXPECT_LT(groups_of_one(8), groups_of_one(1));
 }
 
 TEST(Plan, IndependentKernelsShareAWave) {
@@ -111,7 +122,8 @@ TEST(Arena, BuffersThatLiveTogetherNeverOverlap) {
       life.last = life.first + (random() % 6);
       life.bytes = 1 + static_cast<int64_t>(random() % 3000);
     }
-    const auto [offsets, bytes] = plan::place_in_arena(lives, 256);
+    const auto [offsets, bytes, live_bytes] = plan::place_in_arena(lives, 256);
+    EXPECT_LE(live_bytes, bytes);
     for (size_t a = 0; a < lives.size(); ++a) {
       ASSERT_TRUE(offsets[a] % 256 == 0 && offsets[a] + lives[a].bytes <= bytes);
       for (size_t b = 0; b < a; ++b) {

@@ -22,6 +22,10 @@ struct CountingModel {
   float addend = 1;
 
   [[nodiscard]] Session load(const SessionOptions& options = {}) const {
+    return Session(message().bytes(), options);
+  }
+
+  [[nodiscard]] onnx::test::Message message() const {
     using namespace onnx::test;
     std::vector<float> rotation(kColumns * kColumns);
     for (int64_t row = 0; row < kColumns; ++row) rotation[(row * kColumns) + ((row + 1) % kColumns)] = 1;
@@ -36,9 +40,7 @@ struct CountingModel {
     const Messages weights{raw_tensor("rotation", {kColumns, kColumns}, rotation),
                            raw_tensor("addend", {kColumns}, std::vector(kColumns, addend))};
     const Sizes shape{-1, kColumns};
-    return Session(
-        model(graph(nodes, {declared("x", kFloat, shape)}, {declared("y", kFloat, shape)}, weights)).bytes(),
-        options);
+    return model(graph(nodes, {declared("x", kFloat, shape)}, {declared("y", kFloat, shape)}, weights));
   }
 
   static std::vector<float> input(int64_t rows, int first) {

@@ -109,6 +109,19 @@ TEST_P(Interop, AnOutputOfUnknownShapeIsAllocatedByTheCaller) {
   EXPECT_EQ(read(1, 24), counting.answer(3, 2));
 }
 
+TEST_P(Interop, SmallResultsAndInputsInMappableMemoryNeedNoCopy) {
+  Session session = counting.load(options);
+  counting.expect_right_run(session, 2000, 1);  // Uploads the weights.
+  const auto copies_for = [&](int64_t rows) {
+    const int before = spy.CmdCopyBuffer.calls;
+    counting.expect_right_run(session, rows, 1);
+    return spy.CmdCopyBuffer.calls - before;
+  };
+  const int of_the_input = adopted.capabilities().features.mappable_memory ? 0 : 1;
+  EXPECT_EQ(copies_for(3), of_the_input);
+  EXPECT_EQ(copies_for(1999), of_the_input + 1);
+}
+
 TEST_P(Interop, EitherSideMayStayOnTheHost) {
   Session session = counting.load(options);
   const vk::Buffer own(adopted, kSlot);

@@ -1,83 +1,10 @@
-// Generated shaders against the evaluator.
-#include <cmath>
+// Products, loops and scatters.
+#include "runtime/kernels.hpp"
 
 #include "codegen/tiles.hpp"
-#include "eval/evaluate.hpp"
-#include "gpu_test.hpp"
-#include "graphs.hpp"
-#include "runtime/gpu_runner.hpp"
-#include "runtime/target.hpp"
 
 namespace pumice::testing {
 namespace {
-
-using Symbols = std::vector<int64_t>;
-
-struct Mode {
-  const char* name;
-  bool is_floor;
-  bool narrows;
-};
-
-void PrintTo(const Mode& mode, std::ostream* stream) { *stream << mode.name; }  // NOLINT: GoogleTest's name.
-
-class Kernels : public GpuTest, public ::testing::WithParamInterface<Mode> {
- protected:
-  Tensor input(ir::Shape shape) { return add_input(graph_, std::move(shape)); }
-
-  /// Compiles once, and compares at each set of dimensions.
-  void expect_agreement(std::vector<Tensor> outputs, const std::vector<Symbols>& sizes = {{}}) {
-    const auto loaded = load(std::move(outputs));
-    for (const Symbols& symbols : sizes) {
-      std::vector<Value> inputs;
-      for (const Tensor& one : graph_.inputs)
-        inputs.push_back(random_value(ir::evaluate(one.shape(), symbols), inputs.size()));
-      SCOPED_TRACE(::testing::PrintToString(symbols));
-      expect_agreement_on(loaded, inputs, symbols);
-    }
-  }
-
-  std::shared_ptr<const runtime::LoadedProgram> load(std::vector<Tensor> outputs) {
-    graph_.outputs = std::move(outputs);
-    runner_ =
-        std::make_shared<runtime::GpuRunner>(device_, runtime::RunnerOptions{target_, GetParam().narrows});
-    return runner_->load(graph_);
-  }
-
-  void expect_agreement_on(const std::shared_ptr<const runtime::LoadedProgram>& loaded,
-                           const std::vector<Value>& inputs, const Symbols& symbols = {}) {
-    std::vector<const Value*> pointers;
-    pointers.reserve(inputs.size());
-    for (const Value& value : inputs) pointers.push_back(&value);
-    const runtime::GpuRun run = runner_->start({.loaded = loaded, .symbol_values = symbols}, pointers);
-    const std::vector<Value> expected = eval::evaluate(graph_.outputs, inputs, symbols);
-    for (size_t i = 0; i < expected.size(); ++i) expect_close(run.finish().result(i), expected[i]);
-  }
-
-  static void expect_close(const Value& actual, const Value& expected) {
-    ASSERT_EQ(actual.shape(), expected.shape());
-    double largest = 0;
-    for (int64_t i = 0; i < expected.size(); ++i)
-      largest = std::max(largest, std::abs(element_as_double(expected, i)));
-    const double tolerance = largest * (GetParam().narrows ? 4e-3 : 1e-5);
-    for (int64_t i = 0; i < expected.size(); ++i) {
-      if (is_float(expected.type())) {
-        ASSERT_NEAR(element_as_double(actual, i), element_as_double(expected, i), tolerance)
-            << "element " << i;
-      } else {
-        ASSERT_EQ(element_as_int(actual, i), element_as_int(expected, i)) << "element " << i;
-      }
-    }
-  }
-
-  vk::Device device_ = GetParam().is_floor ? vk::Instance({.profile = "floor"}).device() : device();
-  codegen::Target target_ = runtime::target_for(device_.capabilities());
-  std::shared_ptr<runtime::GpuRunner> runner_;
-  ir::Graph graph_;
-  Expr m_ = expr::symbol(0, 9);
-  Expr n_ = expr::symbol(1, 9);
-  Expr k_ = expr::symbol(2, 9);
-};
 
 TEST_P(Kernels, ProductsOfAnySizeWithFactorsEitherWayRound) {
   const Tensor a = input({m_, k_});
@@ -93,24 +20,36 @@ TEST_P(Kernels, ProductsWithPackedWeightsOnEitherSide) {
 
 TEST_P(Kernels, TilesThatSplitTheDepthOrHaveTwoStages) {
   const Tensor product = matmul(input({37, 150}), weight({150, 41}));
-  for (const codegen::Tile& tile :
-       {codegen::Tile{{1, 2, 4}, {2, 1, 1}, 2}, codegen::Tile{{3, 1, 1}, {1, 1, 2}, 1}}) {
+  for (const codegen::Tile& tile : {codegen::Tile{{1, 2, 3}, {2, 1, 1}, 2},
+                                    codegen::Tile{{3, 1, 1}, {1, 1, 2}, GetParam().has_quads ? 0 : 1}}) {
     target_.forced_tile = tile;
     expect_agreement({product});
   }
 }
 
-/// A software driver takes minutes to compile them all.
-TEST_P(Kernels, EveryTileInTheTableOnAGpu) {
+/// A software driver has a table of its own, since it would take minutes to compile these.
+TEST_P(Kernels, EveryTileInTheTable) {
   const Tensor x = input({1, 24, 13, 11});
   const Tensor result = conv(relu(conv(x, weight({72, 24, 3, 3}))), weight({133, 72, 3, 3}));
-  std::vector<codegen::Tile> tiles = legal_tiles(form_for(target_, GetParam().narrows), target_);
-  ASSERT_FALSE(tiles.empty());
-  if (target_.is_software) tiles.erase(tiles.begin(), tiles.end() - 1);
-  for (const codegen::Tile& tile : tiles) {
-    target_.forced_tile = tile;
-    expect_agreement({result});
-  }
+  expect_agreement_with_every_tile(result,
+                                   legal_tiles(form_for(target_, GetParam().narrows, true), target_).size());
+}
+
+TEST_P(Kernels, WindowsSideBySide) {
+  target_.cores = 0;  // So that any image is large enough.
+  const Tensor first = conv(input({2, 8, m_, n_}), weight({20, 8, 1, 1}));
+  const Tensor depthwise = relu(conv(first, weight({20, 1, 3, 3})));
+  expect_agreement({conv(depthwise, weight({4, 20, 1, 1}))}, {{1, 1}, {3, 8}, {5, 13}});
+}
+
+TEST_P(Kernels, LongReductionsAndThoseOverGroupsOfChannels) {
+  m_ = expr::symbol(0, 40);
+  const Tensor image = conv(input({2, 4, m_, 20}), weight({12, 4, 1, 1}));
+  const Tensor groups = ir::reshape(image, {2, 4, m_ * 60});
+  expect_agreement(
+      {reduce_along(ir::Reducer::sum, groups, 2), reduce_along(ir::Reducer::max, input({m_ * 1001}), 0)},
+      {{40}, {1}, {27}});
+  EXPECT_EQ(dispatches_, 5);
 }
 
 TEST_P(Kernels, ConvolutionsWithOddChannelsAndDynamicImages) {
@@ -217,6 +156,7 @@ TEST_P(Kernels, DimensionsKeepAllTheirBits) {
 
 INSTANTIATE_TEST_SUITE_P(, Kernels,
                          ::testing::Values(Mode{"fp32", false, false}, Mode{"fp16", false, true},
+                                           Mode{"fp16_in_quads", false, true, true},
                                            Mode{"floor_fp16", true, true}),
                          ::testing::PrintToStringParamName());
 

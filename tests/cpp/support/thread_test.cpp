@@ -80,5 +80,14 @@ TEST(ParallelFor, ThrowsTheFirstFailure) {
   EXPECT_FAILS(std::runtime_error, "task 7.", parallel_for(100, fail_from_seven));
 }
 
+TEST(Threads, ALargeCopyIsWholeAndStaysInBounds) {
+  std::vector<uint32_t> from((1 << 20) + 3);
+  std::iota(from.begin(), from.end(), 1);
+  std::vector<uint32_t> to(from.size() + 1);
+  copy_in_parallel(std::as_bytes(std::span(from)), std::as_writable_bytes(std::span(to)));
+  from.push_back(0);
+  EXPECT_TRUE(to == from);
+}
+
 }  // namespace
 }  // namespace pumice::testing

@@ -1,0 +1,96 @@
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "feeds.hpp"
+#include "onnx/reader.hpp"
+#include "report.hpp"
+#include "support/fail.hpp"
+#include "timed_session.hpp"
+
+namespace pumice::cli {
+namespace {
+
+using runtime::KernelTiming;
+
+double per_second(int64_t count, const KernelTiming& kernel) {
+  return kernel.microseconds > 0 ? static_cast<double>(count) / kernel.microseconds * 1e6 : 0;
+}
+
+Json kernel_json(const KernelTiming& kernel) {
+  return {{"kernel", kernel.summary},
+          {"nodes", kernel.nodes},
+          {"wave", kernel.wave},
+          {"microseconds", kernel.microseconds},
+          {"flops", kernel.operations},
+          {"bytes", kernel.bytes},
+          {"flops_per_second", per_second(kernel.operations, kernel)},
+          {"bytes_per_second", per_second(kernel.bytes, kernel)}};
+}
+
+/// In Chrome's trace event format.
+void write_trace(const std::string& path, const std::string& device,
+                 const std::vector<KernelTiming>& kernels) {
+  Json events = Json::array();
+  events.push_back(
+      {{"name", "thread_name"}, {"ph", "M"}, {"pid", 1}, {"tid", 1}, {"args", {{"name", device}}}});
+  for (const KernelTiming& kernel : kernels) {
+    events.push_back({{"name", kernel.nodes.empty() ? kernel.summary : kernel.nodes.front()},
+                      {"ph", "X"},
+                      {"pid", 1},
+                      {"tid", 1},
+                      {"ts", kernel.start_microseconds},
+                      {"dur", kernel.microseconds},
+                      {"args", kernel_json(kernel)}});
+  }
+  std::ofstream file(path);
+  file << Json{{"traceEvents", events}}.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n';
+  if (!file.flush()) fail<ArgumentError>("cannot write the trace to {}", quote(path));
+}
+
+std::string some_nodes(const std::vector<std::string>& nodes) {
+  if (nodes.size() < 2) return nodes.empty() ? "" : quote(nodes.front());
+  return text("{} to {}, {} nodes", quote(nodes.front()), quote(nodes.back()), nodes.size());
+}
+
+void print_table(const std::vector<KernelTiming>& kernels, double total) {
+  print("{:>5} {:>9} {:>6} {:>9} {:>7}  kernel: nodes", "wave", "us", "%", "GFLOP/s", "GB/s");
+  for (const KernelTiming& kernel : kernels) {
+    print("{:5} {:9.1f} {:6.1f} {:9.0f} {:7.0f}  {}: {}", kernel.wave, kernel.microseconds,
+          total > 0 ? 100 * kernel.microseconds / total : 0, per_second(kernel.operations, kernel) / 1e9,
+          per_second(kernel.bytes, kernel) / 1e9, kernel.summary, some_nodes(kernel.nodes));
+  }
+  print("{} dispatches take {:.1f} us on the device", kernels.size(), total);
+}
+
+}  // namespace
+
+bool profile(const Arguments& arguments) {
+  StatusLine status;
+  TimedSession timed(onnx::read_model(arguments.model), arguments, status);
+  const Session& session = timed.session();
+  const Feeds feeds = read_or_generate(session.inputs(), arguments);
+  status.show("timing");
+  const std::vector<KernelTiming> kernels = timed.measure(feeds, arguments.runs).kernels;
+  status.close();
+
+  double total = 0;
+  Json listed = Json::array();
+  for (const KernelTiming& kernel : kernels) {
+    total += kernel.microseconds;
+    listed.push_back(kernel_json(kernel));
+  }
+  if (arguments.json) {
+    print_json({{"device", session.device_name()},
+                {"shapes", shapes_json(feeds)},
+                {"microseconds", total},
+                {"kernels", listed},
+                {"stats", session.stats()}});
+  } else {
+    print_setting(session, feeds);
+    print_table(kernels, total);
+  }
+  if (!arguments.trace.empty()) write_trace(arguments.trace, session.device_name(), kernels);
+  return true;
+}
+
+}  // namespace pumice::cli

@@ -1,0 +1,67 @@
+#include "timed_session.hpp"
+
+#include <algorithm>
+#include <chrono>
+
+#include "feeds.hpp"
+#include "support/fail.hpp"
+
+namespace pumice::cli {
+
+using runtime::KernelTiming;
+
+TimedSession::TimedSession(onnx::Model model, const Arguments& arguments, StatusLine& status,
+                           std::shared_ptr<const codegen::Tuning> tuning)
+    : arguments_(arguments),
+      session_(status.open(std::move(model), arguments.session,
+                           {.on_timings = [this](const auto& submission) { append(submission); },
+                            .tuning = std::move(tuning)})) {
+  if (session_.device_name() == runtime::kReferenceDevice)
+    fail<ArgumentError>("the reference evaluator has no kernels to time; choose a Vulkan device");
+}
+
+void TimedSession::append(const std::vector<KernelTiming>& submission) {
+  const double start =
+      kernels_.empty() ? 0 : kernels_.back().start_microseconds + kernels_.back().microseconds;
+  const size_t first_wave = kernels_.empty() ? 0 : kernels_.back().wave + 1;
+  for (const KernelTiming& kernel : submission) {
+    kernels_.push_back(kernel);
+    kernels_.back().start_microseconds += start;
+    kernels_.back().wave += first_wave;
+  }
+}
+
+Measurement TimedSession::measure(const Feeds& feeds, int runs) {
+  constexpr std::chrono::milliseconds kWarmUp(150);  // A GPU slows its clock while shaders compile.
+  Measurement result{.outputs = run_on_arguments(session_, feeds, arguments_)};
+  const auto run = [&] {
+    kernels_.clear();
+    session_.run(feeds);
+  };
+  for (const auto warm = std::chrono::steady_clock::now() + kWarmUp; std::chrono::steady_clock::now() < warm;)
+    run();
+  result.kernels = kernels_;
+
+  // A model that draws random numbers may take another path in each run; only those like the first count.
+  std::vector<std::vector<KernelTiming>> samples{kernels_};
+  for (int i = 1; i < runs; ++i) {
+    run();
+    if (std::ranges::equal(kernels_, result.kernels, {}, &KernelTiming::nodes, &KernelTiming::nodes))
+      samples.push_back(kernels_);
+  }
+  double start = 0;
+  for (size_t i = 0; i < result.kernels.size(); ++i) {
+    std::vector<double> times;
+    for (const auto& sample : samples) {
+      // From the end of the one before, so that the barrier between them counts.
+      const double before = i == 0 ? 0 : sample[i - 1].start_microseconds + sample[i - 1].microseconds;
+      times.push_back(std::max(sample[i].start_microseconds + sample[i].microseconds - before, 0.0));
+    }
+    std::ranges::sort(times);
+    result.kernels[i].start_microseconds = start;
+    start += result.kernels[i].microseconds = times[times.size() / 2];
+  }
+  return result;
+}
+
+}  // namespace pumice::cli

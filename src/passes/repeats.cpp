@@ -1,0 +1,55 @@
+#include "passes/repeats.hpp"
+
+#include "expr/walk.hpp"
+
+namespace pumice::passes {
+namespace {
+
+/// For each tensor, a bit for each axis along which only the first slice is there.
+using Repeats = std::unordered_map<Tensor, uint64_t>;
+
+void read_first_slices(Kernel& kernel, const Repeats& repeats) {
+  expr::Rewriter redirect([&](const Expr& node, expr::Rewriter& again) -> std::optional<Expr> {
+    if (!node.uses_data()) return node;
+    const auto found = node.op() == expr::Op::load ? repeats.find(Tensor::read_by(node)) : repeats.end();
+    if (found == repeats.end()) return std::nullopt;
+    ir::Indices at = again(node.operands());
+    for (size_t i = 0; i < at.size(); ++i) {
+      if ((found->second >> i & 1U) != 0) at[i] = 0;
+    }
+    return found->first(at);
+  });
+  kernel.value = redirect(kernel.value);
+  // A product's factors stay as they are, since their axes tell its rows from its columns.
+  if (kernel.attention) kernel.attention->score = redirect(kernel.attention->score);
+  if (kernel.factors || kernel.attention) return;
+  for (Stage& stage : kernel.stages) stage.body = redirect(stage.body);
+}
+
+/// Returns the axes that the kernel no longer runs along.
+uint64_t write_first_slice(Kernel& kernel) {
+  const uint64_t unused = axes_in(kernel.outer) & ~kernel.value.axes();
+  for (size_t i = 0; i < kernel.output_index.size(); ++i) {
+    Expr& index = kernel.output_index[i];
+    if ((index.axes() & unused) != 0) index = expr::axis(static_cast<int>(i), expr::min(index[0], 1));
+  }
+  kernel.outer = without_unit_axes(kernel.output_index);
+  return unused;
+}
+
+}  // namespace
+
+void skip_repeats(std::vector<Kernel>& kernels, const std::unordered_set<Tensor>& whole) {
+  std::unordered_set<Tensor> needed_whole = whole;
+  for (const Kernel& kernel : kernels) {
+    for (const Expr& load : multiplied_loads(kernel)) needed_whole.insert(Tensor::read_by(load));
+  }
+  Repeats repeats;
+  for (Kernel& kernel : kernels) {
+    if (!repeats.empty()) read_first_slices(kernel, repeats);
+    if (!kernel.stages.empty() || needed_whole.contains(kernel.output)) continue;
+    if (const uint64_t axes = write_first_slice(kernel)) repeats.emplace(kernel.output, axes);
+  }
+}
+
+}  // namespace pumice::passes

@@ -1,0 +1,66 @@
+#include "runtime/tuning_file.hpp"
+
+#include <sstream>
+
+#include "support/disk_cache.hpp"
+#include "support/fail.hpp"
+#include "support/settings.hpp"
+
+namespace pumice::runtime {
+namespace {
+
+/// In a folder of their own, where they never make room for shaders: they took minutes to find.
+DiskCache tuning_cache() {
+  constexpr uint64_t kMostBytes = 64 << 20;
+  const std::string folder = read_settings().cache_folder;
+  return {folder.empty() ? "" : folder + "/tiles", kMostBytes};
+}
+
+std::string key_of(const vk::Capabilities& device) {
+  return text("Pumice {} tiles for {} with {}", PUMICE_VERSION, device.name, device.driver);
+}
+
+/// Calls `visit` with each number of an entry, in the order of a line of the file.
+template <class Workload, class Tile, class Visit>
+void visit_numbers(Workload& workload, Tile& tile, const Visit& visit) {
+  visit(workload.kernel.low);
+  visit(workload.kernel.high);
+  for (auto& size : workload.size) visit(size);
+  for (auto* extent : {&tile.workers, &tile.fragments}) {
+    for (auto* size : {&extent->rows, &extent->columns, &extent->depth}) visit(*size);
+  }
+  visit(tile.stages);
+}
+
+}  // namespace
+
+std::shared_ptr<const codegen::Tuning> load_tuning(const vk::Capabilities& device) {
+  const std::optional<std::string> contents = tuning_cache().load(key_of(device));
+  if (!contents) return nullptr;
+  auto tuning = std::make_shared<codegen::Tuning>();
+  std::istringstream numbers(*contents);
+  numbers.imbue(std::locale::classic());
+  while (true) {
+    codegen::Workload workload;
+    codegen::Tile tile;
+    visit_numbers(workload, tile, [&](auto& number) { numbers >> number; });
+    if (!numbers) return tuning;
+    tuning->winners.emplace(workload, tile);
+  }
+}
+
+void store_tuning(const vk::Capabilities& device, const codegen::Tuning& tuning) {
+  std::string contents;
+  for (const auto& [workload, tile] : tuning.winners) {
+    visit_numbers(workload, tile, [&](auto number) { contents += text("{} ", number); });
+    contents += '\n';
+  }
+  tuning_cache().store(key_of(device), contents);
+  if (tuning_cache().load(key_of(device)) != contents) {
+    fail<ArgumentError>(
+        "the tiles cannot be kept in the cache folder {}; set PUMICE_CACHE_DIR to one that you can write",
+        quote(read_settings().cache_folder));
+  }
+}
+
+}  // namespace pumice::runtime

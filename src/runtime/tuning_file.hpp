@@ -1,0 +1,16 @@
+// The tiles that `pumice tune` found for a device, in the cache folder.
+#pragma once
+
+#include <pumice/vk.hpp>
+
+#include "codegen/tuning.hpp"
+
+namespace pumice::runtime {
+
+/// Null if there are none. Those of another release or driver are not found.
+std::shared_ptr<const codegen::Tuning> load_tuning(const vk::Capabilities& device);
+
+/// Throws ArgumentError if the cache folder does not take them.
+void store_tuning(const vk::Capabilities& device, const codegen::Tuning& tuning);
+
+}  // namespace pumice::runtime

@@ -1,0 +1,103 @@
+#include "runtime/kernels.hpp"
+
+namespace pumice::testing {
+namespace {
+
+Tensor scaled(const Tensor& x, double factor) {
+  return ir::map(x.shape(), [&](const Indices& at) { return x(at) * factor; });
+}
+
+/// For [heads, length, size] each.
+Tensor scores_of(const Tensor& queries, const Tensor& keys) {
+  const ir::Shape& shape = queries.shape();
+  return ir::contract({shape[0], shape[1], keys.shape()[1]}, {shape[2]},
+                      [&](const Indices& at, const Indices& k) {
+                        return ir::Factors{queries({at[0], at[1], k[0]}), keys({at[0], at[2], k[0]})};
+                      });
+}
+
+Tensor mixed(const Tensor& weights, const Tensor& values) {
+  const ir::Shape& shape = weights.shape();
+  return ir::contract({shape[0], shape[1], values.shape()[2]}, {shape[2]},
+                      [&](const Indices& at, const Indices& k) {
+                        return ir::Factors{weights({at[0], at[1], k[0]}), values({at[0], k[0], at[2]})};
+                      });
+}
+
+TEST_P(Kernels, AttentionOfAnyLengthIsOneDispatch) {
+  const Tensor queries = scaled(input({2, m_, 20}), 3);
+  const Tensor scores = add(scores_of(queries, input({2, n_, 20})), input({m_, n_}));
+  expect_agreement({relu(mixed(softmax(scores, 2), input({2, n_, 26})))},
+                   {{3, 0}, {1, 1}, {17, 33}, {70, 131}});
+  EXPECT_EQ(dispatches_, 1);
+}
+
+TEST_P(Kernels, AttentionWithEveryTile) {
+  const Tensor x = input({150, 16});
+  const auto heads = [&](unsigned seed) {
+    const Tensor split = ir::reshape(scaled(matmul(x, weight({16, 80}, seed)), 0.4), {150, 2, 40});
+    return ir::map({2, 150, 40}, [&](const Indices& at) { return split({at[1], at[0], at[2]}); });
+  };
+  const Tensor attended = ir::reshape(mixed(softmax(scores_of(heads(1), heads(2)), 2), heads(3)), {300, 40});
+  const size_t quad_tiles = target_.is_software ? 2 : 8;
+  expect_agreement_with_every_tile(matmul(attended, weight({40, 8})), GetParam().has_quads ? quad_tiles : 2);
+}
+
+TEST_P(Kernels, AttentionWithSeveralFragmentsOfQueries) {
+  if (!GetParam().has_quads) GTEST_SKIP() << "only the template in quads has them";
+  target_.forced_tile = codegen::Tile{{3, 1, 1}, {2, 1, 1}, 2};
+  expect_agreement({mixed(softmax(scores_of(input({1, 70, 8}), input({1, 45, 8})), 2), input({1, 45, 8}))});
+}
+
+TEST_P(Kernels, RowsThatAreAllMasked) {
+  const Tensor scores = scores_of(input({1, 8, 8}), input({1, 40, 8}));
+  const Tensor weights = softmax(add(scores, input({8, 40})), 2);
+  const Tensor zeroed = ir::map(weights.shape(), [&](const Indices& at) {
+    return expr::select(expr::apply(expr::Op::is_nan, {weights(at)}), 0, weights(at));
+  });
+  const auto loaded = load({mixed(zeroed, input({1, 40, 8}))});
+  std::vector<float> mask(size_t{8} * 40);
+  std::fill_n(mask.begin(), 40, -INFINITY);
+  std::fill_n(mask.begin() + 40, 40, std::numeric_limits<float>::lowest());
+  std::fill_n(mask.begin() + 80, 39, -INFINITY);
+  std::vector<Value> inputs;
+  for (const Tensor& one : graph_.inputs) {
+    const std::vector<int64_t> shape = ir::example_shape(one.shape());
+    inputs.push_back(one.rank() == 2 ? Value(shape, mask) : random_value(shape, inputs.size()));
+  }
+  expect_agreement_on(loaded, inputs);
+  EXPECT_EQ(dispatches_, 1);
+}
+
+TEST_P(Kernels, AnExpandedMaskIsComputedOnceForAllRows) {
+  const Tensor keeps = input({n_});
+  const Tensor mask = ir::map({m_, n_}, [&](const Indices& at) { return keeps({at[1]}) * 9; });
+  const Tensor scores = add(scores_of(input({1, m_, 8}), input({1, n_, 8})), mask);
+  graph_.outputs = {mixed(softmax(scores, 2), input({1, n_, 8})), relu(mask)};
+  const std::vector<passes::Kernel> kernels = passes::optimise(graph_, {}).kernels;
+  EXPECT_EQ(ir::example_shape(passes::extents_of(kernels.front().outer)), (Symbols{1, 9}));
+  expect_agreement(graph_.outputs, {{0, 5}, {19, 37}});
+}
+
+TEST_P(Kernels, OnlyTheTokenThatIsReadIsComputed) {
+  const Tensor x = input({2, m_, 8});
+  const Tensor attended = softmax(mixed(softmax(scores_of(x, x), 2), x), 2);
+  for (const Expr& token : {Expr(0), m_ - 1, Expr(3)}) {
+    const Tensor picked = ir::map({2, 8}, [&](const Indices& at) {
+      return expr::select(expr::in_range(token, m_), attended({at[0], token, at[1]}), 0);
+    });
+    graph_.outputs = {picked};
+    const std::vector<passes::Kernel> kernels = passes::optimise(graph_, {}).kernels;
+    EXPECT_EQ(example_value(expr::product(passes::extents_of(kernels.front().outer))), 2 * 9);
+    expect_agreement({picked}, {{0}, {2}, {21}});
+  }
+}
+
+TEST_P(Kernels, ASoftmaxOverTheQueriesIsNotAttention) {
+  const Tensor scores = scores_of(input({2, 9, 8}), input({2, 9, 8}));
+  expect_agreement({mixed(softmax(scores, 1), input({2, 9, 8}))});
+  EXPECT_EQ(dispatches_, 3);
+}
+
+}  // namespace
+}  // namespace pumice::testing
