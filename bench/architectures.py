@@ -3,10 +3,13 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import nn
 
 from model_specs import Spec
+from swinir import SwinIr
+from unet import UNet
 
 
 def resnet50(small: bool) -> nn.Module:
@@ -121,6 +124,8 @@ BUILDERS: dict[str, Callable[[bool], nn.Module]] = {
     "vit_b_16": vit_b_16,
     "bert_base": Bert,
     "minilm": MiniLm,
+    "swinir": SwinIr,
+    "sd15_unet": UNet,
 }
 
 
@@ -153,3 +158,11 @@ def build(spec: Spec) -> nn.Module:
     if not spec.is_trained:
         make_outputs_meaningful(model, spec)
     return model.eval().requires_grad_(False)
+
+
+@torch.no_grad()
+def eager_output(spec: Spec, feeds: dict[str, np.ndarray]) -> np.ndarray:
+    """In true float32, on CUDA if there is any."""
+    torch.backends.cudnn.allow_tf32 = False
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    return build(spec).to(device)(*(torch.from_numpy(x).to(device) for x in feeds.values())).cpu().numpy()

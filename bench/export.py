@@ -28,6 +28,17 @@ def exporter_options(spec: Spec, input_names: list[str]) -> dict[str, Any]:
     return {"dynamo": False, "dynamic_axes": dict.fromkeys(input_names, axes), "opset_version": opset}
 
 
+def gather_weights(path: Path) -> None:
+    """Beyond 2 GB the older exporter writes a file for each weight, under names that models would share."""
+    import onnx
+
+    strays = [file for file in path.parent.iterdir() if not file.name.startswith(path.name)]
+    if strays:
+        onnx.save(onnx.load(path), path, save_as_external_data=True, location=f"{path.name}.data")
+    for file in strays:
+        file.unlink()
+
+
 def export(spec: Spec, folder: Path) -> None:
     # Imported here, so that a caller whose files all exist never loads PyTorch.
     import torch
@@ -42,12 +53,13 @@ def export(spec: Spec, folder: Path) -> None:
             architectures.build(spec),
             # An example batch of 1 would be taken for a fixed size.
             architectures.example_inputs(spec, spec.batch or 2),
-            Path(scratch, spec.file_name),
+            str(Path(scratch, spec.file_name)),  # Beyond 2 GB it takes only a string.
             input_names=input_names,
             output_names=[spec.output_name],
             **exporter_options(spec, input_names),
         )
         # The model moves after its external data, so an interrupted export never looks finished.
+        gather_weights(Path(scratch, spec.file_name))
         for file in sorted(Path(scratch).iterdir(), reverse=True):
             file.replace(folder / file.name)
 

@@ -4,9 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-IMAGE_MODELS = ("resnet50", "mobilenet_v2", "vit_b_16", "resnet50_trained")
-TEXT_OUTPUTS = {"bert_base": "pooler_output", "minilm": "last_hidden_state"}
-NAMES = (*IMAGE_MODELS, *TEXT_OUTPUTS)
+HEADLINE = ("resnet50", "mobilenet_v2", "vit_b_16", "bert_base", "minilm")
+NAMES = (*HEADLINE, "resnet50_trained", "swinir", "sd15_unet")
+OUTPUTS = {
+    "bert_base": "pooler_output",
+    "minilm": "last_hidden_state",
+    "swinir": "enlarged",
+    "sd15_unet": "noise",
+}
 EXPORTERS = ("torchscript", "dynamo")
 
 
@@ -22,6 +27,15 @@ def token_feeds(batch: int, length: int) -> dict[str, np.ndarray]:
     }
 
 
+def diffusion_feeds(batch: int, side: int, text_width: int) -> dict[str, np.ndarray]:
+    random = np.random.default_rng(0)
+    return {
+        "sample": random.standard_normal((batch, 4, side, side), np.float32),
+        "timestep": random.integers(50, size=batch),
+        "text": random.standard_normal((batch, 77, text_width), np.float32),
+    }
+
+
 @dataclass(frozen=True)
 class Spec:
     name: str
@@ -33,7 +47,7 @@ class Spec:
 
     @property
     def is_text(self) -> bool:
-        return self.name in TEXT_OUTPUTS
+        return self.name in ("bert_base", "minilm")
 
     @property
     def is_trained(self) -> bool:
@@ -41,7 +55,7 @@ class Spec:
 
     @property
     def output_name(self) -> str:
-        return TEXT_OUTPUTS.get(self.name, "logits")
+        return OUTPUTS.get(self.name, "logits")
 
     @property
     def file_name(self) -> str:
@@ -52,7 +66,10 @@ class Spec:
     def feeds(self, batch: int) -> dict[str, np.ndarray]:
         if self.is_text:
             return token_feeds(batch, 16 if self.small else 128)
-        side = 64 if self.small else 224
+        if self.name == "sd15_unet":
+            return diffusion_feeds(batch, *((8, 32) if self.small else (64, 768)))
+        small_side, full_side = (16, 64) if self.name == "swinir" else (64, 224)
+        side = small_side if self.small else full_side
         random = np.random.default_rng(0)
         noise = random.standard_normal((batch, 3, side, side), np.float32)
         # Pooling averages noise away; a tint for each image keeps their outputs apart.

@@ -1,190 +1,163 @@
-"""Checks Pumice against ONNX Runtime, then times it from NumPy input to NumPy output.
+"""Checks and times models on Pumice and on each peer that is installed, side by side.
 
-python bench/time_models.py resnet50 minilm --precision fp16 --batch 1 32 --torch
+python bench/time_models.py --out results                           the headline models on everything
+python bench/time_models.py resnet50 --batch 1 --peers              Pumice alone
+python bench/time_models.py models/yunet --peers cpu webgpu         a folder in ONNX's test layout
 """
 
 import argparse
+import contextlib
+import importlib.util
 import json
-import statistics
+import multiprocessing
+import os
+import signal
 import sys
-import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from concurrent.futures import Future, ProcessPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 
-import pumice
+import report
+from cases import TOLERANCES, Case, error_of, median_milliseconds
+from engines import ENGINES, Runner, Setting
 from export import export_missing
-from model_specs import EXPORTERS, NAMES, Spec
+from model_specs import EXPORTERS, HEADLINE, NAMES, Spec
+from report import Row
 
-# The error allowed, as a part of the output's range.
-TOLERANCES = {"model": 1e-4, "fp16": 1e-2}
-Row = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Case:
-    label: str
-    spec: Spec
-    path: Path
-    batch: int
-    is_exported: bool
+# In a worker: what it has made ready, or why a setting failed.
+started: list[tuple[Setting, Runner | str]] = []
 
 
-def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
-    if actual.shape != expected.shape:
-        return float("inf")
-    return float(np.abs(actual - expected).max() / np.ptp(expected))
+def described(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"[:300]
 
 
-def median_milliseconds(run: Callable[[], object], seconds: float) -> float:
-    """The first third of the time warms up."""
-    times: list[float] = []
-    deadline = time.perf_counter() + seconds
-    while len(times) < 6 or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[len(times) // 3 :]) * 1e3
+def start(engine: str, case: Case, precisions: list[str]) -> None:
+    for setting in ENGINES[engine].settings(case, precisions):
+        try:
+            runner = setting.start()
+            runner.run()
+            started.append((setting, runner))
+        except Exception as error:
+            started.append((setting, described(error)))
 
 
-def check_and_time(
-    run: Callable[[], np.ndarray], expected: np.ndarray, precision: str, seconds: float
-) -> Row:
-    """A wrong result gets no time. Replays are checked too, since they take another path than a first run."""
-    start = time.perf_counter()
-    errors = [relative_error(run(), expected)]
-    first = (time.perf_counter() - start) * 1e3
-    median = median_milliseconds(run, seconds)
-    error = float(np.max([*errors, relative_error(run(), expected)]))
-    if not error <= TOLERANCES[precision]:
-        return {"failure": f"wrong by {error:.1e} of the output's range"}
-    return {"median_ms": median, "error": error, "first_run_ms": first}
+def check_and_time(setting: Setting, runner: Runner, expected: list[np.ndarray], seconds: float) -> Row:
+    """A wrong result's time counts in no comparison. It is kept, since a peer may miss by a hair."""
+    error = error_of(runner.run(), expected)
+    times = {"ms": median_milliseconds(runner.run, seconds)}
+    if not error <= TOLERANCES[setting.precision]:
+        return {"failure": f"wrong by {error:.1e} of an output's range, in {times['ms']:.3g} ms"}
+    if runner.run_resident:
+        times["resident_ms"] = median_milliseconds(runner.run_resident, seconds)
+    return {"error": error, **times}
 
 
-def cuda_graph_runner(case: Case, feeds: dict[str, np.ndarray]) -> Callable[[], np.ndarray]:
-    import torch
-
-    import architectures
-
-    layout = (
-        torch.channels_last if case.spec.name.startswith(("resnet", "mobilenet")) else torch.contiguous_format
-    )
-    model = architectures.build(case.spec).to("cuda", torch.half, memory_format=layout)
-    inputs = [torch.from_numpy(array).cuda() for array in feeds.values()]
-    torch.backends.cudnn.benchmark = True
-
-    def forward() -> torch.Tensor:
-        return model(*(x.to(torch.half, memory_format=layout) if x.dim() == 4 else x for x in inputs)).float()
-
-    graph = torch.cuda.CUDAGraph()
-    with torch.no_grad():
-        for _ in range(3):
-            forward()
-        with torch.cuda.graph(graph):
-            output = forward()
-
-    def run(_weights: object = model) -> np.ndarray:  # The graph does not keep them alive.
-        for tensor, array in zip(inputs, feeds.values(), strict=True):
-            tensor.copy_(torch.from_numpy(array))
-        graph.replay()
-        return output.cpu().numpy()
-
-    return run
+def time_started(expected: list[np.ndarray], seconds: float) -> list[Row]:
+    rows = []
+    for setting, runner in started:
+        row = (
+            {"failure": runner}
+            if isinstance(runner, str)
+            else check_and_time(setting, runner, expected, seconds)
+        )
+        rows.append({"engine": setting.column, "settings": setting.details, **row})
+    return rows
 
 
-class Benchmark:
-    def __init__(self, arguments: argparse.Namespace) -> None:
-        self.arguments = arguments
-        # Holding the last session keeps the device open for the next.
-        self.session: pumice.InferenceSession | None = None
+class Worker:
+    """A process for each engine and case, so that all compile together, and a peer may crash or hang."""
 
-    def time_pumice(
-        self, case: Case, feeds: dict[str, np.ndarray], expected: np.ndarray, precision: str
-    ) -> Row:
-        session = pumice.InferenceSession(case.path, precision="fp16" if precision == "fp16" else None)
-        if self.session is None:
-            print(f"device: {session.device_name()}")
-        self.session = session
-        row = check_and_time(lambda: session.run(None, feeds)[0], expected, precision, self.arguments.seconds)
-        return {**row, "device": session.device_name(), "stats": session.stats()}
+    def __init__(self, task: Callable[..., Any], *arguments: object) -> None:
+        self.process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self.pid = self.process.submit(os.getpid)
+        self.first: Future[Any] = self.process.submit(task, *arguments)
 
-    def rows(self, case: Case) -> Iterator[Row]:
-        reference = onnxruntime.InferenceSession(case.path, providers=["CPUExecutionProvider"])
-        feeds = case.spec.feeds(case.batch)
-        expected = reference.run(None, feeds)[0]
-        del reference  # Its threads would go on spinning.
-        heading = {"model": case.label, "batch": case.batch}
-        for precision in self.arguments.precision:
-            try:
-                row = self.time_pumice(case, feeds, expected, precision)
-            except pumice.Error as error:
-                row = {"failure": str(error)}
-            yield {**heading, "engine": "pumice", "precision": precision, **row}
-        if self.arguments.torch and case.is_exported:
-            try:
-                row = check_and_time(cuda_graph_runner(case, feeds), expected, "fp16", self.arguments.seconds)
-            except (RuntimeError, AssertionError) as error:
-                row = {"failure": repr(error)[:300]}
-            yield {**heading, "engine": "torch graph", "precision": "fp16", **row}
+    def rows(self, engine: str, expected: list[np.ndarray], arguments: argparse.Namespace) -> list[Row]:
+        try:
+            self.first.result(timeout=0)
+            return self.process.submit(time_started, expected, arguments.seconds).result(arguments.patience)
+        except Exception as error:
+            return [{"engine": engine, "settings": "", "failure": described(error)}]
+
+    def end(self) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(self.pid.result(), signal.SIGTERM)
 
 
-def row_text(row: Row) -> str:
-    start = f"{row['model']:16} batch {row['batch']:<3} {row['engine']:12} {row['precision']:6}"
-    if "failure" in row:
-        return f"{start} FAILED: {row['failure']}"
-    counters = "".join(f", {name} {count}" for name, count in row.get("stats", {}).items())
-    details = f"error {row['error']:.1e}, first run {row['first_run_ms']:.0f} ms{counters}"
-    return f"{start} {row['median_ms']:8.3f} ms  ({details})"
+def measure(cases: list[Case], engines: list[str], arguments: argparse.Namespace) -> list[Row]:
+    """Nothing is timed until all is ready, and then one engine at a time."""
+    references = {case: Worker(case.expected) for case in cases}
+    workers = {
+        (case, engine): Worker(start, engine, case, arguments.precision)
+        for case in cases
+        for engine in engines
+    }
+    everyone = [*references.values(), *workers.values()]
+    rows = []
+    with contextlib.ExitStack() as at_the_end:
+        for worker in everyone:
+            at_the_end.callback(worker.end)
+        wait([worker.first for worker in everyone], arguments.patience)
+        for worker in everyone:
+            if not worker.first.done():
+                worker.end()
+        for (case, engine), worker in workers.items():
+            for row in worker.rows(engine, references[case].first.result(), arguments):
+                rows.append({"model": case.label, "batch": case.batch, **row})
+                print(report.line(rows[-1]), file=sys.stderr, flush=True)
+    return rows
 
 
-def make_case(model: str, batch: int, arguments: argparse.Namespace) -> Case:
-    name, _, file = model.partition("=")
-    if name not in NAMES:
-        sys.exit(f"{name!r} is not a model; choose from {', '.join(NAMES)}")
-    spec = Spec(name, arguments.exporter, small=arguments.small)
-    if file:
-        return Case(Path(file).name, spec, Path(file), batch, is_exported=False)
-    if arguments.fixed_shapes:
-        spec = replace(spec, batch=batch)
-    return Case(name, spec, arguments.models_dir / spec.file_name, batch, is_exported=True)
+def cases_of(model: str, arguments: argparse.Namespace) -> list[Case]:
+    if Path(model, "model.onnx").is_file():
+        return [Case(Path(model).resolve().name, Path(model, "model.onnx"))]
+    if model not in NAMES:
+        sys.exit(f"{model!r} is neither a folder with a model.onnx, nor one of {', '.join(NAMES)}")
+    spec = Spec(model, arguments.exporter, small=arguments.small)
+    return [Case(model, arguments.models_dir / spec.file_name, spec, batch) for batch in arguments.batch]
+
+
+def installed(engines: list[str]) -> list[str]:
+    missing = [name for name in engines if not importlib.util.find_spec(ENGINES[name].package)]
+    for name in missing:
+        print(f"{name} is left out: {ENGINES[name].package} is not installed", file=sys.stderr)
+    return [name for name in engines if name not in missing]
 
 
 def parse_arguments() -> argparse.Namespace:
+    peers = [name for name in ENGINES if name != "pumice"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument(
-        "models", nargs="+", help=f"{', '.join(NAMES)}; or NAME=FILE.onnx for a file with NAME's inputs"
-    )
-    parser.add_argument("--precision", nargs="+", choices=list(TOLERANCES), default=["fp16"])
-    parser.add_argument("--batch", nargs="+", type=int, default=[1])
+    parser.add_argument("models", nargs="*", default=HEADLINE, help=f"{', '.join(NAMES)}, or a folder")
+    parser.add_argument("--peers", nargs="*", choices=peers, default=peers)
+    parser.add_argument("--precision", nargs="+", choices=list(TOLERANCES), default=["fp16", "fp32"])
+    parser.add_argument("--batch", nargs="+", type=int, default=[1, 32])
     parser.add_argument("--exporter", choices=EXPORTERS, default="torchscript")
-    parser.add_argument("--fixed-shapes", action="store_true", help="export a model for each batch size")
     parser.add_argument("--small", action="store_true", help="a few narrow layers, to try this script out")
-    parser.add_argument("--torch", action="store_true", help="also time PyTorch's CUDA graphs in fp16")
-    parser.add_argument("--seconds", type=float, default=0.6, help="how long to time each row")
+    parser.add_argument("--seconds", type=float, default=0.5, help="how long to time each setting")
     parser.add_argument(
         "--models-dir", type=Path, default=Path(".dev/models"), help="keeps the exported files"
     )
-    parser.add_argument("--json", type=Path, help="also write the rows to this file")
+    parser.add_argument("--patience", type=float, default=1800, help="seconds until an engine is given up")
+    parser.add_argument("--out", type=Path, help="a folder for times.md, times.json and times.svg")
     return parser.parse_args()
 
 
 def main() -> None:
     arguments = parse_arguments()
-    cases = [make_case(model, batch, arguments) for model in arguments.models for batch in arguments.batch]
-    export_missing([case.spec for case in cases if case.is_exported], arguments.models_dir)
-    benchmark = Benchmark(arguments)
-    rows = []
-    for case in cases:
-        for row in benchmark.rows(case):
-            print(row_text(row), flush=True)
-            rows.append(row)
-    if arguments.json:
-        arguments.json.write_text(json.dumps(rows, indent=2))
-    sys.exit(any("failure" in row for row in rows))
+    cases = [case for model in arguments.models for case in cases_of(model, arguments)]
+    export_missing([case.spec for case in cases if case.spec], arguments.models_dir)
+    rows = measure(cases, installed(["pumice", *arguments.peers]), arguments)
+    print(report.table(rows))
+    if arguments.out:
+        arguments.out.mkdir(parents=True, exist_ok=True)
+        (arguments.out / "times.json").write_text(json.dumps(rows, indent=2))
+        (arguments.out / "times.md").write_text(report.table(rows))
+        report.draw_chart(rows, arguments.out / "times.svg")
+    sys.exit(any("failure" in row and row["engine"].lower().startswith("pumice") for row in rows))
 
 
 if __name__ == "__main__":

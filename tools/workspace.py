@@ -71,7 +71,9 @@ def python_with(*packages: str, version: str = PYTHON_VERSION) -> Path:
 
 def python_with_torch() -> Path:
     prefix = conda_prefix("torch", [f"python={PYTHON_VERSION}", "pip", "pytorch-cpu", "torchvision"])
-    return pip_install(prefix, ["timm", "transformers", "onnx", "onnxscript", "onnxruntime", "pytest"])
+    return pip_install(
+        prefix, ["timm", "transformers", "onnx", "onnxscript", "onnxruntime", "pytest", "matplotlib"]
+    )
 
 
 def isolate() -> None:

@@ -9,7 +9,16 @@ import pytest
 from PIL import Image
 
 import pumice
-from common import ROOT, TOLERANCES, assert_close, hub_file, run_onnxruntime, run_program, shared_path
+from common import (
+    ROOT,
+    TOLERANCES,
+    assert_close,
+    cli_json,
+    hub_file,
+    run_onnxruntime,
+    run_program,
+    shared_path,
+)
 from model_specs import EXPORTERS, Spec, token_feeds
 
 pytestmark = pytest.mark.slow
@@ -73,10 +82,43 @@ def test_trained_resnet50_sees_a_cat(trained_resnet50, precision):
     assert session.stats()["host_ops"] == 0
 
 
-def test_benchmark_script_checks_and_times(small_models, tmp_path):
-    options = ["--small", "--batch", 1, 2, "--models-dir", small_models, "--json", tmp_path / "rows.json"]
-    result = run_program(sys.executable, ROOT / "bench/time_models.py", "minilm", *options)
+def run_with_torch(script, *words):
+    result = run_program(
+        os.environ.get("PUMICE_TORCH_PYTHON", sys.executable), ROOT / "bench" / script, *words
+    )
     assert result.returncode == 0, result.stdout + result.stderr
-    rows = json.loads((tmp_path / "rows.json").read_text())
-    assert [row["batch"] for row in rows] == [1, 2]
-    assert all(0 < row["error"] <= 1e-2 and row["median_ms"] > 0 for row in rows)
+    return result.stdout
+
+
+@pytest.mark.parametrize("name", ["minilm", "swinir", "sd15_unet"])
+def test_the_benchmark_finds_pytorchs_answers(name, tmp_path):
+    run_with_torch(
+        "time_models.py",
+        name,
+        "--small",
+        "--batch",
+        2,
+        "--peers",
+        "--models-dir",
+        tmp_path,
+        "--out",
+        tmp_path,
+    )
+    half, single = json.loads((tmp_path / "times.json").read_text())
+    assert 0 < single["error"] < 1e-4
+    assert single["error"] < half["error"] < 1e-2
+
+
+def test_start_up_is_measured(small_models):
+    output = run_with_torch(
+        "start_up.py", "minilm", "--small", "--models-dir", small_models, "--rounds", 1, "--nodes", 10
+    )
+    assert all(phrase in output for phrase in ("with empty caches", "of live tensors", "10 nodes"))
+
+
+@pytest.mark.parametrize("exporter", EXPORTERS)
+@pytest.mark.parametrize("name", ["vit_b_16", "bert_base", "minilm"])
+def test_attention_is_found_in_what_exporters_write(small_models, name, exporter):
+    model = small_models / Spec(name, exporter, small=True).file_name
+    kernels = cli_json("profile", model, "--runs", 1)["kernels"]
+    assert sum(each["kernel"].startswith("attention") for each in kernels) == 2

@@ -1,0 +1,107 @@
+"""Checks single large kernels against NumPy, and prints the rates that `pumice profile` finds for them."""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+import pumice
+from cases import TOLERANCES, relative_error
+
+
+@dataclass
+class Kernel:
+    name: str
+    node: str
+    """In ONNX's text format, from `a` and `b` to `y`."""
+    expected: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    a_shape: tuple[int, ...]
+    b_shape: tuple[int, ...]
+    has_weights: bool = True
+
+
+def normed(x: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5) * scale
+
+
+def softmax(x: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    powers = np.exp(x + bias)
+    return powers / powers.sum(-1, keepdims=True)
+
+
+def kernels(side: int) -> list[Kernel]:
+    square, rows = (side, side), (side * side // 256, 1024)
+    return [
+        Kernel("product with weights", "y = MatMul(a, b)", np.matmul, square, square),
+        Kernel("product of two inputs", "y = MatMul(a, b)", np.matmul, square, square, has_weights=False),
+        Kernel(
+            "add and ReLU", "s = Add(a, b) y = Relu(s)", lambda a, b: np.maximum(a + b, 0), rows, rows, False
+        ),
+        Kernel("layer norm", "y = LayerNormalization(a, b)", normed, rows, rows[1:]),
+        Kernel("softmax", "s = Add(a, b) y = Softmax(s)", softmax, rows, rows[1:]),
+    ]
+
+
+@cache
+def noise(shape: tuple[int, ...], dtype: type, seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).standard_normal(shape, np.float32).astype(dtype)
+
+
+def model_of(kernel: Kernel, b: np.ndarray) -> onnx.ModelProto:
+    spelt = "float16" if b.dtype == np.float16 else "float"
+    inputs = f"{spelt}{list(kernel.a_shape)} a" + f", {spelt}{list(b.shape)} b" * (not kernel.has_weights)
+    graph = f"g ({inputs}) => ({spelt}{list(kernel.a_shape)} y) {{ {kernel.node} }}"
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 18]> {graph}')
+    if kernel.has_weights:
+        model.graph.initializer.append(onnx.numpy_helper.from_array(b, "b"))
+    return model
+
+
+def measure(kernel: Kernel, precision: str, folder: Path) -> str:
+    dtype = np.float16 if precision == "fp16" else np.float32
+    a, b = noise(kernel.a_shape, dtype, 0), noise(kernel.b_shape, dtype, 1)
+    feeds = {"a": a} if kernel.has_weights else {"a": a, "b": b}
+    onnx.save(model_of(kernel, b), folder / "model.onnx")
+    (y,) = pumice.InferenceSession(folder / "model.onnx", precision="model").run(None, feeds)
+    sample = slice(None, None, 61)
+    b_sample = b[sample] if b.shape == a.shape and kernel.expected is not np.matmul else b
+    error = relative_error(
+        y[sample], kernel.expected(a[sample].astype(np.float32), b_sample.astype(np.float32))
+    )
+    if not error <= TOLERANCES[precision]:
+        sys.exit(f"{kernel.name} in {precision} is wrong by {error:.1e} of its range")
+
+    for name, array in feeds.items():
+        np.save(folder / name, array)
+    command = ["profile", "model.onnx", *(f"-i{name}.npy" for name in feeds), "--precision=model", "--json"]
+    result = subprocess.run(
+        [sys.executable, "-m", "pumice", *command], cwd=folder, check=True, stdout=subprocess.PIPE
+    )
+    (timed,) = json.loads(result.stdout)["kernels"]
+    rates = f"{timed['flops_per_second'] / 1e12:.3g} | {timed['bytes_per_second'] / 1e12:.3g}"
+    return f"| {kernel.name} | {precision} | {timed['microseconds']:.0f} | {rates} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--side", type=int, default=4096, help="of the products; the others have 4 side^2 elements"
+    )
+    side = parser.parse_args().side
+    print("| kernel | type | us | TFLOP/s | TB/s |\n|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        for kernel in kernels(side):
+            for precision in ("fp16", "fp32"):
+                print(measure(kernel, precision, Path(folder)), flush=True)
+
+
+if __name__ == "__main__":
+    main()
