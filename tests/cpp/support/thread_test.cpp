@@ -1,5 +1,6 @@
 #include <atomic>
 #include <latch>
+#include <numeric>
 #include <thread>
 
 #include "support/thread_group.hpp"
