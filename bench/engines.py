@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -149,26 +149,41 @@ def captured_runner(session: Any, feeds: Feeds) -> Runner:
     return Runner(run)
 
 
-def webgpu_settings(case: Case, precisions: list[str]) -> Iterator[Setting]:
+@cache
+def webgpu_device() -> Any:
     import onnxruntime
     import onnxruntime_ep_webgpu as plugin
 
     onnxruntime.register_execution_provider_library("webgpu", plugin.get_library_path())
-    devices = [each for each in onnxruntime.get_ep_devices() if each.ep_name == plugin.get_ep_name()]
+    for device in onnxruntime.get_ep_devices():
+        if device.ep_name == plugin.get_ep_name():
+            return device
+    raise RuntimeError("the WebGPU provider finds no device")
+
+
+def webgpu_session(model: Path | bytes, options: Any = None, **switches: str) -> Any:
+    import onnxruntime
+
+    options = options or onnxruntime.SessionOptions()
+    options.add_provider_for_devices(
+        [webgpu_device()], {"validationMode": "disabled", "enableInt64": "1", **switches}
+    )
+    session = onnxruntime.InferenceSession(model, options, enable_fallback=False)
+    if webgpu_device().ep_name not in session.get_providers():
+        raise RuntimeError("the WebGPU provider did not start")
+    return session
+
+
+def webgpu_settings(case: Case, precisions: list[str]) -> Iterator[Setting]:
+    import onnxruntime
 
     def start(model: Path | bytes, layout: str, captures: bool) -> Runner:
         feeds = case.feeds()
         options = fixed_size_options(case, feeds)
         options.enable_mem_pattern = not captures
-        switches = {
-            "validationMode": "disabled",
-            "enableInt64": "1",
-            "enableGraphCapture": str(int(captures)),
-        }
-        options.add_provider_for_devices(devices[:1], {"preferredLayout": layout, **switches})
-        session = onnxruntime.InferenceSession(model, options, enable_fallback=False)
-        if plugin.get_ep_name() not in session.get_providers():
-            raise RuntimeError("the WebGPU provider did not start")
+        session = webgpu_session(
+            model, options, preferredLayout=layout, enableGraphCapture=str(int(captures))
+        )
         return captured_runner(session, feeds) if captures else Runner(lambda: session.run(None, feeds))
 
     layouts = ["NHWC"] if case.spec and case.spec.is_text else ["NHWC", "NCHW"]

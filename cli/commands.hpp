@@ -15,6 +15,8 @@ struct Arguments {
   std::vector<std::string> outputs;
   /// Each is SIZES or NAME=SIZES.
   std::vector<std::string> shapes;
+  /// The outputs whose names begin with one of these stay on the device.
+  std::vector<std::string> resident;
   int runs = 50;
   std::string trace;
   std::string stage = "layout";

@@ -86,6 +86,19 @@ std::vector<NamedValue> read_inputs(const std::vector<std::string>& files,
   return inputs;
 }
 
+RunState state_for(const Session& session, const std::vector<std::string>& prefixes) {
+  std::map<std::string, std::string> carried;
+  for (const std::string& prefix : prefixes) {
+    const auto matches = [&](const ValueInfo& output) { return output.name.starts_with(prefix); };
+    if (std::ranges::none_of(session.outputs(), matches))
+      fail<ArgumentError>("--resident is {}, but the name of no output begins so", quote(prefix));
+    for (const ValueInfo& output : session.outputs()) {
+      if (matches(output)) carried.emplace(output.name, output.name);
+    }
+  }
+  return RunState(std::move(carried));
+}
+
 }  // namespace
 
 Assignment::Assignment(const std::string& argument) : text(argument) {
@@ -137,7 +150,9 @@ Feeds read_or_generate(const std::vector<ValueInfo>& declared, const Arguments& 
 }
 
 std::vector<Value> run_on_arguments(Session& session, const Feeds& feeds, const Arguments& arguments) try {
-  return session.run(feeds);
+  if (arguments.resident.empty()) return session.run(feeds);
+  RunState state = state_for(session, arguments.resident);
+  return session.run(feeds, state);
 } catch (const ArgumentError& error) {
   if (!arguments.inputs.empty()) throw;
   std::vector<std::string> shapes;

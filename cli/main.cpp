@@ -98,6 +98,11 @@ class CommandLine {
     add_options_of_a_run(parser);
   }
 
+  void add_resident(CLI::App& parser) {
+    add_repeated(parser, "--resident", arguments_.resident, "PREFIX",
+                 "Keep the outputs whose names begin so on the device, as a decoder's step does");
+  }
+
   void add_run() {
     CLI::App& parser =
         add_command("run", run, "Run a model, and show or save its outputs",
@@ -144,6 +149,7 @@ class CommandLine {
     CLI::App& parser = add_command("profile", profile, "Time each kernel on the device",
                                    {"model.onnx --precision fp16", "model.onnx --trace trace.json"});
     add_timing(parser);
+    add_resident(parser);
     parser.add_option("--trace", arguments_.trace, "Also write a trace that Perfetto opens")
         ->type_name("FILE");
   }
@@ -157,6 +163,7 @@ class CommandLine {
     CLI::App& parser =
         add_command("dump", dump, "Show what the compiler makes of a model", {"model.onnx --after glsl"});
     add_model_and_inputs(parser);
+    add_resident(parser);
     parser.add_option("--after", arguments_.stage, "The stage whose result is shown")
         ->capture_default_str()
         ->check(CLI::IsMember({"lower", "simplify", "fuse", "narrow", "layout", "glsl", "memory"}));

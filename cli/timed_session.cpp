@@ -36,7 +36,7 @@ Measurement TimedSession::measure(const Feeds& feeds, int runs) {
   Measurement result{.outputs = run_on_arguments(session_, feeds, arguments_)};
   const auto run = [&] {
     kernels_.clear();
-    session_.run(feeds);
+    run_on_arguments(session_, feeds, arguments_);
   };
   for (const auto warm = std::chrono::steady_clock::now() + kWarmUp; std::chrono::steady_clock::now() < warm;)
     run();

@@ -14,14 +14,13 @@
 #include "onnx/reader.hpp"
 #include "onnx/type_proto.hpp"
 #include "runtime/session_opener.hpp"
+#include "support/element_type.hpp"
 #include "values.hpp"
 
 namespace nb = nanobind;
 
 namespace pumice {
 namespace {
-
-using DeviceTensors = std::map<std::string, python::DeviceTensor>;
 
 /// RunOptions.terminate, which a run reads without the GIL.
 struct Flag {
@@ -53,23 +52,40 @@ nb::list run(Session& session, const std::vector<std::string>& output_names, con
       without_gil([&] { return session.run(feeds, output_names, run_options(terminate)); }));
 }
 
-/// Returns the outputs that are on the host, in the model's order, and those that were allocated.
-nb::tuple run_bound(Session& session, const nb::dict& host_inputs, const DeviceTensors& inputs,
-                    const DeviceTensors& outputs, const std::vector<std::string>& to_allocate,
-                    python::TensorPool& pool, const Flag* terminate) {
+/// Returns the outputs that are on the host, in the model's order, and those that were kept.
+nb::tuple run_bound(Session& session, const nb::dict& host_inputs, runtime::Residents inputs,
+                    const std::map<std::string, runtime::Resident*>& outputs,
+                    const std::vector<std::string>& to_keep, const Flag* terminate) {
   const Feeds feeds = feeds_of(host_inputs);
+  runtime::Keeping keeping{std::move(inputs), {to_keep.begin(), to_keep.end()}};
   DeviceBindings bindings;
-  DeviceTensors allocated;
-  for (const auto& [name, tensor] : inputs) bindings.inputs.emplace(name, tensor.value);
-  for (const auto& [name, tensor] : outputs) bindings.outputs.emplace(name, tensor.value);
-  for (const std::string& name : to_allocate) {
-    bindings.allocated_outputs[name] = [&](ElementType type, const std::vector<int64_t>& shape) {
-      return allocated.emplace(name, pool.allocate(type, shape)).first->second.value.range;
-    };
+  std::vector<runtime::Resident> held;
+  for (const auto& [name, tensor] : outputs) {
+    python::make_writable(*tensor);
+    bindings.outputs.emplace(name, tensor->value());
   }
-  const nb::list on_host = python::hand_over(
-      without_gil([&] { return session.run_bound(feeds, bindings, run_options(terminate)).get(); }));
-  return nb::make_tuple(on_host, std::move(allocated));
+  held.reserve(outputs.size());
+  for (const auto& [name, tensor] : outputs) held.push_back(*tensor);
+  const nb::list on_host = python::hand_over(without_gil([&] {
+    return runtime::SessionOpener::run_keeping(session, feeds, bindings, keeping, run_options(terminate));
+  }));
+  std::erase_if(keeping.values, [&](const auto& entry) { return !keeping.outputs.contains(entry.first); });
+  return nb::make_tuple(on_host, std::move(keeping.values));
+}
+
+/// It works on a copy of the state, since other threads may reach that once the GIL is released.
+nb::list run_with_state(Session& session, const nb::dict& inputs, RunState& state, const Flag* terminate) {
+  const Feeds feeds = feeds_of(inputs);
+  RunState next = state;
+  const std::vector<Value> outputs =
+      without_gil([&] { return session.run(feeds, next, run_options(terminate)); });
+  state = std::move(next);
+  return python::hand_over(outputs);
+}
+
+Session open_sampler(const Session& decoder, std::string_view logits, std::string_view mask, bool is_greedy) {
+  return runtime::SessionOpener::open_sampler(decoder, element_type_from_name(logits).value(),
+                                              element_type_from_name(mask).value(), is_greedy);
 }
 
 /// Takes the contents of `model`.
@@ -142,7 +158,16 @@ void define_session(nb::module_& module) {
       .def("device_name", &Session::device_name)
       .def("stats", &Session::stats)
       .def("run", run, nb::arg(), nb::arg(), nb::arg().none())
-      .def("run_bound", run_bound, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+      .def("run_bound", run_bound, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("run_with_state", run_with_state, nb::arg(), nb::arg(), nb::arg().none())
+      .def("open_sampler", open_sampler);
+  nb::class_<RunState>(module, "RunState")
+      .def(nb::init<>())
+      .def(nb::init<const RunState&>())
+      .def("carry", &RunState::carry)
+      .def("read", [](const RunState& state,
+                      const std::string& input) { return python::hand_over(state.read(input)); })
+      .def("forget", &RunState::forget);
   // A path arrives as bytes, because a file's name need not be UTF-8.
   module.def("read_file", [](const nb::bytes& path) {
     const std::filesystem::path file(std::string(path.c_str(), path.size()));

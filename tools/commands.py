@@ -16,6 +16,8 @@ DEMO_PACKAGES = ("onnx", "onnxruntime", "huggingface_hub", "tokenizers")
 TEST_PACKAGES = (*DEMO_PACKAGES, "pytest", "pytest-xdist", "hypothesis", "pillow", "matplotlib")
 # Programs written for onnxruntime, which the tests run unchanged.
 APPLICATIONS = ("rapidocr", "magika", "fastembed")
+# The examples that speak take their phonemes from it.
+SPEECH_PACKAGES = ("piper-tts",)
 THREADED_TESTS = {
     "support_tests": "*",
     "vk_tests": "Threads.*:Streams.*:Staging.*:Recordings.*:Memory.*:Pipelines.*",
@@ -46,12 +48,13 @@ def test_threads() -> None:
 
 
 def test(arguments: argparse.Namespace) -> None:
-    prepare("all", (*TEST_PACKAGES, *APPLICATIONS))
+    prepare("all", (*TEST_PACKAGES, *APPLICATIONS, *SPEECH_PACKAGES))
     os.environ["PUMICE_VALIDATE"] = "1"
     if not arguments.rest:
         run("ctest", "--test-dir", BUILD, "--output-on-failure", "--parallel", str(workspace.CORES))
     if arguments.slow:
         os.environ["PUMICE_TORCH_PYTHON"] = str(workspace.python_with_torch())
+        os.environ["PUMICE_OPTIMUM_PYTHON"] = str(workspace.python_with_optimum())
     parallel = ["--numprocesses", str(min(workspace.CORES, 8)), "--dist", "loadfile"]
     run("python", "-m", "pytest", *(["--slow"] if arguments.slow else []), *(arguments.rest or parallel))
     if arguments.slow and not arguments.rest:

@@ -32,6 +32,7 @@ LIBRARIES = (
     "zlib",
     "gtest",
 )
+OPTIMUM = ("optimum==2.1.0", "optimum-onnx==0.1.0", "transformers==4.57.6", "huggingface_hub==0.36.2")
 
 
 def run(*command: str | Path) -> None:
@@ -71,9 +72,16 @@ def python_with(*packages: str, version: str = PYTHON_VERSION) -> Path:
 
 def python_with_torch() -> Path:
     prefix = conda_prefix("torch", [f"python={PYTHON_VERSION}", "pip", "pytorch-cpu", "torchvision"])
-    return pip_install(
-        prefix, ["timm", "transformers", "onnx", "onnxscript", "onnxruntime", "pytest", "matplotlib"]
-    )
+    exporters = ["timm", "transformers", "onnx", "onnxscript", "onnxruntime-genai"]
+    return pip_install(prefix, [*exporters, "onnxruntime", "pytest", "matplotlib"])
+
+
+def python_with_optimum() -> Path:
+    """It needs an older transformers, so it lies over PyTorch's environment, with pins of its own."""
+    python = DEV / "optimum/bin/python"
+    set_up(python_with_torch(), "-m", "venv", "--system-site-packages", DEV / "optimum")
+    set_up(python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *OPTIMUM)
+    return python
 
 
 def isolate() -> None:

@@ -107,6 +107,27 @@ struct DeviceBindings {
   std::map<std::string, OutputAllocator> allocated_outputs{};
 };
 
+/// Values that pass from one run to the next and stay on the device meanwhile, such as a decoder's keys and
+/// values. Several sessions may take turns with one state. A copy is cheap, and goes its own way from there.
+/// One thread at a time may use it.
+class PUMICE_API RunState {
+ public:
+  /// For each output to keep, the input that it becomes. A session passes over the names that it lacks.
+  explicit RunState(std::map<std::string, std::string> carried = {}) : carried_(std::move(carried)) {}
+
+  /// Replaces that list for later runs. The values stay.
+  void carry(std::map<std::string, std::string> carried) { carried_ = std::move(carried); }
+  /// A copy of what is held for this input. Throws ArgumentError if nothing is.
+  [[nodiscard]] Value read(const std::string& input) const;
+  void forget(const std::string& input) { values_.erase(input); }
+
+ private:
+  friend class Session;
+  struct Held;
+  std::map<std::string, std::string> carried_;
+  std::map<std::string, std::shared_ptr<const Held>> values_;
+};
+
 /// A run that the device is working on. Destroying it waits for the device and drops the result.
 class PUMICE_API PendingRun {
  public:
@@ -150,6 +171,9 @@ class PUMICE_API Session {
   /// nothing else refers to, and the feeds are not kept.
   std::vector<Value> run(const Feeds& feeds, const std::vector<std::string>& output_names = {},
                          const RunOptions& options = {});
+  /// Takes the inputs that are not fed from `state`, and leaves there the outputs that it carries. Returns
+  /// the others, in the model's order. After an error the state is as it was.
+  std::vector<Value> run(const Feeds& feeds, RunState& state, const RunOptions& options = {});
   /// Like `run`, but returns once the work is submitted. Feeds in host memory are copied by then.
   PendingRun run_async(const Feeds& feeds, const std::vector<std::string>& output_names = {},
                        const RunOptions& options = {});

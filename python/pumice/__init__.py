@@ -19,6 +19,7 @@ from pumice._errors import (
     NoSuchFile,
     RuntimeException,
 )
+from pumice._generate import generate
 from pumice._io_binding import IOBinding
 from pumice._metadata import ModelMetadata, NodeArg
 from pumice._options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
@@ -34,6 +35,7 @@ from pumice._providers import (
     set_default_logger_verbosity,
 )
 from pumice._session import InferenceSession
+from pumice._state import RunState
 
 __version__ = _core.version
 __all__ = [
@@ -58,11 +60,13 @@ __all__ = [
     "NodeArg",
     "OrtValue",
     "RunOptions",
+    "RunState",
     "RuntimeException",
     "SessionOptions",
     "UnsupportedError",
     "disable_telemetry_events",
     "enable_telemetry_events",
+    "generate",
     "get_all_providers",
     "get_available_providers",
     "get_device",

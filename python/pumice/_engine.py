@@ -13,6 +13,7 @@ from pumice._core import ArgumentError, ModelError
 from pumice._errors import InvalidGraph, InvalidProtobuf, NoSuchFile
 from pumice._io_binding import Destination
 from pumice._ort_value import OrtValue, pool_for
+from pumice._state import RunState
 from pumice._values import from_native, to_native
 
 
@@ -42,6 +43,7 @@ class Engine:
         self._pool = pool_for(device)
         self._inputs = {info.name: info for info in self.native.inputs() + self.native.defaulted_inputs()}
         self._outputs = {info.name: info for info in self.native.outputs()}
+        self._samplers: dict[tuple[str, str, bool], _core.Session] = {}
 
     @cached_property
     def _plain_dtypes(self) -> dict[str, np.dtype]:
@@ -75,6 +77,34 @@ class Engine:
             return [results[name]._content for name in names]
         outputs = self.native.run(names, on_host, terminate)
         return [each if type(each) is np.ndarray else from_native(each) for each in outputs]
+
+    def run_with_state(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        state: RunState,
+        terminate: _core.Flag | None,
+    ) -> list[Any]:
+        if not isinstance(state, RunState):
+            raise ArgumentError(f"state must be a pumice.RunState, not {type(state)}")
+        returned = [name for name in self._outputs if name not in state._carried]
+        names = self.names_for(output_names) if output_names else returned
+        on_host, on_device = self._split(input_feed)
+        on_host |= {name: tensor.read() for name, tensor in on_device.items()}
+        outputs = dict(
+            zip(returned, self.native.run_with_state(on_host, state._native, terminate), strict=True)
+        )
+        return [
+            from_native(outputs[name]) if name in outputs else state.read(state._carried[name])
+            for name in names
+        ]
+
+    def sampler(self, logits_type: str, mask_type: str, is_greedy: bool) -> _core.Session:
+        """The model that picks a token from logits on this device; src/runtime/token_sampler.hpp has its form."""
+        key = (logits_type, mask_type, is_greedy)
+        if key not in self._samplers:
+            self._samplers[key] = self.native.open_sampler(*key)
+        return self._samplers[key]
 
     def run_into(
         self,
@@ -130,9 +160,7 @@ class Engine:
                 zip(self._outputs, map(from_native, self.native.run((), on_host, terminate)), strict=True)
             )
         else:
-            rest, allocated = self.native.run_bound(
-                on_host, on_device, in_place, to_allocate, self._pool, terminate
-            )
+            rest, allocated = self.native.run_bound(on_host, on_device, in_place, to_allocate, terminate)
             names = [info.name for info in self.native.outputs() if info.name not in {*in_place, *allocated}]
             contents = dict(zip(names, map(from_native, rest), strict=True)) | allocated
 

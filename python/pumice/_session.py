@@ -17,6 +17,7 @@ from pumice._metadata import ModelMetadata, NodeArg, node_arg
 from pumice._options import RunOptions, SessionOptions
 from pumice._ort_value import OrtValue
 from pumice._providers import ProviderOptions, Providers, get_available_providers, unavailable_among, warn_of
+from pumice._state import RunState
 
 _PICKLE_FORMAT = 1
 # Two runs at once keep the device busy while the next input is copied.
@@ -100,13 +101,20 @@ class InferenceSession:
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
         run_options: RunOptions | None = None,
+        *,
+        state: RunState | None = None,
     ) -> list[Any]:
         """
         Returns the named outputs, or all of them for None. Releases the GIL.
 
         A tensor is an array, a sequence a list, a map a dict, and an empty optional None. An input tensor
         may also be nested lists, a DLPack producer on the CPU, or an OrtValue. Outputs are new objects.
+
+        With a `state`, the inputs that are not fed come from it, and the outputs that it carries stay in it.
+        None then stands for the other outputs.
         """
+        if state is not None:
+            return self.__engine.run_with_state(output_names, input_feed, state, _flag_of(run_options))
         return self.__engine.run(output_names, input_feed, _flag_of(run_options))
 
     def run_async(
@@ -204,6 +212,9 @@ class InferenceSession:
     def stats(self) -> dict[str, int]:
         """Counters by name. Later releases may add more."""
         return self.__engine.native.stats()
+
+    def _pumice_engine(self) -> Engine:
+        return self.__engine
 
     def __node_args(self, infos: list[_core.ValueInfo]) -> list[NodeArg]:
         return [node_arg(info, self._sess_options._sizes_by_name) for info in infos]

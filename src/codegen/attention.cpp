@@ -76,6 +76,13 @@ Expr estimated_cycles(const ProductSize& size, const Head& head, const Form& for
          (per_core * start_and_end);
 }
 
+/// The total is 0 where all scores are minus infinity, or where there are no keys.
+std::string_view is_zero_row(passes::Attention::Zeroes zeroes) {
+  using enum passes::Attention::Zeroes;
+  if (zeroes == none) return "KEYS == 0";
+  return zeroes == masked ? "is_zero(total)" : "is_zero(total) || is_nan_float(total)";
+}
+
 class AttentionWriter {
  public:
   AttentionWriter(const passes::Kernel& kernel, const passes::StorageMap& storage, const Target& target)
@@ -154,10 +161,8 @@ class AttentionWriter {
     TiledShader source(kernel_, axes_, storage_, target_, form_, tile);
     source.define("DEPTH", depth);
     source.define_size("KEYS", keys);
-    // The total is 0 or NaN just where the weights would be NaN, or where there are no keys.
     source.define("MEAN(sums, total)",
-                  text("({} ? vec4(0.0) : (sums) * (1.0 / (total)))",
-                       attention_.zeroes_nan ? "is_zero(total) || is_nan_float(total)" : "KEYS == 0"));
+                  text("({} ? vec4(0.0) : (sums) * (1.0 / (total)))", is_zero_row(attention_.zeroes)));
     add_load_hook("load_query",
                   {attention_.factors.left, axes_.rows, rows, attention_.depth, padded_depth, form_.vector},
                   source);

@@ -120,7 +120,8 @@ Shader Interface::finish(int invocations, const std::string& directives, const s
                  binding < bindings_.at(buffers_.front()).second ? "" : "readonly ", word_vector_type(words));
   }
   if (!parameters_.empty()) {
-    glsl += "layout(push_constant) uniform Parameters {";
+    glsl += text("layout({}) uniform Parameters {{",
+                 target_.has_parameter_buffer ? text("binding = {}", binding_count_) : "push_constant");
     for (size_t i = 0; i < parameters_.size(); ++i) glsl += text(" int p{};", i);
     glsl += " };\n";
   }

@@ -19,6 +19,8 @@ class Counter {
   /// Padding included.
   [[nodiscard]] Expr elements() const { return expr::product(padded_); }
   [[nodiscard]] Expr vectors() const { return expr::ceil_div(elements(), lanes_); }
+  /// Where the point that the axes name lies among the elements.
+  [[nodiscard]] Expr position() const { return ir::flatten(axes_, padded_); }
 
   /// Notes in `point` the value that each axis has at this lane of this vector, and returns whether that
   /// is an element rather than padding.

@@ -32,8 +32,14 @@ bool is_vector_axis_among(const Kernel& kernel, const ir::Indices& axes) {
   return kernel.vector_axis && std::ranges::count(axes, *kernel.vector_axis) > 0;
 }
 
-/// So many that one store writes 16 bytes.
+bool stores_rows(const Kernel& kernel) {
+  return (passes::axes_in(kernel.output_index) & passes::axes_in(kernel.inner)) != 0;
+}
+
+/// So many that one store writes 16 bytes, or that a product reads a word of the narrowest weights.
 int lanes_of(const Kernel& kernel, const passes::StorageMap& storage) {
+  if (as_matrix_product(kernel) && is_vector_axis_among(kernel, kernel.inner))
+    return ((*kernel.vector_axis)[0] % kMostLanes).as_int() == 0 ? kMostLanes : 4;
   if (storage.of(kernel.output).type != ElementType::float16 || !kernel.vector_axis) return 4;
   const bool fills_vectors = ((*kernel.vector_axis)[0] % kMostLanes).as_int() == 0;
   return fills_vectors || spare_lanes_are_padding(kernel, storage, kMostLanes) ? kMostLanes : 4;
@@ -280,7 +286,7 @@ class LoopWriter {
   }
 
   void write_store() {
-    const bool stores_rows = (passes::axes_in(kernel_.output_index) & passes::axes_in(kernel_.inner)) != 0;
+    const bool stores_rows = codegen::stores_rows(kernel_);
     const int lane_count = std::max(items_.lanes(), stores_rows ? steps_.lanes() : 1);
     Block block = new_block();
     for (int window = 0; window < windows_; ++window) {
@@ -358,6 +364,12 @@ std::vector<Choice> schedules_for(const Kernel& kernel, int lanes, const Target&
       small = 16;  // No member is then idle in the last turn.
     const Expr small_teams_fill = expr::less_equal(target.cores * kInvocations * 4, items * small);
     return {{expr::less_equal(steps, 128) || small_teams_fill, {small}}, {always, {kInvocations}}};
+  }
+  // These two stream a matrix, so a group's items must stay wide enough to use whole memory transactions.
+  const bool weighs_values = kernel.stages.size() > 1 && !stores_rows(kernel);
+  if (as_matrix_product(kernel) || weighs_values) {
+    const Expr small_teams_fill = expr::less_equal(target.cores * kInvocations * 4, items * 16);
+    return {{expr::less_equal(steps, 64) || small_teams_fill, {16}}, {always, {kInvocations / 2}}};
   }
   const std::optional<Expr> sliding_axis = sliding_axis_of(kernel);
   return {{sliding_axis ? expr::less_equal(target.cores * kInvocations * kWindowsAtOnce * 2, items) : !always,

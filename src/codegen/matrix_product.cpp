@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <bit>
 
+#include "codegen/loops.hpp"
 #include "codegen/tiled.hpp"
 #include "codegen/tiles.hpp"
+#include "passes/view.hpp"
 
 namespace pumice::codegen {
 namespace {
@@ -33,6 +35,9 @@ class ProductWriter {
         right_(factor_of(kernel.factors.value().right, axes_.columns)) {}
 
   [[nodiscard]] std::vector<Variant> variants() const {
+    // Fragments stream a weight as fast as memory allows, but unpacking codes needs all the cores.
+    if (axes_.rows.empty() && (form_.kind != Form::Kind::quads || !right_.packed))
+      return generate_loops(as_matrix_by_vector(), storage_, target_);
     const auto cost = [&](const ProductSize& size, const Tile& tile) {
       return estimated_cycles(size, form_, tile, target_);
     };
@@ -46,10 +51,22 @@ class ProductWriter {
             Counter(axes_.columns).elements(), depth_counter(1).elements()};
   }
 
+  /// For one row. It reads a weight as the tiles would have it, so programs for any count of rows share it.
+  [[nodiscard]] Kernel as_matrix_by_vector() const {
+    Kernel kernel = kernel_;
+    if (right_.lies_along_depth) kernel.vector_axis = kernel.inner.back();
+    if (!right_.packed) return kernel;
+    ir::Indices at{Counter(axes_.batch).position(), Counter(axes_.columns).position(),
+                   depth_counter(1).position()};
+    if (!right_.lies_along_depth) std::swap(at[1], at[2]);
+    kernel.stages.front().body = left_.element * expr::cast(left_.element.type(), (*right_.packed)(at));
+    return kernel;
+  }
+
   [[nodiscard]] bool suits_quads() const {
     const auto& [left, right] = kernel_.factors.value();
     return is_weight(right, axes_.columns) &&
-           (is_weight(left, axes_.rows) || is_read_along_depth(left, axes_.rows));
+           (is_worth_packing(left, axes_.rows) || is_read_along_depth(left, axes_.rows));
   }
 
   [[nodiscard]] bool is_weight(const Expr& element, const ir::Indices& own_axes) const {
@@ -59,6 +76,12 @@ class ProductWriter {
     return !loads.empty() && count.as_int() && !element.uses_symbols() &&
            std::ranges::all_of(
                loads, [](const Expr& load) { return Tensor::read_by(load).as<ir::Constant>() != nullptr; });
+  }
+
+  /// Packing would widen a quantised weight.
+  [[nodiscard]] bool is_worth_packing(const Expr& element, const ir::Indices& own_axes) const {
+    return is_weight(element, own_axes) &&
+           std::ranges::none_of(expr::loads_in(element), passes::holds_codes, &Tensor::read_by);
   }
 
   [[nodiscard]] bool is_read_along_depth(const Expr& element, const ir::Indices& own_axes) const {
@@ -89,8 +112,9 @@ class ProductWriter {
 
   [[nodiscard]] Factor factor_of(const Expr& element, const ir::Indices& own_axes) const {
     Factor factor{.element = element, .own_axes = own_axes};
-    if (!is_weight(element, own_axes)) {
-      factor.lies_along_depth = is_read_along_depth(element, own_axes);
+    if (!is_worth_packing(element, own_axes)) {
+      factor.lies_along_depth = is_read_along_depth(element, own_axes) ||
+                                (form_.kind == Form::Kind::quads && own_axes == axes_.columns);
     } else if (form_.kind == Form::Kind::quads && own_axes == axes_.columns) {
       factor.packed = pack_as_fragments(factor);
     } else {
@@ -113,12 +137,28 @@ class ProductWriter {
     });
   }
 
-  /// As [batch, column fragment, depth fragment, lane] of vectors. The depths are dealt out as
-  /// `left_fragment` does, and the columns so that a member's sums make whole vectors of the result.
+  /// One of the 8 halves that a lane has of a fragment, for [batch, column fragment, depth fragment, lane].
+  /// The depths are dealt out as `left_fragment` does, and the columns so that a member's sums make whole
+  /// vectors of the result.
+  [[nodiscard]] Expr fragment_element(const Factor& factor, const ir::Indices& at, const Expr& half) const {
+    const int quads = store_lanes(kernel_, axes_, storage_) / 4;
+    const Expr vector = ((((at[1] / quads) * 4) + (at[3] / 8)) * quads) + (at[1] % quads);
+    const Expr column = (vector * 4) + ((half / 4) * 2) + ((at[3] / 4) % 2);
+    const Expr depth = ((at[2] / 2) * 32) + ((at[3] % 4) * 8) + ((at[2] % 2) * 4) + (half % 4);
+    return element_at(factor, {at[0], column, depth}, 1, 0);
+  }
+
+  [[nodiscard]] Expr column_fragments() const {
+    const int quads = store_lanes(kernel_, axes_, storage_) / 4;
+    return expr::ceil_div(size().columns, 16 * quads) * quads;
+  }
+
+  /// The fragments in order. Each bit of an index that is dealt out has an axis, which spares the host
+  /// divisions.
   [[nodiscard]] Tensor pack_as_fragments(const Factor& factor) const {
     const int quads = store_lanes(kernel_, axes_, storage_) / 4;
     const ir::Shape shape{size().batches,
-                          expr::ceil_div(size().columns, 16 * quads),
+                          column_fragments() / quads,
                           quads,
                           expr::ceil_div(size().depth, 32),
                           2,
@@ -128,9 +168,9 @@ class ProductWriter {
                           2,
                           4};
     return ir::map(shape, [&](const ir::Indices& at) {
-      const Expr column = (((((at[1] * 4) + at[5]) * quads) + at[2]) * 4) + (at[8] * 2) + at[6];
-      const Expr depth = (at[3] * 32) + (at[7] * 8) + (at[4] * 4) + at[9];
-      return expr::cast(ElementType::float16, element_at(factor, {at[0], column, depth}, 1, 0));
+      const ir::Indices fragment{at[0], (at[1] * quads) + at[2], (at[3] * 2) + at[4],
+                                 (at[5] * 8) + (at[6] * 4) + at[7]};
+      return expr::cast(ElementType::float16, fragment_element(factor, fragment, (at[8] * 4) + at[9]));
     });
   }
 
@@ -166,6 +206,21 @@ class ProductWriter {
                     depth == depths * 16 ? "" : text("depth_fragment >= {} ? uvec4(0u) : ", depths), vector));
   }
 
+  /// The same for a weight that stays as it is.
+  void add_unpacking_hook(const Expr& depth, TiledShader& shader) const {
+    const ir::Indices at = ir::axes_of({size().batches, column_fragments(), depth / 16, 32});
+    std::vector<Expr> halves;
+    halves.reserve(8);
+    for (int half = 0; half < 8; ++half) halves.push_back(fragment_element(right_, at, half));
+    Block block(shader.interface(),
+                argument_names(at, {"batch", "column_fragment", "depth_fragment", "lane"}));
+    block.statement(text("column_fragment = min(column_fragment, {});", column_fragments() - 1));
+    block.statement(text("return {};", block.packed(ElementType::float16, halves)));
+    shader.add(
+        text("uvec4 load_right(int batch, int column_fragment, int depth_fragment, int lane) {{\n{}}}\n",
+             block.code()));
+  }
+
   [[nodiscard]] Shader write(const Tile& tile) const {
     const Extent3 tile_size = form_.size_of(tile);
     const Expr steps = expr::ceil_div(size().depth, tile_size.depth);
@@ -177,10 +232,12 @@ class ProductWriter {
     source.define("RIGHT_ALONG_DEPTH", right_.lies_along_depth);
     source.define_size("STEPS", steps);
     add_load_hook("load_left", left_, fetched_depth, source);
-    if (is_in_quads) {
-      add_fragment_hook(right_.packed.value(), fetched_depth, source);
-    } else {
+    if (!is_in_quads) {
       add_load_hook("load_right", right_, fetched_depth, source);
+    } else if (right_.packed) {
+      add_fragment_hook(*right_.packed, fetched_depth, source);
+    } else {
+      add_unpacking_hook(fetched_depth, source);
     }
     Shader shader = source.finish(is_in_quads ? "product_in_quads" : "matrix_product", size().columns);
     shader.summary = {"product", size().all(),

@@ -45,7 +45,7 @@ struct Shader {
   int subgroup_size = 0;
   /// In the order of their bindings. The first is written and the others are read.
   std::vector<Tensor> buffers;
-  /// Dimensions, each of which gives the low 32 bits of a push constant.
+  /// Dimensions, each of which gives its low 32 bits as a parameter.
   std::vector<Expr> parameters;
   /// The count of workgroups. They are numbered row by row on a grid of any shape, and those beyond the
   /// count do nothing.

@@ -63,6 +63,8 @@ struct Target {
 
   /// Whether shaders get only the bare dynamic sizes, and work out the rest. Set for a kernel that needs it.
   bool passes_only_symbols = false;
+  /// Whether they come in a uniform block, which unlike push constants can change under a recording.
+  bool has_parameter_buffer = false;
 
   /// What was measured, or is being measured, on this device. It must outlive the compile.
   const Tuning* tuning = nullptr;

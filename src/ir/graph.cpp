@@ -8,19 +8,25 @@
 namespace pumice::ir {
 namespace {
 
-Definition redirected(Definition definition, const Replacements& replacements) {
-  expr::Rewriter redirect([&](const Expr& node, expr::Rewriter& again) -> std::optional<Expr> {
-    if (!node.uses_data()) return node;
+expr::Rewriter redirection(const Replacements& replacements, const SymbolValues& symbols) {
+  return expr::Rewriter([&](const Expr& node, expr::Rewriter& again) -> std::optional<Expr> {
+    if (symbols.empty() && !node.uses_data()) return node;
+    if (const auto found = symbols.find(node); found != symbols.end()) return found->second;
+    if (node.op() == expr::Op::axis)
+      return expr::axis(static_cast<int>(node.payload().integer), again(node[0]));
     if (node.op() != expr::Op::load) return std::nullopt;
     return replacements.at(Tensor::read_by(node))(again(node.operands()));
   });
+}
+
+Definition redirected(Definition definition, const Replacements& replacements, const SymbolValues& symbols) {
+  expr::Rewriter redirect = redirection(replacements, symbols);
   if (auto* map = std::get_if<Map>(&definition)) map->body = redirect(map->body);
   if (auto* reshape = std::get_if<Reshape>(&definition)) reshape->source = replacements.at(reshape->source);
-  if (auto* reduce = std::get_if<Reduce>(&definition)) reduce->body = redirect(reduce->body);
-  if (auto* contract = std::get_if<Contract>(&definition)) {
-    contract->left = redirect(contract->left);
-    contract->right = redirect(contract->right);
-  }
+  if (auto* reduce = std::get_if<Reduce>(&definition))
+    *reduce = {reduce->reducer, redirect(reduce->extents), redirect(reduce->body)};
+  if (auto* contract = std::get_if<Contract>(&definition))
+    *contract = {redirect(contract->extents), redirect(contract->left), redirect(contract->right)};
   if (auto* scatter = std::get_if<Scatter>(&definition)) {
     scatter->positions = replacements.at(scatter->positions);
     scatter->updates = replacements.at(scatter->updates);
@@ -29,7 +35,22 @@ Definition redirected(Definition definition, const Replacements& replacements) {
     recur->initial = replacements.at(recur->initial);
     for (Tensor& argument : recur->arguments) argument = replacements.at(argument);
   }
+  if (auto* append = std::get_if<Append>(&definition)) {
+    *append = {replacements.at(append->room), append->axis, redirect(append->start), redirect(append->count),
+               redirect(append->element)};
+  }
   return definition;
+}
+
+Replacements replacements_for(std::span<const Tensor> roots, const Rebuilder& rebuild) {
+  Replacements replacements;
+  for (const Tensor& tensor : topological_order(roots))
+    replacements.emplace(tensor, rebuild(tensor, replacements));
+  return replacements;
+}
+
+Rebuilder after_rebuilding(const std::function<Tensor(const Tensor&)>& replace) {
+  return [&](const Tensor& tensor, const Replacements& so_far) { return replace(rebuilt(tensor, so_far)); };
 }
 
 }  // namespace
@@ -37,7 +58,7 @@ Definition redirected(Definition definition, const Replacements& replacements) {
 Tensor rebuilt(const Tensor& tensor, const Replacements& replacements) {
   for (const Tensor& operand : tensor.operands()) {
     if (replacements.at(operand) == operand) continue;
-    return Tensor(tensor.type(), tensor.shape(), redirected(tensor.definition(), replacements))
+    return Tensor(tensor.type(), tensor.shape(), redirected(tensor.definition(), replacements, {}))
         .with_origin(tensor.origin());
   }
   return tensor;
@@ -81,26 +102,38 @@ std::vector<Tensor> topological_order(std::span<const Tensor> roots) {
   return order;
 }
 
+Graph rebuild(Graph graph, const Rebuilder& rebuilder) {
+  std::vector<Tensor> roots = results_of(graph);
+  roots.insert(roots.end(), graph.kept_wide.begin(), graph.kept_wide.end());
+  const Replacements replacements = replacements_for(roots, rebuilder);
+  for (Tensor& output : graph.outputs) output = replacements.at(output);
+  for (DataCheck& check : graph.checks) check.failed = replacements.at(check.failed);
+  for (Tensor& kept : graph.kept_wide) kept = replacements.at(kept);
+  return graph;
+}
+
+Graph transform(const Graph& graph, const std::function<Tensor(const Tensor&)>& replace) {
+  return rebuild(graph, after_rebuilding(replace));
+}
+
 std::vector<Tensor> transform(std::span<const Tensor> roots,
                               const std::function<Tensor(const Tensor&)>& replace) {
-  Replacements replacements;
-  for (const Tensor& tensor : topological_order(roots))
-    replacements.emplace(tensor, replace(rebuilt(tensor, replacements)));
+  const Replacements replacements = replacements_for(roots, after_rebuilding(replace));
   std::vector<Tensor> results;
   for (const Tensor& root : roots) results.push_back(replacements.at(root));
   return results;
 }
 
-Graph transform(const Graph& graph, const std::function<Tensor(const Tensor&)>& replace) {
-  std::vector<Tensor> roots = results_of(graph);
-  roots.insert(roots.end(), graph.kept_wide.begin(), graph.kept_wide.end());
-  const std::vector<Tensor> replaced = transform(roots, replace);
-  auto next = replaced.begin();
-  Graph result = graph;
-  for (Tensor& output : result.outputs) output = *next++;
-  for (DataCheck& check : result.checks) check.failed = *next++;
-  for (Tensor& kept : result.kept_wide) kept = *next++;
-  return result;
+Graph specialised(Graph graph, const SymbolValues& symbols) {
+  const auto specialise = [&](const Tensor& tensor, const Replacements& so_far) {
+    ensure(tensor.as<Recur>() == nullptr, "a graph that is specialised has no recurrence");
+    if (tensor.is_constant()) return tensor;
+    return Tensor(tensor.type(), redirection(so_far, symbols)(tensor.shape()),
+                  redirected(tensor.definition(), so_far, symbols))
+        .with_origin(tensor.origin());
+  };
+  for (Tensor& input : graph.inputs) input = specialise(input, {});
+  return rebuild(std::move(graph), specialise);
 }
 
 }  // namespace pumice::ir

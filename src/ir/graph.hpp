@@ -39,13 +39,21 @@ using Replacements = std::unordered_map<Tensor, Tensor>;
 /// The same definition on the replacements of its operands, which must all have one.
 Tensor rebuilt(const Tensor& tensor, const Replacements& replacements);
 
-/// Rebuilds the graph from the inputs up. `replace` gets each tensor, already rebuilt on the replacements
-/// of its operands, and returns one of the same type and shape.
+/// Gives the replacement of a tensor, whose operands all have theirs.
+using Rebuilder = std::function<Tensor(const Tensor&, const Replacements&)>;
+/// Rebuilds the graph from the inputs up. Its list of inputs stays.
+Graph rebuild(Graph graph, const Rebuilder& rebuilder);
+
+/// The same, where `replace` gets each tensor already rebuilt, and returns one of the same type and shape.
 Graph transform(const Graph& graph, const std::function<Tensor(const Tensor&)>& replace);
 
 /// Rebuilds the roots from the inputs up, as above.
 std::vector<Tensor> transform(std::span<const Tensor> roots,
                               const std::function<Tensor(const Tensor&)>& replace);
+
+using SymbolValues = std::unordered_map<Expr, Expr>;
+/// The graph with these symbols replaced everywhere but in its guards. It must have no Recur.
+Graph specialised(Graph graph, const SymbolValues& symbols);
 
 /// One line per tensor.
 std::string to_string(const Graph& graph);

@@ -39,6 +39,10 @@ class Printer {
                   name(scatter->positions));
     }
     if (const auto* recur = tensor.as<Recur>()) return recurrence(*recur);
+    if (const auto* append = tensor.as<Append>()) {
+      return text("append to {} along axis {} from {} for {} of {}", name(append->room), append->axis,
+                  append->start, append->count, print(append->element));
+    }
     return "constant";
   }
 

@@ -29,6 +29,8 @@ Digest digest_of_tensor(ElementType type, const Shape& shape, const Definition& 
     parts.insert(parts.end(), {recur->initial.digest(), recur->next.digest()});
     for (const Tensor& argument : recur->arguments) parts.push_back(argument.digest());
   }
+  if (const auto* append = std::get_if<Append>(&definition))
+    parts.insert(parts.end(), {append->room.digest(), {append->axis, 0}});
   return digest_of(std::as_bytes(std::span(parts)));
 }
 
@@ -44,6 +46,8 @@ std::vector<Tensor> tensors_read_by(const Definition& definition) {
   } else if (const auto* recur = std::get_if<Recur>(&definition)) {
     add(recur->initial);
     std::ranges::for_each(recur->arguments, add);
+  } else if (const auto* append = std::get_if<Append>(&definition)) {
+    add(append->room);
   }
   for (const Expr& node : expr::nodes_of(expressions_in(definition))) {
     if (node.op() == expr::Op::load) add(Tensor::read_by(node));
@@ -165,6 +169,8 @@ std::vector<Tensor> inputs_of_step(const Tensor& history) {
 
 std::vector<Expr> expressions_in(const Definition& definition) {
   if (const auto* map = std::get_if<Map>(&definition)) return {map->body};
+  if (const auto* append = std::get_if<Append>(&definition))
+    return {append->start, append->count, append->element};
   std::vector<Expr> expressions;
   if (const auto* reduce = std::get_if<Reduce>(&definition)) {
     expressions = reduce->extents;

@@ -104,10 +104,21 @@ struct Recur {
   std::vector<Tensor> arguments;
 };
 
+/// The input `room`, with `element` written over `count` slices along `axis`, from `start` on. It lies in
+/// the input's own memory, so whoever reads the input must keep before `start`. In `element`, that axis
+/// counts from 0. Only `passes::with_appends` makes one, for a device.
+struct Append {
+  Tensor room;
+  size_t axis;
+  Expr start;
+  Expr count;
+  Expr element;
+};
+
 /// A symbol with a negative number counts from the end of the symbols' values.
 inline constexpr int kStep = -1;
 
-struct Definition : std::variant<Input, Constant, Map, Reshape, Reduce, Contract, Scatter, Recur> {
+struct Definition : std::variant<Input, Constant, Map, Reshape, Reduce, Contract, Scatter, Recur, Append> {
   using variant::variant;
 };
 
@@ -133,7 +144,7 @@ std::optional<Reduce> as_reduction(const Tensor& tensor);
 /// The inputs of a Recur's `next`.
 std::vector<Tensor> inputs_of_step(const Tensor& history);
 
-/// Those that a Map, Reduce or Contract is made of.
+/// Those that a Map, Reduce, Contract or Append is made of.
 std::vector<Expr> expressions_in(const Definition& definition);
 
 expr::Op operation_of(Reducer reducer);

@@ -16,6 +16,8 @@ class ExternalData {
 
   /// The `size` bytes that a tensor's external_data entries point to. Throws ModelError.
   os::MappedFile find(const std::map<std::string, std::string>& entries, size_t size);
+  /// The files that `find` has opened.
+  [[nodiscard]] const std::map<std::string, os::MappedFile>& files() const { return files_; }
 
  private:
   [[nodiscard]] std::filesystem::path resolve(const std::string& location) const;

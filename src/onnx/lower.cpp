@@ -39,6 +39,11 @@ bool are_constant(const OptionalTensors& tensors) {
   return std::ranges::all_of(tensors, [](const auto& tensor) { return !tensor || tensor->is_constant(); });
 }
 
+bool is_large_weight(const std::optional<Tensor>& tensor) {
+  const auto* constant = tensor ? tensor->as<ir::Constant>() : nullptr;
+  return constant != nullptr && constant->value.bytes().size() >= size_t{1} << 20;
+}
+
 class Lowering final : Surroundings {
  public:
   Lowering(const Definitions& definitions, const Scope& scope, size_t start, const LowerOptions& options)
@@ -110,8 +115,8 @@ class Lowering final : Surroundings {
     try {
       entry.lower(context);
       keep_guards(context);
-      segment_.graph.checks.insert(segment_.graph.checks.end(), context.checks().begin(),
-                                   context.checks().end());
+      keep_checks(context);
+      if (std::ranges::any_of(inputs, is_large_weight)) release_pages(definitions_.model.files);
       if (definitions_.kept_wide.contains(&node)) keep_wide(context.outputs());
       return finish_node(node, inputs, context.outputs());
     } catch (const Error&) {
@@ -124,6 +129,14 @@ class Lowering final : Surroundings {
 
   void keep_guards(NodeContext& context) {
     for (const Expr& condition : context.guards().conditions()) segment_.graph.guards.decide(condition);
+  }
+
+  /// Layers often check the same positions or lengths, and the first of them would fail.
+  void keep_checks(const NodeContext& context) {
+    std::vector<ir::DataCheck>& checks = segment_.graph.checks;
+    for (const ir::DataCheck& check : context.checks()) {
+      if (std::ranges::count(checks, check.failed, &ir::DataCheck::failed) == 0) checks.push_back(check);
+    }
   }
 
   /// Takes the outputs and the steps that lead to them, which unlike other nodes' results have no origin.

@@ -8,6 +8,8 @@
 #include <set>
 #include <variant>
 
+#include "support/os.hpp"
+
 namespace pumice::onnx {
 
 /// An initializer, or the value of an attribute.
@@ -84,7 +86,12 @@ struct Model {
   /// With the model's own functions inlined.
   Graph graph;
   ModelMetadata metadata;
+  /// The model's own file and those of its external data.
+  std::vector<os::MappedFile> files{};
 };
+
+/// Call it after reading weights, so that a large model never lies in host memory as a whole.
+void release_pages(std::span<const os::MappedFile> files);
 
 /// The node's name, or for a node without one, the name of its first output. Not quoted.
 std::string label(const Node& node);

@@ -266,6 +266,7 @@ Model Parser::parse_model(Bytes message) {
     }
   }
   if (!functions_.empty() || has_references_) inline_functions(model, functions_);
+  for (const auto& [location, file] : external_data_.files()) model.files.push_back(file);
   return model;
 }
 
@@ -329,7 +330,10 @@ Model read(const os::MappedFile& file, ExternalData external_data, std::string_v
 Model read_model(const std::filesystem::path& path) {
   const std::string subject = text("the model {}", quote(path.string()));
   try {
-    return read(os::map_file(path), ExternalData(path), subject);
+    const os::MappedFile file = os::map_file(path);
+    Model model = read(file, ExternalData(path), subject);
+    model.files.push_back(file);
+    return model;
   } catch (const std::system_error& error) {
     fail<ModelError>("cannot open {} ({}); give the path of an .onnx file", subject, error.code().message());
   }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "expr/walk.hpp"
+#include "passes/few_queries.hpp"
 #include "passes/view.hpp"
 #include "support/element_type.hpp"
 
@@ -12,8 +13,6 @@ namespace {
 
 using expr::Op;
 
-/// With fewer queries, most of a tile would be idle.
-constexpr int64_t kFewestRows = 8;
 /// Bounds the search, which would otherwise walk back through the whole model.
 constexpr int kMostOpened = 64;
 
@@ -32,6 +31,16 @@ std::optional<double> literal_in(const Expr& value) {
   return elements ? elements->front().as_float() : std::nullopt;
 }
 
+bool is_zero_where_lowest(const Expr& value) {
+  return value.op() == Op::select &&
+         value == expr::select(expr::equal(value[2], expr::lowest(value.type())), 0, value[2]);
+}
+
+/// The sum of a softmax is 1 at least, unless it is 0.
+bool is_kept_positive(const Expr& sum) {
+  return sum.op() == Op::max && sum[1].as_float() > 0.0 && sum[1].as_float() <= 1.0;
+}
+
 class Matcher {
  public:
   /// `first_free_axis` is the number from which the axes of the depth are counted.
@@ -39,12 +48,14 @@ class Matcher {
 
   std::optional<FoundAttention> match(const Expr& weight, const Expr& value) {
     Expr quotient = opened(weight);
-    const bool zeroes_nan = is_zero_where_nan(quotient);
-    if (zeroes_nan) quotient = opened(quotient[2]);
+    if (is_zero_where_nan(quotient)) {
+      zeroes_ = Attention::Zeroes::nan;
+      quotient = opened(quotient[2]);
+    }
     const std::optional<Expr> logit = logit_of(quotient);
     const std::optional<Expr> score = logit ? with_product_exposed(*logit) : std::nullopt;
     if (!score) return std::nullopt;
-    return FoundAttention{{depth_, factors_.value(), product_.value(), *score, value, zeroes_nan}, parts_};
+    return FoundAttention{{depth_, factors_.value(), product_.value(), *score, value, zeroes_}, parts_};
   }
 
  private:
@@ -85,16 +96,21 @@ class Matcher {
     return opened(expr::substitute_axes(reduce->body, indices));
   }
 
-  /// The x in exp(x - max(x)) / sum(exp(x - max(x))).
+  /// The x in exp(x - max(x)) / sum(exp(x - max(x))). A softmax that makes masked rows zero shifts them by 0,
+  /// and keeps the sum above 0.
   std::optional<Expr> logit_of(const Expr& quotient) {
     if (quotient.op() != Op::divide && quotient.op() != Op::divide_exactly) return std::nullopt;
     const Expr power = opened(quotient[0]);
-    if (power.op() != Op::exp || reduced_over_keys(quotient[1], ir::Reducer::sum) != power)
-      return std::nullopt;
+    if (power.op() != Op::exp) return std::nullopt;
     const Expr shifted = opened(power[0]);
     if (shifted.op() != Op::subtract) return std::nullopt;
+    const bool spares_masked_rows = is_zero_where_lowest(shifted[1]) && is_kept_positive(quotient[1]);
+    if (spares_masked_rows) zeroes_ = std::max(zeroes_, Attention::Zeroes::masked);
     const Expr logit = opened(shifted[0]);
-    return reduced_over_keys(shifted[1], ir::Reducer::max) == logit ? std::optional(logit) : std::nullopt;
+    const bool is_softmax =
+        reduced_over_keys(spares_masked_rows ? quotient[1][0] : quotient[1], ir::Reducer::sum) == power &&
+        reduced_over_keys(spares_masked_rows ? shifted[1][2] : shifted[1], ir::Reducer::max) == logit;
+    return is_softmax ? std::optional(logit) : std::nullopt;
   }
 
   /// `value` with the maps opened that lead to a product with the keys, and `product_` in its place.
@@ -159,14 +175,14 @@ class Matcher {
   ir::Indices depth_;
   std::optional<ir::Factors> factors_;
   std::optional<Expr> product_;
+  Attention::Zeroes zeroes_ = Attention::Zeroes::none;
 };
 
 bool is_worth_fusing(const Attention& attention, const ir::Indices& outer, const HeadLimit& fits) {
   const ProductAxes axes = axes_of(attention, outer);
   const auto depth = expr::product(extents_of(without_unit_axes(attention.depth))).as_int();
   const auto columns = expr::product(extents_of(axes.columns)).as_int();
-  return depth > 1 && columns > 1 && expr::product(extents_of(axes.rows)).bounds().high >= kFewestRows &&
-         fits(*depth, *columns);
+  return depth > 1 && columns > 1 && (has_few_queries(axes) || fits(*depth, *columns));
 }
 
 }  // namespace

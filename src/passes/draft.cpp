@@ -16,9 +16,17 @@ ir::Indices joined(ir::Indices first, const ir::Indices& second) {
   return first;
 }
 
+Tensor written_part_of(const Tensor& tensor) {
+  const auto* append = tensor.as<ir::Append>();
+  if (append == nullptr) return tensor;
+  ir::Shape shape = tensor.shape();
+  shape[append->axis] = append->count;
+  return Tensor(tensor.type(), shape, ir::Map{append->element}).with_origin(tensor.origin());
+}
+
 }  // namespace
 
-Draft::Draft(Tensor output) : output_(std::move(output)) {}
+Draft::Draft(Tensor stored) : stored_(std::move(stored)), output_(written_part_of(stored_)) {}
 
 Need Draft::first_need() const {
   const ir::Indices axes = ir::axes_of(output_.shape());
@@ -142,7 +150,7 @@ Kernel Draft::finish() const {
   Kernel kernel{.outer = without_unit_axes(axes),
                 .inner = inner_,
                 .stages = {stages_.rbegin(), stages_.rend()},
-                .output = output_,
+                .output = stored_,
                 .output_index = axes,
                 .value = expand(output_(axes)),
                 .fused = fused_,
@@ -157,6 +165,8 @@ Kernel Draft::finish() const {
       kernel.factors = {expand(factors->left), expand(factors->right)};
     if (const auto& attention = anchor_->attention) kernel.attention = rewritten(*attention, expand);
   }
+  if (const auto* append = stored_.as<ir::Append>())
+    kernel.output_index[append->axis] = kernel.output_index[append->axis] + append->start;
   return kernel;
 }
 

@@ -24,7 +24,7 @@ struct Need {
 /// replaces a load and returns the loads that this brings in; only `finish` rewrites anything.
 class Draft {
  public:
-  explicit Draft(Tensor output);
+  explicit Draft(Tensor stored);
 
   /// The need for the output itself, with which a draft starts.
   [[nodiscard]] Need first_need() const;
@@ -66,6 +66,8 @@ class Draft {
   Expr add_stage(const Need& need, ir::Reducer reducer, const Expr& body);
   std::vector<Need> needs_of(const Expr& expression, Place place);
 
+  Tensor stored_;
+  /// The same, or of an Append the new slices.
   Tensor output_;
   std::unordered_map<Expr, Expr> replacements_;
   /// The loads that nothing has replaced, by the tensor that they read.

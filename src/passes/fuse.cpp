@@ -110,8 +110,8 @@ class Fuser {
   void start_draft(const Tensor& tensor) {
     Draft& draft = drafts_.emplace_back(tensor);
     const Need whole = draft.first_need();
-    note(drafts_.size() - 1,
-         is_computed_by_element(tensor) ? draft.take_inline(whole) : anchor(draft, whole));
+    const bool is_by_element = is_computed_by_element(Tensor::read_by(whole.load));
+    note(drafts_.size() - 1, is_by_element ? draft.take_inline(whole) : anchor(draft, whole));
   }
 
   std::vector<Need> anchor(Draft& draft, const Need& need) const {
@@ -126,7 +126,7 @@ class Fuser {
       return drafts_[use.draft].has_room_for(tensor, most_buffers_);
     };
     if (!std::ranges::all_of(uses, has_room)) return false;
-    if (uses.empty() || is_view(tensor) || facts_.at(tensor).is_generated) {
+    if (uses.empty() || is_view(tensor) || facts_.at(tensor).is_generated || is_dequantised(tensor)) {
       for (const Use& use : uses) note(use.draft, drafts_[use.draft].take_inline(use.need));
       return true;
     }

@@ -26,8 +26,8 @@ struct Attention {
   Expr product;
   Expr score;
   Expr value;
-  /// Whether weights that would be NaN, as in a row that is all masked, are zero.
-  bool zeroes_nan = false;
+  /// Which rows give zeros rather than NaN: those whose scores are all minus infinity, or any that would.
+  enum class Zeroes : uint8_t { none, masked, nan } zeroes = Zeroes::none;
 };
 
 /// For each point of the outer axes, runs the stages in order and then stores `value` at `output_index`.

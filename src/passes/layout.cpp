@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "expr/walk.hpp"
+#include "passes/view.hpp"
 
 namespace pumice::passes {
 namespace {
@@ -97,13 +98,14 @@ void choose_layouts(std::vector<Kernel>& kernels, const std::unordered_set<Tenso
     if (!kernel.vector_axis) continue;
     const Expr& axis = *kernel.vector_axis;
     if (!results.contains(kernel.output)) lay_out_along(kernel.output(kernel.output_index), axis, storage);
-    if (as_matrix_product(kernel)) {
-      order_depth(kernel, storage);
-      continue;  // It packs its own weights.
-    }
-    for (const Expr& load : loads_of(kernel)) {
+    const bool is_product = as_matrix_product(kernel).has_value();
+    if (is_product) order_depth(kernel, storage);
+    // A product packs its own weights, but reads codes where they lie.
+    const Expr& along = is_product ? kernel.inner.back() : axis;
+    for (const Expr& load : is_product ? multiplied_loads(kernel) : loads_of(kernel)) {
+      if (is_product && !holds_codes(Tensor::read_by(load))) continue;
       const bool is_unsettled = already_read.insert(Tensor::read_by(load)).second && may_rearrange(load);
-      if (is_unsettled && !storage.is_contiguous(load, axis)) lay_out_along(load, axis, storage);
+      if (is_unsettled && !storage.is_contiguous(load, along)) lay_out_along(load, along, storage);
     }
   }
 }

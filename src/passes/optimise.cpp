@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "passes/few_queries.hpp"
 #include "passes/fuse.hpp"
 #include "passes/in_place.hpp"
 #include "passes/layout.hpp"
@@ -63,6 +64,7 @@ KernelGraph optimise(const ir::Graph& graph, const Options& options) {
   optimised.kernels = options.debugging.unoptimised
                           ? fuse(ir::topological_order(roots), options.most_buffers, nullptr)
                           : fuse(stored, options.most_buffers, options.attention_fits);
+  split_attention_of_few_queries(optimised.kernels);
   skip_repeats(optimised.kernels, plain);
   skip_unread(optimised.kernels, plain);
   show("fuse", optimised);

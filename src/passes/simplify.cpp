@@ -29,7 +29,7 @@ bool is_worth_folding(const Tensor& tensor) {
   if (!tensor.is_constant() || tensor.as<ir::Constant>() != nullptr || tensor.operands().empty())
     return false;
   const int64_t size = count(tensor.size());
-  if (is_view(tensor) && size > 1) return false;
+  if ((is_view(tensor) && size > 1) || is_dequantised(tensor)) return false;
   for (const Tensor& part : ir::topological_order({&tensor, 1})) {
     const auto reduction = ir::as_reduction(part);
     const int64_t steps = count(part.size()) * (reduction ? count(expr::product(reduction->extents)) : 1);

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "expr/walk.hpp"
+#include "ir/graph.hpp"
+#include "support/element_type.hpp"
 
 namespace pumice::passes {
 
@@ -21,6 +23,25 @@ bool is_view(const ir::Tensor& tensor) {
     return !node.uses_data() || node.op() == Op::load || node.op() == Op::cast ||
            (node.op() == Op::select && !node[0].uses_data());
   });
+}
+
+bool holds_codes(const ir::Tensor& tensor) {
+  constexpr int64_t kFewestCodes = 4096;
+  return tensor.as<ir::Constant>() != nullptr && bit_size(tensor.type()) <= 8 &&
+         tensor.type() != ElementType::boolean && tensor.size().as_int() > kFewestCodes;
+}
+
+bool is_dequantised(const ir::Tensor& tensor) {
+  constexpr size_t kMostSteps = 16;
+  if (!tensor.is_constant() || !is_computed_by_element(tensor) || bit_size(tensor.type()) <= 8) return false;
+  const std::vector<ir::Tensor> parts = ir::topological_order({&tensor, 1});
+  const auto is_simple = [](const ir::Tensor& part) {
+    return is_computed_by_element(part) || part.as<ir::Constant>() != nullptr;
+  };
+  return parts.size() <= kMostSteps && std::ranges::all_of(parts, is_simple) &&
+         std::ranges::any_of(parts, [&](const ir::Tensor& part) {
+           return holds_codes(part) && part.size().as_int() <= expr::example_value(tensor.size()) * 2;
+         });
 }
 
 std::optional<ir::Indices> inverse_of(const ir::Tensor& tensor, const Expr& load) {

@@ -59,7 +59,7 @@ std::vector<Variants> generate_all(const passes::KernelGraph& graph, const codeg
 
 /// The program that is being made, and what all its graphs share.
 struct Compilation {
-  const codegen::Target& target;
+  codegen::Target target;
   Program program{};
   std::map<Digest, size_t> shader_numbers{};
 };
@@ -113,6 +113,7 @@ class Assembler {
   }
 
   size_t buffer_of(const Tensor& tensor, bool is_weight_if_new) {
+    if (const auto* append = tensor.as<ir::Append>()) return buffer_of(append->room, false);
     const auto [entry, is_new] = buffer_numbers_.try_emplace(tensor, program_.buffers.size());
     if (is_new) {
       const Expr bytes = graph_.storage.bytes(tensor);
@@ -195,6 +196,11 @@ Program compile(const ir::Graph& graph, const codegen::Target& target, bool floa
   const passes::KernelGraph kernels =
       kernels_for(graph, target, {.float32_may_narrow = float32_may_narrow, .debugging = debugging});
   Compilation compilation{target};
+  const auto appends = [](const Tensor& output) { return output.as<ir::Append>() != nullptr; };
+  // The steps of a recurrence are counted out when it is recorded.
+  compilation.program.has_parameter_buffer =
+      std::ranges::any_of(graph.outputs, appends) && kernels.steps.empty();
+  compilation.target.has_parameter_buffer = compilation.program.has_parameter_buffer;
   Assembler assembler(compilation, kernels);
   compilation.program.inputs = assembler.buffers_of(kernels.inputs);
   compilation.program.results = assembler.buffers_of(kernels.results);

@@ -77,13 +77,16 @@ struct Step : std::variant<Sequence, Wave, Branch, Repeat, Dispatch> {
 struct Program {
   std::vector<ShaderSource> shaders;
   std::vector<Buffer> buffers;
-  /// Positions in `buffers`, as the graph's inputs and as `ir::results_of`. Two results may share one.
+  /// Positions in `buffers`, as the graph's inputs and as `ir::results_of`. Two results may share one, and
+  /// an Append has that of its input.
   std::vector<size_t> inputs;
   std::vector<size_t> results;
   Step root;
   /// That each buffer fits its parts. Larger dimensions need another program.
   ir::Guards size_guards;
   bool shares_memory = true;
+  /// See `Target`. So it is where the graph appends, since its dimensions then change in every run.
+  bool has_parameter_buffer = false;
 };
 
 /// The whole compiler after lowering: passes, then a shader for each kernel, then the order to run them in.

@@ -15,17 +15,12 @@ namespace {
 /// Walks the tree of steps and lists what runs for these dimensions.
 class Unroller {
  public:
-  Unroller(expr::DimensionValues values, const codegen::Target& target)
-      : values_(std::move(values)), target_(target) {}
+  Unroller(expr::DimensionValues values, const codegen::Target& target, RunPlan& plan)
+      : values_(std::move(values)), target_(target), plan_(plan) {}
 
   /// Returns the first wave after the step.
   size_t unroll(const Step& step, size_t wave) {
     return std::visit([&](const auto& kind) { return unroll_kind(kind, wave); }, step);
-  }
-
-  std::vector<Launch> launches() && {
-    std::ranges::stable_sort(launches_, {}, &Launch::wave);
-    return std::move(launches_);
   }
 
  private:
@@ -59,6 +54,7 @@ class Unroller {
 
   size_t unroll_kind(const Dispatch& dispatch, size_t wave) {
     const int64_t groups = value(dispatch.groups);
+    plan_.groups.emplace(dispatch.groups, groups);
     if (groups <= 0) return wave;
     const int64_t rows = ((groups - 1) / target_.groups_per_axis) + 1;
     Launch launch{.dispatch = &dispatch,
@@ -68,13 +64,13 @@ class Unroller {
                   .bytes = value(dispatch.cost.bytes)};
     for (const Expr& parameter : dispatch.parameters)
       launch.parameters.push_back(static_cast<uint32_t>(value(parameter)));
-    launches_.push_back(std::move(launch));
+    plan_.launches.push_back(std::move(launch));
     return wave + 1;
   }
 
   expr::DimensionValues values_;
   const codegen::Target& target_;
-  std::vector<Launch> launches_;
+  RunPlan& plan_;
 };
 
 int64_t checked_bytes(const Buffer& buffer, expr::DimensionValues& value, const codegen::Target& target) {
@@ -116,9 +112,8 @@ RunPlan plan_run(const Program& program, std::span<const int64_t> symbol_values,
   expr::DimensionValues values(symbol_values);
   for (const Buffer& buffer : program.buffers)
     plan.slots.push_back({.bytes = checked_bytes(buffer, values, target)});
-  Unroller unroller(std::move(values), target);
-  unroller.unroll(program.root, 0);
-  plan.launches = std::move(unroller).launches();
+  Unroller(std::move(values), target, plan).unroll(program.root, 0);
+  std::ranges::stable_sort(plan.launches, {}, &Launch::wave);
 
   std::vector<size_t> placed;
   std::vector<Lifetime> lifetimes;

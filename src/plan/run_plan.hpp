@@ -33,6 +33,8 @@ struct RunPlan {
   int64_t arena_bytes = 0;
   /// The most that the buffers in the arena need at any one time, below which no placement could go.
   int64_t live_bytes = 0;
+  /// The counts of workgroups that were planned for, also those that are 0.
+  std::unordered_map<Expr, int64_t> groups;
 };
 
 /// The inputs must be in their slots before the first wave, and the results are in theirs after the last.

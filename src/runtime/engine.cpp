@@ -28,7 +28,8 @@ std::set<const onnx::Node*> nodes_to_keep_wide(const onnx::Graph& graph, const S
   return kept;
 }
 
-std::shared_ptr<GpuRunner> runner_for(const SessionOptions& options, const Hooks& hooks) {
+std::shared_ptr<GpuRunner> runner_for(const onnx::Model& model, const SessionOptions& options,
+                                      const Hooks& hooks) {
   const std::optional<vk::Device> device = device_for(options);
   if (!device) return nullptr;
   return std::make_shared<GpuRunner>(
@@ -37,7 +38,8 @@ std::shared_ptr<GpuRunner> runner_for(const SessionOptions& options, const Hooks
                              .debugging = {read_settings().unoptimised, hooks.observer},
                              .progress = hooks.progress,
                              .on_timings = hooks.on_timings,
-                             .tuning = hooks.tuning ? hooks.tuning : load_tuning(device->capabilities())});
+                             .tuning = hooks.tuning ? hooks.tuning : load_tuning(device->capabilities()),
+                             .after_upload = [files = model.files] { onnx::release_pages(files); }});
 }
 
 }  // namespace
@@ -65,7 +67,7 @@ Engine::Engine(onnx::Model read, std::shared_ptr<const onnx::Registry> operators
     : registry(std::move(operators)),
       model(supported(std::move(read), *registry)),
       definitions{model, *registry, nodes_to_keep_wide(model.graph, options)},
-      runner(runner_for(options, hooks)) {
+      runner(runner_for(model, options, hooks)) {
   const std::optional<InputShapes> shapes = fixed_input_shapes(model.graph);
   if (!shapes) return;
   onnx::Scope scope(model.graph);

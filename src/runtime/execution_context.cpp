@@ -45,28 +45,30 @@ ExecutionContext::ExecutionContext(vk::Device device, const codegen::Target& tar
                   : vk::Memory::host} {}
 
 ExecutionContext::~ExecutionContext() {
-  counters_->context_bytes -=
-      static_cast<int64_t>(arena_.size() + inputs_.buffer.size() + results_.buffer.size());
+  counters_->context_bytes -= static_cast<int64_t>(arena_.size() + parameters_.size() +
+                                                   inputs_.buffer.size() + results_.buffer.size());
 }
 
 vk::Submission ExecutionContext::start(const RunArguments& arguments, std::span<const Value* const> inputs) {
-  if (recall(arguments)) {
-    stage_inputs(inputs);
+  expr::DimensionValues value(arguments.symbol_values);
+  if (recall(arguments, value)) {
+    stage_inputs(inputs, value);
   } else {
-    const plan::RunPlan plan = prepare(arguments);
+    const plan::RunPlan plan = prepare(arguments, plan_ahead(arguments, value));
     // The inputs come first, because the GPU starts on the first commands while the rest are recorded.
-    stage_inputs(inputs);
+    stage_inputs(inputs, value);
     record(plan);
   }
-
   return replays_.front().recording.submit();
 }
 
 Value ExecutionContext::result(size_t position) const {
   const Replay& replay = replays_.front();
   const plan::Program& program = replay.arguments.loaded->program;
-  const ElementType type = program.buffers[program.results[position]].tensor.type();
-  const auto& [staging, offset, shape] = replay.staged.at(program.results[position]);
+  const ir::Tensor& tensor = program.buffers[program.results[position]].tensor;
+  const ElementType type = tensor.type();
+  const std::vector<int64_t> shape = ir::evaluate(tensor.shape(), replay.arguments.symbol_values);
+  const auto& [staging, offset] = replay.staged.at(program.results[position]);
   staging->mapping.invalidate();
   return Value::copy_of(type, shape,
                         staging->mapping.bytes().subspan(offset, byte_count(type, element_count(shape))));
@@ -92,9 +94,21 @@ std::vector<KernelTiming> ExecutionContext::timings() const {
   return timings;
 }
 
-bool ExecutionContext::recall(const RunArguments& arguments) {
-  const auto found = std::ranges::find(replays_, arguments, &Replay::arguments);
+bool ExecutionContext::recall(const RunArguments& arguments, expr::DimensionValues& value) {
+  replays_.remove_if([](const Replay& replay) {
+    return std::ranges::any_of(replay.arguments.borrowed,
+                               [](const auto& buffer) { return buffer.expired(); });
+  });
+  const auto found = std::ranges::find_if(replays_, [&](const Replay& replay) {
+    const RunArguments& before = replay.arguments;
+    if (before.loaded != arguments.loaded || before.bound != arguments.bound ||
+        before.copies != arguments.copies)
+      return false;
+    return replay.planned_values == arguments.symbol_values ||
+           (replay.leeway && replay.planned_values == arguments.roomy_values && replay.leeway->allows(value));
+  });
   if (found == replays_.end()) return false;
+  found->arguments.symbol_values = arguments.symbol_values;
   replays_.splice(replays_.begin(), replays_, found);
   return true;
 }
@@ -107,50 +121,72 @@ void ExecutionContext::make_room_for(const RunArguments& arguments) {
   if (replays_.size() == kMostReplays) replays_.pop_back();
 }
 
-/// The inputs and results that shaders use where the host does, with no copy between.
-std::set<size_t> ExecutionContext::used_in_staging(const RunArguments& arguments) const {
-  const plan::Program& program = arguments.loaded->program;
-  const bool is_shared = shares_host_memory(device_.capabilities());
-  std::set<size_t> buffers;
-  if (is_shared || inputs_.memory == vk::Memory::upload)
-    buffers.insert(program.inputs.begin(), program.inputs.end());
-  for (const size_t result : program.results) {
-    const plan::Buffer& buffer = program.buffers[result];
-    if (is_shared || (buffer.is_only_written &&
-                      expr::evaluate(buffer.bytes, arguments.symbol_values) <= kMostDirectResultBytes))
-      buffers.insert(result);
-  }
-  return buffers;
+bool ExecutionContext::reads_staged_inputs() const {
+  return shares_host_memory(device_.capabilities()) || inputs_.memory == vk::Memory::upload;
 }
 
-plan::RunPlan ExecutionContext::prepare(const RunArguments& arguments) {
+ExecutionContext::Planned ExecutionContext::plan_for(const RunArguments& arguments,
+                                                     const std::vector<int64_t>& values) const {
+  // Shaders use some inputs and results where the host does, with no copy between.
   const plan::Program& program = arguments.loaded->program;
-  std::set<size_t> elsewhere = used_in_staging(arguments);
+  std::set<size_t> elsewhere;
+  if (reads_staged_inputs()) elsewhere.insert(program.inputs.begin(), program.inputs.end());
+  for (const size_t result : program.results) {
+    const plan::Buffer& buffer = program.buffers[result];
+    if (shares_host_memory(device_.capabilities()) ||
+        (buffer.is_only_written && expr::evaluate(buffer.bytes, values) <= kMostDirectResultBytes))
+      elsewhere.insert(result);
+  }
   for (const auto& [buffer, range] : arguments.bound) elsewhere.insert(buffer);
-  plan::RunPlan plan = plan::plan_run(program, arguments.symbol_values, target_, elsewhere);
+  Planned planned{values, plan::plan_run(program, values, target_, elsewhere)};
+  if (program.has_parameter_buffer) {
+    planned.leeway.emplace(program, planned.plan,
+                           static_cast<int64_t>(device_.capabilities().limits.parameter_alignment));
+  }
+  return planned;
+}
+
+ExecutionContext::Planned ExecutionContext::plan_ahead(const RunArguments& arguments,
+                                                       expr::DimensionValues& value) const {
+  if (arguments.loaded->program.has_parameter_buffer && !arguments.roomy_values.empty()) {
+    try {
+      Planned roomy = plan_for(arguments, arguments.roomy_values);
+      if (roomy.leeway.value().allows(value)) return roomy;
+    } catch (
+        const Error&) {  // NOLINT(bugprone-empty-catch): those dimensions are a guess, and may be too large.
+    }
+  }
+  return plan_for(arguments, arguments.symbol_values);
+}
+
+plan::RunPlan ExecutionContext::prepare(const RunArguments& arguments, Planned planned) {
+  const plan::Program& program = arguments.loaded->program;
+  auto& [values, plan, leeway] = planned;
   grow(arena_, plan.arena_bytes, vk::Memory::device);
+  const int64_t parameter_bytes = leeway ? leeway->parameter_bytes() : 0;
+  if (!reads_staged_inputs()) grow(parameters_, parameter_bytes, vk::Memory::device);
 
   std::map<size_t, Staged> staged;
+  int64_t staged_bytes = 0;
   const int64_t alignment = std::max<int64_t>(target_.binding_alignment, 64);
-  for (const auto& [staging, buffers] :
-       {std::pair(&inputs_, &program.inputs), std::pair(&results_, &program.results)}) {
-    uint64_t bytes = 0;
+  const auto aligned = [&](int64_t bytes) { return (bytes + alignment - 1) / alignment * alignment; };
+  for (auto [staging, buffers, bytes] : {std::tuple(&inputs_, &program.inputs, aligned(parameter_bytes)),
+                                         std::tuple(&results_, &program.results, int64_t{0})}) {
     for (const size_t buffer : *buffers) {
       if (arguments.bound.contains(buffer) || staged.contains(buffer)) continue;
-      staged.emplace(buffer,
-                     Staged{staging, bytes,
-                            ir::evaluate(program.buffers[buffer].tensor.shape(), arguments.symbol_values)});
-      bytes += (plan.slots[buffer].bytes + alignment - 1) / alignment * alignment;
+      staged.emplace(buffer, Staged{staging, static_cast<uint64_t>(bytes)});
+      bytes += aligned(plan.slots[buffer].bytes);
     }
     grow(*staging, bytes);
+    staged_bytes += bytes;
   }
 
   make_room_for(arguments);
-  replays_.push_front({arguments, std::move(staged),
+  replays_.push_front({arguments, std::move(values), std::move(leeway), std::move(staged),
                        vk::Recording(device_, {.run_while_recording = true, .timestamps = timestamps_}),
-                       static_cast<int64_t>(plan.launches.size())});
+                       static_cast<int64_t>(plan.launches.size()), staged_bytes});
   if (timestamps_) replays_.front().launches = plan.launches;
-  return plan;
+  return std::move(plan);
 }
 
 /// Growing by half at least keeps a rising size from discarding the recordings at every step.
@@ -172,8 +208,10 @@ void ExecutionContext::grow(Staging& staging, uint64_t bytes) {
   staging.mapping = staging.buffer.map();
 }
 
-void ExecutionContext::stage_inputs(std::span<const Value* const> inputs) const {
+void ExecutionContext::stage_inputs(std::span<const Value* const> inputs,
+                                    expr::DimensionValues& value) const {
   const Replay& replay = replays_.front();
+  if (replay.leeway) replay.leeway->write_parameters(value, inputs_.mapping.bytes());
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i] == nullptr) continue;
     const uint64_t offset = replay.staged.at(replay.arguments.loaded->program.inputs[i]).offset;
@@ -193,7 +231,18 @@ vk::BufferRange ExecutionContext::range_of(size_t buffer, const plan::RunPlan& p
   if (offset) return arena_.range(*offset, bytes);
   if (const Weight& weight = arguments.loaded->weights[buffer]) return weight->range();
   const auto bound = arguments.bound.find(buffer);
-  return bound != arguments.bound.end() ? bound->second.part(0, bytes) : staged_range(buffer, plan);
+  if (bound == arguments.bound.end()) return staged_range(buffer, plan);
+  // A roomy plan may expect more of it than this run has.
+  return bound->second.part(0, std::min<uint64_t>(bytes, bound->second.size()));
+}
+
+vk::BufferRange ExecutionContext::record_parameters() {
+  Replay& replay = replays_.front();
+  const uint64_t bytes = replay.leeway ? replay.leeway->parameter_bytes() : 0;
+  if (bytes == 0) return {};
+  if (reads_staged_inputs()) return inputs_.buffer.range(0, bytes);
+  replay.recording.copy(inputs_.buffer.range(0, bytes), parameters_.range(0, bytes));
+  return parameters_.range(0, bytes);
 }
 
 void ExecutionContext::record(const plan::RunPlan& plan) {
@@ -203,6 +252,7 @@ void ExecutionContext::record(const plan::RunPlan& plan) {
   for (const size_t input : loaded.program.inputs) {
     if (needs_copy(input)) replay.recording.copy(staged_range(input, plan), range_of(input, plan));
   }
+  const vk::BufferRange parameters = record_parameters();
   for (const plan::Launch& launch : plan.launches) {
     std::vector<vk::Binding> bindings;
     for (const size_t buffer : launch.dispatch->buffers) {
@@ -212,7 +262,10 @@ void ExecutionContext::record(const plan::RunPlan& plan) {
     replay.recording.dispatch(
         {.pipeline = loaded.pipelines[launch.dispatch->shader],
          .buffers = std::move(bindings),
-         .push = std::as_bytes(std::span(launch.parameters)),
+         .parameters = replay.leeway ? parameters.part(replay.leeway->offset_of(*launch.dispatch),
+                                                       plan::parameter_bytes_of(*launch.dispatch))
+                                     : vk::BufferRange(),
+         .push = replay.leeway ? std::span<const std::byte>() : std::as_bytes(std::span(launch.parameters)),
          .groups = launch.grid,
          .cost = static_cast<double>(launch.operations) + static_cast<double>(launch.bytes),
          .label = launch.dispatch->label});
@@ -221,7 +274,8 @@ void ExecutionContext::record(const plan::RunPlan& plan) {
     if (needs_copy(result)) replay.recording.copy(range_of(result, plan), staged_range(result, plan));
   }
   for (const auto& [result, destination] : replay.arguments.copies) {
-    replay.recording.copy(range_of(result, plan), destination.part(0, plan.slots[result].bytes));
+    const uint64_t bytes = std::min<uint64_t>(plan.slots[result].bytes, destination.size());
+    replay.recording.copy(range_of(result, plan).part(0, bytes), destination.part(0, bytes));
   }
   ++counters_->recordings;
 }

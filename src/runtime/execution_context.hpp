@@ -5,7 +5,7 @@
 #include <list>
 #include <pumice/session.hpp>
 
-#include "plan/run_plan.hpp"
+#include "plan/leeway.hpp"
 #include "runtime/kernel_timing.hpp"
 #include "runtime/weights.hpp"
 
@@ -26,8 +26,11 @@ struct RunArguments {
   std::map<size_t, vk::BufferRange> bound{};
   /// Results that are copied to an application's buffer as well, since one buffer serves several outputs.
   std::vector<std::pair<size_t, vk::BufferRange>> copies{};
-
-  bool operator==(const RunArguments&) const = default;
+  /// With a parameter buffer, the dimensions to record for if they are not empty. They should be larger, and
+  /// the same for many runs.
+  std::vector<int64_t> roomy_values{};
+  /// Bound buffers that come and go. A recording is dropped with any of them, since it would keep it alive.
+  std::vector<std::weak_ptr<const vk::Buffer>> borrowed{};
 };
 
 struct Counters {
@@ -49,6 +52,8 @@ class ExecutionContext {
   vk::Submission start(const RunArguments& arguments, std::span<const Value* const> inputs);
 
   [[nodiscard]] int64_t dispatches() const { return replays_.front().dispatches; }
+  /// The bytes that the run moves through staging memory, both ways.
+  [[nodiscard]] int64_t staged_bytes() const { return replays_.front().staged_bytes; }
 
   /// These two are for when the run has ended. The result must not be bound.
   [[nodiscard]] Value result(size_t position) const;
@@ -66,26 +71,40 @@ class ExecutionContext {
   struct Staged {
     const Staging* staging;
     uint64_t offset;
-    std::vector<int64_t> shape;
   };
 
   struct Replay {
+    /// Those of its latest run.
     RunArguments arguments;
+    std::vector<int64_t> planned_values;
+    /// Present with a parameter buffer, which lies at the start of the inputs' staging memory.
+    std::optional<plan::Leeway> leeway;
     std::map<size_t, Staged> staged;
     vk::Recording recording;
     int64_t dispatches = 0;
+    int64_t staged_bytes = 0;
     /// Kept only with timestamps.
     std::vector<plan::Launch> launches{};
   };
 
-  bool recall(const RunArguments& arguments);
+  struct Planned {
+    std::vector<int64_t> values;
+    plan::RunPlan plan;
+    std::optional<plan::Leeway> leeway{};
+  };
+
+  bool recall(const RunArguments& arguments, expr::DimensionValues& value);
   void make_room_for(const RunArguments& arguments);
-  [[nodiscard]] std::set<size_t> used_in_staging(const RunArguments& arguments) const;
-  plan::RunPlan prepare(const RunArguments& arguments);
+  [[nodiscard]] bool reads_staged_inputs() const;
+  [[nodiscard]] Planned plan_for(const RunArguments& arguments, const std::vector<int64_t>& values) const;
+  [[nodiscard]] Planned plan_ahead(const RunArguments& arguments, expr::DimensionValues& value) const;
+  plan::RunPlan prepare(const RunArguments& arguments, Planned planned);
   void grow(vk::Buffer& buffer, uint64_t bytes, vk::Memory memory);
   void grow(Staging& staging, uint64_t bytes);
-  void stage_inputs(std::span<const Value* const> inputs) const;
+  void stage_inputs(std::span<const Value* const> inputs, expr::DimensionValues& value) const;
   void record(const plan::RunPlan& plan);
+  /// Returns where shaders find the parameter buffer.
+  vk::BufferRange record_parameters();
   [[nodiscard]] vk::BufferRange staged_range(size_t buffer, const plan::RunPlan& plan) const;
   [[nodiscard]] vk::BufferRange range_of(size_t buffer, const plan::RunPlan& plan) const;
 
@@ -94,6 +113,8 @@ class ExecutionContext {
   std::shared_ptr<Counters> counters_;
   bool timestamps_;
   vk::Buffer arena_;
+  /// Where staged parameters are copied, unless shaders read them in place.
+  vk::Buffer parameters_;
   Staging inputs_;
   Staging results_{vk::Memory::host};
   /// The latest first.

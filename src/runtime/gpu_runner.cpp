@@ -61,7 +61,7 @@ std::shared_ptr<const LoadedProgram> GpuRunner::load(const ir::Graph& graph) {
   loaded->program = plan::compile(graph, options_.target, options_.float32_may_narrow, options_.debugging);
   auto pipelines = std::async(std::launch::async, [&] { return build_pipelines(loaded->program); });
   const std::scoped_lock lock(load_mutex_);
-  loaded->weights = weights_.load(loaded->program, device_);
+  loaded->weights = weights_.load(loaded->program, device_, options_.after_upload);
   loaded->pipelines = pipelines.get();
   for (const plan::ShaderSource& shader : loaded->program.shaders) {
     shaders_seen_.insert(digest_of(std::as_bytes(std::span(shader.glsl))));

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "runtime/execution_context.hpp"
+#include "runtime/resident.hpp"
 #include "runtime/session_opener.hpp"
 
 namespace pumice::runtime {
@@ -20,6 +21,7 @@ class GpuRun {
   ~GpuRun();
 
   [[nodiscard]] int64_t dispatches() const { return context_->dispatches(); }
+  [[nodiscard]] int64_t staged_bytes() const { return context_->staged_bytes(); }
   [[nodiscard]] bool done() const { return submission_.done(); }
   /// Waits; the context then has the results.
   [[nodiscard]] const ExecutionContext& finish() const;
@@ -38,6 +40,8 @@ struct RunnerOptions {
   TimingObserver on_timings{};
   /// What `target.tuning` is made to point to.
   std::shared_ptr<const codegen::Tuning> tuning{};
+  /// See `WeightStore::load`.
+  std::function<void()> after_upload{};
 };
 
 /// Safe to use from several threads. It must be owned by a shared_ptr, so that runs can outlive its owner.
@@ -50,6 +54,7 @@ class GpuRunner : public std::enable_shared_from_this<GpuRunner> {
 
   [[nodiscard]] const vk::Device& device() const { return device_; }
   [[nodiscard]] const codegen::Target& target() const { return options_.target; }
+  [[nodiscard]] ResidentPool& residents() { return residents_; }
 
   std::shared_ptr<const LoadedProgram> load(const ir::Graph& graph);
   /// `inputs` has null for those that are bound.
@@ -67,6 +72,7 @@ class GpuRunner : public std::enable_shared_from_this<GpuRunner> {
   vk::Device device_;
   RunnerOptions options_;
   std::shared_ptr<Counters> counters_ = std::make_shared<Counters>();
+  ResidentPool residents_{device_};
 
   mutable std::mutex load_mutex_;
   WeightStore weights_;

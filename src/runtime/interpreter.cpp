@@ -46,6 +46,16 @@ void SegmentRun::finish() const {
   }
 }
 
+bool SegmentRun::broke_an_assumption() const {
+  if (lowering_->appends.empty()) return false;
+  const ir::Graph& graph = segment().graph;
+  for (size_t i = graph.outputs.size() + graph.checks.size(); i < lowering_->loaded->program.results.size();
+       ++i) {
+    if (element_as_int(result(i), 0) != 0) return true;
+  }
+  return false;
+}
+
 std::optional<size_t> SegmentRun::position_of(const std::string& output) const {
   const auto found = std::ranges::find(segment().outputs, output);
   return found == segment().outputs.end() ? std::nullopt
@@ -57,22 +67,31 @@ std::optional<SegmentRun> Interpreter::run(Scope& scope) {
   stop_if_cancelled();
   for (size_t position = 0; position < nodes.size();) {
     if (position > 0) stop_if_cancelled();
-    std::optional<BoundLowering> bound;
-    if (!needs_host(nodes[position], scope)) bound = lowerings_.find_or_make(scope, position);
-    if (!bound || bound->lowering->segment.place == Segment::Place::host) {
+    std::optional<SegmentRun> run = run_segment(scope, position);
+    if (!run) {
       run_on_host(nodes[position++], scope);
       scope.read_backs.clear();
       continue;
     }
-    const Segment& segment = bound->lowering->segment;
-    SegmentRun run = bound->lowering->loaded ? submit(*bound, scope) : evaluate(*bound, scope);
+    const Segment& segment = run->segment();
     for (const auto& [name, constant] : segment.constants) scope.set(name, {constant});
-    if (segment.end == nodes.size() && run.is_on_device()) return run;
+    if (segment.end == nodes.size() && run->is_on_device()) return run;
     if (segment.end > position) scope.read_backs.clear();
-    take_results(run, scope);
+    take_results(*run, scope);
     position = segment.end;
   }
   return std::nullopt;
+}
+
+std::optional<SegmentRun> Interpreter::run_segment(const Scope& scope, size_t position) {
+  if (needs_host(scope.graph().nodes[position], scope)) return std::nullopt;
+  const std::set<std::string> none;
+  const BoundLowering bound =
+      lowerings_.find_or_make(scope, position, scope.is_main() ? keeping_.outputs : none);
+  if (bound.lowering->segment.place == Segment::Place::host) return std::nullopt;
+  if (!bound.lowering->loaded) return evaluate(bound, scope);
+  if (SegmentRun run = submit(bound, scope); !run.broke_an_assumption()) return run;
+  return submit(lowerings_.find_or_make(scope, position, none), scope);
 }
 
 void Interpreter::stop_if_cancelled() const {
@@ -125,16 +144,26 @@ std::vector<Value> Interpreter::run_subgraph(const onnx::Graph& graph, std::vect
   return outputs;
 }
 
-Value Interpreter::on_host(const Scope& scope, const std::string& name) const {
+const Resident* Interpreter::resident(const Scope& scope, const std::string& name) const {
+  const auto found = keeping_.values.find(name);
+  return found != keeping_.values.end() && on_device(scope, name) != nullptr ? &found->second : nullptr;
+}
+
+Value Interpreter::on_host(const Scope& scope, const std::string& name) {
   const Operand* operand = scope.find(name);
   if (operand == nullptr) return scope.initializer(name);
   if (const auto* value = std::get_if<Value>(&operand->content)) return *value;
   if (const auto* constant = std::get_if<ir::Tensor>(&operand->content))
     return eval::evaluate({constant, 1}).front();
-  return download(lowerings_.runner()->device(), std::get<DeviceValue>(operand->content));
+  const Resident* kept = resident(scope, name);
+  Value value = kept != nullptr
+                    ? kept->download()
+                    : download(lowerings_.runner()->device(), std::get<DeviceValue>(operand->content));
+  counts_.transferred_bytes += std::ssize(value.bytes());
+  return value;
 }
 
-Value Interpreter::input_on_host(const SegmentInput& input, const Scope& scope) const {
+Value Interpreter::input_on_host(const SegmentInput& input, const Scope& scope) {
   switch (input.source) {
     case SegmentInput::Source::random_seed: return new_random_seed();
     case SegmentInput::Source::read_back: return scope.read_backs.at(input.request);
@@ -153,13 +182,19 @@ SegmentRun Interpreter::evaluate(const BoundLowering& bound, const Scope& scope)
 }
 
 SegmentRun Interpreter::submit(const BoundLowering& bound, const Scope& scope) {
-  const auto& [segment, loaded] = *bound.lowering;
-  RunArguments arguments{.loaded = loaded, .symbol_values = bound.symbol_values};
+  const Segment& segment = bound.lowering->segment;
+  RunArguments arguments{.loaded = bound.lowering->loaded, .symbol_values = bound.symbol_values};
+  bind_appends(bound, scope, arguments);
   onnx::OptionalValues values(segment.inputs.size());
   std::vector<const Value*> inputs(values.size());
   for (size_t i = 0; i < values.size(); ++i) {
-    if (const DeviceValue* in_place = on_device(scope, segment.inputs[i].name)) {
-      arguments.bound.emplace(loaded->program.inputs[i], in_place->range);
+    const size_t buffer = arguments.loaded->program.inputs[i];
+    if (arguments.bound.contains(buffer)) continue;
+    if (const Resident* kept = resident(scope, segment.inputs[i].name)) {
+      arguments.bound.emplace(
+          buffer, borrow(kept->is_dense() ? *kept : lowerings_.runner()->residents().copy(*kept), arguments));
+    } else if (const DeviceValue* in_place = on_device(scope, segment.inputs[i].name)) {
+      arguments.bound.emplace(buffer, in_place->range);
     } else {
       inputs[i] = &values[i].emplace(input_on_host(segment.inputs[i], scope));
     }
@@ -167,11 +202,38 @@ SegmentRun Interpreter::submit(const BoundLowering& bound, const Scope& scope) {
   if (scope.is_main()) bind_outputs(bound, arguments);
   GpuRun run = lowerings_.runner()->start(arguments, inputs);
   counts_.dispatches += run.dispatches();
+  counts_.transferred_bytes += run.staged_bytes();
   return {bound.lowering, std::move(run)};
+}
+
+vk::BufferRange Interpreter::borrow(Resident tensor, RunArguments& arguments) {
+  arguments.borrowed.emplace_back(tensor.buffer());
+  return borrowed_.emplace_back(std::move(tensor)).buffer()->range();
+}
+
+void Interpreter::bind_appends(const BoundLowering& bound, const Scope& scope, RunArguments& arguments) {
+  const Lowering& lowering = *bound.lowering;
+  if (lowering.appends.empty()) return;
+  ResidentPool& pool = lowerings_.runner()->residents();
+  const plan::Program& program = lowering.loaded->program;
+  arguments.roomy_values = lowering.growth.when_full(bound.symbol_values);
+  for (const auto& [output, input, axis] : lowering.appends) {
+    const SegmentInput& source = lowering.segment.inputs[input];
+    const Resident* kept = resident(scope, source.name);
+    const Resident old = kept != nullptr ? *kept : pool.upload(input_on_host(source, scope));
+    if (kept == nullptr) counts_.transferred_bytes += static_cast<int64_t>(elements_of(old.value()).size());
+    const size_t buffer = program.inputs[input];
+    const Resident longer = pool.continued(
+        old, axis, expr::evaluate(lowering.segment.graph.outputs[output].shape()[axis], bound.symbol_values),
+        ir::evaluate(program.buffers[buffer].tensor.shape(), bound.symbol_values));
+    keeping_.values.insert_or_assign(lowering.segment.outputs[output], longer);
+    arguments.bound.emplace(buffer, borrow(longer, arguments));
+  }
 }
 
 const DeviceValue& Interpreter::place_output(const std::string& name, ElementType type,
                                              std::vector<int64_t> shape) {
+  if (const auto placed = placed_outputs_.find(name); placed != placed_outputs_.end()) return placed->second;
   if (const auto bound = bindings_.outputs.find(name); bound != bindings_.outputs.end()) {
     const DeviceValue& value = bound->second;
     if (value.type != type || value.shape != shape) {
@@ -189,17 +251,23 @@ const DeviceValue& Interpreter::place_output(const std::string& name, ElementTyp
 }
 
 void Interpreter::bind_outputs(const BoundLowering& bound, RunArguments& arguments) {
-  const auto& [segment, loaded] = *bound.lowering;
+  const Segment& segment = bound.lowering->segment;
+  const std::vector<size_t>& results = arguments.loaded->program.results;
   for (size_t i = 0; i < segment.outputs.size(); ++i) {
-    if (!binds_output(bindings_, segment.outputs[i])) continue;
+    const std::string& name = segment.outputs[i];
+    const bool is_kept = keeping_.outputs.contains(name);
+    const bool is_appended = arguments.bound.contains(results[i]);
+    if (is_appended || !(is_kept || binds_output(bindings_, name))) continue;
     const ir::Tensor& output = segment.graph.outputs[i];
-    const DeviceValue& value =
-        place_output(segment.outputs[i], output.type(), ir::evaluate(output.shape(), bound.symbol_values));
-    const size_t buffer = loaded->program.results[i];
-    if (std::ranges::count(loaded->program.results, buffer) == 1) {
-      arguments.bound.emplace(buffer, value.range);
+    const std::vector<int64_t> shape = ir::evaluate(output.shape(), bound.symbol_values);
+    if (is_kept)
+      keeping_.values.insert_or_assign(name, lowerings_.runner()->residents().allocate(output.type(), shape));
+    const vk::BufferRange range = is_kept ? borrow(keeping_.values.at(name), arguments)
+                                          : place_output(name, output.type(), shape).range;
+    if (std::ranges::count(results, results[i]) == 1) {
+      arguments.bound.emplace(results[i], range);
     } else {
-      arguments.copies.emplace_back(buffer, value.range);
+      arguments.copies.emplace_back(results[i], range);
     }
   }
 }
@@ -210,9 +278,13 @@ void Interpreter::take_results(const SegmentRun& run, Scope& scope) const {
   for (size_t i = 0; i < segment.outputs.size(); ++i) {
     const std::string& name = segment.outputs[i];
     const uint64_t dynamic_axes = dynamic_axes_of(segment.graph.outputs[i]);
-    const bool is_in_place = scope.is_main() && placed_outputs_.contains(name);
-    scope.set(name, is_in_place ? Operand{placed_outputs_.at(name), dynamic_axes}
-                                : Operand{run.result(i), dynamic_axes});
+    if (scope.is_main() && placed_outputs_.contains(name)) {
+      scope.set(name, {placed_outputs_.at(name), dynamic_axes});
+    } else if (scope.is_main() && keeping_.values.contains(name)) {
+      scope.set(name, {keeping_.values.at(name).value(), dynamic_axes});
+    } else {
+      scope.set(name, {run.result(i), dynamic_axes});
+    }
   }
   if (segment.read_back) scope.read_backs.emplace(*segment.read_back, run.result(segment.outputs.size()));
 }
@@ -224,7 +296,8 @@ std::optional<vk::Submission> Interpreter::write_bound_outputs(const Scope& scop
   for (const onnx::Declaration& output : scope.graph().outputs) {
     const std::string& name = output.info.name;
     if (!binds_output(bindings_, name) || placed_outputs_.contains(name)) continue;
-    if (const DeviceValue* source = on_device(scope, name)) {
+    if (const DeviceValue* source = on_device(scope, name);
+        source != nullptr && resident(scope, name) == nullptr) {
       stream.copy(elements_of(*source), elements_of(place_output(name, source->type, source->shape)));
       continue;
     }
@@ -232,8 +305,18 @@ std::optional<vk::Submission> Interpreter::write_bound_outputs(const Scope& scop
     if (!is_numeric_tensor(value))
       fail<ArgumentError>("the output {} is not a tensor of numbers; leave it unbound", quote(name));
     stream.upload(elements_of(place_output(name, value.type(), value.shape())), value.bytes());
+    counts_.transferred_bytes += std::ssize(value.bytes());
   }
   return stream.flush();
+}
+
+void Interpreter::keep_other_outputs(const Scope& scope) {
+  for (const std::string& name : keeping_.outputs) {
+    if (keeping_.values.contains(name) || !scope.is_numeric(name)) continue;
+    const Value value = on_host(scope, name);
+    keeping_.values.emplace(name, lowerings_.runner()->residents().upload(value));
+    counts_.transferred_bytes += std::ssize(value.bytes());
+  }
 }
 
 }  // namespace pumice::runtime

@@ -18,6 +18,8 @@ class SegmentRun {
   [[nodiscard]] bool done() const { return !run_ || run_->done(); }
   /// Waits, and throws ArgumentError if the data failed a check.
   void finish() const;
+  /// Waits if the program has assumed something of the data; see `passes::with_appends`.
+  [[nodiscard]] bool broke_an_assumption() const;
   [[nodiscard]] std::optional<size_t> position_of(const std::string& output) const;
   /// A result from the device is in new memory each time.
   [[nodiscard]] Value result(size_t position) const {
@@ -33,22 +35,26 @@ class SegmentRun {
 struct RunCounts {
   int64_t dispatches = 0;
   int64_t host_ops = 0;
+  int64_t transferred_bytes = 0;
 };
 
 class Interpreter {
  public:
-  /// All three must outlive this. Bound outputs are written in place where a segment computes them.
-  Interpreter(Lowerings& lowerings, const DeviceBindings& bindings, const RunOptions& options)
-      : lowerings_(lowerings), bindings_(bindings), options_(options) {}
+  /// All four must outlive this. Bound outputs are written in place where a segment computes them.
+  Interpreter(Lowerings& lowerings, const DeviceBindings& bindings, Keeping& keeping,
+              const RunOptions& options)
+      : lowerings_(lowerings), bindings_(bindings), keeping_(keeping), options_(options) {}
 
   /// Runs the scope's graph and puts its results there. If the last segment is on the device, it is returned
   /// while it still runs, and its results are not in the scope.
   std::optional<SegmentRun> run(onnx::Scope& scope);
   /// After `run`: writes the bound outputs that no segment did, and returns that work if there is any.
   std::optional<vk::Submission> write_bound_outputs(const onnx::Scope& scope);
+  /// After `run`: uploads the outputs to keep that no segment left on the device.
+  void keep_other_outputs(const onnx::Scope& scope);
 
   /// May share memory with a feed or the model.
-  [[nodiscard]] Value on_host(const onnx::Scope& scope, const std::string& name) const;
+  Value on_host(const onnx::Scope& scope, const std::string& name);
   [[nodiscard]] const RunCounts& counts() const { return counts_; }
 
  private:
@@ -58,17 +64,25 @@ class Interpreter {
   std::vector<Value> run_subgraph(const onnx::Graph& graph, std::vector<Value> inputs,
                                   const onnx::Scope& outer);
 
-  [[nodiscard]] Value input_on_host(const onnx::SegmentInput& input, const onnx::Scope& scope) const;
+  [[nodiscard]] const Resident* resident(const onnx::Scope& scope, const std::string& name) const;
+  Value input_on_host(const onnx::SegmentInput& input, const onnx::Scope& scope);
+  /// Nothing if the node at `position` must run on the host.
+  std::optional<SegmentRun> run_segment(const onnx::Scope& scope, size_t position);
   SegmentRun evaluate(const BoundLowering& bound, const onnx::Scope& scope);
   SegmentRun submit(const BoundLowering& bound, const onnx::Scope& scope);
-  /// Checks or allocates the place of a bound output. Call it once for each.
+  /// Checks or allocates the place of a bound output.
   const DeviceValue& place_output(const std::string& name, ElementType type, std::vector<int64_t> shape);
   void bind_outputs(const BoundLowering& bound, RunArguments& arguments);
+  void bind_appends(const BoundLowering& bound, const onnx::Scope& scope, RunArguments& arguments);
+  /// Returns its range, and holds it while this run is made.
+  vk::BufferRange borrow(Resident tensor, RunArguments& arguments);
   void take_results(const SegmentRun& run, onnx::Scope& scope) const;
 
   Lowerings& lowerings_;
   const DeviceBindings& bindings_;
+  Keeping& keeping_;
   const RunOptions& options_;
+  std::vector<Resident> borrowed_;
   std::map<std::string, DeviceValue> placed_outputs_;
   RunCounts counts_;
 };

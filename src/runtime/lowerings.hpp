@@ -3,6 +3,7 @@
 
 #include "onnx/host_context.hpp"
 #include "onnx/lower.hpp"
+#include "passes/append.hpp"
 #include "runtime/gpu_runner.hpp"
 
 namespace pumice::runtime {
@@ -11,7 +12,13 @@ struct Lowering {
   onnx::Segment segment;
   /// Null unless it runs on a Vulkan device.
   std::shared_ptr<const LoadedProgram> loaded;
+  /// The outputs that could be appended to an input, and those of them that the program does append.
+  std::vector<passes::Continuation> continuations;
+  std::vector<passes::Continuation> appends;
+  passes::Growth growth;
 
+  /// The continuations whose outputs are among these.
+  [[nodiscard]] std::vector<passes::Continuation> appends_for(const std::set<std::string>& kept) const;
   [[nodiscard]] bool holds_for(std::span<const int64_t> symbol_values) const;
 };
 
@@ -33,8 +40,9 @@ class Lowerings {
   [[nodiscard]] onnx::PreparedNodes& prepared_nodes() { return prepared_nodes_; }
   [[nodiscard]] int64_t count() const { return count_; }
 
-  /// For the segment that begins at the node `start` of the scope's graph.
-  BoundLowering find_or_make(const onnx::Scope& scope, size_t start);
+  /// For the segment that begins at the node `start` of the scope's graph. Outputs that are `kept` on the
+  /// device are appended where they can be.
+  BoundLowering find_or_make(const onnx::Scope& scope, size_t start, const std::set<std::string>& kept);
   /// Compiles the first segment ahead of a run, for a scope that has shapes but no data, unless it needs
   /// data.
   void prepare(const onnx::Scope& scope);
@@ -50,9 +58,12 @@ class Lowerings {
   /// The one used last comes first.
   using Forms = std::list<Form>;
 
-  std::optional<BoundLowering> find(const Key& key, const onnx::Scope& scope);
+  std::optional<BoundLowering> find(const Key& key, const onnx::Scope& scope,
+                                    const std::set<std::string>& kept);
   onnx::Segment lower(const Key& key, const onnx::Scope& scope);
-  std::shared_ptr<const Lowering> load(const Key& key, onnx::Segment segment);
+  std::shared_ptr<const Lowering> load(const Key& key, onnx::Segment segment,
+                                       const std::set<std::string>& kept);
+  void compile(Lowering& lowering, const std::set<std::string>& kept);
 
   onnx::Definitions definitions_;
   GpuRunner* runner_;

@@ -7,7 +7,7 @@
 #include "runtime/engine.hpp"
 #include "runtime/feeds.hpp"
 #include "runtime/interpreter.hpp"
-#include "runtime/user_operators.hpp"
+#include "runtime/token_sampler.hpp"
 #include "support/element_type.hpp"
 #include "support/fail.hpp"
 
@@ -56,14 +56,17 @@ std::vector<Value> PendingRun::get() {
 struct Session::State : runtime::Engine {
   using Engine::Engine;
 
-  PendingRun start(const Feeds& feeds, const DeviceBindings& bindings, const std::vector<std::string>& wanted,
-                   const RunOptions& options) {
+  PendingRun start(const Feeds& feeds, const DeviceBindings& bindings, runtime::Keeping& keeping,
+                   const std::vector<std::string>& wanted, const RunOptions& options) {
     onnx::Scope scope = scope_of(feeds);
     for (const auto& [name, value] : bindings.inputs) scope.set(name, {value});
-    runtime::Interpreter interpreter(lowerings, bindings, options);
+    for (const auto& [name, tensor] : keeping.values) scope.set(name, {tensor.value()});
+    runtime::Interpreter interpreter(lowerings, bindings, keeping, options);
     auto pending = std::make_unique<PendingRun::State>(interpreter.run(scope));
     pending->bound_outputs = interpreter.write_bound_outputs(scope);
+    interpreter.keep_other_outputs(scope);
     for (const std::string& name : wanted) {
+      if (keeping.outputs.contains(name) && keeping.values.contains(name)) continue;
       if (const auto position =
               pending->last_segment ? pending->last_segment->position_of(name) : std::nullopt) {
         pending->outputs.emplace_back(*position);
@@ -74,7 +77,28 @@ struct Session::State : runtime::Engine {
     ++runs;
     dispatches = interpreter.counts().dispatches;
     host_ops = interpreter.counts().host_ops;
+    transferred_bytes = interpreter.counts().transferred_bytes;
     return PendingRun(std::move(pending));
+  }
+
+  /// The result has the outputs that are neither bound nor kept, in the model's order.
+  PendingRun start_on_device(const Feeds& feeds, const DeviceBindings& bindings, runtime::Keeping& keeping,
+                             const RunOptions& options) {
+    if (!runner)
+      fail<ArgumentError>("the reference evaluator cannot use device buffers; choose a Vulkan device");
+    std::map<std::string, DeviceValue> on_device = bindings.inputs;
+    for (const auto& [name, tensor] : keeping.values) on_device.emplace(name, tensor.value());
+    runtime::check_inputs(model.graph, feeds, on_device);
+    for (const auto& [name, value] : bindings.outputs) runtime::output_position(model.graph, name);
+    for (const auto& [name, allocator] : bindings.allocated_outputs) {
+      runtime::output_position(model.graph, name);
+      if (!allocator || bindings.outputs.contains(name))
+        fail<ArgumentError>("the output {} needs either a range or an allocator, and not both", quote(name));
+    }
+    runtime::check_ranges(bindings, runner->device().capabilities().limits.binding_alignment);
+    // What this thread has uploaded or computed for the bound inputs must be ahead of the run.
+    runner->device().stream().flush();
+    return start(feeds, bindings, keeping, outputs_apart_from(bindings), options);
   }
 
   [[nodiscard]] std::vector<std::string> outputs_apart_from(const DeviceBindings& bindings) const {
@@ -89,7 +113,8 @@ struct Session::State : runtime::Engine {
   std::vector<ValueInfo> defaulted_inputs = infos_of(model.graph.defaulted_inputs);
   std::vector<ValueInfo> outputs = infos_of(model.graph.outputs);
   std::atomic<int64_t> runs = 0;
-  /// These two are of the latest run.
+  /// These three are of the latest run.
+  std::atomic<int64_t> transferred_bytes = 0;
   std::atomic<int64_t> dispatches = 0;
   std::atomic<int64_t> host_ops = 0;
 };
@@ -97,6 +122,14 @@ struct Session::State : runtime::Engine {
 Session runtime::SessionOpener::open(onnx::Model model, const SessionOptions& options, const Hooks& hooks) {
   return Session(
       std::make_unique<Session::State>(std::move(model), operators_of(options.registry), options, hooks));
+}
+
+Session runtime::SessionOpener::open_sampler(const Session& decoder, ElementType logits, ElementType mask,
+                                             bool is_greedy) {
+  SessionOptions options{.precision = Precision::model, .device = std::string(kReferenceDevice)};
+  if (decoder.state_->runner) options.vulkan_device = decoder.state_->runner->device();
+  auto [model, registry] = token_sampler(logits, mask, is_greedy);
+  return Session(std::make_unique<Session::State>(std::move(model), std::move(registry), options));
 }
 
 Session::Session(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -131,24 +164,71 @@ PendingRun Session::run_async(const Feeds& feeds, const std::vector<std::string>
                               const RunOptions& options) {
   for (const std::string& name : output_names) runtime::output_position(state_->model.graph, name);
   runtime::check_inputs(state_->model.graph, feeds, {});
-  return state_->start(feeds, {}, output_names.empty() ? state_->outputs_apart_from({}) : output_names,
-                       options);
+  runtime::Keeping nothing;
+  return state_->start(feeds, {}, nothing,
+                       output_names.empty() ? state_->outputs_apart_from({}) : output_names, options);
 }
 
 PendingRun Session::run_bound(const Feeds& feeds, const DeviceBindings& bindings, const RunOptions& options) {
-  if (!state_->runner)
-    fail<ArgumentError>("the reference evaluator cannot use device buffers; choose a Vulkan device");
-  runtime::check_inputs(state_->model.graph, feeds, bindings.inputs);
-  for (const auto& [name, value] : bindings.outputs) runtime::output_position(state_->model.graph, name);
-  for (const auto& [name, allocator] : bindings.allocated_outputs) {
-    runtime::output_position(state_->model.graph, name);
-    if (!allocator || bindings.outputs.contains(name))
-      fail<ArgumentError>("the output {} needs either a range or an allocator, and not both", quote(name));
+  runtime::Keeping nothing;
+  return state_->start_on_device(feeds, bindings, nothing, options);
+}
+
+std::vector<Value> runtime::SessionOpener::run_keeping(Session& session, const Feeds& feeds,
+                                                       const DeviceBindings& bindings, Keeping& keeping,
+                                                       const RunOptions& options) {
+  return session.state_->start_on_device(feeds, bindings, keeping, options).get();
+}
+
+/// On the host if it is not a tensor of numbers, or comes from the evaluator.
+struct RunState::Held {
+  std::variant<Value, runtime::Resident> content;
+};
+
+Value RunState::read(const std::string& input) const {
+  const auto found = values_.find(input);
+  if (found == values_.end())
+    fail<ArgumentError>("the state holds nothing for the input {}; run a model that gives it first",
+                        quote(input));
+  const auto* tensor = std::get_if<runtime::Resident>(&found->second->content);
+  return tensor != nullptr ? tensor->download() : deep_copy(std::get<Value>(found->second->content));
+}
+
+std::vector<Value> Session::run(const Feeds& feeds, RunState& state, const RunOptions& options) {
+  Feeds on_host = feeds;
+  runtime::Keeping keeping;
+  for (const auto* inputs : {&state_->inputs, &state_->defaulted_inputs}) {
+    for (const ValueInfo& input : *inputs) {
+      const auto held = state.values_.find(input.name);
+      if (held == state.values_.end() || feeds.contains(input.name)) continue;
+      const auto* tensor = std::get_if<runtime::Resident>(&held->second->content);
+      if (tensor != nullptr && state_->runner && tensor->device() == state_->runner->device()) {
+        keeping.values.emplace(input.name, *tensor);
+      } else {
+        on_host.emplace(input.name, state.read(input.name));
+      }
+    }
   }
-  runtime::check_ranges(bindings, state_->runner->device().capabilities().limits.binding_alignment);
-  // What this thread has uploaded or computed for the bound inputs must be ahead of the run.
-  state_->runner->device().stream().flush();
-  return state_->start(feeds, bindings, state_->outputs_apart_from(bindings), options);
+  for (const ValueInfo& output : state_->outputs) {
+    if (state_->runner && state.carried_.contains(output.name)) keeping.outputs.insert(output.name);
+  }
+  const std::vector<Value> results = state_->runner
+                                         ? state_->start_on_device(on_host, {}, keeping, options).get()
+                                         : run(on_host, {}, options);
+
+  std::vector<Value> others;
+  auto next = results.begin();
+  for (const ValueInfo& output : state_->outputs) {
+    const auto link = state.carried_.find(output.name);
+    if (link == state.carried_.end()) {
+      others.push_back(*next++);
+    } else if (const auto kept = keeping.values.find(output.name); kept != keeping.values.end()) {
+      state.values_[link->second] = std::make_shared<RunState::Held>(kept->second);
+    } else {
+      state.values_[link->second] = std::make_shared<RunState::Held>(*next++);
+    }
+  }
+  return others;
 }
 
 std::map<std::string, int64_t> Session::stats() const {
@@ -157,6 +237,7 @@ std::map<std::string, int64_t> Session::stats() const {
   counters.insert({{"runs", state_->runs},
                    {"lowerings", state_->lowerings.count()},
                    {"host_ops", state_->host_ops},
+                   {"transferred_bytes", state_->transferred_bytes},
                    {"pipelines_created", 0},
                    {"recordings", 0},
                    {"dispatches", state_->dispatches},

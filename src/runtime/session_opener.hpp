@@ -28,8 +28,15 @@ struct Hooks {
   std::shared_ptr<const codegen::Tuning> tuning{};
 };
 
+struct Keeping;
+
 struct SessionOpener {
   static Session open(onnx::Model model, const SessionOptions& options, const Hooks& hooks = {});
+  /// Like `Session::run_bound`, and waits. It also leaves out the outputs that it keeps.
+  static std::vector<Value> run_keeping(Session& session, const Feeds& feeds, const DeviceBindings& bindings,
+                                        Keeping& keeping, const RunOptions& options);
+  /// See token_sampler.hpp. It is on the device of `decoder`.
+  static Session open_sampler(const Session& decoder, ElementType logits, ElementType mask, bool is_greedy);
 };
 
 }  // namespace pumice::runtime

@@ -50,7 +50,7 @@ void add_pieces(const ir::Tensor& weight, const vk::Buffer& buffer, std::vector<
 }
 
 /// The GPU copies one batch while the host packs the next.
-void upload(std::span<const Piece> pieces, vk::Stream& stream) {
+void upload(std::span<const Piece> pieces, vk::Stream& stream, const std::function<void()>& after_upload) {
   while (!pieces.empty()) {
     size_t count = 0;
     for (uint64_t bytes = 0; count < pieces.size() && bytes < kBatchBytes; ++count)
@@ -59,13 +59,15 @@ void upload(std::span<const Piece> pieces, vk::Stream& stream) {
     parallel_for(count, [&](size_t i) { packed[i] = eval::evaluate({&pieces[i].contents, 1}); });
     for (size_t i = 0; i < count; ++i) stream.upload(pieces[i].destination, packed[i].front().bytes());
     pieces = pieces.subspan(count);
+    if (after_upload) after_upload();
   }
   stream.flush();
 }
 
 }  // namespace
 
-std::vector<Weight> WeightStore::load(const plan::Program& program, const vk::Device& device) {
+std::vector<Weight> WeightStore::load(const plan::Program& program, const vk::Device& device,
+                                      const std::function<void()>& after_upload) {
   std::erase_if(loaded_, [](const auto& entry) { return entry.second.expired(); });
   std::vector<Weight> weights(program.buffers.size());
   std::vector<Piece> pieces;
@@ -78,7 +80,7 @@ std::vector<Weight> WeightStore::load(const plan::Program& program, const vk::De
     loaded_[buffer.tensor.digest()] = weights[i];
     add_pieces(buffer.tensor, *weights[i], pieces);
   }
-  upload(pieces, device.stream());
+  upload(pieces, device.stream(), after_upload);
   return weights;
 }
 

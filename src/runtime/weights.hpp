@@ -15,8 +15,10 @@ using Weight = std::shared_ptr<const vk::Buffer>;
 class WeightStore {
  public:
   /// One entry for each of the program's buffers, null for those that are not weights. Those not yet on the
-  /// device are packed and uploaded, a bounded piece at a time; later submissions see them.
-  std::vector<Weight> load(const plan::Program& program, const vk::Device& device);
+  /// device are packed and uploaded, a bounded piece at a time; later submissions see them. `after_upload`,
+  /// if given, is called after each batch of pieces.
+  std::vector<Weight> load(const plan::Program& program, const vk::Device& device,
+                           const std::function<void()>& after_upload);
 
   [[nodiscard]] int64_t bytes() const;
 

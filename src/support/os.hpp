@@ -18,6 +18,8 @@ struct MappedFile {
 
 /// Throws std::system_error, also for anything but a regular file.
 MappedFile map_file(const std::filesystem::path& path);
+/// Lets go of the memory behind all of a file that `map_file` gave. The bytes come back when they are read.
+void release_pages(const MappedFile& file);
 
 std::optional<std::string> environment_variable(const char* name);
 

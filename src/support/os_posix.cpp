@@ -60,6 +60,10 @@ MappedFile map_file(const std::filesystem::path& path) {
           .owner = std::shared_ptr<void>(start, [size](void* mapping) { munmap(mapping, size); })};
 }
 
+void release_pages(const MappedFile& file) {
+  madvise(const_cast<std::byte*>(file.bytes.data()), file.bytes.size(), MADV_DONTNEED);
+}
+
 std::optional<std::string> environment_variable(const char* name) {
   const char* value = std::getenv(name);
   if (value == nullptr) return std::nullopt;

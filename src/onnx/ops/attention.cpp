@@ -71,32 +71,13 @@ void lower_attention(NodeContext& node) {
 
 void lower_rotary_embedding(NodeContext& node) {
   const Tensor x = heads_of(node, 0, "num_heads");
-  const Shape& shape = x.shape();
-  const Expr rotated =
-      node.integer("rotary_embedding_dim") != 0 ? node.count("rotary_embedding_dim") : shape[3];
-  node.require(less_equal(rotated, shape[3]) && equal(rotated % 2, 0), "it cannot rotate {} features",
-               expr::example_value(rotated));
-  const Expr half = rotated / 2;
   const auto table = [&](size_t position) {
-    const Tensor rows = node.has_input(3) ? node.apply("Gather", {node.input(position), node.input(3)})
-                                          : node.input(position);
-    require_rank(rows, 3, 3);
-    require_shape(node, rows, replaced(rows.shape(), 2, half), "a cache");
-    return rows;
+    return node.has_input(3) ? node.apply("Gather", {node.input(position), node.input(3)})
+                             : node.input(position);
   };
-  const Tensor cosines = table(1);
-  const Tensor sines = table(2);
-  const bool interleaves = node.flag("interleaved");
-  const Tensor result = ir::map(shape, [&](const Indices& at) {
-    const Expr is_second = interleaves ? equal(at[3] % 2, 1) : less_equal(half, at[3]);
-    const Expr partner = interleaves ? at[3] + 1 - (at[3] % 2 * 2) : (at[3] + half) % rotated;
-    const auto angle = [&](const Tensor& rows) {
-      return ir::load_broadcast(node.guards(), rows, {shape[0], shape[2], half},
-                                {at[0], at[2], interleaves ? at[3] / 2 : at[3] % half});
-    };
-    const Expr across = x(replaced(at, 3, partner)) * angle(sines);
-    return select(less(at[3], rotated), (x(at) * angle(cosines)) + select(is_second, across, -across), x(at));
-  });
+  const Expr features =
+      node.integer("rotary_embedding_dim") != 0 ? node.count("rotary_embedding_dim") : x.shape()[3];
+  const Tensor result = rotated(node, x, {table(1), table(2), features, node.flag("interleaved")});
   node.set_output(node.input(0).rank() == 3 ? merged_heads(result) : result);
 }
 
@@ -112,6 +93,35 @@ Tensor split_heads(NodeContext& node, const Tensor& x, int64_t heads) {
 Tensor merged_heads(const Tensor& x) {
   const Shape& shape = x.shape();
   return ir::reshape(transposed(x, {0, 2, 1, 3}), {shape[0], shape[2], shape[1] * shape[3]});
+}
+
+Tensor features(const Tensor& x, const Expr& first, const Expr& count) {
+  const size_t last = x.rank() - 1;
+  return ir::map(replaced(x.shape(), last, count),
+                 [&](const Indices& at) { return x(replaced(at, last, at[last] + first)); });
+}
+
+Tensor rotated(NodeContext& node, const Tensor& x, const Rotation& rotation) {
+  const Shape& shape = x.shape();
+  const Expr& count = rotation.features;
+  node.require(less_equal(count, shape[3]) && equal(count % 2, 0), "it cannot rotate {} features",
+               expr::example_value(count));
+  const Expr half = count / 2;
+  for (const Tensor& rows : {rotation.cosines, rotation.sines}) {
+    require_rank(rows, 3, 3);
+    require_shape(node, rows, replaced(rows.shape(), 2, half), "a cache");
+  }
+  return ir::map(shape, [&](const Indices& at) {
+    const Expr is_second = rotation.interleaves ? equal(at[3] % 2, 1) : less_equal(half, at[3]);
+    const Expr partner = rotation.interleaves ? at[3] + 1 - (at[3] % 2 * 2) : (at[3] + half) % count;
+    const auto angle = [&](const Tensor& rows) {
+      return ir::load_broadcast(node.guards(), rows, {shape[0], shape[2], half},
+                                {at[0], at[2], rotation.interleaves ? at[3] / 2 : at[3] % half});
+    };
+    const Expr across = x(replaced(at, 3, partner)) * angle(rotation.sines);
+    return select(less(at[3], count), (x(at) * angle(rotation.cosines)) + select(is_second, across, -across),
+                  x(at));
+  });
 }
 
 Tensor after_past(NodeContext& node, const std::optional<Tensor>& past, const Tensor& x) {

@@ -8,6 +8,19 @@ namespace pumice::onnx::ops {
 /// From [batch, position, heads * features], and back.
 Tensor split_heads(NodeContext& node, const Tensor& x, int64_t heads);
 Tensor merged_heads(const Tensor& x);
+/// Some of the last axis.
+Tensor features(const Tensor& x, const Expr& first, const Expr& count);
+
+struct Rotation {
+  /// As [batch, position, features / 2].
+  Tensor cosines;
+  Tensor sines;
+  /// How many of a head's features turn.
+  Expr features;
+  bool interleaves;
+};
+Tensor rotated(NodeContext& node, const Tensor& x, const Rotation& rotation);
+
 /// `past`, if there is one, and then `x`.
 Tensor after_past(NodeContext& node, const std::optional<Tensor>& past, const Tensor& x);
 

@@ -50,12 +50,6 @@ void attend(NodeContext& node, const Operands& operands, const std::optional<Ten
   node.set_output(merged_heads(weighted_values(node, attention_weights(biased), operands.values)));
 }
 
-Tensor features(const Tensor& x, const Expr& first, const Expr& count) {
-  const size_t last = x.rank() - 1;
-  return ir::map(replaced(x.shape(), last, count),
-                 [&](const Indices& at) { return x(replaced(at, last, at[last] + first)); });
-}
-
 /// `x` without `axis`, at that index.
 Tensor item_of(const Tensor& x, size_t axis, int64_t index) {
   return ir::map(joined({part(x.shape(), 0, axis), part(x.shape(), axis + 1)}),

@@ -9,6 +9,8 @@ void add_arithmetic(Registry& registry);
 void add_attention(Registry& registry);
 void add_casts(Registry& registry);
 void add_contrib_attention(Registry& registry);
+void add_contrib_blocked(Registry& registry);
+void add_contrib_decoder(Registry& registry);
 void add_contrib_fused(Registry& registry);
 void add_contrib_quantized(Registry& registry);
 void add_control_flow(Registry& registry);
@@ -52,6 +54,8 @@ const Registry& Registry::standard() {
                            add_attention,
                            add_casts,
                            add_contrib_attention,
+                           add_contrib_blocked,
+                           add_contrib_decoder,
                            add_contrib_fused,
                            add_contrib_quantized,
                            add_control_flow,

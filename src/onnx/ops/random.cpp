@@ -1,8 +1,8 @@
 // Random numbers. Each is a hash of the seed and its position, so it does not matter where or how often it is
 // computed.
-#include <numbers>
+#include "onnx/ops/random.hpp"
 
-#include "onnx/ops/common.hpp"
+#include <numbers>
 
 namespace pumice::onnx::ops {
 namespace {
@@ -17,13 +17,9 @@ Expr mixed(Expr bits) {
   return fold(16);
 }
 
-/// A float32 strictly between 0 and 1. Each `stream` gives other numbers.
+/// Each `stream` gives other numbers.
 Expr uniform(NodeContext& node, const Shape& shape, const Indices& at, int stream = 0) {
-  constexpr int kKeptBits = 23;
-  const Expr key = mixed(node.random_seed() + (0x9e3779b9LL * stream));
-  const Expr bits = mixed(expr::apply(Op::bit_xor, {mixed(cast(uint32, ir::flatten(at, shape)) + key), key}));
-  return (cast(float32, expr::apply(Op::shift_right, {bits, 32 - kKeptBits})) + 0.5) *
-         (1.0 / (1 << kKeptBits));
+  return uniform_at(node.random_seed() + (0x9e3779b9LL * stream), ir::flatten(at, shape));
 }
 
 /// The operators whose names end in Like take the shape, and the type too, from an input.
@@ -93,6 +89,14 @@ void add_distribution(Registry& registry, const std::string& name, std::vector<A
 }
 
 }  // namespace
+
+Expr uniform_at(const Expr& seed, const Expr& position) {
+  constexpr int kKeptBits = 23;
+  const Expr key = mixed(seed);
+  const Expr bits = mixed(expr::apply(Op::bit_xor, {mixed(cast(uint32, position) + key), key}));
+  return (cast(float32, expr::apply(Op::shift_right, {bits, 32 - kKeptBits})) + 0.5) *
+         (1.0 / (1 << kKeptBits));
+}
 
 void add_random(Registry& registry) {
   add_distribution(registry, "RandomUniform", {{"low", Kind::real}, {"high", Kind::real}}, lower_uniform);

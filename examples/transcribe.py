@@ -1,0 +1,57 @@
+"""Prints what is said in a wav file, with Whisper. Needs tokenizers.
+
+The folder is from `optimum-cli export onnx --model openai/whisper-tiny FOLDER`. The sound is taken in pieces of
+30 seconds, so a word that straddles two of them may be lost.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+from tokenizers import Tokenizer
+
+import pumice
+from audio import log_mel, read_wav
+
+RATE = 16000
+PIECE = 30 * RATE
+LONGEST_TEXT = 440
+
+
+def features_of(samples: np.ndarray, bands: int = 80) -> np.ndarray:
+    bels = log_mel(np.pad(samples, (0, PIECE - len(samples))), RATE, bands)
+    return ((bels + 4) / 4)[None].astype(np.float32)
+
+
+def prompt_for(tokenizer: Tokenizer, language: str) -> list[int]:
+    words = ("startoftranscript", language, "transcribe", "notimestamps")
+    tokens = [tokenizer.token_to_id(f"<|{word}|>") for word in words]
+    if None in tokens:
+        raise SystemExit(f"the model does not know the language {language!r}; give a code such as en or de")
+    return tokens
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("wav")
+    parser.add_argument("--language", default="en")
+    arguments = parser.parse_args()
+
+    samples = read_wav(arguments.wav, RATE)
+    tokenizer = Tokenizer.from_file(str(arguments.folder / "tokenizer.json"))
+    prompt, stop = prompt_for(tokenizer, arguments.language), [tokenizer.token_to_id("<|endoftext|>")]
+    encoder = pumice.InferenceSession(arguments.folder / "encoder_model.onnx")
+    decoder = pumice.InferenceSession(arguments.folder / "decoder_model_merged.onnx")
+    bands = encoder.get_inputs()[0].shape[1]
+    for start in range(0, len(samples), PIECE):
+        features = features_of(samples[start : start + PIECE], bands if isinstance(bands, int) else 80)
+        (heard,) = encoder.run(None, {"input_features": features})
+        tokens = pumice.generate(
+            decoder, prompt, max_tokens=LONGEST_TEXT, stop=stop, feeds={"encoder_hidden_states": heard}
+        )
+        print(tokenizer.decode(list(tokens)).strip())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,153 @@
+"""A decoder's loop, with its keys, values, mask and logits on the device."""
+
+import math
+import random
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pumice import _core
+from pumice._core import ArgumentError, UnsupportedError
+from pumice._engine import Engine
+from pumice._session import InferenceSession
+from pumice._state import RunState
+from pumice._values import dtype_named
+
+# A longer prompt goes in parts, which bounds the memory for its logits.
+_PROMPT_PART = 256
+_PAST = "past_key_values."
+_PRESENT = "present."
+# Under this name the sampler leaves a mask for the next step.
+_MASK = "attention_mask"
+
+
+def generate(
+    session: InferenceSession,
+    prompt: Sequence[int] | np.ndarray,
+    *,
+    max_tokens: int = 256,
+    stop: Collection[int] = (),
+    temperature: float = 0.0,
+    top_p: float = 1.0,
+    seed: int | None = None,
+    feeds: Mapping[str, Any] | None = None,
+) -> Iterator[int]:
+    """
+    Yields the tokens that follow `prompt`, for a decoder that optimum or onnxruntime-genai exported.
+
+    stop: tokens that end the text, and are not yielded.
+    temperature: 0 takes the likeliest token. Otherwise one is drawn from the softmax of the logits over it.
+    top_p: draws only among the likeliest tokens that together have this probability.
+    seed: makes the draws repeatable on one device.
+    feeds: further inputs, such as `encoder_hidden_states`.
+    """
+    tokens = np.asarray(prompt)
+    if tokens.ndim != 1 or tokens.size == 0 or tokens.dtype.kind not in "iu":
+        raise ArgumentError(f"the prompt must be a list of one token id or more, not {prompt!r:.80}")
+    if not (math.isfinite(temperature) and temperature >= 0):
+        raise ArgumentError(f"temperature is {temperature}, but must be 0 or more")
+    if not 0 < top_p <= 1:
+        raise ArgumentError(f"top_p is {top_p}, but must be above 0 and at most 1")
+    if max_tokens < 0:
+        raise ArgumentError(f"max_tokens is {max_tokens}, but must be 0 or more")
+    if not isinstance(stop, Collection) or not all(isinstance(each, int | np.integer) for each in stop):
+        raise ArgumentError(f"stop must be a list of token ids, not {stop!r:.80}")
+    decoder = _Decoder(session._pumice_engine(), feeds or {})
+    if not np.array_equal(tokens.astype(decoder.inputs["input_ids"].element_type), tokens):
+        raise ArgumentError("a token id in the prompt does not fit the type of input_ids")
+    return _stream(decoder, _Sampler(decoder, temperature, top_p, seed), tokens, max_tokens, set(stop))
+
+
+def _stream(
+    decoder: "_Decoder", sampler: "_Sampler", tokens: np.ndarray, max_tokens: int, stop: set[int]
+) -> Iterator[int]:
+    for count in range(max_tokens):
+        for start in range(0, len(tokens), _PROMPT_PART):
+            decoder.advance(tokens[start : start + _PROMPT_PART], is_prompt=count == 0)
+        tokens = sampler.pick(is_first=count == 0)
+        if int(tokens[0]) in stop:
+            return
+        yield int(tokens[0])
+
+
+class _Decoder:
+    def __init__(self, engine: Engine, feeds: Mapping[str, Any]) -> None:
+        self.engine = engine
+        self.inputs = {info.name: info for info in engine.native.inputs()}
+        outputs = {info.name: info for info in engine.native.outputs()}
+        self._cache = {
+            _PRESENT + name.removeprefix(_PAST): name for name in self.inputs if name.startswith(_PAST)
+        }
+        if (
+            "input_ids" not in self.inputs
+            or not self._cache
+            or not {"logits", *self._cache} <= outputs.keys()
+        ):
+            raise UnsupportedError(
+                f"generate needs a decoder with the inputs input_ids and {_PAST}*, and the outputs logits and "
+                f"{_PRESENT}* for each of those; export it with its past, and take the merged model if there is one"
+            )
+        self.logits_type = outputs["logits"].element_type
+        self.mask_type = self.inputs[_MASK].element_type if _MASK in self.inputs else "int64"
+        self.state = RunState()
+        self.length = 0
+        self._feeds = feeds
+
+    def mask(self) -> np.ndarray:
+        return np.ones((1, self.length), self.mask_type)
+
+    def advance(self, tokens: np.ndarray, is_prompt: bool) -> None:
+        """Leaves the logits in the state."""
+        is_first = self.length == 0
+        positions = np.arange(self.length, self.length + len(tokens))
+        self.length += len(tokens)
+        offered = {
+            "input_ids": tokens[None],
+            "position_ids": positions[None],
+            "cache_position": positions,
+            "use_cache_branch": np.array([not is_first]),
+        }
+        feeds = {
+            name: value.astype(self.inputs[name].element_type, copy=False)
+            for name, value in offered.items()
+            if name in self.inputs
+        }
+        if is_prompt and _MASK in self.inputs:
+            feeds[_MASK] = self.mask()
+        if is_first:
+            feeds |= {name: _empty_past(self.inputs[name]) for name in self._cache.values()}
+            self._carry(self._cache)
+        self.engine.run_with_state(None, {**feeds, **self._feeds}, self.state, None)
+        if is_first:  # A merged model gives the encoder's keys and values only once.
+            self._carry({output: past for output, past in self._cache.items() if ".encoder." not in past})
+
+    def _carry(self, cache: dict[str, str]) -> None:
+        self.state.carry({**cache, "logits": "logits", "longer_mask": _MASK})
+
+
+def _empty_past(info: _core.ValueInfo) -> np.ndarray:
+    if not info.shape:
+        raise UnsupportedError(f"the model does not declare the shape of {info.name!r}; export it with one")
+    return np.zeros([1, *(axis.size or 0 for axis in info.shape[1:])], dtype_named(info.element_type))
+
+
+class _Sampler:
+    def __init__(self, decoder: _Decoder, temperature: float, top_p: float, seed: int | None) -> None:
+        self._decoder = decoder
+        self._is_greedy = np.float32(temperature) < np.finfo(np.float32).tiny
+        self._session = decoder.engine.sampler(decoder.logits_type, decoder.mask_type, bool(self._is_greedy))
+        self._settings = {
+            "temperature": np.array(temperature, np.float32),
+            "top_p": np.array(top_p, np.float32),
+        }
+        self._random = random.Random(None if seed is None else int(seed))
+
+    def pick(self, is_first: bool) -> np.ndarray:
+        feeds: dict[str, Any] = {_MASK: self._decoder.mask()} if is_first else {}
+        if not self._is_greedy:
+            feeds |= self._settings | {"seed": np.array(self._random.getrandbits(32), np.uint32)}
+        state = self._decoder.state
+        (token,) = self._session.run_with_state(feeds, state._native, None)
+        state.forget("logits")  # The next step then gets the same buffer, and so the same recording.
+        return np.asarray(token)

@@ -1,0 +1,141 @@
+// Weights of 2, 4 or 8 bits with a scale for each block, in the domain com.microsoft.
+#include <bit>
+
+#include "onnx/ops/gathers.hpp"
+
+namespace pumice::onnx::ops {
+namespace {
+
+/// The codes that bytes hold along the last axis, the first in the lowest bits.
+Tensor codes_in(const Tensor& bytes, int64_t bits) {
+  if (bits == 8) return bytes;
+  require_rank(bytes, 1);
+  const ElementType type = bits == 4 ? uint4 : uint2;
+  const size_t last = bytes.rank() - 1;
+  const int64_t per_byte = 8 / bits;
+  const Shape shape = replaced(bytes.shape(), last, bytes.shape()[last] * per_byte);
+  if (const auto* constant = bytes.as<ir::Constant>()) {
+    const auto owner = std::make_shared<const Value>(constant->value);
+    return ir::constant({type, example_shape(shape), owner->bytes(), owner}).with_origin(bytes.origin());
+  }
+  return ir::map(shape, [&](const Indices& at) {
+    const Expr byte = bytes(replaced(at, last, at[last] / per_byte));
+    return expr::apply(
+        Op::bit_and,
+        {expr::apply(Op::shift_right, {byte, cast(uint8, at[last] % per_byte * bits)}), (1 << bits) - 1});
+  });
+}
+
+int64_t block_size_of(const NodeContext& node) {
+  const int64_t size = node.count("block_size", 128);
+  if (size < 16 || !std::has_single_bit<uint64_t>(size))
+    fail<ModelError>("its block_size is {}, but must be a power of two from 16 on", size);
+  return size;
+}
+
+/// Writers differ in which axes they merge.
+Tensor as_matrix(NodeContext& node, const Tensor& x, const Shape& shape, size_t position) {
+  node.require(equal(x.size(), expr::product(shape)), "its input {} does not fit K, N, bits and block_size",
+               node.input_name(position));
+  return ir::reshape(x, shape);
+}
+
+void lower_matmul(NodeContext& node) {
+  const Tensor& a = node.input(0);
+  const int64_t bits = node.integer("bits", 4);
+  const int64_t block = block_size_of(node);
+  const Expr columns = node.count("N");
+  const Expr depth = node.count("K");
+  const Expr blocks = ceil_div(depth, block);
+  if (node.has_input(4)) fail<UnsupportedError>("its input g_idx is not supported");
+  const Tensor codes = as_matrix(node, codes_in(node.input(1), bits), {columns, blocks * block}, 1);
+  const Tensor scales = as_matrix(node, node.input(2), {columns, blocks}, 2);
+  std::optional<Tensor> zeros = optional_input(node, 3);
+  if (zeros) {
+    zeros = zeros->type() == uint8
+                ? as_matrix(node, codes_in(*zeros, bits), {columns, round_up(blocks, 8 / bits)}, 3)
+                : as_matrix(node, *zeros, {columns, blocks}, 3);
+  }
+  const Tensor weights = ir::map({depth, columns}, [&](const Indices& at) {
+    const Indices of_block{at[1], at[0] / block};
+    const Expr zero = zeros ? cast(float32, (*zeros)(of_block)) : expr::literal(float32, 1 << (bits - 1));
+    return cast(a.type(), (cast(float32, codes({at[1], at[0]})) - zero) * cast(float32, scales(of_block)));
+  });
+  const Tensor product = node.apply("MatMul", {a, weights});
+  if (node.has_input(5)) require_shape(node, node.input(5), {columns}, "the bias");
+  node.set_output(node.has_input(5) ? node.apply("Add", {product, node.input(5)}) : product);
+}
+
+void lower_gather(NodeContext& node) {
+  const bool is_in_bytes = node.input(0).type() == uint8;
+  const int64_t bits = node.integer("bits", 4);
+  const auto unpacked = [&](const Tensor& x) { return is_in_bytes ? codes_in(x, bits) : x; };
+  const Tensor codes = unpacked(node.input(0));
+  const size_t axis = resolve_axis(node.integer("quantize_axis", 1), codes.rank());
+  const int64_t block = block_size_of(node);
+  const Tensor& scales = node.input(2);
+  require_shape(node, scales, replaced(codes.shape(), axis, ceil_div(codes.shape()[axis], block)),
+                "the input scales");
+  const std::optional<Tensor> zeros =
+      node.has_input(3) ? std::optional(unpacked(node.input(3))) : std::nullopt;
+  if (zeros) {
+    const Shape& shape = scales.shape();
+    require_shape(node, *zeros,
+                  replaced(shape, shape.size() - 1, round_up(shape.back(), is_in_bytes ? 8 / bits : 1)),
+                  "unpacked, the input zero_points");
+  }
+
+  const Tensor& indices = node.input(1);
+  const size_t gathered = resolve_axis(node.integer("gather_axis"), codes.rank());
+  const size_t after = gathered + indices.rank();
+  const Expr& size = codes.shape()[gathered];
+  const Shape shape =
+      joined({part(codes.shape(), 0, gathered), indices.shape(), part(codes.shape(), gathered + 1)});
+  node.set_output(ir::map(shape, [&](const Indices& at) {
+    const Expr row = resolve_index(indices(part(at, gathered, after)), size);
+    const Indices from = joined({part(at, 0, gathered), {row}, part(at, after)});
+    const Indices of_block = replaced(from, axis, from[axis] / block);
+    const Expr zero =
+        zeros ? cast(float32, (*zeros)(of_block)) : expr::literal(float32, is_in_bytes ? 1 << (bits - 1) : 0);
+    // Unlike Gather, it gives zeros for an index out of range.
+    return cast(scales.type(),
+                select(in_range(row, size),
+                       (cast(float32, codes(from)) - zero) * cast(float32, scales(of_block)), 0));
+  }));
+}
+
+}  // namespace
+
+void add_contrib_blocked(Registry& registry) {
+  constexpr Types kReals{float32, float16, bfloat16};
+  constexpr Types kRealT = kReals.as('T');
+  constexpr AttributeRule kBits{"bits", Kind::integer, "2|4|8"};
+  add_contrib(registry, "MatMulNBits",
+              {{{"A", kRealT},
+                {"B", {uint8}},
+                {"scales", kRealT},
+                {"zero_points", kReals | Types{uint8}, optional},
+                {"g_idx", {int32}, optional},
+                {"bias", kRealT, optional}},
+               {{"Y", kRealT}},
+               {kBits,
+                {"K", Kind::integer, "", required},
+                {"N", Kind::integer, "", required},
+                {"block_size", Kind::integer, "", required},
+                // It allows a lower precision, and asks for none.
+                {"accuracy_level", Kind::integer},
+                {"weight_prepacked", Kind::integer, "0"}}},
+              lower_matmul);
+  constexpr Types kCodes = Types{int4, uint4, uint8}.as('Q');
+  add_contrib(
+      registry, "GatherBlockQuantized",
+      {{{"data", kCodes}, {"indices", kIndexTypes}, {"scales", kRealT}, {"zero_points", kCodes, optional}},
+       {{"output", kRealT}},
+       {kBits,
+        {"block_size", Kind::integer},
+        {"gather_axis", Kind::integer},
+        {"quantize_axis", Kind::integer}}},
+      lower_gather);
+}
+
+}  // namespace pumice::onnx::ops

@@ -1,0 +1,14 @@
+// Attention for a query or a few, as in a decoder's step, where a tile of queries would be idle.
+#pragma once
+
+#include "passes/kernel.hpp"
+
+namespace pumice::passes {
+
+bool has_few_queries(const ProductAxes& attention);
+
+/// Makes two kernels of each such attention. The first computes the scores, with the keys shared out among
+/// all workgroups. The second weighs the values, and each of its teams works out the softmax for itself.
+void split_attention_of_few_queries(std::vector<Kernel>& kernels);
+
+}  // namespace pumice::passes

@@ -1,0 +1,13 @@
+// The model that picks a decoder's next token where the logits lie.
+#pragma once
+
+#include "runtime/user_operators.hpp"
+
+namespace pumice::runtime {
+
+/// Its inputs are `logits` [1, positions, tokens], of which the last position counts, and `attention_mask`
+/// [1, length]. Unless it is greedy, it also takes the float32 scalars `temperature` and `top_p`, and the
+/// uint32 `seed`. Its outputs are the int64 `token` [1], and `longer_mask`, which has one more 1.
+ModelWithOperators token_sampler(ElementType logits, ElementType mask, bool is_greedy);
+
+}  // namespace pumice::runtime

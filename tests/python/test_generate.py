@@ -1,0 +1,152 @@
+"""pumice.generate, on small decoders with random weights."""
+
+import dataclasses
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import decoders
+import pumice
+from common import TWO_BY_TWO, assert_close, cli, cli_json, make_model
+
+PROMPT = [3, 141, 59, 26, 5]
+
+
+def small(name, dtype=np.float32, has_4_bits=False):
+    shape = dataclasses.replace(decoders.SHAPES[name].small(), positions=300)
+    return decoders.build(shape, decoders.random_weights(shape), dtype, has_4_bits).SerializeToString()
+
+
+def reference(model):
+    return decoders.HostLoop(onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"]))
+
+
+@pytest.fixture(scope="module", params=[("gpt2", False), ("llama_1b", False), ("llama_1b", True)], ids=str)
+def model(request):
+    name, has_4_bits = request.param
+    return small(name, has_4_bits=has_4_bits)
+
+
+def test_steps_give_onnxruntimes_tokens_and_only_replay(model):
+    session = pumice.InferenceSession(model)
+    tokens, stats = [], []
+    for token in pumice.generate(session, PROMPT, max_tokens=280):
+        tokens.append(token)
+        stats.append(session.stats())
+    assert tokens == reference(model).greedy(PROMPT, 280)
+    assert len(set(tokens)) > 10
+    assert stats[-1]["pipelines_created"] == stats[1]["pipelines_created"]
+    lengths = [len(PROMPT) + i for i in range(2, 280) if stats[i]["recordings"] > stats[i - 1]["recordings"]]
+    assert lengths == [257]
+    assert stats[-1]["transferred_bytes"] == stats[1]["transferred_bytes"] < 4096
+    assert stats[-1]["device_bytes"] < 1.1 * stats[0]["device_bytes"]  # The prompt's weights serve the steps.
+
+    long_prompt = PROMPT + tokens[:270]
+    assert list(pumice.generate(session, long_prompt, max_tokens=5)) == tokens[270:275]
+    assert (
+        list(pumice.generate(session, np.array(PROMPT), stop=[tokens[9]]))
+        == tokens[: tokens.index(tokens[9])]
+    )
+    with pytest.raises(pumice.ArgumentError, match=r"position lies beyond|index"):
+        list(pumice.generate(session, long_prompt, max_tokens=40))
+
+
+@pytest.mark.parametrize(("name", "has_4_bits"), [("gpt2", False), ("llama_1b", True)])
+def test_a_decoder_in_float16(name, has_4_bits):
+    session = pumice.InferenceSession(small(name, np.float16, has_4_bits))
+    loop, expected = decoders.HostLoop(session), reference(small(name, has_4_bits=has_4_bits))
+    state = pumice.RunState({name.replace("past_key_values", "present"): name for name in loop.past})
+    for part in [PROMPT, [7], [8]]:
+        past = {} if loop.length else loop.past
+        (logits,) = session.run(None, loop.feeds(part) | past, state=state)
+        assert_close(logits[0, -1].astype(np.float32), expected.logits(part), 1e-2)
+
+
+def fixed_odds(logits):
+    """A decoder whose logits never change."""
+    return pumice.InferenceSession(
+        make_model(
+            f"""g (int32[1, length] input_ids, float[1, past] "past_key_values.0", float[1] gain)
+                    => (float[1, 1, {len(logits)}] logits, float[1, total] "present.0")
+                    <float[1, 1, {len(logits)}] odds = {{{", ".join(f"{x:.6f}" for x in logits)}}}> {{
+                new = Cast<to = 1>(input_ids)
+                "present.0" = Concat<axis = 1>("past_key_values.0", new)
+                logits = Mul(odds, gain)
+            }}"""
+        )
+    )
+
+
+PROBABILITIES = np.array([0.05, 0.4, 1e-9, 0.15, 0.3, 0.1])
+
+
+@pytest.mark.parametrize(
+    ("temperature", "top_p", "weights"),
+    [
+        (0, 1, [0, 1, 0, 0, 0, 0]),
+        (1, 1, PROBABILITIES),
+        (0.5, 1, PROBABILITIES**2),
+        (1, 0.75, [0, 0.4, 0, 0.15, 0.3, 0]),
+        (1, 0.69, [0, 0.4, 0, 0, 0.3, 0]),
+        (1, 1e-6, [0, 1, 0, 0, 0, 0]),
+        (1e-30, 0.9, [0, 1, 0, 0, 0, 0]),
+    ],
+)
+def test_tokens_are_drawn_as_often_as_they_should_be(temperature, top_p, weights):
+    count = 1000
+    options = {"temperature": temperature, "top_p": top_p, "seed": 1, "feeds": {"gain": [1]}}
+    tokens = list(pumice.generate(fixed_odds(np.log(PROBABILITIES)), [0], max_tokens=count, **options))
+    shares = np.array(weights) / sum(weights)
+    deviations = np.sqrt(count * shares * (1 - shares))
+    assert np.all(np.abs(np.bincount(tokens, minlength=6) - count * shares) <= 4 * deviations)
+
+
+def test_a_seed_repeats_its_draws():
+    session = fixed_odds(np.zeros(5000))
+
+    def draws(seed):
+        return list(
+            pumice.generate(session, [0], max_tokens=8, temperature=1, seed=seed, feeds={"gain": [1]})
+        )
+
+    assert draws(1) == draws(1)
+    assert len({tuple(draws(seed)) for seed in (1, 2, None, None)}) == 4
+
+
+@pytest.mark.parametrize("gain", [np.nan, np.inf])
+def test_logits_that_are_not_finite_are_an_error(gain):
+    with pytest.raises(pumice.ArgumentError, match="logits are not finite"):
+        next(pumice.generate(fixed_odds([1, 2]), [0], feeds={"gain": [gain]}))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"prompt": []}, "one token id or more"),
+        ({"prompt": "hello"}, "one token id or more"),
+        ({"prompt": [2**40]}, "does not fit"),
+        ({"temperature": -1}, "temperature is -1"),
+        ({"top_p": 0}, "top_p is 0"),
+        ({"max_tokens": -1}, "max_tokens is -1"),
+        ({"stop": 2}, "stop must be a list"),
+        ({"feeds": {}}, "'gain' is missing"),
+    ],
+)
+def test_wrong_arguments(options, message):
+    with pytest.raises(pumice.ArgumentError, match=message):
+        next(pumice.generate(fixed_odds([1, 2]), **({"prompt": [0], "feeds": {"gain": [1]}} | options)))
+
+
+def test_a_model_that_is_no_decoder():
+    with pytest.raises(pumice.UnsupportedError, match="export it with its past"):
+        pumice.generate(pumice.InferenceSession(TWO_BY_TWO), [0])
+
+
+def test_a_step_can_be_profiled(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(small("gpt2"))
+    shapes = ["input_ids=1,1", "attention_mask=1,10", "past_key_values.0.key=1,4,9,16"]
+    words = ["profile", tmp_path / "model.onnx", "--runs", 1, *(f"--shape={each}" for each in shapes)]
+    kernels = cli_json(*words, "--resident", "present")["kernels"]
+    assert all(each["kernel"].startswith("loops") for each in kernels)
+    assert "the name of no output begins so" in cli(*words, "--resident", "absent").stderr
