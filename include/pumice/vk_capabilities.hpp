@@ -37,6 +37,8 @@ struct Features {
   bool subgroup_size_control = false;
   bool memory_model = false;
   bool cooperative_matrix = false;
+  /// Of four signed bytes in a word. A GPU counts only if its hardware does that.
+  bool integer_dot_product = false;
   /// The execution modes of SPV_KHR_float_controls. "Specials" are infinities, NaNs and signed zeros.
   bool preserve_specials_float32 = false;
   bool preserve_specials_float16 = false;

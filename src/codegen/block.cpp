@@ -131,6 +131,47 @@ std::string Block::halves(const Expr& low, const Expr& high) {
   return let("uint", text("packHalf2x16(vec2({}, {}))", first, value(b)));
 }
 
+// So are bytes, through what changes no bit or the same in each.
+std::optional<std::string> Block::bytes(std::span<const Expr> four) {
+  const Expr& first = four.front();
+  if (!std::ranges::all_of(four, [&](const Expr& each) { return each.op() == first.op(); }))
+    return std::nullopt;
+  const auto operand = [&](size_t position) {
+    return bytes(std::array{four[0][position], four[1][position], four[2][position], four[3][position]});
+  };
+  if (first.op() == Op::literal) {
+    uint32_t word = 0;
+    for (size_t i = 0; i < four.size(); ++i) word |= (four[i].payload().integer & 0xff) << (8 * i);
+    return text("{}u", word);
+  }
+  if (first.op() == Op::cast || first.op() == Op::bit_cast) {
+    const bool keeps_bits =
+        std::ranges::all_of(four, [](const Expr& each) { return is_byte(each[0].type().element); });
+    return keeps_bits ? operand(0) : std::nullopt;
+  }
+  if (first.op() == Op::load) return bytes_in_memory(four);
+  const bool is_one_choice = first.op() == Op::select &&
+                             std::ranges::all_of(four, [&](const Expr& each) { return each[0] == first[0]; });
+  if (!is_one_choice && first.op() != Op::bit_xor) return std::nullopt;
+  const auto a = operand(is_one_choice ? 1 : 0);
+  const auto b = a ? operand(is_one_choice ? 2 : 1) : std::nullopt;
+  if (!a || !b) return std::nullopt;
+  return let("uint", is_one_choice ? text("{} ? {} : {}", value(first[0]), *a, *b) : text("{} ^ {}", *a, *b));
+}
+
+std::optional<std::string> Block::bytes_in_memory(std::span<const Expr> four) {
+  const Tensor tensor = Tensor::read_by(four.front());
+  const Expr position = interface_.storage().position(four.front());
+  if (!is_byte(tensor.type())) return std::nullopt;
+  if (std::ranges::count(four, four.front()) == 4)
+    return let("uint", text("(uint({}) & 255u) * 0x01010101u", value(four.front())));
+  for (size_t i = 0; i < four.size(); ++i) {
+    if (Tensor::read_by(four[i]) != tensor || interface_.storage().position(four[i]) != position + i)
+      return std::nullopt;
+  }
+  return (position % 4).as_int() == 0 ? std::optional(word_at(tensor, position / 4)) : std::nullopt;
+}
+
 std::vector<std::string> Block::words_of(ElementType type, const std::vector<Expr>& values) {
   const int64_t bits = bit_size(type);
   const size_t per_word = std::max<int64_t>(32 / bits, 1);
@@ -145,6 +186,10 @@ std::vector<std::string> Block::words_of(ElementType type, const std::vector<Exp
     } else if (bits == 64) {
       const std::string pair = let("uvec2", glsl_to_bits(type, value(values[first])));
       words.insert(words.end(), {pair + ".x", pair + ".y"});
+    } else if (const auto word = is_byte(type) && first + 4 <= values.size()
+                                     ? bytes(std::span(values).subspan(first, 4))
+                                     : std::nullopt) {
+      words.push_back(*word);
     } else {
       std::vector<std::string> fields;
       for (size_t i = 0; i < per_word && first + i < values.size(); ++i) {

@@ -26,7 +26,7 @@ class Block {
 
   /// A name or a literal that holds the value.
   std::string value(const Expr& expression);
-  /// Floats, stored as `type`, in a vector of words.
+  /// Elements, stored as `type`, in a vector of words.
   std::string packed(ElementType type, const std::vector<Expr>& lanes);
   /// `fills_padding` says that invalid lanes fall on the tensor's padding, which may take any value.
   void store(const Tensor& tensor, const std::vector<Lane>& lanes, bool fills_padding);
@@ -43,6 +43,8 @@ class Block {
   [[nodiscard]] ElementType stored_type(const Expr& load) const;
   std::string word_at(const Tensor& tensor, const Expr& position);
   std::string halves(const Expr& low, const Expr& high);
+  std::optional<std::string> bytes(std::span<const Expr> four);
+  std::optional<std::string> bytes_in_memory(std::span<const Expr> four);
   std::vector<std::string> words_of(ElementType type, const std::vector<Expr>& values);
   void store_words(const Tensor& tensor, const Expr& first_word, const std::vector<std::string>& words);
   void store_alone(const Tensor& tensor, const Expr& position, const Expr& element, const Expr& is_valid);

@@ -30,7 +30,8 @@ class ProductWriter {
         axes_(std::move(axes)),
         storage_(storage),
         target_(target),
-        form_(form_for(target, kernel.multiplies_halves, suits_quads())),
+        form_(multiplies_bytes(kernel) ? kBytesForm
+                                       : form_for(target, kernel.multiplies_halves, suits_quads())),
         left_(factor_of(kernel.factors.value().left, axes_.rows)),
         right_(factor_of(kernel.factors.value().right, axes_.columns)) {}
 
@@ -113,13 +114,13 @@ class ProductWriter {
   [[nodiscard]] Factor factor_of(const Expr& element, const ir::Indices& own_axes) const {
     Factor factor{.element = element, .own_axes = own_axes};
     if (!is_worth_packing(element, own_axes)) {
-      factor.lies_along_depth = is_read_along_depth(element, own_axes) ||
+      factor.lies_along_depth = is_read_along_depth(element, own_axes) || multiplies_bytes(kernel_) ||
                                 (form_.kind == Form::Kind::quads && own_axes == axes_.columns);
     } else if (form_.kind == Form::Kind::quads && own_axes == axes_.columns) {
       factor.packed = pack_as_fragments(factor);
     } else {
       // Registers take a fragment without bank conflicts if it lies along the columns.
-      factor.lies_along_depth = form_.kind != Form::Kind::registers || own_axes != axes_.columns;
+      factor.lies_along_depth = form_.factor_type() != ElementType::float32 || own_axes != axes_.columns;
       factor.packed = pack(factor);
     }
     return factor;
@@ -132,7 +133,7 @@ class ProductWriter {
     shape[2] = expr::round_up(shape[2], form_.vector);
     return ir::map(shape, [&](ir::Indices at) {
       if (!factor.lies_along_depth) std::swap(at[1], at[2]);
-      return expr::cast(kernel_.multiplies_halves ? ElementType::float16 : ElementType::float32,
+      return expr::cast(kernel_.multiplies_halves ? ElementType::float16 : form_.factor_type(),
                         element_at(factor, at, 1, 0));
     });
   }

@@ -93,7 +93,6 @@ const char* infix_of(Op op) {
 std::string float_operation(Op op, const Names& operands) {
   switch (op) {
     case Op::divide: return text("{} / {}", operands[0], operands[1]);
-    case Op::round: return call("roundEven", operands);
     case Op::abs:
     case Op::floor:
     case Op::ceil: return call(to_string(op), operands);

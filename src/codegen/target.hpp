@@ -51,6 +51,7 @@ struct Target {
   /// A driver on the CPU, whose compile time grows steeply with the size of a tile.
   bool is_software = false;
   bool has_float64 = false;
+  bool has_integer_dot_product = false;
   /// Whether a shader can ask that infinities and NaNs are not optimised away.
   bool can_preserve_specials = false;
 

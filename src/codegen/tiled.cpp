@@ -119,6 +119,7 @@ TiledShader::TiledShader(const passes::Kernel& kernel, const passes::ProductAxes
   };
   define("COOPERATIVE", static_cast<int>(uses_tensor_cores(form, target)));
   define("EMULATED", static_cast<int>(target.quads == Quads::emulated));
+  define("HAS_DOT_PRODUCT", static_cast<int>(uses_dot_products()));
   define("VECTOR", form.vector);
   define("INVOCATIONS", form.invocations(tile));
   define("STAGES", tile.stages);
@@ -142,8 +143,7 @@ void TiledShader::add_load_hook(std::string_view name, const ir::Shape& ranges, 
   values.reserve(lanes);
   for (int lane = 0; lane < lanes; ++lane) values.push_back(element(at, lane));
   Block block(interface_, argument_names(at, {"batch", "own", "depth"}));
-  block.statement(text(
-      "return {};", block.packed(form_.vector == 8 ? ElementType::float16 : ElementType::float32, values)));
+  block.statement(text("return {};", block.packed(form_.factor_type(), values)));
   code_ += text("{} {}(int batch, int own, int depth) {{\n{}}}\n", word_vector_type(lanes * 4 / form_.vector),
                 name, block.code());
 }
@@ -155,8 +155,8 @@ void TiledShader::add_store_hooks() {
       ir::axes_of({Counter(axes_.batch).elements(), Counter(axes_.rows).elements(), columns.vectors()});
   auto names = argument_names(at, {"batch", "row", "column_vector"});
   const Expr& result = kernel_.stages.front().result;
-  const bool fits_sums =
-      glsl_type(kernel_.value.type()) == "float" && kernel_.value.op() != expr::Op::bit_cast;
+  const bool fits_sums = is_float(result.type()) && glsl_type(kernel_.value.type()) == "float" &&
+                         kernel_.value.op() != expr::Op::bit_cast;
   std::vector<Expr> finished;
   std::vector<Lane> lanes;
   for (int lane = 0; lane < columns.lanes(); ++lane) {
@@ -179,9 +179,10 @@ void TiledShader::add_store_hooks() {
   Block store(interface_, names);
   store.store(kernel_.output, lanes,
               axes_.columns.size() == 1 && spare_lanes_are_padding(kernel_, storage, columns.lanes()));
-  code_ +=
-      text("void finish({0}inout {1}) {{\n{2}}}\nvoid store({0}{1}) {{\n{3}}}\n",
-           "int batch, int row, int column_vector, ", "vec4 sums[STORE_QUADS]", finish.code(), store.code());
+  code_ += text("void finish({0}inout {1}) {{\n{2}}}\nvoid store({0}{1}) {{\n{3}}}\n",
+                "int batch, int row, int column_vector, ",
+                is_float(result.type()) ? "vec4 sums[STORE_QUADS]" : "ivec4 sums[STORE_QUADS]", finish.code(),
+                store.code());
 }
 
 Shader TiledShader::finish(std::string_view template_name, const Expr& tiled_columns) {
@@ -191,8 +192,9 @@ Shader TiledShader::finish(std::string_view template_name, const Expr& tiled_col
         template_name})
     code_ += template_named(part);
   const bool is_cooperative = uses_tensor_cores(form_, interface_.target());
-  Shader shader = interface_.finish(form_.invocations(tile_),
-                                    std::string(is_cooperative ? cooperative_directives() : ""), code_);
+  std::string directives(is_cooperative ? cooperative_directives() : "");
+  if (uses_dot_products()) directives += "#extension GL_EXT_integer_dot_product : require\n";
+  Shader shader = interface_.finish(form_.invocations(tile_), directives, code_);
   shader.subgroup_size = is_cooperative ? interface_.target().subgroup_size : 0;
   const Extent3 size = form_.size_of(tile_);
   shader.groups = Counter(axes_.batch).elements() *

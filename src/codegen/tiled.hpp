@@ -35,6 +35,9 @@ class TiledShader {
   /// `finish` turns a vector of sums into results, and `store` writes those. They are apart so that a
   /// template can have the loads of many vectors in flight: no driver moves a load ahead of a store.
   void add_store_hooks();
+  [[nodiscard]] bool uses_dot_products() const {
+    return form_.factor_type() == ElementType::int8 && interface_.target().has_integer_dot_product;
+  }
 
   const passes::Kernel& kernel_;
   const passes::ProductAxes& axes_;

@@ -102,7 +102,8 @@ int registers_of(const Form& form, const Tile& tile) {
   const Extent3 size = form.size_of(tile);
   const int sums = rows * columns * 16;
   if (form.kind == Form::Kind::registers)
-    return sums + (rows * 16) + ((size.rows + size.columns) * size.depth / form.invocations(tile)) + 32;
+    return sums + (rows * 16) +
+           ((size.rows + size.columns) * size.depth * 4 / form.vector / form.invocations(tile)) + 32;
   const int left = tile.stages == 0 ? rows * depth * 8
                                     : (rows * 4) + (size.rows * size.depth / 2 / form.invocations(tile));
   return sums + (columns * depth * 16) + left + 24;

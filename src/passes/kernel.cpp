@@ -1,6 +1,7 @@
 #include "passes/kernel.hpp"
 
 #include "expr/walk.hpp"
+#include "passes/integer_products.hpp"
 
 namespace pumice::passes {
 namespace {
@@ -53,6 +54,10 @@ std::vector<Expr> multiplied_loads(const Kernel& kernel) {
   return kernel.factors ? loads_among({kernel.factors->left, kernel.factors->right}) : std::vector<Expr>();
 }
 
+bool multiplies_bytes(const Kernel& kernel) {
+  return kernel.factors && is_signed_byte(kernel.factors->left) && is_signed_byte(kernel.factors->right);
+}
+
 ProductAxes axes_of(const Attention& attention, const ir::Indices& outer) {
   const uint64_t of_keys = attention.factors.right.axes();
   const uint64_t of_weights = attention.factors.left.axes() | of_keys | attention.score.axes();
@@ -68,7 +73,7 @@ std::optional<ProductAxes> as_matrix_product(const Kernel& kernel) {
   constexpr int64_t kFewestColumns = 4;
   if (!kernel.factors || kernel.inner.empty()) return std::nullopt;
   const expr::Type type = kernel.factors->left.type();
-  if (!is_float(type) || type == ElementType::float64) return std::nullopt;
+  if ((!is_float(type) || type == ElementType::float64) && !multiplies_bytes(kernel)) return std::nullopt;
   ProductAxes axes;
   for (const Expr& axis : kernel.outer) {
     const bool in_left = (kernel.factors->left.axes() & axis.axes()) != 0;

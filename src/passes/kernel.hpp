@@ -71,6 +71,8 @@ Attention rewritten(Attention attention, expr::Rewriter& rewrite);
 std::vector<Expr> loads_of(const Kernel& kernel);
 /// Those of the factors of a Contract, or of the queries, keys and values of attention.
 std::vector<Expr> multiplied_loads(const Kernel& kernel);
+/// Whether it is a Contract of signed bytes.
+bool multiplies_bytes(const Kernel& kernel);
 
 /// The outer axes of a matrix product, by which factor depends on them.
 struct ProductAxes {
@@ -79,7 +81,7 @@ struct ProductAxes {
   ir::Indices columns;
 };
 
-/// Nothing unless tiling pays: the factors are floats, and several columns share each left element.
+/// Nothing unless tiling pays: the factors are floats or bytes, and several columns share each left element.
 /// A depthwise convolution is a plain reduction.
 std::optional<ProductAxes> as_matrix_product(const Kernel& kernel);
 /// The rows are the queries, and the columns those of the values.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "expr/walk.hpp"
+#include "passes/integer_products.hpp"
 #include "support/element_type.hpp"
 
 namespace pumice::passes {
@@ -33,6 +34,9 @@ void choose_product_types(std::vector<Kernel>& kernels, const std::unordered_set
   for (Kernel& kernel : kernels) {
     if (computes_any(kernel, kept_wide)) {
       wide_results.insert(kernel.output);
+    } else if (kernel.factors && is_centred_byte(kernel.factors->left) &&
+               is_centred_byte(kernel.factors->right)) {
+      kernel.multiplies_halves = true;
     } else if (kernel.factors || kernel.attention) {
       const Stage& product = kernel.stages.front();
       kernel.multiplies_halves = may_narrow(product.result.type().element, float32_may_narrow) &&
@@ -55,7 +59,9 @@ std::unordered_set<Tensor> worth_narrowing(const std::vector<Kernel>& kernels,
       for (const Expr& mask : expr::loads_in(kernel.attention->score)) wide.insert(Tensor::read_by(mask));
     }
     if (kernel.factors || kernel.attention) {
-      at_products.insert(kernel.output);
+      const bool has_bare_sums = kernel.factors && is_centred_byte(kernel.factors->left) &&
+                                 kernel.value == kernel.stages.front().result;
+      (has_bare_sums ? wide : at_products).insert(kernel.output);
       for (const Expr& load : multiplied_loads(kernel)) at_products.insert(Tensor::read_by(load));
       continue;
     }

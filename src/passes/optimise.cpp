@@ -5,6 +5,7 @@
 #include "passes/few_queries.hpp"
 #include "passes/fuse.hpp"
 #include "passes/in_place.hpp"
+#include "passes/integer_products.hpp"
 #include "passes/layout.hpp"
 #include "passes/narrow.hpp"
 #include "passes/repeats.hpp"
@@ -55,7 +56,7 @@ KernelGraph optimise(const ir::Graph& graph, const Options& options) {
   const auto show = [&](std::string_view stage, const auto& result) {
     if (options.debugging.observer) options.debugging.observer(stage, to_string(result));
   };
-  auto [simplified, stored] = restructure(simplify(graph));
+  auto [simplified, stored] = restructure(simplify(with_integer_products(graph, options.multiplies_bytes)));
   show("simplify", simplified);
   KernelGraph optimised{.inputs = graph.inputs, .results = computed_results(simplified)};
   const std::vector<Tensor> roots = plainly_stored(optimised.results);

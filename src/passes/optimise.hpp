@@ -20,6 +20,8 @@ struct Debugging {
 struct Options {
   /// Whether float32 tensors may be stored and multiplied as float16.
   bool float32_may_narrow = false;
+  /// See `with_integer_products`.
+  bool multiplies_bytes = false;
   size_t most_buffers = ir::kMostOperands + 1;
   /// When empty, attention is not fused.
   HeadLimit attention_fits{};

@@ -179,6 +179,7 @@ passes::KernelGraph kernels_for(const ir::Graph& graph, const codegen::Target& t
   // More buffers in one kernel would gain little, and slow every binding down.
   constexpr int kMostBuffers = 16;
   options.most_buffers = std::min(target.storage_buffers, kMostBuffers);
+  options.multiplies_bytes = target.has_integer_dot_product && !target.fragment;
   options.attention_fits = [&](int64_t depth, int64_t columns) {
     return codegen::attention_fits(depth, columns, target);
   };

@@ -46,6 +46,7 @@ codegen::Target target_for(const vk::Device& device) {
       .binding_alignment = static_cast<int64_t>(limits.binding_alignment),
       .is_software = capabilities.kind == vk::DeviceKind::software,
       .has_float64 = capabilities.features.float64,
+      .has_integer_dot_product = capabilities.features.integer_dot_product,
       .can_preserve_specials = capabilities.features.preserve_specials_float32,
       .fragment = best_fragment(capabilities),
       // The tiles are made for 32 wherever a device offers a choice.

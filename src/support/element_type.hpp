@@ -18,6 +18,7 @@ bool is_float(ElementType type);
 bool is_half(ElementType type);
 /// Booleans are not integers.
 bool is_integer(ElementType type);
+inline bool is_byte(ElementType type) { return type == ElementType::int8 || type == ElementType::uint8; }
 bool is_signed(ElementType type);
 
 /// The others need ml_dtypes, or are strings.

@@ -1,5 +1,9 @@
 #include "support/settings.hpp"
 
+#include <algorithm>
+#include <iterator>
+#include <sstream>
+
 #include "support/fail.hpp"
 #include "support/os.hpp"
 
@@ -11,6 +15,13 @@ bool read_switch(const char* name, std::string_view off = "0", std::string_view 
   if (value == on) return true;
   if (value.empty() || value == off) return false;
   fail<ArgumentError>("{} is {}; set it to {} or {}", name, quote(value), off, on);
+}
+
+std::vector<std::string> read_list(const char* name) {
+  std::string words = os::environment_variable(name).value_or("");
+  std::ranges::replace(words, ',', ' ');
+  std::istringstream stream(words);
+  return {std::istream_iterator<std::string>(stream), {}};
 }
 
 std::string read_cache_folder() {
@@ -25,6 +36,7 @@ Settings read_settings() {
   return {.device = os::environment_variable("PUMICE_DEVICE").value_or(""),
           .fp16 = read_switch("PUMICE_PRECISION", "model", "fp16"),
           .profile = os::environment_variable("PUMICE_PROFILE").value_or(""),
+          .disabled_features = read_list("PUMICE_DISABLE_FEATURES"),
           .cache_folder = read_cache_folder(),
           .validate = read_switch("PUMICE_VALIDATE"),
           .unoptimised = read_switch("PUMICE_UNOPTIMISED")};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 namespace pumice {
 
@@ -12,6 +13,8 @@ struct Settings {
   bool fp16 = false;
   /// PUMICE_PROFILE: what to lower every device to. Empty for no change.
   std::string profile;
+  /// PUMICE_DISABLE_FEATURES: names with commas between.
+  std::vector<std::string> disabled_features;
   /// PUMICE_CACHE_DIR, or else "pumice" in the user's cache folder. Empty for no cache.
   std::string cache_folder;
   /// PUMICE_VALIDATE

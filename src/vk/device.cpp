@@ -81,7 +81,9 @@ struct SharedDevices {
   }
 
   std::mutex mutex;
-  std::map<std::tuple<std::string, std::string, std::string, bool>, std::weak_ptr<DeviceState>> devices;
+  std::map<std::tuple<std::string, std::string, std::vector<std::string>, std::string, bool>,
+           std::weak_ptr<DeviceState>>
+      devices;
 };
 
 }  // namespace
@@ -95,8 +97,9 @@ Device Device::shared(const std::string& selection) {
   detail::SharedDevices& shared = detail::SharedDevices::get();
   const std::scoped_lock lock(shared.mutex);
   std::erase_if(shared.devices, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<detail::DeviceState>& slot = shared.devices[{
-      detail::or_from_settings(selection), settings.profile, settings.cache_folder, settings.validate}];
+  std::weak_ptr<detail::DeviceState>& slot =
+      shared.devices[{detail::or_from_settings(selection), settings.profile, settings.disabled_features,
+                      settings.cache_folder, settings.validate}];
   if (auto state = slot.lock()) return Device(std::move(state));
 
   // Started here already, because creating the instance is much of the wait.

@@ -94,7 +94,9 @@ VkDebugUtilsMessengerCreateInfoEXT messenger_info(ValidationLog& log) {
 Configuration::Configuration(const Options& options)
     : debug_labels(options.debug_labels), memory_limit(options.memory_limit) {
   const Settings settings = read_settings();
-  profile = make_profile(options.profile.value_or(settings.profile), options.disabled_features);
+  std::vector<std::string> disabled = settings.disabled_features;
+  disabled.insert(disabled.end(), options.disabled_features.begin(), options.disabled_features.end());
+  profile = make_profile(options.profile.value_or(settings.profile), disabled);
   cache_folder = options.cache_folder.value_or(settings.cache_folder);
   validate = options.validate || settings.validate;
 }

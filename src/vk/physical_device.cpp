@@ -21,6 +21,7 @@ constexpr Extension kFloatControls{VK_KHR_SHADER_FLOAT_CONTROLS_EXTENSION_NAME, 
 constexpr Extension kDriverProperties{VK_KHR_DRIVER_PROPERTIES_EXTENSION_NAME, {1, 2}};
 constexpr Extension kSizeControl{VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME, {1, 3}};
 constexpr Extension kMaintenance4{VK_KHR_MAINTENANCE_4_EXTENSION_NAME, {1, 3}};
+constexpr Extension kDotProduct{VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME, {1, 3}};
 constexpr Extension kCooperativeMatrix{VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME};
 constexpr Extension kPushDescriptors{VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME};
 constexpr Extension kMemoryBudget{VK_EXT_MEMORY_BUDGET_EXTENSION_NAME};
@@ -48,6 +49,7 @@ struct FeatureChain {
     link(core, extended_types, offers(device, kExtendedTypes));
     link(core, memory_model, offers(device, kMemoryModel));
     link(core, size_control, offers(device, kSizeControl));
+    link(core, dot_product, offers(device, kDotProduct));
     link(core, matrix, offers(device, kCooperativeMatrix));
   }
   FeatureChain(const FeatureChain&) = delete;
@@ -70,6 +72,7 @@ struct FeatureChain {
     visit(&Features::memory_model, memory_model.vulkanMemoryModel);
     visit(&Features::memory_model, memory_model.vulkanMemoryModelDeviceScope);
     visit(&Features::cooperative_matrix, matrix.cooperativeMatrix);
+    visit(&Features::integer_dot_product, dot_product.shaderIntegerDotProduct);
   }
 
   VkPhysicalDeviceFeatures2 core{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2};
@@ -83,6 +86,8 @@ struct FeatureChain {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_MEMORY_MODEL_FEATURES};
   VkPhysicalDeviceSubgroupSizeControlFeatures size_control{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES};
+  VkPhysicalDeviceShaderIntegerDotProductFeatures dot_product{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES};
   VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR};
 };
@@ -97,6 +102,7 @@ struct Properties {
     link(core, driver, offers(device, kDriverProperties));
     link(core, floats, offers(device, kFloatControls));
     link(core, size_control, offers(device, kSizeControl));
+    link(core, dot_product, offers(device, kDotProduct));
     link(core, nvidia, offers(device, kNvidiaCores));
     link(core, amd, offers(device, kAmdCores));
     api.GetPhysicalDeviceProperties2(device.handle, &core);
@@ -114,6 +120,8 @@ struct Properties {
   VkPhysicalDeviceFloatControlsProperties floats{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES};
   VkPhysicalDeviceSubgroupSizeControlProperties size_control{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES};
+  VkPhysicalDeviceShaderIntegerDotProductProperties dot_product{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES};
   VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
   VkPhysicalDeviceShaderCoreProperties2AMD amd{
@@ -199,6 +207,9 @@ Features read_features(const InstanceApi& api, const PhysicalDevice& device, con
   features.subgroup_size_control &=
       device.max_pinned_subgroups > 0 ||
       properties.size_control.minSubgroupSize == properties.size_control.maxSubgroupSize;
+  features.integer_dot_product &=
+      properties.dot_product.integerDotProduct4x8BitPackedSignedAccelerated == VK_TRUE ||
+      device.capabilities.kind == DeviceKind::software;
   features.preserve_specials_float32 = properties.floats.shaderSignedZeroInfNanPreserveFloat32 == VK_TRUE;
   features.preserve_specials_float16 = properties.floats.shaderSignedZeroInfNanPreserveFloat16 == VK_TRUE;
   features.preserve_subnormals_float16 = properties.floats.shaderDenormPreserveFloat16 == VK_TRUE;
@@ -275,6 +286,7 @@ std::vector<const char*> extensions_to_enable(const PhysicalDevice& device) {
   const auto enable = [&](const Extension& extension, bool is_needed) {
     if (is_needed && device.capabilities.vulkan < extension.core_since) names.push_back(extension.name);
   };
+  enable(kDotProduct, features.integer_dot_product);
   enable(kStorage8, features.storage_8bit);
   enable(kNarrowArithmetic, features.float16 || features.int8);
   enable(kExtendedTypes, features.subgroup_extended_types);

@@ -26,6 +26,7 @@ constexpr auto kFeatureFields = std::to_array<FeatureField>({
     {"subgroup_size_control", &Features::subgroup_size_control},
     {"memory_model", &Features::memory_model},
     {"cooperative_matrix", &Features::cooperative_matrix},
+    {"integer_dot_product", &Features::integer_dot_product},
     {"preserve_specials_float32", &Features::preserve_specials_float32},
     {"preserve_specials_float16", &Features::preserve_specials_float16},
     {"preserve_subnormals_float16", &Features::preserve_subnormals_float16},

@@ -12,6 +12,25 @@
 #define STORE_FRAGMENT(from, at, pitch) coopMatStore(from, staged, at, pitch, ORDER(true))
 #define MULTIPLY_ADD(left, right, sums) sums = coopMatMulAdd(left, right, sums)
 #define SCALE(sums, factors) sums = sums * factors
+#elif VECTOR == 16
+// Element i of these is row i, or of Right column i.
+#define WORKER int(gl_LocalInvocationIndex)
+#define Left uvec4[4]
+#define Right uvec4[4]
+#define Sums ivec4[4]
+#define NO_SUMS Sums(ivec4(0), ivec4(0), ivec4(0), ivec4(0))
+#define LOAD_FRAGMENT(to, at, pitch, by_rows) EACH(line, 4) to[line] = staged[(at) + line * (pitch)]
+#define STORE_FRAGMENT(from, at, pitch) EACH(line, 4) staged[(at) + line * (pitch)] = uvec4(from[line])
+#define MULTIPLY_ADD(left, right, sums) EACH(k, 4) EACH(r, 4) EACH(c, 4) sums[r][c] += dot_bytes(int(left[r][k]), int(right[c][k]))
+
+int dot_bytes(int a, int b) {
+#if HAS_DOT_PRODUCT
+  return dotPacked4x8EXT(a, b);
+#else
+  ivec4 products = (ivec4(a << 24, a << 16, a << 8, a) >> 24) * (ivec4(b << 24, b << 16, b << 8, b) >> 24);
+  return products.x + products.y + products.z + products.w;
+#endif
+}
 #else
 // Element i of these is row i.
 #define WORKER int(gl_LocalInvocationIndex)
@@ -23,4 +42,8 @@
 #define STORE_FRAGMENT(from, at, pitch) EACH(line, 4) staged[(at) + line * (pitch)] = floatBitsToUint(from[line])
 #define MULTIPLY_ADD(left, right, sums) EACH(k, 4) EACH(r, 4) sums[r] = fma(vec4(left[r][k]), right[k], sums[r])
 #define SCALE(sums, factors) sums = matrixCompMult(sums, factors)
+#endif
+
+#ifndef NO_SUMS
+#define NO_SUMS Sums(0.0)
 #endif

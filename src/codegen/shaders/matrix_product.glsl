@@ -5,8 +5,8 @@
 // The generator supplies the upper-case names, and these hooks:
 //   uvec4 load_left(int batch, int own, int depth)    the index along the vector counts vectors,
 //   uvec4 load_right(int batch, int own, int depth)   and elements beyond the depth are zero
-//   void finish(int batch, int row, int column_vector, inout vec4 sums[STORE_QUADS])    the epilogue, and then
-//   void store(int batch, int row, int column_vector, vec4 sums[STORE_QUADS])
+//   void finish(int batch, int row, int column_vector, inout Quad sums[STORE_QUADS])    the epilogue, and then
+//   void store(int batch, int row, int column_vector, Quad sums[STORE_QUADS])
 
 // A staged tile is lines of vectors. One spare vector after each line spreads them over the banks.
 #define LINES(size, along_depth) ((along_depth) ? (size) : TILE_DEPTH)
@@ -86,11 +86,11 @@ void store_band(int band) {
   const int width = TILE_COLUMNS / (4 * STORE_QUADS);
   for (int vector = invocation; vector < band_rows * width; vector += INVOCATIONS) {
     int line = int(uint(vector) / uint(width)), place = int(uint(vector) % uint(width));
-    vec4 total[STORE_QUADS];
+    Quad total[STORE_QUADS];
     EACH(q, STORE_QUADS) {
-      total[q] = vec4(0.0);
+      total[q] = Quad(0);
       EACH(part, WORKER_DEPTH) {
-        total[q] += uintBitsToFloat(staged[(part * band_rows + line) * band_pitch + place * STORE_QUADS + q]);
+        total[q] += QUAD_OF(staged[(part * band_rows + line) * band_pitch + place * STORE_QUADS + q]);
       }
     }
     finish_and_store(first_row + band * band_rows + line, first_column / (4 * STORE_QUADS) + place, total);
@@ -99,7 +99,7 @@ void store_band(int band) {
 
 void main() {
   if (!find_place(WORKER, COLUMNS)) return;
-  EACH(i, ROW_FRAGMENTS) EACH(j, COLUMN_FRAGMENTS) sums[i][j] = Sums(0.0);
+  EACH(i, ROW_FRAGMENTS) EACH(j, COLUMN_FRAGMENTS) sums[i][j] = NO_SUMS;
   fetch(0);
   put(0);
   barrier();

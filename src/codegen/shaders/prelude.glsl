@@ -182,6 +182,8 @@ float fraction_of(float x, out int exponent) {
   return uintBitsToFloat(bits - uint(doublings << 23));
 }
 
+float round_float(float x) { return roundEven(x); }
+
 // GLSL's quotients and roots may be a few units off, which moves what is rounded to an integer next. These
 // two correct an estimate by its remainder, which is small enough to be exact in integers that wrap.
 float divide_exactly_float(float a, float b) {

@@ -42,6 +42,13 @@ double fraction_of(double x, out int exponent) {
   return packDouble2x32(bits - uvec2(0u, doublings << 20));
 }
 
+// On some processors lavapipe's roundEven takes a double's ties towards zero.
+double round_float(double x) {
+  precise double below = floor(abs(x)), excess = abs(x) - below;
+  bool is_odd = floor(below * 0.5) * 2.0 != below;
+  return with_sign_of(x, excess > 0.5 || (excess == 0.5 && is_odd) ? below + 1.0 : below);
+}
+
 double divide_exactly_float(double a, double b) { return a / b; }
 double sqrt_float(double x) { return x < 0.0 ? NOT_A_NUMBER : sqrt(x); }
 

@@ -69,6 +69,14 @@ TEST_P(Kernels, RowsThatAreAllMasked) {
   EXPECT_EQ(dispatches_, 1);
 }
 
+TEST_P(Kernels, FewQueriesTakeTwoDispatches) {
+  for (const int queries : {1, 3}) {
+    const Tensor scores = add(scores_of(input({2, queries, 24}), input({2, n_, 24})), input({queries, n_}));
+    expect_agreement({relu(mixed(softmax(scores, 2), input({2, n_, 10})))}, {{0, 0}, {0, 1}, {0, 700}});
+    EXPECT_EQ(dispatches_, 2);
+  }
+}
+
 TEST_P(Kernels, AnExpandedMaskIsComputedOnceForAllRows) {
   const Tensor keeps = input({n_});
   const Tensor mask = ir::map({m_, n_}, [&](const Indices& at) { return keeps({at[1]}) * 9; });

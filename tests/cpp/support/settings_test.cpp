@@ -14,6 +14,8 @@ TEST(Settings, ComeFromTheEnvironment) {
   EXPECT_EQ(read_settings().device, "radeon");
   EXPECT_EQ(read_settings().profile, "floor");
   EXPECT_TRUE(read_settings().validate);
+  const ScopedVariable features("PUMICE_DISABLE_FEATURES", "int8, float16,");
+  EXPECT_EQ(read_settings().disabled_features, (std::vector<std::string>{"int8", "float16"}));
   const ScopedVariable precision("PUMICE_PRECISION", "fp16");
   EXPECT_TRUE(read_settings().fp16);
   const ScopedVariable off("PUMICE_VALIDATE", "0");
