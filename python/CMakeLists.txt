@@ -14,7 +14,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
 find_package(nanobind CONFIG REQUIRED)
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/pumice)
-nanobind_add_module(pumice_python NB_DOMAIN pumice NB_SUPPRESS_WARNINGS device_tensors.cpp module.cpp values.cpp)
+nanobind_add_module(pumice_python NB_DOMAIN pumice NB_SUPPRESS_WARNINGS device_tensors.cpp gil.cpp module.cpp values.cpp)
 target_link_libraries(pumice_python PRIVATE pumice_runtime)
 # Our copies of fmt and Vulkan Memory Allocator must not meet those of another extension.
 target_link_options(pumice_python PRIVATE LINKER:--exclude-libs,ALL)

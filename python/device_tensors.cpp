@@ -5,6 +5,7 @@
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
+#include "gil.hpp"
 #include "runtime/device_values.hpp"
 #include "runtime/session_opener.hpp"
 #include "support/element_type.hpp"
@@ -24,14 +25,14 @@ void write(Resident& tensor, nb::handle object) {
   ensure(value.type() == tensor.type() && value.shape() == tensor.shape(), "OrtValue checks what it writes");
   make_writable(tensor);
   const Resident held = tensor;
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   held.device().stream().upload(runtime::elements_of(held.value()), value.bytes());
   held.device().stream().flush();  // Another thread may be the one to run with it.
 }
 
 Value read(const Resident& tensor) {
   const Resident held = tensor;  // NOLINT(performance-unnecessary-copy-initialization): it outlives the GIL.
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   return held.download();
 }
 
@@ -39,12 +40,12 @@ Resident upload(ResidentPool& pool, nb::handle object) {
   const Value value = view_of(object);
   if (!is_numeric_tensor(value))
     fail<ArgumentError>("only a tensor of numbers can be on a device; use 'cpu'");
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   return pool.upload(value);
 }
 
 std::unique_ptr<ResidentPool> open_pool(const std::string& selection) {
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   const std::optional<vk::Device> device = runtime::device_for({.device = selection});
   return device ? std::make_unique<ResidentPool>(*device) : nullptr;
 }

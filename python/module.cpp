@@ -11,9 +11,11 @@
 #include <atomic>
 
 #include "device_tensors.hpp"
+#include "gil.hpp"
 #include "onnx/reader.hpp"
 #include "onnx/type_proto.hpp"
 #include "runtime/session_opener.hpp"
+#include "runtime/token_sampler.hpp"
 #include "support/element_type.hpp"
 #include "values.hpp"
 
@@ -22,14 +24,15 @@ namespace nb = nanobind;
 namespace pumice {
 namespace {
 
+using python::without_gil;
+
 /// RunOptions.terminate, which a run reads without the GIL.
 struct Flag {
   std::atomic<bool> is_set = false;
 };
 
 RunOptions run_options(const Flag* terminate) {
-  if (terminate == nullptr) return {};
-  return {.is_cancelled = [terminate] { return terminate->is_set.load(); }};
+  return python::interruptible(terminate != nullptr ? &terminate->is_set : nullptr);
 }
 
 Feeds feeds_of(const nb::dict& inputs) {
@@ -37,12 +40,6 @@ Feeds feeds_of(const nb::dict& inputs) {
   for (const auto& [name, object] : inputs)
     feeds.emplace(nb::cast<std::string>(name), python::view_of(object));
   return feeds;
-}
-
-template <class Action>
-auto without_gil(const Action& action) {
-  const nb::gil_scoped_release unlocked;
-  return action();
 }
 
 nb::list run(Session& session, const std::vector<std::string>& output_names, const nb::dict& inputs,
@@ -83,9 +80,16 @@ nb::list run_with_state(Session& session, const nb::dict& inputs, RunState& stat
   return python::hand_over(outputs);
 }
 
-Session open_sampler(const Session& decoder, std::string_view logits, std::string_view mask, bool is_greedy) {
-  return runtime::SessionOpener::open_sampler(decoder, element_type_from_name(logits).value(),
-                                              element_type_from_name(mask).value(), is_greedy);
+/// The state must be one that no other thread has.
+PendingRun start_unpadded(Session& session, const nb::dict& inputs, RunState& state) {
+  const Feeds feeds = feeds_of(inputs);
+  return without_gil([&] { return runtime::SessionOpener::start_unpadded(session, feeds, state); });
+}
+
+Session open_sampler(const Session& decoder, std::string_view logits, std::string_view mask,
+                     std::string_view ids, bool is_greedy) {
+  const auto type = [](std::string_view name) { return element_type_from_name(name).value(); };
+  return runtime::SessionOpener::open_sampler(decoder, {type(logits), type(mask), type(ids), is_greedy});
 }
 
 /// Takes the contents of `model`.
@@ -160,7 +164,11 @@ void define_session(nb::module_& module) {
       .def("run", run, nb::arg(), nb::arg(), nb::arg().none())
       .def("run_bound", run_bound, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("run_with_state", run_with_state, nb::arg(), nb::arg(), nb::arg().none())
+      .def("start_unpadded", start_unpadded)
       .def("open_sampler", open_sampler);
+  nb::class_<PendingRun>(module, "PendingRun").def("get", [](PendingRun& pending) {
+    return python::hand_over(without_gil([&] { return pending.get(); }));
+  });
   nb::class_<RunState>(module, "RunState")
       .def(nb::init<>())
       .def(nb::init<const RunState&>())
@@ -184,6 +192,7 @@ void define_session(nb::module_& module) {
 
 NB_MODULE(_core, module) {
   module.attr("version") = PUMICE_VERSION;
+  pumice::python::watch_threads();
   pumice::define_errors(module);
   pumice::python::define_values(module);
   pumice::python::define_device_tensors(module);

@@ -188,6 +188,7 @@ class PUMICE_API Session {
   friend runtime::SessionOpener;
   struct State;
   explicit Session(std::unique_ptr<State> state);
+  PendingRun start(const Feeds& feeds, RunState& state, const RunOptions& options, bool is_unpadded);
   std::unique_ptr<State> state_;
 };
 

@@ -352,9 +352,9 @@ struct Handles {
 /// Copies share the device. All members are safe to call from several threads.
 class PUMICE_API Device {
  public:
-  /// The device that sessions use: it stays open, and is returned again, while anyone holds it.
-  /// `selection` is an index or part of a name; if it is empty, PUMICE_DEVICE decides, and without that
-  /// the best GPU is used.
+  /// The device that sessions use: it stays open, and is returned again, while anyone holds it and it
+  /// has not been lost. `selection` is an index or part of a name; if it is empty, PUMICE_DEVICE decides, and
+  /// without that the best GPU is used.
   static Device shared(const std::string& selection = {});
   /// Works on an application's device and compute queue, which must outlive everything made from the
   /// result. Only the features in `enabled` are used.

@@ -43,7 +43,7 @@ class Engine:
         self._pool = pool_for(device)
         self._inputs = {info.name: info for info in self.native.inputs() + self.native.defaulted_inputs()}
         self._outputs = {info.name: info for info in self.native.outputs()}
-        self._samplers: dict[tuple[str, str, bool], _core.Session] = {}
+        self._samplers: dict[tuple[str, str, str, bool], _core.Session] = {}
 
     @cached_property
     def _plain_dtypes(self) -> dict[str, np.dtype]:
@@ -89,8 +89,7 @@ class Engine:
             raise ArgumentError(f"state must be a pumice.RunState, not {type(state)}")
         returned = [name for name in self._outputs if name not in state._carried]
         names = self.names_for(output_names) if output_names else returned
-        on_host, on_device = self._split(input_feed)
-        on_host |= {name: tensor.read() for name, tensor in on_device.items()}
+        on_host = self.on_host(input_feed)
         outputs = dict(
             zip(returned, self.native.run_with_state(on_host, state._native, terminate), strict=True)
         )
@@ -99,12 +98,17 @@ class Engine:
             for name in names
         ]
 
-    def sampler(self, logits_type: str, mask_type: str, is_greedy: bool) -> _core.Session:
-        """The model that picks a token from logits on this device; src/runtime/token_sampler.hpp has its form."""
-        key = (logits_type, mask_type, is_greedy)
-        if key not in self._samplers:
-            self._samplers[key] = self.native.open_sampler(*key)
-        return self._samplers[key]
+    def on_host(self, input_feed: Mapping[str, Any]) -> dict[str, Any]:
+        """The feeds as the native session takes them."""
+        on_host, on_device = self._split(input_feed)
+        return on_host | {name: tensor.read() for name, tensor in on_device.items()}
+
+    def sampler(self, logits: str, mask: str, ids: str, is_greedy: bool) -> _core.Session:
+        """The model that picks a token on this device, for tensors of these types; see token_sampler.hpp."""
+        form = (logits, mask, ids, is_greedy)
+        if form not in self._samplers:
+            self._samplers[form] = self.native.open_sampler(*form)
+        return self._samplers[form]
 
     def run_into(
         self,

@@ -2,24 +2,27 @@
 
 import math
 import random
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from pumice import _core
-from pumice._core import ArgumentError, UnsupportedError
+from pumice._core import ArgumentError, Error, UnsupportedError
 from pumice._engine import Engine
 from pumice._session import InferenceSession
-from pumice._state import RunState
 from pumice._values import dtype_named
 
 # A longer prompt goes in parts, which bounds the memory for its logits.
 _PROMPT_PART = 256
+# The host prepares one step while the device works on another.
+_STEPS_IN_FLIGHT = 2
 _PAST = "past_key_values."
 _PRESENT = "present."
-# Under this name the sampler leaves a mask for the next step.
 _MASK = "attention_mask"
+# What passes between a decoder and the sampler.
+_LINKS = {"logits": "logits", "longer_mask": _MASK, "next_ids": "input_ids"}
 
 
 def generate(
@@ -54,21 +57,47 @@ def generate(
     if not isinstance(stop, Collection) or not all(isinstance(each, int | np.integer) for each in stop):
         raise ArgumentError(f"stop must be a list of token ids, not {stop!r:.80}")
     decoder = _Decoder(session._pumice_engine(), feeds or {})
-    if not np.array_equal(tokens.astype(decoder.inputs["input_ids"].element_type), tokens):
+    if not np.array_equal(tokens.astype(decoder.ids_type), tokens):
         raise ArgumentError("a token id in the prompt does not fit the type of input_ids")
     return _stream(decoder, _Sampler(decoder, temperature, top_p, seed), tokens, max_tokens, set(stop))
 
 
 def _stream(
-    decoder: "_Decoder", sampler: "_Sampler", tokens: np.ndarray, max_tokens: int, stop: set[int]
+    decoder: "_Decoder", sampler: "_Sampler", prompt: np.ndarray, max_tokens: int, stop: set[int]
 ) -> Iterator[int]:
-    for count in range(max_tokens):
-        for start in range(0, len(tokens), _PROMPT_PART):
-            decoder.advance(tokens[start : start + _PROMPT_PART], is_prompt=count == 0)
-        tokens = sampler.pick(is_first=count == 0)
-        if int(tokens[0]) in stop:
+    if max_tokens == 0:
+        return
+    # The half of a merged model that has a past may have been traced for one token, without a causal mask.
+    part = len(prompt) if "use_cache_branch" in decoder.inputs else _PROMPT_PART
+    for start in range(0, len(prompt), part):
+        decoder.start_prompt(prompt[start : start + part]).get()
+    steps = deque([sampler.start(is_first=True)])
+    for count in range(1, max_tokens + 1):
+        if (token := steps.popleft()()) in stop:
             return
-        yield int(tokens[0])
+        yield token
+        while len(steps) < min(_STEPS_IN_FLIGHT, max_tokens - count):
+            steps.append(_start_step(decoder, sampler))
+
+
+def _start_step(decoder: "_Decoder", sampler: "_Sampler") -> Callable[[], int]:
+    """Returns a function that waits for its token. Any error waits too, since the text may end before."""
+    try:
+        step = decoder.start_step()
+        token = sampler.start()
+    except Error as error:
+        failure = error
+
+        def fail() -> int:
+            raise failure
+
+        return fail
+
+    def finish() -> int:
+        step.get()
+        return token()
+
+    return finish
 
 
 class _Decoder:
@@ -90,40 +119,46 @@ class _Decoder:
             )
         self.logits_type = outputs["logits"].element_type
         self.mask_type = self.inputs[_MASK].element_type if _MASK in self.inputs else "int64"
-        self.state = RunState()
+        self.ids_type = self.inputs["input_ids"].element_type
+        self.state = _core.RunState()
         self.length = 0
-        self._feeds = feeds
+        self._feeds = engine.on_host(feeds)
 
     def mask(self) -> np.ndarray:
         return np.ones((1, self.length), self.mask_type)
 
-    def advance(self, tokens: np.ndarray, is_prompt: bool) -> None:
+    def start_prompt(self, tokens: np.ndarray) -> _core.PendingRun:
         """Leaves the logits in the state."""
         is_first = self.length == 0
-        positions = np.arange(self.length, self.length + len(tokens))
-        self.length += len(tokens)
-        offered = {
-            "input_ids": tokens[None],
-            "position_ids": positions[None],
-            "cache_position": positions,
-            "use_cache_branch": np.array([not is_first]),
-        }
-        feeds = {
+        feeds = self._positions(len(tokens)) | {"input_ids": tokens[None].astype(self.ids_type)}
+        if _MASK in self.inputs:
+            feeds[_MASK] = self.mask()
+        if is_first:
+            feeds |= self.engine.on_host(
+                {name: _empty_past(self.inputs[name]) for name in self._cache.values()}
+            )
+            self.state.carry(self._cache | _LINKS)
+        run = self.engine.native.start_unpadded(feeds | self._feeds, self.state)
+        # A merged model gives the encoder's keys and values only once.
+        self.state.carry({new: past for new, past in self._cache.items() if ".encoder." not in past} | _LINKS)
+        return run
+
+    def start_step(self) -> _core.PendingRun:
+        """The same for the token and the mask that the sampler has left there."""
+        run = self.engine.native.start_unpadded(self._positions(1) | self._feeds, self.state)
+        self.state.forget("input_ids")  # The next then gets the same buffer, and so the same recording.
+        return run
+
+    def _positions(self, count: int) -> dict[str, Any]:
+        positions = np.arange(self.length, self.length + count)
+        offered = {"position_ids": positions[None], "cache_position": positions}
+        offered["use_cache_branch"] = np.array([self.length])
+        self.length += count
+        return {
             name: value.astype(self.inputs[name].element_type, copy=False)
             for name, value in offered.items()
             if name in self.inputs
         }
-        if is_prompt and _MASK in self.inputs:
-            feeds[_MASK] = self.mask()
-        if is_first:
-            feeds |= {name: _empty_past(self.inputs[name]) for name in self._cache.values()}
-            self._carry(self._cache)
-        self.engine.run_with_state(None, {**feeds, **self._feeds}, self.state, None)
-        if is_first:  # A merged model gives the encoder's keys and values only once.
-            self._carry({output: past for output, past in self._cache.items() if ".encoder." not in past})
-
-    def _carry(self, cache: dict[str, str]) -> None:
-        self.state.carry({**cache, "logits": "logits", "longer_mask": _MASK})
 
 
 def _empty_past(info: _core.ValueInfo) -> np.ndarray:
@@ -135,19 +170,21 @@ def _empty_past(info: _core.ValueInfo) -> np.ndarray:
 class _Sampler:
     def __init__(self, decoder: _Decoder, temperature: float, top_p: float, seed: int | None) -> None:
         self._decoder = decoder
-        self._is_greedy = np.float32(temperature) < np.finfo(np.float32).tiny
-        self._session = decoder.engine.sampler(decoder.logits_type, decoder.mask_type, bool(self._is_greedy))
+        self._is_greedy = bool(temperature < np.finfo(np.float32).tiny)
+        self._session = decoder.engine.sampler(
+            decoder.logits_type, decoder.mask_type, decoder.ids_type, self._is_greedy
+        )
         self._settings = {
             "temperature": np.array(temperature, np.float32),
             "top_p": np.array(top_p, np.float32),
         }
         self._random = random.Random(None if seed is None else int(seed))
 
-    def pick(self, is_first: bool) -> np.ndarray:
+    def start(self, is_first: bool = False) -> Callable[[], int]:
+        """Returns a function that waits for the token."""
         feeds: dict[str, Any] = {_MASK: self._decoder.mask()} if is_first else {}
         if not self._is_greedy:
             feeds |= self._settings | {"seed": np.array(self._random.getrandbits(32), np.uint32)}
-        state = self._decoder.state
-        (token,) = self._session.run_with_state(feeds, state._native, None)
-        state.forget("logits")  # The next step then gets the same buffer, and so the same recording.
-        return np.asarray(token)
+        run = self._session.start_unpadded(feeds, self._decoder.state)
+        self._decoder.state.forget("logits")  # As for the ids.
+        return lambda: int(np.asarray(run.get()[0])[0])

@@ -48,8 +48,9 @@ struct Target {
 
   /// Multiprocessors or compute units.
   int cores = 16;
-  /// A driver on the CPU, whose compile time grows steeply with the size of a tile.
-  bool is_software = false;
+  /// For a driver whose compiler has failed, or one on the CPU, whose compile time grows steeply with the
+  /// size of a tile.
+  bool wants_small_shaders = false;
   bool has_float64 = false;
   bool has_integer_dot_product = false;
   /// Whether a shader can ask that infinities and NaNs are not optimised away.

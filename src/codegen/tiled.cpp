@@ -33,7 +33,7 @@ ProductSize scaled(const ProductSize& product, int power) {
 }
 
 std::vector<TileChoice> estimated_choices(const TileSpace& space, const Target& target) {
-  if (target.is_software) return {{expr::boolean(true), space.legal.front()}};
+  if (target.wants_small_shaders) return {{expr::boolean(true), space.legal.front()}};
   std::vector<Tile> winners;
   for (const int power : {0, 5, -5}) {
     const ProductSize sample = scaled(space.size, power);

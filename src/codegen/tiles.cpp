@@ -47,12 +47,12 @@ constexpr std::array kSoftwareQuadTiles{Tile{{1, 2, 1}, {1, 1, 1}, 2}, Tile{{1, 
 std::span<const Tile> table_of(const Form& form, const Target& target) {
   using Table = std::span<const Tile>;
   switch (form.kind) {
-    case Form::Kind::quads: return target.is_software ? Table(kSoftwareQuadTiles) : kQuadTiles;
+    case Form::Kind::quads: return target.wants_small_shaders ? Table(kSoftwareQuadTiles) : kQuadTiles;
     case Form::Kind::cooperative:
-      return target.is_software ? Table(kSoftwareCooperativeTiles) : kCooperativeTiles;
+      return target.wants_small_shaders ? Table(kSoftwareCooperativeTiles) : kCooperativeTiles;
     case Form::Kind::registers: break;
   }
-  return target.is_software ? Table(kSoftwareRegisterTiles) : kRegisterTiles;
+  return target.wants_small_shaders ? Table(kSoftwareRegisterTiles) : kRegisterTiles;
 }
 
 /// The most that the template declares, whichever way the factors lie.

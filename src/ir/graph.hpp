@@ -31,6 +31,10 @@ std::vector<Tensor> results_of(const Graph& graph);
 
 std::vector<int64_t> evaluate(const Shape& shape, std::span<const int64_t> symbol_values);
 
+/// The sizes within which the tensor's indices count: those of its axes, of the axes that a Reshape merges,
+/// and of all that a reduction runs over.
+Shape index_ranges(const Tensor& tensor);
+
 /// The roots and all that they read, operands before their users.
 std::vector<Tensor> topological_order(std::span<const Tensor> roots);
 

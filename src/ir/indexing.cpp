@@ -1,6 +1,6 @@
-// Row-major index arithmetic; tensor.hpp declares it.
+// Row-major index arithmetic; tensor.hpp and graph.hpp declare it.
 #include "expr/walk.hpp"
-#include "ir/tensor.hpp"
+#include "ir/graph.hpp"
 
 namespace pumice::ir {
 namespace {
@@ -68,6 +68,21 @@ Indices reshape_indices(const Indices& indices, const Shape& from, const Shape& 
     from_start = from_end;
   }
   return result;
+}
+
+Shape index_ranges(const Tensor& tensor) {
+  Shape ranges = tensor.shape();
+  if (const auto* reduce = tensor.as<Reduce>()) ranges.push_back(expr::product(reduce->extents));
+  if (const auto* contract = tensor.as<Contract>()) ranges.push_back(expr::product(contract->extents));
+  const auto* reshape = tensor.as<Reshape>();
+  if (reshape == nullptr) return ranges;
+  for (size_t from = 0, to = 0; to < reshape->source.rank();) {
+    const auto [from_end, to_end] = next_group(tensor.shape(), from, reshape->source.shape(), to);
+    ranges.push_back(expr::product(part(tensor.shape(), from, from_end)));
+    from = from_end;
+    to = to_end;
+  }
+  return ranges;
 }
 
 }  // namespace pumice::ir

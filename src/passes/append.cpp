@@ -31,6 +31,7 @@ std::optional<Continuation> as_continuation(const Tensor& output, size_t positio
   const auto axis = static_cast<size_t>(is_old[0].payload().integer);
   ir::Shape shape = input.shape();
   const Expr added = output.shape()[axis] - shape[axis];
+  if (shape[axis].as_int()) return std::nullopt;  // The output could never be fed back.
   const bool may_keep_all = is_old[1] == shape[axis] || is_old[1].uses_data();
   shape[axis] = output.shape()[axis];
   if (input.as<ir::Input>() == nullptr || ir::example_shape(shape) != ir::example_shape(output.shape()) ||
@@ -144,8 +145,7 @@ class Appender {
 std::vector<Continuation> find_continuations(const ir::Graph& graph) {
   std::vector<Continuation> found;
   for (size_t position = 0; position < graph.outputs.size(); ++position) {
-    const auto continuation = as_continuation(graph.outputs[position], position);
-    if (continuation && std::ranges::count(found, continuation->input, &Continuation::input) == 0)
+    if (const auto continuation = as_continuation(graph.outputs[position], position))
       found.push_back(*continuation);
   }
   return found;

@@ -15,12 +15,14 @@ struct Continuation {
   bool operator==(const Continuation&) const = default;
 };
 
-/// At most one for each input. It takes a look at the outputs alone.
+/// It takes a look at the outputs alone.
 std::vector<Continuation> find_continuations(const ir::Graph& graph);
 
 /// A graph in which the input and the output of each continuation are one tensor with room to spare, whose
 /// shape changes only once in many runs. Where the batch or the count of new slices is 1, it holds only for
 /// that.
+///
+/// No two continuations may have one input.
 ///
 /// Data may decide how much of an input is kept. The graph then assumes that all of it is, and gains checks
 /// that fail otherwise. Such a run has left its inputs intact, and must be repeated without appends.

@@ -16,6 +16,8 @@ using enum ElementType;
 
 /// Bounds the search, which would otherwise walk back through the whole model.
 constexpr int kMostOpened = 8;
+/// So many products of two differences of bytes cannot overflow int32.
+constexpr int64_t kMostDepth = INT32_MAX / (255 * 255);
 
 /// The byte of this type that a float stands for, if it plainly does.
 std::optional<Expr> as_byte(const Expr& real, expr::Type type) {
@@ -144,10 +146,13 @@ Tensor on_integers(const Tensor& product, bool as_bytes) {
   if (!left || !right) return product;
   right->zero = folded_if_uniform(right->zero);
 
-  const Expr sum = as_bytes ? sum_of_bytes(product, *left, *right)
-                            : Tensor(float32, product.shape(),
-                                     ir::Contract{contract->extents, centred(*left), centred(*right)})
-                                  .with_origin(product.origin())(ir::axes_of(product.shape()));
+  const bool fits_sums =
+      product.type() == int32 || expr::product(contract->extents).bounds().high <= kMostDepth;
+  const Expr sum =
+      as_bytes && fits_sums
+          ? sum_of_bytes(product, *left, *right)
+          : Tensor(float32, product.shape(), ir::Contract{contract->extents, centred(*left), centred(*right)})
+                .with_origin(product.origin())(ir::axes_of(product.shape()));
   const Expr real = product.type() == int32 ? sum : expr::cast(float32, sum) * (left->scale * right->scale);
   const Tensor result(product.type(), product.shape(), ir::Map{expr::cast(product.type(), real)});
   return result.operands().size() <= ir::kMostOperands ? result.with_origin(product.origin()) : product;

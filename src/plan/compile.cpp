@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <unordered_set>
 
 #include "codegen/attention.hpp"
 #include "passes/in_place.hpp"
@@ -190,13 +191,29 @@ passes::KernelGraph kernels_for(const ir::Graph& graph, const codegen::Target& t
   return passes::optimise(graph, options);
 }
 
+/// Shaders count in 32 bits, also in a tensor that is never stored.
+ir::Guards guard_indices(const ir::Graph& graph) {
+  ir::Guards guards;
+  std::unordered_set<Expr> seen;
+  for (const Tensor& tensor : ir::topological_order(ir::results_of(graph))) {
+    for (const Expr& range : ir::index_ranges(tensor)) {
+      if (!seen.insert(range).second || guards.decide(less_equal(range, INT32_MAX))) continue;
+      fail<UnsupportedError>(
+          "the tensor {} of shape {} needs an index up to {}, but a GPU counts to {}; use a smaller batch or "
+          "input",
+          quote(tensor.origin()), ir::example_shape(tensor.shape()), expr::example_value(range), INT32_MAX);
+    }
+  }
+  return guards;
+}
+
 }  // namespace
 
 Program compile(const ir::Graph& graph, const codegen::Target& target, bool float32_may_narrow,
                 const passes::Debugging& debugging) {
+  Compilation compilation{target, {.size_guards = guard_indices(graph)}};
   const passes::KernelGraph kernels =
       kernels_for(graph, target, {.float32_may_narrow = float32_may_narrow, .debugging = debugging});
-  Compilation compilation{target};
   const auto appends = [](const Tensor& output) { return output.as<ir::Append>() != nullptr; };
   // The steps of a recurrence are counted out when it is recorded.
   compilation.program.has_parameter_buffer =

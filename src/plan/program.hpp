@@ -82,7 +82,7 @@ struct Program {
   std::vector<size_t> inputs;
   std::vector<size_t> results;
   Step root;
-  /// That each buffer fits its parts. Larger dimensions need another program.
+  /// That each buffer fits its parts, and each index 32 bits. Larger dimensions need another program.
   ir::Guards size_guards;
   bool shares_memory = true;
   /// See `Target`. So it is where the graph appends, since its dimensions then change in every run.

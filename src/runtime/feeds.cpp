@@ -79,8 +79,9 @@ void check_inputs(const onnx::Graph& graph, const Feeds& feeds,
                   const std::map<std::string, DeviceValue>& bound) {
   for (const auto& [name, value] : feeds) check_value(declared_input(graph, name), value);
   for (const auto& [name, value] : bound) {
-    check_type(declared_input(graph, name), {.type = value.type});
-    check_shape(declared_input(graph, name), value.shape);
+    const ValueInfo& declared = declared_input(graph, name);
+    check_type(declared, {.type = value.type});
+    check_shape(declared, value.shape);
     if (value.type == ElementType::string)
       fail<ArgumentError>("the input {} holds strings; feed it from the host", quote(name));
     if (feeds.contains(name))

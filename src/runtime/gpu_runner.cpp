@@ -10,6 +10,21 @@ namespace {
 /// A run never waits for a context, since one thread may hold many runs; only the idle ones are bounded.
 constexpr size_t kMostIdleContexts = 16;
 
+class PipelineFailure : public DeviceError {
+ public:
+  using DeviceError::DeviceError;
+};
+
+/// For a driver whose compiler has failed: the smallest tiles, and no feature that only gains speed.
+codegen::Target simplest(codegen::Target target) {
+  target.wants_small_shaders = true;
+  target.has_integer_dot_product = target.has_shuffles = false;
+  target.fragment.reset();
+  target.quads = codegen::Quads::none;
+  target.tuning = nullptr;
+  return target;
+}
+
 }  // namespace
 
 GpuRun::GpuRun(std::shared_ptr<GpuRunner> runner, std::unique_ptr<ExecutionContext> context,
@@ -48,6 +63,8 @@ std::vector<vk::Pipeline> GpuRunner::build_pipelines(const plan::Program& progra
   std::atomic<size_t> built = 0;
   try {
     return device_.pipelines(sources, [&] { report("building shaders", ++built, sources.size()); });
+  } catch (const DeviceError& error) {
+    throw PipelineFailure(error.what());
   } catch (const ArgumentError& error) {
     throw InternalError(std::string("internal error, please report it: a generated shader is faulty: ") +
                         error.what());
@@ -55,10 +72,23 @@ std::vector<vk::Pipeline> GpuRunner::build_pipelines(const plan::Program& progra
 }
 
 std::shared_ptr<const LoadedProgram> GpuRunner::load(const ir::Graph& graph) {
+  if (options_.debugging.observer) options_.debugging.observer("lower", to_string(graph));
+  std::shared_ptr<const LoadedProgram> loaded;
+  try {
+    loaded = load_for(graph, options_.target);
+  } catch (const PipelineFailure&) {
+    loaded = load_for(graph, simplest(options_.target));
+    ++counters_->simplified_programs;
+  }
+  report("");
+  return loaded;
+}
+
+std::shared_ptr<const LoadedProgram> GpuRunner::load_for(const ir::Graph& graph,
+                                                         const codegen::Target& target) {
   report("compiling");
   auto loaded = std::make_shared<LoadedProgram>();
-  if (options_.debugging.observer) options_.debugging.observer("lower", to_string(graph));
-  loaded->program = plan::compile(graph, options_.target, options_.float32_may_narrow, options_.debugging);
+  loaded->program = plan::compile(graph, target, options_.float32_may_narrow, options_.debugging);
   auto pipelines = std::async(std::launch::async, [&] { return build_pipelines(loaded->program); });
   const std::scoped_lock lock(load_mutex_);
   loaded->weights = weights_.load(loaded->program, device_, options_.after_upload);
@@ -66,7 +96,6 @@ std::shared_ptr<const LoadedProgram> GpuRunner::load(const ir::Graph& graph) {
   for (const plan::ShaderSource& shader : loaded->program.shaders) {
     shaders_seen_.insert(digest_of(std::as_bytes(std::span(shader.glsl))));
   }
-  report("");
   return loaded;
 }
 
@@ -85,6 +114,7 @@ GpuRun GpuRunner::start(const RunArguments& arguments, std::span<const Value* co
 std::map<std::string, int64_t> GpuRunner::stats() const {
   const std::scoped_lock lock(load_mutex_);
   return {{"pipelines_created", static_cast<int64_t>(shaders_seen_.size())},
+          {"simplified_programs", counters_->simplified_programs},
           {"recordings", counters_->recordings},
           {"device_bytes", weights_.bytes() + counters_->context_bytes}};
 }

@@ -56,6 +56,7 @@ class GpuRunner : public std::enable_shared_from_this<GpuRunner> {
   [[nodiscard]] const codegen::Target& target() const { return options_.target; }
   [[nodiscard]] ResidentPool& residents() { return residents_; }
 
+  /// If the driver fails to build a pipeline, it tries once more with simpler shaders.
   std::shared_ptr<const LoadedProgram> load(const ir::Graph& graph);
   /// `inputs` has null for those that are bound.
   GpuRun start(const RunArguments& arguments, std::span<const Value* const> inputs);
@@ -65,6 +66,7 @@ class GpuRunner : public std::enable_shared_from_this<GpuRunner> {
  private:
   friend class GpuRun;
   void report(std::string_view task, size_t done = 0, size_t total = 0) const;
+  std::shared_ptr<const LoadedProgram> load_for(const ir::Graph& graph, const codegen::Target& target);
   [[nodiscard]] std::vector<vk::Pipeline> build_pipelines(const plan::Program& program) const;
   std::unique_ptr<ExecutionContext> lease();
   void give_back(std::unique_ptr<ExecutionContext> context);

@@ -44,6 +44,8 @@ void SegmentRun::finish() const {
     if (element_as_int(result(graph.outputs.size() + i), 0) != 0)
       throw ArgumentError(graph.checks[i].message);
   }
+  if (broke_an_assumption())
+    fail<ArgumentError>("a sequence has padding, which this kind of run cannot take");
 }
 
 bool SegmentRun::broke_an_assumption() const {
@@ -90,7 +92,7 @@ std::optional<SegmentRun> Interpreter::run_segment(const Scope& scope, size_t po
       lowerings_.find_or_make(scope, position, scope.is_main() ? keeping_.outputs : none);
   if (bound.lowering->segment.place == Segment::Place::host) return std::nullopt;
   if (!bound.lowering->loaded) return evaluate(bound, scope);
-  if (SegmentRun run = submit(bound, scope); !run.broke_an_assumption()) return run;
+  if (SegmentRun run = submit(bound, scope); keeping_.is_unpadded || !run.broke_an_assumption()) return run;
   return submit(lowerings_.find_or_make(scope, position, none), scope);
 }
 

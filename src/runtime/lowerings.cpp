@@ -16,10 +16,11 @@ bool Lowering::holds_for(std::span<const int64_t> symbol_values) const {
 
 std::vector<passes::Continuation> Lowering::appends_for(const std::set<std::string>& kept) const {
   std::vector<passes::Continuation> chosen;
-  if (kept.empty()) return chosen;
-  std::ranges::copy_if(continuations, std::back_inserter(chosen), [&](const passes::Continuation& each) {
-    return each.output < segment.outputs.size() && kept.contains(segment.outputs[each.output]);
-  });
+  for (const passes::Continuation& each : continuations) {
+    const bool is_kept = each.output < segment.outputs.size() && kept.contains(segment.outputs[each.output]);
+    if (is_kept && std::ranges::count(chosen, each.input, &passes::Continuation::input) == 0)
+      chosen.push_back(each);
+  }
   return chosen;
 }
 

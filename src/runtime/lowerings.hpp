@@ -17,7 +17,7 @@ struct Lowering {
   std::vector<passes::Continuation> appends;
   passes::Growth growth;
 
-  /// The continuations whose outputs are among these.
+  /// The continuations whose outputs are among these, and at most one for each input.
   [[nodiscard]] std::vector<passes::Continuation> appends_for(const std::set<std::string>& kept) const;
   [[nodiscard]] bool holds_for(std::span<const int64_t> symbol_values) const;
 };

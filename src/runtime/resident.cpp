@@ -57,7 +57,6 @@ Resident ResidentPool::copy(const Resident& tensor) {
   return copied;
 }
 
-// A room is no part of the pool: its size will not come again, and the next one is about as large.
 Resident ResidentPool::continued(const Resident& old, size_t axis, int64_t length,
                                  const std::vector<int64_t>& room) {
   std::vector<int64_t> shape = old.shape();
@@ -66,7 +65,11 @@ Resident ResidentPool::continued(const Resident& old, size_t axis, int64_t lengt
   if (is_same_axis && old.room_->shape == room && old.room_->used.compare_exchange_strong(used, length))
     return {old.type(), std::move(shape), old.room_};
 
-  const auto buffer = std::make_shared<vk::Buffer>(device_, bytes_to_bind(old.type(), room));
+  // A first room may be wanted in every run. A later one is outgrown for good, and the pool would only hold
+  // it.
+  const auto buffer = old.room_->used == 0
+                          ? allocate(old.type(), room).buffer()
+                          : std::make_shared<const vk::Buffer>(device_, bytes_to_bind(old.type(), room));
   Resident moved(old.type(), std::move(shape),
                  std::make_shared<Resident::Room>(device_, buffer, room, axis, length));
   (is_same_axis || old.room_->shape == old.shape() ? old : copy(old)).copy_to(moved);

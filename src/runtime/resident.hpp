@@ -79,6 +79,8 @@ struct Keeping {
   Residents values{};
   /// Those to keep. One that is not a tensor of numbers is left out of `values`.
   std::set<std::string> outputs{};
+  /// The caller knows that no sequence has padding, so a run need not wait to see whether it could append.
+  bool is_unpadded = false;
 };
 
 }  // namespace pumice::runtime

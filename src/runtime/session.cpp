@@ -10,6 +10,7 @@
 #include "runtime/token_sampler.hpp"
 #include "support/element_type.hpp"
 #include "support/fail.hpp"
+#include "support/os.hpp"
 
 namespace pumice {
 namespace {
@@ -58,6 +59,7 @@ struct Session::State : runtime::Engine {
 
   PendingRun start(const Feeds& feeds, const DeviceBindings& bindings, runtime::Keeping& keeping,
                    const std::vector<std::string>& wanted, const RunOptions& options) {
+    if (runner) os::refuse_after_fork();  // Before any lock, which a thread of the parent may have held.
     onnx::Scope scope = scope_of(feeds);
     for (const auto& [name, value] : bindings.inputs) scope.set(name, {value});
     for (const auto& [name, tensor] : keeping.values) scope.set(name, {tensor.value()});
@@ -124,11 +126,10 @@ Session runtime::SessionOpener::open(onnx::Model model, const SessionOptions& op
       std::make_unique<Session::State>(std::move(model), operators_of(options.registry), options, hooks));
 }
 
-Session runtime::SessionOpener::open_sampler(const Session& decoder, ElementType logits, ElementType mask,
-                                             bool is_greedy) {
+Session runtime::SessionOpener::open_sampler(const Session& decoder, const SamplerForm& form) {
   SessionOptions options{.precision = Precision::model, .device = std::string(kReferenceDevice)};
   if (decoder.state_->runner) options.vulkan_device = decoder.state_->runner->device();
-  auto [model, registry] = token_sampler(logits, mask, is_greedy);
+  auto [model, registry] = token_sampler(form);
   return Session(std::make_unique<Session::State>(std::move(model), std::move(registry), options));
 }
 
@@ -195,8 +196,19 @@ Value RunState::read(const std::string& input) const {
 }
 
 std::vector<Value> Session::run(const Feeds& feeds, RunState& state, const RunOptions& options) {
+  RunState next = state;
+  std::vector<Value> outputs = start(feeds, next, options, false).get();
+  state = std::move(next);
+  return outputs;
+}
+
+PendingRun runtime::SessionOpener::start_unpadded(Session& session, const Feeds& feeds, RunState& state) {
+  return session.start(feeds, state, {}, true);
+}
+
+PendingRun Session::start(const Feeds& feeds, RunState& state, const RunOptions& options, bool is_unpadded) {
   Feeds on_host = feeds;
-  runtime::Keeping keeping;
+  runtime::Keeping keeping{.is_unpadded = is_unpadded};
   for (const auto* inputs : {&state_->inputs, &state_->defaulted_inputs}) {
     for (const ValueInfo& input : *inputs) {
       const auto held = state.values_.find(input.name);
@@ -209,26 +221,32 @@ std::vector<Value> Session::run(const Feeds& feeds, RunState& state, const RunOp
       }
     }
   }
+  std::set<std::string_view> targets;
   for (const ValueInfo& output : state_->outputs) {
-    if (state_->runner && state.carried_.contains(output.name)) keeping.outputs.insert(output.name);
+    const auto link = state.carried_.find(output.name);
+    if (link == state.carried_.end()) continue;
+    if (!targets.insert(link->second).second)
+      fail<ArgumentError>("the state carries two outputs to the input {}; choose one", quote(link->second));
+    if (state_->runner) keeping.outputs.insert(output.name);
   }
-  const std::vector<Value> results = state_->runner
-                                         ? state_->start_on_device(on_host, {}, keeping, options).get()
-                                         : run(on_host, {}, options);
+  PendingRun pending = state_->runner ? state_->start_on_device(on_host, {}, keeping, options)
+                                      : run_async(on_host, {}, options);
 
-  std::vector<Value> others;
+  // What is carried but not kept on the device comes from the host, and is at hand already.
+  auto& results = pending.state_->outputs;
   auto next = results.begin();
   for (const ValueInfo& output : state_->outputs) {
     const auto link = state.carried_.find(output.name);
     if (link == state.carried_.end()) {
-      others.push_back(*next++);
+      ++next;
     } else if (const auto kept = keeping.values.find(output.name); kept != keeping.values.end()) {
-      state.values_[link->second] = std::make_shared<RunState::Held>(kept->second);
+      state.values_[link->second] = std::make_shared<RunState::Held>(std::move(kept->second));
     } else {
-      state.values_[link->second] = std::make_shared<RunState::Held>(*next++);
+      state.values_[link->second] = std::make_shared<RunState::Held>(std::get<Value>(*next));
+      next = results.erase(next);
     }
   }
-  return others;
+  return pending;
 }
 
 std::map<std::string, int64_t> Session::stats() const {
@@ -239,6 +257,7 @@ std::map<std::string, int64_t> Session::stats() const {
                    {"host_ops", state_->host_ops},
                    {"transferred_bytes", state_->transferred_bytes},
                    {"pipelines_created", 0},
+                   {"simplified_programs", 0},
                    {"recordings", 0},
                    {"dispatches", state_->dispatches},
                    {"device_bytes", 0}});

@@ -29,14 +29,18 @@ struct Hooks {
 };
 
 struct Keeping;
+struct SamplerForm;
 
 struct SessionOpener {
   static Session open(onnx::Model model, const SessionOptions& options, const Hooks& hooks = {});
   /// Like `Session::run_bound`, and waits. It also leaves out the outputs that it keeps.
   static std::vector<Value> run_keeping(Session& session, const Feeds& feeds, const DeviceBindings& bindings,
                                         Keeping& keeping, const RunOptions& options);
+  /// Like `Session::run` with a state, but returns once the work is submitted, with the state as if it had
+  /// succeeded. See `Keeping::is_unpadded`.
+  static PendingRun start_unpadded(Session& session, const Feeds& feeds, RunState& state);
   /// See token_sampler.hpp. It is on the device of `decoder`.
-  static Session open_sampler(const Session& decoder, ElementType logits, ElementType mask, bool is_greedy);
+  static Session open_sampler(const Session& decoder, const SamplerForm& form);
 };
 
 }  // namespace pumice::runtime

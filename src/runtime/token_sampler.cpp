@@ -46,7 +46,7 @@ Tensor noisy_scores(onnx::NodeContext& node, const Tensor& logits, const Expr& l
   });
 }
 
-void lower_sampler(onnx::NodeContext& node) {
+void lower_sampler(onnx::NodeContext& node, ElementType ids) {
   const Tensor& all = node.input(0);
   node.require(less(0, all.size()), "the logits are empty");
   const Tensor logits = ir::map({all.shape()[2]}, [&](const Indices& at) {
@@ -55,16 +55,20 @@ void lower_sampler(onnx::NodeContext& node) {
   const Expr largest = over_all(Reducer::max, logits, logits)({});
   node.check_data(scalar_tensor(cast(int32, !less(abs(largest), expr::highest(float32)))),
                   "the logits are not finite; if that is only so in fp16, `pumice verify` finds the node");
-  node.set_output(node.apply("ArgMax", {node.has_input(2) ? noisy_scores(node, logits, largest) : logits}));
+  const Tensor token =
+      node.apply("ArgMax", {node.has_input(2) ? noisy_scores(node, logits, largest) : logits});
+  node.set_output(token);
+  node.set_output(ir::reshape(converted(token, ids), {1, 1}), 1);
 
   const Tensor& mask = node.input(1);
   const Tensor one = ir::map({1, 1}, [&](const Indices&) { return expr::literal(mask.type(), 1); });
-  node.set_output(node.apply("Concat", {mask, one}, {{"axis", int64_t{1}}}), 1);
+  node.set_output(node.apply("Concat", {mask, one}, {{"axis", int64_t{1}}}), 2);
 }
 
 }  // namespace
 
-ModelWithOperators token_sampler(ElementType logits, ElementType mask, bool is_greedy) {
+ModelWithOperators token_sampler(const SamplerForm& form) {
+  const auto [logits, mask, ids, is_greedy] = form;
   const auto declared = [](std::string name, ElementType type, std::vector<Dimension> shape = {}) {
     return onnx::Declaration{{std::move(name), type, std::move(shape)}, true};
   };
@@ -75,14 +79,17 @@ ModelWithOperators token_sampler(ElementType logits, ElementType mask, bool is_g
     graph.inputs.insert(graph.inputs.end(), {declared("temperature", float32), declared("top_p", float32),
                                              declared("seed", uint32)});
   }
-  graph.outputs = {declared("token", int64, {{1}}), declared("longer_mask", mask, {{1}, {}})};
+  graph.outputs = {declared("token", int64, {{1}}), declared("next_ids", ids, {{1}, {1}}),
+                   declared("longer_mask", mask, {{1}, {}})};
   onnx::Node& node = graph.nodes.emplace_back(
-      onnx::Node{.op_type = "NextToken", .opset = 1, .outputs = {"token", "longer_mask"}});
+      onnx::Node{.op_type = "NextToken", .opset = 1, .outputs = {"token", "next_ids", "longer_mask"}});
   for (const onnx::Declaration& input : graph.inputs) node.inputs.push_back(input.info.name);
 
   auto registry = std::make_shared<onnx::Registry>();
   const onnx::Parameter tensors{"tensors", onnx::Types::every(), any_number};
-  registry->add({node.op_type, 1, {{tensors}, {tensors}}, lower_sampler});
+  registry->add({node.op_type, 1, {{tensors}, {tensors}}, [form](onnx::NodeContext& context) {
+                   lower_sampler(context, form.ids);
+                 }});
   return {std::move(model), std::move(registry)};
 }
 

@@ -5,9 +5,17 @@
 
 namespace pumice::runtime {
 
+struct SamplerForm {
+  ElementType logits;
+  ElementType mask;
+  ElementType ids;
+  bool is_greedy;
+};
+
 /// Its inputs are `logits` [1, positions, tokens], of which the last position counts, and `attention_mask`
 /// [1, length]. Unless it is greedy, it also takes the float32 scalars `temperature` and `top_p`, and the
-/// uint32 `seed`. Its outputs are the int64 `token` [1], and `longer_mask`, which has one more 1.
-ModelWithOperators token_sampler(ElementType logits, ElementType mask, bool is_greedy);
+/// uint32 `seed`. Its outputs are the int64 `token` [1], the same as `next_ids` [1, 1], and `longer_mask`,
+/// which has one more 1.
+ModelWithOperators token_sampler(const SamplerForm& form);
 
 }  // namespace pumice::runtime

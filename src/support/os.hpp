@@ -38,4 +38,9 @@ void* open_vulkan_loader();
 void watch_for_exit();
 bool process_is_exiting();
 
+/// Whether this process is a fork of one that had called `watch_for_exit`, and so had a driver's threads.
+bool is_forked_child();
+/// Throws DeviceError if it is.
+void refuse_after_fork();
+
 }  // namespace pumice::os

@@ -1,5 +1,6 @@
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -7,6 +8,7 @@
 
 #include <atomic>
 #include <cstdlib>
+#include <pumice/error.hpp>
 #include <system_error>
 
 #include "support/os.hpp"
@@ -33,6 +35,11 @@ class FileDescriptor {
 std::atomic<bool>& exit_flag() {
   static std::atomic<bool> exiting = false;
   return exiting;
+}
+
+std::atomic<bool>& fork_flag() {
+  static std::atomic<bool> has_forked = false;
+  return has_forked;
 }
 
 bool is_main_thread() {
@@ -92,6 +99,8 @@ void watch_for_exit() {
   struct Watcher {
     ~Watcher() { exit_flag() = true; }
   };
+  [[maybe_unused]] static const int kForkHandler =
+      pthread_atfork(nullptr, nullptr, [] { fork_flag() = true; });
   // Statics die in reverse order, and exit() destroys the calling thread's variables before any of them.
   static const Watcher kAmongStatics;
   if (is_main_thread()) {
@@ -100,5 +109,14 @@ void watch_for_exit() {
 }
 
 bool process_is_exiting() { return exit_flag(); }
+
+bool is_forked_child() { return fork_flag(); }
+
+void refuse_after_fork() {
+  if (!is_forked_child()) return;
+  throw DeviceError(
+      "this process was forked from one that had opened a Vulkan device, and a driver does not survive that; "
+      "fork before the first session, or start the process anew, as multiprocessing's 'spawn' does");
+}
 
 }  // namespace pumice::os

@@ -20,7 +20,7 @@ std::string explain(VkResult result) {
     case VK_ERROR_OUT_OF_DEVICE_MEMORY:
       return "the device is out of memory; free some, or use a smaller model or batch";
     case VK_ERROR_DEVICE_LOST:
-      return "the device was lost, through a driver fault or a time-out; close it and open it again";
+      return "the device was lost, through a driver fault or a time-out; open the session or the device anew";
     case VK_ERROR_INITIALIZATION_FAILED: return "the driver failed to start; check its installation";
     case VK_ERROR_MEMORY_MAP_FAILED: return "the memory could not be mapped";
     case VK_ERROR_LAYER_NOT_PRESENT:
@@ -60,6 +60,6 @@ bool has_extension(const std::vector<VkExtensionProperties>& extensions, std::st
   return std::ranges::any_of(extensions, [&](const auto& offered) { return offered.extensionName == name; });
 }
 
-bool may_destroy() { return !os::process_is_exiting(); }
+bool may_destroy() { return !os::process_is_exiting() && !os::is_forked_child(); }
 
 }  // namespace pumice::vk::detail

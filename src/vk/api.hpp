@@ -90,7 +90,7 @@ inline Version from_vulkan(uint32_t version) {
 }
 
 /// False once the process is exiting: drivers crash when called from static destructors, so what is
-/// still alive then is left to the operating system.
+/// still alive then is left to the operating system. False in a forked child too.
 bool may_destroy();
 
 /// Owns a handle that belongs to a device.

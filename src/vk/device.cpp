@@ -3,6 +3,7 @@
 #include <future>
 
 #include "support/fail.hpp"
+#include "support/os.hpp"
 #include "support/settings.hpp"
 #include "support/thread_map.hpp"
 #include "vk/bridge.hpp"
@@ -35,6 +36,7 @@ struct InstanceState {
 Context& context_of(const Device& device) {
   const std::shared_ptr<DeviceState>& state = Bridge::state(device);
   if (!state) fail<ArgumentError>("the Device was moved from");
+  os::refuse_after_fork();
   return *state->context;
 }
 
@@ -93,6 +95,7 @@ using detail::Bridge;
 using detail::context_of;
 
 Device Device::shared(const std::string& selection) {
+  os::refuse_after_fork();
   const Settings settings = read_settings();
   detail::SharedDevices& shared = detail::SharedDevices::get();
   const std::scoped_lock lock(shared.mutex);
@@ -100,7 +103,8 @@ Device Device::shared(const std::string& selection) {
   std::weak_ptr<detail::DeviceState>& slot =
       shared.devices[{detail::or_from_settings(selection), settings.profile, settings.disabled_features,
                       settings.cache_folder, settings.validate}];
-  if (auto state = slot.lock()) return Device(std::move(state));
+  if (auto state = slot.lock(); state && !state->context->queue().has_failed())
+    return Device(std::move(state));
 
   // Started here already, because creating the instance is much of the wait.
   [[maybe_unused]] const std::future<void> warm_up = detail::warm_up_unless_cached(settings.cache_folder);

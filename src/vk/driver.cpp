@@ -12,6 +12,7 @@ namespace {
 constexpr const char* kValidationLayer = "VK_LAYER_KHRONOS_validation";
 
 PFN_vkGetInstanceProcAddr choose_loader(Loader given) {
+  os::refuse_after_fork();
   if (given != nullptr) return given;
   try {
     return reinterpret_cast<PFN_vkGetInstanceProcAddr>(os::open_vulkan_loader());

@@ -64,6 +64,63 @@ constexpr Limits kFloorLimits{.group_count = {65535, 65535, 65535},
                               .parameter_alignment = 256,
                               .allocation_bytes = 1U << 30U};
 
+/// The floor, but for the limits in which devices differ most.
+constexpr Limits limits_like(uint32_t invocations, uint32_t shared_kib, uint32_t storage_buffers,
+                             uint64_t binding_mib, uint64_t allocation_mib) {
+  Limits limits = kFloorLimits;
+  limits.group_size = {invocations, invocations, 64};
+  limits.group_invocations = invocations;
+  limits.shared_bytes = shared_kib << 10U;
+  limits.storage_buffers = storage_buffers;
+  limits.binding_bytes = binding_mib << 20U;
+  limits.allocation_bytes = allocation_mib << 20U;
+  return limits;
+}
+
+/// Those of the features that Pumice's own shaders use, or that change how it moves data.
+constexpr Features features_like(std::initializer_list<bool Features::*> present) {
+  Features features{.preserve_specials_float32 = true};
+  for (const auto feature : present) features.*feature = true;
+  return features;
+}
+
+struct NamedProfile {
+  std::string_view name;
+  detail::Profile profile;
+};
+
+/// Each but the floor is like a modest device of its kind, by published reports.
+constexpr auto kProfiles = [] {
+  using F = Features;
+  return std::to_array<NamedProfile>({
+      {"floor", {{1, 1}, kFloorLimits}},
+      {"raspberry-pi",
+       {{1, 2},
+        limits_like(256, 16, 8, 1024, 1024),
+        features_like({&F::mappable_memory, &F::unified_memory})}},
+      {"phone",
+       {{1, 1},
+        limits_like(256, 16, 31, 128, 1024),
+        features_like(
+            {&F::subgroup_shuffle, &F::integer_dot_product, &F::mappable_memory, &F::unified_memory})}},
+      {"apple",
+       {{1, 2},
+        limits_like(1024, 32, 31, 2048, 4096),
+        features_like({&F::subgroup_shuffle, &F::subgroup_size_control, &F::push_descriptors,
+                       &F::mappable_memory, &F::unified_memory})}},
+      {"intel",
+       {{1, 3},
+        limits_like(1024, 32, 31, 1024, 2048),
+        features_like({&F::subgroup_shuffle, &F::subgroup_size_control, &F::integer_dot_product,
+                       &F::push_descriptors, &F::mappable_memory, &F::unified_memory})}},
+      {"amd",
+       {{1, 3},
+        limits_like(1024, 32, 31, 2048, 2048),
+        features_like({&F::float64, &F::subgroup_shuffle, &F::subgroup_size_control, &F::integer_dot_product,
+                       &F::push_descriptors})}},
+  });
+}();
+
 struct Quirk {
   VkDriverId driver;
   bool (*applies)(const Capabilities&);
@@ -152,13 +209,15 @@ std::vector<std::pair<std::string_view, bool>> list_features(const Features& fea
 
 detail::Profile detail::make_profile(const std::string& name,
                                      const std::vector<std::string>& disabled_features) {
-  Profile profile{.vulkan = {1, 1}, .limits = kFloorLimits};
-  if (name.empty()) {
-    profile = {.vulkan = {1, 3}, .limits = kOwnLimits};
-    for (const FeatureField& feature : kFeatureFields) profile.features.*feature.field = true;
-  } else if (name != "floor") {
-    fail<ArgumentError>("there is no device profile {}; set PUMICE_PROFILE to 'floor', or unset it",
-                        quote(name));
+  Profile profile{.vulkan = {1, 3}, .limits = kOwnLimits};
+  for (const FeatureField& feature : kFeatureFields) profile.features.*feature.field = true;
+  if (!name.empty()) {
+    const auto* const found = std::ranges::find(kProfiles, name, &NamedProfile::name);
+    if (found == kProfiles.end()) {
+      fail<ArgumentError>("there is no device profile {}; set PUMICE_PROFILE to one of {}, or unset it",
+                          quote(name), join(kProfiles | std::views::transform(&NamedProfile::name), ", "));
+    }
+    profile = found->profile;
   }
   for (const std::string& feature : disabled_features) disable(profile.features, feature);
   return profile;

@@ -2,6 +2,8 @@
 
 #include <pumice/error.hpp>
 
+#include "support/os.hpp"
+
 namespace pumice::vk::detail {
 
 Fence::Fence(Queue& queue)
@@ -16,7 +18,7 @@ void Fence::reset() {
 }
 
 bool Fence::has_ended(uint64_t nanoseconds) {
-  if (has_ended_) return true;
+  if (has_ended_ || os::is_forked_child()) return true;
   const DeviceApi& api = queue_.api_;
   VkFence fence = handle_.get();
   const VkResult result = nanoseconds == 0 ? api.GetFenceStatus(api.device, fence)
@@ -129,11 +131,13 @@ bool Queue::is_idle() {
 }
 
 void Queue::settle() {
+  os::refuse_after_fork();
   release_finished();
   throw_if_failed();
 }
 
 void Queue::throw_if_failed() {
+  os::refuse_after_fork();
   check(failure_, "run work on the device");
   validation_.throw_if_reported();
 }

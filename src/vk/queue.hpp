@@ -62,6 +62,7 @@ class Queue {
   void settle();
   /// For a failure that cannot be thrown where it happens, after which no result can be trusted.
   void fail_from_now_on(VkResult failure) { failure_ = failure; }
+  [[nodiscard]] bool has_failed() const { return failure_ != VK_SUCCESS; }
   /// Whether everything submitted has run.
   bool is_idle();
 

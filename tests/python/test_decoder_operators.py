@@ -49,6 +49,7 @@ GROUPED = [
     grouped(PROMPT_THEN_STEPS, local_window_size=4, softcap=1.5),
     grouped([(6, 1, [7, 3]), (30, 1, [5, 12])], extra=", cos, sin", do_rotary=1),
     grouped([(5, 3, [8])], extra=", cos, sin, positions, bias", do_rotary=1),
+    grouped([(0, 3, [3])], extra=", cos, sin, positions", do_rotary=1),
 ]
 
 

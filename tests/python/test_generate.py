@@ -37,10 +37,15 @@ def test_steps_give_onnxruntimes_tokens_and_only_replay(model):
     assert tokens == reference(model).greedy(PROMPT, 280)
     assert len(set(tokens)) > 10
     assert stats[-1]["pipelines_created"] == stats[1]["pipelines_created"]
-    lengths = [len(PROMPT) + i for i in range(2, 280) if stats[i]["recordings"] > stats[i - 1]["recordings"]]
-    assert lengths == [257]
+    # Two steps are in flight, and each has its own recording.
+    lengths = [
+        len(PROMPT) + i + 1 for i in range(2, 280) if stats[i]["recordings"] > stats[i - 1]["recordings"]
+    ]
+    assert lengths == [257, 258]
     assert stats[-1]["transferred_bytes"] == stats[1]["transferred_bytes"] < 4096
-    assert stats[-1]["device_bytes"] < 1.1 * stats[0]["device_bytes"]  # The prompt's weights serve the steps.
+    assert (
+        stats[-1]["device_bytes"] < 1.3 * stats[0]["device_bytes"]
+    )  # A second context, but the same weights.
 
     long_prompt = PROMPT + tokens[:270]
     assert list(pumice.generate(session, long_prompt, max_tokens=5)) == tokens[270:275]
@@ -50,6 +55,20 @@ def test_steps_give_onnxruntimes_tokens_and_only_replay(model):
     )
     with pytest.raises(pumice.ArgumentError, match=r"position lies beyond|index"):
         list(pumice.generate(session, long_prompt, max_tokens=40))
+
+
+def test_a_step_that_is_never_reached_cannot_fail():
+    model = """g (int64[1, n] input_ids, int64[1, n] position_ids, int64[1, past] "past_key_values.0")
+            => (float[1, n, 3] logits, int64[1, total] "present.0") <float[3, 3] table = {1,0,0, 0,1,0, 0,0,1}> {
+        "present.0" = Concat<axis = 1>("past_key_values.0", input_ids)
+        logits = Gather(table, position_ids)
+    }"""
+    session = pumice.InferenceSession(make_model(model))
+    assert list(pumice.generate(session, [0], stop=[2])) == [0, 1]
+    tokens = pumice.generate(session, [0])
+    assert [next(tokens) for _ in range(3)] == [0, 1, 2]
+    with pytest.raises(pumice.ArgumentError, match="index"):
+        next(tokens)
 
 
 @pytest.mark.parametrize(("name", "has_4_bits"), [("gpt2", False), ("llama_1b", True)])
@@ -150,3 +169,17 @@ def test_a_step_can_be_profiled(tmp_path):
     kernels = cli_json(*words, "--resident", "present")["kernels"]
     assert all(each["kernel"].startswith("loops") for each in kernels)
     assert "the name of no output begins so" in cli(*words, "--resident", "absent").stderr
+
+
+def test_a_merged_model_gets_its_whole_prompt_without_a_past():
+    model = """g (int64[1, length] input_ids, float[1, past] "past_key_values.0", bool[1] use_cache_branch)
+            => (float[1, 1, 2] logits, float[1, total] "present.0") <float[1, 1, 2] a = {1, 0}, float[1, 1, 2] b = {0, 1}> {
+        new = Cast<to = 1>(input_ids)
+        "present.0" = Concat<axis = 1>("past_key_values.0", new)
+        logits = Where(use_cache_branch, b, a)
+    }"""
+    assert list(pumice.generate(pumice.InferenceSession(make_model(model)), [0] * 300, max_tokens=3)) == [
+        0,
+        1,
+        1,
+    ]

@@ -67,3 +67,13 @@ def test_every_form_is_exact(monkeypatch, tmp_path, name, disabled):
         assert ("GL_EXT_integer_dot_product" in shaders) == features["integer_dot_product"]
     elif name != "ConvInteger":
         assert "GL_KHR_cooperative_matrix" in shaders
+
+
+def test_a_long_product_of_floats_does_not_wrap(monkeypatch):
+    monkeypatch.setenv("PUMICE_DISABLE_FEATURES", "cooperative_matrix")
+    x = np.full((2, 34000), 255, np.uint8)
+    model = build(
+        21, "a = Cast<to = 1>(x)  b = Cast<to = 1>(w)  y = MatMul(a, b)", {"x": x}, {"w": x.T[:, [0] * 4]}
+    )
+    (y,) = pumice.InferenceSession(model.SerializeToString()).run(None, {"x": x})
+    np.testing.assert_allclose(y, 34000 * 255**2, 1e-3)

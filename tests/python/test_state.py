@@ -206,3 +206,31 @@ def test_values_that_share_a_room_never_change_each_other(session):
     np.testing.assert_array_equal(left.numpy(), np.concatenate([-before, slices(0)], 2))
     np.testing.assert_array_equal(right.numpy(), np.concatenate([before, slices(9)], 2))
     np.testing.assert_array_equal(longer.numpy(), np.concatenate([before, slices(5), slices(1)], 2))
+
+
+@pytest.mark.parametrize("length", [3, "n"])
+def test_an_output_that_is_never_fed_back_only_replays(length):
+    model = f"g (float[2, {length}] x) => (float[2, m] y) {{ n = Neg(x)  y = Concat<axis = 1>(x, n) }}"
+    session = pumice.InferenceSession(make_model(model))
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", A)
+    binding.bind_output("y", "vulkan")
+    for _ in range(10):
+        session.run_with_iobinding(binding)
+    np.testing.assert_array_equal(binding.copy_outputs_to_cpu(), [np.hstack([A, -A])])
+    assert session.stats()["recordings"] <= 2
+
+
+def test_outputs_that_are_one_tensor():
+    nodes = "all = Concat<axis = 0>(old, new)  same = Identity(all)"
+    session = pumice.InferenceSession(
+        make_model(f"g (float[past] old, float[1] new) => (float[n] all, float[n] same) {{ {nodes} }}")
+    )
+    state = pumice.RunState({"same": "old"})
+    for step in range(20):
+        (everything,) = session.run(None, {"new": [step]} | ({} if step else {"old": [-1]}), state=state)
+    assert everything.tolist() == list(range(-1, 20))
+    assert session.stats()["recordings"] == 1
+    state.carry({"same": "old", "all": "old"})
+    with pytest.raises(pumice.ArgumentError, match="two outputs to the input 'old'"):
+        session.run(None, {"new": [0]}, state=state)

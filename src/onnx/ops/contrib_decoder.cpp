@@ -115,7 +115,11 @@ class GroupQueryAttention {
   Tensor positions(const Expr& batch) {
     if (node_.has_input(9)) {
       require_shape(node_, node_.input(9), {batch, length_}, "the input position_ids");
-      return node_.input(9);
+      // For a first prompt only the first counts, as the operator's schema says.
+      const Tensor& given = node_.input(9);
+      return ir::map(given.shape(), [&](const Indices& at) {
+        return select(is_first_prompt(), given({0, 0}) + cast(int64, at[1]), given(at));
+      });
     }
     return ir::map({batch, length_}, [&](const Indices& at) { return start(at[0]) + at[1]; });
   }

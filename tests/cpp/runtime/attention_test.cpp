@@ -39,7 +39,7 @@ TEST_P(Kernels, AttentionWithEveryTile) {
     return ir::map({2, 150, 40}, [&](const Indices& at) { return split({at[1], at[0], at[2]}); });
   };
   const Tensor attended = ir::reshape(mixed(softmax(scores_of(heads(1), heads(2)), 2), heads(3)), {300, 40});
-  const size_t quad_tiles = target_.is_software ? 2 : 8;
+  const size_t quad_tiles = target_.wants_small_shaders ? 2 : 8;
   expect_agreement_with_every_tile(matmul(attended, weight({40, 8})), GetParam().has_quads ? quad_tiles : 2);
 }
 

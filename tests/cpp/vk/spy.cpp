@@ -50,6 +50,21 @@ vk::Device Spy::open(const vk::Options& options) const {
   return instance.device(std::to_string(instance.find()));
 }
 
+void Spy::fail_call(int number) {
+  countdown_ = number;
+#define PUMICE_COUNT(name) name.countdown = &countdown_;
+  PUMICE_SPIED_FUNCTIONS(PUMICE_COUNT)
+#undef PUMICE_COUNT
+  // A lost device has stopped working, so its memory may be freed.
+  GetFenceStatus.failure = [this](VkDevice device, VkFence fence) {
+    WaitForFences.real(device, 1, &fence, VK_TRUE, UINT64_MAX);
+    return VK_ERROR_DEVICE_LOST;
+  };
+  WaitForFences.failure = [this](VkDevice device, uint32_t, const VkFence* fence, VkBool32, uint64_t) {
+    return GetFenceStatus.failure(device, *fence);
+  };
+}
+
 void Spy::hold_fences() {
   // On a GPU a wait polls for a few milliseconds first, and then reaches the real vkWaitForFences too.
   GetFenceStatus.replacement = [](VkDevice, VkFence) { return VK_NOT_READY; };

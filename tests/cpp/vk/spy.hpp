@@ -17,12 +17,19 @@ template <class Result, class... Arguments>
 struct Hook<Result (*)(Arguments...)> {
   Result operator()(Arguments... arguments) {
     ++calls;
+    if constexpr (std::is_same_v<Result, VkResult>) {
+      if (countdown != nullptr && --*countdown == 0)
+        return failure ? failure(arguments...) : VK_ERROR_OUT_OF_HOST_MEMORY;
+    }
     return replacement ? replacement(arguments...) : real(arguments...);
   }
 
   Result (*real)(Arguments...) = nullptr;
   std::function<Result(Arguments...)> replacement;
   std::atomic<int> calls = 0;
+  /// The call that brings it to 0 fails, as `failure` does or else for want of memory.
+  std::atomic<int>* countdown = nullptr;
+  std::function<Result(Arguments...)> failure;
 };
 
 // clang-format off
@@ -34,7 +41,11 @@ struct Hook<Result (*)(Arguments...)> {
   X(DestroyInstance) X(EnumerateInstanceLayerProperties) X(EnumeratePhysicalDevices) \
   X(FlushMappedMemoryRanges) X(GetFenceStatus) X(GetPhysicalDeviceMemoryProperties) \
   X(GetPhysicalDeviceMemoryProperties2) X(GetPhysicalDeviceProperties) X(GetPhysicalDeviceProperties2) \
-  X(InvalidateMappedMemoryRanges) X(QueueSubmit) X(WaitForFences)
+  X(InvalidateMappedMemoryRanges) X(QueueSubmit) X(WaitForFences) \
+  X(AllocateCommandBuffers) X(AllocateDescriptorSets) X(BindBufferMemory) X(BindBufferMemory2) X(CreateBuffer) \
+  X(CreateDescriptorSetLayout) X(CreateDescriptorUpdateTemplate) X(CreatePipelineLayout) X(CreateSemaphore) \
+  X(CreateShaderModule) X(EndCommandBuffer) X(EnumerateDeviceExtensionProperties) X(GetPipelineCacheData) \
+  X(MapMemory) X(ResetCommandPool) X(ResetDescriptorPool) X(ResetFences)
 // clang-format on
 
 /// One at a time, and it must outlive whatever is opened through it.
@@ -49,6 +60,10 @@ class Spy {
   [[nodiscard]] vk::Options options(vk::Options options = {}) const;
   [[nodiscard]] vk::Device open(const vk::Options& options = {}) const;
 
+  /// Makes the call of this number fail, counted from 1 among those that can. A wait loses the device.
+  void fail_call(int number);
+  [[nodiscard]] bool has_failed_a_call() const { return countdown_ <= 0; }
+
   /// Makes the GPU seem busy with everything that no wait has asked for.
   void hold_fences();
   void release_fences() { GetFenceStatus.replacement = nullptr; }
@@ -59,6 +74,9 @@ class Spy {
 
   /// A function that the driver seems not to have.
   std::string missing_function;
+
+ private:
+  std::atomic<int> countdown_ = 1;
 };
 
 }  // namespace pumice::testing

@@ -1,0 +1,80 @@
+"""Forks, signals and exits, each in a process of its own."""
+
+import sys
+
+import pytest
+
+from common import ROOT, run_program
+
+START = f"""
+import os, signal, sys, threading, time
+sys.path.insert(0, {str(ROOT / "tests/python")!r})
+import pumice
+from common import A, B, TWO_BY_TWO, make_model
+signal.alarm(120)
+def works():
+    return (pumice.InferenceSession(TWO_BY_TWO).run(None, {{"a": A, "b": B}})[0] == A + B).all()
+"""
+
+
+def lines_of(program, **variables):
+    result = run_program(sys.executable, "-W", "ignore", "-c", START + program, **variables)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout.splitlines()
+
+
+def test_a_forked_child_gets_an_error_and_exits():
+    program = """
+session = pumice.InferenceSession(TWO_BY_TWO)
+session.run(None, {"a": A, "b": B})
+value = pumice.OrtValue.ortvalue_from_numpy(A, "vulkan")
+if os.fork() == 0:
+    signal.alarm(60)
+    for attempt in (lambda: session.run(None, {"a": A, "b": B}), value.numpy, works):
+        try:
+            attempt()
+        except pumice.DeviceError as error:
+            print("forked" in str(error))
+    del session, value
+    sys.exit(7)
+print(os.waitstatus_to_exitcode(os.wait()[1]), works())
+"""
+    # The validation layer hangs in a child's exit.
+    assert lines_of(program, PUMICE_VALIDATE=None) == ["True", "True", "True", "7 True"]
+
+
+def test_a_fork_before_the_first_session_is_fine():
+    assert lines_of("pid = os.fork()\nif pid: os.wait()\nprint(works())") == ["True", "True"]
+
+
+ENDLESS = """
+endless = pumice.InferenceSession(make_model('''g (float[2] x) => (float[2] y) <bool yes = {1}> {
+    y = Loop("", yes, x) <body = turn (int64 i, bool go, float[2] a) => (bool on, float[2] b) {
+        on = Identity(go)
+        b = Neg(a)
+    }>
+}'''))
+"""
+
+
+def test_ctrl_c_ends_an_endless_loop():
+    lines = lines_of(f"""{ENDLESS}
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
+try:
+    endless.run(None, {{"x": [1, 2]}})
+except KeyboardInterrupt:
+    print("interrupted", works())
+""")
+    assert lines == ["interrupted True"]
+
+
+@pytest.mark.parametrize("pause", [0.05, 1])
+@pytest.mark.parametrize("work", ['endless.run(None, {"x": [1, 2]})', "all(iter(works, False))"])
+def test_exit_with_work_in_flight(work, pause):
+    program = f"""{ENDLESS}
+threading.Thread(target=lambda: {work}, daemon=True).start()
+time.sleep({pause})
+print("done")
+"""
+    assert lines_of(program) == ["done"]

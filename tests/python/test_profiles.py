@@ -1,0 +1,47 @@
+"""Devices that are lowered to look like others. The runtime refuses any use beyond a profile."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+import decoders
+import pumice
+from common import cli, cli_json, run_onnxruntime
+
+PROFILES = ["raspberry-pi", "phone", "apple", "intel", "amd"]
+
+
+def test_a_profile_lowers_what_a_device_reports():
+    device = cli_json("devices", PUMICE_PROFILE="raspberry-pi")[0]
+    assert (device["limits"]["storage_buffers"], device["limits"]["shared_bytes"]) == (8, 16384)
+    assert not device["features"]["subgroup_shuffle"]
+    assert ", ".join(PROFILES) in cli("devices", PUMICE_PROFILE="toaster").stderr
+
+
+@pytest.fixture(scope="module")
+def decoder_folder(tmp_path_factory):
+    """A decoder with 4 bits and a past, in ONNX's test layout: products, attention, norms and int64."""
+    folder, shape = tmp_path_factory.mktemp("decoder"), decoders.SHAPES["llama_1b"].small()
+    onnx.save(decoders.build(shape, decoders.random_weights(shape), has_4_bits=True), folder / "model.onnx")
+    loop = decoders.HostLoop(pumice.InferenceSession(folder / "model.onnx", device="reference"))
+    loop.logits([1, 2, 3])
+    feeds = loop.feeds(list(range(20))) | loop.past
+    (folder / "test_data_set_0").mkdir()
+    outputs = run_onnxruntime(folder / "model.onnx", feeds)
+    for role, arrays in (("input", [feeds[name] for name in loop.inputs]), ("output", outputs)):
+        for position, array in enumerate(arrays):
+            tensor = numpy_helper.from_array(np.asarray(array))
+            onnx.save_tensor(tensor, folder / f"test_data_set_0/{role}_{position}.pb")
+    return folder
+
+
+@pytest.mark.parametrize("precision", ["model", "fp16"])
+@pytest.mark.parametrize(
+    ("profile", "vector_bits"), list(zip(PROFILES, [256, 128, 256, 512, 128], strict=True))
+)
+def test_a_model_is_right_under_each_profile(decoder_folder, profile, vector_bits, precision):
+    """The width of lavapipe's vectors sets that of its subgroups."""
+    words = ["verify", decoder_folder, "--precision", precision]
+    result = cli(*words, PUMICE_PROFILE=profile, LP_NATIVE_VECTOR_WIDTH=vector_bits)
+    assert result.returncode == 0, result.stdout + result.stderr

@@ -1,0 +1,108 @@
+"""Sizes and graphs at the limits. Each must give the right answer, or an error that names the cause."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+import pumice
+from operator_testing import build, ints, noise, run, session_opener
+
+
+@pytest.fixture(scope="module", params=["vulkan", "floor"])
+def on_device(request):
+    with session_opener(request.param) as opener:
+        yield opener
+
+
+@pytest.mark.slow
+def test_more_workgroups_than_one_axis_takes(on_device):
+    x = np.arange(2**25 + 1, dtype=np.int32)
+    assert np.array_equal(run(on_device, 18, "y = Add(x, x)", {"x": x})[0], 2 * x)
+    rows = noise(70000, 600)
+    np.testing.assert_allclose(run(on_device, 18, "y = Softmax(x)", {"x": rows})[0].sum(axis=1), 1, 1e-5)
+    a, b = noise(70000, 2, 3), noise(70000, 3, 4)
+    np.testing.assert_allclose(run(on_device, 18, "y = MatMul(a, b)", {"a": a, "b": b})[0], a @ b, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_long_reductions(on_device):
+    """lavapipe has been known to end an invocation's loops, without a word, after 65,535 turns."""
+    x = np.ones(2**25, np.int32)
+    x[-3] = 2
+    assert run(on_device, 18, "y = ReduceSum(x)", {"x": x})[0] == 2**25 + 1
+    assert run(on_device, 18, "y = ArgMax(x)", {"x": x})[0] == 2**25 - 3
+    assert np.array_equal(
+        run(on_device, 18, "y = CumSum(x, axis)", {"x": x}, axis=np.int64(0))[0], x.cumsum()
+    )
+
+
+@pytest.mark.slow
+def test_a_long_reduction_in_a_session_that_began_with_a_short_one(on_device):
+    session = on_device(build(18, "y = ReduceSum(x)", {"x": noise(9)}, {}))
+    for count in (9, 2**26):
+        assert session.run(None, {"x": np.ones(count, np.float32)})[0] == count
+
+
+@pytest.mark.parametrize(("rows", "depth"), [(1, 200_000), (5, 200_000), (5, 3_000_000)])
+def test_deep_products(on_device, rows, depth):
+    a, b = np.ones((rows, depth), np.float32), np.ones((depth, 4), np.float32)
+    assert np.all(run(on_device, 18, "y = MatMul(a, b)", {"a": a, "b": b})[0] == depth)
+
+
+def test_many_inputs(on_device):
+    feeds = {f"x{i}": np.full((1, 3), i, np.float32) for i in range(300)}
+    names = ", ".join(feeds)
+    model = build(18, f"all = Concat<axis = 0>({names})  sum = Sum({names})  y = Add(all, sum)", feeds, {})
+    for declared in model.graph.input:
+        for axis, size in zip(declared.type.tensor_type.shape.dim, (1, 3), strict=True):
+            axis.dim_value = size
+    assert np.array_equal(on_device(model).run(None, feeds)[0][:, 0], np.arange(300) + sum(range(300)))
+
+
+def test_a_broadcast_of_rank_8(on_device):
+    a, b = noise(2, 1, 3, 1, 2, 1, 2, 3), noise(1, 2, 1, 3, 1, 2, 2, 1)
+    assert np.array_equal(run(on_device, 18, "y = Add(a, b)", {"a": a, "b": b})[0], a + b)
+
+
+def model_of(nodes, initializers=()):
+    x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [2]) for name in ("x", "y"))
+    graph = helper.make_graph(nodes, "stress", [x], [y], initializers)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)])
+
+
+def chain(count, operator, further_inputs=lambda i: []):
+    names = ["x", *(f"t{i}" for i in range(1, count)), "y"]
+    return [helper.make_node(operator, [names[i], *further_inputs(i)], [names[i + 1]]) for i in range(count)]
+
+
+@pytest.mark.slow
+def test_ten_thousand_weights(on_device):
+    weights = [onnx.numpy_helper.from_array(np.float32([i, -i]), f"w{i}") for i in range(10_000)]
+    session = on_device(model_of(chain(10_000, "Max", lambda i: [f"w{i}"]), weights))
+    assert session.run(None, {"x": [0, -5]})[0].tolist() == [9999, 0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("operator", ["Neg", "Transpose"])
+def test_a_chain_of_a_hundred_thousand_nodes(operator):
+    session = pumice.InferenceSession(model_of(chain(100_000, operator)).SerializeToString())
+    assert session.run(None, {"x": [1, -2]})[0].tolist() == [1, -2]
+
+
+@pytest.mark.parametrize("device", [None, "reference"])
+@pytest.mark.parametrize("nodes", ["y = Add(huge, x)", "sum = ReduceSum(huge)  y = Add(sum, x)"])
+def test_a_constant_of_a_terabyte_is_refused(nodes, device):
+    feeds = {"x": np.ones(1, np.float32)}
+    model = build(18, f"huge = ConstantOfShape(shape)  {nodes}", feeds, {"shape": ints(2**19, 2**19)})
+    with pytest.raises(pumice.UnsupportedError, match="too little memory|use a smaller batch"):
+        pumice.InferenceSession(model.SerializeToString(), device=device).run(None, feeds)
+
+
+def test_an_index_beyond_32_bits_is_refused_though_nothing_so_large_is_stored():
+    nodes = "wide = Expand(x, size)  square = Reshape(wide, sides)  y = Gather(square, last)"
+    feeds = {"x": np.arange(3, dtype=np.float32), "size": ints(2**16, 3), "last": ints(-1)}
+    session = pumice.InferenceSession(build(18, nodes, feeds, {"sides": ints(-1, 2**16)}).SerializeToString())
+    assert session.run(None, feeds)[0][0, :3].tolist() == [2, 0, 1]
+    with pytest.raises(pumice.UnsupportedError, match="needs an index up to 3221225472"):
+        session.run(None, feeds | {"size": ints(2**30, 3)})
