@@ -18,7 +18,8 @@ Json limits_json(const vk::Limits& limits) {
           {"binding_alignment", limits.binding_alignment},
           {"parameter_bytes", limits.parameter_bytes},
           {"parameter_alignment", limits.parameter_alignment},
-          {"allocation_bytes", limits.allocation_bytes}};
+          {"allocation_bytes", limits.allocation_bytes},
+          {"submission_cost", limits.submission_cost}};
 }
 
 Json device_json(const vk::Capabilities& device, size_t index, bool is_default) {

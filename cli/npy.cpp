@@ -13,6 +13,7 @@ static_assert(std::endian::native == std::endian::little);
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr size_t kAlignment = 64;
+constexpr size_t kMostNumpyAxes = 64;
 
 /// Such as "f4": NumPy's code for the type, without the byte order.
 std::string type_code(ElementType type) {
@@ -50,7 +51,7 @@ class Header {
     std::string sizes(between("'shape':(", ")"));
     std::erase(sizes, 'L');  // Python 2 wrote "3L".
     const auto shape = parse_sizes(sizes);
-    if (!shape) damaged();
+    if (!shape || shape->size() > kMostNumpyAxes) damaged();
     return *shape;
   }
 

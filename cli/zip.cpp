@@ -149,8 +149,12 @@ Bytes common_fields(const ZipMember& member) {
 
 std::vector<ZipMember> parse_zip(ByteView file) {
   std::vector<ZipMember> members;
+  uint64_t unclaimed = file.size();
   for (ByteReader directory(find_directory(file)); !directory.rest().empty();) {
     const Entry entry = read_entry(directory);
+    // Members that share their bytes could expand a small file without bound.
+    if (entry.stored_size > unclaimed) damaged();
+    unclaimed -= entry.stored_size;
     members.push_back({entry.name, extract(file, entry)});
   }
   return members;

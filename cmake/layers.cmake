@@ -17,11 +17,18 @@ function(pumice_precompile target group)
   endif()
 endfunction()
 
+# A source whose name ends in _posix or _win32 is built only for that system.
+set(PUMICE_OTHER_SYSTEM win32)
+if(WIN32)
+  set(PUMICE_OTHER_SYSTEM posix)
+endif()
+
 # pumice_layer(NAME [LOWER_LAYER...]) makes the static library pumice_NAME from src/NAME.
 # A layer with more to set up, such as a dependency or embedded files, has a src/NAME/layer.cmake.
 function(pumice_layer name)
   set(folder ${PROJECT_SOURCE_DIR}/src/${name})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "_${PUMICE_OTHER_SYSTEM}\\.cpp$")
   add_library(pumice_${name} STATIC ${sources})
   target_include_directories(pumice_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   target_include_directories(pumice_${name} SYSTEM PUBLIC ${PUMICE_FMT_INCLUDE})

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tools import tidy, workspace
+from tools import cross, sanitizers, tidy, workspace
 from tools.sources import cpp_files
 from tools.workspace import BUILD, DEV, ROOT, python_with, run
 
@@ -18,11 +18,6 @@ TEST_PACKAGES = (*DEMO_PACKAGES, "pytest", "pytest-xdist", "hypothesis", "pillow
 APPLICATIONS = ("rapidocr", "magika", "fastembed")
 # The examples that speak take their phonemes from it.
 SPEECH_PACKAGES = ("piper-tts",)
-THREADED_TESTS = {
-    "support_tests": "*",
-    "vk_tests": "Threads.*:Streams.*:Staging.*:Recordings.*:Memory.*:Pipelines.*",
-    "runtime_tests": "SessionThreads.*",
-}
 
 
 def prepare(target: str, packages: tuple[str, ...]) -> None:
@@ -36,17 +31,6 @@ def demo(arguments: argparse.Namespace) -> None:
     run("python", "examples/demo.py", *arguments.rest)
 
 
-def test_threads() -> None:
-    """Runs the tests that start threads under ThreadSanitizer, on the driver that its suppression names."""
-    folder = DEV / "build-tsan"
-    workspace.cmake_build(folder, list(THREADED_TESTS), "-DCMAKE_CXX_FLAGS=-fsanitize=thread -g1")
-    workspace.use_lavapipe()
-    del os.environ["PUMICE_VALIDATE"]  # The validation layer races with itself.
-    os.environ["TSAN_OPTIONS"] = "suppressions=tests/cpp/vk/tsan.supp"
-    for program, cases in THREADED_TESTS.items():
-        run(folder / "tests/cpp" / program, "--gtest_brief=1", f"--gtest_filter={cases}")
-
-
 def test(arguments: argparse.Namespace) -> None:
     prepare("all", (*TEST_PACKAGES, *APPLICATIONS, *SPEECH_PACKAGES))
     os.environ["PUMICE_VALIDATE"] = "1"
@@ -57,8 +41,17 @@ def test(arguments: argparse.Namespace) -> None:
         os.environ["PUMICE_OPTIMUM_PYTHON"] = str(workspace.python_with_optimum())
     parallel = ["--numprocesses", str(min(workspace.CORES, 8)), "--dist", "loadfile"]
     run("python", "-m", "pytest", *(["--slow"] if arguments.slow else []), *(arguments.rest or parallel))
-    if arguments.slow and not arguments.rest:
-        test_threads()
+    if arguments.rest:
+        return
+    sanitizers.test_memory()
+    if arguments.slow:
+        sanitizers.test_threads()
+        cross.compile_all()
+
+
+def fuzz(arguments: argparse.Namespace) -> None:
+    prepare("pumice_python", TEST_PACKAGES)
+    sanitizers.fuzz(arguments.parser, arguments.rest)
 
 
 def run_command(arguments: argparse.Namespace) -> None:
@@ -88,8 +81,7 @@ def wheel(arguments: argparse.Namespace) -> None:
 
 
 def clang_tool(name: str) -> Path:
-    # clang-tidy needs the built-in headers, which come with the compiler.
-    return workspace.conda_prefix("clang", ["clang-tools", "clang-22"]) / "bin" / name
+    return workspace.clang_prefix() / "bin" / name
 
 
 def lint(arguments: argparse.Namespace) -> None:
@@ -122,8 +114,15 @@ def parse_arguments() -> argparse.Namespace:
     command.set_defaults(action=demo)
 
     command = commands.add_parser("test", help="run all tests; with further arguments, only pytest")
-    command.add_argument("--slow", action="store_true", help="add exports, pip installs and ThreadSanitizer")
+    command.add_argument("--slow", action="store_true", help="add the tests that take minutes")
     command.set_defaults(action=test)
+
+    command = commands.add_parser("fuzz", help="fuzz a parser; further arguments are libFuzzer's")
+    command.add_argument("parser", choices=sanitizers.FUZZERS)
+    command.set_defaults(action=fuzz)
+
+    command = commands.add_parser("cross", help="compile the library for Windows and for aarch64")
+    command.set_defaults(action=lambda _arguments: cross.compile_all())
 
     command = commands.add_parser("run", help="run a program with this build, such as `pumice devices`")
     command.add_argument("program")
@@ -148,7 +147,7 @@ def parse_arguments() -> argparse.Namespace:
     command.set_defaults(action=format_sources)
 
     arguments, rest = parser.parse_known_args()
-    if rest and arguments.action not in (demo, test, export):
+    if rest and arguments.action not in (demo, test, fuzz, export):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     arguments.rest = rest
     return arguments

@@ -53,6 +53,13 @@ def conda_prefix(name: str, packages: Sequence[str]) -> Path:
     return DEV / name
 
 
+def clang_prefix() -> Path:
+    # clang-tidy needs the built-in headers, which come with the compiler.
+    return conda_prefix(
+        "clang", ["clang-tools", "clang-22", "llvm-tools-22", f"compiler-rt22_{conda.PLATFORM}"]
+    )
+
+
 def pip_install(prefix: Path, packages: Sequence[str]) -> Path:
     """Returns the prefix's Python, which then has these packages at their pinned versions."""
     python = prefix / "bin/python"

@@ -48,7 +48,8 @@ struct SessionOptions {
 };
 
 struct RunOptions {
-  /// Asked on the calling thread before each submission, host operator and turn of a loop. Once it says yes,
+  /// Asked on the calling thread before each submission, host operator and turn of a loop, and often
+  /// on the reference evaluator. Once it says yes,
   /// the run throws CancelledError.
   std::function<bool()> is_cancelled{};
 };

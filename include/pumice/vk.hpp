@@ -176,6 +176,9 @@ struct PipelineSource {
   uint32_t subgroup_size = 0;
   /// Cooperative matrices imply it. The group's width must then be a multiple of the subgroup size.
   bool full_subgroups = false;
+  /// Lets a dispatch that costs more than `Limits::submission_cost` run in slices along y. Each group keeps
+  /// its `gl_WorkGroupID`, but `gl_NumWorkGroups.y` is that of its slice.
+  bool sliceable = false;
 };
 
 /// Copies share the pipeline.
@@ -200,6 +203,9 @@ inline Binding read(BufferRange range) { return {.range = range, .written = fals
 /// The shader may read it as well.
 inline Binding write(BufferRange range) { return {.range = range, .written = true}; }
 
+/// What moving a byte costs, where an operation costs 1.
+inline constexpr double kCostPerByte = 8;
+
 /// The arguments of one dispatch; they need not outlive the call that takes them.
 struct Dispatch {
   const Pipeline& pipeline;
@@ -211,7 +217,7 @@ struct Dispatch {
   std::span<const std::byte> push{};
   /// With a 0 among them, nothing runs.
   std::array<uint32_t, 3> groups{1, 1, 1};
-  /// An estimate of operations plus bytes moved, which `Split` goes by.
+  /// An estimate: operations, plus `kCostPerByte` for each byte moved. `Split` and submissions go by it.
   double cost = 0;
   std::string_view label{};
 };
@@ -273,9 +279,12 @@ class PUMICE_API Recording {
   /// Repeats `word`. The offset and size must be multiples of 4.
   void fill(BufferRange range, uint32_t word);
 
-  /// The first call ends the recording. Each later one replays it with a single vkQueueSubmit, after
-  /// waiting for the run before if that is still going.
-  Submission submit();
+  /// The first call ends the recording. Each later one replays it, after waiting for the run before if that
+  /// is still going. That takes one vkQueueSubmit, unless it costs more than `Limits::submission_cost`.
+  ///
+  /// With `is_cancelled`, such a long run is kept only two submissions ahead of the device, and that is asked
+  /// between them. Once it says yes, this waits for the device and throws CancelledError.
+  Submission submit(const std::function<bool()>& is_cancelled = nullptr);
 
   /// Waits for the last run, and returns a timing for each dispatch. Needs `timestamps`.
   [[nodiscard]] std::vector<Timing> timings() const;
@@ -288,8 +297,7 @@ class PUMICE_API Recording {
 };
 
 struct StreamOptions {
-  /// A copy costs its bytes.
-  Split split{.first_cost = 1 << 20};
+  Split split{.first_cost = kCostPerByte * (1 << 20)};
   /// Staging memory is at most this many blocks of this size, allocated as they are needed.
   uint32_t staging_blocks = 2;
   uint64_t staging_block_bytes = 4 << 20;

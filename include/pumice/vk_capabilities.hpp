@@ -69,6 +69,9 @@ struct Limits {
   uint64_t parameter_bytes = 0;
   uint64_t parameter_alignment = 0;
   uint64_t allocation_bytes = 0;
+  /// The `Dispatch::cost` that the device gets through in about 100 ms, by a cautious estimate. No submission
+  /// takes more, since drivers reset a GPU that stays busy for too long.
+  double submission_cost = 0;
 };
 
 /// A cooperative-matrix product of an m x k and a k x n float16 matrix, summed in float32 by a subgroup.

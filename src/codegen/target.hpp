@@ -3,6 +3,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <vector>
 
@@ -48,6 +49,9 @@ struct Target {
 
   /// Multiprocessors or compute units.
   int cores = 16;
+  /// The most work for one submission, in operations, and what moving a byte counts as.
+  double submission_cost = std::numeric_limits<double>::infinity();
+  double cost_per_byte = 1;
   /// For a driver whose compiler has failed, or one on the CPU, whose compile time grows steeply with the
   /// size of a tile.
   bool wants_small_shaders = false;

@@ -6,10 +6,12 @@
 #include "eval/elements.hpp"
 #include "eval/reduce.hpp"
 #include "eval/sweep.hpp"
+#include "expr/walk.hpp"
 #include "ir/graph.hpp"
 #include "support/bytes.hpp"
 #include "support/element_type.hpp"
 #include "support/fail.hpp"
+#include "support/limits.hpp"
 
 namespace pumice::eval {
 namespace {
@@ -21,10 +23,18 @@ Value reshaped(const Value& value, std::vector<int64_t> shape) {
   return {value.type(), std::move(shape), value.bytes(), std::make_shared<const Value>(value)};
 }
 
+/// In floating point, which no product of sizes overflows.
+double points_in(const ir::Shape& shape) {
+  double points = 1;
+  for (const expr::Expr& size : shape) points *= static_cast<double>(expr::example_value(size));
+  return points;
+}
+
 class Evaluator {
  public:
-  Evaluator(std::span<const Value> inputs, std::span<const int64_t> symbols)
-      : inputs_(inputs), bindings_{.symbols = symbols} {}
+  Evaluator(std::span<const Value> inputs, std::span<const int64_t> symbols,
+            const std::function<bool()>* is_cancelled)
+      : inputs_(inputs), bindings_{.symbols = symbols, .is_cancelled = is_cancelled} {}
 
   std::vector<Value> run(std::span<const Tensor> roots) {
     const std::vector<Tensor> order = ir::topological_order(roots);
@@ -59,7 +69,9 @@ class Evaluator {
     if (const auto* reshape = tensor.as<ir::Reshape>()) {
       return reshaped(bindings_.tensors.at(reshape->source), std::move(shape));
     }
+    stop_if_cancelled(bindings_);
     try {
+      if (element_count(shape) > kMostHostElements) throw std::bad_alloc();
       if (const auto* map = tensor.as<ir::Map>()) return compute_map(map->body, stored, shape);
       if (tensor.as<ir::Recur>() != nullptr) return compute_history(tensor, shape);
       TensorWriter writer(stored, shape);
@@ -103,7 +115,7 @@ class Evaluator {
     for (int64_t& step = symbols.emplace_back(0);; ++step) {
       copy_bytes(state.bytes(), std::span(history).subspan(step * state_bytes));
       if (step + 1 == shape.front()) return adopt_bytes(tensor.type(), shape, std::move(history));
-      state = evaluate({&recur.next, 1}, inputs, symbols).front();
+      state = Evaluator(inputs, symbols, bindings_.is_cancelled).run({&recur.next, 1}).front();
     }
   }
 
@@ -120,8 +132,32 @@ class Evaluator {
 }  // namespace
 
 std::vector<Value> evaluate(std::span<const Tensor> roots, std::span<const Value> inputs,
-                            std::span<const int64_t> symbols) {
-  return Evaluator(inputs, symbols).run(roots);
+                            std::span<const int64_t> symbols, const std::function<bool()>& is_cancelled) {
+  return Evaluator(inputs, symbols, is_cancelled ? &is_cancelled : nullptr).run(roots);
+}
+
+double steps_of(const Tensor& tensor) {
+  if (tensor.as<ir::Constant>() != nullptr || tensor.as<ir::Reshape>() != nullptr) return 0;
+  const auto reduction = ir::as_reduction(tensor);
+  return points_in(tensor.shape()) * (reduction ? std::max(1.0, points_in(reduction->extents)) : 1);
+}
+
+bool can_fold(const Tensor& tensor) {
+  if (!tensor.is_constant()) return false;
+  double steps = 0;
+  for (const Tensor& part : ir::topological_order({&tensor, 1})) {
+    if (steps_of(part) > 0 && points_in(part.shape()) > kMostFoldedElements) return false;
+    steps += steps_of(part);
+  }
+  return steps <= kMostFoldingSteps;
+}
+
+Tensor folded(const Tensor& constant) {
+  if (!can_fold(constant)) {
+    fail<UnsupportedError>("it needs a constant that takes over {} elements or {} steps to compute",
+                           kMostFoldedElements, kMostFoldingSteps);
+  }
+  return ir::constant(evaluate({&constant, 1}).front());
 }
 
 }  // namespace pumice::eval

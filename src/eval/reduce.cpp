@@ -5,6 +5,7 @@
 
 #include "ir/graph.hpp"
 #include "support/element_type.hpp"
+#include "support/limits.hpp"
 
 namespace pumice::eval {
 namespace {
@@ -115,6 +116,7 @@ std::vector<Scalar> contract(const ir::Contract& contraction, std::span<const in
   // The right factor is usually the weights, and is kept whole. The left, which for a convolution is many
   // times its input, streams past it a few rows at a time.
   const Loops right_loops = loops.batch + loops.columns + summed;
+  if (std::max(depth, point_count(right_loops)) > kMostHostElements) throw std::bad_alloc();
   std::vector<Scalar> right(point_count(right_loops));
   sweep(contraction.right, right_loops, bindings,
         [&](int64_t start, std::span<const Scalar> values) { std::ranges::copy(values, &right[start]); });

@@ -216,6 +216,11 @@ class Program {
 
 }  // namespace
 
+void stop_if_cancelled(const Bindings& bindings) {
+  if (bindings.is_cancelled != nullptr && (*bindings.is_cancelled)())
+    fail<CancelledError>("the run was told to terminate");
+}
+
 Loops loops_over(std::span<const int64_t> extents, size_t first) {
   Loops loops;
   for (const int64_t extent : extents) loops.push_back({static_cast<int>(first + loops.size()), extent});
@@ -242,7 +247,10 @@ void sweep(const Expr& body, const Loops& loops, const Bindings& bindings, const
 
   Blocking blocking(loops.empty() ? Loops{{.axis = 0, .extent = 1}} : loops, block_size);
   Program program(body, bindings, blocking);
+  constexpr int64_t kBlocksBetweenLooks = 64;
+  int64_t blocks = 0;
   for (uint64_t moved = UINT64_MAX; moved != 0; moved = blocking.advance()) {
+    if (++blocks % kBlocksBetweenLooks == 0) stop_if_cancelled(bindings);
     consume(blocking.start(), program.run(moved));
   }
 }

@@ -11,7 +11,11 @@ namespace pumice::eval {
 struct Bindings {
   std::span<const int64_t> symbols;
   std::unordered_map<ir::Tensor, Value> tensors;
+  /// May be null.
+  const std::function<bool()>* is_cancelled = nullptr;
 };
+
+void stop_if_cancelled(const Bindings& bindings);
 
 struct Loop {
   /// The number of the axis that it runs through.

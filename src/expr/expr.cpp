@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <unordered_map>
 
 #include "expr/node.hpp"
 #include "expr/simplify_index.hpp"
@@ -52,7 +53,7 @@ bool fits_32_bits(const Expr& value) {
 
 /// The same value as an index, if `value` is integer arithmetic on indices that loses nothing as one.
 /// This turns a model's int64 shape arithmetic back into dimensions.
-std::optional<Expr> as_exact_index(const Expr& value) {
+std::optional<Expr> as_exact_index(const Expr& value, std::unordered_map<Expr, Expr>& done) {
   if (value.uses_data()) return std::nullopt;
   if (value.type() == kIndex) return value;
   const bool is_wide_dimension = value.type() == ElementType::int64 && value.is_dimension();
@@ -67,9 +68,12 @@ std::optional<Expr> as_exact_index(const Expr& value) {
   std::vector<Expr> operands;
   for (const Expr& operand : value.operands()) {
     const bool is_condition = value.op() == Op::select && operands.empty();
-    const auto index = is_condition ? operand : as_exact_index(operand);
-    if (!index) return std::nullopt;
-    operands.push_back(*index);
+    if (!is_condition && !done.contains(operand)) {
+      const auto index = as_exact_index(operand, done);
+      if (!index) return std::nullopt;
+      done.emplace(operand, *index);
+    }
+    operands.push_back(is_condition ? operand : done.at(operand));
   }
   const auto are_non_negative = [&] {
     return operands[0].bounds().low >= 0 && operands[1].bounds().low >= 0;
@@ -92,6 +96,11 @@ std::optional<Expr> as_exact_index(const Expr& value) {
     case Op::abs: return apply(value.op(), operands);
     default: return std::nullopt;
   }
+}
+
+std::optional<Expr> as_exact_index(const Expr& value) {
+  std::unordered_map<Expr, Expr> done;
+  return as_exact_index(value, done);
 }
 
 std::optional<Expr> simplify_select(const Expr& condition, const Expr& if_true, const Expr& if_false) {

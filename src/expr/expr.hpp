@@ -57,6 +57,10 @@ class Expr {
   [[nodiscard]] bool uses_symbols() const;
   /// Whether the value follows from the symbols alone, so that the host can compute it.
   [[nodiscard]] bool is_dimension() const { return axes() == 0 && !uses_data(); }
+  /// The nodes on its longest path, and those that a walk meets if it takes no note of shared ones. The
+  /// second saturates.
+  [[nodiscard]] int depth() const;
+  [[nodiscard]] int tree_size() const;
   /// Meaningful for integers, indices and booleans.
   [[nodiscard]] Interval bounds() const;
 

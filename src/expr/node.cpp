@@ -1,8 +1,10 @@
 #include "expr/node.hpp"
 
+#include <algorithm>
 #include <bit>
 
 #include "support/fail.hpp"
+#include "support/limits.hpp"
 
 namespace pumice::expr {
 namespace {
@@ -32,11 +34,25 @@ void note_dependencies(Node& node) {
   }
 }
 
+void note_size(Node& node) {
+  for (const Expr& operand : node.operands) {
+    node.depth = std::max(node.depth, operand.depth() + 1);
+    node.tree_size = std::min(node.tree_size + operand.tree_size(), INT32_MAX / 2);
+  }
+  if (node.depth > kDeepestExpression) fail_too_intricate();
+}
+
 }  // namespace
+
+void fail_too_intricate() {
+  fail<UnsupportedError>("a size or an element is a formula over {} operations deep, or of over {} terms",
+                         kDeepestExpression, kMostTerms);
+}
 
 Expr make_node(Op op, Type type, std::vector<Expr> operands, Scalar payload,
                std::shared_ptr<const Source> source) {
   auto node = std::make_shared<Node>(Node{op, type, payload, std::move(operands), std::move(source)});
+  note_size(*node);
   node->digest = digest_of_node(*node);
   node->bounds = bounds_of(*node);
   note_dependencies(*node);
@@ -52,6 +68,8 @@ const Digest& Expr::digest() const { return node_->digest; }
 Scalar Expr::payload() const { return node_->payload; }
 const std::shared_ptr<const Source>& Expr::source() const { return node_->source; }
 uint64_t Expr::axes() const { return node_->axes; }
+int Expr::depth() const { return node_->depth; }
+int Expr::tree_size() const { return node_->tree_size; }
 bool Expr::uses_data() const { return node_->uses_data; }
 bool Expr::uses_symbols() const { return node_->uses_symbols; }
 Interval Expr::bounds() const { return node_->bounds; }

@@ -4,7 +4,9 @@
 #include <unordered_set>
 #include <utility>
 
+#include "expr/node.hpp"
 #include "support/fail.hpp"
+#include "support/limits.hpp"
 
 namespace pumice::expr {
 namespace {
@@ -42,7 +44,13 @@ Scalar evaluate_with(const Expr& node, const SymbolValue& symbol_value) {
 template <class SymbolValue>
 int64_t evaluate_dimension(const Expr& dimension, const SymbolValue& symbol_value) {
   ensure(dimension.is_dimension() && !is_float(dimension.type()), "the expression is a dimension");
-  return evaluate_with(dimension, symbol_value).integer;
+  constexpr int kLargestTree = 512;
+  if (dimension.tree_size() <= kLargestTree) return evaluate_with(dimension, symbol_value).integer;
+  std::unordered_map<Expr, Scalar> values;
+  const auto known = [&](const Expr& operand) { return values.at(operand); };
+  for (const Expr& node : nodes_of(dimension))
+    values.emplace(node, is_leaf(node) ? evaluate_with(node, symbol_value) : computed(node, known));
+  return values.at(dimension).integer;
 }
 
 }  // namespace
@@ -72,10 +80,13 @@ Expr with_operands(const Expr& node, std::vector<Expr> operands) {
 
 Expr Rewriter::operator()(const Expr& expression) {
   if (const auto found = done_.find(expression); found != done_.end()) return found->second;
+  // A rule that inlines tensors can go far deeper than any one expression is.
+  if (++depth_ > kDeepestExpression) fail_too_intricate();
   std::optional<Expr> result = replace_(expression, *this);
   if (!result) {
     result = is_leaf(expression) ? expression : with_operands(expression, (*this)(expression.operands()));
   }
+  --depth_;
   done_.emplace(expression, *result);
   return *result;
 }

@@ -28,6 +28,7 @@ class Rewriter {
  private:
   Rule replace_;
   std::unordered_map<Expr, Expr> done_;
+  int depth_ = 0;
 };
 
 /// A rewriter that replaces axis n by `indices[n]`, all at once.

@@ -5,15 +5,11 @@
 #include <unordered_set>
 
 #include "onnx/topology.hpp"
-#include "onnx/type_proto.hpp"
 #include "support/fail.hpp"
 
 namespace pumice::onnx {
 namespace {
 
-/// Functions that each call the next one twice fit a few bytes, and would expand without end.
-constexpr size_t kMostBytes = size_t{1} << 29;
-constexpr size_t kBytesPerNode = 1024;
 /// For a model that does not import the default domain.
 constexpr int64_t kIdentityOpset = 21;
 
@@ -63,7 +59,8 @@ struct Frame {
 
 class Inliner {
  public:
-  Inliner(const Model& model, const Functions& functions) : functions_(functions) {
+  Inliner(const Model& model, const Functions& functions, Allowance& allowance)
+      : functions_(functions), allowance_(allowance) {
     if (const auto imported = model.opsets.find(""); imported != model.opsets.end())
       identity_opset_ = imported->second;
     reserve_names(model.graph);
@@ -72,6 +69,7 @@ class Inliner {
   Graph expand(const Graph& source, Frame frame, int depth) {
     if (frame.call != nullptr) {
       for (const std::string& name : names_in(source)) frame.names[name] = fresh_name(*frame.call, name);
+      allowance_.charge(Allowance::kBytesPerNode * (1 + source.initializers.size() + source.outputs.size()));
     }
     Graph graph{.initializers = source.initializers,
                 .inputs = source.inputs,
@@ -98,14 +96,8 @@ class Inliner {
   std::string fresh_name(const Node& call, const std::string& name) {
     std::string fresh = text("{}/{}", label(call), name);
     while (!taken_.insert(fresh).second) fresh = text("{}/{}#{}", label(call), name, ++clashes_);
-    charge(2 * fresh.size());
+    allowance_.charge(2 * fresh.size());
     return fresh;
-  }
-
-  void charge(size_t bytes) {
-    spent_ += bytes;
-    if (spent_ > kMostBytes)
-      fail<ModelError>("its functions expand to over {} MiB of nodes", kMostBytes >> 20U);
   }
 
   void append(const Node& source, const Frame& frame, int depth, std::vector<Node>& nodes) {
@@ -118,8 +110,8 @@ class Inliner {
     }
     if (frame.call != nullptr) {
       if (!node.name.empty()) node.name = text("{}/{}", label(*frame.call), node.name);
-      charge(kBytesPerNode + node.name.size() + join(node.inputs, "").size());
-      for (const Attribute& attribute : node.attributes) charge(bytes_of(attribute.value));
+      allowance_.charge(Allowance::kBytesPerNode + node.name.size() + join(node.inputs, "").size());
+      for (const Attribute& attribute : node.attributes) allowance_.charge(bytes_of(attribute.value));
     }
     const auto called = functions_.find({source.domain, source.op_type, source.overload});
     if (called == functions_.end()) return nodes.push_back(std::move(node));
@@ -150,7 +142,7 @@ class Inliner {
   /// A graph that is passed to a function is shared, but whatever walks the model meets it at each use.
   void charge_again(const Graph& graph, int depth) {
     for (const Node& node : graph.nodes) {
-      charge(kBytesPerNode);
+      allowance_.charge(Allowance::kBytesPerNode);
       for (const Graph* subgraph : node.subgraphs()) charge_again(*subgraph, one_deeper(depth));
     }
   }
@@ -193,16 +185,17 @@ class Inliner {
   }
 
   const Functions& functions_;
+  /// Functions that each call the next one twice fit a few bytes, and would expand without end.
+  Allowance& allowance_;
   int64_t identity_opset_ = kIdentityOpset;
   std::unordered_set<std::string> taken_;
   size_t clashes_ = 0;
-  size_t spent_ = 0;
 };
 
 }  // namespace
 
-void inline_functions(Model& model, const Functions& functions) {
-  model.graph = Inliner(model, functions).expand(model.graph, {}, 0);
+void inline_functions(Model& model, const Functions& functions, Allowance& allowance) {
+  model.graph = Inliner(model, functions, allowance).expand(model.graph, {}, 0);
 }
 
 }  // namespace pumice::onnx

@@ -3,6 +3,7 @@
 
 #include <tuple>
 
+#include "onnx/allowance.hpp"
 #include "onnx/model.hpp"
 
 namespace pumice::onnx {
@@ -19,6 +20,6 @@ using Functions = std::map<std::tuple<std::string, std::string, std::string>, Fu
 
 /// Replaces each call in the model's graph and its subgraphs with the function's nodes. Throws ModelError for
 /// a wrong or recursive call, and for a result that is too large to hold.
-void inline_functions(Model& model, const Functions& functions);
+void inline_functions(Model& model, const Functions& functions, Allowance& allowance);
 
 }  // namespace pumice::onnx

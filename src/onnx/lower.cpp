@@ -6,6 +6,7 @@
 
 #include "eval/evaluate.hpp"
 #include "ir/builder.hpp"
+#include "onnx/allowance.hpp"
 #include "onnx/node_context.hpp"
 #include "onnx/segment_inputs.hpp"
 #include "support/element_type.hpp"
@@ -26,14 +27,13 @@ struct NeedsData : std::exception {
 
 /// A size that a model computes saturates at 32 bits, so the largest one is not to be trusted.
 void require_addressable(const Tensor& tensor) {
+  require_modest_rank(tensor.rank());
   const std::vector<int64_t> shape = example_shape(tensor.shape());
   if (std::ranges::any_of(shape, [](int64_t size) { return size >= INT32_MAX; })) {
     fail<UnsupportedError>("its result has an axis of {} elements or more", INT32_MAX);
   }
   element_count(shape);
 }
-
-Tensor folded(const Tensor& constant) { return ir::constant(eval::evaluate({&constant, 1}).front()); }
 
 bool are_constant(const OptionalTensors& tensors) {
   return std::ranges::all_of(tensors, [](const auto& tensor) { return !tensor || tensor->is_constant(); });
@@ -162,7 +162,7 @@ class Lowering final : Surroundings {
       if (!output) fail<InternalError>("the operator left its output {} undefined", position);
       require_addressable(*output);
       if (std::ranges::find(inputs, output) != inputs.end()) continue;
-      if (is_constant && place == Place::evaluator) output = folded(*output);
+      if (is_constant && place == Place::evaluator) output = eval::folded(*output);
       output = output->with_origin(label(node));
     }
     return {std::move(outputs), is_constant ? std::nullopt : std::optional(place)};
@@ -194,7 +194,7 @@ class Lowering final : Surroundings {
     const bool is_nested = names_.size() > 1;
     const size_t request = is_nested ? 0 : requests_++;
     if (auto known = ir::known_elements(tensor)) return std::move(*known);
-    if (tensor.is_constant()) return ir::known_elements(folded(tensor)).value();
+    if (tensor.is_constant()) return ir::known_elements(eval::folded(tensor)).value();
     ++data_reads_;
     if (auto known = inputs_.known_elements(tensor)) return std::move(*known);
     if (is_nested) throw NeedsHost();

@@ -14,6 +14,7 @@
 #include "onnx/type_proto.hpp"
 #include "onnx/wire.hpp"
 #include "support/fail.hpp"
+#include "support/limits.hpp"
 
 namespace pumice::onnx {
 namespace {
@@ -97,14 +98,21 @@ class Parser {
   Node parse_node(Bytes message, int depth);
   Attribute parse_attribute(Bytes message, int depth);
   void add_function(Bytes message, const Opsets& model_opsets);
+  void charge_for_each_field(Bytes message);
 
   std::shared_ptr<const void> owner_;
   ExternalData external_data_;
   /// Those of the model or the function that is being parsed.
   Opsets opsets_;
   Functions functions_;
+  Allowance allowance_;
   bool has_references_ = false;
 };
+
+/// For a graph or a function, most of whose fields are nodes and declarations.
+void Parser::charge_for_each_field(Bytes message) {
+  for ([[maybe_unused]] const Field& field : Fields(message)) allowance_.charge(Allowance::kBytesPerNode);
+}
 
 Attribute Parser::parse_attribute(Bytes message, int depth) {
   enum : uint8_t {
@@ -121,6 +129,7 @@ Attribute Parser::parse_attribute(Bytes message, int depth) {
     kReference,
     kSparse
   };
+  allowance_.charge(sizeof(Attribute));
   Attribute attribute;
   AttributeValue& value = attribute.value;
   int64_t type = 0;
@@ -139,7 +148,7 @@ Attribute Parser::parse_attribute(Bytes message, int depth) {
       case kStrings: as_list<std::string>(value).push_back(field.string()); break;
       case kType: type = field.integer(); break;
       case kReference: attribute.reference = field.string(); break;
-      case kSparse: value = parse_sparse_tensor(field.bytes(), owner_, external_data_); break;
+      case kSparse: value = parse_sparse_tensor(field.bytes(), owner_, external_data_, allowance_); break;
       default: break;
     }
   }
@@ -178,6 +187,7 @@ Node Parser::parse_node(Bytes message, int depth) {
 
 Graph Parser::parse_graph(Bytes message, int depth) {
   enum : uint8_t { kNode = 1, kInitializer = 5, kInput = 11, kOutput = 12, kSparseInitializer = 15 };
+  charge_for_each_field(message);
   Graph graph;
   for (const Field& field : Fields(message)) {
     switch (field.number()) {
@@ -188,7 +198,7 @@ Graph Parser::parse_graph(Bytes message, int depth) {
       case kInput: graph.inputs.push_back(parse_declaration(field.bytes())); break;
       case kOutput: graph.outputs.push_back(parse_declaration(field.bytes())); break;
       case kSparseInitializer:
-        graph.initializers.push_back(parse_sparse_tensor(field.bytes(), owner_, external_data_));
+        graph.initializers.push_back(parse_sparse_tensor(field.bytes(), owner_, external_data_, allowance_));
         break;
       default: break;
     }
@@ -209,6 +219,7 @@ void Parser::add_function(Bytes message, const Opsets& model_opsets) {
     kDefault,
     kOverload = 13
   };
+  charge_for_each_field(message);
   opsets_ = parse_opsets(message, kOpsetImport);
   opsets_.insert(model_opsets.begin(), model_opsets.end());
   Functions::key_type key;
@@ -265,7 +276,7 @@ Model Parser::parse_model(Bytes message) {
       default: break;
     }
   }
-  if (!functions_.empty() || has_references_) inline_functions(model, functions_);
+  if (!functions_.empty() || has_references_) inline_functions(model, functions_, allowance_);
   for (const auto& [location, file] : external_data_.files()) model.files.push_back(file);
   return model;
 }
@@ -277,28 +288,33 @@ void refuse_other_formats(Bytes bytes) {
     std::string_view magic;
     std::string_view diagnosis;
   };
+  // The high bytes of its header's length, and the start of that header.
+  static constexpr std::string_view kSafetensors("\0\0\0{\"", 5);
   static constexpr std::array kFormats{
+      Format{4, "TFL3", "a TensorFlow Lite model; convert it to ONNX"},
+      Format{4, "ORTM", "in ONNX Runtime's own .ort format; use the .onnx file that it was made from"},
+      Format{5, kSafetensors, "a safetensors file, which has weights but no graph; export the model to ONNX"},
       Format{0, "version https://git-lfs", "a Git LFS pointer; run `git lfs pull` to get the model itself"},
       Format{0, "<", "an HTML or XML page; download the raw file, not the page that shows it"},
       Format{0, "{", "JSON text, perhaps a server's error message; download the .onnx file"},
       Format{0, "PK\x03\x04", "a zip archive or a PyTorch checkpoint; unpack it, or export it to ONNX"},
+      Format{0, "\x80\x02", "a pickle, such as an old PyTorch checkpoint; export the model to ONNX"},
+      Format{0, "\x80\x04", "a pickle, such as an old PyTorch checkpoint; export the model to ONNX"},
       Format{0, "\x1f\x8b", "a gzip archive; unpack it first"},
       Format{0, "GGUF", "a GGUF file; use an ONNX export of the model"},
       Format{0, "\x89HDF", "an HDF5 file; export the model to ONNX"},
-      Format{4, "TFL3", "a TensorFlow Lite model; convert it to ONNX"},
-      Format{4, "ORTM", "in ONNX Runtime's own .ort format; use the .onnx file that it was made from"},
-      Format{5, std::string_view("\0\0\0{\"", 5),
-             "a safetensors file, which has weights but no graph; export the model to ONNX"},
   };
-  std::string_view contents(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  const std::string_view contents(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   if (contents.empty()) fail<ModelError>("it is empty; download or export it again");
   // A model starts with its IR version, and a producer's name after that could look like anything.
-  if (contents.front() == '\x08') return;
-  contents.remove_prefix(std::min(contents.find_first_not_of("\r\n"), contents.size()));
+  if (contents.front() == '\x08' &&
+      !contents.substr(std::min<size_t>(5, contents.size())).starts_with(kSafetensors))
+    return;
+  // Text may start with a byte-order mark and blank lines.
+  const size_t text_start = std::min(contents.find_first_not_of("\xef\xbb\xbf\r\n\t "), contents.size());
   for (const Format& format : kFormats) {
-    if (contents.substr(std::min(format.offset, contents.size())).starts_with(format.magic)) {
-      fail<ModelError>("it is {}", format.diagnosis);
-    }
+    const size_t offset = format.offset > 0 ? std::min(format.offset, contents.size()) : text_start;
+    if (contents.substr(offset).starts_with(format.magic)) fail<ModelError>("it is {}", format.diagnosis);
   }
 }
 
@@ -317,6 +333,8 @@ void require_complete(const Model& model) {
 Model read(const os::MappedFile& file, ExternalData external_data, std::string_view subject) {
   try {
     refuse_other_formats(file.bytes);
+    if (file.bytes.size() > kMostModelBytes)
+      fail<ModelError>("it is over 2 GiB, which no ONNX file may be; export it with external data");
     Model model = Parser(file.owner, std::move(external_data)).parse_model(file.bytes);
     require_complete(model);
     return model;

@@ -11,8 +11,6 @@ namespace {
 
 using Sizes = std::vector<int64_t>;
 
-constexpr int64_t kMostElements = int64_t{1} << 29;
-
 /// The row-major position of each value. `indices` has one number for each, or one for each axis.
 Sizes positions_of(const Value& indices, int64_t count, const Sizes& shape) {
   const Sizes extents = indices.shape().size() == 1 ? Sizes{element_count(shape)} : shape;
@@ -34,9 +32,12 @@ Sizes positions_of(const Value& indices, int64_t count, const Sizes& shape) {
   return positions;
 }
 
-Value dense(const Value& values, const std::optional<Value>& indices, const Sizes& shape) {
-  if (element_count(shape) > kMostElements)
-    fail<ModelError>("its shape {} is too large to make dense", shape);
+Value dense(const Value& values, const std::optional<Value>& indices, const Sizes& shape,
+            Allowance& allowance) {
+  require_modest_rank(shape.size());
+  const int64_t count = element_count(shape);
+  allowance.charge(values.type() == ElementType::string ? count * sizeof(std::string)
+                                                        : byte_count(values.type(), count));
   if (!indices && values.size() > 0) fail<ModelError>("it has no indices");
   std::map<int64_t, int64_t> sources;
   for (const int64_t position : indices ? positions_of(*indices, values.size(), shape) : Sizes()) {
@@ -50,14 +51,14 @@ Value dense(const Value& values, const std::optional<Value>& indices, const Size
     builder.append(values, source);
     filled = position + 1;
   }
-  builder.append_zeros(element_count(shape) - filled);
+  builder.append_zeros(count - filled);
   return std::move(builder).finish(shape);
 }
 
 }  // namespace
 
 StoredTensor parse_sparse_tensor(std::span<const std::byte> message, const std::shared_ptr<const void>& owner,
-                                 ExternalData& external_data) {
+                                 ExternalData& external_data, Allowance& allowance) {
   enum : uint8_t { kValues = 1, kIndices, kDims };
   StoredTensor tensor;
   std::optional<Value> indices;
@@ -70,7 +71,7 @@ StoredTensor parse_sparse_tensor(std::span<const std::byte> message, const std::
   if (!tensor.unsupported_type.empty()) return tensor;
   if (!tensor.value) fail<ModelError>("a sparse tensor has no values");
   try {
-    return {.name = tensor.name, .value = dense(*tensor.value, indices, shape)};
+    return {.name = tensor.name, .value = dense(*tensor.value, indices, shape, allowance)};
   } catch (const Error& error) {
     fail<ModelError>("sparse tensor {}: {}", quote(tensor.name), error.what());
   }

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "onnx/allowance.hpp"
 #include "onnx/external_data.hpp"
 #include "onnx/wire.hpp"
 #include "support/element_type.hpp"
@@ -102,6 +103,7 @@ Value from_typed_data(const TensorFields& tensor, ElementType type,
 
 Value to_value(const TensorFields& tensor, ElementType type, const std::shared_ptr<const void>& owner,
                ExternalData& external_data) {
+  require_modest_rank(tensor.shape.size());
   if (type == ElementType::string) {
     std::vector<std::string> strings;
     for (const wire::Field& piece : tensor.typed_data) {

@@ -1,6 +1,7 @@
 // The field numbers are those of onnx.proto.
 #include "onnx/type_proto.hpp"
 
+#include "onnx/allowance.hpp"
 #include "support/element_type.hpp"
 #include "support/fail.hpp"
 
@@ -27,6 +28,7 @@ std::vector<Dimension> parse_shape(Bytes message) {
   std::vector<Dimension> shape;
   for (const Field& field : Fields(message)) {
     if (field.number() == kDim) shape.push_back(parse_dimension(field.bytes()));
+    require_modest_rank(shape.size());
   }
   return shape;
 }
@@ -118,13 +120,6 @@ std::string in_containers(const ValueInfo& info, std::string name, const auto& n
 }
 
 }  // namespace
-
-int one_deeper(int depth) {
-  constexpr int kDeepestNesting = 64;
-  if (depth >= kDeepestNesting)
-    fail<ModelError>("it nests graphs, functions or types over {} deep", kDeepestNesting);
-  return depth + 1;
-}
 
 Declaration parse_declaration(Bytes message) {
   enum : uint8_t { kName = 1, kType = 2 };

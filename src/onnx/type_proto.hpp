@@ -6,9 +6,6 @@
 
 namespace pumice::onnx {
 
-/// Bounds the recursion of the reader, and of everything that later walks subgraphs. Throws ModelError.
-int one_deeper(int depth);
-
 Declaration parse_declaration(wire::Bytes message);
 
 /// The type as ONNX spells it, such as "seq(map(int64,tensor(float)))".

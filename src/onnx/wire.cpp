@@ -116,10 +116,14 @@ void write_integer(std::vector<std::byte>& message, uint64_t number, int64_t val
   write_varint(message, static_cast<uint64_t>(value));
 }
 
+void write_field(std::vector<std::byte>& message, const Field& field) {
+  write_key(message, field.number(), field.encoding());
+  if (field.encoding() == Encoding::delimited) write_varint(message, field.raw().size());
+  message.insert(message.end(), field.raw().begin(), field.raw().end());
+}
+
 void write_bytes(std::vector<std::byte>& message, uint64_t number, Bytes value) {
-  write_key(message, number, Encoding::delimited);
-  write_varint(message, value.size());
-  message.insert(message.end(), value.begin(), value.end());
+  write_field(message, {number, Encoding::delimited, value});
 }
 
 }  // namespace pumice::onnx::wire

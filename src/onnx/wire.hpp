@@ -21,6 +21,9 @@ class Field {
       : number_(number), encoding_(encoding), payload_(payload) {}
 
   [[nodiscard]] uint64_t number() const { return number_; }
+  [[nodiscard]] Encoding encoding() const { return encoding_; }
+  /// Whatever the encoding.
+  [[nodiscard]] Bytes raw() const { return payload_; }
   [[nodiscard]] int64_t integer() const;
   [[nodiscard]] float real() const;
   /// A nested message, or a string of bytes.
@@ -60,6 +63,7 @@ class Fields {
   bool finished_ = false;
 };
 
+void write_field(std::vector<std::byte>& message, const Field& field);
 void write_integer(std::vector<std::byte>& message, uint64_t number, int64_t value);
 void write_bytes(std::vector<std::byte>& message, uint64_t number, Bytes value);
 

@@ -108,7 +108,7 @@ Expr sum_along_depth(const Tensor& product, const Expr& factor) {
   }
   Tensor sums = ir::reduce(ir::Reducer::sum, shape, product.as<ir::Contract>()->extents,
                            [&](const ir::Indices&, const ir::Indices&) { return factor; });
-  if (sums.is_constant()) sums = ir::constant(eval::evaluate({&sums, 1}).front());
+  if (eval::can_fold(sums)) sums = eval::folded(sums);
   return sums.with_origin(product.origin())(ir::axes_of(shape));
 }
 

@@ -13,7 +13,7 @@ using ir::Tensor;
 /// A constant of this many elements is too small to matter, whatever it was computed from.
 constexpr int64_t kSmall = 4096;
 /// Heavier reductions are quicker on the GPU in every run than once on the host.
-constexpr int64_t kMostReductionSteps = int64_t{1} << 24;
+constexpr double kMostReductionSteps = 1 << 24;
 
 int64_t count(const ir::Expr& size) { return expr::example_value(size); }
 
@@ -31,11 +31,9 @@ bool is_worth_folding(const Tensor& tensor) {
   const int64_t size = count(tensor.size());
   if ((is_view(tensor) && size > 1) || is_dequantised(tensor)) return false;
   for (const Tensor& part : ir::topological_order({&tensor, 1})) {
-    const auto reduction = ir::as_reduction(part);
-    const int64_t steps = count(part.size()) * (reduction ? count(expr::product(reduction->extents)) : 1);
-    if (reduction && steps > kMostReductionSteps) return false;
+    if (ir::as_reduction(part) && eval::steps_of(part) > kMostReductionSteps) return false;
   }
-  return size <= kSmall || size <= stored_elements_behind(tensor);
+  return (size <= kSmall || size <= stored_elements_behind(tensor)) && eval::can_fold(tensor);
 }
 
 Tensor filled(const Tensor& tensor, const ir::Expr& value) {
@@ -50,7 +48,7 @@ Tensor simplified(const Tensor& tensor) {
     return filled(tensor, ir::identity_of(reduction->reducer, tensor.type()));
   }
   if (!is_worth_folding(tensor)) return tensor;
-  return ir::constant(eval::evaluate({&tensor, 1}, {}, {}).front()).with_origin(tensor.origin());
+  return eval::folded(tensor).with_origin(tensor.origin());
 }
 
 }  // namespace

@@ -12,6 +12,21 @@
 namespace pumice::plan {
 namespace {
 
+/// What every device takes.
+constexpr int64_t kMostRows = 65535;
+
+/// A dispatch can be sliced between rows, so a row should fit a submission. But one with fewer groups than
+/// the device has cores would take no less time.
+std::array<uint32_t, 3> grid_of(int64_t groups, double cost, const codegen::Target& target) {
+  const auto ceil_div = [](int64_t a, int64_t b) { return ((a - 1) / b) + 1; };
+  const double affordable = std::min(1.0, target.submission_cost / cost) * static_cast<double>(groups);
+  const int64_t widest = std::clamp<int64_t>(
+      std::max({static_cast<int64_t>(affordable), int64_t{target.cores}, ceil_div(groups, kMostRows)}), 1,
+      target.groups_per_axis);
+  const int64_t rows = ceil_div(groups, widest);
+  return {static_cast<uint32_t>(ceil_div(groups, rows)), static_cast<uint32_t>(rows), 1};
+}
+
 /// Walks the tree of steps and lists what runs for these dimensions.
 class Unroller {
  public:
@@ -56,12 +71,14 @@ class Unroller {
     const int64_t groups = value(dispatch.groups);
     plan_.groups.emplace(dispatch.groups, groups);
     if (groups <= 0) return wave;
-    const int64_t rows = ((groups - 1) / target_.groups_per_axis) + 1;
     Launch launch{.dispatch = &dispatch,
                   .wave = wave,
-                  .grid = {static_cast<uint32_t>(((groups - 1) / rows) + 1), static_cast<uint32_t>(rows), 1},
                   .operations = value(dispatch.cost.operations),
                   .bytes = value(dispatch.cost.bytes)};
+    launch.cost =
+        static_cast<double>(launch.operations) + (target_.cost_per_byte * static_cast<double>(launch.bytes));
+    launch.grid = grid_of(groups, launch.cost, target_);
+    plan_.cost += launch.cost;
     for (const Expr& parameter : dispatch.parameters)
       launch.parameters.push_back(static_cast<uint32_t>(value(parameter)));
     plan_.launches.push_back(std::move(launch));

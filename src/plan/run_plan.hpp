@@ -17,6 +17,8 @@ struct Launch {
   std::array<uint32_t, 3> grid;
   int64_t operations;
   int64_t bytes;
+  /// Of both, as `Target::submission_cost` counts.
+  double cost;
 };
 
 struct Slot {
@@ -33,6 +35,8 @@ struct RunPlan {
   int64_t arena_bytes = 0;
   /// The most that the buffers in the arena need at any one time, below which no placement could go.
   int64_t live_bytes = 0;
+  /// Of all launches.
+  double cost = 0;
   /// The counts of workgroups that were planned for, also those that are 0.
   std::unordered_map<Expr, int64_t> groups;
 };

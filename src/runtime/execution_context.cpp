@@ -49,7 +49,8 @@ ExecutionContext::~ExecutionContext() {
                                                    inputs_.buffer.size() + results_.buffer.size());
 }
 
-vk::Submission ExecutionContext::start(const RunArguments& arguments, std::span<const Value* const> inputs) {
+vk::Submission ExecutionContext::start(const RunArguments& arguments, std::span<const Value* const> inputs,
+                                       const RunOptions& options) {
   expr::DimensionValues value(arguments.symbol_values);
   if (recall(arguments, value)) {
     stage_inputs(inputs, value);
@@ -59,7 +60,7 @@ vk::Submission ExecutionContext::start(const RunArguments& arguments, std::span<
     stage_inputs(inputs, value);
     record(plan);
   }
-  return replays_.front().recording.submit();
+  return replays_.front().recording.submit(options.is_cancelled);
 }
 
 Value ExecutionContext::result(size_t position) const {
@@ -182,8 +183,10 @@ plan::RunPlan ExecutionContext::prepare(const RunArguments& arguments, Planned p
   }
 
   make_room_for(arguments);
+  // A long run gains little from an early start, and could not be cancelled after it.
+  const bool is_short = plan.cost <= target_.submission_cost;
   replays_.push_front({arguments, std::move(values), std::move(leeway), std::move(staged),
-                       vk::Recording(device_, {.run_while_recording = true, .timestamps = timestamps_}),
+                       vk::Recording(device_, {.run_while_recording = is_short, .timestamps = timestamps_}),
                        static_cast<int64_t>(plan.launches.size()), staged_bytes});
   if (timestamps_) replays_.front().launches = plan.launches;
   return std::move(plan);
@@ -267,7 +270,7 @@ void ExecutionContext::record(const plan::RunPlan& plan) {
                                      : vk::BufferRange(),
          .push = replay.leeway ? std::span<const std::byte>() : std::as_bytes(std::span(launch.parameters)),
          .groups = launch.grid,
-         .cost = static_cast<double>(launch.operations) + static_cast<double>(launch.bytes),
+         .cost = launch.cost,
          .label = launch.dispatch->label});
   }
   for (const size_t result : std::set(loaded.program.results.begin(), loaded.program.results.end())) {

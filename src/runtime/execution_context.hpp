@@ -50,7 +50,8 @@ class ExecutionContext {
 
   /// Copies the inputs that are not bound, and submits the run, recording it if these arguments are new.
   /// The run before must have ended.
-  vk::Submission start(const RunArguments& arguments, std::span<const Value* const> inputs);
+  vk::Submission start(const RunArguments& arguments, std::span<const Value* const> inputs,
+                       const RunOptions& options);
 
   [[nodiscard]] int64_t dispatches() const { return replays_.front().dispatches; }
   /// The bytes that the run moves through staging memory, both ways.

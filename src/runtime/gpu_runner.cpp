@@ -58,7 +58,8 @@ std::vector<vk::Pipeline> GpuRunner::build_pipelines(const plan::Program& progra
   for (const plan::ShaderSource& shader : program.shaders) {
     sources.push_back({.glsl = shader.glsl,
                        .subgroup_size = static_cast<uint32_t>(shader.subgroup_size),
-                       .full_subgroups = shader.subgroup_size > 0});
+                       .full_subgroups = shader.subgroup_size > 0,
+                       .sliceable = true});
   }
   std::atomic<size_t> built = 0;
   try {
@@ -99,7 +100,8 @@ std::shared_ptr<const LoadedProgram> GpuRunner::load_for(const ir::Graph& graph,
   return loaded;
 }
 
-GpuRun GpuRunner::start(const RunArguments& arguments, std::span<const Value* const> inputs) {
+GpuRun GpuRunner::start(const RunArguments& arguments, std::span<const Value* const> inputs,
+                        const RunOptions& options) {
   if (options_.debugging.observer) {
     const plan::Program& program = arguments.loaded->program;
     options_.debugging.observer(
@@ -107,7 +109,7 @@ GpuRun GpuRunner::start(const RunArguments& arguments, std::span<const Value* co
   }
   // If this throws, the context goes too, and with it any half-made recording.
   std::unique_ptr<ExecutionContext> context = lease();
-  vk::Submission submission = context->start(arguments, inputs);
+  vk::Submission submission = context->start(arguments, inputs, options);
   return {shared_from_this(), std::move(context), std::move(submission)};
 }
 

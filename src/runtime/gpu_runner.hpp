@@ -59,7 +59,8 @@ class GpuRunner : public std::enable_shared_from_this<GpuRunner> {
   /// If the driver fails to build a pipeline, it tries once more with simpler shaders.
   std::shared_ptr<const LoadedProgram> load(const ir::Graph& graph);
   /// `inputs` has null for those that are bound.
-  GpuRun start(const RunArguments& arguments, std::span<const Value* const> inputs);
+  GpuRun start(const RunArguments& arguments, std::span<const Value* const> inputs,
+               const RunOptions& options = {});
 
   [[nodiscard]] std::map<std::string, int64_t> stats() const;
 

@@ -156,7 +156,7 @@ Value Interpreter::on_host(const Scope& scope, const std::string& name) {
   if (operand == nullptr) return scope.initializer(name);
   if (const auto* value = std::get_if<Value>(&operand->content)) return *value;
   if (const auto* constant = std::get_if<ir::Tensor>(&operand->content))
-    return eval::evaluate({constant, 1}).front();
+    return eval::evaluate({constant, 1}, {}, {}, options_.is_cancelled).front();
   const Resident* kept = resident(scope, name);
   Value value = kept != nullptr
                     ? kept->download()
@@ -180,7 +180,7 @@ SegmentRun Interpreter::evaluate(const BoundLowering& bound, const Scope& scope)
   for (const SegmentInput& input : segment.inputs) inputs.push_back(input_on_host(input, scope));
   const std::vector<ir::Tensor> results = ir::results_of(segment.graph);
   if (!results.empty()) counts_.host_ops += segment.computed_nodes;
-  return {bound.lowering, eval::evaluate(results, inputs, bound.symbol_values)};
+  return {bound.lowering, eval::evaluate(results, inputs, bound.symbol_values, options_.is_cancelled)};
 }
 
 SegmentRun Interpreter::submit(const BoundLowering& bound, const Scope& scope) {
@@ -202,7 +202,7 @@ SegmentRun Interpreter::submit(const BoundLowering& bound, const Scope& scope) {
     }
   }
   if (scope.is_main()) bind_outputs(bound, arguments);
-  GpuRun run = lowerings_.runner()->start(arguments, inputs);
+  GpuRun run = lowerings_.runner()->start(arguments, inputs, options_);
   counts_.dispatches += run.dispatches();
   counts_.transferred_bytes += run.staged_bytes();
   return {bound.lowering, std::move(run)};

@@ -44,6 +44,8 @@ codegen::Target target_for(const vk::Device& device) {
       .groups_per_axis = as_int(limits.group_count[0]),
       .binding_bytes = static_cast<int64_t>(limits.binding_bytes),
       .binding_alignment = static_cast<int64_t>(limits.binding_alignment),
+      .submission_cost = limits.submission_cost,
+      .cost_per_byte = vk::kCostPerByte,
       .wants_small_shaders = capabilities.kind == vk::DeviceKind::software,
       .has_float64 = capabilities.features.float64,
       .has_integer_dot_product = capabilities.features.integer_dot_product,

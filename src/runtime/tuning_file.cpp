@@ -34,19 +34,22 @@ void visit_numbers(Workload& workload, Tile& tile, const Visit& visit) {
 
 }  // namespace
 
-std::shared_ptr<const codegen::Tuning> load_tuning(const vk::Capabilities& device) {
-  const std::optional<std::string> contents = tuning_cache().load(key_of(device));
-  if (!contents) return nullptr;
-  auto tuning = std::make_shared<codegen::Tuning>();
-  std::istringstream numbers(*contents);
+codegen::Tuning parse_tuning(const std::string& contents) {
+  codegen::Tuning tuning;
+  std::istringstream numbers(contents);
   numbers.imbue(std::locale::classic());
   while (true) {
     codegen::Workload workload;
     codegen::Tile tile;
     visit_numbers(workload, tile, [&](auto& number) { numbers >> number; });
     if (!numbers) return tuning;
-    tuning->winners.emplace(workload, tile);
+    tuning.winners.emplace(workload, tile);
   }
+}
+
+std::shared_ptr<const codegen::Tuning> load_tuning(const vk::Capabilities& device) {
+  const std::optional<std::string> contents = tuning_cache().load(key_of(device));
+  return contents ? std::make_shared<const codegen::Tuning>(parse_tuning(*contents)) : nullptr;
 }
 
 void store_tuning(const vk::Capabilities& device, const codegen::Tuning& tuning) {

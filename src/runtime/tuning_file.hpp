@@ -7,6 +7,9 @@
 
 namespace pumice::runtime {
 
+/// The entries up to the first that is not whole.
+codegen::Tuning parse_tuning(const std::string& contents);
+
 /// Null if there are none. Those of another release or driver are not found.
 std::shared_ptr<const codegen::Tuning> load_tuning(const vk::Capabilities& device);
 

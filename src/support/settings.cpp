@@ -24,6 +24,17 @@ std::vector<std::string> read_list(const char* name) {
   return {std::istream_iterator<std::string>(stream), {}};
 }
 
+double read_duration(const char* name, double fallback) {
+  const std::string value = os::environment_variable(name).value_or("");
+  if (value.empty()) return fallback;
+  std::istringstream stream(value);
+  stream.imbue(std::locale::classic());
+  double duration = 0;
+  if (!(stream >> duration) || !stream.eof() || duration <= 0)
+    fail<ArgumentError>("{} is {}; set it to a number above 0", name, quote(value));
+  return duration;
+}
+
 std::string read_cache_folder() {
   if (const auto chosen = os::environment_variable("PUMICE_CACHE_DIR")) return *chosen;
   const std::filesystem::path parent = os::user_cache_folder();
@@ -33,13 +44,15 @@ std::string read_cache_folder() {
 }  // namespace
 
 Settings read_settings() {
-  return {.device = os::environment_variable("PUMICE_DEVICE").value_or(""),
-          .fp16 = read_switch("PUMICE_PRECISION", "model", "fp16"),
-          .profile = os::environment_variable("PUMICE_PROFILE").value_or(""),
-          .disabled_features = read_list("PUMICE_DISABLE_FEATURES"),
-          .cache_folder = read_cache_folder(),
-          .validate = read_switch("PUMICE_VALIDATE"),
-          .unoptimised = read_switch("PUMICE_UNOPTIMISED")};
+  return {
+      .device = os::environment_variable("PUMICE_DEVICE").value_or(""),
+      .fp16 = read_switch("PUMICE_PRECISION", "model", "fp16"),
+      .profile = os::environment_variable("PUMICE_PROFILE").value_or(""),
+      .disabled_features = read_list("PUMICE_DISABLE_FEATURES"),
+      .submission_milliseconds = read_duration("PUMICE_SUBMISSION_MS", Settings().submission_milliseconds),
+      .cache_folder = read_cache_folder(),
+      .validate = read_switch("PUMICE_VALIDATE"),
+      .unoptimised = read_switch("PUMICE_UNOPTIMISED")};
 }
 
 }  // namespace pumice

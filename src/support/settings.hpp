@@ -15,6 +15,8 @@ struct Settings {
   std::string profile;
   /// PUMICE_DISABLE_FEATURES: names with commas between.
   std::vector<std::string> disabled_features;
+  /// PUMICE_SUBMISSION_MS: how long a submission is meant to take at most.
+  double submission_milliseconds = 100;
   /// PUMICE_CACHE_DIR, or else "pumice" in the user's cache folder. Empty for no cache.
   std::string cache_folder;
   /// PUMICE_VALIDATE

@@ -35,7 +35,7 @@ namespace pumice::vk::detail {
   X(GetBufferMemoryRequirements) X(GetDeviceQueue) X(GetFenceStatus) X(GetPipelineCacheData) \
   X(GetQueryPoolResults) X(QueueSubmit) X(ResetCommandPool) X(ResetDescriptorPool) X(ResetFences) \
   X(CreateDescriptorUpdateTemplate) X(DestroyDescriptorUpdateTemplate) X(UpdateDescriptorSetWithTemplate) \
-  X(WaitForFences)
+  X(WaitForFences) X(CmdDispatchBase)
 // clang-format on
 
 #define PUMICE_DECLARE_FUNCTION(name) PFN_vk##name name = nullptr;

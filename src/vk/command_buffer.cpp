@@ -81,7 +81,8 @@ void CommandBuffer::barrier(const Barrier& barrier) {
   if (checker_ != nullptr) checker_->on_barrier(barrier);
 }
 
-void CommandBuffer::dispatch(const Dispatch& dispatch, std::span<const Use> bindings) {
+void CommandBuffer::dispatch(const Dispatch& dispatch, std::span<const Use> bindings, uint32_t first_row,
+                             uint32_t rows) {
   VkCommandBuffer commands = recording();
   const PipelineState& pipeline = *Bridge::state(dispatch.pipeline);
   const std::string_view label = dispatch.label.empty() ? pipeline.name : dispatch.label;
@@ -94,7 +95,11 @@ void CommandBuffer::dispatch(const Dispatch& dispatch, std::span<const Use> bind
   if (!bindings.empty()) bind_buffers(pipeline, bindings);
   if (pipeline.shader.push_bytes > 0)
     push_constants(pipeline, dispatch.push.first(pipeline.shader.push_bytes));
-  api_.CmdDispatch(commands, dispatch.groups[0], dispatch.groups[1], dispatch.groups[2]);
+  if (first_row == 0) {
+    api_.CmdDispatch(commands, dispatch.groups[0], rows, dispatch.groups[2]);
+  } else {
+    api_.CmdDispatchBase(commands, 0, first_row, 0, dispatch.groups[0], rows, dispatch.groups[2]);
+  }
 
   if (is_labelled) context_.driver().api().CmdEndDebugUtilsLabelEXT(commands);
   if (checker_ != nullptr)

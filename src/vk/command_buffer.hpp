@@ -27,8 +27,9 @@ class CommandBuffer {
 
   /// Does nothing for an empty one.
   void barrier(const Barrier& barrier);
-  /// `bindings` has the storage buffers and then the parameters, none of them empty.
-  void dispatch(const Dispatch& dispatch, std::span<const Use> bindings);
+  /// `bindings` has the storage buffers and then the parameters, none of them empty. It runs `rows` of the
+  /// dispatch's groups along y.
+  void dispatch(const Dispatch& dispatch, std::span<const Use> bindings, uint32_t first_row, uint32_t rows);
   void copy(const BufferRange& from, const BufferRange& to);
   void fill(const BufferRange& range, uint32_t word);
   /// Stamps the time at which all earlier commands are done. A recording's indices count up from 0.

@@ -83,7 +83,7 @@ struct SharedDevices {
   }
 
   std::mutex mutex;
-  std::map<std::tuple<std::string, std::string, std::vector<std::string>, std::string, bool>,
+  std::map<std::tuple<std::string, std::string, std::vector<std::string>, double, std::string, bool>,
            std::weak_ptr<DeviceState>>
       devices;
 };
@@ -102,7 +102,7 @@ Device Device::shared(const std::string& selection) {
   std::erase_if(shared.devices, [](const auto& entry) { return entry.second.expired(); });
   std::weak_ptr<detail::DeviceState>& slot =
       shared.devices[{detail::or_from_settings(selection), settings.profile, settings.disabled_features,
-                      settings.cache_folder, settings.validate}];
+                      settings.submission_milliseconds, settings.cache_folder, settings.validate}];
   if (auto state = slot.lock(); state && !state->context->queue().has_failed())
     return Device(std::move(state));
 

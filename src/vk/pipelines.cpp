@@ -115,7 +115,8 @@ Subgroups checked_subgroups(const PhysicalDevice& device, const ShaderInterface&
 }
 
 Unique<VkPipeline> compile_pipeline(const DeviceApi& api, const Shader& shader, Subgroups subgroups,
-                                    VkPipelineLayout layout, VkPipelineCache cache, std::string_view name) {
+                                    VkPipelineLayout layout, VkPipelineCache cache,
+                                    const PipelineSource& source) {
   const VkShaderModuleCreateInfo code{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                       .codeSize = shader.spirv.size() * sizeof(uint32_t),
                                       .pCode = shader.spirv.data()};
@@ -125,8 +126,10 @@ Unique<VkPipeline> compile_pipeline(const DeviceApi& api, const Shader& shader, 
       .sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO,
       .requiredSubgroupSize = subgroups.size};
   constexpr VkFlags kFull = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
+  constexpr VkFlags kSliceable = VK_PIPELINE_CREATE_DISPATCH_BASE_BIT;
   const VkComputePipelineCreateInfo info{
       .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+      .flags = source.sliceable ? kSliceable : 0,
       .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
                 .pNext = subgroups.size != 0 ? &pinned : nullptr,
                 .flags = subgroups.are_full ? kFull : 0,
@@ -138,7 +141,7 @@ Unique<VkPipeline> compile_pipeline(const DeviceApi& api, const Shader& shader, 
   const VkResult result = api.CreateComputePipelines(api.device, cache, 1, &info, nullptr, &handle);
   // Some drivers report success and return nothing.
   if (result < 0 || handle == nullptr) {
-    throw_device_error(result, text("build the pipeline {}", quote(name)).c_str());
+    throw_device_error(result, text("build the pipeline {}", quote(source.name)).c_str());
   }
   return {api.device, handle, api.DestroyPipeline};
 }
@@ -163,8 +166,9 @@ std::vector<std::shared_ptr<const PipelineState>> Pipelines::get(std::span<const
   std::vector<std::shared_ptr<const PipelineState>> built(sources.size());
   parallel_for(sources.size(), [&](size_t index) {
     const PipelineSource& source = sources[index];
-    built[index] = pipelines_.get({{source.glsl, source.spirv}, source.subgroup_size, source.full_subgroups},
-                                  [&] { return build(source); });
+    built[index] = pipelines_.get(
+        {{source.glsl, source.spirv}, source.subgroup_size, source.full_subgroups, source.sliceable},
+        [&] { return build(source); });
     if (on_built) on_built();
   });
   disk_.prune();
@@ -178,6 +182,7 @@ PipelineState Pipelines::build(const PipelineSource& source) {
   pipeline.context = &context_;
   pipeline.name = source.name;
   pipeline.shader = shader->needs;
+  pipeline.is_sliceable = source.sliceable;
   pipeline.layout = layout_for(shader->needs);
   pipeline.handle = create_pipeline(*shader, source, pipeline.layout->handle.get());
   return pipeline;
@@ -226,16 +231,16 @@ Unique<VkPipeline> Pipelines::create_pipeline(const Shader& shader, const Pipeli
                                               VkPipelineLayout layout) {
   const DeviceApi& api = context_.api();
   const Subgroups subgroups = checked_subgroups(context_.physical_device(), shader.needs, source);
-  const std::string key =
-      text("Pumice {} {} subgroups {} {}\n{}", PUMICE_VERSION, context_.physical_device().cache_identity,
-           subgroups.size, subgroups.are_full, as_characters(shader.spirv));
+  const std::string key = text("Pumice {} {} subgroups {} {} sliceable {}\n{}", PUMICE_VERSION,
+                               context_.physical_device().cache_identity, subgroups.size, subgroups.are_full,
+                               source.sliceable, as_characters(shader.spirv));
   const std::string stored = disk_.load(key).value_or("");
   const VkPipelineCacheCreateInfo info{.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
                                        .initialDataSize = stored.size(),
                                        .pInitialData = stored.data()};
   const Unique<VkPipelineCache> cache(api.device, api.CreatePipelineCache, api.DestroyPipelineCache, info,
                                       "create a pipeline cache");
-  Unique<VkPipeline> pipeline = compile_pipeline(api, shader, subgroups, layout, cache.get(), source.name);
+  Unique<VkPipeline> pipeline = compile_pipeline(api, shader, subgroups, layout, cache.get(), source);
   if (!stored.empty()) {
     ++pipelines_loaded_;
   } else if (const std::string contents = cache_contents(api, cache.get()); !contents.empty()) {

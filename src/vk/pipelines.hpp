@@ -29,6 +29,7 @@ struct PipelineState : std::enable_shared_from_this<PipelineState> {
   const Context* context = nullptr;
   std::string name;
   ShaderInterface shader;
+  bool is_sliceable = false;
   std::shared_ptr<const PipelineLayout> layout;
   Unique<VkPipeline> handle;
 };
@@ -60,7 +61,7 @@ class Pipelines {
   ObjectCache<ShaderKey, Shader> shaders_;
   ObjectCache<std::tuple<uint32_t, bool>, Unique<VkDescriptorSetLayout>> set_layouts_;
   ObjectCache<std::tuple<uint32_t, bool, uint64_t>, PipelineLayout> layouts_;
-  ObjectCache<std::tuple<ShaderKey, uint32_t, bool>, PipelineState> pipelines_;
+  ObjectCache<std::tuple<ShaderKey, uint32_t, bool, bool>, PipelineState> pipelines_;
   std::atomic<int64_t> shaders_compiled_ = 0;
   std::atomic<int64_t> shaders_loaded_ = 0;
   std::atomic<int64_t> pipelines_loaded_ = 0;

@@ -64,6 +64,31 @@ constexpr Limits kFloorLimits{.group_count = {65535, 65535, 65535},
                               .parameter_alignment = 256,
                               .allocation_bytes = 1U << 30U};
 
+// In `Dispatch::cost` a second: a fraction of the peak of a slow device of each kind.
+constexpr double kNvidiaCoreSpeed = 1e11;
+constexpr double kAmdCoreSpeed = 4e10;
+constexpr double kDiscreteSpeed = 1e12;
+constexpr double kAppleSpeed = 5e11;
+constexpr double kIntegratedSpeed = 1e11;
+constexpr double kPhoneSpeed = 3e10;
+constexpr double kSoftwareSpeed = 1e10;
+constexpr double kRaspberryPiSpeed = 3e9;
+
+double estimated_speed(const Capabilities& device) {
+  if (device.kind == DeviceKind::software) return kSoftwareSpeed;
+  if (device.cores > 0)
+    return device.cores * (device.vendor == Vendor::nvidia ? kNvidiaCoreSpeed : kAmdCoreSpeed);
+  if (device.kind == DeviceKind::discrete) return kDiscreteSpeed;
+  switch (device.vendor) {
+    case Vendor::apple: return kAppleSpeed;
+    case Vendor::amd:
+    case Vendor::intel:
+    case Vendor::nvidia: return kIntegratedSpeed;
+    case Vendor::broadcom: return kRaspberryPiSpeed;
+    default: return kPhoneSpeed;
+  }
+}
+
 /// The floor, but for the limits in which devices differ most.
 constexpr Limits limits_like(uint32_t invocations, uint32_t shared_kib, uint32_t storage_buffers,
                              uint64_t binding_mib, uint64_t allocation_mib) {
@@ -97,27 +122,32 @@ constexpr auto kProfiles = [] {
       {"raspberry-pi",
        {{1, 2},
         limits_like(256, 16, 8, 1024, 1024),
-        features_like({&F::mappable_memory, &F::unified_memory})}},
+        features_like({&F::mappable_memory, &F::unified_memory}),
+        kRaspberryPiSpeed}},
       {"phone",
        {{1, 1},
         limits_like(256, 16, 31, 128, 1024),
         features_like(
-            {&F::subgroup_shuffle, &F::integer_dot_product, &F::mappable_memory, &F::unified_memory})}},
+            {&F::subgroup_shuffle, &F::integer_dot_product, &F::mappable_memory, &F::unified_memory}),
+        kPhoneSpeed}},
       {"apple",
        {{1, 2},
         limits_like(1024, 32, 31, 2048, 4096),
         features_like({&F::subgroup_shuffle, &F::subgroup_size_control, &F::push_descriptors,
-                       &F::mappable_memory, &F::unified_memory})}},
+                       &F::mappable_memory, &F::unified_memory}),
+        kAppleSpeed}},
       {"intel",
        {{1, 3},
         limits_like(1024, 32, 31, 1024, 2048),
         features_like({&F::subgroup_shuffle, &F::subgroup_size_control, &F::integer_dot_product,
-                       &F::push_descriptors, &F::mappable_memory, &F::unified_memory})}},
+                       &F::push_descriptors, &F::mappable_memory, &F::unified_memory}),
+        kIntegratedSpeed}},
       {"amd",
        {{1, 3},
         limits_like(1024, 32, 31, 2048, 2048),
         features_like({&F::float64, &F::subgroup_shuffle, &F::subgroup_size_control, &F::integer_dot_product,
-                       &F::push_descriptors})}},
+                       &F::push_descriptors}),
+        kDiscreteSpeed}},
   });
 }();
 
@@ -238,6 +268,8 @@ void detail::lower(Capabilities& capabilities, VkDriverId driver, const Profile&
   }
   capabilities.features = common_features(capabilities.features, profile.features);
   lower_limits(capabilities.limits, profile.limits);
+  capabilities.limits.submission_cost =
+      std::min(estimated_speed(capabilities), profile.speed) * profile.submission_seconds;
   drop_dependants(capabilities);
 
   capabilities.vulkan = std::min(capabilities.vulkan, profile.vulkan);

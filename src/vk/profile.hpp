@@ -1,6 +1,7 @@
 // What lowers a device's capabilities: known driver faults, a profile, and features switched off.
 #pragma once
 
+#include <limits>
 #include <string>
 
 #include "vk/api.hpp"
@@ -15,6 +16,9 @@ struct Profile {
   Version vulkan;
   Limits limits;
   Features features;
+  /// In `Dispatch::cost` a second.
+  double speed = std::numeric_limits<double>::infinity();
+  double submission_seconds = 0;
 };
 
 /// Throws ArgumentError for an unknown profile or feature.

@@ -54,6 +54,31 @@ inline bool Recorder::retain(Object& object) {
   return true;
 }
 
+/// Calls `record(first, count)` for as few runs of the units as it takes for each to fit a submission.
+template <class Record>
+void Recorder::in_slices(uint64_t units, double cost_of_each, const Record& record) {
+  const double most = context_->capabilities().limits.submission_cost;
+  const uint64_t step = static_cast<double>(units) * cost_of_each > most
+                            ? std::max<uint64_t>(1, static_cast<uint64_t>(most / cost_of_each))
+                            : units;
+  for (uint64_t first = 0; first < units; first += step) {
+    const uint64_t count = std::min(step, units - first);
+    const double cost = static_cast<double>(count) * cost_of_each;
+    make_room_in_submission(cost);
+    record(first, count);
+    count_towards_split(cost);
+  }
+}
+
+void Recorder::make_room_in_submission(double cost) {
+  if (submission_cost_ > 0 && submission_cost_ + cost > context_->capabilities().limits.submission_cost) {
+    if (current_) cut_current();
+    submission_ends_.push_back(ended_.size());
+    submission_cost_ = 0;
+  }
+  submission_cost_ += cost;
+}
+
 void Recorder::dispatch(const Dispatch& dispatch) {
   const PipelineState& pipeline = check_dispatch(*context_, dispatch);
   change([&] { record_dispatch(dispatch, pipeline); });
@@ -75,15 +100,18 @@ void Recorder::record_dispatch(const Dispatch& dispatch, const PipelineState& pi
   }
 
   const std::span<const Use> uses(uses_.data(), count);
-  CommandBuffer& commands = prepare_for(uses);
-  if (options_.timestamps) commands.timestamp(2 * timed_labels_.size());
-  if (runs) commands.dispatch(dispatch, uses);
-  if (options_.timestamps) {
-    commands.timestamp((2 * timed_labels_.size()) + 1);
-    timed_labels_.emplace_back(dispatch.label.empty() ? pipeline.name : dispatch.label);
-  }
+  const uint32_t units = runs && pipeline.is_sliceable ? dispatch.groups[1] : 1;
+  const uint32_t rows_in_each = dispatch.groups[1] / units;
+  in_slices(units, dispatch.cost / units, [&](uint64_t first, uint64_t taken) {
+    CommandBuffer& commands = prepare_for(uses);
+    if (options_.timestamps && first == 0) commands.timestamp(2 * timed_labels_.size());
+    if (runs) commands.dispatch(dispatch, uses, first, taken * rows_in_each);
+    if (options_.timestamps && first + taken == units) {
+      commands.timestamp((2 * timed_labels_.size()) + 1);
+      timed_labels_.emplace_back(dispatch.label.empty() ? pipeline.name : dispatch.label);
+    }
+  });
   ++dispatches_;
-  count_towards_split(dispatch.cost);
 }
 
 /// Stands in for empty ranges, which Vulkan cannot bind.
@@ -100,20 +128,23 @@ BufferRange Recorder::placeholder() {
 void Recorder::copy(const BufferRange& from, const BufferRange& to) {
   check_copy(*context_, from, to);
   change([&] {
-    if (to.size() == 0) return;
-    prepare_for(std::array{Use{from, Path::transfer, false}, Use{to, Path::transfer, true}}).copy(from, to);
-    ++transfers_;
-    count_towards_split(static_cast<double>(to.size()));
+    in_slices(to.size(), kCostPerByte, [&](uint64_t first, uint64_t bytes) {
+      const Use source{from.part(first, bytes), Path::transfer, false};
+      const Use target{to.part(first, bytes), Path::transfer, true};
+      prepare_for(std::array{source, target}).copy(source.range, target.range);
+      ++transfers_;
+    });
   });
 }
 
 void Recorder::fill(const BufferRange& range, uint32_t word) {
   check_fill(*context_, range);
   change([&] {
-    if (range.size() == 0) return;
-    prepare_for(std::array{Use{range, Path::transfer, true}}).fill(range, word);
-    ++transfers_;
-    count_towards_split(static_cast<double>(range.size()));
+    in_slices(range.size() / sizeof word, kCostPerByte * sizeof word, [&](uint64_t first, uint64_t words) {
+      const Use target{range.part(first * sizeof word, words * sizeof word), Path::transfer, true};
+      prepare_for(std::array{target}).fill(target.range, word);
+      ++transfers_;
+    });
   });
 }
 
@@ -161,33 +192,61 @@ void Recorder::cut_current() {
   commands_ = cost_ = 0;
   allowed_commands_ = std::min<double>(2 * allowed_commands_, options_.split.max_commands);
   allowed_cost_ = std::min(2 * allowed_cost_, options_.split.max_cost);
-  if (options_.run_while_recording) submit_from(ended_.size() - 1, true);
+  if (options_.run_while_recording) submit_batch(ended_.size() - 1, ended_.size(), true);
 }
 
-void Recorder::submit() {
+void Recorder::submit(const std::function<bool()>& is_cancelled) {
+  bool is_complete = false;
   if (state_ == State::ended) {
     // Allowing simultaneous use would slow down every run on some drivers.
     last_fence_->wait();
-    submit_from(0, false);
-    return;
+    is_complete = submit_from(0, is_cancelled);
+  } else {
+    change([&] {
+      const size_t first = options_.run_while_recording ? ended_.size() : 0;
+      end_recording();
+      is_complete = submit_from(first, is_cancelled);
+    });
+    state_ = State::ended;
   }
-  change([&] {
-    const size_t first = options_.run_while_recording ? ended_.size() : 0;
-    const Barrier closing = tracker_.closing();
-    if (current_ || ended_.empty() || !closing.is_empty()) {
-      current().barrier(closing);
-      end_current();
-    }
-    if (checker_) checker_->on_end();
-    submit_from(first, false);
-  });
-  state_ = State::ended;
+  if (!is_complete) fail<CancelledError>("the run was told to terminate");
 }
 
-void Recorder::submit_from(size_t first, bool more_follows) {
+void Recorder::end_recording() {
+  const Barrier closing = tracker_.closing();
+  if (current_ || ended_.empty() || !closing.is_empty()) {
+    current().barrier(closing);
+    end_current();
+  }
+  if (checker_) checker_->on_end();
+}
+
+bool Recorder::submit_from(size_t first, const std::function<bool()>& is_cancelled) {
+  std::shared_ptr<Fence> earlier;
+  for (const size_t end : submission_ends_) {
+    if (end <= first) continue;
+    submit_batch(std::exchange(first, end), end, true);
+    if (!is_cancelled) continue;
+    if (earlier) earlier->wait();
+    earlier = last_fence_;
+    // However the run ends here, the caller may then reuse its buffers.
+    try {
+      if (!is_cancelled()) continue;
+    } catch (...) {
+      last_fence_->wait();
+      throw;
+    }
+    last_fence_->wait();
+    return false;
+  }
+  submit_batch(first, ended_.size(), false);
+  return true;
+}
+
+void Recorder::submit_batch(size_t first, size_t end, bool more_follows) {
   CommandMemory& memory = *resources_->memory;
   VkSemaphore signal = more_follows ? memory.unsignalled() : nullptr;
-  last_fence_ = context_->queue().submit({.command_buffers = std::span(ended_).subspan(first),
+  last_fence_ = context_->queue().submit({.command_buffers = std::span(ended_).subspan(first, end - first),
                                           .wait = memory.signalled(),
                                           .signal = signal,
                                           .resources = resources_});
@@ -250,8 +309,8 @@ void Recording::fill(BufferRange range, uint32_t word) { recorder().fill(range, 
 std::vector<Timing> Recording::timings() const { return recorder().timings(); }
 std::map<std::string, int64_t> Recording::stats() const { return recorder().stats(); }
 
-Submission Recording::submit() {
-  recorder().submit();
+Submission Recording::submit(const std::function<bool()>& is_cancelled) {
+  recorder().submit(is_cancelled);
   return detail::Bridge::wrap(recorder_->context(), recorder_->last_fence());
 }
 

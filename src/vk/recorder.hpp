@@ -25,8 +25,8 @@ class Recorder {
 
   /// Ends the current command buffer, if there is one, without waiting for the split's limits.
   void cut();
-  /// Ends the recording and completes its first run, or replays it.
-  void submit();
+  /// Ends the recording and completes its first run, or replays it. See `Recording::submit`.
+  void submit(const std::function<bool()>& is_cancelled = nullptr);
 
   /// Of the last batch submitted; null before the first.
   [[nodiscard]] const std::shared_ptr<Fence>& last_fence() const { return last_fence_; }
@@ -51,13 +51,19 @@ class Recorder {
   bool retain(Object& object);
 
   void record_dispatch(const Dispatch& dispatch, const PipelineState& pipeline);
+  template <class Record>
+  void in_slices(uint64_t units, double cost_of_each, const Record& record);
+  void make_room_in_submission(double cost);
   BufferRange placeholder();
   CommandBuffer& current();
   CommandBuffer& prepare_for(std::span<const Use> uses);
   void count_towards_split(double cost);
   void end_current();
+  void end_recording();
   void cut_current();
-  void submit_from(size_t first, bool more_follows);
+  /// False if it was cancelled.
+  bool submit_from(size_t first, const std::function<bool()>& is_cancelled);
+  void submit_batch(size_t first, size_t end, bool more_follows);
 
   std::shared_ptr<Context> context_;
   RecordingOptions options_;
@@ -81,6 +87,9 @@ class Recorder {
   double allowed_cost_;
   double commands_ = 0;
   double cost_ = 0;
+  /// The positions in `ended_` at which a submission is full, and the cost since the last of them.
+  std::vector<size_t> submission_ends_;
+  double submission_cost_ = 0;
 
   std::vector<std::string> timed_labels_;
   int64_t dispatches_ = 0;

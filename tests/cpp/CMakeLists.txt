@@ -1,6 +1,7 @@
 # Each folder here tests the layer of the same name, as the program NAME_tests.
 pumice_require(gtest GTest_FOUND find_package GTest 1.12 CONFIG QUIET)
 
+add_custom_target(unit_tests)
 file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
 foreach(layer IN LISTS entries)
   file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp)
@@ -14,6 +15,8 @@ foreach(layer IN LISTS entries)
     # conda-forge's GoogleTest needs a newer libstdc++ than the compiler's, and finds it beside itself.
     target_link_options(${layer}_tests PRIVATE LINKER:--allow-shlib-undefined)
     add_test(NAME ${layer} COMMAND ${layer}_tests)
+    set_tests_properties(${layer} PROPERTIES LABELS unit)
+    add_dependencies(unit_tests ${layer}_tests)
   endif()
 endforeach()
 

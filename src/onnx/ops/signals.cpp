@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numbers>
 
+#include "eval/evaluate.hpp"
 #include "onnx/ops/common.hpp"
 
 namespace pumice::onnx::ops {
@@ -178,7 +179,7 @@ Tensor mel_edges(NodeContext& node, const Expr& count) {
     const Expr point = mel(3) + ((mel(4) - mel(3)) * cast(mel(3).type(), at[0]) / cast(mel(3).type(), count));
     return cast(int32, floor(divide_exactly((real(1) + 1) * expr::apply(Op::expm1, {point}) * 700, real(2))));
   });
-  return edges.is_constant() ? ir::constant(value_of(edges)) : edges;
+  return edges.is_constant() ? eval::folded(edges) : edges;
 }
 
 void lower_mel_weights(NodeContext& node) {

@@ -155,7 +155,13 @@ TEST(Reader, SaysWhatANonModelIs) {
   const std::map<std::string, std::string> diagnoses{
       {"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "git lfs pull"},
       {"\n<!DOCTYPE html>", "HTML"},
-      {"PK\x03\x04rest", "zip"},
+      {"\xef\xbb\xbf  <html>", "HTML"},
+      {"PK\x03\x04rest", "PyTorch"},
+      {"\x80\x02\x8a\nl", "PyTorch"},
+      {"GGUF\x03", "GGUF"},
+      {std::string("\x1c\0\0\0TFL3", 8), "TensorFlow Lite"},
+      {std::string("<\0\0\0\0\0\0\0{\"w\"", 12), "safetensors"},
+      {std::string("\x08\x01\0\0\0\0\0\0{\"w\"", 12), "safetensors"},
       {"just some words", "download or export"}};
   for (const auto& entry : diagnoses) {
     expect_error<ModelError>([&] { read_model(std::as_bytes(std::span(entry.first))); }, {entry.second});

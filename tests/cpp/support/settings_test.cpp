@@ -18,6 +18,12 @@ TEST(Settings, ComeFromTheEnvironment) {
   EXPECT_EQ(read_settings().disabled_features, (std::vector<std::string>{"int8", "float16"}));
   const ScopedVariable precision("PUMICE_PRECISION", "fp16");
   EXPECT_TRUE(read_settings().fp16);
+  const ScopedVariable brief("PUMICE_SUBMISSION_MS", "2.5");
+  EXPECT_EQ(read_settings().submission_milliseconds, 2.5);
+  for (const char* unusable : {"0", "5 ms", "soon"}) {
+    const ScopedVariable duration("PUMICE_SUBMISSION_MS", unusable);
+    EXPECT_FAILS(ArgumentError, "a number above 0", read_settings());
+  }
   const ScopedVariable off("PUMICE_VALIDATE", "0");
   EXPECT_FALSE(read_settings().validate);
   const ScopedVariable wrong("PUMICE_VALIDATE", "yes");

@@ -49,7 +49,8 @@ TEST_F(Staging, StaysBoundedAndIsSubmittedWhileItIsFilled) {
 TEST_F(Staging, SmallUploadsShareABlockAndTheFirstSubmissionIsShort) {
   const Spy spy;
   const vk::Device gpu = spy.open({.profile = "floor"});
-  gpu.stream().configure({.split = {.first_cost = 2 * kSlot}, .staging_block_bytes = 64 * kSlot});
+  gpu.stream().configure(
+      {.split = {.first_cost = 2 * kSlot * vk::kCostPerByte}, .staging_block_bytes = 64 * kSlot});
   const vk::Buffer buffer(gpu, 20 * kSlot);
   std::vector<int> cuts;
   for (int index = 0; index < 20; ++index) {

@@ -1,0 +1,100 @@
+"""Writes the files that a fuzzer starts from: seeds.py FUZZER FOLDER."""
+
+import copy
+import importlib
+import io
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+TESTS = Path(__file__).resolve().parents[1] / "python"
+ONNX_TESTS = Path(onnx.__file__).parent / "backend/test/data"
+MOST_BYTES = 6000
+
+
+def with_constant_inputs(path):
+    """Puts the test's inputs into the model, where they can be changed too."""
+    model = onnx.load(path)
+    for declared, file in zip(model.graph.input, sorted(path.parent.glob("*_0/input_*.pb")), strict=False):
+        if declared.type.HasField("tensor_type") and declared.name not in (
+            t.name for t in model.graph.initializer
+        ):
+            model.graph.initializer.append(onnx.load_tensor(file))
+            model.graph.initializer[-1].name = declared.name
+    return model
+
+
+def with_dynamic_axes(model):
+    """The first input is fed again, with sizes that are symbols."""
+    first = model.graph.input[0]
+    for tensor in [each for each in model.graph.initializer if each.name == first.name]:
+        model.graph.initializer.remove(tensor)
+    for axis in first.type.tensor_type.shape.dim[:1]:
+        axis.dim_param = "n"
+    return model
+
+
+def own_models():
+    """Those that the project's tests list, which have the other domains and old opsets."""
+    sys.path += [str(TESTS), str(TESTS.parents[1] / "bench")]
+    for name in ("operators", "operator_families", "other_domains", "decoder_operators", "structure"):
+        for value in vars(importlib.import_module(f"test_{name}")).values():
+            if isinstance(value, onnx.ModelProto):
+                yield value
+            for case in value if isinstance(value, list) else []:
+                model, runs = getattr(case, "values", (None, None))
+                if isinstance(model, onnx.ModelProto):
+                    yield model
+                    yield with_feeds_as_constants(model, runs[0])
+
+
+def with_feeds_as_constants(original, feeds):
+    model = copy.deepcopy(original)
+    model.graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in feeds.items())
+    return model
+
+
+def models():
+    for path in sorted(ONNX_TESTS.glob("*/*/model.onnx")):
+        model = with_constant_inputs(path)
+        yield model.SerializeToString()
+        if model.graph.input:
+            yield with_dynamic_axes(model).SerializeToString()
+    yield from (model.SerializeToString() for model in own_models())
+
+
+def saved(save, *arrays):
+    file = io.BytesIO()
+    save(file, *arrays)
+    return file.getvalue()
+
+
+def tensor_files():
+    for dtype in ("<f4", ">i8", "?", ">f2"):
+        array = np.arange(6).reshape(1, 2, 3).astype(dtype)
+        yield saved(np.save, array)
+        yield saved(np.save, np.asfortranarray(array))
+        yield saved(np.savez, array, array[0, 0, 0])
+        yield saved(np.savez_compressed, array, array[:0])
+        yield numpy_helper.from_array(array.astype(array.dtype.newbyteorder("="))).SerializeToString()
+
+
+def cache_files():
+    """Whole files and their SPIR-V, as the tests have left them, and a tuning."""
+    for file in sorted(Path(os.environ["PUMICE_CACHE_DIR"]).glob("*.pumice-cache"))[:400]:
+        yield file.read_bytes()
+        yield file.read_bytes().partition(b"\n")[2]
+    yield b"1 2 1 64 64 64 2 2 1 4 4 1 2 \n"
+
+
+if __name__ == "__main__":
+    fuzzer, folder = sys.argv[1], Path(sys.argv[2])
+    folder.mkdir(parents=True)
+    seeds = {"model": models, "tensor_file": tensor_files, "cache_file": cache_files}[fuzzer]()
+    for number, seed in enumerate(seeds):
+        if len(seed) <= MOST_BYTES:
+            (folder / f"seed-{number}").write_bytes(seed)

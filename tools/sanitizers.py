@@ -1,0 +1,68 @@
+"""Runs the C++ tests under sanitizers, and the fuzzers."""
+
+import os
+from collections.abc import Sequence
+
+from tools import workspace
+from tools.workspace import CORES, DEV, ROOT, run
+
+THREADED_TESTS = {
+    "support_tests": "*",
+    "vk_tests": "Threads.*:Streams.*:Staging.*:Recordings.*:Memory.*:Pipelines.*",
+    "runtime_tests": "SessionThreads.*",
+}
+FUZZERS = ("model", "tensor_file", "cache_file")
+ADDRESS_BUILD = DEV / "build-asan"
+
+
+def test_threads() -> None:
+    """Runs the tests that start threads under ThreadSanitizer, on the driver that its suppression names."""
+    folder = DEV / "build-tsan"
+    workspace.cmake_build(folder, list(THREADED_TESTS), "-DCMAKE_CXX_FLAGS=-fsanitize=thread -g1")
+    workspace.use_lavapipe()
+    os.environ.pop("PUMICE_VALIDATE", None)  # The validation layer races with itself.
+    os.environ["TSAN_OPTIONS"] = "suppressions=tests/cpp/vk/tsan.supp"
+    for program, cases in THREADED_TESTS.items():
+        run(folder / "tests/cpp" / program, "--gtest_brief=1", f"--gtest_filter={cases}")
+
+
+def build_with_address_sanitizer(targets: Sequence[str]) -> None:
+    """With clang, which has libFuzzer, on the standard library of the usual compiler."""
+    workspace.use_build_tools()
+    clang = workspace.clang_prefix() / "bin/clang++-22"
+    libraries = DEV / "libraries"
+    flags = [
+        f"--sysroot={next(libraries.glob('*-linux-gnu/sysroot'))}",
+        f"--gcc-install-dir={next(libraries.glob('lib/gcc/*/*'))}",
+        "-O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS",
+        "-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all",
+        "-Xclang -fno-pch-timestamp",  # For ccache.
+    ]
+    workspace.cmake_build(
+        ADDRESS_BUILD,
+        targets,
+        f"-DCMAKE_CXX_COMPILER={clang}",
+        f"-DCMAKE_CXX_FLAGS={' '.join(flags)}",
+        f"-DCMAKE_EXE_LINKER_FLAGS=-B{libraries / 'bin'}",
+        "-DCMAKE_BUILD_TYPE=None",
+        "-DPUMICE_BUILD_FUZZERS=ON",
+    )
+    os.environ["UBSAN_OPTIONS"] = "print_stacktrace=1"
+    os.environ["ASAN_SYMBOLIZER_PATH"] = str(clang.with_name("llvm-symbolizer-22"))
+
+
+def test_memory() -> None:
+    """Runs the C++ tests under AddressSanitizer and UBSan."""
+    build_with_address_sanitizer(["unit_tests", "fuzzers"])
+    workspace.use_lavapipe()
+    run("ctest", "--test-dir", ADDRESS_BUILD, "-L", "unit", "--output-on-failure", "--parallel", str(CORES))
+
+
+def fuzz(name: str, options: Sequence[str]) -> None:
+    """What it learns stays in .dev/fuzz/NAME, and what it finds goes beside that folder."""
+    build_with_address_sanitizer([f"fuzz_{name}"])
+    corpus = DEV / "fuzz" / name
+    if not corpus.exists():
+        run("python", ROOT / "tests/fuzz/seeds.py", name, corpus)
+    defaults = ["-max_total_time=1200", "-max_len=16384", "-timeout=120", f"-artifact_prefix={corpus}-"]
+    run(ADDRESS_BUILD / f"tests/fuzz/fuzz_{name}", *defaults, *options, corpus)
