@@ -45,6 +45,7 @@ def test(arguments: argparse.Namespace) -> None:
         return
     sanitizers.test_memory()
     if arguments.slow:
+        run(BUILD / "tests/cpp/runtime_tests", "--gtest_brief=1", "--gtest_filter=*.Slowly*")
         sanitizers.test_threads()
         cross.compile_all()
 

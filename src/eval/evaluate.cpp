@@ -7,6 +7,7 @@
 #include "eval/reduce.hpp"
 #include "eval/sweep.hpp"
 #include "expr/walk.hpp"
+#include "ir/builder.hpp"
 #include "ir/graph.hpp"
 #include "support/bytes.hpp"
 #include "support/element_type.hpp"

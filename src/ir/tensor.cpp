@@ -79,7 +79,11 @@ struct Tensor::Node final : expr::Source {
     static thread_local std::vector<Tensor>* to_release = nullptr;
     definition = Input{};
     if (to_release != nullptr) {
-      std::ranges::move(operands, std::back_inserter(*to_release));
+      try {
+        std::ranges::move(operands, std::back_inserter(*to_release));
+      } catch (const std::bad_alloc&) {
+        operands.clear();  // One level deeper, where it is tried again.
+      }
       return;
     }
     to_release = &operands;

@@ -72,10 +72,20 @@ bool fits_budget(VmaAllocator vma, const VkMemoryRequirements& requirements,
   return has_room();
 }
 
+/// Drivers tend to give zeros, which hide a read of what was never written. All ones are NaN in every width.
+void poison(VmaAllocator vma, VmaAllocation allocation, uint64_t size) {
+  void* address = nullptr;
+  if (vmaMapMemory(vma, allocation, &address) != VK_SUCCESS) return;
+  std::memset(address, 0xFF, size);
+  vmaUnmapMemory(vma, allocation);
+}
+
 }  // namespace
 
 Allocator::Allocator(const Driver& driver, const PhysicalDevice& device, VkDevice handle)
-    : device_(device), limit_(driver.configuration().memory_limit) {
+    : device_(device),
+      limit_(driver.configuration().memory_limit),
+      poisons_(driver.configuration().validate) {
   const VmaVulkanFunctions functions{.vkGetInstanceProcAddr = driver.api().loader,
                                      .vkGetDeviceProcAddr = driver.api().GetDeviceProcAddr};
   const VmaAllocatorCreateInfo info{
@@ -134,6 +144,8 @@ std::shared_ptr<Allocation> Allocation::create(Allocator& allocator, const VkMem
 
   VkMemoryPropertyFlags flags = 0;
   vmaGetMemoryTypeProperties(vma, placed.memoryType, &flags);
+  if (allocator.poisons_ && (flags & VK_MEMORY_PROPERTY_HOST_COHERENT_BIT) != 0)
+    poison(vma, handle, requirements.size);
   memory->vma_ = handle;
   memory->memory_type_ = placed.memoryType;
   memory->block_ = placed.deviceMemory;

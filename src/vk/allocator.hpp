@@ -28,6 +28,7 @@ class Allocator {
 
   const PhysicalDevice& device_;
   uint64_t limit_;
+  bool poisons_;
   /// A VmaAllocator; VMA's types exist only inside allocator.cpp.
   void* vma_ = nullptr;
   std::atomic<int64_t> total_bytes_ = 0;

@@ -65,6 +65,9 @@ std::shared_ptr<Fence> Queue::submit(Batch batch) {
                           .signalSemaphoreCount = batch.signal != nullptr ? 1U : 0U,
                           .pSignalSemaphores = &batch.signal};
   std::shared_ptr<Fence> fence = take_fence();
+  // Made first, since nothing may fail between the submit and holding its resources.
+  std::list<InFlight> entry(1);
+  entry.front() = {.fence = fence, .resources = std::move(batch.resources)};
   bool has_predecessors = false;
   {
     const std::scoped_lock submitting(submit_mutex_);
@@ -73,7 +76,7 @@ std::shared_ptr<Fence> Queue::submit(Batch batch) {
     check(result, "submit work");
     const std::scoped_lock listing(in_flight_mutex_);
     has_predecessors = !in_flight_.empty();
-    in_flight_.push_back({.fence = fence, .resources = std::move(batch.resources)});
+    in_flight_.splice(in_flight_.end(), entry);
   }
   ++submissions_;
   // A caller who never waits must not pile up finished work.
@@ -94,7 +97,7 @@ void Queue::prepare_next_fence() {
   std::shared_ptr<Fence> fence;
   try {
     fence = fences_.lend(*this);
-  } catch (const DeviceError&) {
+  } catch (const std::exception&) {
     return;  // The batch is on its way, so the next submit is the one to try again and report it.
   }
   const std::scoped_lock lock(in_flight_mutex_);
@@ -112,16 +115,16 @@ void Queue::release_finished() {
 }
 
 void Queue::drain() {
-  std::vector<std::shared_ptr<Fence>> fences;
-  {
-    const std::scoped_lock lock(in_flight_mutex_);
-    for (const InFlight& batch : in_flight_) fences.push_back(batch.fence);
-  }
-  for (const std::shared_ptr<Fence>& fence : fences) {
-    while (!fence->has_ended(UINT64_MAX)) {
+  std::unique_lock lock(in_flight_mutex_);
+  // Counted, since other threads may go on submitting.
+  for (size_t left = in_flight_.size(); left > 0 && !in_flight_.empty(); --left) {
+    const std::shared_ptr<Fence> oldest = in_flight_.front().fence;
+    lock.unlock();
+    while (!oldest->has_ended(UINT64_MAX)) {
     }
+    release_finished();
+    lock.lock();
   }
-  release_finished();
 }
 
 bool Queue::is_idle() {

@@ -3,7 +3,7 @@
 
 #include <atomic>
 #include <chrono>
-#include <deque>
+#include <list>
 #include <span>
 
 #include "vk/api.hpp"
@@ -93,7 +93,7 @@ class Queue {
   std::mutex& submit_mutex_;
   /// Apart from the other lock, which an application may hold while it waits.
   std::mutex in_flight_mutex_;
-  std::deque<InFlight> in_flight_;
+  std::list<InFlight> in_flight_;
   /// Reset while the GPU works, which keeps that call out of the time between a request and its submit.
   std::shared_ptr<Fence> next_fence_;
 };

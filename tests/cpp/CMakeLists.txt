@@ -1,4 +1,5 @@
-# Each folder here tests the layer of the same name, as the program NAME_tests.
+# Each folder here tests the layer of the same name, as the program NAME_tests. CTest leaves out the tests
+# whose names begin with Slowly.
 pumice_require(gtest GTest_FOUND find_package GTest 1.12 CONFIG QUIET)
 
 add_custom_target(unit_tests)
@@ -14,7 +15,7 @@ foreach(layer IN LISTS entries)
     target_link_libraries(${layer}_tests PRIVATE pumice_${layer} GTest::gtest_main)
     # conda-forge's GoogleTest needs a newer libstdc++ than the compiler's, and finds it beside itself.
     target_link_options(${layer}_tests PRIVATE LINKER:--allow-shlib-undefined)
-    add_test(NAME ${layer} COMMAND ${layer}_tests)
+    add_test(NAME ${layer} COMMAND ${layer}_tests --gtest_filter=-*.Slowly*)
     set_tests_properties(${layer} PROPERTIES LABELS unit)
     add_dependencies(unit_tests ${layer}_tests)
   endif()
@@ -26,4 +27,6 @@ endif()
 if(TARGET runtime_tests)
   target_sources(runtime_tests PRIVATE vk/spy.cpp)
   target_link_libraries(runtime_tests PRIVATE Vulkan::Headers)
+  # Lets a test fail our own calls of operator new, and not the driver's.
+  target_link_options(runtime_tests PRIVATE LINKER:--wrap=_Znwm)
 endif()

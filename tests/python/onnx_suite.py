@@ -83,6 +83,13 @@ def case_names(data=DATA):
     return [f"{suite}/{case.name}" for suite in SUITES for case in sorted((data / suite).glob("test_*"))]
 
 
+def one_case_of_each_operator():
+    """The last of its own tests; the first is often the plainest."""
+    graphs = {name: onnx.load(DATA / name / "model.onnx").graph for name in case_names()}
+    own = [name for name in graphs if name.startswith("node/") and len(graphs[name].node) == 1]
+    return set({graphs[name].node[0].op_type: name for name in own}.values())
+
+
 def is_named(name, *patterns):
     return any(fnmatch.fnmatch(name, f"*/{pattern}") for pattern in patterns)
 

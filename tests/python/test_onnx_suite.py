@@ -15,15 +15,8 @@ OPSETS = range(6, onnx.defs.onnx_opset_version() + 1)
 NAMES = onnx_suite.case_names()
 
 
-def sample():
-    """For each operator, the last of its own tests; the first is often the plainest."""
-    graphs = {name: onnx.load(onnx_suite.DATA / name / "model.onnx").graph for name in NAMES}
-    own = [name for name in NAMES if name.startswith("node/") and len(graphs[name].node) == 1]
-    return set({graphs[name].node[0].op_type: name for name in own}.values())
-
-
 def cases():
-    sampled = sample()
+    sampled = onnx_suite.one_case_of_each_operator()
     quick_on_a_device = {"vulkan": sampled | set(NAMES[::4])}
     for target in TARGETS:
         for shapes in ("static", "dynamic"):

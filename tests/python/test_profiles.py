@@ -1,13 +1,16 @@
 """Devices that are lowered to look like others. The runtime refuses any use beyond a profile."""
 
+import sys
+
 import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
 
 import decoders
+import onnx_suite
 import pumice
-from common import cli, cli_json, run_onnxruntime
+from common import ROOT, cli, cli_json, output_of, run_onnxruntime
 
 PROFILES = ["raspberry-pi", "phone", "apple", "intel", "amd"]
 
@@ -45,3 +48,35 @@ def test_a_model_is_right_under_each_profile(decoder_folder, profile, vector_bit
     words = ["verify", decoder_folder, "--precision", precision]
     result = cli(*words, PUMICE_PROFILE=profile, LP_NATIVE_VECTOR_WIDTH=vector_bits)
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("vector_bits", [128, 256])
+@pytest.mark.parametrize("profile", ["floor", *PROFILES])
+def test_the_kernels_under_each_profile(profile, vector_bits):
+    program = ROOT / ".dev/build/tests/cpp/runtime_tests"
+    cases = "--gtest_filter=Kernels.*/fp32:Kernels.*/fp16"
+    output_of(program, "--gtest_brief=1", cases, PUMICE_PROFILE=profile, LP_NATIVE_VECTOR_WIDTH=vector_bits)
+
+
+# Those that change a generated shader or the path of its data. The others switch off one of these, or nothing.
+FEATURES = (
+    "float64 subgroup_shuffle cooperative_matrix integer_dot_product preserve_specials_float32 "
+    "push_descriptors mappable_memory unified_memory"
+).split()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "variables",
+    [{"PUMICE_DISABLE_FEATURES": name} for name in FEATURES]
+    + [{"LP_NATIVE_VECTOR_WIDTH": bits} for bits in (128, 512)],
+    ids=lambda variables: str(*variables.values()),
+)
+def test_the_operators_without_a_feature_or_at_another_subgroup_size(variables):
+    output_of(
+        sys.executable,
+        ROOT / "tests/python/onnx_suite.py",
+        *sorted(onnx_suite.one_case_of_each_operator()),
+        **variables,
+    )

@@ -1,11 +1,14 @@
 """Sizes and graphs at the limits. Each must give the right answer, or an error that names the cause."""
 
+import sys
+
 import numpy as np
 import onnx
 import pytest
 from onnx import helper
 
 import pumice
+from common import TWO_BY_TWO, output_of
 from operator_testing import build, ints, noise, run, session_opener
 
 
@@ -106,3 +109,59 @@ def test_an_index_beyond_32_bits_is_refused_though_nothing_so_large_is_stored():
     assert session.run(None, feeds)[0][0, :3].tolist() == [2, 0, 1]
     with pytest.raises(pumice.UnsupportedError, match="needs an index up to 3221225472"):
         session.run(None, feeds | {"size": ints(2**30, 3)})
+
+
+def test_a_thousand_reruns_give_the_same_bits(on_device):
+    nodes = "p = MatMul(x, w)  s = Softmax(p)  t = Transpose(s)  q = MatMul(t, x)  y = ReduceSum(q, axis)"
+    feeds = {"x": noise(33, 129)}
+    session = on_device(build(18, nodes, feeds, {"w": noise(129, 31), "axis": ints(1)}))
+    assert len({session.run(None, feeds)[0].tobytes() for _ in range(1000)}) == 1
+
+
+@pytest.mark.slow
+def test_ten_thousand_shapes_keep_memory_bounded():
+    program = f"""
+import numpy, pumice, resource
+session = pumice.InferenceSession({TWO_BY_TWO!r})
+for rows in range(10_000, 0, -1):
+    a = numpy.ones((rows, 3), numpy.float32)
+    assert session.run(None, dict(a=a, b=a))[0].sum() == 6 * rows
+    if rows in (9000, 1):
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, session.stats()["device_bytes"])
+"""
+    printed = output_of(sys.executable, "-c", program, PUMICE_VALIDATE=None)
+    early_kib, early_device_bytes, late_kib, late_device_bytes = map(int, printed.split())
+    assert late_kib - early_kib < 4096
+    assert late_device_bytes == early_device_bytes
+
+
+@pytest.mark.parametrize("side", [2**15 + 2**12, 2**16], ids=["over 4 GiB", "over 2^31 elements"])
+def test_a_tensor_too_large_to_store_is_refused(on_device, side):
+    with pytest.raises(pumice.UnsupportedError, match="use a smaller batch"):
+        run(on_device, 18, "y = Add(a, b)", {"a": noise(side, 1), "b": noise(1, side)})
+
+
+@pytest.mark.slow
+def test_a_model_of_8_gib_with_buffers_of_at_most_1_gib(tmp_path, monkeypatch):
+    """Its file has holes, but for the last row of each of its weights."""
+    count, rows, columns = 64, 2**15, 2**10
+    size = rows * columns * 4
+    nodes = " ".join(f"g{i} = Gather(w{i}, at)" for i in range(count))
+    model = build(18, f"{nodes} y = Sum({', '.join(f'g{i}' for i in range(count))})", {"at": ints(-1)}, {})
+    with (tmp_path / "weights").open("wb") as file:
+        for i in range(count):
+            file.seek((i + 1) * size - columns * 4)
+            file.write(np.full(columns, i, np.float32).tobytes())
+            weight = model.graph.initializer.add(
+                name=f"w{i}", dims=[rows, columns], data_type=1, data_location=1
+            )
+            for key, value in {"location": "weights", "offset": i * size, "length": size}.items():
+                weight.external_data.add(key=key, value=str(value))
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    monkeypatch.setenv("PUMICE_PROFILE", "floor")
+    try:
+        (y,) = pumice.InferenceSession(tmp_path / "model.onnx").run(None, {"at": ints(-1)})
+    except pumice.DeviceError as error:
+        assert "out of memory" in str(error)
+    else:
+        assert np.all(y == sum(range(count)))

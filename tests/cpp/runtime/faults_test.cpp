@@ -1,5 +1,6 @@
 // A driver that fails.
 #include <future>
+#include <set>
 
 #include "runtime/counting_model.hpp"
 #include "vk/bridge.hpp"
@@ -61,6 +62,65 @@ TEST_F(Faults, APipelineThatFailsIsBuiltInASimplerForm) {
   failures = INT32_MAX;
   Session other = model.load({.vulkan_device = spy.open()});
   EXPECT_FAILS(DeviceError, "pipeline", other.run(CountingModel::feeds(5, 1)));
+}
+
+void withhold(Spy& spy, VkMemoryPropertyFlags properties) {
+  spy.GetPhysicalDeviceMemoryProperties.replacement = [&spy, properties](auto handle, auto* memory) {
+    spy.GetPhysicalDeviceMemoryProperties.real(handle, memory);
+    for (VkMemoryType& type : memory->memoryTypes) type.propertyFlags &= ~properties;
+  };
+}
+
+TEST_F(Faults, MemoryNeedBeNeitherCoherentNorCached) {
+  for (const auto property : {VK_MEMORY_PROPERTY_HOST_COHERENT_BIT, VK_MEMORY_PROPERTY_HOST_CACHED_BIT}) {
+    for (const char* profile : {"", "floor"}) {
+      Spy spy;
+      withhold(spy, property);
+      const CountingModel model;
+      Session session = model.load({.vulkan_device = spy.open({.profile = profile})});
+      for (const int rows : {3, 3, 700}) model.expect_right_run(session, rows, 1);
+      if (property == VK_MEMORY_PROPERTY_HOST_COHERENT_BIT) {
+        EXPECT_GE(spy.FlushMappedMemoryRanges.calls, 3);
+        EXPECT_GE(spy.InvalidateMappedMemoryRanges.calls, 3);
+      }
+    }
+  }
+}
+
+TEST_F(Faults, ASmallWindowOntoTheGpusMemoryIsLeftAlone) {
+  if (device().capabilities().kind != vk::DeviceKind::software) GTEST_SKIP() << "it mocks lavapipe's heap";
+  Spy spy;
+  spy.GetPhysicalDeviceMemoryProperties.replacement = [](auto /*handle*/, auto* memory) {
+    constexpr VkFlags kLocal = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
+    constexpr VkFlags kMapped = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+    *memory = {
+        3, {{kLocal, 0}, {kMapped, 1}, {kLocal | kMapped, 2}}, 3, {{8ULL << 30}, {16ULL << 30}, {256 << 20}}};
+  };
+  spy.GetBufferMemoryRequirements.replacement = [&](auto handle, auto buffer, VkMemoryRequirements* needs) {
+    spy.GetBufferMemoryRequirements.real(handle, buffer, needs);
+    needs->memoryTypeBits = 0b111;
+  };
+  std::set<uint32_t> types;
+  spy.AllocateMemory.replacement = [&](auto handle, const VkMemoryAllocateInfo* info, auto... rest) {
+    VkMemoryAllocateInfo real = *info;
+    types.insert(std::exchange(real.memoryTypeIndex, 0));
+    return spy.AllocateMemory.real(handle, &real, rest...);
+  };
+  const CountingModel model;
+  Session session = model.load({.vulkan_device = spy.open({.disabled_features = {"memory_budget"}})});
+  for (const int rows : {3, 3, 700}) model.expect_right_run(session, rows, 1);
+  EXPECT_EQ(types, (std::set<uint32_t>{0, 1}));
+}
+
+TEST_F(Faults, AGpuThatIsListedTwiceWorksAsEither) {
+  Spy spy;
+  spy.list_the_device_twice();
+  const vk::Instance instance(spy.options());
+  ASSERT_EQ(instance.devices().size(), 2);
+  const CountingModel model;
+  Session first = model.load({.vulkan_device = instance.device("0")});
+  Session second = model.load({.vulkan_device = instance.device("1")});
+  for (Session* session : {&first, &second, &first}) model.expect_right_run(*session, 3, 1);
 }
 
 TEST_F(Faults, AfterALossEveryThreadGetsAnErrorAndANewSessionWorks) {

@@ -66,13 +66,18 @@ class Kernels : public GpuTest, public ::testing::WithParamInterface<Mode> {
 
   void expect_agreement_on(const std::shared_ptr<const runtime::LoadedProgram>& loaded,
                            const std::vector<Value>& inputs, const Symbols& symbols = {}) {
-    std::vector<const Value*> pointers;
-    pointers.reserve(inputs.size());
-    for (const Value& value : inputs) pointers.push_back(&value);
-    const runtime::GpuRun run = runner_->start({.loaded = loaded, .symbol_values = symbols}, pointers);
+    const runtime::GpuRun run =
+        runner_->start({.loaded = loaded, .symbol_values = symbols}, pointers_to(inputs));
     dispatches_ = run.dispatches();
     const std::vector<Value> expected = eval::evaluate(graph_.outputs, inputs, symbols);
     for (size_t i = 0; i < expected.size(); ++i) expect_close(run.finish().result(i), expected[i]);
+  }
+
+  static std::vector<const Value*> pointers_to(const std::vector<Value>& values) {
+    std::vector<const Value*> pointers;
+    pointers.reserve(values.size());
+    for (const Value& value : values) pointers.push_back(&value);
+    return pointers;
   }
 
   static void expect_close(const Value& actual, const Value& expected) {

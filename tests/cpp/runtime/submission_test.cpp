@@ -119,6 +119,19 @@ TEST_F(Submissions, ADroppedRunIsWaitedForAndItsRecordingUsedAgain) {
   EXPECT_EQ(session.stats().at("recordings"), 1);
 }
 
+TEST_F(Submissions, ALongRunIsCancelledMidwayAndTheSessionCarriesOn) {
+  const ScopedVariable brief("PUMICE_SUBMISSION_MS", "0.001");
+  for (const SessionOptions& where :
+       {SessionOptions{.vulkan_device = spy.open()}, SessionOptions{.device = "reference"}}) {
+    Session session = model.load(where);
+    int looks = 0;
+    EXPECT_FAILS(
+        CancelledError, "terminate",
+        session.run(CountingModel::feeds(100'000, 0), {}, {.is_cancelled = [&] { return ++looks > 5; }}));
+    model.expect_right_run(session, 50, 0);
+  }
+}
+
 TEST_F(Submissions, ASessionCarriesOnAfterASubmitFailedMidway) {
   const CountingModel deep{.layers = 60};
   Session session = deep.load(options);

@@ -73,7 +73,7 @@ class Barriers : public GpuTest {
         commands.copy(from, to);
       } else {
         commands.dispatch(as_dispatch({path, from, to}),
-                          path == Path::uniform ? std::array{out, in} : std::array{in, out});
+                          path == Path::uniform ? std::array{out, in} : std::array{in, out}, 0, 1);
       }
     }
     emit(tracker.closing());

@@ -19,19 +19,6 @@ struct FreshChildren {
   ScopedVariable temporary_files{"TMPDIR", folder.path()};
 };
 
-/// Lists the default device twice, and nothing else.
-void list_twice(Spy& spy) {
-  const size_t chosen = vk::Instance().find();
-  spy.EnumeratePhysicalDevices.replacement = [&spy, chosen](VkInstance instance, uint32_t* count,
-                                                            VkPhysicalDevice* devices) {
-    const auto all = vk::detail::enumerate<VkPhysicalDevice>(
-        [&](auto... out) { spy.EnumeratePhysicalDevices.real(instance, out...); });
-    *count = 2;
-    if (devices != nullptr) devices[0] = devices[1] = all.at(chosen);
-    return VK_SUCCESS;
-  };
-}
-
 TEST(Selection, PrefersARealGpuAndTakesAnIndexOrPartOfAName) {
   const std::vector<vk::Capabilities> devices{
       {.name = "llvmpipe", .kind = DeviceKind::software, .memory_bytes = 64},
@@ -180,7 +167,7 @@ TEST_F(Devices, TheSharedOneIsHeldWeaklyAndKeyedByTheSettings) {
 
 TEST_F(Devices, EachThreadHasItsOwnActiveDevice) {
   Spy spy;
-  list_twice(spy);
+  spy.list_the_device_twice();
   const ScopedVariable choice("PUMICE_DEVICE", "0");
   vk::Instance instance(spy.options());
   const vk::Instance other(spy.options());

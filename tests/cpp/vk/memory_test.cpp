@@ -125,6 +125,12 @@ TEST_F(Memory, NonCoherentMemoryIsFlushedAndInvalidated) {
   EXPECT_EQ(invalidations, before + 1);
 }
 
+TEST_F(Memory, IsFullOfNotANumberUnderValidation) {
+  if (!kValidates) GTEST_SKIP() << "validation is off";
+  const vk::Buffer buffer(device(), 12, vk::Memory::host);
+  EXPECT_EQ(download(device(), buffer.range()), Words(3, UINT32_MAX));
+}
+
 TEST_F(Memory, DestructionWaitsForTheGpuWithoutBlocking) {
   Spy spy;
   const vk::Device gpu = spy.open();

@@ -65,6 +65,18 @@ void Spy::fail_call(int number) {
   };
 }
 
+void Spy::list_the_device_twice() {
+  const size_t chosen = vk::Instance().find();
+  EnumeratePhysicalDevices.replacement = [this, chosen](VkInstance instance, uint32_t* count,
+                                                        VkPhysicalDevice* devices) {
+    const auto all = vk::detail::enumerate<VkPhysicalDevice>(
+        [&](auto... out) { EnumeratePhysicalDevices.real(instance, out...); });
+    *count = 2;
+    if (devices != nullptr) devices[0] = devices[1] = all.at(chosen);
+    return VK_SUCCESS;
+  };
+}
+
 void Spy::hold_fences() {
   // On a GPU a wait polls for a few milliseconds first, and then reaches the real vkWaitForFences too.
   GetFenceStatus.replacement = [](VkDevice, VkFence) { return VK_NOT_READY; };

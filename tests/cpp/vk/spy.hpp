@@ -45,7 +45,7 @@ struct Hook<Result (*)(Arguments...)> {
   X(AllocateCommandBuffers) X(AllocateDescriptorSets) X(BindBufferMemory) X(BindBufferMemory2) X(CreateBuffer) \
   X(CreateDescriptorSetLayout) X(CreateDescriptorUpdateTemplate) X(CreatePipelineLayout) X(CreateSemaphore) \
   X(CreateShaderModule) X(EndCommandBuffer) X(EnumerateDeviceExtensionProperties) X(GetPipelineCacheData) \
-  X(MapMemory) X(ResetCommandPool) X(ResetDescriptorPool) X(ResetFences)
+  X(MapMemory) X(ResetCommandPool) X(ResetDescriptorPool) X(ResetFences) X(GetBufferMemoryRequirements)
 // clang-format on
 
 /// One at a time, and it must outlive whatever is opened through it.
@@ -63,6 +63,9 @@ class Spy {
   /// Makes the call of this number fail, counted from 1 among those that can. A wait loses the device.
   void fail_call(int number);
   [[nodiscard]] bool has_failed_a_call() const { return countdown_ <= 0; }
+
+  /// Lists the default device twice, and nothing else.
+  void list_the_device_twice();
 
   /// Makes the GPU seem busy with everything that no wait has asked for.
   void hold_fences();

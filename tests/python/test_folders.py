@@ -1,0 +1,98 @@
+"""Cache folders in a bad state, and paths as people name them."""
+
+import random
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import pytest
+
+import pumice
+from common import TWO_BY_TWO, A, B, cli, output_of
+from operator_testing import build, noise
+
+RUN = f"""
+import numpy, pumice
+a, b = numpy.float32({A.tolist()}), numpy.float32({B.tolist()})
+print(pumice.InferenceSession({TWO_BY_TWO!r}).run(None, dict(a=a, b=b))[0].tolist())
+"""
+
+
+def assert_works_with(cache, before=""):
+    printed = output_of(
+        sys.executable, "-B", "-c", before + RUN, PUMICE_CACHE_DIR=cache, MESA_SHADER_CACHE_DISABLE=1
+    )
+    assert printed.strip() == str((A + B).tolist())
+
+
+def contents_of(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+def flipped(contents):
+    at = random.Random(len(contents)).randrange(len(contents))
+    return contents[:at] + bytes([contents[at] ^ 4]) + contents[at + 1 :]
+
+
+def test_a_damaged_cache_is_mended(tmp_path):
+    assert_works_with(tmp_path)
+    sound = contents_of(tmp_path)
+    other = dict(zip(sound.values(), [*sound.values()][1:] + [*sound.values()][:1], strict=True))
+    for damage in (lambda _: b"", lambda contents: contents[: len(contents) // 2], flipped, other.get):
+        for name, contents in sound.items():
+            (tmp_path / name).write_bytes(damage(contents))
+        assert_works_with(tmp_path)
+        assert contents_of(tmp_path) == sound
+
+
+def test_a_read_only_cache(tmp_path):
+    tmp_path.chmod(0o555)
+    # Root ignores permissions, unless it gives up that capability, whose number is 1.
+    assert_works_with(
+        tmp_path,
+        """import ctypes
+libc, header, sets = ctypes.CDLL(None), (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+libc.capget(header, sets)
+sets[0] &= ~2
+libc.capset(header, sets)""",
+    )
+    assert contents_of(tmp_path) == {}
+
+
+def test_a_cache_that_runs_out_of_space_keeps_no_half_file(tmp_path):
+    assert_works_with(tmp_path / "sound")
+    cut = max(map(len, contents_of(tmp_path / "sound").values())) - 1
+    assert_works_with(
+        tmp_path / "full", f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({cut}, {cut}))"
+    )
+    assert contents_of(tmp_path / "full").items() < contents_of(tmp_path / "sound").items()
+
+
+def test_eight_processes_share_a_cache(tmp_path):
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(assert_works_with, [tmp_path / "shared"] * 8))
+    assert_works_with(tmp_path / "alone")
+    assert contents_of(tmp_path / "shared") == contents_of(tmp_path / "alone")
+
+
+@pytest.mark.parametrize("name", ["my model (1)", "Модель 模型 نموذج 🌋", "a'b\"c$(d){}%s", "caf\udce9"])
+def test_any_name_in_a_path(tmp_path, name):
+    folder = tmp_path / "plain"
+    folder.mkdir()
+    x, w = noise(2, 300), noise(300)
+    onnx.save(
+        build(18, "y = Add(x, w)", {"x": x}, {"w": w}),
+        folder / "m",
+        save_as_external_data=True,
+        location="Веса.BIN",
+    )
+    np.save(folder / "x.npy", x)
+    (folder / "m").rename(folder / f"{name}.ONNX")
+    (folder / "x.npy").rename(folder / f"{name}.NPY")
+    folder = folder.rename(tmp_path / name)
+    model, given, result = (folder / f"{name}.{kind}" for kind in ("ONNX", "NPY", "NPZ"))
+    assert np.array_equal(pumice.InferenceSession(model).run(None, {"x": x})[0], x + w)
+    finished = cli("run", model, "-i", given, "-o", result, "--json", PUMICE_CACHE_DIR=folder)
+    assert finished.returncode == 0, finished.stderr
+    assert np.array_equal(np.load(result)["y"], x + w)
