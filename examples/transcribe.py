@@ -1,7 +1,7 @@
 """Prints what is said in a wav file, with Whisper. Needs tokenizers.
 
-The folder is from `optimum-cli export onnx --model openai/whisper-tiny FOLDER`. The sound is taken in pieces of
-30 seconds, so a word that straddles two of them may be lost.
+The folder is from `optimum-cli export onnx --model openai/whisper-tiny FOLDER`. The sound is taken in
+pieces of 30 seconds, so a word that straddles two of them may be lost.
 """
 
 import argparse
@@ -23,12 +23,11 @@ def features_of(samples: np.ndarray, bands: int = 80) -> np.ndarray:
     return ((bels + 4) / 4)[None].astype(np.float32)
 
 
-def prompt_for(tokenizer: Tokenizer, language: str) -> list[int]:
-    words = ("startoftranscript", language, "transcribe", "notimestamps")
-    tokens = [tokenizer.token_to_id(f"<|{word}|>") for word in words]
-    if None in tokens:
-        raise SystemExit(f"the model does not know the language {language!r}; give a code such as en or de")
-    return tokens
+def special_token(tokenizer: Tokenizer, word: str) -> int:
+    token = tokenizer.token_to_id(f"<|{word}|>")
+    if token is None:
+        raise SystemExit(f"the model does not know {word!r}; for a language, give a code such as en or de")
+    return int(token)
 
 
 def main() -> None:
@@ -40,7 +39,8 @@ def main() -> None:
 
     samples = read_wav(arguments.wav, RATE)
     tokenizer = Tokenizer.from_file(str(arguments.folder / "tokenizer.json"))
-    prompt, stop = prompt_for(tokenizer, arguments.language), [tokenizer.token_to_id("<|endoftext|>")]
+    words = ("startoftranscript", arguments.language, "transcribe", "notimestamps")
+    prompt, stop = [special_token(tokenizer, word) for word in words], [special_token(tokenizer, "endoftext")]
     encoder = pumice.InferenceSession(arguments.folder / "encoder_model.onnx")
     decoder = pumice.InferenceSession(arguments.folder / "decoder_model_merged.onnx")
     bands = encoder.get_inputs()[0].shape[1]

@@ -114,8 +114,9 @@ class _Decoder:
             or not {"logits", *self._cache} <= outputs.keys()
         ):
             raise UnsupportedError(
-                f"generate needs a decoder with the inputs input_ids and {_PAST}*, and the outputs logits and "
-                f"{_PRESENT}* for each of those; export it with its past, and take the merged model if there is one"
+                f"generate needs a decoder with the inputs input_ids and {_PAST}*, and the outputs logits "
+                f"and {_PRESENT}* for each of those; export it with its past, and take the merged model if "
+                "there is one"
             )
         self.logits_type = outputs["logits"].element_type
         self.mask_type = self.inputs[_MASK].element_type if _MASK in self.inputs else "int64"

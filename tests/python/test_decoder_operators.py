@@ -32,7 +32,8 @@ def grouped(steps, packed=False, extra="", head=16, **settings):
             runs.append(values[name])
     return case(
         21,
-        f"y, keys, values = com.microsoft.GroupQueryAttention{attributes(num_heads=4, kv_num_heads=2, **settings)}"
+        "y, keys, values = com.microsoft.GroupQueryAttention"
+        f"{attributes(num_heads=4, kv_num_heads=2, **settings)}"
         f"({operands}, past_k, past_v, last, total{extra})",
         **feeds,
         **({} if not extra else CACHES),

@@ -85,7 +85,7 @@ def test_any_name_in_a_path(tmp_path, name):
         build(18, "y = Add(x, w)", {"x": x}, {"w": w}),
         folder / "m",
         save_as_external_data=True,
-        location="Веса.BIN",
+        location="权重.BIN",
     )
     np.save(folder / "x.npy", x)
     (folder / "m").rename(folder / f"{name}.ONNX")

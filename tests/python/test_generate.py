@@ -59,7 +59,8 @@ def test_steps_give_onnxruntimes_tokens_and_only_replay(model):
 
 def test_a_step_that_is_never_reached_cannot_fail():
     model = """g (int64[1, n] input_ids, int64[1, n] position_ids, int64[1, past] "past_key_values.0")
-            => (float[1, n, 3] logits, int64[1, total] "present.0") <float[3, 3] table = {1,0,0, 0,1,0, 0,0,1}> {
+            => (float[1, n, 3] logits, int64[1, total] "present.0")
+            <float[3, 3] table = {1,0,0, 0,1,0, 0,0,1}> {
         "present.0" = Concat<axis = 1>("past_key_values.0", input_ids)
         logits = Gather(table, position_ids)
     }"""
@@ -173,7 +174,8 @@ def test_a_step_can_be_profiled(tmp_path):
 
 def test_a_merged_model_gets_its_whole_prompt_without_a_past():
     model = """g (int64[1, length] input_ids, float[1, past] "past_key_values.0", bool[1] use_cache_branch)
-            => (float[1, 1, 2] logits, float[1, total] "present.0") <float[1, 1, 2] a = {1, 0}, float[1, 1, 2] b = {0, 1}> {
+            => (float[1, 1, 2] logits, float[1, total] "present.0")
+            <float[1, 1, 2] a = {1, 0}, float[1, 1, 2] b = {0, 1}> {
         new = Cast<to = 1>(input_ids)
         "present.0" = Concat<axis = 1>("past_key_values.0", new)
         logits = Where(use_cache_branch, b, a)

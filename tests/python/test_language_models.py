@@ -84,7 +84,8 @@ def test_chat(exported):
 QUANTISE = """
 import sys, onnx
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
-quantiser = MatMulNBitsQuantizer(onnx.load(sys.argv[1]), block_size=32, op_types_to_quantize=("MatMul", "Gather"))
+model = onnx.load(sys.argv[1])
+quantiser = MatMulNBitsQuantizer(model, block_size=32, op_types_to_quantize=("MatMul", "Gather"))
 quantiser.process()
 onnx.save(quantiser.model.model, sys.argv[1])
 """
@@ -115,7 +116,9 @@ def test_whisper(exported):
     features = transcribe.features_of(audio.read_wav(wav, transcribe.RATE))
     (heard,) = run_onnxruntime(folder / "encoder_model.onnx", {"input_features": features})
     decoder = onnxruntime.InferenceSession(folder / "decoder_model.onnx")
-    tokens = transcribe.prompt_for(tokenizer, "en")
+    tokens = tokenizer.encode(
+        "<|startoftranscript|><|en|><|transcribe|><|notimestamps|>", add_special_tokens=False
+    ).ids
     while tokens[-1] != tokenizer.token_to_id("<|endoftext|>"):
         (logits,) = decoder.run(["logits"], {"input_ids": [tokens], "encoder_hidden_states": heard})
         tokens.append(int(logits[0, -1].argmax()))

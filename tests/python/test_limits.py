@@ -51,7 +51,8 @@ def test_ten_thousand_nested_ifs():
 def test_functions_that_each_call_the_next_twice():
     head = '<domain: "own", opset_import: ["": 18, "own": 1]>'
     calls = (f"{head} f{i} (a) => (c) {{ b = own.f{i + 1}(a)  c = own.f{i + 1}(b) }}" for i in range(40))
-    graph = f"g (float x) => (float y) {{ y = own.f0(x) }} {' '.join(calls)} {head} f40 (a) => (c) {{ c = Neg(a) }}"
+    last = f"{head} f40 (a) => (c) {{ c = Neg(a) }}"
+    graph = f"g (float x) => (float y) {{ y = own.f0(x) }} {' '.join(calls)} {last}"
     assert_refuses(make_model(graph, '"": 18, "own": 1'), "expand to over 1024 MiB")
 
 

@@ -59,11 +59,17 @@ def test_the_kernels_under_each_profile(profile, vector_bits):
     output_of(program, "--gtest_brief=1", cases, PUMICE_PROFILE=profile, LP_NATIVE_VECTOR_WIDTH=vector_bits)
 
 
-# Those that change a generated shader or the path of its data. The others switch off one of these, or nothing.
-FEATURES = (
-    "float64 subgroup_shuffle cooperative_matrix integer_dot_product preserve_specials_float32 "
-    "push_descriptors mappable_memory unified_memory"
-).split()
+# Those that change a generated shader or the path of its data. The others imply one of these, or nothing.
+FEATURES = [
+    "float64",
+    "subgroup_shuffle",
+    "cooperative_matrix",
+    "integer_dot_product",
+    "preserve_specials_float32",
+    "push_descriptors",
+    "mappable_memory",
+    "unified_memory",
+]
 
 
 @pytest.mark.slow

@@ -118,7 +118,8 @@ def test_sessions_take_turns_with_one_state(session):
 def test_state_across_segments_and_of_other_kinds(open_session):
     model = make_model(
         """g (float[2, past] old, float[2, 1] new, string[n] words, float[1] same)
-                => (float[2, total] all, int64[2, k] found, float[2, total] negated, string[m] more, float[1] same) {
+                => (float[2, total] all, int64[2, k] found, float[2, total] negated, string[m] more,
+                    float[1] same) {
             all = Concat<axis = 1>(old, new)
             found = NonZero(all)
             more = Concat<axis = 0>(words, words)

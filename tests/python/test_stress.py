@@ -98,7 +98,7 @@ def test_a_chain_of_a_hundred_thousand_nodes(operator):
 def test_a_constant_of_a_terabyte_is_refused(nodes, device):
     feeds = {"x": np.ones(1, np.float32)}
     model = build(18, f"huge = ConstantOfShape(shape)  {nodes}", feeds, {"shape": ints(2**19, 2**19)})
-    with pytest.raises(pumice.UnsupportedError, match="too little memory|use a smaller batch"):
+    with pytest.raises(pumice.UnsupportedError, match=r"too little memory|use a smaller batch"):
         pumice.InferenceSession(model.SerializeToString(), device=device).run(None, feeds)
 
 
@@ -162,6 +162,7 @@ def test_a_model_of_8_gib_with_buffers_of_at_most_1_gib(tmp_path, monkeypatch):
     try:
         (y,) = pumice.InferenceSession(tmp_path / "model.onnx").run(None, {"at": ints(-1)})
     except pumice.DeviceError as error:
-        assert "out of memory" in str(error)
+        if "out of memory" not in str(error):
+            raise
     else:
         assert np.all(y == sum(range(count)))
