@@ -45,8 +45,9 @@ void note_size(Node& node) {
 }  // namespace
 
 void fail_too_intricate() {
-  fail<UnsupportedError>("a size or an element is a formula over {} operations deep, or of over {} terms",
-                         kDeepestExpression, kMostTerms);
+  fail<UnsupportedError>(
+      "a size or an element is a formula over {} operations deep, or of over {} terms or {} factors",
+      kDeepestExpression, kMostTerms, kMostFactors);
 }
 
 Expr make_node(Op op, Type type, std::vector<Expr> operands, Scalar payload,

@@ -82,7 +82,7 @@ void Polynomial::add(const Term& term) {
   if (term.coefficient == 0) return;
   const auto place = std::ranges::lower_bound(terms_, term, term_precedes);
   if (place == terms_.end() || place->atoms != term.atoms) {
-    if (terms_.size() == kMostTerms) fail_too_intricate();
+    if (terms_.size() == kMostTerms || term.atoms.size() > kMostFactors) fail_too_intricate();
     terms_.insert(place, term);
     return;
   }

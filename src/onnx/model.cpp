@@ -1,5 +1,6 @@
 #include "onnx/model.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include "support/format.hpp"

@@ -22,8 +22,11 @@ Expr with(const Expr& expression, const Expr& variable, const Expr& value) {
 Tensor define_scores(const Attention& attention, const ir::Indices& axes) {
   const auto renumbered = [&](const Expr& value, const ir::Indices& at, const ir::Indices& over) {
     ir::Indices by_number(expr::kMostAxes, 0);
-    for (size_t i = 0; i < at.size(); ++i) by_number[axes[i].payload().integer] = at[i];
-    for (size_t i = 0; i < over.size(); ++i) by_number[attention.depth[i].payload().integer] = over[i];
+    const auto replace = [&](const ir::Indices& old_axes, const ir::Indices& new_axes) {
+      for (size_t i = 0; i < new_axes.size(); ++i) by_number[old_axes[i].payload().integer] = new_axes[i];
+    };
+    replace(axes, at);
+    replace(attention.depth, over);
     return expr::substitute_axes(value, by_number);
   };
   // A fused kernel may read more tensors than the builder allows.

@@ -153,8 +153,7 @@ ExecutionContext::Planned ExecutionContext::plan_ahead(const RunArguments& argum
     try {
       Planned roomy = plan_for(arguments, arguments.roomy_values);
       if (roomy.leeway.value().allows(value)) return roomy;
-    } catch (
-        const Error&) {  // NOLINT(bugprone-empty-catch): those dimensions are a guess, and may be too large.
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): those dimensions are a guess.
     }
   }
   return plan_for(arguments, arguments.symbol_values);

@@ -1,5 +1,7 @@
 #include "runtime/lowerings.hpp"
 
+#include <algorithm>
+
 #include "support/fail.hpp"
 
 namespace pumice::runtime {

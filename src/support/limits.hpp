@@ -24,5 +24,6 @@ inline constexpr int64_t kMostHostElements = INT32_MAX;
 inline constexpr int kDeepestExpression = 2048;
 /// Of a size or an index, multiplied out.
 inline constexpr size_t kMostTerms = 1024;
+inline constexpr size_t kMostFactors = 128;
 
 }  // namespace pumice

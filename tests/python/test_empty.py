@@ -52,7 +52,11 @@ def answer_of_onnx(model, feeds):
             results = ReferenceEvaluator(model).run(None, feeds)
         except Exception:
             return None
-    return [np.asarray(one) if isinstance(one, np.generic) else one for one in results]
+    return [as_returned(one) if isinstance(one, np.generic | np.ndarray) else one for one in results]
+
+
+def as_returned(tensor):
+    return np.asarray(tensor, object if tensor.dtype.kind == "U" else None)
 
 
 def on_the_evaluator(model):
@@ -65,11 +69,17 @@ NAMES = sorted(
     if not onnx_suite.is_named(name, *onnx_suite.TRAINING_OR_RANDOM)
 )
 TOLERANCES = {"rtol": 1e-3, "atol": 1e-6}
+WITHOUT_AN_ORACLE = {
+    ("node/test_attention_4d_with_qk_matmul_softmax", "last axis"): "heads of size 0 have scores of 0 / 0",
+    ("node/test_gather_elements_negative_indices", "last axis"): "ONNX's evaluator drops an axis",
+}
 
 
 @pytest.mark.parametrize("change", CHANGES)
 @pytest.mark.parametrize("name", NAMES)
 def test_the_evaluator_refuses_or_agrees_with_onnx(name, change):
+    if reason := WITHOUT_AN_ORACLE.get((name, change)):
+        pytest.skip(reason)
     model, feeds = changed_case(name, CHANGES[change])
     ours, theirs = answer_or_refusal(on_the_evaluator, model, feeds), answer_of_onnx(model, feeds)
     if ours is not None and theirs is not None:

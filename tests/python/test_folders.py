@@ -62,10 +62,15 @@ libc.capset(header, sets)""",
 
 def test_a_cache_that_runs_out_of_space_keeps_no_half_file(tmp_path):
     assert_works_with(tmp_path / "sound")
-    cut = max(map(len, contents_of(tmp_path / "sound").values())) - 1
-    assert_works_with(
-        tmp_path / "full", f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({cut}, {cut}))"
-    )
+    # lavapipe's memory is a file too, so the limit holds only during a load, on a device that is open.
+    load_under_a_limit = f"""import numpy, pumice, resource
+on_device = pumice.OrtValue.ortvalue_from_numpy(numpy.ones(1, "f"), "vulkan")
+on_device.numpy()
+resource.setrlimit(resource.RLIMIT_FSIZE, (1000, -1))
+session = pumice.InferenceSession({TWO_BY_TWO!r})
+resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
+"""
+    assert_works_with(tmp_path / "full", load_under_a_limit)
     assert contents_of(tmp_path / "full").items() < contents_of(tmp_path / "sound").items()
 
 

@@ -4,13 +4,13 @@ import sys
 
 import pytest
 
-from common import ROOT, run_program
+from common import TWO_BY_TWO, A, B, make_model, run_program
 
+# It must not import onnxruntime, as `common` does: that crashes in the exit of a forked child.
 START = f"""
 import os, signal, sys, threading, time
-sys.path.insert(0, {str(ROOT / "tests/python")!r})
-import pumice
-from common import A, B, TWO_BY_TWO, make_model
+import numpy, pumice
+A, B, TWO_BY_TWO = numpy.float32({A.tolist()}), numpy.float32({B.tolist()}), {TWO_BY_TWO!r}
 signal.alarm(120)
 def works():
     return (pumice.InferenceSession(TWO_BY_TWO).run(None, {{"a": A, "b": B}})[0] == A + B).all()
@@ -47,14 +47,13 @@ def test_a_fork_before_the_first_session_is_fine():
     assert lines_of("pid = os.fork()\nif pid: os.wait()\nprint(works())") == ["True", "True"]
 
 
-ENDLESS = """
-endless = pumice.InferenceSession(make_model('''g (float[2] x) => (float[2] y) <bool yes = {1}> {
+ENDLESS_LOOP = make_model("""g (float[2] x) => (float[2] y) <bool yes = {1}> {
     y = Loop("", yes, x) <body = turn (int64 i, bool go, float[2] a) => (bool on, float[2] b) {
         on = Identity(go)
         b = Neg(a)
     }>
-}'''))
-"""
+}""")
+ENDLESS = f"endless = pumice.InferenceSession({ENDLESS_LOOP!r})"
 
 
 def test_ctrl_c_ends_an_endless_loop():

@@ -21,7 +21,8 @@ class Products : public Kernels {
  protected:
   /// Each two of M, N and K meet in every pair of `sizes`.
   void expect_exact_within_guards(const std::vector<int64_t>& sizes) {
-    const Tensor product = matmul(input({m_, k_}), input({k_, n_}));
+    const Tensor left = input({m_, k_});
+    const Tensor product = matmul(left, input({k_, n_}));
     std::vector<codegen::Tile> tiles = legal_tiles(form_for(target_, GetParam().narrows, false), target_);
     tiles.push_back({{1, 1, 2}, {2, 1, 1}, 2});
     for (const codegen::Tile& tile : tiles) {
@@ -62,12 +63,14 @@ INSTANTIATE_TEST_SUITE_P(, Products,
 TEST_P(Kernels, HugeDispatchesCanBeSlicedToFitAPhonesWatchdog) {
   target_.submission_cost = 3e9;
   target_.cores = 4;
-  const Tensor tokens = input({32768, 64});
-  graph_.outputs = {conv(input({1, 64, 512, 512}), weight({64, 64, 3, 3})),
-                    matmul(softmax(matmul(tokens, transposed(input({32768, 64}))), 1), input({32768, 64}))};
+  const int64_t head = GetParam().is_floor ? 16 : 64;  // Larger heads do not fit its shared memory.
+  const Tensor tokens = input({32768, head});
+  graph_.outputs = {
+      conv(input({1, 64, 512, 512}), weight({64, 64, 3, 3})),
+      matmul(softmax(matmul(tokens, transposed(input({32768, head}))), 1), input({32768, head}))};
   const plan::Program program = plan::compile(graph_, target_, GetParam().narrows, {});
   const plan::RunPlan plan = plan::plan_run(program, {}, target_);
-  EXPECT_GT(plan.cost, 90 * target_.submission_cost);
+  EXPECT_GT(plan.cost, 25 * target_.submission_cost);
   for (const plan::Launch& launch : plan.launches)
     EXPECT_LE(launch.cost / launch.grid[1], target_.submission_cost) << launch.dispatch->label;
 }

@@ -1,4 +1,6 @@
 // The kernels of a decoder's step, and those on quantised tensors.
+#include <algorithm>
+
 #include "runtime/kernels.hpp"
 
 namespace pumice::testing {

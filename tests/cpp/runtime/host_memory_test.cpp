@@ -14,7 +14,7 @@ std::atomic<int64_t> countdown = 0;
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the linker's names
 extern "C" void* __real__Znwm(size_t size);
 extern "C" void* __wrap__Znwm(size_t size) {
-  if (countdown > 0 && --countdown == 0) throw std::bad_alloc();
+  if (countdown > 0 && countdown.fetch_sub(1) == 1) throw std::bad_alloc();
   return __real__Znwm(size);
 }
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)

@@ -101,7 +101,7 @@ TEST_F(Chains, NothingRunsBeforeSubmitUnlessAskedFor) {
   vk::Recording split(gpu, {.split = {.first_commands = 1}});
   vk::Recording whole(gpu, {.split = vk::Split::none(), .run_while_recording = true});
   EXPECT_TRUE(record(split, 40, 1e12).empty());
-  EXPECT_TRUE(record(whole, 40, 1e12).empty());
+  EXPECT_TRUE(record(whole, 40).empty());
   EXPECT_EQ(whole.stats().at("command_buffers"), 1);
   split.submit();
   expect_one_more_run(40);
