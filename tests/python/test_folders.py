@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import pumice
-from common import TWO_BY_TWO, A, B, cli, output_of
+from common import TWO_BY_TWO, A, B, cli, make_model, output_of
 from operator_testing import build, noise
 
 RUN = f"""
@@ -61,16 +61,18 @@ libc.capset(header, sets)""",
 
 
 def test_a_cache_that_runs_out_of_space_keeps_no_half_file(tmp_path):
-    assert_works_with(tmp_path / "sound")
-    # lavapipe's memory is a file too, so the limit holds only during a load, on a device that is open.
-    load_under_a_limit = f"""import numpy, pumice, resource
+    # lavapipe's memory is a file too, so the limit holds only during a load, which compiles for fixed sizes.
+    negation = make_model("g (float[2] x) => (float[2] y) { y = Neg(x) }")
+    for folder, most_bytes in (("sound", -1), ("full", 1000)):
+        before = f"""import numpy, pumice, resource
 on_device = pumice.OrtValue.ortvalue_from_numpy(numpy.ones(1, "f"), "vulkan")
 on_device.numpy()
-resource.setrlimit(resource.RLIMIT_FSIZE, (1000, -1))
-session = pumice.InferenceSession({TWO_BY_TWO!r})
+resource.setrlimit(resource.RLIMIT_FSIZE, ({most_bytes}, -1))
+session = pumice.InferenceSession({negation!r})
 resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
+assert session.run(None, dict(x=[1, 2]))[0].tolist() == [-1, -2]
 """
-    assert_works_with(tmp_path / "full", load_under_a_limit)
+        assert_works_with(tmp_path / folder, before)
     assert contents_of(tmp_path / "full").items() < contents_of(tmp_path / "sound").items()
 
 

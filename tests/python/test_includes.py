@@ -52,8 +52,10 @@ def test_only_the_vulkan_layer_includes_vulkan():
     allowed = (
         "src/vk/",
         "tests/cpp/vk/",
+        "tests/cpp/runtime/faults_test.cpp",
         "tests/cpp/runtime/interop_test.cpp",
         "tests/cpp/runtime/submission_test.cpp",
+        "tests/fuzz/cache_file.cpp",
         "bench/vk",
     )
     assert [file for file in users if not file.startswith(allowed)] == []

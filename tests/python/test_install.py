@@ -186,7 +186,9 @@ def test_the_library_exports_the_public_api_and_nothing_else(prefix):
     }
     parts = {part.lstrip("~") for name in scoped for part in name.split("::")}
     assert [
-        name for name in scoped if not re.match(r"pumice(_|::)", name) or re.search("detail|State", name)
+        name
+        for name in scoped
+        if not re.match(r"pumice(_|::)", name) or re.search("detail|(?<!Run)State", name)
     ] == []
     assert parts - set(re.findall(r"\w+", headers)) == set()
 
