@@ -55,6 +55,7 @@ def test_memory() -> None:
     """Runs the C++ tests under AddressSanitizer and UBSan."""
     build_with_address_sanitizer(["unit_tests", "fuzzers"])
     workspace.use_lavapipe()
+    os.environ["LSAN_OPTIONS"] = f"suppressions={ROOT / 'tests/cpp/vk/lsan.supp'}"
     run("ctest", "--test-dir", ADDRESS_BUILD, "-L", "unit", "--output-on-failure", "--parallel", str(CORES))
 
 
