@@ -82,6 +82,39 @@ def test_a_loop_whose_state_grows_compiles_a_few_times(open_session):
     assert session.stats()["lowerings"] <= 4
 
 
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        (
+            """items = SequenceConstruct(x)
+               sums = SequenceMap(items) <body = b (float[2] v) => (float[2] w) { w = Add(v, one) }>
+               y = ConcatFromSequence<axis = 0>(sums)""",
+            "'v' must be float32, but is int8",
+        ),
+        (
+            """y = Loop(two, , x) <body = b (int64 i, bool go, float[2] v) => (bool more, float[2] w) {
+                   more = Identity(go)
+                   w = Add(v, one)
+               }>""",
+            "'v' must be float32, but is int8",
+        ),
+        (
+            """y = Loop(two, , x) <body = b (int64 i, bool go, v) => (bool more, float[2] w) {
+                   more = Identity(go)
+                   sum = Add(v, x)
+                   w = Cast<to = 1>(sum)
+               }>""",
+            "'w' must be int8, but is float32",
+        ),
+    ],
+    ids=["item", "state", "state that changes"],
+)
+def test_a_body_that_meets_another_type_than_it_expects_is_a_fault_of_the_model(open_session, nodes, message):
+    model = parsed(f"g (int8[2] x) => (float[2] y) <float one = {{1}}, int64 two = {{2}}> {{ {nodes} }}")
+    with pytest.raises(pumice.ModelError, match=message):
+        open_session(model).run(None, {"x": np.int8([1, 2])})
+
+
 def test_a_scan_in_both_directions_along_other_axes(open_session):
     model = parsed("""
         g (float[2] start, float[2, n] x, float[2, 2] w) => (float[2] last, float[2, n] all) {

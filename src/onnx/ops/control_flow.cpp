@@ -60,6 +60,22 @@ Value stack_or_empty(const Values& items, int64_t axis, const Declaration& decla
   return zeros(declared.info.type, shape);
 }
 
+/// The model's check trusts a body's declarations, and that its state keeps its type. An empty optional has
+/// none.
+void require_type(const Value& value, const ValueType& expected, const Declaration& of) {
+  if (value.kind() == ValueKind::none || expected.kind == ValueKind::none) return;
+  if (value.type() == expected.element && value.kind() == expected.kind) return;
+  fail<ModelError>("its body's value {} must be {}, but is {}", quote(of.info.name), expected,
+                   ValueType{value.type(), value.kind()});
+}
+
+void require_declared_types(const Values& values, const std::vector<Declaration>& declarations) {
+  for (size_t i = 0; i < std::min(values.size(), declarations.size()); ++i) {
+    const Declaration& declared = declarations[i];
+    if (declared.has_type) require_type(values[i], {declared.info.type, declared.info.kind}, declared);
+  }
+}
+
 /// Runs a body again and again: its first outputs replace the state, and the others are collected.
 class Iteration {
  public:
@@ -78,8 +94,12 @@ class Iteration {
   void step(Values before, const Values& after) {
     before.insert(before.end(), state_.begin(), state_.end());
     before.insert(before.end(), after.begin(), after.end());
+    require_declared_types(before, body_.inputs);
     const Values results = node_.run_subgraph(body_, std::move(before));
-    std::copy_n(results.begin(), state_.size(), state_.begin());
+    for (size_t i = 0; i < state_.size(); ++i) {
+      require_type(results[i], {state_[i].type(), state_[i].kind()}, body_.outputs[i]);
+      state_[i] = results[i];
+    }
     for (size_t i = 0; i < collected_.size(); ++i) collected_[i].push_back(results[state_.size() + i]);
   }
 
