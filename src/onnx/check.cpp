@@ -24,11 +24,6 @@ TypeFacts facts_of(const StoredTensor& tensor) {
   return {{tensor.value->type(), ValueKind::tensor}};
 }
 
-/// A filled optional is its content, so being optional makes no difference.
-bool conflict(const ValueType& a, const ValueType& b) {
-  return (a.element && b.element && a.element != b.element) || (a.kind && b.kind && a.kind != b.kind);
-}
-
 /// For an operator whose outputs come from its subgraphs: how many outputs of a subgraph precede those.
 std::optional<size_t> leading_subgraph_outputs(const Node& node) {
   if (!node.domain.empty()) return std::nullopt;

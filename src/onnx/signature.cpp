@@ -211,6 +211,10 @@ std::string to_string(const ValueType& type) {
               type.element ? text(" of {}", *type.element) : "");
 }
 
+bool conflict(const ValueType& a, const ValueType& b) {
+  return (a.element && b.element && a.element != b.element) || (a.kind && b.kind && a.kind != b.kind);
+}
+
 SignatureMatch match(const Signature& signature, const Node& node, std::span<const ValueType> input_types) {
   return Matcher(signature, node).run(input_types);
 }

@@ -125,6 +125,9 @@ struct ValueType {
 /// Such as "float32", or "a sequence of int64".
 std::string to_string(const ValueType& type);
 
+/// Whether what is known of the two disagrees. A filled optional is its content, so being one does not count.
+bool conflict(const ValueType& a, const ValueType& b);
+
 struct SignatureMatch {
   std::vector<Objection> objections;
   /// One for each of the node's outputs.

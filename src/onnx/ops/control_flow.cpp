@@ -60,13 +60,15 @@ Value stack_or_empty(const Values& items, int64_t axis, const Declaration& decla
   return zeros(declared.info.type, shape);
 }
 
-/// The model's check trusts a body's declarations, and that its state keeps its type. An empty optional has
-/// none.
+/// Nothing is known of an empty optional.
+ValueType type_of(const Value& value) {
+  return value.kind() == ValueKind::none ? ValueType{} : ValueType{value.type(), value.kind()};
+}
+
+/// The model's check trusts a body's declarations, and that its state keeps its type.
 void require_type(const Value& value, const ValueType& expected, const Declaration& of) {
-  if (value.kind() == ValueKind::none || expected.kind == ValueKind::none) return;
-  if (value.type() == expected.element && value.kind() == expected.kind) return;
-  fail<ModelError>("its body's value {} must be {}, but is {}", quote(of.info.name), expected,
-                   ValueType{value.type(), value.kind()});
+  if (const ValueType actual = type_of(value); conflict(actual, expected))
+    fail<ModelError>("its body's value {} must be {}, but is {}", quote(of.info.name), expected, actual);
 }
 
 void require_declared_types(const Values& values, const std::vector<Declaration>& declarations) {
@@ -97,7 +99,7 @@ class Iteration {
     require_declared_types(before, body_.inputs);
     const Values results = node_.run_subgraph(body_, std::move(before));
     for (size_t i = 0; i < state_.size(); ++i) {
-      require_type(results[i], {state_[i].type(), state_[i].kind()}, body_.outputs[i]);
+      require_type(results[i], type_of(state_[i]), body_.outputs[i]);
       state_[i] = results[i];
     }
     for (size_t i = 0; i < collected_.size(); ++i) collected_[i].push_back(results[state_.size() + i]);
