@@ -107,6 +107,7 @@ def test_a_size_that_shares_its_parts_is_not_walked_as_a_tree():
     ("step", "count"),
     [
         ("{b} = Mul({a}, {a})", 8),
+        ("{b} = Mul({a}, {a})", 60),
         ("{b}p = Add({a}, c)  {b} = Mul({b}p, {a})", 60),
         ("{b} = Add({a}, c)", 20_000),
     ],

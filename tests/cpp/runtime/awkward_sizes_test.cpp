@@ -70,7 +70,7 @@ TEST_P(Kernels, HugeDispatchesCanBeSlicedToFitAPhonesWatchdog) {
       matmul(softmax(matmul(tokens, transposed(input({32768, head}))), 1), input({32768, head}))};
   const plan::Program program = plan::compile(graph_, target_, GetParam().narrows, {});
   const plan::RunPlan plan = plan::plan_run(program, {}, target_);
-  EXPECT_GT(plan.cost, 25 * target_.submission_cost);
+  EXPECT_GT(plan.cost, (GetParam().is_floor ? 25 : 90) * target_.submission_cost);
   for (const plan::Launch& launch : plan.launches)
     EXPECT_LE(launch.cost / launch.grid[1], target_.submission_cost) << launch.dispatch->label;
 }
