@@ -7,7 +7,9 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cstdio>
 #include <cstdlib>
+#include <mutex>
 #include <pumice/error.hpp>
 #include <system_error>
 
@@ -40,6 +42,27 @@ std::atomic<bool>& exit_flag() {
 std::atomic<bool>& fork_flag() {
   static std::atomic<bool> has_forked = false;
   return has_forked;
+}
+
+/// The exit handlers of NVIDIA's driver, run in a child, lose the parent's device. Handlers run in reverse
+/// order, so the child leaves before it reaches those of the libraries loaded so far.
+void cut_short_the_exit_of_children() {
+#ifdef __GLIBC__
+  // Unlike atexit, on_exit keeps a handler when its library is unloaded.
+  Dl_info library{};
+  if (dladdr(&fork_flag(), &library) != 0) dlopen(library.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE);
+  const auto leave_if_forked = [](int status, void*) {
+    if (!fork_flag()) return;
+    (void)std::fflush(nullptr);
+    _exit(status);
+  };
+  on_exit(leave_if_forked, nullptr);
+#endif
+}
+
+void watch_for_forks() {
+  pthread_atfork(nullptr, nullptr, [] { fork_flag() = true; });
+  cut_short_the_exit_of_children();
 }
 
 bool is_main_thread() {
@@ -99,8 +122,8 @@ void watch_for_exit() {
   struct Watcher {
     ~Watcher() { exit_flag() = true; }
   };
-  [[maybe_unused]] static const int kForkHandler =
-      pthread_atfork(nullptr, nullptr, [] { fork_flag() = true; });
+  static std::once_flag once;
+  std::call_once(once, watch_for_forks);
   // Statics die in reverse order, and exit() destroys the calling thread's variables before any of them.
   static const Watcher kAmongStatics;
   if (is_main_thread()) {

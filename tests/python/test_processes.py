@@ -39,8 +39,23 @@ if os.fork() == 0:
     sys.exit(7)
 print(os.waitstatus_to_exitcode(os.wait()[1]), works())
 """
-    # The validation layer hangs in a child's exit.
-    assert lines_of(program, PUMICE_VALIDATE=None) == ["True", "True", "True", "7 True"]
+    assert lines_of(program) == ["True", "True", "True", "7 True"]
+
+
+def test_a_forked_child_does_not_run_the_drivers_exit_handlers():
+    """`puts` stands in for one."""
+    program = """
+import ctypes
+libc = ctypes.CDLL(None)
+libc.strdup.restype = ctypes.c_void_p
+libc.__cxa_atexit(libc.puts, ctypes.c_void_p(libc.strdup(b"a handler")), None)
+works()
+if os.fork() == 0:
+    libc.puts(b"the child")
+    sys.exit(7)
+print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+"""
+    assert lines_of(program) == ["the child", "7", "a handler"]
 
 
 def test_a_fork_before_the_first_session_is_fine():
