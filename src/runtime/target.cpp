@@ -1,6 +1,7 @@
 #include "runtime/target.hpp"
 
 #include <algorithm>
+#include <pumice/error.hpp>
 
 #include "codegen/form.hpp"
 
@@ -23,10 +24,14 @@ std::optional<codegen::Extent3> best_fragment(const vk::Capabilities& capabiliti
 
 bool passes_quad_probe(const vk::Device& device) {
   std::array<uint32_t, 32> verdicts{};
+  std::optional<vk::Pipeline> probe;
+  try {
+    probe = device.pipeline({.glsl = codegen::quad_probe(), .subgroup_size = verdicts.size()});
+  } catch (const DeviceError&) {
+    return false;
+  }
   const vk::Buffer buffer(device, sizeof verdicts);
-  const vk::Pipeline probe =
-      device.pipeline({.glsl = codegen::quad_probe(), .subgroup_size = verdicts.size()});
-  device.stream().dispatch({.pipeline = probe, .buffers = {vk::write(buffer.range())}});
+  device.stream().dispatch({.pipeline = *probe, .buffers = {vk::write(buffer.range())}});
   device.stream().download(buffer.range(), std::as_writable_bytes(std::span(verdicts)));
   return std::ranges::count(verdicts, 1U) == std::ssize(verdicts);
 }

@@ -170,7 +170,7 @@ void Driver::create_instance() {
   if (result == VK_ERROR_INCOMPATIBLE_DRIVER) fail_for_want_of_a_driver();
   if (result == VK_ERROR_EXTENSION_NOT_PRESENT && configuration_.validate) {
     fail<DeviceError>(
-        "the Vulkan validation layer is too old; install release 1.4, or unset PUMICE_VALIDATE");
+        "the Vulkan validation layer or loader is too old; install release 1.4, or unset PUMICE_VALIDATE");
   }
   check(result, "start Vulkan");
   api_ = InstanceApi(api_.loader, instance);

@@ -62,7 +62,7 @@ INSTANTIATE_TEST_SUITE_P(, Products,
 
 TEST_P(Kernels, HugeDispatchesCanBeSlicedToFitAPhonesWatchdog) {
   target_.submission_cost = 3e9;
-  target_.cores = 4;
+  target_.cores = 2;  // No slice has fewer workgroups, since it would end no sooner.
   const int64_t head = GetParam().is_floor ? 16 : 64;  // Larger heads do not fit its shared memory.
   const Tensor tokens = input({32768, head});
   graph_.outputs = {
