@@ -85,9 +85,13 @@ def measure(kernel: Kernel, precision: str, folder: Path) -> str:
     result = subprocess.run(
         [sys.executable, "-m", "pumice", *command], cwd=folder, check=True, stdout=subprocess.PIPE
     )
-    (timed,) = json.loads(result.stdout)["kernels"]
-    rates = f"{timed['flops_per_second'] / 1e12:.3g} | {timed['bytes_per_second'] / 1e12:.3g}"
-    return f"| {kernel.name} | {precision} | {timed['microseconds']:.0f} | {rates} |"
+    parts = json.loads(result.stdout)["kernels"]
+    # A kernel that only prepares for the main one adds to the time, but not to the work.
+    longest = max(parts, key=lambda part: part["microseconds"])
+    microseconds = sum(part["microseconds"] for part in parts)
+    share = longest["microseconds"] / microseconds / 1e12
+    rates = f"{longest['flops_per_second'] * share:.3g} | {longest['bytes_per_second'] * share:.3g}"
+    return f"| {kernel.name} | {precision} | {microseconds:.0f} | {rates} |"
 
 
 def main() -> None:

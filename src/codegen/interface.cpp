@@ -51,6 +51,11 @@ std::vector<Interface::Part> Interface::parts(const Tensor& tensor, int words) {
 }
 
 std::string Interface::read(const Tensor& tensor, int words, const std::string& index) {
+  if (tensor == in_shared_memory_) {
+    if (words == 4) return text("kept[{}]", index);
+    if (words == 1) return text("kept[{0} >> 2][{0} & 3]", index);
+    return text("(({0} & 1) == 0 ? kept[{0} >> 1].xy : kept[{0} >> 1].zw)", index);
+  }
   std::string value;
   for (const auto& [array, first] : parts(tensor, words)) {
     value = first == 0 ? text("{}[{}]", array, index)
@@ -61,6 +66,10 @@ std::string Interface::read(const Tensor& tensor, int words, const std::string& 
 
 std::string Interface::write(const Tensor& tensor, int words, const std::string& index,
                              const std::function<std::string(const std::string&)>& change) {
+  if (tensor == in_shared_memory_) {
+    ensure(words == 4, "shared memory is written in whole vectors");
+    return change(text("kept[{}]", index));
+  }
   std::string statement;
   for (const auto& [array, first] : parts(tensor, words)) {
     statement = first == 0 ? change(text("{}[{}]", array, index))
@@ -73,6 +82,20 @@ std::string Interface::write(const Tensor& tensor, int words, const std::string&
 std::optional<std::string> Interface::length(const Tensor& tensor, int words) {
   const std::vector<Part> all = parts(tensor, words);
   return all.size() == 1 ? std::optional(all.front().array + ".length()") : std::nullopt;
+}
+
+void Interface::keep_in_shared_memory(const Tensor& tensor) {
+  in_shared_memory_ = tensor;
+  declare(text("shared uvec4 kept[{}];", storage_.bytes(tensor) / 16));
+}
+
+bool Interface::declare(const std::string& declaration) { return declarations_.insert(declaration).second; }
+
+std::string Interface::invocation_for_shuffles() {
+  uses_shuffles_ = target_.has_shuffles;
+  return uses_shuffles_
+             ? text("int(gl_SubgroupID) * {} + int(gl_SubgroupInvocationID)", target_.subgroup_size)
+             : "int(gl_LocalInvocationIndex)";
 }
 
 std::string Interface::word_parameter(const Expr& dimension) {
@@ -107,6 +130,7 @@ Shader Interface::finish(int invocations, const std::string& directives, const s
         parameters_.size(), target_.push_bytes / 4);
   }
   std::string glsl = "#version 450\n#extension GL_EXT_control_flow_attributes : require\n" + directives;
+  if (uses_shuffles_) glsl += "#extension GL_KHR_shader_subgroup_shuffle : require\n";
   if (target_.can_preserve_specials) glsl += kPreserveSpecials;
   const Tensor& output = buffers_.front();
   if (storage_.of(output).type == ElementType::float16 && storage_.of(output).innermost)
@@ -125,9 +149,13 @@ Shader Interface::finish(int invocations, const std::string& directives, const s
     for (size_t i = 0; i < parameters_.size(); ++i) glsl += text(" int p{};", i);
     glsl += " };\n";
   }
+  for (const std::string& declaration : declarations_) glsl += declaration + "\n";
   glsl.append(template_named("prelude")).append(template_named("prelude_real"));
   if (uses_float64_) glsl.append(template_named("prelude_float64")).append(template_named("prelude_real"));
-  return {.glsl = glsl + "\n" + code, .buffers = buffers_, .parameters = parameters_};
+  return {.glsl = glsl + "\n" + code,
+          .subgroup_size = uses_shuffles_ ? target_.subgroup_size : 0,
+          .buffers = buffers_,
+          .parameters = parameters_};
 }
 
 }  // namespace pumice::codegen

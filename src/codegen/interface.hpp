@@ -30,8 +30,18 @@ class Interface {
   /// The count of vectors, if the shader can ask for it.
   std::optional<std::string> length(const Tensor& tensor, int words);
 
+  /// From now on the tensor lies in shared memory, and is written in whole vectors.
+  void keep_in_shared_memory(const Tensor& tensor);
+  /// Adds a line to the shader's declarations. False if it is there already.
+  bool declare(const std::string& declaration);
+  /// A GLSL expression that numbers the invocations so that shuffles reach neighbours, if the target has
+  /// them.
+  std::string invocation_for_shuffles();
+
   /// The value of a dimension that the host computes, in the GLSL type of the expression.
   std::string parameter(const Expr& dimension);
+  /// The same, or a literal for an index that is one.
+  std::string size(const Expr& size) { return size.as_int() ? to_string(size) : parameter(size); }
   /// Adds the functions of doubles. Throws UnsupportedError if the device has none.
   void use_float64();
   /// A name that nothing else in the shader has.
@@ -59,7 +69,10 @@ class Interface {
   /// Pairs of a binding and a count of words.
   std::set<std::pair<int, int>> arrays_;
   std::vector<Expr> parameters_;
+  std::optional<Tensor> in_shared_memory_;
+  std::set<std::string> declarations_;
   int name_count_ = 0;
+  bool uses_shuffles_ = false;
   bool uses_float64_ = false;
 };
 

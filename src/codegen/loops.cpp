@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <bit>
-#include <ranges>
 
-#include "codegen/lanes.hpp"
+#include "codegen/loop_schedules.hpp"
 #include "codegen/spelling.hpp"
 #include "support/format.hpp"
 
@@ -14,13 +13,6 @@ namespace {
 using passes::Kernel;
 using passes::Stage;
 
-constexpr int kMostLanes = 8;
-constexpr int kInvocations = 128;
-/// The most steps that one invocation takes alone when there are items enough to fill the device.
-constexpr int64_t kShortLoop = 32;
-/// Neighbouring windows overlap, so an invocation that computes several loads less for each.
-constexpr int kWindowsAtOnce = 4;
-
 constexpr const char* kCompareAndSwap = R"(for (uint held = {0};;) {{
     uint wanted = {1}({2});
     uint found = wanted == held ? held : atomicCompSwap({0}, held, wanted);
@@ -28,84 +20,28 @@ constexpr const char* kCompareAndSwap = R"(for (uint held = {0};;) {{
     held = found;
   }})";
 
-bool is_vector_axis_among(const Kernel& kernel, const ir::Indices& axes) {
-  return kernel.vector_axis && std::ranges::count(axes, *kernel.vector_axis) > 0;
-}
-
-bool stores_rows(const Kernel& kernel) {
-  return (passes::axes_in(kernel.output_index) & passes::axes_in(kernel.inner)) != 0;
-}
-
-/// So many that one store writes 16 bytes, or that a product reads a word of the narrowest weights.
-int lanes_of(const Kernel& kernel, const passes::StorageMap& storage) {
-  if (as_matrix_product(kernel) && is_vector_axis_among(kernel, kernel.inner))
-    return ((*kernel.vector_axis)[0] % kMostLanes).as_int() == 0 ? kMostLanes : 4;
-  if (storage.of(kernel.output).type != ElementType::float16 || !kernel.vector_axis) return 4;
-  const bool fills_vectors = ((*kernel.vector_axis)[0] % kMostLanes).as_int() == 0;
-  return fills_vectors || spare_lanes_are_padding(kernel, storage, kMostLanes) ? kMostLanes : 4;
-}
-
-Counter counter_over(const Kernel& kernel, ir::Indices axes, int lanes) {
-  if (!is_vector_axis_among(kernel, axes)) return Counter(std::move(axes));
-  std::ranges::stable_partition(axes, [&](const Expr& axis) { return axis != kernel.vector_axis; });
-  return Counter(std::move(axes), lanes, lanes);
-}
-
-/// The last outer axis along which a small window slides, other than the vector axis.
-std::optional<Expr> sliding_axis_of(const Kernel& kernel) {
-  constexpr int64_t kLargestWindow = 49;
-  if (kernel.stages.size() != 1 ||
-      expr::product(passes::extents_of(kernel.inner)).bounds().high > kLargestWindow ||
-      !is_vector_axis_among(kernel, kernel.outer)) {
-    return std::nullopt;
-  }
-  for (const Expr& axis : std::views::reverse(kernel.outer)) {
-    if (axis == kernel.vector_axis || axis[0].bounds().high <= kWindowsAtOnce) continue;
-    for (const Expr& load : expr::loads_in(kernel.stages.front().body)) {
-      const auto slides = [&](const Expr& index) {
-        return (index.axes() & axis.axes()) != 0 && (index.axes() & passes::axes_in(kernel.inner)) != 0;
-      };
-      if (std::ranges::any_of(load.operands(), slides)) return axis;
-    }
-  }
-  return std::nullopt;
-}
-
-struct Schedule {
-  int team = 1;
-  /// If set, an item is `kWindowsAtOnce` neighbours along this axis.
-  std::optional<Expr> sliding_axis{};
-
-  /// What counts the items along it.
-  [[nodiscard]] Expr coarse_axis() const {
-    return expr::axis(expr::kMostAxes - 1, expr::ceil_div(sliding_axis.value()[0], kWindowsAtOnce));
-  }
-  [[nodiscard]] ir::Indices item_axes(ir::Indices outer) const {
-    if (sliding_axis) std::ranges::replace(outer, *sliding_axis, coarse_axis());
-    return outer;
-  }
-};
-
 class LoopWriter {
  public:
-  LoopWriter(const Kernel& kernel, const passes::StorageMap& storage, const Target& target,
-             const Schedule& schedule)
+  LoopWriter(const Kernel& kernel, Interface& interface, const Schedule& schedule)
       : kernel_(kernel),
-        interface_(kernel.output, storage, target),
+        interface_(interface),
         schedule_(schedule),
-        items_(counter_over(kernel, schedule.item_axes(kernel.outer), lanes_of(kernel, storage))),
-        steps_(counter_over(kernel, kernel.inner, lanes_of(kernel, storage))),
+        items_(counter_over(kernel, schedule.item_axes(kernel.outer), interface.storage())),
+        steps_(counter_over(kernel, kernel.inner, interface.storage())),
         item_(expr::axis(0, items_.vectors())),
         step_(expr::axis(1, steps_.vectors())),
+        invocations_(schedule.invocations),
         team_(schedule.team),
         windows_(schedule.sliding_axis ? kWindowsAtOnce : 1),
-        subgroup_(team_ > 1 && target.has_shuffles ? target.subgroup_size : 1) {
+        subgroup_(team_ > 1 && interface.target().has_shuffles ? interface.target().subgroup_size : 1) {
     for (const auto& [axis, name] : {std::pair(item_, "item"), std::pair(step_, "step")}) {
       if (axis.op() == expr::Op::axis) names_.emplace(axis, name);
     }
   }
 
   Shader write() {
+    const std::string prologue = kernel_.prologue ? write_prologue(kernel_, interface_, invocations_) : "";
+    if (kernel_.prologue) code_ += "  prologue();\n";
     write_start();
     for (const Stage& stage : kernel_.stages) write_stage(stage);
     if (kernel_.accumulates) {
@@ -113,16 +49,21 @@ class LoopWriter {
     } else {
       write_store();
     }
-    Shader shader = interface_.finish(
-        kInvocations, subgroup_ > 1 ? "#extension GL_KHR_shader_subgroup_shuffle : require\n" : "",
-        shared_ + "void main() {\n" + code_ + "}\n");
-    shader.subgroup_size = subgroup_ > 1 ? subgroup_ : 0;
-    shader.groups = expr::ceil_div(items_.vectors(), kInvocations / team_);
+    Shader shader = interface_.finish(invocations_, "", prologue + "void main() {\n" + code_ + "}\n");
+    shader.groups = expr::ceil_div(items_.vectors(), invocations_ / team_);
     shader.summary = {
         "loops",
         {expr::product(passes::extents_of(kernel_.outer)), expr::product(passes::extents_of(kernel_.inner))},
-        windows_ > 1 ? text("{} windows at once", windows_) : text("in teams of {}", team_)};
+        text("in teams of {}{}", team_, windows_ > 1 ? text(", {} at once", windows_) : "")};
     return shader;
+  }
+
+  /// For a team that is the whole workgroup.
+  std::string write_as_prologue() {
+    code_ += text("  int invocation = {}, member = invocation;\n", interface_.invocation_for_shuffles());
+    for (const Stage& stage : kernel_.stages) write_stage(stage);
+    write_loop(stores());
+    return code_ + "  barrier();\n";
   }
 
  private:
@@ -130,7 +71,7 @@ class LoopWriter {
   [[nodiscard]] bool members_are_neighbours() const { return items_.lanes() == 1; }
 
   [[nodiscard]] bool has_barriers() const {
-    return team_ > 1 && (members_are_neighbours() ? team_ : kInvocations) > subgroup_;
+    return team_ > 1 && (members_are_neighbours() ? team_ : invocations_) > subgroup_;
   }
 
   [[nodiscard]] Block new_block() { return {interface_, names_}; }
@@ -167,12 +108,10 @@ class LoopWriter {
   }
 
   void write_start() {
-    const int per_group = kInvocations / team_;
+    const int per_group = invocations_ / team_;
     Block block = new_block();
-    block.statement(
-        subgroup_ > 1
-            ? text("int invocation = int(gl_SubgroupID) * {} + int(gl_SubgroupInvocationID);", subgroup_)
-            : "int invocation = int(gl_LocalInvocationIndex);");
+    block.statement(text("int invocation = {};",
+                         team_ > 1 ? interface_.invocation_for_shuffles() : "int(gl_LocalInvocationIndex)"));
     const std::string low = text("invocation & {}", (members_are_neighbours() ? team_ : per_group) - 1);
     const std::string high =
         text("invocation >> {}", std::countr_zero<unsigned>(members_are_neighbours() ? team_ : per_group));
@@ -236,7 +175,7 @@ class LoopWriter {
   /// Gives every member the team's totals: by shuffles as far as a subgroup reaches, then through shared
   /// memory.
   void write_combine(const Stage& stage, const std::vector<std::string>& totals) {
-    int stride = members_are_neighbours() ? 1 : kInvocations / team_;
+    int stride = members_are_neighbours() ? 1 : invocations_ / team_;
     int parts = team_;
     for (; parts > 1 && stride < subgroup_; parts /= 2, stride *= 2) {
       for (const std::string& total : totals) {
@@ -252,20 +191,16 @@ class LoopWriter {
   void write_shared_combine(const Stage& stage, const std::vector<std::string>& totals, int parts,
                             int stride) {
     const std::string type = glsl_type(stage.result.type());
-    const std::string declaration =
-        text("shared {0} parts_{0}[{1}][{2}];\n", type, totals.size(), kInvocations);
-    if (shared_.find(declaration) == std::string::npos) {
-      shared_ += declaration;
-    } else {
+    const std::string name = text("parts_of_{}_{}", totals.size(), type);
+    if (!interface_.declare(text("shared {} {}[{}][{}];", type, name, totals.size(), invocations_)))
       code_ += "  barrier();\n";
-    }
     const int few = std::min(parts, 4);
     const std::string mine = text("(invocation & {})", stride * (parts - 1));
     std::string publish;
     std::string halve;
     std::string collect;
     for (size_t i = 0; i < totals.size(); ++i) {
-      const std::string array = text("parts_{}[{}]", type, i);
+      const std::string array = text("{}[{}]", name, i);
       const auto part = [&](std::string_view number) {
         return text("{}[invocation - {} + {} * {}]", array, mine, number, stride);
       };
@@ -285,22 +220,32 @@ class LoopWriter {
     code_ += "  barrier();\n" + collect;
   }
 
-  void write_store() {
+  /// Windows that have a single lane make one vector between them.
+  Block stores() {
     const bool stores_rows = codegen::stores_rows(kernel_);
-    const int lane_count = std::max(items_.lanes(), stores_rows ? steps_.lanes() : 1);
+    const bool windows_are_lanes = windows_ > 1 && items_.lanes() == 1;
+    const int lane_count =
+        windows_are_lanes ? windows_ : std::max(items_.lanes(), stores_rows ? steps_.lanes() : 1);
     Block block = new_block();
-    for (int window = 0; window < windows_; ++window) {
+    for (int window = 0; window < (windows_are_lanes ? 1 : windows_); ++window) {
       std::vector<Lane> lanes;
       for (int lane = 0; lane < lane_count; ++lane) {
-        Element element = element_at(window, lane);
+        Element element = windows_are_lanes ? element_at(lane, 0) : element_at(window, lane);
         if (lane == 0 && !expr::proven(element.window_is_valid))
           block.statement(text("if (!{}) return;", block.value(element.window_is_valid)));
-        lanes.push_back(
-            {element.rewrite(kernel_.output_index), element.rewrite(kernel_.value),
-             stores_rows ? element.item_is_valid && element.step_is_valid : element.item_is_valid});
+        Expr is_valid = element.item_is_valid;
+        if (stores_rows) is_valid = is_valid && element.step_is_valid;
+        if (windows_are_lanes) is_valid = is_valid && element.window_is_valid;
+        lanes.push_back({element.rewrite(kernel_.output_index), element.rewrite(kernel_.value), is_valid});
       }
       block.store(kernel_.output, lanes, spare_lanes_are_padding(kernel_, interface_.storage(), lane_count));
     }
+    return block;
+  }
+
+  void write_store() {
+    const bool stores_rows = codegen::stores_rows(kernel_);
+    const Block block = stores();
     if (has_barriers()) code_ += "  if (is_spare) return;\n";
     if (team_ > 1 && !stores_rows) code_ += "  if (member != 0) return;\n";
     if (stores_rows) {
@@ -331,65 +276,48 @@ class LoopWriter {
   }
 
   const Kernel& kernel_;
-  Interface interface_;
+  Interface& interface_;
   Schedule schedule_;
   Counter items_;
   Counter steps_;
   Expr item_;
   Expr step_;
+  int invocations_;
   int team_;
   int windows_;
   /// The invocations that shuffles reach.
   int subgroup_;
   std::unordered_map<Expr, std::string> names_;
-  std::string shared_;
   std::string code_;
 };
-
-struct Choice {
-  Expr is_best;
-  Schedule schedule;
-};
-
-/// A team pays where a loop is long, or where there are too few items to fill the device.
-std::vector<Choice> schedules_for(const Kernel& kernel, int lanes, const Target& target) {
-  const Expr always = expr::boolean(true);
-  const Expr steps = counter_over(kernel, kernel.inner, lanes).vectors();
-  const Expr items = counter_over(kernel, kernel.outer, lanes).vectors();
-  const Expr fills_device = expr::less_equal(target.cores * kInvocations, items);
-  if (steps.bounds().high <= 4) return {{always, {1}}};
-  if (is_vector_axis_among(kernel, kernel.inner)) {
-    int small = static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>(steps.bounds().high, 32)));
-    if (steps.as_int() < 128 && (steps % 32).as_int() == 16)
-      small = 16;  // No member is then idle in the last turn.
-    const Expr small_teams_fill = expr::less_equal(target.cores * kInvocations * 4, items * small);
-    return {{expr::less_equal(steps, 128) || small_teams_fill, {small}}, {always, {kInvocations}}};
-  }
-  // These two stream a matrix, so a group's items must stay wide enough to use whole memory transactions.
-  const bool weighs_values = kernel.stages.size() > 1 && !stores_rows(kernel);
-  if (as_matrix_product(kernel) || weighs_values) {
-    const Expr small_teams_fill = expr::less_equal(target.cores * kInvocations * 4, items * 16);
-    return {{expr::less_equal(steps, 64) || small_teams_fill, {16}}, {always, {kInvocations / 2}}};
-  }
-  const std::optional<Expr> sliding_axis = sliding_axis_of(kernel);
-  return {{sliding_axis ? expr::less_equal(target.cores * kInvocations * kWindowsAtOnce * 2, items) : !always,
-           {1, sliding_axis}},
-          {expr::less_equal(steps, kShortLoop) || (fills_device && expr::less_equal(steps, 128)), {1}},
-          {expr::less_equal(steps, 1024), {16}},
-          {always, {kInvocations}}};
-}
 
 }  // namespace
 
 std::vector<Variant> generate_loops(const Kernel& kernel, const passes::StorageMap& storage,
                                     const Target& target) {
   std::vector<Variant> variants;
-  for (const auto& [is_best, schedule] : schedules_for(kernel, lanes_of(kernel, storage), target)) {
+  for (const auto& [is_best, schedule] : schedules_for(kernel, storage, target)) {
     if (is_best.as_int() == 0) continue;
-    variants.push_back({is_best, LoopWriter(kernel, storage, target, schedule).write()});
+    Interface interface(kernel.output, storage, target);
+    variants.push_back({is_best, LoopWriter(kernel, interface, schedule).write()});
     if (expr::proven(is_best)) break;
   }
   return variants;
+}
+
+std::string write_prologue(const Kernel& kernel, Interface& interface, int invocations) {
+  if (!kernel.prologue) return "void prologue() {}\n";
+  interface.keep_in_shared_memory(kernel.prologue->output);
+  LoopWriter writer(*kernel.prologue, interface, {.team = invocations, .invocations = invocations});
+  return "void prologue() {\n" + writer.write_as_prologue() + "}\n";
+}
+
+int prologue_bytes(const Kernel& kernel, const passes::StorageMap& storage, const Target& target) {
+  if (!kernel.prologue) return 0;
+  std::set<std::string> types;
+  for (const Stage& stage : kernel.prologue->stages) types.insert(glsl_type(stage.result.type()));
+  const int64_t for_stages = std::ssize(types) * target.group_invocations * 8;
+  return static_cast<int>(storage.bytes(kernel.prologue->output).as_int().value() + for_stages);
 }
 
 }  // namespace pumice::codegen

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen/shader.hpp"
+#include "codegen/interface.hpp"
 
 namespace pumice::codegen {
 
@@ -10,5 +10,11 @@ namespace pumice::codegen {
 /// memory.
 std::vector<Variant> generate_loops(const passes::Kernel& kernel, const passes::StorageMap& storage,
                                     const Target& target);
+
+/// The function `prologue()`, in which a whole workgroup runs that of `kernel`, if it has one. This must come
+/// before any other use of `interface`.
+std::string write_prologue(const passes::Kernel& kernel, Interface& interface, int invocations);
+/// The most shared memory that it takes.
+int prologue_bytes(const passes::Kernel& kernel, const passes::StorageMap& storage, const Target& target);
 
 }  // namespace pumice::codegen

@@ -18,7 +18,7 @@ struct Factor {
   Expr element;
   ir::Indices own_axes;
   bool lies_along_depth = true;
-  /// A constant factor, in the order in which the template reads it, and padded with zeros along the depth.
+  /// The factor in the order in which the template reads it, and padded with zeros along the depth.
   std::optional<Tensor> packed;
 };
 
@@ -42,7 +42,9 @@ class ProductWriter {
     const auto cost = [&](const ProductSize& size, const Tile& tile) {
       return estimated_cycles(size, form_, tile, target_);
     };
-    return tiled_variants({size(), legal_tiles(form_, target_), cost}, target_,
+    Target beside_prologue = target_;
+    beside_prologue.shared_bytes -= prologue_bytes(kernel_, storage_, target_);
+    return tiled_variants({size(), legal_tiles(form_, beside_prologue), cost}, target_,
                           [&](const Tile& tile) { return write(tile); });
   }
 
@@ -56,18 +58,36 @@ class ProductWriter {
   [[nodiscard]] Kernel as_matrix_by_vector() const {
     Kernel kernel = kernel_;
     if (right_.lies_along_depth) kernel.vector_axis = kernel.inner.back();
+    passes::Stage& sum = kernel.stages.front();
+    if (right_.element.type() != left_.element.type()) {
+      const Expr wide = expr::variable(0, right_.element.type());
+      kernel.value = expr::substitute(kernel.value, sum.result, expr::cast(sum.result.type(), wide));
+      sum = {sum.reducer, expr::cast(wide.type(), left_.element) * right_.element, wide};
+    }
     if (!right_.packed) return kernel;
     ir::Indices at{Counter(axes_.batch).position(), Counter(axes_.columns).position(),
                    depth_counter(1).position()};
     if (!right_.lies_along_depth) std::swap(at[1], at[2]);
-    kernel.stages.front().body = left_.element * expr::cast(left_.element.type(), (*right_.packed)(at));
+    sum.body = left_.element * expr::cast(left_.element.type(), (*right_.packed)(at));
     return kernel;
   }
 
   [[nodiscard]] bool suits_quads() const {
     const auto& [left, right] = kernel_.factors.value();
-    return is_weight(right, axes_.columns) &&
+    return (is_weight(right, axes_.columns) || repays_packing_in_each_run(right)) &&
            (is_worth_packing(left, axes_.rows) || is_read_along_depth(left, axes_.rows));
+  }
+
+  /// That costs a dispatch and a copy, which many rows must share.
+  [[nodiscard]] bool repays_packing_in_each_run(const Expr& right) const {
+    const std::vector<Expr> loads = expr::loads_in(right);
+    if (loads.size() != 1 || Tensor::read_by(loads.front()).is_constant()) return false;
+    const auto example = [](const ir::Indices& axes) { return example_value(Counter(axes).elements()); };
+    const int64_t rows = example(axes_.rows);
+    const int64_t elements = example(axes_.batch) * example(axes_.columns) * example(kernel_.inner);
+    return rows >= 2048 && std::min(example(axes_.columns), example(kernel_.inner)) >= 256 &&
+           rows * elements >= int64_t{1} << 31 &&
+           elements <= example_value(Tensor::read_by(loads.front()).size());
   }
 
   [[nodiscard]] bool is_weight(const Expr& element, const ir::Indices& own_axes) const {
@@ -113,11 +133,17 @@ class ProductWriter {
 
   [[nodiscard]] Factor factor_of(const Expr& element, const ir::Indices& own_axes) const {
     Factor factor{.element = element, .own_axes = own_axes};
-    if (!is_worth_packing(element, own_axes)) {
-      factor.lies_along_depth = is_read_along_depth(element, own_axes) || multiplies_bytes(kernel_) ||
-                                (form_.kind == Form::Kind::quads && own_axes == axes_.columns);
-    } else if (form_.kind == Form::Kind::quads && own_axes == axes_.columns) {
+    const bool is_in_fragments = form_.kind == Form::Kind::quads && own_axes == axes_.columns;
+    if (is_in_fragments && (is_worth_packing(element, own_axes) || !is_weight(element, own_axes))) {
       factor.packed = pack_as_fragments(factor);
+    } else if (!is_worth_packing(element, own_axes)) {
+      // To round a quantised weight exactly would take longer than all the rest.
+      const bool is_rounded = element.op() == expr::Op::cast && element[0].type() == ElementType::float32;
+      if (is_rounded && kernel_.multiplies_halves && own_axes == axes_.columns &&
+          is_weight(element, own_axes))
+        factor.element = element[0];
+      factor.lies_along_depth =
+          is_in_fragments || is_read_along_depth(element, own_axes) || multiplies_bytes(kernel_);
     } else {
       // Registers take a fragment without bank conflicts if it lies along the columns.
       factor.lies_along_depth = form_.factor_type() != ElementType::float32 || own_axes != axes_.columns;
@@ -195,16 +221,17 @@ class ProductWriter {
 
   /// Columns beyond the edge repeat the last fragment; their sums are never stored.
   void add_fragment_hook(const Tensor& packed, const Expr& depth, TiledShader& shader) const {
-    const Expr columns = packed.shape()[1] * packed.shape()[2];
-    const Expr depths = packed.shape()[3] * 2;
+    const std::string columns = shader.interface().size(packed.shape()[1] * packed.shape()[2]);
+    const std::string depths = shader.interface().size(packed.shape()[3] * 2);
     const std::string vector = shader.interface().read(packed, 4, "at");
-    shader.add(text(R"(uvec4 load_right(int batch, int column_fragment, int depth_fragment, int lane) {{
+    shader.add(text(
+        R"(uvec4 load_right(int batch, int column_fragment, int depth_fragment, int lane) {{
   int at = ((batch * {0} + min(column_fragment, {0} - 1)) * {1} + depth_fragment) * 32 + lane;
   return {2}({3});
 }}
 )",
-                    columns, depths,
-                    depth == depths * 16 ? "" : text("depth_fragment >= {} ? uvec4(0u) : ", depths), vector));
+        columns, depths,
+        depth == packed.shape()[3] * 32 ? "" : text("depth_fragment >= {} ? uvec4(0u) : ", depths), vector));
   }
 
   /// The same for a weight that stays as it is.
@@ -229,6 +256,7 @@ class ProductWriter {
     const Expr fetched_depth = expr::max(steps, 1) * tile_size.depth;
     const bool is_in_quads = form_.kind == Form::Kind::quads;
     TiledShader source(kernel_, axes_, storage_, target_, form_, tile);
+    if (is_in_quads) source.add(write_prologue(kernel_, source.interface(), form_.invocations(tile)));
     source.define("LEFT_ALONG_DEPTH", left_.lies_along_depth);
     source.define("RIGHT_ALONG_DEPTH", right_.lies_along_depth);
     source.define_size("STEPS", steps);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/attention.hpp"
+#include "codegen/attention_in_parts.hpp"
 #include "codegen/interface.hpp"
 #include "codegen/loops.hpp"
 #include "codegen/matrix_product.hpp"
@@ -17,6 +18,8 @@ int parts_of(const Expr& bytes, const Target& target) {
 
 std::vector<Variant> generate(const passes::Kernel& kernel, const passes::StorageMap& storage,
                               const Target& target) try {
+  if (kernel.attention && kernel.attention->parts > 1)
+    return {{expr::boolean(true), generate_attention_in_parts(kernel, storage, target)}};
   if (kernel.attention) return generate_attention(kernel, storage, target);
   const auto axes = passes::as_matrix_product(kernel);
   if (!axes) return generate_loops(kernel, storage, target);

@@ -132,10 +132,6 @@ TiledShader::TiledShader(const passes::Kernel& kernel, const passes::ProductAxes
   define_size("COLUMNS", Counter(axes.columns).elements());
 }
 
-void TiledShader::define_size(std::string_view name, const Expr& size) {
-  define(name, size.as_int() ? to_string(size) : interface_.parameter(size));
-}
-
 void TiledShader::add_load_hook(std::string_view name, const ir::Shape& ranges, int lanes,
                                 const LaneValue& element) {
   const ir::Indices at = ir::axes_of(ranges);
@@ -195,7 +191,7 @@ Shader TiledShader::finish(std::string_view template_name, const Expr& tiled_col
   std::string directives(is_cooperative ? cooperative_directives() : "");
   if (uses_dot_products()) directives += "#extension GL_EXT_integer_dot_product : require\n";
   Shader shader = interface_.finish(form_.invocations(tile_), directives, code_);
-  shader.subgroup_size = is_cooperative ? interface_.target().subgroup_size : 0;
+  if (is_cooperative) shader.subgroup_size = interface_.target().subgroup_size;
   const Extent3 size = form_.size_of(tile_);
   shader.groups = Counter(axes_.batch).elements() *
                   expr::ceil_div(Counter(axes_.rows).elements(), size.rows) *

@@ -20,7 +20,7 @@ class TiledShader {
     code_ += text("#define {} {}\n", name, value);
   }
   /// A literal, unless the size is dynamic.
-  void define_size(std::string_view name, const Expr& size);
+  void define_size(std::string_view name, const Expr& size) { define(name, interface_.size(size)); }
   void add(std::string_view code) { code_ += code; }
 
   using LaneValue = std::function<Expr(const ir::Indices& arguments, int lane)>;

@@ -106,6 +106,12 @@ Rewriter axis_substitution(std::vector<Expr> indices) {
   });
 }
 
+Expr substitute(const Expr& expression, const Expr& part, const Expr& replacement) {
+  return Rewriter([&](const Expr& node, Rewriter&) {
+    return node == part ? std::optional(replacement) : std::nullopt;
+  })(expression);
+}
+
 Expr substitute_axes(const Expr& expression, std::vector<Expr> indices) {
   return axis_substitution(std::move(indices))(expression);
 }

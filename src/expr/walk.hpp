@@ -34,6 +34,7 @@ class Rewriter {
 /// A rewriter that replaces axis n by `indices[n]`, all at once.
 Rewriter axis_substitution(std::vector<Expr> indices);
 Expr substitute_axes(const Expr& expression, std::vector<Expr> indices);
+Expr substitute(const Expr& expression, const Expr& part, const Expr& replacement);
 
 /// The value of an integer or boolean expression for which `is_dimension` holds.
 int64_t evaluate(const Expr& dimension, std::span<const int64_t> symbol_values);

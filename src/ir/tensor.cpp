@@ -31,6 +31,7 @@ Digest digest_of_tensor(ElementType type, const Shape& shape, const Definition& 
   }
   if (const auto* append = std::get_if<Append>(&definition))
     parts.insert(parts.end(), {append->room.digest(), {append->axis, 0}});
+  if (const auto* interim = std::get_if<Interim>(&definition)) parts.push_back(interim->result);
   return digest_of(std::as_bytes(std::span(parts)));
 }
 
@@ -66,6 +67,7 @@ struct Tensor::Node final : expr::Source {
         content(digest_of_tensor(type, shape, definition)),
         is_constant(!std::holds_alternative<Input>(definition) &&
                     !std::holds_alternative<Recur>(definition) &&
+                    !std::holds_alternative<Interim>(definition) &&
                     std::ranges::none_of(shape, &Expr::uses_symbols) &&
                     std::ranges::none_of(expressions_in(definition), &Expr::uses_symbols) &&
                     std::ranges::all_of(operands, &Tensor::is_constant)) {}

@@ -115,10 +115,18 @@ struct Append {
   Expr element;
 };
 
+/// What the first half of a kernel hands to the second, once a pass has split it. Only that first half says
+/// what the elements are.
+struct Interim {
+  /// That of the tensor that the whole kernel writes.
+  Digest result;
+};
+
 /// A symbol with a negative number counts from the end of the symbols' values.
 inline constexpr int kStep = -1;
 
-struct Definition : std::variant<Input, Constant, Map, Reshape, Reduce, Contract, Scatter, Recur, Append> {
+struct Definition
+    : std::variant<Input, Constant, Map, Reshape, Reduce, Contract, Scatter, Recur, Append, Interim> {
   using variant::variant;
 };
 

@@ -182,7 +182,9 @@ bool is_worth_fusing(const Attention& attention, const ir::Indices& outer, const
   const ProductAxes axes = axes_of(attention, outer);
   const auto depth = expr::product(extents_of(without_unit_axes(attention.depth))).as_int();
   const auto columns = expr::product(extents_of(axes.columns)).as_int();
-  return depth > 1 && columns > 1 && (has_few_queries(axes) || fits(*depth, *columns));
+  if (!(depth > 1 && columns > 1)) return false;
+  constexpr int64_t kWidestHeadInRegisters = 2048;
+  return has_few_queries(axes) ? *depth + *columns <= kWidestHeadInRegisters : fits(*depth, *columns);
 }
 
 }  // namespace

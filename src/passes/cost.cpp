@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "expr/walk.hpp"
+#include "passes/view.hpp"
 #include "support/element_type.hpp"
 
 namespace pumice::passes {
@@ -29,8 +30,9 @@ Expr operations_of(const Kernel& kernel) {
   Expr count = outer * points_of(kernel.inner, axes_in(kernel.output_index)) * operations_in(kernel.value);
   if (const auto& attention = kernel.attention) {
     const ProductAxes axes = axes_of(*attention, kernel.outer);
-    const Expr scores = points_of(axes.batch) * points_of(axes.rows) * points_of(kernel.inner);
-    return count + (2 * steps) + (2 * scores * points_of(attention->depth));
+    const Expr scores =
+        points_of(axes.batch) * points_of(axes.rows) * points_of(kernel.inner) / attention->parts;
+    return count + (2 * scores * (points_of(axes.columns) + points_of(attention->depth)));
   }
   for (const Stage& stage : kernel.stages) count = count + (steps * (operations_in(stage.body) + 1));
   return count;
@@ -51,7 +53,8 @@ Expr bytes_of(const Kernel& kernel, const StorageMap& storage) {
   std::unordered_set<Tensor> halved;
   if (kernel.multiplies_halves && as_matrix_product(kernel)) {
     for (const Expr& load : multiplied_loads(kernel)) {
-      if (Tensor::read_by(load).is_constant()) halved.insert(Tensor::read_by(load));
+      const Tensor factor = Tensor::read_by(load);
+      if (factor.is_constant() && !holds_codes(factor)) halved.insert(factor);
     }
   }
   for (const auto& [tensor, count] : reached)

@@ -1,79 +1,62 @@
 #include "passes/few_queries.hpp"
 
 #include <algorithm>
-#include <limits>
-#include <unordered_set>
-#include <utility>
+#include <bit>
 
 namespace pumice::passes {
 namespace {
 
 using expr::Op;
 
-Expr as_single(const Expr& value) { return expr::cast(ElementType::float32, value); }
-
-Expr with(const Expr& expression, const Expr& variable, const Expr& value) {
-  return expr::Rewriter([&](const Expr& node, expr::Rewriter&) {
-    return node == variable ? std::optional(value) : std::nullopt;
-  })(expression);
+/// Enough to occupy a large device, but few, since each workgroup of the next product may merge them.
+int parts_for(const Expr& queries) {
+  constexpr int64_t kWorkgroups = 128;
+  const int64_t wanted = kWorkgroups / std::max<int64_t>(expr::example_value(queries), 1);
+  return static_cast<int>(std::bit_floor<uint64_t>(std::clamp<int64_t>(wanted, 2, 8)));
 }
 
-/// The scores, with one axis for each of `axes`.
-Tensor define_scores(const Attention& attention, const ir::Indices& axes) {
-  const auto renumbered = [&](const Expr& value, const ir::Indices& at, const ir::Indices& over) {
-    ir::Indices by_number(expr::kMostAxes, 0);
-    const auto replace = [&](const ir::Indices& old_axes, const ir::Indices& new_axes) {
-      for (size_t i = 0; i < new_axes.size(); ++i) by_number[old_axes[i].payload().integer] = new_axes[i];
-    };
-    replace(axes, at);
-    replace(attention.depth, over);
-    return expr::substitute_axes(value, by_number);
+Kernel in_parts(Kernel kernel) {
+  Attention& attention = kernel.attention.value();
+  const ProductAxes axes = axes_of(attention, kernel.outer);
+  ir::Indices index = axes.batch;
+  index.insert(index.end(), axes.rows.begin(), axes.rows.end());
+  attention.parts = parts_for(expr::product(extents_of(index)));
+  index.push_back(kernel.outer.emplace_back(expr::axis(expr::kMostAxes - 1, attention.parts)));
+
+  ir::Shape shape = extents_of(index);
+  shape.push_back(expr::round_up(expr::product(extents_of(axes.columns)), 4) + Attention::kStatistics);
+  index.push_back(ir::flatten(axes.columns, extents_of(axes.columns)));
+  kernel.output = Tensor(ElementType::float32, shape, ir::Interim{kernel.output.digest()});
+  kernel.output_index = index;
+  kernel.value = kernel.stages.front().result;
+  return kernel;
+}
+
+Kernel merging(const Kernel& whole, const Kernel& parts) {
+  const Attention& attention = parts.attention.value();
+  const auto found = [&](int part, const Expr& column) {
+    ir::Indices at = parts.output_index;
+    at[at.size() - 2] = part;
+    at.back() = column;
+    return parts.output(at);
   };
-  // A fused kernel may read more tensors than the builder allows.
-  const ir::Shape shape = extents_of(axes);
-  const ir::Indices at = ir::axes_of(shape);
-  const ir::Indices over = ir::axes_of(extents_of(attention.depth), at.size());
-  const Tensor products(attention.product.type().element, shape,
-                        ir::Contract{extents_of(over), renumbered(attention.factors.left, at, over),
-                                     renumbered(attention.factors.right, at, over)});
-  return {ElementType::float32, shape,
-          ir::Map{as_single(with(renumbered(attention.score, at, {}), attention.product, products(at)))}};
-}
+  const Expr statistics = parts.output.shape().back() - Attention::kStatistics;
+  Expr largest = found(0, statistics);
+  for (int part = 1; part < attention.parts; ++part) largest = expr::max(largest, found(part, statistics));
+  const auto merged = [&](const Expr& column) {
+    Expr sum = expr::literal(ElementType::float32, 0);
+    for (int part = 0; part < attention.parts; ++part)
+      sum = sum + (expr::apply(Op::exp, {found(part, statistics) - largest}) * found(part, column));
+    return sum;
+  };
 
-Kernel scoring(const Kernel& whole, const ProductAxes& axes) {
-  const Attention& attention = whole.attention.value();
-  ir::Indices outer = axes.batch;
-  outer.insert(outer.end(), axes.rows.begin(), axes.rows.end());
-  outer.push_back(whole.inner.front());
-  const Expr product = expr::variable(0, attention.product.type());
-  return {.outer = outer,
-          .inner = attention.depth,
-          .stages = {{ir::Reducer::sum, attention.factors.left * attention.factors.right, product}},
-          .factors = attention.factors,
-          .output = define_scores(attention, outer),
-          .output_index = outer,
-          .value = as_single(with(attention.score, attention.product, product)),
-          .fused = whole.fused,
-          .origins = whole.origins};
-}
-
-Kernel weighing(Kernel kernel, const Expr& score) {
-  const Attention attention = std::exchange(kernel.attention, std::nullopt).value();
-  const Expr mean = kernel.stages.front().result;
-  const Expr largest = expr::variable(1, ElementType::float32);
-  const Expr total = expr::variable(2, ElementType::float32);
-  const Expr sum = expr::variable(3, ElementType::float32);
-  const Expr weight =
-      expr::apply(Op::exp, {score - expr::max(largest, std::numeric_limits<float>::lowest())});
-  kernel.stages = {{ir::Reducer::max, score, largest},
-                   {ir::Reducer::sum, weight, total},
-                   {ir::Reducer::sum, weight * as_single(attention.value), sum}};
-
-  Expr is_zero = attention.zeroes == Attention::Zeroes::none ? expr::equal(kernel.inner.front()[0], 0)
+  const Expr total = merged(statistics + 1);
+  Expr is_zero = attention.zeroes == Attention::Zeroes::none ? expr::equal(whole.inner.front()[0], 0)
                                                              : expr::equal(total, 0);
   if (attention.zeroes == Attention::Zeroes::nan) is_zero = is_zero || expr::apply(Op::is_nan, {total});
-  kernel.value = with(kernel.value, mean, expr::cast(mean.type(), expr::select(is_zero, 0, sum / total)));
-  return kernel;
+  const Expr mean = expr::select(is_zero, 0, merged(parts.output_index.back()) / total);
+  const Expr& result = whole.stages.front().result;
+  return epilogue_of(whole, expr::substitute(whole.value, result, expr::cast(result.type(), mean)));
 }
 
 }  // namespace
@@ -85,17 +68,12 @@ bool has_few_queries(const ProductAxes& attention) {
 
 void split_attention_of_few_queries(std::vector<Kernel>& kernels) {
   std::vector<Kernel> split;
-  std::unordered_set<Tensor> stored;
   for (Kernel& kernel : kernels) {
-    stored.insert(kernel.output);
-    if (!kernel.attention || !has_few_queries(axes_of(*kernel.attention, kernel.outer))) {
-      split.push_back(std::move(kernel));
-      continue;
+    if (kernel.attention && has_few_queries(axes_of(*kernel.attention, kernel.outer))) {
+      split.push_back(in_parts(kernel));
+      kernel = merging(kernel, split.back());
     }
-    Kernel scores = scoring(kernel, axes_of(*kernel.attention, kernel.outer));
-    const Expr score = scores.output(scores.output_index);
-    if (stored.insert(scores.output).second) split.push_back(std::move(scores));
-    split.push_back(weighing(std::move(kernel), score));
+    split.push_back(std::move(kernel));
   }
   kernels = std::move(split);
 }

@@ -7,8 +7,8 @@ namespace pumice::passes {
 
 bool has_few_queries(const ProductAxes& attention);
 
-/// Makes two kernels of each such attention. The first computes the scores, with the keys shared out among
-/// all workgroups. The second weighs the values, and each of its teams works out the softmax for itself.
+/// Makes two kernels of each such attention. The first shares the keys out among workgroups, as
+/// `Attention::parts` describes, and the second merges what those found.
 void split_attention_of_few_queries(std::vector<Kernel>& kernels);
 
 }  // namespace pumice::passes

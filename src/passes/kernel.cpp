@@ -54,6 +54,15 @@ std::vector<Expr> multiplied_loads(const Kernel& kernel) {
   return kernel.factors ? loads_among({kernel.factors->left, kernel.factors->right}) : std::vector<Expr>();
 }
 
+Kernel epilogue_of(const Kernel& whole, const Expr& value) {
+  return {.outer = whole.outer,
+          .output = whole.output,
+          .output_index = whole.output_index,
+          .value = value,
+          .fused = whole.fused,
+          .origins = whole.origins};
+}
+
 bool multiplies_bytes(const Kernel& kernel) {
   return kernel.factors && is_signed_byte(kernel.factors->left) && is_signed_byte(kernel.factors->right);
 }

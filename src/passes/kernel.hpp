@@ -28,6 +28,12 @@ struct Attention {
   Expr value;
   /// Which rows give zeros rather than NaN: those whose scores are all minus infinity, or any that would.
   enum class Zeroes : uint8_t { none, masked, nan } zeroes = Zeroes::none;
+  /// Above 1, the last outer axis shares the keys out into so many parts. The kernel then stores no mean, but
+  /// for each part the weighted sums, and in the `kStatistics` columns after them its largest score and its
+  /// weights' total.
+  int parts = 1;
+
+  static constexpr int kStatistics = 4;
 };
 
 /// For each point of the outer axes, runs the stages in order and then stores `value` at `output_index`.
@@ -55,6 +61,8 @@ struct Kernel {
   std::optional<Expr> vector_axis;
   /// Whether the factors are rounded to float16 before they are multiplied. `choose_types` sets it.
   bool multiplies_halves = false;
+  /// What each workgroup runs first, into shared memory. It has only inner axes, and stores whole vectors.
+  std::shared_ptr<const Kernel> prologue;
   /// The tensors whose definitions went into it.
   std::vector<Tensor> fused;
   /// The model's nodes that made them.
@@ -71,6 +79,8 @@ Attention rewritten(Attention attention, expr::Rewriter& rewrite);
 std::vector<Expr> loads_of(const Kernel& kernel);
 /// Those of the factors of a Contract, or of the queries, keys and values of attention.
 std::vector<Expr> multiplied_loads(const Kernel& kernel);
+/// A kernel without stages that stores `value` where `whole` does, as the second half of it.
+Kernel epilogue_of(const Kernel& whole, const Expr& value);
 /// Whether it is a Contract of signed bytes.
 bool multiplies_bytes(const Kernel& kernel);
 

@@ -57,6 +57,7 @@ std::unordered_set<Tensor> worth_narrowing(const std::vector<Kernel>& kernels,
     }
     if (kernel.attention) {
       for (const Expr& mask : expr::loads_in(kernel.attention->score)) wide.insert(Tensor::read_by(mask));
+      if (kernel.attention->parts > 1) wide.insert(kernel.output);
     }
     if (kernel.factors || kernel.attention) {
       const bool has_bare_sums = kernel.factors && is_centred_byte(kernel.factors->left) &&

@@ -11,6 +11,7 @@
 #include "passes/repeats.hpp"
 #include "passes/restructure.hpp"
 #include "passes/simplify.hpp"
+#include "passes/single_rows.hpp"
 #include "passes/unread.hpp"
 
 namespace pumice::passes {
@@ -68,11 +69,14 @@ KernelGraph optimise(const ir::Graph& graph, const Options& options) {
   split_attention_of_few_queries(optimised.kernels);
   skip_repeats(optimised.kernels, plain);
   skip_unread(optimised.kernels, plain);
+  if (!options.debugging.unoptimised) separate_gates(optimised.kernels);
   show("fuse", optimised);
   const std::unordered_set<Tensor> kept_wide(simplified.kept_wide.begin(), simplified.kept_wide.end());
   choose_types(optimised.kernels, plain, kept_wide, options.float32_may_narrow, optimised.storage);
   show("narrow", optimised);
   choose_layouts(optimised.kernels, plain, optimised.storage);
+  if (!options.debugging.unoptimised)
+    make_prologues(optimised.kernels, plain, optimised.storage, options.most_buffers, options.prologue_bytes);
   show("layout", optimised);
   for (const Tensor& tensor : plain) {
     if (tensor.as<ir::Recur>() == nullptr) continue;

@@ -23,6 +23,8 @@ struct Options {
   /// See `with_integer_products`.
   bool multiplies_bytes = false;
   size_t most_buffers = ir::kMostOperands + 1;
+  /// The shared memory that the result of a prologue may take.
+  int64_t prologue_bytes = 0;
   /// When empty, attention is not fused.
   HeadLimit attention_fits{};
   Debugging debugging{};

@@ -22,6 +22,10 @@ class Printer {
   }
 
   void add(const Kernel& kernel) {
+    if (kernel.prologue) {
+      add(*kernel.prologue);
+      lines_ += "  which each workgroup of the next kernel computes for itself\n";
+    }
     for (const Expr& load : loads_of(kernel)) declare(Tensor::read_by(load));
     declare(kernel.output);
     lines_ += text("  for {} in {}{}\n", kernel.outer, extents_of(kernel.outer),

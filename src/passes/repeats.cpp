@@ -47,7 +47,8 @@ void skip_repeats(std::vector<Kernel>& kernels, const std::unordered_set<Tensor>
   Repeats repeats;
   for (Kernel& kernel : kernels) {
     if (!repeats.empty()) read_first_slices(kernel, repeats);
-    if (!kernel.stages.empty() || needed_whole.contains(kernel.output)) continue;
+    const bool is_map = kernel.stages.empty() && kernel.output_index == ir::axes_of(kernel.output.shape());
+    if (!is_map || needed_whole.contains(kernel.output)) continue;
     if (const uint64_t axes = write_first_slice(kernel)) repeats.emplace(kernel.output, axes);
   }
 }

@@ -48,9 +48,7 @@ Expr StorageMap::bytes(const Tensor& tensor) const {
 bool StorageMap::is_contiguous(const Expr& load, const Expr& axis) const {
   const Expr quad = expr::axis(static_cast<int>(axis.payload().integer), expr::ceil_div(axis[0], 4));
   const auto position_of_lane = [&](int lane) {
-    return expr::Rewriter([&](const Expr& node, expr::Rewriter&) {
-      return node == axis ? std::optional((quad * 4) + lane) : std::nullopt;
-    })(position(load));
+    return expr::substitute(position(load), axis, (quad * 4) + lane);
   };
   return (position_of_lane(1) - position_of_lane(0)).as_int() == 1;
 }

@@ -85,13 +85,7 @@ class Assembler {
   Sequence assemble() {
     const std::vector<Variants> variants = generate_all(graph_, compilation_.target);
     for (size_t i = 0; i < variants.size(); ++i) {
-      const passes::Kernel& kernel = graph_.kernels[i];
-      if (kernel.output.size().as_int() == 0) continue;
-      std::vector<Tensor> used;
-      for (const codegen::Variant& variant : variants[i])
-        std::ranges::copy(variant.shader.buffers, std::back_inserter(used));
-      add(step_of(kernel, variants[i]), used);
-      if (kernel.output.as<ir::Recur>() != nullptr) add_recurrence(kernel.output);
+      if (graph_.kernels[i].output.size().as_int() != 0) add_kernel(graph_.kernels[i], variants[i]);
     }
     return {{std::make_move_iterator(waves_.begin()), std::make_move_iterator(waves_.end())}};
   }
@@ -104,6 +98,31 @@ class Assembler {
     ready_in_[used.front()] = wave + 1;
     if (wave == waves_.size()) waves_.emplace_back();
     waves_[wave].steps.push_back(std::move(step));
+  }
+
+  void add_kernel(const passes::Kernel& kernel, const Variants& variants) {
+    std::vector<Tensor> used;
+    for (const codegen::Variant& variant : variants)
+      std::ranges::copy(variant.shader.buffers, std::back_inserter(used));
+    for (const Tensor& tensor : used) {
+      if (tensor.as<ir::Map>() != nullptr && !tensor.is_constant() && !buffer_numbers_.contains(tensor))
+        add_packing(tensor, kernel);
+    }
+    add(step_of(kernel, variants), used);
+    if (kernel.output.as<ir::Recur>() != nullptr) add_recurrence(kernel.output);
+  }
+
+  /// A shader may ask for a rearranged copy of what its kernel reads.
+  void add_packing(const Tensor& packed, const passes::Kernel& reader) {
+    const ir::Indices axes = ir::axes_of(packed.shape());
+    const passes::Kernel kernel{.outer = passes::without_unit_axes(axes),
+                                .output = packed,
+                                .output_index = axes,
+                                .value = packed.as<ir::Map>()->body,
+                                .vector_axis = axes.back(),
+                                .origins = reader.origins};
+    buffer_of(packed, false);
+    add_kernel(kernel, codegen::generate(kernel, graph_.storage, compilation_.target));
   }
 
   void add_recurrence(const Tensor& history) {
@@ -170,6 +189,8 @@ int most_parts(const passes::KernelGraph& graph, const codegen::Target& target) 
   for (const passes::Kernel& kernel : graph.kernels) {
     count(kernel.output);
     for (const Expr& load : loads_of(kernel)) count(Tensor::read_by(load));
+    if (!kernel.prologue) continue;
+    for (const Expr& load : loads_of(*kernel.prologue)) count(Tensor::read_by(load));
   }
   return most;
 }
@@ -180,6 +201,7 @@ passes::KernelGraph kernels_for(const ir::Graph& graph, const codegen::Target& t
   // More buffers in one kernel would gain little, and slow every binding down.
   constexpr int kMostBuffers = 16;
   options.most_buffers = std::min(target.storage_buffers, kMostBuffers);
+  options.prologue_bytes = target.shared_bytes / 2;
   options.multiplies_bytes = target.has_integer_dot_product && !target.fragment;
   options.attention_fits = [&](int64_t depth, int64_t columns) {
     return codegen::attention_fits(depth, columns, target);

@@ -168,7 +168,8 @@ def test_a_step_can_be_profiled(tmp_path):
     shapes = ["input_ids=1,1", "attention_mask=1,10", "past_key_values.0.key=1,4,9,16"]
     words = ["profile", tmp_path / "model.onnx", "--runs", 1, *(f"--shape={each}" for each in shapes)]
     kernels = cli_json(*words, "--resident", "present")["kernels"]
-    assert all(each["kernel"].startswith("loops") for each in kernels)
+    assert {each["kernel"].split()[0] for each in kernels} >= {"loops", "attention"}
+    assert sum("attention [4, 1, 10, 16] in 8 parts" in each["kernel"] for each in kernels) == 2
     assert "the name of no output begins so" in cli(*words, "--resident", "absent").stderr
 
 

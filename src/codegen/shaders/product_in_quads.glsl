@@ -5,6 +5,7 @@
 // A fragment of the tile is 16 rows by 32 columns by 32 depths: four of the hardware's. The hooks are those of
 // matrix_product.glsl, except for
 //   uvec4 load_right(int batch, int column_fragment, int depth_fragment, int lane)    in 16s of each
+//   void prologue()    what must precede load_left; it runs while the first weights arrive
 
 const int own_columns = COLUMN_FRAGMENTS * 2, own_depths = DEPTH_FRAGMENTS * 2, depth_vectors = TILE_DEPTH / 8;
 
@@ -116,6 +117,7 @@ void main() {
   if (!find_place(WORKER, COLUMNS)) return;
   EACH(i, ROW_FRAGMENTS) EACH(j, own_columns) sums[i][j] = Sums(0.0);
   EACH(d, own_depths) EACH(j, own_columns) right[d][j] = right_at(0, d, j);
+  prologue();
 #if STAGES == 0
   EACH(d, DEPTH_FRAGMENTS) EACH(i, ROW_FRAGMENTS) fetch_own(0, d, i);
   [[dont_unroll]] for (int step = 0; step < STEPS - 1; ++step) multiply(step, true);

@@ -50,23 +50,26 @@ TEST_P(Kernels, AttentionWithSeveralFragmentsOfQueries) {
 }
 
 TEST_P(Kernels, RowsThatAreAllMasked) {
-  const Tensor scores = scores_of(input({1, 8, 8}), input({1, 40, 8}));
-  const Tensor weights = softmax(add(scores, input({8, 40})), 2);
-  const Tensor zeroed = ir::map(weights.shape(), [&](const Indices& at) {
-    return expr::select(expr::apply(expr::Op::is_nan, {weights(at)}), 0, weights(at));
-  });
-  const auto loaded = load({mixed(zeroed, input({1, 40, 8}))});
-  std::vector<float> mask(size_t{8} * 40);
-  std::fill_n(mask.begin(), 40, -INFINITY);
-  std::fill_n(mask.begin() + 40, 40, std::numeric_limits<float>::lowest());
-  std::fill_n(mask.begin() + 80, 39, -INFINITY);
-  std::vector<Value> inputs;
-  for (const Tensor& one : graph_.inputs) {
-    const std::vector<int64_t> shape = ir::example_shape(one.shape());
-    inputs.push_back(one.rank() == 2 ? Value(shape, mask) : random_value(shape, inputs.size()));
+  for (const int queries : {8, 4}) {
+    graph_.inputs.clear();
+    const Tensor scores = scores_of(input({1, queries, 8}), input({1, 40, 8}));
+    const Tensor weights = softmax(add(scores, input({queries, 40})), 2);
+    const Tensor zeroed = ir::map(weights.shape(), [&](const Indices& at) {
+      return expr::select(expr::apply(expr::Op::is_nan, {weights(at)}), 0, weights(at));
+    });
+    const auto loaded = load({mixed(zeroed, input({1, 40, 8}))});
+    std::vector<float> mask(queries * size_t{40});
+    std::fill_n(mask.begin(), 40, -INFINITY);
+    std::fill_n(mask.begin() + 40, 40, std::numeric_limits<float>::lowest());
+    std::fill_n(mask.begin() + 80, 39, -INFINITY);
+    std::vector<Value> inputs;
+    for (const Tensor& one : graph_.inputs) {
+      const std::vector<int64_t> shape = ir::example_shape(one.shape());
+      inputs.push_back(one.rank() == 2 ? Value(shape, mask) : random_value(shape, inputs.size()));
+    }
+    expect_agreement_on(loaded, inputs);
+    EXPECT_EQ(dispatches_, queries < 8 ? 2 : 1);
   }
-  expect_agreement_on(loaded, inputs);
-  EXPECT_EQ(dispatches_, 1);
 }
 
 TEST_P(Kernels, FewQueriesTakeTwoDispatches) {
@@ -75,6 +78,21 @@ TEST_P(Kernels, FewQueriesTakeTwoDispatches) {
     expect_agreement({relu(mixed(softmax(scores, 2), input({2, n_, 10})))}, {{0, 0}, {0, 1}, {0, 700}});
     EXPECT_EQ(dispatches_, 2);
   }
+}
+
+TEST_P(Kernels, OneQueryWithHeadsOfAnyWidth) {
+  for (const auto& [depth, columns] : {std::pair(2, 3), std::pair(128, 128), std::pair(300, 520)}) {
+    const Tensor scores = scores_of(input({3, 1, depth}), input({3, n_, depth}));
+    expect_agreement({mixed(softmax(scaled(scores, 0.3), 2), input({3, n_, columns}))}, {{0, 5}, {0, 150}});
+    EXPECT_EQ(dispatches_, 2);
+  }
+}
+
+TEST_P(Kernels, TheNextProductMergesThePartsOfOneQuery) {
+  const Tensor scores = scores_of(input({4, 1, 16}), input({4, n_, 16}));
+  const Tensor attended = ir::reshape(mixed(softmax(scores, 2), input({4, n_, 16})), {1, 64});
+  expect_agreement({matmul(attended, weight({64, 50}))}, {{0, 3}, {0, 200}});
+  EXPECT_EQ(dispatches_, 2);
 }
 
 TEST_P(Kernels, AnExpandedMaskIsComputedOnceForAllRows) {

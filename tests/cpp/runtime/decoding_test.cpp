@@ -1,6 +1,7 @@
 // The kernels of a decoder's step, and those on quantised tensors.
 #include <algorithm>
 
+#include "plan/print.hpp"
 #include "runtime/kernels.hpp"
 
 namespace pumice::testing {
@@ -31,12 +32,73 @@ TEST_P(Kernels, OneRowTimesAMatrix) {
   expect_agreement({matmul(narrow, weight({70, 9})), matmul(narrow, input({70, n_}))}, {{0, 1}, {0, 133}});
 }
 
-TEST_P(Kernels, PackedWeightsServeAnyCountOfRows) {
-  const Tensor packed = codes(uint4, {50, 96});
-  const Tensor scales = weight({50, 3});
-  const Tensor weights = ir::map({96, 50}, [&](const Indices& at) {
+Tensor rms_norm(const Tensor& x) {
+  const Tensor squares = ir::map(x.shape(), [&](const Indices& at) { return x(at) * x(at); });
+  const Tensor total = reduce_along(ir::Reducer::sum, squares, 1);
+  return ir::map(x.shape(), [&](const Indices& at) {
+    return x(at) / expr::apply(expr::Op::sqrt, {total({at[0], 0}) + 1});
+  });
+}
+
+Tensor packed_weight(int64_t depth, int64_t columns) {
+  const Tensor packed = codes(uint4, {columns, depth});
+  const Tensor scales = weight({columns, depth / 32});
+  return ir::map({depth, columns}, [&](const Indices& at) {
     return (expr::cast(float32, packed({at[1], at[0]})) - 8) * scales({at[1], at[0] / 32});
   });
+}
+
+TEST_P(Kernels, TheNormOfOneRowIsAPrologueOfItsProducts) {
+  for (const int width : {30, 64, 1100}) {
+    const Tensor normed = rms_norm(input({1, width}));
+    expect_agreement({matmul(normed, weight({width, 70})), matmul(normed, weight({width, 200}, 2))});
+    EXPECT_EQ(dispatches_, 2);
+  }
+  expect_agreement({matmul(softmax(input({1, 96}), 1), packed_weight(96, 300))});
+  EXPECT_EQ(dispatches_, 1);
+}
+
+TEST_P(Kernels, APrologueSuitsEveryTile) {
+  expect_agreement_with_every_tile(matmul(rms_norm(input({1, 200})), weight({200, 90})), 6);
+}
+
+TEST_P(Kernels, OnlyItsProductCanReadAPrologue) {
+  const Tensor normed = rms_norm(input({1, 64}));
+  const Tensor product = matmul(normed, weight({64, 64}));
+  expect_agreement({product, normed});
+  EXPECT_EQ(dispatches_, 2);
+  expect_agreement({add(product, normed)});
+  EXPECT_EQ(dispatches_, 1);
+
+  const Tensor places = input({64});
+  const Tensor picked = ir::map({1, 64}, [&](const Indices& at) {
+    return product(at) + normed({0, expr::cast(expr::kIndex, (places({at[1]}) * 31) + 32)});
+  });
+  expect_agreement({picked});
+}
+
+TEST_P(Kernels, GatedProductsOfOneRowShareAWave) {
+  const Tensor normed = rms_norm(input({1, 64}));
+  const Tensor gate = relu(matmul(normed, weight({64, 100})));
+  const Tensor up = matmul(normed, weight({64, 100}, 2));
+  const Tensor inner = ir::map(up.shape(), [&](const Indices& at) { return gate(at) * up(at); });
+  const Tensor down = matmul(inner, weight({100, 64}, 3));
+  expect_agreement({down});
+  EXPECT_EQ(dispatches_, 3);
+  EXPECT_EQ(std::get<plan::Sequence>(load({down})->program.root).steps.size(), 2U);
+}
+
+TEST_P(Kernels, ATeamTakesSeveralColumnsOfPackedWeights) {
+  target_.cores = 1;
+  for (const auto& [depth, columns] : {std::pair(256, 70), std::pair(1056, 40)}) {
+    const Tensor product = relu(matmul(input({1, depth}), packed_weight(depth, columns)));
+    expect_agreement({product});
+    EXPECT_NE(plan::describe_shaders(load({product})->program).find("4 at once"), std::string::npos);
+  }
+}
+
+TEST_P(Kernels, PackedWeightsServeAnyCountOfRows) {
+  const Tensor weights = packed_weight(96, 50);
   const Tensor wide = matmul(input({m_, 96}), weights);
   expect_agreement({wide, matmul(input({1, 96}), weights)}, {{1}, {37}});
   EXPECT_EQ(dispatches_, 2);

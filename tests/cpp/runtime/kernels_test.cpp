@@ -13,6 +13,15 @@ TEST_P(Kernels, ProductsOfAnySizeWithFactorsEitherWayRound) {
                    {{1, 1, 1}, {7, 9, 2}, {33, 31, 129}, {8, 64, 32}, {5, 6, 0}, {0, 6, 3}});
 }
 
+TEST_P(Kernels, AFactorThatManyRowsShareIsPackedInEachRun) {
+  const Expr rows = expr::symbol(0, 2048);
+  const Expr columns = expr::symbol(1, 1024);
+  const Expr depth = expr::symbol(2, 1024);
+  const Tensor product = matmul(input({rows, depth}), input({depth, columns}));
+  expect_agreement({relu(product)}, {{5, 6, 0}, {0, 6, 3}, {1, 1, 1}, {33, 70, 129}});
+  EXPECT_EQ(dispatches_, GetParam().has_quads ? 2 : 1);
+}
+
 TEST_P(Kernels, ProductsWithPackedWeightsOnEitherSide) {
   const Tensor hidden = relu(add(matmul(input({m_, 37}), weight({37, 21})), weight({21})));
   expect_agreement({matmul(weight({13, 21}), transposed(hidden))}, {{1}, {50}});
