@@ -37,6 +37,8 @@ struct Features {
   bool subgroup_size_control = false;
   bool memory_model = false;
   bool cooperative_matrix = false;
+  /// Also of a 16 x 32 and a 32 x 16 matrix of signed bytes, summed in int32.
+  bool cooperative_matrix_int8 = false;
   /// Of four signed bytes in a word. A GPU counts only if its hardware does that.
   bool integer_dot_product = false;
   /// The execution modes of SPV_KHR_float_controls. "Specials" are infinities, NaNs and signed zeros.

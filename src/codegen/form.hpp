@@ -33,18 +33,20 @@ struct Form {
   }
 };
 
-/// For products of bytes, both of which lie along the depth.
-inline constexpr Form kBytesForm{Form::Kind::registers, {4, 4, 16}, 1, 16};
+inline constexpr Form kHalfQuads{Form::Kind::quads, {16, 32, 32}, 32, 8};
+inline constexpr Form kByteQuads{Form::Kind::quads, {16, 32, 64}, 32, 16};
 
-/// Tensor cores take only float16 factors.
+/// Of floats, tensor cores take only float16.
 Form form_for(const Target& target, bool multiplies_halves, bool suits_quads);
+/// Both factors then lie along the depth.
+Form form_for_bytes(const Target& target, bool suits_quads);
 
 /// Whether its shaders use cooperative matrices, and so need subgroups of the target's size.
 bool uses_tensor_cores(const Form& form, const Target& target);
 /// What must stand at the top of a shader that does.
-std::string_view cooperative_directives();
+std::string cooperative_directives(const Form& form);
 
-/// Writes 1 to each of the 32 words of its buffer if the device has `Quads::native`.
-std::string quad_probe();
+/// Writes 1 to each of the 32 words of its buffer if the device has `Quads::native` in this form.
+std::string quad_probe(const Form& form);
 
 }  // namespace pumice::codegen

@@ -30,8 +30,9 @@ class ProductWriter {
         axes_(std::move(axes)),
         storage_(storage),
         target_(target),
-        form_(multiplies_bytes(kernel) ? kBytesForm
-                                       : form_for(target, kernel.multiplies_halves, suits_quads())),
+        form_(multiplies_bytes(kernel)
+                  ? form_for_bytes(target, is_weight(kernel.factors.value().right, axes_.columns))
+                  : form_for(target, kernel.multiplies_halves, suits_quads())),
         left_(factor_of(kernel.factors.value().left, axes_.rows)),
         right_(factor_of(kernel.factors.value().right, axes_.columns)) {}
 
@@ -134,7 +135,9 @@ class ProductWriter {
   [[nodiscard]] Factor factor_of(const Expr& element, const ir::Indices& own_axes) const {
     Factor factor{.element = element, .own_axes = own_axes};
     const bool is_in_fragments = form_.kind == Form::Kind::quads && own_axes == axes_.columns;
-    if (is_in_fragments && (is_worth_packing(element, own_axes) || !is_weight(element, own_axes))) {
+    const bool would_widen =
+        !multiplies_bytes(kernel_) && is_weight(element, own_axes) && !is_worth_packing(element, own_axes);
+    if (is_in_fragments && !would_widen) {
       factor.packed = pack_as_fragments(factor);
     } else if (!is_worth_packing(element, own_axes)) {
       // To round a quantised weight exactly would take longer than all the rest.
@@ -164,14 +167,16 @@ class ProductWriter {
     });
   }
 
-  /// One of the 8 halves that a lane has of a fragment, for [batch, column fragment, depth fragment, lane].
+  /// One of the elements that a lane has of a fragment, for [batch, column fragment, depth fragment, lane].
   /// The depths are dealt out as `left_fragment` does, and the columns so that a member's sums make whole
   /// vectors of the result.
-  [[nodiscard]] Expr fragment_element(const Factor& factor, const ir::Indices& at, const Expr& half) const {
+  [[nodiscard]] Expr fragment_element(const Factor& factor, const ir::Indices& at, const Expr& place) const {
     const int quads = store_lanes(kernel_, axes_, storage_) / 4;
+    const int per_column = form_.vector / 2;
     const Expr vector = ((((at[1] / quads) * 4) + (at[3] / 8)) * quads) + (at[1] % quads);
-    const Expr column = (vector * 4) + ((half / 4) * 2) + ((at[3] / 4) % 2);
-    const Expr depth = ((at[2] / 2) * 32) + ((at[3] % 4) * 8) + ((at[2] % 2) * 4) + (half % 4);
+    const Expr column = (vector * 4) + ((place / per_column) * 2) + ((at[3] / 4) % 2);
+    const Expr depth_vector = ((at[2] / 2) * 4) + (at[3] % 4);
+    const Expr depth = (depth_vector * form_.vector) + ((at[2] % 2) * per_column) + (place % per_column);
     return element_at(factor, {at[0], column, depth}, 1, 0);
   }
 
@@ -187,17 +192,17 @@ class ProductWriter {
     const ir::Shape shape{size().batches,
                           column_fragments() / quads,
                           quads,
-                          expr::ceil_div(size().depth, 32),
+                          expr::ceil_div(size().depth, form_.fragment.depth),
                           2,
                           4,
                           2,
                           4,
                           2,
-                          4};
+                          form_.vector / 2};
     return ir::map(shape, [&](const ir::Indices& at) {
       const ir::Indices fragment{at[0], (at[1] * quads) + at[2], (at[3] * 2) + at[4],
                                  (at[5] * 8) + (at[6] * 4) + at[7]};
-      return expr::cast(ElementType::float16, fragment_element(factor, fragment, (at[8] * 4) + at[9]));
+      return expr::cast(form_.factor_type(), fragment_element(factor, fragment, (at[8] * shape[9]) + at[9]));
     });
   }
 
@@ -231,7 +236,10 @@ class ProductWriter {
 }}
 )",
         columns, depths,
-        depth == packed.shape()[3] * 32 ? "" : text("depth_fragment >= {} ? uvec4(0u) : ", depths), vector));
+        depth == packed.shape()[3] * form_.fragment.depth
+            ? ""
+            : text("depth_fragment >= {} ? uvec4(0u) : ", depths),
+        vector));
   }
 
   /// The same for a weight that stays as it is.
@@ -251,9 +259,9 @@ class ProductWriter {
 
   [[nodiscard]] Shader write(const Tile& tile) const {
     const Extent3 tile_size = form_.size_of(tile);
-    const Expr steps = expr::ceil_div(size().depth, tile_size.depth);
-    // The first tile is fetched even if the depth is 0.
-    const Expr fetched_depth = expr::max(steps, 1) * tile_size.depth;
+    // A depth of 0 takes one step over zeros.
+    const Expr steps = expr::max(expr::ceil_div(size().depth, tile_size.depth), 1);
+    const Expr fetched_depth = steps * tile_size.depth;
     const bool is_in_quads = form_.kind == Form::Kind::quads;
     TiledShader source(kernel_, axes_, storage_, target_, form_, tile);
     if (is_in_quads) source.add(write_prologue(kernel_, source.interface(), form_.invocations(tile)));

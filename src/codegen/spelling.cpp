@@ -42,6 +42,10 @@ std::string cast_between_floats(ElementType to, ElementType from, const std::str
 std::string float_to_integer(Type to, const std::string& value) {
   if (is_two_words(to)) return text("float_to_{}({})", to, value);
   const Type range = to.is_index ? ElementType::int32 : to;
+  if (bit_size(range.element) <= 16) {
+    return text("{0}(is_nan_float({1}) ? 0.0 : clamp({1}, {2}.0, {3}.0))", glsl_type(to), value,
+                expr::lowest(range).payload().integer, expr::highest(range).payload().integer);
+  }
   return text("clamp(float_to_{}({}), {}, {})", glsl_type(to), value, glsl_literal(expr::lowest(range)),
               glsl_literal(expr::highest(range)));
 }

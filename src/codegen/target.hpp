@@ -63,6 +63,8 @@ struct Target {
   /// The shape of a cooperative product of float16 matrices with float32 sums, if there is one.
   std::optional<Extent3> fragment;
   Quads quads = Quads::none;
+  /// Whether those take signed bytes too.
+  bool quads_take_bytes = false;
   int subgroup_size = 1;
   /// Whether a shader can have full subgroups of that size, and exchange values within them.
   bool has_shuffles = false;

@@ -5,6 +5,7 @@
 #include "codegen/spelling.hpp"
 #include "codegen/templates.hpp"
 #include "codegen/tuning.hpp"
+#include "support/element_type.hpp"
 
 namespace pumice::codegen {
 namespace {
@@ -95,8 +96,11 @@ std::vector<Variant> tiled_variants(const TileSpace& space, const Target& target
 
 int store_lanes(const passes::Kernel& kernel, const passes::ProductAxes& axes,
                 const passes::StorageMap& storage) {
-  const bool fills_eight = axes.columns.back()[0].bounds().high > 4;
-  return fills_eight && storage.of(kernel.output).type == ElementType::float16 ? 8 : 4;
+  const ElementType type = storage.of(kernel.output).type;
+  const Expr columns = axes.columns.back()[0];
+  const bool fills_eight =
+      type == ElementType::float16 ? columns.bounds().high > 4 : is_byte(type) && (columns % 8).as_int() == 0;
+  return fills_eight ? 8 : 4;
 }
 
 std::unordered_map<Expr, std::string> argument_names(const ir::Indices& arguments,
@@ -151,15 +155,18 @@ void TiledShader::add_store_hooks() {
       ir::axes_of({Counter(axes_.batch).elements(), Counter(axes_.rows).elements(), columns.vectors()});
   auto names = argument_names(at, {"batch", "row", "column_vector"});
   const Expr& result = kernel_.stages.front().result;
-  const bool fits_sums = is_float(result.type()) && glsl_type(kernel_.value.type()) == "float" &&
+  const std::string sum_type = glsl_type(result.type());
+  const std::string value_type = glsl_type(kernel_.value.type());
+  const bool fits_sums = (value_type == sum_type || (value_type == "uint" && sum_type == "int")) &&
                          kernel_.value.op() != expr::Op::bit_cast;
+  const auto sum_name = [](size_t lane) { return text("sums[{}][{}]", lane / 4, lane % 4); };
   std::vector<Expr> finished;
   std::vector<Lane> lanes;
   for (int lane = 0; lane < columns.lanes(); ++lane) {
     const Expr sum = expr::variable(lane, result.type());
     const Expr finished_sum = expr::variable(lane, kernel_.value.type());
-    for (const Expr& variable : {sum, finished_sum})
-      names.emplace(variable, text("sums[{}][{}]", lane / 4, lane % 4));
+    names.emplace(sum, sum_name(lane));
+    names.emplace(finished_sum, text("{}({})", value_type, sum_name(lane)));
     Point point{{result, sum}};
     Counter(axes_.batch).place(at[0], 0, point);
     Counter(axes_.rows).place(at[1], 0, point);
@@ -171,7 +178,7 @@ void TiledShader::add_store_hooks() {
   }
   Block finish(interface_, names);
   for (size_t lane = 0; lane < finished.size(); ++lane)
-    finish.statement(text("{} = {};", names.at(lanes[lane].value), finish.value(finished[lane])));
+    finish.statement(text("{} = {}({});", sum_name(lane), sum_type, finish.value(finished[lane])));
   Block store(interface_, names);
   store.store(kernel_.output, lanes,
               axes_.columns.size() == 1 && spare_lanes_are_padding(kernel_, storage, columns.lanes()));
@@ -188,7 +195,7 @@ Shader TiledShader::finish(std::string_view template_name, const Expr& tiled_col
         template_name})
     code_ += template_named(part);
   const bool is_cooperative = uses_tensor_cores(form_, interface_.target());
-  std::string directives(is_cooperative ? cooperative_directives() : "");
+  std::string directives = is_cooperative ? cooperative_directives(form_) : "";
   if (uses_dot_products()) directives += "#extension GL_EXT_integer_dot_product : require\n";
   Shader shader = interface_.finish(form_.invocations(tile_), directives, code_);
   if (is_cooperative) shader.subgroup_size = interface_.target().subgroup_size;

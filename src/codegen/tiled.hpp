@@ -36,7 +36,8 @@ class TiledShader {
   /// template can have the loads of many vectors in flight: no driver moves a load ahead of a store.
   void add_store_hooks();
   [[nodiscard]] bool uses_dot_products() const {
-    return form_.factor_type() == ElementType::int8 && interface_.target().has_integer_dot_product;
+    return form_.kind == Form::Kind::registers && form_.factor_type() == ElementType::int8 &&
+           interface_.target().has_integer_dot_product;
   }
 
   const passes::Kernel& kernel_;

@@ -60,7 +60,7 @@ int shared_bytes(const Form& form, const Tile& tile) {
   const Extent3 size = form.size_of(tile);
   if (form.kind == Form::Kind::quads) {
     const int sums = tile.workers.depth > 1 ? tile.workers.depth * size.rows * size.columns * 4 : 0;
-    return std::max(tile.stages * (size.rows / 16) * (size.depth / 32) * 68 * 16, sums);
+    return std::max(tile.stages * (size.rows / 16) * (size.depth / form.fragment.depth) * 68 * 16, sums);
   }
   const auto staged = [&](int own) { return (own * size.depth / form.vector) + std::max(own, size.depth); };
   const int band = tile.workers.depth * tile.workers.rows * form.fragment.rows * ((size.columns / 4) + 1);
@@ -104,8 +104,9 @@ int registers_of(const Form& form, const Tile& tile) {
   if (form.kind == Form::Kind::registers)
     return sums + (rows * 16) +
            ((size.rows + size.columns) * size.depth * 4 / form.vector / form.invocations(tile)) + 32;
-  const int left = tile.stages == 0 ? rows * depth * 8
-                                    : (rows * 4) + (size.rows * size.depth / 2 / form.invocations(tile));
+  const int left = tile.stages == 0
+                       ? rows * depth * 8
+                       : (rows * 4) + (size.rows * size.depth * 4 / form.vector / form.invocations(tile));
   return sums + (columns * depth * 16) + left + 24;
 }
 
@@ -118,13 +119,15 @@ Cycles fitted_cycles(const Form& form, const Tile& tile, const Rates& rates) {
   const int fragments =
       ((size.rows * tile.workers.columns * (tile.stages == 0 ? 2 : 1)) + (size.columns * tile.workers.rows)) *
       size.depth * element_bytes;
+  // Tensor cores take a word in the same time, whatever it holds.
+  const int products = form.kind == Form::Kind::quads ? size.volume() * 8 / form.vector : size.volume();
   const int merged = tile.workers.depth > 1 ? area * tile.workers.depth : 0;
   return {.resident = std::clamp(65536 / (std::min(registers_of(form, tile), 255) * invocations), 1,
                                  std::min(16, 2048 / invocations)),
-          .step = static_cast<int>((size.volume() / rates.multiplies) + (fetched / rates.fetched_bytes) +
+          .step = static_cast<int>((products / rates.multiplies) + (fetched / rates.fetched_bytes) +
                                    (fragments / rates.fragment_bytes)),
-          .step_latency = static_cast<int>(
-              rates.step_latency + (size.volume() / rates.multiplies_of_a_worker / tile.workers.volume())),
+          .step_latency = static_cast<int>(rates.step_latency +
+                                           (products / rates.multiplies_of_a_worker / tile.workers.volume())),
           .store = static_cast<int>((area / rates.stored_sums) + (merged / rates.merged_sums)),
           .latency = static_cast<int>(rates.latency +
                                       (rates.latency_of_a_sum * area / invocations / tile.workers.depth))};

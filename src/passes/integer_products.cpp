@@ -135,16 +135,19 @@ Expr folded_if_uniform(const Expr& zero) {
   return is_uniform ? expr::literal(zero.type(), element_as_int(constant->value, 0)) : zero;
 }
 
-Tensor on_integers(const Tensor& product, bool as_bytes) {
+Tensor on_integers(const Tensor& product, ByteProducts wanted) {
   const auto* contract = product.as<ir::Contract>();
-  const bool is_suited =
-      is_float(product.type()) ? product.type() != float64 : product.type() == int32 && as_bytes;
+  const bool is_suited = is_float(product.type()) ? product.type() != float64 : product.type() == int32;
   if (contract == nullptr || !is_suited) return product;
   const uint64_t depth_axes = axes_in(ir::axes_of(contract->extents, product.rank()));
   auto left = Parser(depth_axes).parse(contract->left);
   auto right = Parser(depth_axes).parse(contract->right);
   if (!left || !right) return product;
   right->zero = folded_if_uniform(right->zero);
+  const bool has_weights =
+      std::ranges::all_of(expr::loads_in(right->code), &Tensor::is_constant, &Tensor::read_by);
+  const bool as_bytes = wanted == ByteProducts::all || (wanted == ByteProducts::with_weights && has_weights);
+  if (product.type() == int32 && !as_bytes) return product;
 
   const bool fits_sums =
       product.type() == int32 || expr::product(contract->extents).bounds().high <= kMostDepth;
@@ -160,7 +163,7 @@ Tensor on_integers(const Tensor& product, bool as_bytes) {
 
 }  // namespace
 
-ir::Graph with_integer_products(const ir::Graph& graph, bool as_bytes) {
+ir::Graph with_integer_products(const ir::Graph& graph, ByteProducts as_bytes) {
   return ir::transform(graph, [&](const Tensor& tensor) { return on_integers(tensor, as_bytes); });
 }
 

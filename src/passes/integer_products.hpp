@@ -5,10 +5,13 @@
 
 namespace pumice::passes {
 
-/// Each such product reads the bytes themselves, and is scaled afterwards. With `as_bytes` its factors are
-/// signed bytes and its sums int32, for dot product instructions. Otherwise they are whole numbers in floats,
-/// which float16 holds exactly, so that tensor cores can take them at any precision.
-ir::Graph with_integer_products(const ir::Graph& graph, bool as_bytes);
+/// Which products a device is quickest to do on bytes.
+enum class ByteProducts : uint8_t { none, with_weights, all };
+
+/// Each such product reads the bytes themselves, and is scaled afterwards. Those in `as_bytes` have signed
+/// bytes for factors, and int32 sums. The others have whole numbers in floats, which float16 holds exactly,
+/// so that tensor cores can take them at any precision.
+ir::Graph with_integer_products(const ir::Graph& graph, ByteProducts as_bytes);
 
 /// Whether a factor has the first of those forms, or the second.
 bool is_signed_byte(const ir::Expr& factor);

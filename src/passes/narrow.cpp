@@ -1,6 +1,7 @@
 #include "passes/narrow.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "expr/walk.hpp"
 #include "passes/integer_products.hpp"
@@ -97,6 +98,17 @@ Expr with_quick_quotients(const Expr& value) {
   })(value);
 }
 
+/// A product by the reciprocal may move a tie by one step.
+Expr with_quick_quantisation(const Expr& value) {
+  return expr::Rewriter([](const Expr& node, expr::Rewriter& again) -> std::optional<Expr> {
+    if (node.op() == expr::Op::load) return node;
+    if (node.op() != expr::Op::round || node[0].op() != expr::Op::divide_exactly) return std::nullopt;
+    const std::optional<double> scale = node[0][1].as_float();
+    if (!scale || !std::isnormal(static_cast<float>(1 / *scale))) return std::nullopt;
+    return expr::apply(expr::Op::round, {again(node[0][0]) * (1 / *scale)});
+  })(value);
+}
+
 }  // namespace
 
 void choose_types(std::vector<Kernel>& kernels, const std::unordered_set<Tensor>& results,
@@ -107,6 +119,8 @@ void choose_types(std::vector<Kernel>& kernels, const std::unordered_set<Tensor>
     if (kernel.attention && kernel.multiplies_halves)
       kernel.attention->score = with_quick_quotients(kernel.attention->score);
     const Tensor& tensor = kernel.output;
+    if (float32_may_narrow && kernel.factors && is_byte(tensor.type()) && !computes_any(kernel, kept_wide))
+      kernel.value = with_quick_quantisation(kernel.value);
     const bool is_narrowable = may_narrow(tensor.type(), float32_may_narrow);
     if (results.contains(tensor) || !(is_narrowable || is_half(tensor.type()))) continue;
     const bool narrows = is_narrowable && candidates.contains(tensor);

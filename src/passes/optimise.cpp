@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "passes/attention_operands.hpp"
 #include "passes/few_queries.hpp"
 #include "passes/fuse.hpp"
 #include "passes/in_place.hpp"
@@ -57,7 +58,7 @@ KernelGraph optimise(const ir::Graph& graph, const Options& options) {
   const auto show = [&](std::string_view stage, const auto& result) {
     if (options.debugging.observer) options.debugging.observer(stage, to_string(result));
   };
-  auto [simplified, stored] = restructure(simplify(with_integer_products(graph, options.multiplies_bytes)));
+  auto [simplified, stored] = restructure(simplify(with_integer_products(graph, options.byte_products)));
   show("simplify", simplified);
   KernelGraph optimised{.inputs = graph.inputs, .results = computed_results(simplified)};
   const std::vector<Tensor> roots = plainly_stored(optimised.results);
@@ -69,7 +70,10 @@ KernelGraph optimise(const ir::Graph& graph, const Options& options) {
   split_attention_of_few_queries(optimised.kernels);
   skip_repeats(optimised.kernels, plain);
   skip_unread(optimised.kernels, plain);
-  if (!options.debugging.unoptimised) separate_gates(optimised.kernels);
+  if (!options.debugging.unoptimised) {
+    absorb_attention_operands(optimised.kernels, plain, options.most_buffers);
+    separate_gates(optimised.kernels);
+  }
   show("fuse", optimised);
   const std::unordered_set<Tensor> kept_wide(simplified.kept_wide.begin(), simplified.kept_wide.end());
   choose_types(optimised.kernels, plain, kept_wide, options.float32_may_narrow, optimised.storage);

@@ -3,6 +3,7 @@
 
 #include "ir/graph.hpp"
 #include "passes/attention.hpp"
+#include "passes/integer_products.hpp"
 #include "passes/storage.hpp"
 
 namespace pumice::passes {
@@ -20,8 +21,7 @@ struct Debugging {
 struct Options {
   /// Whether float32 tensors may be stored and multiplied as float16.
   bool float32_may_narrow = false;
-  /// See `with_integer_products`.
-  bool multiplies_bytes = false;
+  ByteProducts byte_products = ByteProducts::none;
   size_t most_buffers = ir::kMostOperands + 1;
   /// The shared memory that the result of a prologue may take.
   int64_t prologue_bytes = 0;

@@ -95,7 +95,10 @@ class Assembler {
   void add(Step step, const std::vector<Tensor>& used) {
     size_t wave = 0;
     for (const Tensor& tensor : used) wave = std::max(wave, ready_in_[tensor]);
+    // Its room is one range to the barriers, though those who read it keep to other slices.
+    if (const auto* append = used.front().as<ir::Append>()) wave = std::max(wave, unused_in_[append->room]);
     ready_in_[used.front()] = wave + 1;
+    for (const Tensor& tensor : used) unused_in_[tensor] = std::max(unused_in_[tensor], wave + 1);
     if (wave == waves_.size()) waves_.emplace_back();
     waves_[wave].steps.push_back(std::move(step));
   }
@@ -177,6 +180,7 @@ class Assembler {
   std::unordered_map<Tensor, size_t> buffer_numbers_;
 
   std::unordered_map<Tensor, size_t> ready_in_;
+  std::unordered_map<Tensor, size_t> unused_in_;
   std::vector<Wave> waves_;
 };
 
@@ -202,7 +206,11 @@ passes::KernelGraph kernels_for(const ir::Graph& graph, const codegen::Target& t
   constexpr int kMostBuffers = 16;
   options.most_buffers = std::min(target.storage_buffers, kMostBuffers);
   options.prologue_bytes = target.shared_bytes / 2;
-  options.multiplies_bytes = target.has_integer_dot_product && !target.fragment;
+  if (target.quads != codegen::Quads::none && target.quads_take_bytes) {
+    options.byte_products = passes::ByteProducts::with_weights;
+  } else if (target.has_integer_dot_product && !target.fragment) {
+    options.byte_products = passes::ByteProducts::all;
+  }
   options.attention_fits = [&](int64_t depth, int64_t columns) {
     return codegen::attention_fits(depth, columns, target);
   };

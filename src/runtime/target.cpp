@@ -22,11 +22,11 @@ std::optional<codegen::Extent3> best_fragment(const vk::Capabilities& capabiliti
   return best;
 }
 
-bool passes_quad_probe(const vk::Device& device) {
+bool passes_quad_probe(const vk::Device& device, const codegen::Form& form) {
   std::array<uint32_t, 32> verdicts{};
   std::optional<vk::Pipeline> probe;
   try {
-    probe = device.pipeline({.glsl = codegen::quad_probe(), .subgroup_size = verdicts.size()});
+    probe = device.pipeline({.glsl = codegen::quad_probe(form), .subgroup_size = verdicts.size()});
   } catch (const DeviceError&) {
     return false;
   }
@@ -64,7 +64,11 @@ codegen::Target target_for(const vk::Device& device) {
   if (capabilities.cores > 0) target.cores = as_int(capabilities.cores);
   if (!target.has_shuffles) target.fragment.reset();
   const bool may_have_quads = target.fragment == codegen::Extent3{16, 16, 16} && target.subgroup_size == 32;
-  if (may_have_quads && passes_quad_probe(device)) target.quads = codegen::Quads::native;
+  if (may_have_quads && passes_quad_probe(device, codegen::kHalfQuads)) {
+    target.quads = codegen::Quads::native;
+    target.quads_take_bytes =
+        capabilities.features.cooperative_matrix_int8 && passes_quad_probe(device, codegen::kByteQuads);
+  }
   return target;
 }
 

@@ -219,22 +219,26 @@ Features read_features(const InstanceApi& api, const PhysicalDevice& device, con
   return features;
 }
 
-std::vector<FragmentShape> read_fragment_shapes(const InstanceApi& api, VkPhysicalDevice handle) {
-  if (api.GetPhysicalDeviceCooperativeMatrixPropertiesKHR == nullptr) return {};
+void read_fragment_shapes(const InstanceApi& api, VkPhysicalDevice handle, Capabilities& capabilities) {
+  if (api.GetPhysicalDeviceCooperativeMatrixPropertiesKHR == nullptr) return;
   const auto query = [&](auto... out) {
     check(api.GetPhysicalDeviceCooperativeMatrixPropertiesKHR(handle, out...), "list fragment shapes");
   };
   const VkCooperativeMatrixPropertiesKHR blank{.sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR,
                                                .scope = VK_SCOPE_DEVICE_KHR};
-  std::vector<FragmentShape> shapes;
-  for (const auto& shape : enumerate(query, blank)) {
-    if (shape.AType == VK_COMPONENT_TYPE_FLOAT16_KHR && shape.BType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
-        shape.CType == VK_COMPONENT_TYPE_FLOAT32_KHR && shape.ResultType == VK_COMPONENT_TYPE_FLOAT32_KHR &&
-        shape.scope == VK_SCOPE_SUBGROUP_KHR) {
-      shapes.push_back({.m = shape.MSize, .n = shape.NSize, .k = shape.KSize});
-    }
+  for (const auto& offer : enumerate(query, blank)) {
+    const auto has_types = [&](VkComponentTypeKHR factors, VkComponentTypeKHR sums) {
+      return offer.AType == factors && offer.BType == factors && offer.CType == sums &&
+             offer.ResultType == sums && offer.scope == VK_SCOPE_SUBGROUP_KHR &&
+             offer.saturatingAccumulation == VK_FALSE;
+    };
+    const FragmentShape shape{.m = offer.MSize, .n = offer.NSize, .k = offer.KSize};
+    if (has_types(VK_COMPONENT_TYPE_FLOAT16_KHR, VK_COMPONENT_TYPE_FLOAT32_KHR))
+      capabilities.fragment_shapes.push_back(shape);
+    if (has_types(VK_COMPONENT_TYPE_SINT8_KHR, VK_COMPONENT_TYPE_SINT32_KHR) &&
+        shape == FragmentShape{16, 16, 32})
+      capabilities.features.cooperative_matrix_int8 = true;
   }
-  return shapes;
 }
 
 void read_memory(const InstanceApi& api, PhysicalDevice& device) {
@@ -321,8 +325,7 @@ std::optional<PhysicalDevice> probe(const Driver& driver, VkPhysicalDevice handl
   const Properties properties(api, device);
   read_properties(properties, device);
   capabilities.features = read_features(api, device, properties);
-  if (capabilities.features.cooperative_matrix)
-    capabilities.fragment_shapes = read_fragment_shapes(api, handle);
+  if (capabilities.features.cooperative_matrix) read_fragment_shapes(api, handle, capabilities);
   read_memory(api, device);
   lower(capabilities, properties.driver.driverID, driver.configuration().profile);
   device.cache_identity = cache_identity(basics, capabilities);

@@ -26,6 +26,7 @@ constexpr auto kFeatureFields = std::to_array<FeatureField>({
     {"subgroup_size_control", &Features::subgroup_size_control},
     {"memory_model", &Features::memory_model},
     {"cooperative_matrix", &Features::cooperative_matrix},
+    {"cooperative_matrix_int8", &Features::cooperative_matrix_int8},
     {"integer_dot_product", &Features::integer_dot_product},
     {"preserve_specials_float32", &Features::preserve_specials_float32},
     {"preserve_specials_float16", &Features::preserve_specials_float16},
@@ -200,6 +201,7 @@ void drop_dependants(Capabilities& device) {
   Features& features = device.features;
   features.cooperative_matrix &= features.float16 && features.storage_16bit && features.memory_model &&
                                  features.subgroup_size_control && !device.fragment_shapes.empty();
+  features.cooperative_matrix_int8 &= features.cooperative_matrix && features.int8;
   if (!features.cooperative_matrix) device.fragment_shapes.clear();
   if (!features.subgroup_size_control) {
     device.min_subgroup_size = device.max_subgroup_size = device.subgroup_size;

@@ -10,6 +10,8 @@ import onnx
 
 import report
 from common import ROOT, output_of, run_program, shared_path
+from model_specs import Spec
+from operator_testing import build
 
 
 def test_each_engine_is_checked_and_timed(tmp_path):
@@ -65,3 +67,14 @@ def test_the_best_right_setting_counts():
 def test_single_kernels_are_checked_and_timed():
     lines = output_of(sys.executable, ROOT / "bench/time_kernels.py", "--side", 32).splitlines()
     assert sum(line.startswith("| layer norm |") for line in lines) == 2
+
+
+def test_a_quantised_model_can_be_timed(tmp_path):
+    weights = {"w": np.random.default_rng(0).standard_normal((8, 3, 3, 3), np.float32)}
+    spec = Spec("resnet50", small=True)
+    onnx.save(build(18, "logits = Conv(image, w)", spec.feeds(2), weights), tmp_path / spec.file_name)
+    words = ["resnet50", "--small", "--batch", 2, "--models-dir", tmp_path, "--out", tmp_path / "int8"]
+    output_of(sys.executable, ROOT / "bench/quantise.py", *words)
+    assert "DequantizeLinear" in {node.op_type for node in onnx.load(tmp_path / "int8/model.onnx").graph.node}
+    words = [tmp_path / "int8", "--seconds", 0.01, "--precision", "fp16", "--peers"]
+    assert "| int8 | " in output_of(sys.executable, ROOT / "bench/time_models.py", *words)

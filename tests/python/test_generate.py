@@ -163,13 +163,17 @@ def test_a_model_that_is_no_decoder():
         pumice.generate(pumice.InferenceSession(TWO_BY_TWO), [0])
 
 
-def test_a_step_can_be_profiled(tmp_path):
-    (tmp_path / "model.onnx").write_bytes(small("gpt2"))
-    shapes = ["input_ids=1,1", "attention_mask=1,10", "past_key_values.0.key=1,4,9,16"]
+@pytest.mark.parametrize(("name", "heads"), [("gpt2", 4), ("smollm2_135m", 2)])
+def test_a_step_can_be_profiled(tmp_path, name, heads):
+    (tmp_path / "model.onnx").write_bytes(small(name))
+    shapes = ["input_ids=1,1", "attention_mask=1,10", f"past_key_values.0.key=1,{heads},9,16"]
     words = ["profile", tmp_path / "model.onnx", "--runs", 1, *(f"--shape={each}" for each in shapes)]
     kernels = cli_json(*words, "--resident", "present")["kernels"]
     assert {each["kernel"].split()[0] for each in kernels} >= {"loops", "attention"}
     assert sum("attention [4, 1, 10, 16] in 8 parts" in each["kernel"] for each in kernels) == 2
+    # A layer has five waves: the appends and the small kernels take none of their own.
+    first, second = (each["wave"] for each in kernels if each["kernel"].startswith("attention"))
+    assert second - first == 5
     assert "the name of no output begins so" in cli(*words, "--resident", "absent").stderr
 
 

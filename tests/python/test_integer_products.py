@@ -50,7 +50,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("disabled", ["", "cooperative_matrix"])
+@pytest.mark.parametrize("disabled", ["", "cooperative_matrix_int8", "cooperative_matrix"])
 @pytest.mark.parametrize("name", CASES)
 def test_every_form_is_exact(monkeypatch, tmp_path, name, disabled):
     monkeypatch.setenv("PUMICE_DISABLE_FEATURES", disabled)

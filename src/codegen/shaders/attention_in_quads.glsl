@@ -63,7 +63,7 @@ void put(int first_key) {
 
 void multiply_by_keys(int first_key, out Sums products[ROW_FRAGMENTS][own_keys]) {
   EACH(j, own_keys) {
-    EACH(i, ROW_FRAGMENTS) products[i][j] = Sums(0.0);
+    EACH(i, ROW_FRAGMENTS) products[i][j] = NO_SUMS;
     EACH(d, depth_blocks) EACH(which, 2) {
       uvec4 right = KEY_FRAGMENT(j * depth_blocks + d, which);
       EACH(i, ROW_FRAGMENTS) multiply_add(queries[i][d][which], right, products[i][j]);
@@ -161,7 +161,7 @@ void main() {
       uvec4 lower = load_query(batch, min(row_of(i * 2 + 1), ROWS - 1), d * 4 + MEMBER);
       EACH(which, 2) queries[i][d][which] = left_fragment(upper, lower, which);
     }
-    EACH(block, column_blocks) EACH(f, 2) results[i][block][f] = Sums(0.0);
+    EACH(block, column_blocks) EACH(f, 2) results[i][block][f] = NO_SUMS;
   }
   EACH(line, lines) {
     largest[line] = -3.40282347e38;

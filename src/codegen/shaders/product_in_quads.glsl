@@ -2,15 +2,15 @@
 // from memory straight to registers, as the sums do the other way. With STAGES at 2 the workers share the
 // left factor through shared memory; with 0 each loads its own, and the loop has no barrier.
 //
-// A fragment of the tile is 16 rows by 32 columns by 32 depths: four of the hardware's. The hooks are those of
+// A fragment of the tile is 16 rows by 32 columns by 4 vectors: four of the hardware's. The hooks are those of
 // matrix_product.glsl, except for
-//   uvec4 load_right(int batch, int column_fragment, int depth_fragment, int lane)    in 16s of each
+//   uvec4 load_right(int batch, int column_fragment, int depth_fragment, int lane)    in the hardware's fragments
 //   void prologue()    what must precede load_left; it runs while the first weights arrive
 
-const int own_columns = COLUMN_FRAGMENTS * 2, own_depths = DEPTH_FRAGMENTS * 2, depth_vectors = TILE_DEPTH / 8;
+const int own_columns = COLUMN_FRAGMENTS * 2, own_depths = DEPTH_FRAGMENTS * 2, depth_vectors = TILE_DEPTH / VECTOR;
 
 // A staged fragment is two left fragments, lane by lane. Four spare vectors spread the next over the banks.
-const int staged_pitch = 68, stage_size = (TILE_ROWS / 16) * (TILE_DEPTH / 32) * staged_pitch;
+const int staged_pitch = 68, stage_size = (TILE_ROWS / 16) * (depth_vectors / 4) * staged_pitch;
 const int sums_size = ROW_FRAGMENTS * 2 * own_columns * INVOCATIONS;
 shared uvec4 staged[max(max(STAGES * stage_size, WORKER_DEPTH > 1 ? sums_size : 0), 1)];
 
@@ -45,7 +45,7 @@ void fetch(int step) {
 
 void put(int step) {
   EACH_CARRIED EACH(which, 2) {
-    int fragment = (LINE >> 3) * (TILE_DEPTH / 32) + (PLACE >> 2), lane = (LINE & 7) * 4 + (PLACE & 3);
+    int fragment = (LINE >> 3) * (depth_vectors / 4) + (PLACE >> 2), lane = (LINE & 7) * 4 + (PLACE & 3);
     staged[(step & 1) * stage_size + fragment * staged_pitch + which * 32 + lane] = left_fragment(fetched[i][0], fetched[i][1], which);
   }
 }
@@ -60,7 +60,7 @@ void multiply(int step, bool has_next) {
       left[i] = left_fragment(own_left[d / 2][i][0], own_left[d / 2][i][1], d & 1);
       if (has_next && (d & 1) == 1) fetch_own(step + 1, d / 2, i);
 #else
-      int fragment = (worker_row * ROW_FRAGMENTS + i) * (TILE_DEPTH / 32) + worker_depth * DEPTH_FRAGMENTS + d / 2;
+      int fragment = (worker_row * ROW_FRAGMENTS + i) * (depth_vectors / 4) + worker_depth * DEPTH_FRAGMENTS + d / 2;
       left[i] = staged[(step & 1) * stage_size + fragment * staged_pitch + (d & 1) * 32 + LANE];
 #endif
     }
@@ -80,7 +80,7 @@ int column_vector_of(int vector) { return first_column / (4 * STORE_QUADS) + (wo
 void store_sums() {
 #if WORKER_DEPTH == 1
   // NVIDIA's driver keeps a cooperative matrix in memory, ten times slower, if a divergent branch reads it.
-  vec4 totals[ROW_FRAGMENTS * 2][own_vectors][STORE_QUADS];
+  Quad totals[ROW_FRAGMENTS * 2][own_vectors][STORE_QUADS];
   EACH(line, ROW_FRAGMENTS * 2) EACH(j, own_columns) totals[line][j / STORE_QUADS][j % STORE_QUADS] = row_in(sums[line / 2][j], line & 1);
   // A test for each row would keep the epilogue's loads apart. So rows beyond the edge, which repeat the last
   // one, store its very bits once more.
@@ -96,16 +96,16 @@ void store_sums() {
   int place = (worker_row * WORKER_COLUMNS + worker_column) * 32 + LANE;
   if (STAGES > 0) barrier();
   EACH(line, ROW_FRAGMENTS * 2) EACH(j, own_columns) {
-    staged[(line * own_columns + j) * INVOCATIONS + worker_depth * per_part + place] = floatBitsToUint(row_in(sums[line / 2][j], line & 1));
+    staged[(line * own_columns + j) * INVOCATIONS + worker_depth * per_part + place] = BITS_OF(row_in(sums[line / 2][j], line & 1));
   }
   barrier();
   EACH(turn, CEIL_DIV(units, WORKER_DEPTH)) {
     int unit = turn * WORKER_DEPTH + worker_depth;
     if (units % WORKER_DEPTH != 0 && unit >= units) break;
-    vec4 total[STORE_QUADS];
+    Quad total[STORE_QUADS];
     EACH(q, STORE_QUADS) {
-      total[q] = vec4(0.0);
-      EACH(part, WORKER_DEPTH) total[q] += uintBitsToFloat(staged[(unit * STORE_QUADS + q) * INVOCATIONS + part * per_part + place]);
+      total[q] = Quad(0);
+      EACH(part, WORKER_DEPTH) total[q] += QUAD_OF(staged[(unit * STORE_QUADS + q) * INVOCATIONS + part * per_part + place]);
     }
     int line = int(uint(unit) / uint(own_vectors)), vector = int(uint(unit) % uint(own_vectors));
     finish_and_store(row_of(line), column_vector_of(vector), total);
@@ -115,7 +115,7 @@ void store_sums() {
 
 void main() {
   if (!find_place(WORKER, COLUMNS)) return;
-  EACH(i, ROW_FRAGMENTS) EACH(j, own_columns) sums[i][j] = Sums(0.0);
+  EACH(i, ROW_FRAGMENTS) EACH(j, own_columns) sums[i][j] = NO_SUMS;
   EACH(d, own_depths) EACH(j, own_columns) right[d][j] = right_at(0, d, j);
   prologue();
 #if STAGES == 0

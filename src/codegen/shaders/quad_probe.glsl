@@ -4,25 +4,40 @@
 layout(local_size_x = 32) in;
 layout(binding = 0) writeonly buffer Verdicts { uint is_right[]; };
 
-float left_at(int row, int depth) { return float((row * 16 + depth) * 37 % 251 - 125); }
-float right_at(int depth, int column) { return float((column * 16 + depth) * 59 % 241 - 120); }
+const int depths = VECTOR * 2;
+
+int left_at(int row, int depth) { return (row * depths + depth) * 37 % 251 - 125; }
+int right_at(int depth, int column) { return (column * depths + depth) * 59 % 241 - 120; }
+
+uint word_of(ivec4 values) {
+#if VECTOR == 16
+  return uint(pack32(i8vec4(values)));
+#else
+  return packHalf2x16(vec2(values.xy));
+#endif
+}
 
 void main() {
   uvec4 left, right;
   EACH(far, 2) EACH(high, 2) {
-    int own = QUAD + far * 8, depth = MEMBER * 2 + high * 8;
-    left[high * 2 + far] = packHalf2x16(vec2(left_at(own, depth), left_at(own, depth + 1)));
-    right[far * 2 + high] = packHalf2x16(vec2(right_at(depth, own), right_at(depth + 1, own)));
+    int own = QUAD + far * 8, depth = MEMBER * (VECTOR / 4) + high * VECTOR;
+    ivec4 lefts, rights;
+    EACH(e, 4) {
+      lefts[e] = left_at(own, depth + e);
+      rights[e] = right_at(depth + e, own);
+    }
+    left[high * 2 + far] = word_of(lefts);
+    right[far * 2 + high] = word_of(rights);
   }
-  Sums sums = Sums(0.0);
+  Sums sums = NO_SUMS;
   multiply_add(left, right, sums);
   bool agrees = true;
   EACH(r, 2) EACH(c, 4) {
-    float expected = 0.0;
-    for (int depth = 0; depth < 16; ++depth) {
+    int expected = 0;
+    for (int depth = 0; depth < depths; ++depth) {
       expected += left_at(QUAD + r * 8, depth) * right_at(depth, MEMBER * 2 + (c & 1) + (c & 2) * 4);
     }
-    agrees = agrees && row_in(sums, r)[c] == expected;
+    agrees = agrees && row_in(sums, r)[c] == Sum(expected);
   }
   is_right[LANE] = uint(agrees);
 }

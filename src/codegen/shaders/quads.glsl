@@ -7,13 +7,33 @@
 //
 // "Low" is the depths 2m and 2m + 1, and "high" those 8 further on. Any other depths do as well, if both
 // factors agree. Vulkan promises no layout, so quad_probe.glsl checks each device for this one.
+//
+// With VECTOR at 16 a word is four signed bytes, so the fragments are 32 deep, and the sums are integers.
+
+#if VECTOR == 16
+#define Sum int
+#define FourSums ivec4
+#else
+#define Sum float
+#define FourSums vec4
+#endif
 
 #if EMULATED
 // The same through shared memory, so that tests reach the templates on any device.
 #define WORKER int(gl_LocalInvocationIndex >> 5)
 #define LANE int(gl_LocalInvocationIndex & 31u)
-#define Sums mat2x4
+#define Sums FourSums[2]
+#define NO_SUMS Sums(FourSums(0), FourSums(0))
 shared uvec4 lefts[INVOCATIONS], rights[INVOCATIONS];
+
+Sum dot_words(uint a, uint b) {
+#if VECTOR == 16
+  ivec4 products = (ivec4(a << 24, a << 16, a << 8, a) >> 24) * (ivec4(b << 24, b << 16, b << 8, b) >> 24);
+  return products.x + products.y + products.z + products.w;
+#else
+  return dot(unpackHalf2x16(a), unpackHalf2x16(b));
+#endif
+}
 
 void exchange(uvec4 left, uvec4 right) {
   barrier();
@@ -29,13 +49,13 @@ void multiply_add(uvec4 left, uvec4 right, inout Sums sums) {
     uvec4 rows = lefts[WORKER * 32 + (LANE & ~3) + member];
     EACH(c, 4) {
       uint column = rights[WORKER * 32 + ((LANE & 3) * 2 + (c & 1)) * 4 + member][(c & 2) + high];
-      EACH(r, 2) sums[r][c] += dot(unpackHalf2x16(rows[high * 2 + r]), unpackHalf2x16(column));
+      EACH(r, 2) sums[r][c] += dot_words(rows[high * 2 + r], column);
     }
   }
 }
 
-vec4 row_in(Sums sums, int r) { return sums[r]; }
-void scale_row(inout Sums sums, int r, float factor) { sums[r] *= factor; }
+FourSums row_in(Sums sums, int r) { return sums[r]; }
+void scale_row(inout Sums sums, int r, Sum factor) { sums[r] *= factor; }
 
 float from_member(float value, int flipped_bits) {
   exchange(uvec4(floatBitsToUint(value)), uvec4(0u));
@@ -44,26 +64,34 @@ float from_member(float value, int flipped_bits) {
 #else
 #define WORKER int(gl_SubgroupID)
 #define LANE int(gl_SubgroupInvocationID)
-#define Sums coopmat<float, gl_ScopeSubgroup, 16, 16, gl_MatrixUseAccumulator>
-#define PUT_PAIR(matrix, at, word) { f16vec2 pair = unpackFloat2x16(word); matrix[at] = pair.x; matrix[at + 1] = pair.y; }
+#define Sums coopmat<Sum, gl_ScopeSubgroup, 16, 16, gl_MatrixUseAccumulator>
+#define NO_SUMS Sums(Sum(0))
+#if VECTOR == 16
+#define Factor int8_t
+#define UNPACK(word) unpack8(int(word))
+#else
+#define Factor float16_t
+#define UNPACK unpackFloat2x16
+#endif
+#define PUT_WORD(matrix, at, word) EACH(e, VECTOR / 4) matrix[(at) * (VECTOR / 4) + e] = UNPACK(word)[e];
 
 void multiply_add(uvec4 left, uvec4 right, inout Sums sums) {
-  coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseA> a;
-  coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseB> b;
-  EACH(i, 4) PUT_PAIR(a, (i & 1) * 4 + (i & 2), left[i])
-  EACH(i, 4) PUT_PAIR(b, i * 2, right[i])
+  coopmat<Factor, gl_ScopeSubgroup, 16, (VECTOR * 2), gl_MatrixUseA> a;
+  coopmat<Factor, gl_ScopeSubgroup, (VECTOR * 2), 16, gl_MatrixUseB> b;
+  EACH(i, 4) PUT_WORD(a, (i & 1) * 2 + (i >> 1), left[i])
+  EACH(i, 4) PUT_WORD(b, i, right[i])
   sums = coopMatMulAdd(a, b, sums);
 }
 
-vec4 row_in(Sums sums, int r) { return vec4(sums[r * 4], sums[r * 4 + 1], sums[r * 4 + 2], sums[r * 4 + 3]); }
-void scale_row(inout Sums sums, int r, float factor) { EACH(c, 4) sums[r * 4 + c] *= factor; }
+FourSums row_in(Sums sums, int r) { return FourSums(sums[r * 4], sums[r * 4 + 1], sums[r * 4 + 2], sums[r * 4 + 3]); }
+void scale_row(inout Sums sums, int r, Sum factor) { EACH(c, 4) sums[r * 4 + c] *= factor; }
 float from_member(float value, int flipped_bits) { return subgroupShuffleXor(value, uint(flipped_bits)); }
 #endif
 
 #define QUAD (LANE >> 2)
 #define MEMBER (LANE & 3)
 
-// A member's eight depths of two rows make two left fragments, of which this is one.
+// A member's vectors of two rows make two left fragments, of which this is one.
 uvec4 left_fragment(uvec4 upper, uvec4 lower, int which) {
   return uvec4(upper[which * 2], lower[which * 2], upper[which * 2 + 1], lower[which * 2 + 1]);
 }

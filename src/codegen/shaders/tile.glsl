@@ -5,13 +5,15 @@
 #define TILE_DEPTH (WORKER_DEPTH * FRAGMENT_DEPTH * DEPTH_FRAGMENTS)
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
 
-// Four sums, and how they come from their bits.
+// Four sums, and how they come from their bits and go back.
 #if VECTOR == 16
 #define Quad ivec4
 #define QUAD_OF(bits) ivec4(bits)
+#define BITS_OF(sums) uvec4(sums)
 #else
 #define Quad vec4
 #define QUAD_OF(bits) uintBitsToFloat(bits)
+#define BITS_OF(sums) floatBitsToUint(sums)
 #endif
 
 int invocation, batch, first_row, first_column, worker_row, worker_column, worker_depth;

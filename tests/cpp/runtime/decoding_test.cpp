@@ -1,6 +1,7 @@
 // The kernels of a decoder's step, and those on quantised tensors.
 #include <algorithm>
 
+#include "codegen/tiles.hpp"
 #include "plan/print.hpp"
 #include "runtime/kernels.hpp"
 
@@ -106,6 +107,28 @@ TEST_P(Kernels, PackedWeightsServeAnyCountOfRows) {
   for (const runtime::Weight& stored : loaded->weights) EXPECT_LE(stored ? stored->size() : 0, 50 * 96 / 2);
 }
 
+TEST_P(Kernels, ConvolutionsOfBytesWithEveryTile) {
+  const auto quantised = [](const Tensor& x, ElementType type, double scale, int zero) {
+    return ir::map(x.shape(), [&](const Indices& at) {
+      const Expr steps = expr::apply(expr::Op::divide_exactly, {x(at), expr::literal(float32, scale)});
+      return expr::cast(type, expr::apply(expr::Op::round, {steps}) + zero);
+    });
+  };
+  // No whole number over an odd scale is a tie.
+  const Tensor image = quantised(input({2, 3, 7, 9}), uint8, 1.0 / 127, 120);
+  const Tensor first =
+      quantised(conv(real(image, 120, 1), real(codes(int8, {48, 3, 3, 3}), 0, 1)), int8, 511, -5);
+  const Tensor second =
+      quantised(conv(real(first, -5, 1), real(codes(int8, {40, 48, 3, 3}), 0, 1)), uint8, 1023, 99);
+  const codegen::Form form = form_for_bytes(target_, true);
+  expect_agreement_with_every_tile(
+      second, form.kind == codegen::Form::Kind::quads ? legal_tiles(form, target_).size() : 1);
+  const auto divides = [](const plan::ShaderSource& shader) {
+    return shader.glsl.find("= divide_exactly_float(t") != std::string::npos;
+  };
+  EXPECT_EQ(std::ranges::count_if(load({second})->program.shaders, divides), GetParam().narrows ? 1 : 3);
+}
+
 TEST_P(Kernels, ProductsOfBytesAreExactInEveryForm) {
   const Tensor x = input({m_, 90});
   const Tensor bytes =
@@ -118,6 +141,11 @@ TEST_P(Kernels, ProductsOfBytesAreExactInEveryForm) {
   expect_agreement(outputs, {{1}, {45}});
   EXPECT_EQ(has_shader_with(*load(outputs), "GL_KHR_cooperative_matrix"),
             target_.fragment && target_.quads != codegen::Quads::emulated);
+
+  EXPECT_EQ(has_shader_with(*load(outputs), "#define FRAGMENT_DEPTH 64"),
+            GetParam().has_quads && target_.quads_take_bytes);
+  target_.quads_take_bytes = false;
+  expect_agreement(outputs, {{1}, {45}});
 
   target_.fragment.reset();
   target_.quads = codegen::Quads::none;

@@ -28,8 +28,10 @@ class Kernels : public GpuTest, public ::testing::WithParamInterface<Mode> {
  protected:
   Kernels() {
     if (!GetParam().has_quads) target_.quads = codegen::Quads::none;
-    if (GetParam().has_quads && target_.quads == codegen::Quads::none)
+    if (GetParam().has_quads && target_.quads == codegen::Quads::none) {
       target_.quads = codegen::Quads::emulated;
+      target_.quads_take_bytes = true;
+    }
   }
 
   Tensor input(ir::Shape shape) { return add_input(graph_, std::move(shape)); }
