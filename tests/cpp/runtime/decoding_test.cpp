@@ -123,10 +123,7 @@ TEST_P(Kernels, ConvolutionsOfBytesWithEveryTile) {
   const codegen::Form form = form_for_bytes(target_, true);
   expect_agreement_with_every_tile(
       second, form.kind == codegen::Form::Kind::quads ? legal_tiles(form, target_).size() : 1);
-  const auto divides = [](const plan::ShaderSource& shader) {
-    return shader.glsl.find("= divide_exactly_float(t") != std::string::npos;
-  };
-  EXPECT_EQ(std::ranges::count_if(load({second})->program.shaders, divides), GetParam().narrows ? 1 : 3);
+  EXPECT_EQ(has_shader_with(*load({second}), ", 5.11000000e+02)"), !GetParam().narrows) << "a true division";
 }
 
 TEST_P(Kernels, ProductsOfBytesAreExactInEveryForm) {
