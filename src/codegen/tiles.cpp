@@ -152,7 +152,10 @@ Cycles cycles_of(const Form& form, const Tile& tile) {
 std::vector<Tile> legal_tiles(const Form& form, const Target& target) {
   std::vector<Tile> tiles;
   for (const Tile& tile : table_of(form, target)) {
-    if (form.invocations(tile) <= target.group_invocations && shared_bytes(form, tile) <= target.shared_bytes)
+    const bool is_emulated = form.kind == Form::Kind::quads && target.quads == Quads::emulated;
+    const int for_emulation = is_emulated ? form.invocations(tile) * 32 : 0;
+    if (form.invocations(tile) <= target.group_invocations &&
+        shared_bytes(form, tile) + for_emulation <= target.shared_bytes)
       tiles.push_back(tile);
   }
   return tiles;

@@ -145,6 +145,7 @@ Tensor on_integers(const Tensor& product, ByteProducts wanted) {
   if (!left || !right) return product;
   right->zero = folded_if_uniform(right->zero);
   const bool has_weights =
+      expr::product(contract->extents).as_int() &&
       std::ranges::all_of(expr::loads_in(right->code), &Tensor::is_constant, &Tensor::read_by);
   const bool as_bytes = wanted == ByteProducts::all || (wanted == ByteProducts::with_weights && has_weights);
   if (product.type() == int32 && !as_bytes) return product;

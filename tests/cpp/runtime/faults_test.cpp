@@ -3,7 +3,6 @@
 #include <set>
 
 #include "runtime/counting_model.hpp"
-#include "runtime/target.hpp"
 #include "vk/bridge.hpp"
 #include "vk/context.hpp"
 #include "vk/spy.hpp"
@@ -51,11 +50,9 @@ TEST_F(Faults, SoItDoesWithoutOptionalFeatures) { survive_each_failed_call("floo
 
 TEST_F(Faults, APipelineThatFailsIsBuiltInASimplerForm) {
   Spy spy;
-  runtime::target_for(spy.open());
-  const int probes = spy.CreateComputePipelines.calls;
   const CountingModel model;
   Session session = model.load({.precision = Precision::fp16, .vulkan_device = spy.open()});
-  std::atomic<int> failures = probes + 1;
+  std::atomic<int> failures = 1;
   spy.CreateComputePipelines.replacement = [&](auto... arguments) {
     return --failures >= 0 ? VK_ERROR_UNKNOWN : spy.CreateComputePipelines.real(arguments...);
   };

@@ -120,9 +120,9 @@ TEST_P(Threads, AThousandLoadsAndDropsLeaveMemoryWhereItBegan) {
   SmallModel(gpu, 0).run_and_check();
   const auto before = gpu.stats();
   for (uint32_t round = 0; round < 1000; ++round) SmallModel(gpu, round).run_and_check();
-  for (const char* name : {"device_bytes", "host_bytes", "reserved_bytes"}) {
-    EXPECT_EQ(stat(name, gpu), before.at(name)) << name;
-  }
+  for (const char* name : {"device_bytes", "host_bytes"}) EXPECT_EQ(stat(name, gpu), before.at(name)) << name;
+  // The allocator may give back a block that it had kept empty.
+  EXPECT_LE(stat("reserved_bytes", gpu), before.at("reserved_bytes"));
 }
 
 }  // namespace
