@@ -28,7 +28,7 @@ Kernel with_inlined(const Kernel& source, Kernel reader) {
   expr::Rewriter rewrite([&](const Expr& node, expr::Rewriter& again) -> std::optional<Expr> {
     if (node.op() != expr::Op::load || Tensor::read_by(node) != source.output) return std::nullopt;
     const ir::Indices at = again(node.operands());
-    const Expr computed = expr::substitute_axes(source.value, at);
+    Expr computed = expr::substitute_axes(source.value, at);
     if (append == nullptr) return computed;
     return expr::select(expr::less(at[append->axis], append->start), append->room(at), computed);
   });

@@ -9,7 +9,7 @@ from onnx.reference import ReferenceEvaluator
 
 import onnx_suite
 import pumice
-from operator_testing import TARGETS, session_opener
+from operator_testing import TARGETS, run, session_opener
 
 
 def emptied(array, first, axis):
@@ -99,3 +99,16 @@ def test_the_device_agrees_with_the_evaluator(on_device, name, change):
     model, feeds = changed_case(name, CHANGES[change])
     expected = answer_or_refusal(on_the_evaluator, model, feeds)
     onnx_suite.assert_same_value(answer_or_refusal(on_device, model, feeds), expected, TOLERANCES)
+
+
+@pytest.mark.parametrize(
+    ("node", "regions"),
+    [
+        ('y = RoiAlign<mode = "max", sampling_ratio = 2>(x, regions, images)', [[0, 0, 1, 1]]),
+        ("y = MaxRoiPool<pooled_shape = [1, 1]>(x, regions)", [[0, 0, 0, 1, 1]]),
+    ],
+)
+def test_a_region_of_an_empty_image_is_zero(on_device, node, regions):
+    feeds = {"x": np.zeros((1, 1, 3, 0), np.float32)}
+    (y,) = run(on_device, 18, node, feeds, regions=np.float32(regions), images=np.int64([0]))
+    assert y.tolist() == [[[[0]]]]

@@ -69,6 +69,7 @@ void lower_roi_align(NodeContext& node) {
         Indices source{to_index(images({at[0]})), at[1]};
         Expr weight = expr::literal(real_type(x.type()), 1);
         Expr is_sample = expr::boolean(true);
+        Expr is_outside = expr::boolean(false);
         for (size_t axis = 0; axis < 2; ++axis) {
           const auto [start, bin, count] = samples_of(node, output, at[0], axis);
           const auto real = [&](const Expr& index) { return cast(weight.type(), index); };
@@ -77,10 +78,12 @@ void lower_roi_align(NodeContext& node) {
                                   divide_exactly((real(over[axis]) + 0.5) * bin, real(count));
           const Tap tap = linear_tap(clamp(coordinate, 0, real(size - 1)), over[axis + 2]);
           source.push_back(min(tap.index, size - 1));
-          weight = weight * select(less(coordinate, -1) || less(real(size), coordinate), 0, tap.weight);
+          weight = weight * tap.weight;
+          is_outside = is_outside || less(coordinate, -1) || less(real(size), coordinate) || equal(size, 0);
           is_sample = is_sample && less(over[axis], count);
         }
-        return select(is_sample, widened(x(source)) * weight, ir::identity_of(reducer, weight.type()));
+        return select(is_sample, select(is_outside, 0, widened(x(source)) * weight),
+                      ir::identity_of(reducer, weight.type()));
       });
   node.set_output(ir::map(totals.shape(), [&](const Indices& at) {
     const Expr count = max(count_of(at[0], 0), 0) * max(count_of(at[0], 1), 0);
@@ -112,7 +115,7 @@ void lower_max_roi_pool(NodeContext& node) {
     return max(corner(region, 4 - axis) - corner(region, 2 - axis) + 1, 1);
   };
   const Shape steps = most_steps(node, regions, [&](const Expr& region, const Expr& axis) {
-    return min((length(region, axis) / by_axis(axis, output)) + 2, by_axis(axis, part(x.shape(), 2)));
+    return min((length(region, axis) / by_axis(axis, output)) + 2, max(by_axis(axis, part(x.shape(), 2)), 1));
   });
   const auto bin = [&](const Indices& at, size_t axis) {
     const auto inside = [&](const Expr& offset) {

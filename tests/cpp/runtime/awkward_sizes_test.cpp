@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "codegen/attention.hpp"
 #include "codegen/tiles.hpp"
 #include "plan/run_plan.hpp"
 #include "runtime/kernels.hpp"
@@ -63,14 +64,14 @@ INSTANTIATE_TEST_SUITE_P(, Products,
 TEST_P(Kernels, HugeDispatchesCanBeSlicedToFitAPhonesWatchdog) {
   target_.submission_cost = 3e9;
   target_.cores = 2;  // No slice has fewer workgroups, since it would end no sooner.
-  const int64_t head = GetParam().is_floor ? 16 : 64;  // Larger heads do not fit its shared memory.
+  const int64_t head = codegen::attention_fits(64, 64, target_) ? 64 : 16;
   const Tensor tokens = input({32768, head});
   graph_.outputs = {
       conv(input({1, 64, 512, 512}), weight({64, 64, 3, 3})),
       matmul(softmax(matmul(tokens, transposed(input({32768, head}))), 1), input({32768, head}))};
   const plan::Program program = plan::compile(graph_, target_, GetParam().narrows, {});
   const plan::RunPlan plan = plan::plan_run(program, {}, target_);
-  EXPECT_GT(plan.cost, (GetParam().is_floor ? 25 : 90) * target_.submission_cost);
+  EXPECT_GT(plan.cost, (head == 16 ? 25 : 90) * target_.submission_cost);
   for (const plan::Launch& launch : plan.launches)
     EXPECT_LE(launch.cost / launch.grid[1], target_.submission_cost) << launch.dispatch->label;
 }
