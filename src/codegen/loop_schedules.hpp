@@ -1,6 +1,8 @@
 // How the loops of a kernel are spread over invocations.
 #pragma once
 
+#include <algorithm>
+
 #include "codegen/lanes.hpp"
 
 namespace pumice::codegen {
