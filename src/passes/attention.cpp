@@ -178,7 +178,8 @@ class Matcher {
   Attention::Zeroes zeroes_ = Attention::Zeroes::none;
 };
 
-bool is_worth_fusing(const Attention& attention, const ir::Indices& outer, const HeadLimit& fits) {
+bool is_worth_fusing(Attention attention, const ir::Indices& outer, const HeadLimit& fits) {
+  assign_roles(attention, outer);
   const ProductAxes axes = axes_of(attention, outer);
   const auto depth = expr::product(extents_of(without_unit_axes(attention.depth))).as_int();
   const auto columns = expr::product(extents_of(axes.columns)).as_int();

@@ -73,6 +73,7 @@ std::vector<Need> Draft::take_attention(const Need& need, const FoundAttention& 
   expr::Rewriter in_draft_axes = expr::axis_substitution(joined(axes, depth));
   Attention& attention = anchor_.value().attention.emplace(rewritten(found.attention, in_draft_axes));
   attention.depth = without_unit_axes(depth);
+  assign_roles(attention, anchor_.value().outer);
 
   add_stage(need, ir::Reducer::sum, attention.value);
   for (const Tensor& part : found.parts) note_fused(part);

@@ -68,14 +68,23 @@ bool multiplies_bytes(const Kernel& kernel) {
 }
 
 ProductAxes axes_of(const Attention& attention, const ir::Indices& outer) {
-  const uint64_t of_keys = attention.factors.right.axes();
-  const uint64_t of_weights = attention.factors.left.axes() | of_keys | attention.score.axes();
   ProductAxes axes;
   for (const Expr& axis : outer) {
-    const bool is_row = ((of_keys | attention.value.axes()) & axis.axes()) == 0;
-    (is_row ? axes.rows : (of_weights & axis.axes()) != 0 ? axes.batch : axes.columns).push_back(axis);
+    const auto is_among = [&](uint64_t bits) { return (bits & axis.axes()) != 0; };
+    (is_among(attention.batch_axes)    ? axes.batch
+     : is_among(attention.column_axes) ? axes.columns
+                                       : axes.rows)
+        .push_back(axis);
   }
   return axes;
+}
+
+void assign_roles(Attention& attention, const ir::Indices& outer) {
+  const uint64_t of_keys = attention.factors.right.axes();
+  const uint64_t of_weights = attention.factors.left.axes() | of_keys | attention.score.axes();
+  const uint64_t not_rows = axes_in(outer) & (of_keys | attention.value.axes());
+  attention.batch_axes = not_rows & of_weights;
+  attention.column_axes = not_rows & ~of_weights;
 }
 
 std::optional<ProductAxes> as_matrix_product(const Kernel& kernel) {

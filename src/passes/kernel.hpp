@@ -32,6 +32,10 @@ struct Attention {
   /// for each part the weighted sums, and in the `kStatistics` columns after them its largest score and its
   /// weights' total.
   int parts = 1;
+  /// Bits of outer axes, from `assign_roles`; the others are rows. They are kept, since an operand that turns
+  /// out to be a broadcast no longer shows them.
+  uint64_t batch_axes = 0;
+  uint64_t column_axes = 0;
 
   static constexpr int kStatistics = 4;
 };
@@ -96,5 +100,7 @@ struct ProductAxes {
 std::optional<ProductAxes> as_matrix_product(const Kernel& kernel);
 /// The rows are the queries, and the columns those of the values.
 ProductAxes axes_of(const Attention& attention, const ir::Indices& outer);
+/// By which operands use each of the outer axes.
+void assign_roles(Attention& attention, const ir::Indices& outer);
 
 }  // namespace pumice::passes

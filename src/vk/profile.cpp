@@ -161,12 +161,15 @@ struct Quirk {
 
 constexpr bool always(const Capabilities& /*device*/) { return true; }
 constexpr bool is_amd(const Capabilities& device) { return device.vendor == Vendor::amd; }
+constexpr bool is_wider_than_8(const Capabilities& device) { return device.subgroup_size > 8; }
 constexpr bool is_before_xe2(const Capabilities& device) { return device.min_subgroup_size == 8; }
 
-/// The first was seen by this project. The others are from ggml and ncnn, and untested here.
+/// Lavapipe's were seen by this project. The others are from ggml and ncnn, and untested here.
 constexpr auto kQuirks = std::to_array<Quirk>({
-    {VK_DRIVER_ID_MESA_LLVMPIPE, [](const Capabilities& device) { return device.subgroup_size > 8; },
-     &Features::cooperative_matrix, "cooperative matrices crash lavapipe with subgroups above 8"},
+    {VK_DRIVER_ID_MESA_LLVMPIPE, is_wider_than_8, &Features::cooperative_matrix,
+     "cooperative matrices crash lavapipe with subgroups above 8"},
+    {VK_DRIVER_ID_MESA_LLVMPIPE, is_wider_than_8, &Features::float64,
+     "doubles crash lavapipe with subgroups above 8"},
     {VK_DRIVER_ID_QUALCOMM_PROPRIETARY, always, &Features::cooperative_matrix,
      "unrolled cooperative matrices break on Adreno"},
     {VK_DRIVER_ID_MESA_TURNIP, always, &Features::subgroup_size_control,

@@ -95,6 +95,26 @@ TEST_P(Kernels, TheNextProductMergesThePartsOfOneQuery) {
   EXPECT_EQ(dispatches_, 2);
 }
 
+TEST_P(Kernels, AttentionOnOperandsThatAreBroadcasts) {
+  const auto expanded = [&](const Expr& length, size_t axis) {
+    const ir::Shape shape{k_, length, 12};
+    ir::Shape slice = shape;
+    slice[axis] = 1;
+    const Tensor source = input(slice);
+    return ir::map(shape, [&](Indices at) {
+      at[axis] = 0;
+      return source(at);
+    });
+  };
+  for (const int queries : {1, 9}) {
+    // Along the heads only the values differ, and then the values are the same in each column.
+    const auto attended = [&](const Tensor& values) {
+      return mixed(softmax(scores_of(expanded(queries, 0), expanded(n_, 0)), 2), values);
+    };
+    expect_agreement({attended(input({k_, n_, 12})), attended(expanded(n_, 2))}, {{0, 20, 3}});
+  }
+}
+
 TEST_P(Kernels, AnExpandedMaskIsComputedOnceForAllRows) {
   const Tensor keeps = input({n_});
   const Tensor mask = ir::map({m_, n_}, [&](const Indices& at) { return keeps({at[1]}) * 9; });

@@ -37,7 +37,7 @@ TEST(Selection, PrefersARealGpuAndTakesAnIndexOrPartOfAName) {
   EXPECT_FAILS(ArgumentError, "no Vulkan device 'arc\\n'", select_device(devices, "arc\n"));
 }
 
-TEST(Quirks, SwitchOffCooperativeMatricesOnWideLavapipeOnly) {
+TEST(Quirks, SwitchOffFeaturesOnWideLavapipeOnly) {
   const vk::detail::Profile native = vk::detail::make_profile("", {});
   const auto lowered = [&](VkDriverId driver, uint32_t subgroup_size) {
     vk::Capabilities device{
@@ -50,7 +50,8 @@ TEST(Quirks, SwitchOffCooperativeMatricesOnWideLavapipeOnly) {
   const vk::Capabilities wide = lowered(VK_DRIVER_ID_MESA_LLVMPIPE, 16);
   EXPECT_FALSE(wide.features.cooperative_matrix);
   EXPECT_TRUE(wide.fragment_shapes.empty());
-  EXPECT_EQ(wide.quirks.size(), 1);
+  EXPECT_FALSE(wide.features.float64);
+  EXPECT_EQ(wide.quirks.size(), 2);
 }
 
 TEST(Loader, OneThatCannotBeOpenedIsExplained) {
