@@ -1,7 +1,7 @@
 """Compiles the library's sources for the systems that come next. Nothing is linked or run."""
 
 from tools import workspace
-from tools.workspace import DEV
+from tools.workspace import DEV, ROOT
 
 # By CMake's names for the system and the processor: the packages, and the compiler's prefix.
 TARGETS = {
@@ -23,6 +23,7 @@ def compile_all() -> None:
             f"-DCMAKE_SYSTEM_NAME={system}",
             f"-DCMAKE_SYSTEM_PROCESSOR={processor}",
             f"-DCMAKE_CXX_COMPILER={prefix / 'bin' / triple}-g++",
+            f"-DCMAKE_PROJECT_INCLUDE={ROOT / 'tools/cross.cmake'}",
             "-DCMAKE_BUILD_TYPE=None",
             "-DCMAKE_CXX_FLAGS=-Werror",
             "-DPUMICE_BUILD_TESTS=OFF",
