@@ -120,10 +120,7 @@ class Matcher {
       const auto known_parts = std::ssize(parts_);
       const std::optional<Expr> element = inlined(load);
       const std::optional<Expr> exposed = element ? with_product_exposed(*element) : take_product(load);
-      if (exposed) {
-        return expr::Rewriter(
-            [&](const Expr& node, expr::Rewriter&) { return node == load ? exposed : std::nullopt; })(value);
-      }
+      if (exposed) return expr::substitute(value, load, *exposed);
       parts_.erase(parts_.begin() + known_parts, parts_.end());
     }
     return std::nullopt;

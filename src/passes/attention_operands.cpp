@@ -7,12 +7,6 @@
 namespace pumice::passes {
 namespace {
 
-std::unordered_set<Tensor> tensors_in(const std::vector<Expr>& loads) {
-  std::unordered_set<Tensor> tensors;
-  for (const Expr& load : loads) tensors.insert(Tensor::read_by(load));
-  return tensors;
-}
-
 /// A workgroup loads its query once, so that adds no work to speak of.
 bool is_query_of(const Attention& attention, const Kernel& source) {
   const auto reads_it = [&](const Expr& part) {

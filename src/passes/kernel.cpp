@@ -54,6 +54,12 @@ std::vector<Expr> multiplied_loads(const Kernel& kernel) {
   return kernel.factors ? loads_among({kernel.factors->left, kernel.factors->right}) : std::vector<Expr>();
 }
 
+std::unordered_set<Tensor> tensors_in(const std::vector<Expr>& loads) {
+  std::unordered_set<Tensor> tensors;
+  for (const Expr& load : loads) tensors.insert(Tensor::read_by(load));
+  return tensors;
+}
+
 Kernel epilogue_of(const Kernel& whole, const Expr& value) {
   return {.outer = whole.outer,
           .output = whole.output,

@@ -1,6 +1,8 @@
 // What fusion makes: loop nests that each write one stored tensor.
 #pragma once
 
+#include <unordered_set>
+
 #include "expr/walk.hpp"
 #include "ir/builder.hpp"
 
@@ -83,6 +85,8 @@ Attention rewritten(Attention attention, expr::Rewriter& rewrite);
 std::vector<Expr> loads_of(const Kernel& kernel);
 /// Those of the factors of a Contract, or of the queries, keys and values of attention.
 std::vector<Expr> multiplied_loads(const Kernel& kernel);
+/// What those loads read.
+std::unordered_set<Tensor> tensors_in(const std::vector<Expr>& loads);
 /// A kernel without stages that stores `value` where `whole` does, as the second half of it.
 Kernel epilogue_of(const Kernel& whole, const Expr& value);
 /// Whether it is a Contract of signed bytes.

@@ -42,10 +42,8 @@ bool can_take(const Kernel& product, const Kernel& prologue, size_t most_buffers
       !is_at_most(expr::product(extents_of(product.outer)), kMostColumns))
     return false;
   // The product's output takes the place of the prologue's.
-  std::unordered_set<Tensor> tensors;
-  for (const Kernel* kernel : {&product, &prologue}) {
-    for (const Expr& load : loads_of(*kernel)) tensors.insert(Tensor::read_by(load));
-  }
+  std::unordered_set<Tensor> tensors = tensors_in(loads_of(product));
+  tensors.merge(tensors_in(loads_of(prologue)));
   return tensors.size() <= most_buffers;
 }
 

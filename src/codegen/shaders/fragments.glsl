@@ -27,8 +27,7 @@ int dot_bytes(int a, int b) {
 #if HAS_DOT_PRODUCT
   return dotPacked4x8EXT(a, b);
 #else
-  ivec4 products = (ivec4(a << 24, a << 16, a << 8, a) >> 24) * (ivec4(b << 24, b << 16, b << 8, b) >> 24);
-  return products.x + products.y + products.z + products.w;
+  return dot_bytes_plainly(a, b);
 #endif
 }
 #else

@@ -34,6 +34,12 @@ int power_int(int base, int exponent) {
   return exponent < 0 && base != 1 && base != -1 ? 0 : int(power_uint(uint(base), uint(exponent)));
 }
 
+// Of four signed bytes in each word.
+int dot_bytes_plainly(int a, int b) {
+  ivec4 products = (ivec4(a << 24, a << 16, a << 8, a) >> 24) * (ivec4(b << 24, b << 16, b << 8, b) >> 24);
+  return products.x + products.y + products.z + products.w;
+}
+
 // ---- Integers of two words: x is the low one. ----
 
 uvec2 widen(uint x) { return uvec2(x, 0u); }

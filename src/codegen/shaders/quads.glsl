@@ -28,8 +28,7 @@ shared uvec4 lefts[INVOCATIONS], rights[INVOCATIONS];
 
 Sum dot_words(uint a, uint b) {
 #if VECTOR == 16
-  ivec4 products = (ivec4(a << 24, a << 16, a << 8, a) >> 24) * (ivec4(b << 24, b << 16, b << 8, b) >> 24);
-  return products.x + products.y + products.z + products.w;
+  return dot_bytes_plainly(int(a), int(b));
 #else
   return dot(unpackHalf2x16(a), unpackHalf2x16(b));
 #endif
