@@ -3,6 +3,7 @@ project(pumice VERSION 0.1.0 LANGUAGES CXX)
 
 option(PUMICE_BUILD_TESTS "Build the C++ tests, examples and benchmarks" OFF)
 option(PUMICE_BUILD_FUZZERS "With the tests, link the fuzzers; needs clang and -fsanitize=fuzzer-no-link" OFF)
+option(PUMICE_BUILD_EP "Build the plugin for ONNX Runtime, which the Python package always has" OFF)
 option(PUMICE_BUILD_PYTHON "Build the Python package" OFF)
 option(PUMICE_BUNDLE "Install private copies of the shared libraries that Pumice needs" ON)
 option(PUMICE_BUNDLE_STDLIB "Bundle libstdc++ too, for a wheel that runs on older systems" OFF)
@@ -40,6 +41,9 @@ pumice_layer(c_api runtime)
 
 include(cmake/library.cmake)
 add_subdirectory(cli)
+if(PUMICE_BUILD_EP OR PUMICE_BUILD_PYTHON)
+  add_subdirectory(ep)
+endif()
 
 if(PUMICE_BUILD_PYTHON)
   add_subdirectory(python)

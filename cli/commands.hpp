@@ -19,6 +19,9 @@ struct Arguments {
   std::vector<std::string> resident;
   int runs = 50;
   std::string trace;
+  /// What to compile for, and where to write it.
+  std::string target;
+  std::string compiled_file;
   std::string stage = "layout";
   /// Each is a model, or a folder with one and its test data.
   std::vector<std::string> paths;
@@ -33,6 +36,7 @@ bool verify(const Arguments& arguments);
 bool bench(const Arguments& arguments);
 bool profile(const Arguments& arguments);
 bool tune(const Arguments& arguments);
+bool compile(const Arguments& arguments);
 bool dump(const Arguments& arguments);
 bool operators(const Arguments& arguments);
 

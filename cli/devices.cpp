@@ -2,47 +2,12 @@
 #include <pumice/vk.hpp>
 
 #include "commands.hpp"
+#include "device_list.hpp"
 #include "report.hpp"
+#include "vk/private_api.hpp"
 
 namespace pumice::cli {
 namespace {
-
-Json limits_json(const vk::Limits& limits) {
-  return {{"group_count", limits.group_count},
-          {"group_size", limits.group_size},
-          {"group_invocations", limits.group_invocations},
-          {"shared_bytes", limits.shared_bytes},
-          {"push_bytes", limits.push_bytes},
-          {"storage_buffers", limits.storage_buffers},
-          {"binding_bytes", limits.binding_bytes},
-          {"binding_alignment", limits.binding_alignment},
-          {"parameter_bytes", limits.parameter_bytes},
-          {"parameter_alignment", limits.parameter_alignment},
-          {"allocation_bytes", limits.allocation_bytes},
-          {"submission_cost", limits.submission_cost}};
-}
-
-Json device_json(const vk::Capabilities& device, size_t index, bool is_default) {
-  Json features = Json::object();
-  for (const auto& [name, present] : vk::list_features(device.features))
-    features[std::string(name)] = present;
-  Json fragments = Json::array();
-  for (const auto& [m, n, k] : device.fragment_shapes) fragments.push_back({m, n, k});
-  return {{"index", index},
-          {"name", device.name},
-          {"default", is_default},
-          {"kind", to_string(device.kind)},
-          {"vendor", to_string(device.vendor)},
-          {"driver", device.driver},
-          {"vulkan", to_string(device.vulkan)},
-          {"memory_bytes", device.memory_bytes},
-          {"subgroup_size", device.subgroup_size},
-          {"subgroup_size_range", {device.min_subgroup_size, device.max_subgroup_size}},
-          {"limits", limits_json(device.limits)},
-          {"features", features},
-          {"fragment_shapes", fragments},
-          {"quirks", device.quirks}};
-}
 
 void print_list(std::string_view label, const std::vector<std::string>& items) {
   constexpr size_t kWidth = 100;
@@ -60,6 +25,7 @@ void print_list(std::string_view label, const std::vector<std::string>& items) {
 void print_device(const vk::Capabilities& device, size_t index, bool is_default) {
   print("{}: {}{}", index, device.name, is_default ? "  (default)" : "");
   print_list("kind", {text("{}", device.kind)});
+  print_list("uuid", {vk::detail::uuid_of(device)});
   print_list("driver", {text("{}, used as Vulkan {}", device.driver, device.vulkan)});
   print_list("memory", {text("{} MiB", device.memory_bytes >> 20U)});
   print_list("subgroup size", {text("{} ({} to {})", device.subgroup_size, device.min_subgroup_size,

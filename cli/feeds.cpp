@@ -149,10 +149,11 @@ Feeds read_or_generate(const std::vector<ValueInfo>& declared, const Arguments& 
   return feeds;
 }
 
-std::vector<Value> run_on_arguments(Session& session, const Feeds& feeds, const Arguments& arguments) try {
-  if (arguments.resident.empty()) return session.run(feeds);
+std::vector<Value> run_on_arguments(Session& session, const Feeds& feeds, const Arguments& arguments,
+                                    const RunOptions& options) try {
+  if (arguments.resident.empty()) return session.run(feeds, {}, options);
   RunState state = state_for(session, arguments.resident);
-  return session.run(feeds, state);
+  return session.run(feeds, state, options);
 } catch (const ArgumentError& error) {
   if (!arguments.inputs.empty()) throw;
   std::vector<std::string> shapes;

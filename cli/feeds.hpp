@@ -28,6 +28,7 @@ Feeds assign_inputs(const std::vector<ValueInfo>& declared, const std::vector<Na
 Feeds read_or_generate(const std::vector<ValueInfo>& declared, const Arguments& arguments);
 
 /// Like `Session::run`. If inputs that were made up do not suit the model, the error says so.
-std::vector<Value> run_on_arguments(Session& session, const Feeds& feeds, const Arguments& arguments);
+std::vector<Value> run_on_arguments(Session& session, const Feeds& feeds, const Arguments& arguments,
+                                    const RunOptions& options = {});
 
 }  // namespace pumice::cli

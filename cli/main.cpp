@@ -32,6 +32,7 @@ class CommandLine {
     add_bench();
     add_profile();
     add_tune();
+    add_compile();
     add_dump();
     add_command("operators", operators, "List the supported operators", {"--json"});
   }
@@ -64,7 +65,7 @@ class CommandLine {
   }
 
   void add_model(CLI::App& parser) {
-    parser.add_option("model", arguments_.model, "An ONNX file")->required();
+    parser.add_option("model", arguments_.model, "An ONNX file, or a compiled one")->required();
   }
 
   void add_session_options(CLI::App& parser) {
@@ -76,7 +77,7 @@ class CommandLine {
                                           "Default: PUMICE_PRECISION, or the model's own types")
         ->check(CLI::IsMember({"model", "fp16"}));
     parser.add_option("--device", arguments_.session.device,
-                      "An index or part of a name from `pumice devices`, or `reference`");
+                      "An index, UUID or part of a name from `pumice devices`, or `reference`");
     add_repeated(parser, "--keep-fp32", arguments_.session.keep_fp32, "NODE",
                  "A node that is never narrowed to fp16");
   }
@@ -157,6 +158,21 @@ class CommandLine {
   void add_tune() {
     add_timing(add_command("tune", tune, "Time the legal tiles of a model's kernels, and keep the best",
                            {"model.onnx --precision fp16 --shape image=8,3,224,224"}));
+  }
+
+  void add_compile() {
+    CLI::App& parser =
+        add_command("compile", compile, "Write a model with its shaders and packed weights to one file",
+                    {"model.onnx -o model.pumice --precision fp16", "model.onnx --target phone",
+                     "model.onnx --target devices.json"});
+    add_model_and_inputs(parser);
+    parser
+        .add_option("-o,--output", arguments_.compiled_file, "Default: the model's path, ending in .pumice")
+        ->type_name("FILE");
+    parser
+        .add_option("--target", arguments_.target,
+                    "A profile, or a file from `pumice devices --json`; default: the device at hand")
+        ->type_name("PROFILE|FILE");
   }
 
   void add_dump() {

@@ -29,12 +29,16 @@ void StatusLine::show(std::string step) {
   draw();
 }
 
-Session StatusLine::open(onnx::Model model, const SessionOptions& options, runtime::Hooks hooks) {
-  hooks.progress = [this](std::string_view task, size_t done, size_t total) {
+runtime::Progress StatusLine::progress() {
+  return [this](std::string_view task, size_t done, size_t total) {
     const std::scoped_lock lock(mutex_);
     task_ = total > 0 ? text("{}, {} of {}", task, done, total) : std::string(task);
     draw();
   };
+}
+
+Session StatusLine::open(onnx::Model model, const SessionOptions& options, runtime::Hooks hooks) {
+  hooks.progress = progress();
   return runtime::SessionOpener::open(std::move(model), options, hooks);
 }
 

@@ -19,6 +19,8 @@ class StatusLine {
 
   /// What the command is at. It stays while the session reports its own tasks.
   void show(std::string step);
+  /// It must not outlive this.
+  runtime::Progress progress();
   /// The session reports here, so it must not outlive this.
   Session open(onnx::Model model, const SessionOptions& options, runtime::Hooks hooks = {});
   /// Call it before printing.

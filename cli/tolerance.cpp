@@ -21,12 +21,13 @@ bool has_float16(const onnx::Graph& graph) {
 
 }  // namespace
 
-bool is_narrow(const onnx::Graph& graph, const Arguments& arguments) {
-  return runtime::precision_of(arguments.session) == Precision::fp16 || has_float16(graph);
+bool is_narrow(const onnx::Model& model, const Arguments& arguments) {
+  return runtime::compile_options(arguments.session, model).precision == Precision::fp16 ||
+         has_float16(model.graph);
 }
 
-Tolerance tolerance_for(const onnx::Graph& graph, const Arguments& arguments) {
-  const Tolerance usual = is_narrow(graph, arguments) ? kFloat16Tolerance : kFloat32Tolerance;
+Tolerance tolerance_for(const onnx::Model& model, const Arguments& arguments) {
+  const Tolerance usual = is_narrow(model, arguments) ? kFloat16Tolerance : kFloat32Tolerance;
   return {arguments.relative_tolerance.value_or(usual.relative),
           arguments.absolute_tolerance.value_or(usual.absolute)};
 }

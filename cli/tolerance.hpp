@@ -8,7 +8,7 @@
 namespace pumice::cli {
 
 /// Whether the model computes in float16, by itself or by the precision that is asked for.
-bool is_narrow(const onnx::Graph& graph, const Arguments& arguments);
-Tolerance tolerance_for(const onnx::Graph& graph, const Arguments& arguments);
+bool is_narrow(const onnx::Model& model, const Arguments& arguments);
+Tolerance tolerance_for(const onnx::Model& model, const Arguments& arguments);
 
 }  // namespace pumice::cli

@@ -137,7 +137,7 @@ class Tuner {
   std::optional<Measurement> checked(const Tuning& tuning, const std::string& name) {
     Measurement measurement = TimedSession(model_, arguments_, status_, std::make_shared<Tuning>(tuning))
                                   .measure(feeds_, arguments_.runs);
-    Tolerance tolerance = tolerance_for(model_.graph, arguments_);
+    Tolerance tolerance = tolerance_for(model_, arguments_);
     tolerance.allows_nan = true;
     for (size_t i = 0; i < measurement.outputs.size(); ++i) {
       const std::string fault = compare(measurement.outputs[i], before_.outputs[i], tolerance).fault;

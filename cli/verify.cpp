@@ -97,7 +97,7 @@ void verify_folder(const Arguments& arguments, Verdict& result) {
   result.device = session.device_name();
   status.show("running");
   for (const fs::path& set : sets) {
-    const auto outputs = verify_set(session, set, tolerance_for(model.graph, arguments));
+    const auto outputs = verify_set(session, set, tolerance_for(model, arguments));
     result.outputs.insert(result.outputs.end(), outputs.begin(), outputs.end());
   }
   result.stats = session.stats();
@@ -128,14 +128,14 @@ void verify_model(const Arguments& arguments, Verdict& result) {
   Session evaluator = status.open(model, {.device = std::string(runtime::kReferenceDevice)});
   const std::vector<Value> expected = run_on_arguments(evaluator, feeds, arguments);
 
-  Tolerance tolerance = tolerance_for(model.graph, arguments);
+  Tolerance tolerance = tolerance_for(model, arguments);
   tolerance.allows_nan = true;  // Inputs that are made up may lie outside a function's domain.
   status.show("running");
   result.outputs = compare_run(session, feeds, expected, tolerance);
   result.stats = session.stats();
   if (result.passed()) return;
   result.divergence = find_divergence(model, feeds, arguments.session, tolerance, status);
-  if (!is_narrow(model.graph, arguments)) result.divergence->overflows.clear();
+  if (!is_narrow(model, arguments)) result.divergence->overflows.clear();
 }
 
 Verdict verify_path(const std::string& path, const Arguments& arguments) {

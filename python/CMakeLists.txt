@@ -14,13 +14,15 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
 find_package(nanobind CONFIG REQUIRED)
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/pumice)
-nanobind_add_module(pumice_python NB_DOMAIN pumice NB_SUPPRESS_WARNINGS device_tensors.cpp gil.cpp module.cpp values.cpp)
+nanobind_add_module(pumice_python NB_DOMAIN pumice NB_SUPPRESS_WARNINGS device_tensors.cpp gil.cpp module.cpp
+                    session_pool.cpp values.cpp)
 target_link_libraries(pumice_python PRIVATE pumice_runtime)
 # Our copies of fmt and Vulkan Memory Allocator must not meet those of another extension.
 target_link_options(pumice_python PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(pumice_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
 set_target_properties(pumice_cli PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${package}/bin)
-add_dependencies(pumice_python pumice_cli)
+set_target_properties(pumice_ep PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+add_dependencies(pumice_python pumice_cli pumice_ep)
 
 file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} pumice/*.py pumice/METADATA)
 foreach(module IN LISTS modules)

@@ -16,6 +16,7 @@
 #include "onnx/type_proto.hpp"
 #include "runtime/session_opener.hpp"
 #include "runtime/token_sampler.hpp"
+#include "session_pool.hpp"
 #include "support/element_type.hpp"
 #include "values.hpp"
 
@@ -24,6 +25,7 @@ namespace nb = nanobind;
 namespace pumice {
 namespace {
 
+using python::feeds_of;
 using python::without_gil;
 
 /// RunOptions.terminate, which a run reads without the GIL.
@@ -33,13 +35,6 @@ struct Flag {
 
 RunOptions run_options(const Flag* terminate) {
   return python::interruptible(terminate != nullptr ? &terminate->is_set : nullptr);
-}
-
-Feeds feeds_of(const nb::dict& inputs) {
-  Feeds feeds;
-  for (const auto& [name, object] : inputs)
-    feeds.emplace(nb::cast<std::string>(name), python::view_of(object));
-  return feeds;
 }
 
 nb::list run(Session& session, const std::vector<std::string>& output_names, const nb::dict& inputs,
@@ -92,11 +87,15 @@ Session open_sampler(const Session& decoder, std::string_view logits, std::strin
   return runtime::SessionOpener::open_sampler(decoder, {type(logits), type(mask), type(ids), is_greedy});
 }
 
+SessionOptions session_options(const std::optional<std::string>& precision, const std::string& device,
+                               const std::vector<std::string>& keep_fp32) {
+  return {.precision = precision ? std::optional(runtime::precision_named(*precision)) : std::nullopt,
+          .device = device,
+          .keep_fp32 = keep_fp32};
+}
+
 /// Takes the contents of `model`.
-Session open_session(onnx::Model& model, const std::optional<std::string>& precision,
-                     const std::string& device, const std::vector<std::string>& keep_fp32) {
-  SessionOptions options{.device = device, .keep_fp32 = keep_fp32};
-  if (precision) options.precision = runtime::precision_named(*precision);
+Session open_session(onnx::Model& model, const SessionOptions& options) {
   return without_gil([&] { return runtime::SessionOpener::open(std::move(model), options); });
 }
 
@@ -153,7 +152,9 @@ void define_session(nb::module_& module) {
       .def_prop_rw(
           "is_set", [](const Flag& flag) { return flag.is_set.load(); },
           [](Flag& flag, bool is_set) { flag.is_set = is_set; });
-  nb::class_<onnx::Model>(module, "Model").def("open", open_session, nb::arg().none(), nb::arg(), nb::arg());
+  nb::class_<SessionOptions>(module, "Options")
+      .def(nb::new_(&session_options), nb::arg().none(), nb::arg(), nb::arg());
+  nb::class_<onnx::Model>(module, "Model").def("open", open_session);
   nb::class_<Session>(module, "Session")
       .def("inputs", &Session::inputs)
       .def("defaulted_inputs", &Session::defaulted_inputs)
@@ -197,4 +198,5 @@ NB_MODULE(_core, module) {
   pumice::python::define_values(module);
   pumice::python::define_device_tensors(module);
   pumice::define_session(module);
+  pumice::python::define_session_pool(module);
 }

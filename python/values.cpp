@@ -62,6 +62,12 @@ Value view_of(nb::handle object) {
           {static_cast<const std::byte*>(array.data()), array.nbytes()}};
 }
 
+Feeds feeds_of(const nb::dict& inputs) {
+  Feeds feeds;
+  for (const auto& [name, object] : inputs) feeds.emplace(nb::cast<std::string>(name), view_of(object));
+  return feeds;
+}
+
 nb::object hand_over(Value value) {
   if (!is_numeric_tensor(value) || !numpy_has(value.type())) return nb::cast(std::move(value));
   auto kept = std::make_unique<Value>(std::move(value));

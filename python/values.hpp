@@ -3,12 +3,13 @@
 
 #include <nanobind/nanobind.h>
 
-#include <pumice/value.hpp>
+#include <pumice/session.hpp>
 
 namespace pumice::python {
 
 /// From an array or a wrapped Value. The result may refer to the array, which must outlive it.
 Value view_of(nanobind::handle object);
+Feeds feeds_of(const nanobind::dict& inputs);
 /// An array where NumPy has the type, and else a wrapped Value. Nothing else may refer to the elements.
 nanobind::object hand_over(Value value);
 nanobind::list hand_over(std::vector<Value> values);

@@ -13,7 +13,7 @@ from tools.sources import cpp_files
 from tools.workspace import BUILD, DEV, ROOT, python_with, run
 
 DEMO_PACKAGES = ("onnx", "onnxruntime", "huggingface_hub", "tokenizers")
-TEST_PACKAGES = (*DEMO_PACKAGES, "pytest", "pytest-xdist", "hypothesis", "pillow", "matplotlib")
+TEST_PACKAGES = (*DEMO_PACKAGES, "pytest", "pytest-xdist", "hypothesis", "pillow", "matplotlib", "ray[data]")
 # Programs written for onnxruntime, which the tests run unchanged.
 APPLICATIONS = ("rapidocr", "magika", "fastembed")
 # The examples that speak take their phonemes from it.

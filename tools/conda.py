@@ -34,6 +34,7 @@ VERSIONS = {
     "mesa-lavapipe": "26.2.3",
     "ninja": "1.13.2",
     "nlohmann_json": "3.12.0",
+    "onnxruntime-cpp": "1.24.2",
     "patchelf": "0.19.2",
     "pip": "26.2.1",
     "pkg-config": "0.29.2",

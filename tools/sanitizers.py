@@ -9,9 +9,9 @@ from tools.workspace import CORES, DEV, ROOT, run
 THREADED_TESTS = {
     "support_tests": "*",
     "vk_tests": "Threads.*:Streams.*:Staging.*:Recordings.*:Memory.*:Pipelines.*",
-    "runtime_tests": "SessionThreads.*",
+    "runtime_tests": "SessionThreads.*:Pool.*",
 }
-FUZZERS = ("model", "tensor_file", "cache_file")
+FUZZERS = ("model", "tensor_file", "cache_file", "compiled_file")
 ADDRESS_BUILD = DEV / "build-asan"
 
 

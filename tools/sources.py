@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tools.workspace import ROOT
 
-CPP_FOLDERS = ("include", "src", "cli", "python", "examples", "bench", "tests")
+CPP_FOLDERS = ("include", "src", "cli", "ep", "python", "examples", "bench", "tests")
 INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
 
 

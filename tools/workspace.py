@@ -31,6 +31,7 @@ LIBRARIES = (
     "xxhash",
     "zlib",
     "gtest",
+    "onnxruntime-cpp",
 )
 OPTIMUM = ("optimum==2.1.0", "optimum-onnx==0.1.0", "transformers==4.57.6", "huggingface_hub==0.36.2")
 
@@ -75,6 +76,16 @@ def pip_install(prefix: Path, packages: Sequence[str]) -> Path:
 def python_with(*packages: str, version: str = PYTHON_VERSION) -> Path:
     """A Python of our own, since the system's may lack the headers that an extension needs."""
     return pip_install(conda_prefix(f"python-{version}", [f"python={version}", "pip"]), packages)
+
+
+def folder_with(requirement: str) -> Path:
+    """For PYTHONPATH, where it hides the pinned version of that package."""
+    folder = DEV / requirement.replace("==", "-")
+    if not (folder / "installed.txt").exists():
+        options = ["--quiet", "--disable-pip-version-check", "--no-deps", "--no-compile", "--upgrade"]
+        set_up(python_with("pip"), "-m", "pip", "install", *options, "--target", folder, requirement)
+        (folder / "installed.txt").touch()
+    return folder
 
 
 def python_with_torch() -> Path:

@@ -3,5 +3,6 @@
 
 #include <pumice/error.hpp>
 #include <pumice/session.hpp>
+#include <pumice/session_pool.hpp>
 #include <pumice/te.hpp>
 #include <pumice/value.hpp>

@@ -100,6 +100,10 @@ struct Capabilities {
   std::string driver;
   DeviceKind kind = DeviceKind::other;
   Vendor vendor = Vendor::other;
+  /// As Vulkan reports them, which for most GPUs are their PCI numbers.
+  uint32_t vendor_id = 0;
+  uint32_t device_id = 0;
+  /// The same in every process, and in other APIs such as CUDA.
   std::array<uint8_t, 16> uuid{};
   /// The versions that Pumice uses on this device, which may offer later ones.
   Version vulkan;

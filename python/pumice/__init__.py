@@ -35,6 +35,7 @@ from pumice._providers import (
     set_default_logger_verbosity,
 )
 from pumice._session import InferenceSession
+from pumice._session_pool import SessionPool
 from pumice._state import RunState
 
 __version__ = _core.version
@@ -63,6 +64,7 @@ __all__ = [
     "RunState",
     "RuntimeException",
     "SessionOptions",
+    "SessionPool",
     "UnsupportedError",
     "disable_telemetry_events",
     "enable_telemetry_events",

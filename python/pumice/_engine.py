@@ -1,45 +1,39 @@
 """A loaded model: what lies between InferenceSession and the native session."""
 
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pumice import _core
-from pumice._core import ArgumentError, ModelError
-from pumice._errors import InvalidGraph, InvalidProtobuf, NoSuchFile
+from pumice._core import ArgumentError
 from pumice._io_binding import Destination
+from pumice._loading import load, native_options
 from pumice._ort_value import OrtValue, pool_for
 from pumice._state import RunState
 from pumice._values import from_native, to_native
 
 
-def _read(model: str | bytes) -> _core.Model:
-    if isinstance(model, str) and "\0" in model:  # The system would open the part before it.
-        raise ArgumentError("the model's path holds a null character; pass a model's contents as bytes")
-    try:
-        return _core.read_bytes(model) if isinstance(model, bytes) else _core.read_file(os.fsencode(model))
-    except ModelError as error:
-        is_missing = isinstance(model, str) and not os.access(Path(model), os.F_OK)
-        raise (NoSuchFile if is_missing else InvalidProtobuf)(*error.args) from None
+def checked_names(output_names: Sequence[str] | None, outputs: Collection[str]) -> list[str]:
+    """All the outputs, if none is named."""
+    if isinstance(output_names, str):
+        raise ArgumentError(f"output_names must be a list, such as [{output_names!r}], or None")
+    for name in output_names or ():
+        if name not in outputs:
+            raise ArgumentError(
+                f"the model has no output {name!r}; use the names of its outputs: "
+                + ", ".join(map(repr, outputs))
+            )
+    return list(output_names or outputs)
 
 
 class Engine:
     def __init__(
         self, model: str | bytes, precision: str | None, device: int | str | None, keep_fp32: Sequence[str]
     ) -> None:
-        if not isinstance(precision, str | None):
-            raise ArgumentError(f"precision is {precision!r}; pass 'fp16' or 'model'")
-        if isinstance(keep_fp32, str) or not all(isinstance(name, str) for name in keep_fp32):
-            raise ArgumentError(f"keep_fp32 must be a list of the names of nodes, not {keep_fp32!r}")
-        read = _read(model)
-        try:
-            self.native = read.open(precision, "" if device is None else str(device), list(keep_fp32))
-        except ModelError as error:
-            raise InvalidGraph(*error.args) from None
+        options = native_options(precision, device, keep_fp32)
+        self.native = load(model, lambda read: read.open(options))
         self._pool = pool_for(device)
         self._inputs = {info.name: info for info in self.native.inputs() + self.native.defaulted_inputs()}
         self._outputs = {info.name: info for info in self.native.outputs()}
@@ -56,15 +50,7 @@ class Engine:
         }
 
     def names_for(self, output_names: Sequence[str] | None) -> Sequence[str]:
-        if isinstance(output_names, str):
-            raise ArgumentError(f"output_names must be a list, such as [{output_names!r}], or None")
-        for name in output_names or ():
-            if name not in self._outputs:
-                raise ArgumentError(
-                    f"the model has no output {name!r}; use the names of its outputs: "
-                    + ", ".join(map(repr, self._outputs))
-                )
-        return list(output_names or self._outputs)
+        return checked_names(output_names, self._outputs)
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], terminate: _core.Flag | None

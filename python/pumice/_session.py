@@ -1,7 +1,6 @@
 """InferenceSession, whose names and behaviour follow onnxruntime's."""
 
 import copy
-import os
 import shutil
 import traceback
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +12,7 @@ from pumice import _core
 from pumice._core import ArgumentError, UnsupportedError
 from pumice._engine import Engine
 from pumice._io_binding import IOBinding
+from pumice._loading import ModelSource, path_or_contents
 from pumice._metadata import ModelMetadata, NodeArg, node_arg
 from pumice._options import RunOptions, SessionOptions
 from pumice._ort_value import OrtValue
@@ -36,7 +36,7 @@ class InferenceSession:
 
     def __init__(
         self,
-        path_or_bytes: str | os.PathLike[str] | bytes,
+        path_or_bytes: ModelSource,
         sess_options: SessionOptions | None = None,
         providers: Providers | None = None,
         provider_options: ProviderOptions | None = None,
@@ -51,19 +51,13 @@ class InferenceSession:
         """
         precision: "model" computes in the model's own types; "fp16" stores and multiplies float32 as
             float16. With None, PUMICE_PRECISION decides, and without that it is "model".
-        device: an index or part of a name from `pumice devices`, or "reference" for the evaluator on the
+        device: an index, a UUID or part of a name from `pumice devices`, or "reference" for the evaluator on the
             CPU. With None, PUMICE_DEVICE decides, and without that the best GPU is used.
         keep_fp32: the names of nodes that are never narrowed to float16; `pumice verify` finds them.
 
         The providers and the last three keywords are onnxruntime's, and change nothing.
         """
-        model: str | bytes
-        if isinstance(path_or_bytes, bytes | bytearray | memoryview):
-            model = bytes(path_or_bytes)
-        elif isinstance(path_or_bytes, str | os.PathLike):
-            model = os.fsdecode(path_or_bytes)
-        else:
-            raise ArgumentError(f"the model must be a path or bytes, not {type(path_or_bytes).__name__}")
+        model = path_or_contents(path_or_bytes)
         if not isinstance(sess_options, SessionOptions | None):
             raise ArgumentError(f"sess_options must be a pumice.SessionOptions, not {type(sess_options)}")
         unavailable = unavailable_among(providers, provider_options)

@@ -37,7 +37,8 @@ enum class Quads : uint8_t { none, native, emulated };
 
 struct Tuning;
 
-/// The defaults are what every Vulkan 1.1 device in use can do.
+/// The defaults are what every Vulkan 1.1 device in use can do. A fact about the device that is added here
+/// belongs in `runtime::describe` and `runtime::lowered_to` as well.
 struct Target {
   int group_invocations = 128;
   int shared_bytes = 16384;

@@ -185,7 +185,7 @@ std::optional<Expr> simplify(Op op, const std::vector<Expr>& operands) {
 }  // namespace
 
 Expr apply(Op op, std::vector<Expr> operands) {
-  ensure(op >= Op::select && !operands.empty() && operands.size() <= 3, "apply gets an operation");
+  ensure(op >= Op::select && operands.size() == operand_count(op), "apply gets an operation");
   if (op == Op::select) ensure(operands[0].type() == ElementType::boolean, "a condition is a boolean");
   if (operands.size() > 1) unify_types(op, operands[operands.size() - 2], operands.back());
   const Type type = gives_boolean(op) ? ElementType::boolean : operands.back().type();

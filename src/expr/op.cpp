@@ -227,8 +227,15 @@ std::string_view to_string(Op op) {
       "equal",   "is_nan", "logical_and", "logical_or", "logical_not", "floor",          "ceil",
       "round",   "sqrt",   "exp",         "expm1",      "log",         "log1p",          "tanh",
       "erf",     "atan",   "sin",         "cos"};
-  static_assert(kNames.size() == static_cast<size_t>(Op::cos) + 1);
+  static_assert(kNames.size() == kOpCount);
   return kNames.at(static_cast<size_t>(op));
+}
+
+size_t operand_count(Op op) {
+  if (op == Op::select) return 3;
+  const bool is_unary =
+      op <= Op::bit_cast || op == Op::negate || op == Op::abs || op == Op::is_nan || op >= Op::logical_not;
+  return is_unary ? 1 : 2;
 }
 
 bool gives_boolean(Op op) { return op >= Op::less && op <= Op::logical_not; }

@@ -86,7 +86,11 @@ enum class Op : uint8_t {
   cos,
 };
 
+inline constexpr size_t kOpCount = static_cast<size_t>(Op::cos) + 1;
+
 std::string_view to_string(Op op);
+/// For `cast` and every operation after it.
+size_t operand_count(Op op);
 bool gives_boolean(Op op);
 
 /// Computes `results[i] = op(operands[0][i], ...)` for `cast` and every operation after it.

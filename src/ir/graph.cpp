@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "expr/walk.hpp"
+#include "support/codec.hpp"
 #include "support/fail.hpp"
 
 namespace pumice::ir {
@@ -68,6 +69,16 @@ std::vector<Tensor> results_of(const Graph& graph) {
   std::vector<Tensor> results = graph.outputs;
   for (const DataCheck& check : graph.checks) results.push_back(check.failed);
   return results;
+}
+
+Digest digest_of_graph(const Graph& graph) {
+  Encoder parts;
+  const auto add = [&](const auto& part) { parts.digest(part.digest()); };
+  parts.list(graph.inputs, add);
+  parts.list(results_of(graph), add);
+  parts.list(graph.kept_wide, add);
+  parts.list(graph.guards.conditions(), add);
+  return digest_of(parts.bytes());
 }
 
 std::vector<int64_t> evaluate(const Shape& shape, std::span<const int64_t> symbol_values) {

@@ -29,6 +29,9 @@ struct Graph {
 /// All that a run computes: the outputs, then the `failed` of each check.
 std::vector<Tensor> results_of(const Graph& graph);
 
+/// Graphs with the same digest compile to the same program.
+Digest digest_of_graph(const Graph& graph);
+
 std::vector<int64_t> evaluate(const Shape& shape, std::span<const int64_t> symbol_values);
 
 /// The sizes within which the tensor's indices count: those of its axes, of the axes that a Reshape merges,

@@ -10,6 +10,9 @@ namespace pumice::ir {
 /// Each answer narrows the graph, so prefer a form with min, max or select where there is one.
 class Guards {
  public:
+  Guards() = default;
+  explicit Guards(std::vector<expr::Expr> conditions) : conditions_(std::move(conditions)) {}
+
   bool decide(const expr::Expr& condition);
   /// Fixes the dimension at its example value.
   int64_t freeze(const expr::Expr& dimension);

@@ -13,6 +13,8 @@ class ExternalData {
   /// For a model that is not a file, and so can have no external data.
   ExternalData() = default;
   explicit ExternalData(std::filesystem::path model_file) : model_file_(std::move(model_file)) {}
+  /// For a model that brings its files along, by their locations.
+  explicit ExternalData(std::map<std::string, os::MappedFile> files) : files_(std::move(files)) {}
 
   /// The `size` bytes that a tensor's external_data entries point to. Throws ModelError.
   os::MappedFile find(const std::map<std::string, std::string>& entries, size_t size);

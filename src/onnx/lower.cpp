@@ -51,7 +51,7 @@ class Lowering final : Surroundings {
         scope_(scope),
         start_(start),
         options_(options),
-        inputs_(definitions.model, scope, options.earlier, segment_) {}
+        inputs_(definitions.model, scope, options.earlier, options.examples, segment_) {}
 
   Segment run() && {
     const std::vector<Node>& nodes = scope_.graph().nodes;

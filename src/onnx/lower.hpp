@@ -24,6 +24,8 @@ struct LowerOptions {
   bool device_has_float64 = true;
   /// Other lowerings from the same node, which tell the sizes that vary.
   std::span<const Segment* const> earlier{};
+  /// If given, these take the place of the symbols' values in the scope, for which the guards may then fail.
+  std::span<const int64_t> examples{};
 };
 
 /// Lowers the nodes of the scope's graph from `start` on, for the values that the scope has now. It stops

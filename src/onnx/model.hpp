@@ -10,6 +10,10 @@
 
 #include "support/os.hpp"
 
+namespace pumice {
+class Archive;
+}
+
 namespace pumice::onnx {
 
 /// An initializer, or the value of an attribute.
@@ -79,6 +83,19 @@ struct Graph {
   std::vector<std::string> captures;
 };
 
+/// The bytes that a model was read from.
+struct Source {
+  os::MappedFile model;
+  /// By the location that the model gives.
+  std::map<std::string, os::MappedFile> external_data;
+};
+
+/// What `pumice compile` was told. It stands in for what a session is not told.
+struct CompileOptions {
+  Precision precision = Precision::model;
+  std::vector<std::string> keep_fp32;
+};
+
 struct Model {
   int64_t ir_version = 0;
   /// The opset version of each imported domain; each node has its own.
@@ -86,8 +103,12 @@ struct Model {
   /// With the model's own functions inlined.
   Graph graph;
   ModelMetadata metadata;
-  /// The model's own file and those of its external data.
+  Source source{};
+  /// Those that were mapped for it, each as a whole.
   std::vector<os::MappedFile> files{};
+  /// These two are set if it comes from a compiled file.
+  std::optional<CompileOptions> compiled_with{};
+  std::shared_ptr<const Archive> archive{};
 };
 
 /// Call it after reading weights, so that a large model never lies in host memory as a whole.

@@ -8,11 +8,13 @@
 
 #include "onnx/external_data.hpp"
 #include "onnx/functions.hpp"
+#include "onnx/source_sections.hpp"
 #include "onnx/sparse_tensor.hpp"
 #include "onnx/tensor_proto.hpp"
 #include "onnx/topology.hpp"
 #include "onnx/type_proto.hpp"
 #include "onnx/wire.hpp"
+#include "support/bytes.hpp"
 #include "support/fail.hpp"
 #include "support/limits.hpp"
 
@@ -277,7 +279,7 @@ Model Parser::parse_model(Bytes message) {
     }
   }
   if (!functions_.empty() || has_references_) inline_functions(model, functions_, allowance_);
-  for (const auto& [location, file] : external_data_.files()) model.files.push_back(file);
+  model.source = {{message, owner_}, external_data_.files()};
   return model;
 }
 
@@ -304,7 +306,7 @@ void refuse_other_formats(Bytes bytes) {
       Format{0, "GGUF", "a GGUF file; use an ONNX export of the model"},
       Format{0, "\x89HDF", "an HDF5 file; export the model to ONNX"},
   };
-  const std::string_view contents(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  const std::string_view contents = as_characters(bytes);
   if (contents.empty()) fail<ModelError>("it is empty; download or export it again");
   // A model starts with its IR version, and a producer's name after that could look like anything.
   if (contents.front() == '\x08' &&
@@ -330,36 +332,53 @@ void require_complete(const Model& model) {
   }
 }
 
-Model read(const os::MappedFile& file, ExternalData external_data, std::string_view subject) {
-  try {
-    refuse_other_formats(file.bytes);
-    if (file.bytes.size() > kMostModelBytes)
-      fail<ModelError>("it is over 2 GiB, which no ONNX file may be; export it with external data");
-    Model model = Parser(file.owner, std::move(external_data)).parse_model(file.bytes);
-    require_complete(model);
-    return model;
-  } catch (const ModelError& error) {
-    fail<ModelError>("cannot load {}: {}", subject, error.what());
-  }
+Model read_onnx(const os::MappedFile& file, ExternalData external_data) {
+  refuse_other_formats(file.bytes);
+  if (file.bytes.size() > kMostModelBytes)
+    fail<ModelError>("it is over 2 GiB, which no ONNX file may be; export it with external data");
+  Model model = Parser(file.owner, std::move(external_data)).parse_model(file.bytes);
+  require_complete(model);
+  return model;
+}
+
+Model read_compiled(std::shared_ptr<const Archive> archive) {
+  const Source source = source_in(*archive);
+  Model model = read_onnx(source.model, ExternalData(source.external_data));
+  model.compiled_with = options_in(*archive);
+  model.archive = std::move(archive);
+  return model;
+}
+
+Model read_mapped(const std::filesystem::path& path) {
+  const os::MappedFile file = os::map_file(path);
+  const bool is_compiled = Archive::begins(file.bytes);
+  Model model = is_compiled
+                    ? read_compiled(std::make_shared<Archive>(file, [&] { release_pages({&file, 1}); }))
+                    : read_onnx(file, ExternalData(path));
+  model.files.push_back(file);
+  if (is_compiled) return model;
+  for (const auto& [location, data] : model.source.external_data) model.files.push_back(data);
+  return model;
 }
 
 }  // namespace
 
-Model read_model(const std::filesystem::path& path) {
-  const std::string subject = text("the model {}", quote(path.string()));
-  try {
-    const os::MappedFile file = os::map_file(path);
-    Model model = read(file, ExternalData(path), subject);
-    model.files.push_back(file);
-    return model;
-  } catch (const std::system_error& error) {
-    fail<ModelError>("cannot open {} ({}); give the path of an .onnx file", subject, error.code().message());
-  }
+Model read_model(const std::filesystem::path& path) try {
+  return read_mapped(path);
+} catch (const ModelError& error) {
+  fail<ModelError>("cannot load the model {}: {}", quote(path.string()), error.what());
+} catch (const std::system_error& error) {
+  fail<ModelError>("cannot open the model {} ({}); give the path of an .onnx or .pumice file",
+                   quote(path.string()), error.code().message());
 }
 
-Model read_model(std::span<const std::byte> bytes) {
+Model read_model(std::span<const std::byte> bytes) try {
   const auto copy = std::make_shared<const std::vector<std::byte>>(bytes.begin(), bytes.end());
-  return read({.bytes = *copy, .owner = copy}, ExternalData(), "the model from its bytes");
+  const os::MappedFile file{*copy, copy};
+  return Archive::begins(bytes) ? read_compiled(std::make_shared<Archive>(file))
+                                : read_onnx(file, ExternalData());
+} catch (const ModelError& error) {
+  fail<ModelError>("cannot load the model from its bytes: {}", error.what());
 }
 
 }  // namespace pumice::onnx

@@ -1,5 +1,5 @@
-// Reads ONNX model files. Both functions throw ModelError; what is valid but beyond Pumice is left for
-// `check` to report.
+// Reads ONNX model files, and the model in a compiled one. Both functions throw ModelError; what is valid but
+// beyond Pumice is left for `check` to report.
 #pragma once
 
 #include <filesystem>
@@ -12,7 +12,8 @@ namespace pumice::onnx {
 /// Maps the file and its external data. The weights refer to the mappings and keep them alive.
 Model read_model(const std::filesystem::path& path);
 
-/// Copies the bytes, once. External data is refused, since there is no folder to confine it to.
+/// Copies the bytes, once. An ONNX file's external data is refused, since there is no folder to confine it
+/// to.
 Model read_model(std::span<const std::byte> bytes);
 
 }  // namespace pumice::onnx

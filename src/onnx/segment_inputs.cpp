@@ -95,12 +95,13 @@ bool SegmentInputs::was_seen_to_vary(const std::string& name, const std::vector<
   });
 }
 
-Expr SegmentInputs::symbol(const std::string& name, int64_t example) {
-  if (name.empty()) return expr::symbol(symbol_count_++, example);
-  const auto [named, is_new] =
-      named_symbols_.try_emplace({name, example}, expr::symbol(symbol_count_, example));
-  if (is_new) ++symbol_count_;
-  return named->second;
+Expr SegmentInputs::symbol(const std::string& name, int64_t value) {
+  if (const auto named = named_symbols_.find({name, value}); named != named_symbols_.end())
+    return named->second;
+  const int number = symbol_count_++;
+  Expr made = expr::symbol(number, number < std::ssize(examples_) ? examples_[number] : value);
+  if (!name.empty()) named_symbols_.emplace(std::pair(name, value), made);
+  return made;
 }
 
 /// -1 and the ends of the range usually have a meaning of their own.

@@ -7,10 +7,10 @@ namespace pumice::onnx {
 
 class SegmentInputs {
  public:
-  /// `earlier` are other lowerings from the same node. All four must outlive this.
+  /// See `LowerOptions` for `earlier` and `examples`. All five must outlive this.
   SegmentInputs(const Model& model, const Scope& scope, std::span<const Segment* const> earlier,
-                Segment& segment)
-      : model_(model), scope_(scope), earlier_(earlier), segment_(segment) {}
+                std::span<const int64_t> examples, Segment& segment)
+      : model_(model), scope_(scope), earlier_(earlier), examples_(examples), segment_(segment) {}
 
   /// For a tensor of numbers in the scope; each name is asked for once.
   ///
@@ -29,13 +29,14 @@ class SegmentInputs {
   ir::Shape shape_of(const std::string& name, const std::vector<int64_t>& sizes, uint64_t dynamic_axes);
   [[nodiscard]] bool was_seen_to_vary(const std::string& name, const std::vector<int64_t>& sizes,
                                       size_t axis) const;
-  ir::Expr symbol(const std::string& name, int64_t example);
+  ir::Expr symbol(const std::string& name, int64_t value);
   ir::Expr element_form(int64_t number);
   std::optional<ir::Tensor> stand_in(const ir::Tensor& input, bool is_asked_for);
 
   const Model& model_;
   const Scope& scope_;
   std::span<const Segment* const> earlier_;
+  std::span<const int64_t> examples_;
   Segment& segment_;
   /// As the segment's inputs; null for those that are not on the host.
   std::vector<const Value*> values_;

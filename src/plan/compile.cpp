@@ -142,17 +142,18 @@ class Assembler {
       const Expr bytes = graph_.storage.bytes(tensor);
       const int parts = codegen::parts_of(bytes, compilation_.target);
       program_.size_guards.decide(less_equal(bytes, parts * compilation_.target.part_bytes()));
-      program_.buffers.push_back({is_weight_if_new ? graph_.storage.image_of(tensor) : tensor, bytes,
-                                  is_weight_if_new, parts,
+      const Tensor held = is_weight_if_new ? graph_.storage.image_of(tensor) : tensor;
+      program_.buffers.push_back({held, bytes, is_weight_if_new ? std::optional(held.digest()) : std::nullopt,
+                                  parts,
                                   bit_size(tensor.type()) >= 32 && !passes::is_written_in_place(tensor)});
     }
     return entry->second;
   }
 
   Dispatch dispatch_of(const passes::Kernel& kernel, const codegen::Shader& shader) {
-    const auto [entry, is_new] = compilation_.shader_numbers.try_emplace(
-        digest_of(std::as_bytes(std::span(shader.glsl))), program_.shaders.size());
-    if (is_new) program_.shaders.push_back({shader.glsl, shader.subgroup_size});
+    const auto [entry, is_new] =
+        compilation_.shader_numbers.try_emplace(digest_of(shader.glsl), program_.shaders.size());
+    if (is_new) program_.shaders.push_back({shader.glsl, entry->first, shader.subgroup_size});
     for (const Tensor& read : std::span(shader.buffers).subspan(1))
       program_.buffers[buffer_of(read, true)].is_only_written = false;
     return {.shader = entry->second,

@@ -35,7 +35,7 @@ std::string describe_memory(const Program& program, const RunPlan& plan) {
   for (size_t i = 0; i < program.buffers.size(); ++i) {
     const Buffer& buffer = program.buffers[i];
     const auto& [offset, bytes] = plan.slots[i];
-    const std::string place = offset ? text("at {}", *offset) : buffer.is_weight ? "of weights" : "unused";
+    const std::string place = offset ? text("at {}", *offset) : buffer.weight ? "of weights" : "unused";
     lines += text("buffer {}: {} bytes {}{}\n", i, bytes, place,
                   buffer.tensor.origin().empty() ? "" : "  # " + quote(buffer.tensor.origin()));
   }

@@ -12,17 +12,21 @@ namespace pumice::plan {
 using ir::Expr;
 
 struct ShaderSource {
+  /// Empty in a program that was decoded, whose shaders are found by `digest`, which is that of this text.
   std::string glsl;
+  Digest digest;
   /// The size that its subgroups must have, or 0.
   int subgroup_size = 0;
 };
 
 struct Buffer {
-  /// What it holds. For a weight, the elements of this tensor are the bytes to upload.
+  /// What it holds. For a weight, the elements of this tensor are the bytes to upload. In a program that was
+  /// decoded it has only the type and shape.
   ir::Tensor tensor;
   /// A positive multiple of 16.
   Expr bytes;
-  bool is_weight = false;
+  /// For a weight, the digest of that tensor, by which programs share it.
+  std::optional<Digest> weight;
   /// The bindings that it takes in a shader, each for `Target::part_bytes` of it.
   int parts = 1;
   /// No shader reads it, not even in an atomic operation, so slow memory costs little.

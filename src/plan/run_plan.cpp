@@ -135,7 +135,7 @@ RunPlan plan_run(const Program& program, std::span<const int64_t> symbol_values,
   std::vector<size_t> placed;
   std::vector<Lifetime> lifetimes;
   for (const auto& [buffer, lifetime] : lifetimes_of(program, plan)) {
-    if (program.buffers[buffer].is_weight || elsewhere.contains(buffer)) continue;
+    if (program.buffers[buffer].weight || elsewhere.contains(buffer)) continue;
     placed.push_back(buffer);
     lifetimes.push_back(program.shares_memory ? lifetime : Lifetime{0, 0, lifetime.bytes});
   }

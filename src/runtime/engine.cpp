@@ -15,16 +15,15 @@ onnx::Model supported(onnx::Model model, const onnx::Registry& registry) {
   return model;
 }
 
-std::set<const onnx::Node*> nodes_to_keep_wide(const onnx::Graph& graph, const SessionOptions& options) {
-  std::set<const onnx::Node*> kept;
+std::set<const onnx::Node*> nodes_to_keep_wide(const onnx::Model& model, const SessionOptions& options) {
   for (const std::string& label : options.keep_fp32) {
-    const std::set<const onnx::Node*> nodes = onnx::nodes_labelled(graph, label);
-    if (nodes.empty()) {
-      fail<ArgumentError>("the model has no node {} to keep in fp32; use a name that `pumice verify` shows",
-                          quote(label));
-    }
-    kept.insert(nodes.begin(), nodes.end());
+    if (!onnx::nodes_labelled(model.graph, label).empty()) continue;
+    fail<ArgumentError>("the model has no node {} to keep in fp32; use a name that `pumice verify` shows",
+                        quote(label));
   }
+  std::set<const onnx::Node*> kept;
+  for (const std::string& label : compile_options(options, model).keep_fp32)
+    kept.merge(onnx::nodes_labelled(model.graph, label));
   return kept;
 }
 
@@ -32,14 +31,21 @@ std::shared_ptr<GpuRunner> runner_for(const onnx::Model& model, const SessionOpt
                                       const Hooks& hooks) {
   const std::optional<vk::Device> device = device_for(options);
   if (!device) return nullptr;
+  const passes::Debugging debugging{read_settings().unoptimised, hooks.observer};
+  const bool must_compile = debugging.unoptimised || hooks.observer || hooks.tuning || hooks.rehearsal;
+  Precompiled precompiled(must_compile ? nullptr : model.archive);
+  const codegen::Target target =
+      precompiled.settle_target(target_for(*device, precompiled), device->capabilities());
   return std::make_shared<GpuRunner>(
-      *device, RunnerOptions{.target = target_for(*device),
-                             .float32_may_narrow = precision_of(options) == Precision::fp16,
-                             .debugging = {read_settings().unoptimised, hooks.observer},
-                             .progress = hooks.progress,
-                             .on_timings = hooks.on_timings,
-                             .tuning = hooks.tuning ? hooks.tuning : load_tuning(device->capabilities()),
-                             .after_upload = [files = model.files] { onnx::release_pages(files); }});
+      *device,
+      RunnerOptions{.target = target,
+                    .float32_may_narrow = compile_options(options, model).precision == Precision::fp16,
+                    .debugging = debugging,
+                    .progress = hooks.progress,
+                    .on_timings = hooks.on_timings,
+                    .tuning = hooks.tuning ? hooks.tuning : load_tuning(device->capabilities()),
+                    .after_weights = [files = model.files] { onnx::release_pages(files); },
+                    .precompiled = precompiled});
 }
 
 }  // namespace
@@ -58,16 +64,21 @@ Precision precision_named(std::string_view name) {
   return name == "fp16" ? Precision::fp16 : Precision::model;
 }
 
-Precision precision_of(const SessionOptions& options) {
-  return options.precision.value_or(read_settings().fp16 ? Precision::fp16 : Precision::model);
+onnx::CompileOptions compile_options(const SessionOptions& options, const onnx::Model& model) {
+  onnx::CompileOptions chosen = model.compiled_with.value_or(
+      onnx::CompileOptions{read_settings().fp16 ? Precision::fp16 : Precision::model});
+  chosen.precision = options.precision.value_or(chosen.precision);
+  chosen.keep_fp32.insert(chosen.keep_fp32.end(), options.keep_fp32.begin(), options.keep_fp32.end());
+  return chosen;
 }
 
 Engine::Engine(onnx::Model read, std::shared_ptr<const onnx::Registry> operators,
                const SessionOptions& options, const Hooks& hooks)
     : registry(std::move(operators)),
       model(supported(std::move(read), *registry)),
-      definitions{model, *registry, nodes_to_keep_wide(model.graph, options)},
-      runner(runner_for(model, options, hooks)) {
+      definitions{model, *registry, nodes_to_keep_wide(model, options)},
+      runner(runner_for(model, options, hooks)),
+      lowerings(definitions, runner.get(), hooks.rehearsal) {
   const std::optional<InputShapes> shapes = fixed_input_shapes(model.graph);
   if (!shapes) return;
   onnx::Scope scope(model.graph);

@@ -18,7 +18,7 @@ struct Engine {
   onnx::Definitions definitions;
   /// Null for the reference evaluator.
   std::shared_ptr<GpuRunner> runner;
-  Lowerings lowerings{definitions, runner.get()};
+  Lowerings lowerings;
 };
 
 }  // namespace pumice::runtime

@@ -36,6 +36,7 @@ struct RunArguments {
 struct Counters {
   std::atomic<int64_t> recordings = 0;
   std::atomic<int64_t> simplified_programs = 0;
+  std::atomic<int64_t> precompiled_programs = 0;
   std::atomic<int64_t> context_bytes = 0;
 };
 

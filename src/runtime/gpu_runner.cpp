@@ -3,6 +3,7 @@
 #include <future>
 
 #include "plan/print.hpp"
+#include "vk/private_api.hpp"
 
 namespace pumice::runtime {
 namespace {
@@ -53,17 +54,10 @@ void GpuRunner::report(std::string_view task, size_t done, size_t total) const {
 }
 
 std::vector<vk::Pipeline> GpuRunner::build_pipelines(const plan::Program& program) const {
-  std::vector<vk::PipelineSource> sources;
-  sources.reserve(program.shaders.size());
-  for (const plan::ShaderSource& shader : program.shaders) {
-    sources.push_back({.glsl = shader.glsl,
-                       .subgroup_size = static_cast<uint32_t>(shader.subgroup_size),
-                       .full_subgroups = shader.subgroup_size > 0,
-                       .sliceable = true});
-  }
   std::atomic<size_t> built = 0;
   try {
-    return device_.pipelines(sources, [&] { report("building shaders", ++built, sources.size()); });
+    return precompiled().pipelines(device_, program.shaders,
+                                   [&] { report("building shaders", ++built, program.shaders.size()); });
   } catch (const DeviceError& error) {
     throw PipelineFailure(error.what());
   } catch (const ArgumentError& error) {
@@ -72,31 +66,37 @@ std::vector<vk::Pipeline> GpuRunner::build_pipelines(const plan::Program& progra
   }
 }
 
+std::optional<plan::Program> GpuRunner::precompiled_program(const ir::Graph& graph) const {
+  return precompiled().program_for(graph, options_.float32_may_narrow);
+}
+
 std::shared_ptr<const LoadedProgram> GpuRunner::load(const ir::Graph& graph) {
   if (options_.debugging.observer) options_.debugging.observer("lower", to_string(graph));
   std::shared_ptr<const LoadedProgram> loaded;
   try {
-    loaded = load_for(graph, options_.target);
+    std::optional<plan::Program> ready = precompiled_program(graph);
+    loaded = load(ready ? std::move(*ready) : compile(graph, options_.target));
+    if (ready) ++counters_->precompiled_programs;
   } catch (const PipelineFailure&) {
-    loaded = load_for(graph, simplest(options_.target));
+    loaded = load(compile(graph, simplest(options_.target)));
     ++counters_->simplified_programs;
   }
   report("");
   return loaded;
 }
 
-std::shared_ptr<const LoadedProgram> GpuRunner::load_for(const ir::Graph& graph,
-                                                         const codegen::Target& target) {
+plan::Program GpuRunner::compile(const ir::Graph& graph, const codegen::Target& target) const {
   report("compiling");
-  auto loaded = std::make_shared<LoadedProgram>();
-  loaded->program = plan::compile(graph, target, options_.float32_may_narrow, options_.debugging);
+  return plan::compile(graph, target, options_.float32_may_narrow, options_.debugging);
+}
+
+std::shared_ptr<const LoadedProgram> GpuRunner::load(plan::Program program) {
+  auto loaded = std::make_shared<LoadedProgram>(std::move(program));
   auto pipelines = std::async(std::launch::async, [&] { return build_pipelines(loaded->program); });
   const std::scoped_lock lock(load_mutex_);
-  loaded->weights = weights_.load(loaded->program, device_, options_.after_upload);
+  loaded->weights = weights_.load(loaded->program, device_, precompiled(), options_.after_weights);
   loaded->pipelines = pipelines.get();
-  for (const plan::ShaderSource& shader : loaded->program.shaders) {
-    shaders_seen_.insert(digest_of(std::as_bytes(std::span(shader.glsl))));
-  }
+  for (const plan::ShaderSource& shader : loaded->program.shaders) shaders_seen_.insert(shader.digest);
   return loaded;
 }
 
@@ -117,7 +117,9 @@ std::map<std::string, int64_t> GpuRunner::stats() const {
   const std::scoped_lock lock(load_mutex_);
   return {{"pipelines_created", static_cast<int64_t>(shaders_seen_.size())},
           {"simplified_programs", counters_->simplified_programs},
+          {"precompiled_programs", counters_->precompiled_programs},
           {"recordings", counters_->recordings},
+          {"device_lost", vk::detail::is_lost(device_) ? 1 : 0},
           {"device_bytes", weights_.bytes() + counters_->context_bytes}};
 }
 

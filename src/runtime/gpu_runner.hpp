@@ -41,7 +41,8 @@ struct RunnerOptions {
   /// What `target.tuning` is made to point to.
   std::shared_ptr<const codegen::Tuning> tuning{};
   /// See `WeightStore::load`.
-  std::function<void()> after_upload{};
+  std::function<void()> after_weights = [] {};
+  Precompiled precompiled{};
 };
 
 /// Safe to use from several threads. It must be owned by a shared_ptr, so that runs can outlive its owner.
@@ -55,8 +56,11 @@ class GpuRunner : public std::enable_shared_from_this<GpuRunner> {
   [[nodiscard]] const vk::Device& device() const { return device_; }
   [[nodiscard]] const codegen::Target& target() const { return options_.target; }
   [[nodiscard]] ResidentPool& residents() { return residents_; }
+  [[nodiscard]] const Precompiled& precompiled() const { return options_.precompiled; }
 
-  /// If the driver fails to build a pipeline, it tries once more with simpler shaders.
+  [[nodiscard]] std::optional<plan::Program> precompiled_program(const ir::Graph& graph) const;
+  /// Compiles it unless it is precompiled. If the driver fails to build a pipeline, it tries once more with
+  /// simpler shaders.
   std::shared_ptr<const LoadedProgram> load(const ir::Graph& graph);
   /// `inputs` has null for those that are bound.
   GpuRun start(const RunArguments& arguments, std::span<const Value* const> inputs,
@@ -67,7 +71,8 @@ class GpuRunner : public std::enable_shared_from_this<GpuRunner> {
  private:
   friend class GpuRun;
   void report(std::string_view task, size_t done = 0, size_t total = 0) const;
-  std::shared_ptr<const LoadedProgram> load_for(const ir::Graph& graph, const codegen::Target& target);
+  [[nodiscard]] plan::Program compile(const ir::Graph& graph, const codegen::Target& target) const;
+  std::shared_ptr<const LoadedProgram> load(plan::Program program);
   [[nodiscard]] std::vector<vk::Pipeline> build_pipelines(const plan::Program& program) const;
   std::unique_ptr<ExecutionContext> lease();
   void give_back(std::unique_ptr<ExecutionContext> context);

@@ -122,7 +122,8 @@ void Interpreter::run_on_host(const onnx::Node& node, Scope& scope) {
       evaluate_on_host(context, entry.lower);
     }
   } catch (const Error&) {
-    onnx::rethrow_at(context.identify(), false);
+    onnx::rethrow_at(context.identify(),
+                     !entry.run_on_host);  // A lowering has seen the run's data as constants.
   }
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     if (node.outputs[i].empty()) continue;

@@ -9,6 +9,11 @@ namespace {
 
 constexpr size_t kMostForms = 16;
 
+/// Nodes of different subgraphs may share it, which costs at most a lowering in vain.
+std::string place_of(const onnx::Scope& scope, size_t start) {
+  return text("{} {} {}", start, scope.read_backs.size(), label(scope.graph().nodes[start]));
+}
+
 }  // namespace
 
 bool Lowering::holds_for(std::span<const int64_t> symbol_values) const {
@@ -33,10 +38,8 @@ BoundLowering Lowerings::find_or_make(const onnx::Scope& scope, size_t start,
   const std::scoped_lock making(make_mutex_);
   if (auto found = find(key, scope, kept)) return std::move(*found);
 
-  onnx::Segment segment = lower(key, scope);
-  auto symbol_values = onnx::bind(std::as_const(segment), scope);
-  ensure(symbol_values.has_value(), "a segment is valid for the values that it was lowered for");
-  return {load(key, std::move(segment), kept), std::move(symbol_values).value()};
+  std::optional<onnx::Segment> precompiled = lower_as_precompiled(key, scope, kept);
+  return load(key, scope, precompiled ? std::move(*precompiled) : lower(key, scope), kept);
 }
 
 void Lowerings::prepare(const onnx::Scope& scope) {
@@ -46,7 +49,7 @@ void Lowerings::prepare(const onnx::Scope& scope) {
   // A run may be able to take from its feeds what this would read back, or leave to the host.
   const auto& nodes = scope.graph().nodes;
   const bool is_final = segment.end == nodes.size() || !definitions_.operator_of(nodes[segment.end]).lower;
-  if (is_final) load(key, std::move(segment), {});
+  if (is_final) load(key, scope, std::move(segment), {});
 }
 
 std::optional<BoundLowering> Lowerings::find(const Key& key, const onnx::Scope& scope,
@@ -66,15 +69,37 @@ std::optional<BoundLowering> Lowerings::find(const Key& key, const onnx::Scope& 
 }
 
 /// Only the holder of `make_mutex_` drops a form, so the earlier ones stay alive.
-onnx::Segment Lowerings::lower(const Key& key, const onnx::Scope& scope) {
+onnx::Segment Lowerings::lower(const Key& key, const onnx::Scope& scope, std::span<const int64_t> examples) {
   std::vector<const onnx::Segment*> earlier;
   {
     const std::scoped_lock listing(list_mutex_);
     for (const auto& form : forms_[key]) earlier.push_back(&form.lowering->segment);
   }
-  return onnx::lower(
-      definitions_, scope, std::get<1>(key),
-      {.device_has_float64 = runner_ == nullptr || runner_->target().has_float64, .earlier = earlier});
+  const bool has_float64 =
+      rehearsal_ ? rehearsal_->has_float64 : runner_ == nullptr || runner_->target().has_float64;
+  return onnx::lower(definitions_, scope, std::get<1>(key), {has_float64, earlier, examples});
+}
+
+// A program is found by the digest of its graph, in which each symbol has an example value.
+std::optional<onnx::Segment> Lowerings::lower_as_precompiled(const Key& key, const onnx::Scope& scope,
+                                                             const std::set<std::string>& kept) {
+  if (runner_ == nullptr) return std::nullopt;
+  for (const std::vector<int64_t>& examples :
+       runner_->precompiled().examples_at(place_of(scope, std::get<1>(key)))) {
+    Lowering trial;
+    try {
+      trial.segment = lower(key, scope, examples);
+    } catch (const Error&) {
+      continue;  // Those examples were for inputs of another form.
+    }
+    const ir::Graph& graph = trial.segment.graph;
+    trial.continuations = passes::find_continuations(graph);
+    const auto values = onnx::bind(std::as_const(trial.segment), scope);
+    if (!values || !trial.holds_for(*values) || !trial.appends_for(kept).empty()) continue;
+    const std::optional<plan::Program> program = runner_->precompiled_program(graph);
+    if (program && program->size_guards.hold_for(*values)) return std::move(trial.segment);
+  }
+  return std::nullopt;
 }
 
 void Lowerings::compile(Lowering& lowering, const std::set<std::string>& kept) {
@@ -91,20 +116,25 @@ void Lowerings::compile(Lowering& lowering, const std::set<std::string>& kept) {
   lowering.loaded = runner_->load(appending);
 }
 
-std::shared_ptr<const Lowering> Lowerings::load(const Key& key, onnx::Segment segment,
-                                                const std::set<std::string>& kept) {
+BoundLowering Lowerings::load(const Key& key, const onnx::Scope& scope, onnx::Segment segment,
+                              const std::set<std::string>& kept) {
   auto lowering = std::make_shared<Lowering>(std::move(segment));
-  const ir::Graph& graph = lowering->segment.graph;
-  if (lowering->segment.place != onnx::Segment::Place::host) ++count_;
-  if (runner_ != nullptr && lowering->segment.place == onnx::Segment::Place::device &&
-      !results_of(graph).empty()) {
-    compile(*lowering, kept);
+  const onnx::Segment& lowered = lowering->segment;
+  auto symbol_values = onnx::bind(lowered, scope);
+  ensure(symbol_values.has_value(), "a segment is valid for the values that it was lowered for");
+  if (lowered.place != onnx::Segment::Place::host) ++count_;
+  if (lowered.place == onnx::Segment::Place::device && !results_of(lowered.graph).empty()) {
+    if (rehearsal_) {
+      rehearsal_->on_segment({lowered, place_of(scope, std::get<1>(key)), symbol_values.value(),
+                              scope.is_main() && lowered.end == scope.graph().nodes.size()});
+    }
+    if (runner_ != nullptr) compile(*lowering, kept);
   }
   const std::scoped_lock listing(list_mutex_);
   Forms& forms = forms_[key];
   if (forms.size() == kMostForms) forms.pop_back();
   forms.push_front({lowering});
-  return lowering;
+  return {lowering, std::move(symbol_values).value()};
 }
 
 }  // namespace pumice::runtime

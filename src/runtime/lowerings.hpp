@@ -32,8 +32,8 @@ struct BoundLowering {
 class Lowerings {
  public:
   /// `runner` is null for the reference evaluator, and must outlive this.
-  Lowerings(onnx::Definitions definitions, GpuRunner* runner)
-      : definitions_(std::move(definitions)), runner_(runner) {}
+  Lowerings(onnx::Definitions definitions, GpuRunner* runner, std::optional<Rehearsal> rehearsal)
+      : definitions_(std::move(definitions)), runner_(runner), rehearsal_(std::move(rehearsal)) {}
 
   [[nodiscard]] const onnx::Definitions& definitions() const { return definitions_; }
   [[nodiscard]] GpuRunner* runner() const { return runner_; }
@@ -60,13 +60,17 @@ class Lowerings {
 
   std::optional<BoundLowering> find(const Key& key, const onnx::Scope& scope,
                                     const std::set<std::string>& kept);
-  onnx::Segment lower(const Key& key, const onnx::Scope& scope);
-  std::shared_ptr<const Lowering> load(const Key& key, onnx::Segment segment,
-                                       const std::set<std::string>& kept);
+  onnx::Segment lower(const Key& key, const onnx::Scope& scope, std::span<const int64_t> examples = {});
+  /// As it was lowered when its program was precompiled, if that serves this run.
+  std::optional<onnx::Segment> lower_as_precompiled(const Key& key, const onnx::Scope& scope,
+                                                    const std::set<std::string>& kept);
+  BoundLowering load(const Key& key, const onnx::Scope& scope, onnx::Segment segment,
+                     const std::set<std::string>& kept);
   void compile(Lowering& lowering, const std::set<std::string>& kept);
 
   onnx::Definitions definitions_;
   GpuRunner* runner_;
+  std::optional<Rehearsal> rehearsal_;
   onnx::PreparedNodes prepared_nodes_;
   std::atomic<int64_t> count_ = 0;
   /// Held while compiling, so that threads with the same new shape compile it once.

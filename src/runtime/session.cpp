@@ -258,8 +258,10 @@ std::map<std::string, int64_t> Session::stats() const {
                    {"transferred_bytes", state_->transferred_bytes},
                    {"pipelines_created", 0},
                    {"simplified_programs", 0},
+                   {"precompiled_programs", 0},
                    {"recordings", 0},
                    {"dispatches", state_->dispatches},
+                   {"device_lost", 0},
                    {"device_bytes", 0}});
   return counters;
 }

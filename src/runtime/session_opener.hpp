@@ -4,19 +4,40 @@
 #include "onnx/model.hpp"
 #include "runtime/kernel_timing.hpp"
 
+namespace pumice::onnx {
+struct Segment;
+}
+
 namespace pumice::runtime {
 
 inline constexpr std::string_view kReferenceDevice = "reference";
 
 /// What the options ask for, or else the environment. No device stands for the evaluator.
 std::optional<vk::Device> device_for(const SessionOptions& options);
-Precision precision_of(const SessionOptions& options);
+/// The same, but a compiled file's options come before the environment, and its nodes to keep are added.
+onnx::CompileOptions compile_options(const SessionOptions& options, const onnx::Model& model);
 /// From "model" or "fp16". Throws ArgumentError.
 Precision precision_named(std::string_view name);
 
 /// Told what a long load is doing, and how much of that is done; `total` is 0 where nothing is counted.
 /// An empty task ends it. Several threads may call it at once.
 using Progress = std::function<void(std::string_view task, size_t done, size_t total)>;
+
+/// A segment for a device, as a run has just lowered it.
+struct LoweredSegment {
+  const onnx::Segment& segment;
+  /// Names where it begins, alike in every session of the model.
+  std::string place;
+  std::vector<int64_t> symbol_values;
+  bool ends_the_model;
+};
+
+/// A run whose purpose is to find a model's segments.
+struct Rehearsal {
+  /// Of the device that they are for, which need not be the session's.
+  bool has_float64;
+  std::function<void(const LoweredSegment&)> on_segment;
+};
 
 struct Hooks {
   /// See `passes::Observer`.
@@ -26,6 +47,7 @@ struct Hooks {
   TimingObserver on_timings{};
   /// Takes the place of the tuning in the cache.
   std::shared_ptr<const codegen::Tuning> tuning{};
+  std::optional<Rehearsal> rehearsal{};
 };
 
 struct Keeping;

@@ -4,6 +4,7 @@
 #include <pumice/error.hpp>
 
 #include "codegen/form.hpp"
+#include "support/format.hpp"
 
 namespace pumice::runtime {
 namespace {
@@ -22,11 +23,13 @@ std::optional<codegen::Extent3> best_fragment(const vk::Capabilities& capabiliti
   return best;
 }
 
-bool passes_quad_probe(const vk::Device& device, const codegen::Form& form) {
-  std::array<uint32_t, 32> verdicts{};
+constexpr int kQuadSubgroup = 32;
+
+bool passes(const vk::Device& device, const plan::ShaderSource& shader, const Precompiled& precompiled) {
+  std::array<uint32_t, kQuadSubgroup> verdicts{};
   std::optional<vk::Pipeline> probe;
   try {
-    probe = device.pipeline({.glsl = codegen::quad_probe(form), .subgroup_size = verdicts.size()});
+    probe = precompiled.pipelines(device, {&shader, 1}).front();
   } catch (const DeviceError&) {
     return false;
   }
@@ -36,10 +39,7 @@ bool passes_quad_probe(const vk::Device& device, const codegen::Form& form) {
   return std::ranges::count(verdicts, 1U) == std::ssize(verdicts);
 }
 
-}  // namespace
-
-codegen::Target target_for(const vk::Device& device) {
-  const vk::Capabilities& capabilities = device.capabilities();
+codegen::Target unprobed_target(const vk::Capabilities& capabilities) {
   const vk::Limits& limits = capabilities.limits;
   codegen::Target target{
       .group_invocations = as_int(std::min(limits.group_invocations, limits.group_size[0])),
@@ -63,13 +63,77 @@ codegen::Target target_for(const vk::Device& device) {
   };
   if (capabilities.cores > 0) target.cores = as_int(capabilities.cores);
   if (!target.has_shuffles) target.fragment.reset();
-  const bool may_have_quads = target.fragment == codegen::Extent3{16, 16, 16} && target.subgroup_size == 32;
-  if (may_have_quads && passes_quad_probe(device, codegen::kHalfQuads)) {
-    target.quads = codegen::Quads::native;
-    target.quads_take_bytes =
-        capabilities.features.cooperative_matrix_int8 && passes_quad_probe(device, codegen::kByteQuads);
-  }
   return target;
+}
+
+/// Each probe counts only if those before it have passed.
+codegen::Target probed_target(const vk::Capabilities& device,
+                              const std::function<bool(const plan::ShaderSource&)>& passes) {
+  const std::vector<plan::ShaderSource> probes = probes_for(device);
+  const auto passed = std::ranges::find_if_not(probes, passes) - probes.begin();
+  codegen::Target target = unprobed_target(device);
+  if (passed >= 1) target.quads = codegen::Quads::native;
+  target.quads_take_bytes = passed >= 2;
+  return target;
+}
+
+}  // namespace
+
+std::vector<plan::ShaderSource> probes_for(const vk::Capabilities& device) {
+  const codegen::Target target = unprobed_target(device);
+  if (target.fragment != codegen::Extent3{16, 16, 16} || target.subgroup_size != kQuadSubgroup) return {};
+  const auto probe_of = [](const codegen::Form& form) {
+    const std::string glsl = codegen::quad_probe(form);
+    return plan::ShaderSource{glsl, digest_of(glsl), kQuadSubgroup};
+  };
+  std::vector probes{probe_of(codegen::kHalfQuads)};
+  if (device.features.cooperative_matrix_int8) probes.push_back(probe_of(codegen::kByteQuads));
+  return probes;
+}
+
+codegen::Target expected_target(const vk::Capabilities& device) {
+  return probed_target(device,
+                       [&](const plan::ShaderSource&) { return device.vendor == vk::Vendor::nvidia; });
+}
+
+codegen::Target target_for(const vk::Device& device, const Precompiled& precompiled) {
+  return probed_target(device.capabilities(),
+                       [&](const plan::ShaderSource& probe) { return passes(device, probe, precompiled); });
+}
+
+std::optional<codegen::Target> lowered_to(const codegen::Target& own, codegen::Target profile) {
+  using T = codegen::Target;
+  const auto offers = [&](auto... field) { return (... && (own.*field >= profile.*field)); };
+  const bool fits = offers(&T::group_invocations, &T::shared_bytes, &T::storage_buffers, &T::push_bytes,
+                           &T::groups_per_axis, &T::binding_bytes, &T::has_float64,
+                           &T::has_integer_dot_product, &T::can_preserve_specials, &T::has_shuffles) &&
+                    (!profile.has_shuffles || own.subgroup_size == profile.subgroup_size);
+  if (!fits || own.fragment) return std::nullopt;
+  // Any program runs with any of these.
+  profile.binding_alignment = own.binding_alignment;
+  profile.cores = own.cores;
+  profile.submission_cost = own.submission_cost;
+  return profile;
+}
+
+std::string describe(const codegen::Target& target, vk::Version spirv) {
+  const codegen::Extent3 fragment = target.fragment.value_or(codegen::Extent3{});
+  const std::vector<int64_t> numbers{target.group_invocations,
+                                     target.shared_bytes,
+                                     target.storage_buffers,
+                                     target.push_bytes,
+                                     target.groups_per_axis,
+                                     target.binding_bytes,
+                                     target.cores,
+                                     fragment.rows,
+                                     fragment.columns,
+                                     fragment.depth,
+                                     static_cast<int64_t>(target.quads),
+                                     target.subgroup_size};
+  const std::array flags{target.wants_small_shaders,     target.has_float64,
+                         target.has_integer_dot_product, target.can_preserve_specials,
+                         target.quads_take_bytes,        target.has_shuffles};
+  return text("SPIR-V {} {} {}", spirv, numbers, flags);
 }
 
 }  // namespace pumice::runtime

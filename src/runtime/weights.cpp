@@ -17,7 +17,8 @@ constexpr int64_t kBatchBytes = 32 << 20;
 
 struct Piece {
   ir::Tensor contents;
-  vk::BufferRange destination;
+  size_t weight;
+  int64_t offset;
 };
 
 int64_t bytes_of(const ir::Tensor& tensor) {
@@ -25,10 +26,10 @@ int64_t bytes_of(const ir::Tensor& tensor) {
 }
 
 /// Cuts a weight that needs packing along its first axis longer than 1.
-void add_pieces(const ir::Tensor& weight, const vk::Buffer& buffer, std::vector<Piece>& pieces) {
+void add_pieces(const ir::Tensor& weight, size_t position, std::vector<Piece>& pieces) {
   const int64_t bytes = bytes_of(weight);
   if (weight.as<ir::Map>() == nullptr || bytes <= kPieceBytes) {
-    if (bytes > 0) pieces.push_back({weight, buffer.range(0, bytes)});
+    pieces.push_back({weight, position, 0});
     return;
   }
   const std::vector<int64_t> sizes = ir::example_shape(weight.shape());
@@ -45,42 +46,61 @@ void add_pieces(const ir::Tensor& weight, const vk::Buffer& buffer, std::vector<
       at[axis] = at[axis] + first;
       return expr::substitute_axes(ir::element_of(weight), at);
     });
-    pieces.push_back({piece, buffer.range(first * slice_bits / 8, bytes_of(piece))});
+    pieces.push_back({piece, position, first * slice_bits / 8});
   }
-}
-
-/// The GPU copies one batch while the host packs the next.
-void upload(std::span<const Piece> pieces, vk::Stream& stream, const std::function<void()>& after_upload) {
-  while (!pieces.empty()) {
-    size_t count = 0;
-    for (uint64_t bytes = 0; count < pieces.size() && bytes < kBatchBytes; ++count)
-      bytes += pieces[count].destination.size();
-    std::vector<std::vector<Value>> packed(count);
-    parallel_for(count, [&](size_t i) { packed[i] = eval::evaluate({&pieces[i].contents, 1}); });
-    for (size_t i = 0; i < count; ++i) stream.upload(pieces[i].destination, packed[i].front().bytes());
-    pieces = pieces.subspan(count);
-    if (after_upload) after_upload();
-  }
-  stream.flush();
 }
 
 }  // namespace
 
+void pack_weights(std::span<const ir::Tensor> weights, const PieceTaker& take,
+                  const std::function<void()>& after_batch) {
+  std::vector<Piece> all;
+  for (size_t i = 0; i < weights.size(); ++i) add_pieces(weights[i], i, all);
+  for (std::span<const Piece> pieces = all; !pieces.empty();) {
+    size_t count = 0;
+    for (int64_t bytes = 0; count < pieces.size() && bytes < kBatchBytes; ++count)
+      bytes += bytes_of(pieces[count].contents);
+    std::vector<std::vector<Value>> packed(count);
+    parallel_for(count, [&](size_t i) { packed[i] = eval::evaluate({&pieces[i].contents, 1}); });
+    for (size_t i = 0; i < count; ++i) take(pieces[i].weight, pieces[i].offset, packed[i].front().bytes());
+    pieces = pieces.subspan(count);
+    after_batch();
+  }
+}
+
 std::vector<Weight> WeightStore::load(const plan::Program& program, const vk::Device& device,
-                                      const std::function<void()>& after_upload) {
+                                      const Precompiled& precompiled,
+                                      const std::function<void()>& after_batch) {
   std::erase_if(loaded_, [](const auto& entry) { return entry.second.expired(); });
+  vk::Stream& stream = device.stream();
   std::vector<Weight> weights(program.buffers.size());
-  std::vector<Piece> pieces;
+  std::vector<ir::Tensor> unpacked;
+  std::vector<vk::BufferRange> destinations;
+  size_t bytes_in_batch = 0;
   for (size_t i = 0; i < weights.size(); ++i) {
     const plan::Buffer& buffer = program.buffers[i];
-    if (!buffer.is_weight) continue;
-    weights[i] = loaded_[buffer.tensor.digest()].lock();
+    if (!buffer.weight) continue;
+    weights[i] = loaded_[*buffer.weight].lock();
     if (weights[i]) continue;
-    weights[i] = std::make_shared<vk::Buffer>(device, expr::example_value(buffer.bytes));
-    loaded_[buffer.tensor.digest()] = weights[i];
-    add_pieces(buffer.tensor, *weights[i], pieces);
+    loaded_[*buffer.weight] = weights[i] =
+        std::make_shared<vk::Buffer>(device, expr::example_value(buffer.bytes));
+    if (const auto packed = precompiled.weight(*buffer.weight)) {
+      stream.upload(weights[i]->range(0, packed->size()), *packed);
+      bytes_in_batch += packed->size();
+    } else {
+      unpacked.push_back(buffer.tensor);
+      destinations.push_back(weights[i]->range());
+    }
+    if (bytes_in_batch < kBatchBytes) continue;
+    after_batch();
+    bytes_in_batch = 0;
   }
-  upload(pieces, device.stream(), after_upload);
+  // The GPU copies one batch while the host packs the next.
+  const auto upload = [&](size_t weight, uint64_t offset, std::span<const std::byte> bytes) {
+    stream.upload(destinations[weight].part(offset, bytes.size()), bytes);
+  };
+  pack_weights(unpacked, upload, after_batch);
+  stream.flush();
   return weights;
 }
 

@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
+#include <string_view>
 
 namespace pumice {
 
@@ -16,5 +18,11 @@ struct Digest {
 
 /// XXH3, which is the same on every machine and in every release.
 Digest digest_of(std::span<const std::byte> bytes);
+inline Digest digest_of(std::string_view characters) {
+  return digest_of(std::as_bytes(std::span(characters)));
+}
+
+/// In 32 hexadecimal digits.
+std::string to_string(const Digest& digest);
 
 }  // namespace pumice

@@ -18,18 +18,13 @@ namespace fs = std::filesystem;
 /// Temporary files end in it too, so that those of a killed process are pruned in time.
 constexpr std::string_view kExtension = ".pumice-cache";
 
-std::string hex_digest(std::string_view bytes) {
-  const Digest digest = digest_of(std::as_bytes(std::span(bytes)));
-  return text("{:016x}{:016x}", digest.high, digest.low);
-}
-
 fs::path entry_path(const fs::path& folder, std::string_view key) {
-  return folder / hex_digest(key).append(kExtension);
+  return folder / text("{}{}", digest_of(key), kExtension);
 }
 
 /// A file is this line, which is always of one length, and then the contents.
 std::string header_line(std::string_view key, std::string_view contents) {
-  return text("pumice cache 1 {} {}\n", hex_digest(key), hex_digest(contents));
+  return text("pumice cache 1 {} {}\n", digest_of(key), digest_of(contents));
 }
 
 /// Not mapped, since another process may cut the file short. The size is that of the file that was

@@ -10,6 +10,7 @@
 #include "vk/context.hpp"
 #include "vk/glsl.hpp"
 #include "vk/pipelines.hpp"
+#include "vk/private_api.hpp"
 #include "vk/selection.hpp"
 
 namespace pumice::vk {
@@ -89,6 +90,25 @@ struct SharedDevices {
 };
 
 }  // namespace
+
+std::string driver_code_of(const Device& device, const PipelineSource& source) {
+  context_of(device);
+  return Bridge::state(device)->pipelines.driver_code_of(source);
+}
+
+std::vector<Pipeline> pipelines_from(const Device& device, std::span<const PipelineSource> sources,
+                                     std::span<const std::string_view> driver_code,
+                                     const std::function<void()>& on_built) {
+  Context& context = context_of(device);
+  std::vector<Pipeline> pipelines;
+  pipelines.reserve(sources.size());
+  for (auto& built : Bridge::state(device)->pipelines.get(sources, driver_code, on_built))
+    pipelines.push_back(Bridge::wrap(context, std::move(built)));
+  return pipelines;
+}
+
+bool is_lost(const Device& device) { return Bridge::state(device)->context->queue().has_failed(); }
+
 }  // namespace detail
 
 using detail::Bridge;
@@ -149,12 +169,7 @@ Pipeline Device::pipeline(const PipelineSource& source) const { return pipelines
 
 std::vector<Pipeline> Device::pipelines(std::span<const PipelineSource> sources,
                                         const std::function<void()>& on_built) const {
-  detail::Context& context = context_of(*this);
-  std::vector<Pipeline> pipelines;
-  pipelines.reserve(sources.size());
-  for (auto& built : state_->pipelines.get(sources, on_built))
-    pipelines.push_back(Bridge::wrap(context, std::move(built)));
-  return pipelines;
+  return detail::pipelines_from(*this, sources, {}, on_built);
 }
 
 Stream& Device::stream() const {

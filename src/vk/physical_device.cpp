@@ -178,6 +178,8 @@ void read_properties(const Properties& properties, PhysicalDevice& device) {
                             : text("version {:#x}", core.driverVersion);
   capabilities.kind = kind_of(core.deviceType);
   capabilities.vendor = vendor_of(core.vendorID);
+  capabilities.vendor_id = core.vendorID;
+  capabilities.device_id = core.deviceID;
   capabilities.uuid = std::to_array(properties.identity.deviceUUID);
   capabilities.cores = std::max(properties.nvidia.shaderSMCount, properties.amd.activeComputeUnitCount);
   capabilities.subgroup_size = properties.subgroup.subgroupSize;

@@ -3,6 +3,8 @@
 #include <bit>
 #include <cstring>
 
+#include "support/bytes.hpp"
+#include "support/digest.hpp"
 #include "support/fail.hpp"
 #include "support/thread_group.hpp"
 #include "vk/context.hpp"
@@ -14,10 +16,6 @@ namespace detail {
 namespace {
 
 constexpr uint64_t kDiskCacheBytes = 256 << 20;
-
-std::string_view as_characters(std::span<const uint32_t> words) {
-  return {reinterpret_cast<const char*>(words.data()), words.size_bytes()};
-}
 
 std::vector<VkDescriptorSetLayoutBinding> bindings_of(const ShaderInterface& shader) {
   std::vector<VkDescriptorSetLayoutBinding> bindings;
@@ -114,9 +112,10 @@ Subgroups checked_subgroups(const PhysicalDevice& device, const ShaderInterface&
   return {.size = source.subgroup_size, .are_full = full};
 }
 
-Unique<VkPipeline> compile_pipeline(const DeviceApi& api, const Shader& shader, Subgroups subgroups,
-                                    VkPipelineLayout layout, VkPipelineCache cache,
-                                    const PipelineSource& source) {
+Unique<VkPipeline> compile_pipeline(const Context& context, const Shader& shader, VkPipelineLayout layout,
+                                    VkPipelineCache cache, const PipelineSource& source) {
+  const DeviceApi& api = context.api();
+  const Subgroups subgroups = checked_subgroups(context.physical_device(), shader.needs, source);
   const VkShaderModuleCreateInfo code{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                       .codeSize = shader.spirv.size() * sizeof(uint32_t),
                                       .pCode = shader.spirv.data()};
@@ -146,6 +145,21 @@ Unique<VkPipeline> compile_pipeline(const DeviceApi& api, const Shader& shader, 
   return {api.device, handle, api.DestroyPipeline};
 }
 
+/// All that the driver's code depends on.
+std::string pipeline_key(const PhysicalDevice& device, const Shader& shader, const PipelineSource& source) {
+  const Subgroups subgroups = checked_subgroups(device, shader.needs, source);
+  return text("Pumice {} {} subgroups {} {} sliceable {}\n{}", PUMICE_VERSION, device.cache_identity,
+              subgroups.size, subgroups.are_full, source.sliceable,
+              as_characters(std::as_bytes(std::span(shader.spirv))));
+}
+
+Unique<VkPipelineCache> create_cache(const DeviceApi& api, std::string_view contents) {
+  const VkPipelineCacheCreateInfo info{.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
+                                       .initialDataSize = contents.size(),
+                                       .pInitialData = contents.data()};
+  return {api.device, api.CreatePipelineCache, api.DestroyPipelineCache, info, "create a pipeline cache"};
+}
+
 /// Empty if the driver does not hand it over, which only costs the next process some time.
 std::string cache_contents(const DeviceApi& api, VkPipelineCache cache) {
   size_t size = 0;
@@ -161,14 +175,15 @@ std::string cache_contents(const DeviceApi& api, VkPipelineCache cache) {
 Pipelines::Pipelines(const Context& context)
     : context_(context), disk_(context.driver().configuration().cache_folder, kDiskCacheBytes) {}
 
-std::vector<std::shared_ptr<const PipelineState>> Pipelines::get(std::span<const PipelineSource> sources,
-                                                                 const std::function<void()>& on_built) {
+std::vector<std::shared_ptr<const PipelineState>> Pipelines::get(
+    std::span<const PipelineSource> sources, std::span<const std::string_view> driver_code,
+    const std::function<void()>& on_built) {
   std::vector<std::shared_ptr<const PipelineState>> built(sources.size());
   parallel_for(sources.size(), [&](size_t index) {
     const PipelineSource& source = sources[index];
     built[index] = pipelines_.get(
         {{source.glsl, source.spirv}, source.subgroup_size, source.full_subgroups, source.sliceable},
-        [&] { return build(source); });
+        [&] { return build(source, driver_code.empty() ? "" : driver_code[index]); });
     if (on_built) on_built();
   });
   disk_.prune();
@@ -176,15 +191,28 @@ std::vector<std::shared_ptr<const PipelineState>> Pipelines::get(std::span<const
   return built;
 }
 
-PipelineState Pipelines::build(const PipelineSource& source) {
-  const auto shader = shaders_.get({source.glsl, source.spirv}, [&] { return make_shader(source); });
+// It begins with the digest of its key, since some drivers crash on the cache of another.
+std::string Pipelines::driver_code_of(const PipelineSource& source) {
+  const auto shader = shader_for(source);
+  const Unique<VkPipelineCache> cache = create_cache(context_.api(), {});
+  compile_pipeline(context_, *shader, layout_for(shader->needs)->handle.get(), cache.get(), source);
+  return to_string(digest_of(pipeline_key(context_.physical_device(), *shader, source))) +
+         cache_contents(context_.api(), cache.get());
+}
+
+std::shared_ptr<const Shader> Pipelines::shader_for(const PipelineSource& source) {
+  return shaders_.get({source.glsl, source.spirv}, [&] { return make_shader(source); });
+}
+
+PipelineState Pipelines::build(const PipelineSource& source, std::string_view driver_code) {
+  const auto shader = shader_for(source);
   PipelineState pipeline;
   pipeline.context = &context_;
   pipeline.name = source.name;
   pipeline.shader = shader->needs;
   pipeline.is_sliceable = source.sliceable;
   pipeline.layout = layout_for(shader->needs);
-  pipeline.handle = create_pipeline(*shader, source, pipeline.layout->handle.get());
+  pipeline.handle = create_pipeline(*shader, source, pipeline.layout->handle.get(), driver_code);
   return pipeline;
 }
 
@@ -208,7 +236,7 @@ std::vector<uint32_t> Pipelines::load_or_compile(const PipelineSource& source) {
     return words;
   }
   std::vector<uint32_t> words = compile_glsl(source.glsl, version, source.name);
-  disk_.store(key, as_characters(words));
+  disk_.store(key, as_characters(std::as_bytes(std::span(words))));
   if (shaders_compiled_++ == 0) disk_.store(glsl_compiler_identity(), {});  // For is_cache_warm.
   return words;
 }
@@ -228,19 +256,14 @@ std::shared_ptr<const PipelineLayout> Pipelines::layout_for(const ShaderInterfac
 // Each pipeline has a VkPipelineCache and a file to itself. So a process reads only what it uses, threads
 // and processes never have to merge caches, and the bound on the folder evicts single pipelines.
 Unique<VkPipeline> Pipelines::create_pipeline(const Shader& shader, const PipelineSource& source,
-                                              VkPipelineLayout layout) {
+                                              VkPipelineLayout layout, std::string_view driver_code) {
   const DeviceApi& api = context_.api();
-  const Subgroups subgroups = checked_subgroups(context_.physical_device(), shader.needs, source);
-  const std::string key = text("Pumice {} {} subgroups {} {} sliceable {}\n{}", PUMICE_VERSION,
-                               context_.physical_device().cache_identity, subgroups.size, subgroups.are_full,
-                               source.sliceable, as_characters(shader.spirv));
-  const std::string stored = disk_.load(key).value_or("");
-  const VkPipelineCacheCreateInfo info{.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
-                                       .initialDataSize = stored.size(),
-                                       .pInitialData = stored.data()};
-  const Unique<VkPipelineCache> cache(api.device, api.CreatePipelineCache, api.DestroyPipelineCache, info,
-                                      "create a pipeline cache");
-  Unique<VkPipeline> pipeline = compile_pipeline(api, shader, subgroups, layout, cache.get(), source);
+  const std::string key = pipeline_key(context_.physical_device(), shader, source);
+  const std::string tag = to_string(digest_of(key));
+  const std::string stored = driver_code.starts_with(tag) ? std::string(driver_code.substr(tag.size()))
+                                                          : disk_.load(key).value_or("");
+  const Unique<VkPipelineCache> cache = create_cache(api, stored);
+  Unique<VkPipeline> pipeline = compile_pipeline(context_, shader, layout, cache.get(), source);
   if (!stored.empty()) {
     ++pipelines_loaded_;
   } else if (const std::string contents = cache_contents(api, cache.get()); !contents.empty()) {

@@ -39,9 +39,11 @@ class Pipelines {
  public:
   explicit Pipelines(const Context& context);
 
-  /// Builds those that are missing in parallel.
+  /// Builds those that are missing in parallel. See private_api.hpp for `driver_code`, which may be empty.
   std::vector<std::shared_ptr<const PipelineState>> get(std::span<const PipelineSource> sources,
+                                                        std::span<const std::string_view> driver_code,
                                                         const std::function<void()>& on_built);
+  std::string driver_code_of(const PipelineSource& source);
   void trim();
   void add_stats(std::map<std::string, int64_t>& stats) const;
 
@@ -49,12 +51,13 @@ class Pipelines {
   /// The GLSL and the SPIR-V, of which one is empty.
   using ShaderKey = std::tuple<std::string, std::vector<uint32_t>>;
 
-  PipelineState build(const PipelineSource& source);
+  PipelineState build(const PipelineSource& source, std::string_view driver_code);
+  std::shared_ptr<const Shader> shader_for(const PipelineSource& source);
   Shader make_shader(const PipelineSource& source);
   std::vector<uint32_t> load_or_compile(const PipelineSource& source);
   std::shared_ptr<const PipelineLayout> layout_for(const ShaderInterface& shader);
   Unique<VkPipeline> create_pipeline(const Shader& shader, const PipelineSource& source,
-                                     VkPipelineLayout layout);
+                                     VkPipelineLayout layout, std::string_view driver_code);
 
   const Context& context_;
   DiskCache disk_;

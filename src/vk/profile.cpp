@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "support/fail.hpp"
+#include "vk/private_api.hpp"
 
 namespace pumice::vk {
 namespace {
@@ -242,15 +243,22 @@ std::vector<std::pair<std::string_view, bool>> list_features(const Features& fea
   return list;
 }
 
+Features detail::features_where(const std::function<bool(std::string_view name)>& is_present) {
+  Features features;
+  for (const auto& [name, field] : kFeatureFields) features.*field = is_present(name);
+  return features;
+}
+
 detail::Profile detail::make_profile(const std::string& name,
                                      const std::vector<std::string>& disabled_features) {
-  Profile profile{.vulkan = {1, 3}, .limits = kOwnLimits};
-  for (const FeatureField& feature : kFeatureFields) profile.features.*feature.field = true;
+  Profile profile{.vulkan = {1, 3}, .limits = kOwnLimits, .features = features_where([](std::string_view) {
+                                                            return true;
+                                                          })};
   if (!name.empty()) {
     const auto* const found = std::ranges::find(kProfiles, name, &NamedProfile::name);
     if (found == kProfiles.end()) {
       fail<ArgumentError>("there is no device profile {}; set PUMICE_PROFILE to one of {}, or unset it",
-                          quote(name), join(kProfiles | std::views::transform(&NamedProfile::name), ", "));
+                          quote(name), join(profile_names(), ", "));
     }
     profile = found->profile;
   }
@@ -278,8 +286,28 @@ void detail::lower(Capabilities& capabilities, VkDriverId driver, const Profile&
   drop_dependants(capabilities);
 
   capabilities.vulkan = std::min(capabilities.vulkan, profile.vulkan);
-  // Not 1.6, under which the subgroup size may vary from the reported one unless a pipeline pins it.
-  capabilities.spirv = capabilities.vulkan >= Version{1, 2} ? Version{1, 5} : Version{1, 3};
+  capabilities.spirv = spirv_for(capabilities.vulkan);
+}
+
+// Not 1.6, under which the subgroup size may vary from the reported one unless a pipeline pins it.
+Version detail::spirv_for(Version vulkan) { return vulkan >= Version{1, 2} ? Version{1, 5} : Version{1, 3}; }
+
+std::vector<std::string_view> detail::profile_names() {
+  const auto names = kProfiles | std::views::transform(&NamedProfile::name);
+  return {names.begin(), names.end()};
+}
+
+Capabilities detail::capabilities_of_profile(const std::string& name) {
+  constexpr uint32_t kSubgroupSize = 32;  // Which all those offer whose profile lets a pipeline choose.
+  const Profile profile = make_profile(name, {});
+  return {.name = name,
+          .vulkan = profile.vulkan,
+          .spirv = spirv_for(profile.vulkan),
+          .subgroup_size = kSubgroupSize,
+          .min_subgroup_size = kSubgroupSize,
+          .max_subgroup_size = kSubgroupSize,
+          .limits = profile.limits,
+          .features = profile.features};
 }
 
 }  // namespace pumice::vk

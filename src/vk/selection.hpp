@@ -10,4 +10,7 @@ namespace pumice::vk::detail {
 /// best is taken. Throws ArgumentError, with a list of the devices, if there is none.
 size_t select_device(std::span<const Capabilities> devices, const std::string& selection);
 
+/// All that the selection matches, the best first. A GPU that two drivers offer is there once.
+std::vector<size_t> rank_devices(std::span<const Capabilities> devices, const std::string& selection);
+
 }  // namespace pumice::vk::detail

@@ -4,7 +4,10 @@ import copy
 import importlib
 import io
 import os
+import struct
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -91,10 +94,45 @@ def cache_files():
     yield b"1 2 1 64 64 64 2 2 1 4 4 1 2 \n"
 
 
+def sections_of(file):
+    """See docs/compiling.md."""
+    (at,) = struct.unpack("<Q", file[-8:])
+    while at < len(file) - 8:
+        (length,) = struct.unpack_from("<Q", file, at)
+        name, offset, size = struct.unpack_from(f"<{length}sQQ", file, at + 8)
+        yield name, file[offset : offset + size]
+        at += 24 + length
+
+
+def compiled_files():
+    """Small ones without their shaders, which only the driver reads; and their programs alone."""
+    with tempfile.TemporaryDirectory() as folder:
+        source, compiled = Path(folder, "seed.onnx"), Path(folder, "seed.pumice")
+        for model in list(own_models())[::5]:
+            onnx.save(model, source)
+            if subprocess.run(
+                ["pumice", "compile", source, "--target", "floor"], capture_output=True
+            ).returncode:
+                continue
+            body, directory = compiled.read_bytes()[:40], b""
+            for name, contents in sections_of(compiled.read_bytes()):
+                if name.startswith(b"compiled/program/"):
+                    yield contents
+                if not name.startswith((b"compiled/spirv/", b"compiled/driver/")):
+                    directory += struct.pack(f"<Q{len(name)}sQQ", len(name), name, len(body), len(contents))
+                    body += contents
+            yield body + directory + struct.pack("<Q", len(body))
+
+
 if __name__ == "__main__":
     fuzzer, folder = sys.argv[1], Path(sys.argv[2])
     folder.mkdir(parents=True)
-    seeds = {"model": models, "tensor_file": tensor_files, "cache_file": cache_files}[fuzzer]()
+    seeds = {
+        "model": models,
+        "tensor_file": tensor_files,
+        "cache_file": cache_files,
+        "compiled_file": compiled_files,
+    }[fuzzer]()
     for number, seed in enumerate(seeds):
         if len(seed) <= MOST_BYTES:
             (folder / f"seed-{number}").write_bytes(seed)

@@ -3,7 +3,7 @@
 import re
 
 from common import ROOT
-from tools.sources import cpp_files, included_names
+from tools.sources import cpp_files, included_names, with_included_files
 
 
 def allowed_layers():
@@ -47,15 +47,23 @@ def test_public_headers_include_only_public_and_standard_ones():
 
 
 def test_only_the_vulkan_layer_includes_vulkan():
-    users = {file for file, name in includes() if re.search(r"^(vulkan|vma)/|vk_mem_alloc|^vk/", name)}
+    def includes_vulkan(file):
+        reached = with_included_files(file, [ROOT / "src", ROOT / "tests/cpp"])
+        return any(
+            re.search(r"^(vulkan|vma)/|vk_mem_alloc", name)
+            for each in reached
+            for name in included_names(each)
+        )
+
+    users = {file.relative_to(ROOT).as_posix() for file in cpp_files() if includes_vulkan(file)}
     assert any(file.startswith("src/vk/") for file in users)
     allowed = (
         "src/vk/",
         "tests/cpp/vk/",
         "tests/cpp/runtime/faults_test.cpp",
         "tests/cpp/runtime/interop_test.cpp",
+        "tests/cpp/runtime/pool_test.cpp",
         "tests/cpp/runtime/submission_test.cpp",
-        "tests/fuzz/cache_file.cpp",
         "bench/vk",
     )
     assert [file for file in users if not file.startswith(allowed)] == []

@@ -24,6 +24,14 @@ feeds = {"input_ids": [tokens], "attention_mask": [[1] * len(tokens)], "token_ty
 print(*pumice.InferenceSession(sys.argv[1]).run(None, feeds)[0].ravel())
 assert "site-packages/pumice/lib/libpumice-glslang" in open("/proc/self/maps").read()
 """
+THROUGH_THE_PLUGIN = """
+import onnxruntime as ort, pumice.ep
+ort.register_execution_provider_library("pumice", pumice.ep.get_library_path())
+options = ort.SessionOptions()
+options.add_provider_for_devices([d for d in ort.get_ep_devices() if d.ep_name in pumice.ep.get_ep_names()], {})
+options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+plugged = ort.InferenceSession(sys.argv[1], options)
+print"""
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +80,7 @@ def test_the_wheel_is_small_and_complete(distributions):
     assert re.findall(r"^Requires-Dist: (\w+)[^;\n]*$", metadata, re.MULTILINE) == ["numpy"]
     assert set(re.findall(r"dist-info/licenses/([^/\n]+)/.", "\n".join(names))) == {
         *("cli11", "fmt", "glslang", "libstdc++", "libvulkan-headers", "nanobind", "nlohmann_json"),
-        *("robin-map", "spirv-tools", "vulkan-memory-allocator", "xxhash", "zlib"),
+        *("onnxruntime-cpp", "robin-map", "spirv-tools", "vulkan-memory-allocator", "xxhash", "zlib"),
     }
 
 
@@ -109,6 +117,13 @@ def test_the_wheel_loads_beside_onnx_and_onnxruntime(distributions, assert_embed
         tmp_path, distributions[".whl"], sys.executable, "--system-site-packages"
     )
     assert_loads_beside(["onnx", "onnxruntime"], python, assert_embeds)
+    assert_embeds(
+        python,
+        "-c",
+        EMBED.replace("pumice.InferenceSession(sys.argv[1])", "plugged").replace(
+            "\nprint", THROUGH_THE_PLUGIN
+        ),
+    )
     # PyTorch puts its libstdc++ before all others in this way.
     assert_embeds(python, "-c", f"import ctypes; ctypes.CDLL('libstdc++.so.6', {ctypes.RTLD_GLOBAL})" + EMBED)
 

@@ -61,21 +61,27 @@ def test_model_passes_verify(name, profile):
     assert report["stats"]["host_ops"] == HOST_OPS.get(name, 0)
 
 
-def test_deimv2_finds_the_same_detections():
+def assert_same_detections(actual, expected):
     """Rows whose scores differ by a rounding error may change places, so each is looked for among those."""
+    labels, boxes, scores = actual
+    assert_close(scores, expected[2], TOLERANCES[None])
+    is_same_row = (
+        (labels[:, :, None] == expected[0][:, None])
+        & (np.abs(boxes[:, :, None] - expected[1][:, None]).max(axis=-1) < 1e-4 * np.ptp(expected[1]))
+        & (np.abs(scores[:, :, None] - expected[2][:, None]) < 1e-4)
+    )
+    assert is_same_row.any(axis=1).all()
+    assert is_same_row.any(axis=2).all()
+
+
+@pytest.mark.parametrize("profile", ["", pytest.param("floor", marks=pytest.mark.slow)])
+def test_deimv2_finds_the_same_detections(profile, monkeypatch):
+    monkeypatch.setenv("PUMICE_PROFILE", profile)
     folder = shared_path("models/deimv2_atto")
     session = pumice.InferenceSession(folder / "model.onnx")
     for data_set in folder.glob("test_data_set_*"):
         feeds, expected = read_data_set(data_set, onnx.load(folder / "model.onnx").graph)
-        labels, boxes, scores = session.run(None, feeds)
-        assert_close(scores, expected[2], TOLERANCES[None])
-        is_same_row = (
-            (labels[:, :, None] == expected[0][:, None])
-            & (np.abs(boxes[:, :, None] - expected[1][:, None]).max(axis=-1) < 1e-4 * np.ptp(expected[1]))
-            & (np.abs(scores[:, :, None] - expected[2][:, None]) < 1e-4)
-        )
-        assert is_same_row.any(axis=1).all()
-        assert is_same_row.any(axis=2).all()
+        assert_same_detections(session.run(None, feeds), expected)
     assert session.stats()["host_ops"] == 0
 
 

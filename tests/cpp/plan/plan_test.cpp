@@ -63,7 +63,9 @@ TEST(Plan, ADynamicProductChangesTileWithItsSizeWhicheverSizeCameFirst) {
       return plan::plan_run(program, Symbols{rows}, kTensorCores).launches.at(0).dispatch->shader;
     };
     EXPECT_NE(shader_for(16), shader_for(16384));
-    EXPECT_EQ(std::ranges::count_if(program.buffers, &plan::Buffer::is_weight), 1);
+    EXPECT_EQ(std::ranges::count_if(program.buffers,
+                                    [](const plan::Buffer& each) { return each.weight.has_value(); }),
+              1);
   }
 }
 

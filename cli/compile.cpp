@@ -1,0 +1,80 @@
+#include <nlohmann/json.hpp>
+
+#include "commands.hpp"
+#include "device_list.hpp"
+#include "feeds.hpp"
+#include "onnx/check.hpp"
+#include "onnx/reader.hpp"
+#include "runtime/precompile.hpp"
+#include "status_line.hpp"
+#include "support/fail.hpp"
+#include "vk/private_api.hpp"
+
+namespace pumice::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kExtension = ".pumice";
+
+fs::path destination_of(const Arguments& arguments) {
+  if (arguments.compiled_file.empty()) return fs::path(arguments.model).replace_extension(kExtension);
+  fs::path path = arguments.compiled_file;
+  std::error_code unreadable;
+  if (path.extension() != kExtension && fs::exists(path, unreadable))
+    fail<ArgumentError>("{} exists and would be lost; give a name that ends in {}", quote(path.string()),
+                        kExtension);
+  return path;
+}
+
+vk::Device device_at_hand(const SessionOptions& options) try {
+  const std::optional<vk::Device> device = runtime::device_for(options);
+  if (!device)
+    fail<ArgumentError>("the reference evaluator compiles nothing; choose a Vulkan device, or a --target");
+  return *device;
+} catch (const DeviceError& error) {
+  fail<DeviceError>("{}\nTo compile without a GPU, pass --target.", error.what());
+}
+
+runtime::CompileTarget target_of(const Arguments& arguments) {
+  if (arguments.target.empty()) return device_at_hand(arguments.session);
+  const std::vector<std::string_view> profiles = vk::detail::profile_names();
+  if (std::ranges::count(profiles, arguments.target) > 0) return arguments.target;
+  if (std::error_code unreadable; !fs::exists(arguments.target, unreadable)) {
+    fail<ArgumentError>(
+        "the target {} is neither a file from `pumice devices --json` nor one of the profiles {}",
+        quote(arguments.target), join(profiles, ", "));
+  }
+  return read_listed_device(arguments.target, arguments.session.device);
+}
+
+}  // namespace
+
+bool compile(const Arguments& arguments) {
+  StatusLine status;
+  const fs::path path = destination_of(arguments);
+  const onnx::Model model = onnx::read_model(arguments.model);
+  onnx::require_supported(model, onnx::Registry::standard());  // Before a missing GPU can hide that.
+  const auto rehearse = [&](Session& session, const RunOptions& options) {
+    status.show("compiling");
+    run_on_arguments(session, read_or_generate(session.inputs(), arguments), arguments, options);
+  };
+  const auto [target, programs, shaders] =
+      runtime::precompile(model, arguments.session, target_of(arguments), rehearse, path, status.progress());
+  status.close();
+
+  const uintmax_t bytes = fs::file_size(path);
+  if (arguments.json) {
+    print_json({{"file", path.string()},
+                {"target", target},
+                {"programs", programs},
+                {"shaders", shaders},
+                {"bytes", bytes}});
+  } else {
+    print("wrote {} for {}: programs {}, shaders {}, bytes {}", quote(path.string()), quote(target), programs,
+          shaders, bytes);
+  }
+  return true;
+}
+
+}  // namespace pumice::cli

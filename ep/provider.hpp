@@ -1,0 +1,23 @@
+// Pumice's part in one session of ONNX Runtime.
+#pragma once
+
+#include <pumice/session.hpp>
+
+#include "api.hpp"
+
+namespace pumice::ep {
+
+class Provider : public OrtEp {
+ public:
+  Provider(Api api, SessionOptions options);
+
+ private:
+  void claim(const OrtGraph* graph, OrtEpGraphSupportInfo* claims) const;
+  void compile(std::span<const OrtGraph* const> graphs, const OrtNode* const* fused_nodes,
+               OrtNodeComputeInfo** compiled) const;
+
+  Api api_;
+  SessionOptions options_;
+};
+
+}  // namespace pumice::ep

@@ -1,0 +1,17 @@
+"""Pumice as a plugin execution provider for ONNX Runtime 1.24 and later."""
+
+from pathlib import Path
+
+from pumice import _core
+
+__all__ = ["get_ep_names", "get_library_path"]
+
+
+def get_library_path() -> str:
+    """For `onnxruntime.register_execution_provider_library`, in any language."""
+    return str(Path(_core.__file__).with_name("libonnxruntime_ep_pumice.so"))
+
+
+def get_ep_names() -> list[str]:
+    """The `ep_name` of Pumice's entries in `onnxruntime.get_ep_devices()`."""
+    return ["PumiceExecutionProvider"]

@@ -1,0 +1,39 @@
+#include "onnx/source_sections.hpp"
+
+#include "support/bytes.hpp"
+#include "support/format.hpp"
+
+namespace pumice::onnx {
+namespace {
+
+constexpr const char* kModel = "model";
+constexpr const char* kExternalData = "external/";
+constexpr const char* kPrecision = "precision";
+constexpr const char* kKeptNode = "keep_fp32/";
+
+os::MappedFile required(const Archive& file, const std::string& name) {
+  const std::optional<os::MappedFile> section = file.find(name);
+  require_intact(section.has_value(), text("it has no {}", name));
+  return section.value();
+}
+
+}  // namespace
+
+void write_source(const Source& source, const CompileOptions& options, ArchiveWriter& file) {
+  file.add(kModel, source.model.bytes);
+  for (const auto& [location, data] : source.external_data) file.add(kExternalData + location, data.bytes);
+  file.add(kPrecision, options.precision == Precision::fp16 ? "fp16" : "model");
+  for (const std::string& node : options.keep_fp32) file.add(kKeptNode + node);
+}
+
+Source source_in(const Archive& file) { return {required(file, kModel), file.under(kExternalData)}; }
+
+CompileOptions options_in(const Archive& file) {
+  const std::string_view precision = as_characters(required(file, kPrecision).bytes);
+  require_intact(precision == "fp16" || precision == "model", "its precision is unknown");
+  CompileOptions options{.precision = precision == "fp16" ? Precision::fp16 : Precision::model};
+  for (const auto& [node, nothing] : file.under(kKeptNode)) options.keep_fp32.push_back(node);
+  return options;
+}
+
+}  // namespace pumice::onnx

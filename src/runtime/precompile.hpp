@@ -1,0 +1,27 @@
+// Writes a compiled file.
+#pragma once
+
+#include "runtime/session_opener.hpp"
+
+namespace pumice::runtime {
+
+/// What to compile for: a device at hand, one that is only described, or the name of a profile.
+using CompileTarget = std::variant<vk::Device, vk::Capabilities, std::string>;
+
+/// Runs the session once, with these options. Which segments a model has can depend on its data, so a run
+/// finds them: on the device if that is at hand, and else on the evaluator, up to the last one.
+using Rehearse = std::function<void(Session& session, const RunOptions& options)>;
+
+struct CompileReport {
+  /// The name of the device or the profile.
+  std::string target;
+  size_t programs = 0;
+  size_t shaders = 0;
+};
+
+/// Of `options` it takes the precision and the nodes to keep.
+CompileReport precompile(const onnx::Model& model, const SessionOptions& options, const CompileTarget& target,
+                         const Rehearse& rehearse, const std::filesystem::path& path,
+                         const Progress& progress = {});
+
+}  // namespace pumice::runtime

@@ -1,0 +1,111 @@
+#include "runtime/precompiled.hpp"
+
+#include <algorithm>
+
+#include "plan/encode.hpp"
+#include "runtime/build_identity.hpp"
+#include "runtime/target.hpp"
+#include "support/archive.hpp"
+#include "support/bytes.hpp"
+#include "support/format.hpp"
+#include "vk/private_api.hpp"
+
+namespace pumice::runtime {
+
+std::string section::examples_at(std::string_view place) {
+  return text("compiled/examples/{}/", digest_of(place));
+}
+std::string section::program(const ir::Graph& graph, bool float32_may_narrow) {
+  return text("compiled/program/{}/{}", ir::digest_of_graph(graph), float32_may_narrow ? "fp16" : "model");
+}
+std::string section::spirv(const Digest& glsl) { return text("compiled/spirv/{}", glsl); }
+std::string section::driver_code(const Digest& glsl) { return text("compiled/driver/{}", glsl); }
+std::string section::weight(const Digest& tensor) { return text("compiled/weight/{}", tensor); }
+
+namespace {
+
+/// Empty if the module is of a later version than the device takes.
+std::vector<uint32_t> usable_words(std::span<const std::byte> spirv, vk::Version most) {
+  std::vector<uint32_t> words(spirv.size() / sizeof(uint32_t));
+  copy_bytes(spirv.first(words.size() * sizeof(uint32_t)), std::as_writable_bytes(std::span(words)));
+  const bool is_usable = words.size() > 1 && vk::Version{words[1] >> 16U, (words[1] >> 8U) & 0xffU} <= most;
+  return is_usable ? words : std::vector<uint32_t>();
+}
+
+}  // namespace
+
+vk::PipelineSource pipeline_source(const plan::ShaderSource& shader) {
+  return {.glsl = shader.glsl,
+          .subgroup_size = static_cast<uint32_t>(shader.subgroup_size),
+          .full_subgroups = shader.subgroup_size > 0,
+          .sliceable = true};
+}
+
+Precompiled::Precompiled(std::shared_ptr<const Archive> archive) : archive_(std::move(archive)) {
+  const auto build = find(section::kBuild);
+  if (!build || as_characters(*build) != build_identity()) archive_.reset();
+}
+
+codegen::Target Precompiled::settle_target(const codegen::Target& own, const vk::Capabilities& device) {
+  if (const auto name = find(section::kProfile)) {
+    const vk::Capabilities profile = vk::detail::capabilities_of_profile(std::string(as_characters(*name)));
+    const std::optional<codegen::Target> lowered = lowered_to(own, expected_target(profile));
+    programs_suit_ = lowered && profile.spirv <= device.spirv;
+    return programs_suit_ ? lowered.value() : own;
+  }
+  const auto described = find(section::kDevice);
+  programs_suit_ = described && as_characters(*described) == describe(own, device.spirv);
+  return own;
+}
+
+std::vector<std::vector<int64_t>> Precompiled::examples_at(std::string_view place) const {
+  std::vector<std::vector<int64_t>> all;
+  if (!programs_suit_) return all;
+  for (const auto& [number, listed] : archive_->under(section::examples_at(place))) {
+    Decoder in(listed.bytes);
+    all.push_back(in.list([&] { return static_cast<int64_t>(in.below(size_t{INT32_MAX} + 1)); }));
+  }
+  return all;
+}
+
+std::optional<plan::Program> Precompiled::program_for(const ir::Graph& graph, bool float32_may_narrow) const {
+  const auto bytes = programs_suit_ ? find(section::program(graph, float32_may_narrow)) : std::nullopt;
+  if (!bytes) return std::nullopt;
+  plan::Program program = plan::decode(*bytes);
+  require_intact(
+      program.inputs.size() == graph.inputs.size() && program.results.size() == results_of(graph).size(),
+      "a program in it is not its model's");
+  for (const plan::ShaderSource& shader : program.shaders)
+    require_intact(find(section::spirv(shader.digest)).has_value(), "it lacks a shader");
+  for (const plan::Buffer& buffer : program.buffers)
+    require_intact(!buffer.weight || weight(*buffer.weight), "it lacks a weight");
+  return program;
+}
+
+std::optional<std::span<const std::byte>> Precompiled::weight(const Digest& tensor) const {
+  return find(section::weight(tensor));
+}
+
+std::vector<vk::Pipeline> Precompiled::pipelines(const vk::Device& device,
+                                                 std::span<const plan::ShaderSource> shaders,
+                                                 const std::function<void()>& on_built) const {
+  const auto bytes_of = [&](const std::string& name) {
+    return find(name).value_or(std::span<const std::byte>());
+  };
+  std::vector<vk::PipelineSource> sources;
+  std::vector<std::string_view> driver_code;
+  for (const plan::ShaderSource& shader : shaders) {
+    vk::PipelineSource& source = sources.emplace_back(pipeline_source(shader));
+    source.spirv = usable_words(bytes_of(section::spirv(shader.digest)), device.capabilities().spirv);
+    if (!source.spirv.empty()) source.glsl.clear();
+    driver_code.push_back(as_characters(bytes_of(section::driver_code(shader.digest))));
+  }
+  return vk::detail::pipelines_from(device, sources, driver_code, on_built);
+}
+
+std::optional<std::span<const std::byte>> Precompiled::find(const std::string& name) const {
+  const std::optional<os::MappedFile> found = archive_ ? archive_->find(name) : std::nullopt;
+  return found ? std::optional(found->bytes) : std::nullopt;
+}
+
+}  // namespace pumice::runtime

@@ -1,0 +1,61 @@
+// The part of a compiled file that only the build that wrote it reads: programs, shaders and packed weights.
+// Each is named by a digest of what it was made from, so whatever does not match is simply not found.
+#pragma once
+
+#include <pumice/vk.hpp>
+
+#include "plan/program.hpp"
+
+namespace pumice {
+class Archive;
+}
+
+namespace pumice::runtime {
+
+/// The names of those sections.
+namespace section {
+inline constexpr const char* kBuild = "compiled/build";
+/// One of these two says what the programs were compiled for.
+inline constexpr const char* kDevice = "compiled/device";
+inline constexpr const char* kProfile = "compiled/profile";
+/// Under this, each section lists the symbols' values at which a segment was lowered.
+std::string examples_at(std::string_view place);
+std::string program(const ir::Graph& graph, bool float32_may_narrow);
+std::string spirv(const Digest& glsl);
+std::string driver_code(const Digest& glsl);
+std::string weight(const Digest& tensor);
+}  // namespace section
+
+/// How the engine asks for each of its shaders.
+vk::PipelineSource pipeline_source(const plan::ShaderSource& shader);
+
+/// A cheap value that is safe to use from several threads. By default it has nothing.
+class Precompiled {
+ public:
+  Precompiled() = default;
+  /// `archive` may be null.
+  explicit Precompiled(std::shared_ptr<const Archive> archive);
+
+  /// The target to compile for on a device whose own is `own`. From then on, programs are found if they suit
+  /// it.
+  codegen::Target settle_target(const codegen::Target& own, const vk::Capabilities& device);
+
+  [[nodiscard]] std::vector<std::vector<int64_t>> examples_at(std::string_view place) const;
+  /// Its shaders and weights are here too.
+  [[nodiscard]] std::optional<plan::Program> program_for(const ir::Graph& graph,
+                                                         bool float32_may_narrow) const;
+  [[nodiscard]] std::optional<std::span<const std::byte>> weight(const Digest& tensor) const;
+
+  /// Like `vk::Device::pipelines`. GLSL is compiled only where the file has no SPIR-V for it.
+  [[nodiscard]] std::vector<vk::Pipeline> pipelines(const vk::Device& device,
+                                                    std::span<const plan::ShaderSource> shaders,
+                                                    const std::function<void()>& on_built = nullptr) const;
+
+ private:
+  [[nodiscard]] std::optional<std::span<const std::byte>> find(const std::string& name) const;
+
+  std::shared_ptr<const Archive> archive_;
+  bool programs_suit_ = false;
+};
+
+}  // namespace pumice::runtime

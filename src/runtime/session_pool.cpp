@@ -1,0 +1,116 @@
+#include <pumice/session_pool.hpp>
+
+#include <condition_variable>
+#include <deque>
+#include <thread>
+
+#include "support/fail.hpp"
+#include "support/os.hpp"
+
+namespace pumice {
+namespace {
+
+/// One runs, one is copied, and one covers the time that a thread takes to wake.
+constexpr size_t kRunsPerDevice = 3;
+
+struct Request {
+  Feeds feeds;
+  std::vector<std::string> output_names;
+  std::promise<std::vector<Value>> result{};
+};
+
+}  // namespace
+
+class SessionPool::State {
+ public:
+  explicit State(std::vector<Session> given)
+      : sessions(std::move(given)), living_(sessions.size() * kRunsPerDevice) {
+    for (size_t i = 0; i < sessions.size() * kRunsPerDevice; ++i) {
+      workers_.emplace_back([this, &session = sessions[i % sessions.size()]](const std::stop_token& stop) {
+        serve(session, stop);
+      });
+    }
+  }
+
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  ~State() {
+    for (std::jthread& worker : workers_) worker.request_stop();
+  }
+
+  void add(Request request) {
+    const std::scoped_lock lock(mutex_);
+    if (living_ == 0) return request.result.set_exception(last_failure_);
+    waiting_.push_back(std::move(request));
+    has_work_.notify_one();
+  }
+
+  std::vector<Session> sessions;
+
+ private:
+  void serve(Session& session, const std::stop_token& stop) {
+    while (std::optional<Request> request = take(stop)) {
+      try {
+        request->result.set_value(
+            session.run(request->feeds, request->output_names, {[&] { return stop.stop_requested(); }}));
+      } catch (...) {
+        if (session.stats().at("device_lost") != 0)
+          return retire(std::current_exception(), std::move(request));
+        request->result.set_exception(std::current_exception());
+      }
+    }
+    retire(std::make_exception_ptr(CancelledError("the pool was closed before this run")), std::nullopt);
+  }
+
+  std::optional<Request> take(const std::stop_token& stop) {
+    std::unique_lock lock(mutex_);
+    has_work_.wait(lock, stop, [&] { return !waiting_.empty(); });
+    if (stop.stop_requested()) return std::nullopt;
+    Request request = std::move(waiting_.front());
+    waiting_.pop_front();
+    return request;
+  }
+
+  /// The last worker to go fails all that still waits.
+  void retire(std::exception_ptr cause, std::optional<Request> unfinished) {
+    const std::scoped_lock lock(mutex_);
+    if (unfinished) waiting_.push_front(std::move(*unfinished));
+    has_work_.notify_all();
+    last_failure_ = std::move(cause);
+    if (--living_ > 0) return;
+    for (Request& request : std::exchange(waiting_, {})) request.result.set_exception(last_failure_);
+  }
+
+  std::mutex mutex_;
+  std::condition_variable_any has_work_;
+  std::deque<Request> waiting_;
+  size_t living_;
+  std::exception_ptr last_failure_;
+  /// Last, so that they end before what they use.
+  std::vector<std::jthread> workers_;
+};
+
+SessionPool::SessionPool(std::vector<Session> sessions) {
+  if (sessions.empty()) fail<ArgumentError>("a pool needs at least one device");
+  state_ = std::make_unique<State>(std::move(sessions));
+}
+
+SessionPool::SessionPool(SessionPool&&) noexcept = default;
+SessionPool& SessionPool::operator=(SessionPool&&) noexcept = default;
+
+SessionPool::~SessionPool() {
+  if (os::is_forked_child()) std::ignore = state_.release();  // Its threads are the parent's.
+}
+
+std::future<std::vector<Value>> SessionPool::submit(Feeds feeds, std::vector<std::string> output_names) {
+  os::refuse_after_fork();
+  Request request{std::move(feeds), std::move(output_names)};
+  std::future<std::vector<Value>> result = request.result.get_future();
+  state_->add(std::move(request));
+  return result;
+}
+
+size_t SessionPool::capacity() const { return sessions().size() * (kRunsPerDevice + 1); }
+const std::vector<Session>& SessionPool::sessions() const { return state_->sessions; }
+
+}  // namespace pumice

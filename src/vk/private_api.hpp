@@ -1,0 +1,33 @@
+// What the engine needs of this layer beyond <pumice/vk.hpp>. None of it is promised to users.
+#pragma once
+
+#include <pumice/vk.hpp>
+
+namespace pumice::vk::detail {
+
+/// The machine code that the driver makes of a shader, if it hands that over. Only the same device and driver
+/// will take it back.
+std::string driver_code_of(const Device& device, const PipelineSource& source);
+
+/// Like `Device::pipelines`, given for each source what `driver_code_of` gave on any device, or nothing.
+std::vector<Pipeline> pipelines_from(const Device& device, std::span<const PipelineSource> sources,
+                                     std::span<const std::string_view> driver_code,
+                                     const std::function<void()>& on_built);
+
+/// Whether no work can succeed on it any more.
+bool is_lost(const Device& device);
+
+/// The reverse of `list_features`.
+Features features_where(const std::function<bool(std::string_view name)>& is_present);
+
+std::vector<std::string_view> profile_names();
+/// Of a device that has exactly what the profile allows. Throws ArgumentError for an unknown name.
+Capabilities capabilities_of_profile(const std::string& name);
+
+/// The version of SPIR-V that Pumice uses with this one of Vulkan.
+Version spirv_for(Version vulkan);
+
+/// In the usual form, of 36 characters.
+std::string uuid_of(const Capabilities& device);
+
+}  // namespace pumice::vk::detail

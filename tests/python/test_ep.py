@@ -1,0 +1,239 @@
+"""The plugin, in the real onnxruntime: the pinned one, which is the newest, and the oldest that it supports."""
+
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import pumice.ep
+from common import (
+    NEARLY_ONE,
+    TWO_BY_TWO,
+    A,
+    B,
+    cli_json,
+    make_model,
+    output_of,
+    run_onnxruntime,
+    run_program,
+    shared_path,
+)
+from onnx_suite import DATA, case_names, one_case_of_each_operator, read_data_set
+from test_published_models import LARGER_MODELS, SMALL_MODELS, assert_same_detections
+from tools import workspace
+
+PROVIDER = "PumiceExecutionProvider"
+REGISTER = "import onnxruntime, pumice.ep; onnxruntime.register_execution_provider_library('p', pumice.ep.get_library_path())"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def registered():
+    onnxruntime.register_execution_provider_library("pumice", pumice.ep.get_library_path())
+    yield
+    onnxruntime.unregister_execution_provider_library("pumice")
+
+
+def our_devices():
+    return [device for device in onnxruntime.get_ep_devices() if device.ep_name in pumice.ep.get_ep_names()]
+
+
+def plugged(model, fallback=False, profile_in=None, **provider_options):
+    options = onnxruntime.SessionOptions()
+    options.add_provider_for_devices(our_devices(), provider_options)
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "0" if fallback else "1")
+    options.log_severity_level = 4
+    if profile_in:
+        options.enable_profiling, options.profile_file_prefix = True, str(profile_in / "profile")
+    session = onnxruntime.InferenceSession(model, options, enable_fallback=False)
+    assert session.get_providers()[0] == PROVIDER
+    return session
+
+
+def nodes_that_ran(model, feeds, tmp_path):
+    """Checks the outputs. Ours go by the provider's name, and the others by their operator."""
+    session = plugged(model, fallback=True, profile_in=tmp_path)
+    for actual, expected in zip(session.run(None, feeds), run_onnxruntime(model, feeds), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-6)
+    events = [
+        each["args"]
+        for each in json.loads((tmp_path / session.end_profiling()).read_text())
+        if each["cat"] == "Node"
+    ]
+    return sorted(
+        PROVIDER if each["provider"] == PROVIDER else each["op_name"] for each in events if "provider" in each
+    )
+
+
+def test_the_default_device_comes_first():
+    (default,) = (device for device in cli_json("devices") if device["default"])
+    first = our_devices()[0]
+    assert (first.ep_metadata["name"], first.ep_metadata["uuid"]) == (default["name"], default["uuid"])
+    assert first.device.type == onnxruntime.OrtHardwareDeviceType.GPU
+
+
+TENSOR_ONLY = [name for name in SMALL_MODELS if name != "sklearn_forest"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [*TENSOR_ONLY, *(pytest.param(name, marks=pytest.mark.slow) for name in [*LARGER_MODELS, "deimv2_atto"])],
+)
+def test_published_models_need_no_fallback(name):
+    folder = shared_path(f"models/{name}")
+    session = plugged(folder / "model.onnx")
+    for data_set in sorted(folder.glob("test_data_set_*")):
+        feeds, expected = read_data_set(data_set, onnx.load(folder / "model.onnx").graph)
+        outputs = session.run(None, feeds)
+        if name == "deimv2_atto":
+            assert_same_detections(outputs, expected)
+            continue
+        for actual, wanted in zip(outputs, expected, strict=True):
+            relative, absolute = (1e-2, 1e-4) if "fp16" in name else (1e-4, 1e-6)  # As in `pumice verify`.
+            allowed = relative * np.ptp(np.append(wanted.astype(np.float64), 0)) + absolute
+            np.testing.assert_allclose(
+                actual, wanted, 0, allowed if wanted.dtype.kind == "f" else 0, strict=True
+            )
+
+
+def test_an_operator_that_we_lack_is_left_to_onnxruntime(tmp_path):
+    model = make_model(
+        """g (float[3, 3] x) => (float[3, 3] y, float[3, 3] z) {
+            a = Sin(x) inverse = com.microsoft.Inverse(a) b = Add(a, inverse) z = Cos(x)
+            again = com.microsoft.Inverse(b) c = Mul(again, a) y = Sub(c, z)
+        }""",
+        '"": 18, "com.microsoft": 1',
+    )
+    feeds = {"x": np.float32([[1, 0.1, 0], [0.2, 1, 0], [0, 0.3, 1]])}
+    assert nodes_that_ran(model, feeds, tmp_path) == ["Inverse"] * 2 + [PROVIDER] * 3
+    with pytest.raises(Exception, match="fallback"):
+        plugged(model)
+
+
+def branching(then_node):
+    return make_model(
+        f"""g (float[2, 2] x, bool c) => (float[2, 2] y) <float[2] w = {{2, 3}}> {{
+            outer = Exp(x)
+            y = If(c) <then_branch = t () => (float[2, 2] u) {{ v = Mul(outer, w) u = {then_node}(v) }},
+                       else_branch = e () => (float[2, 2] u) {{ u = Sub(outer, x) }}>
+        }}""",
+        '"": 18, "com.microsoft": 1',
+    )
+
+
+def test_control_flow_is_taken_whole_or_else_from_within(tmp_path):
+    feeds = {"x": np.float32([[1, 0], [0, 2]]), "c": np.array(True)}
+    assert nodes_that_ran(branching("Neg"), feeds, tmp_path) == [PROVIDER]
+    assert nodes_that_ran(branching("com.microsoft.Inverse"), feeds, tmp_path) == [
+        "If",
+        "Inverse",
+        PROVIDER,
+        PROVIDER,
+    ]
+
+
+def test_maps_stay_with_onnxruntime():
+    folder = shared_path("models/sklearn_forest")
+    feeds, _ = read_data_set(folder / "test_data_set_0", onnx.load(folder / "model.onnx").graph)
+    (labels, maps), expected = (
+        plugged(folder / "model.onnx", fallback=True).run(None, feeds),
+        run_onnxruntime(folder / "model.onnx", feeds),
+    )
+    np.testing.assert_array_equal(labels, expected[0])
+    assert maps == [pytest.approx(each, abs=1e-5) for each in expected[1]]
+
+
+def test_strings_and_defaults_cross():
+    model = make_model(
+        """g (string[n] words, int64[2] order) => (string[2] y) <int64[2] order = {1, 0}> { y = Gather(words, order) }"""
+    )
+    session, words = plugged(model), np.array(["", "bé", "c"], object)
+    assert session.run(None, {"words": words})[0].tolist() == ["bé", ""]
+    assert session.run(None, {"words": words, "order": np.array([2, 2])})[0].tolist() == ["c", "c"]
+    with pytest.raises(Exception, match=r"INVALID_ARGUMENT.*Gather"):
+        session.run(None, {"words": words, "order": np.array([0, 3])})
+
+
+def test_precision_is_an_option():
+    def is_narrow(**options):
+        return plugged(NEARLY_ONE, **options).run(None, {"x": np.ones((16, 16), np.float32)})[0][0, 0] == 16
+
+    assert [
+        is_narrow(),
+        is_narrow(precision="fp16"),
+        is_narrow(precision="fp16", keep_fp32="other,product"),
+    ] == [False, True, False]
+    with pytest.raises(Exception, match="pass 'fp16'"):
+        is_narrow(precision="half")
+
+
+def test_threads_share_a_session():
+    session = plugged(TWO_BY_TWO)
+    with ThreadPoolExecutor(4) as threads:
+        sums = list(
+            threads.map(lambda n: session.run(["sum"], {"a": A[: n % 3] * n, "b": B[: n % 3]})[0], range(30))
+        )
+    for n, actual in enumerate(sums):
+        np.testing.assert_array_equal(actual, A[: n % 3] * n + B[: n % 3])
+
+
+def is_like(actual, expected):
+    if isinstance(expected, list):
+        return len(actual) == len(expected) and all(map(is_like, actual, expected))
+    if not isinstance(expected, np.ndarray) or expected.dtype.kind != "f":
+        return np.array_equal(actual, expected)
+    return actual.shape == expected.shape and np.allclose(actual, expected, 1e-3, 1e-6, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    "choose", [one_case_of_each_operator, pytest.param(case_names, marks=pytest.mark.slow)]
+)
+def test_onnx_cases_that_pass_without_the_plugin_pass_with_it(choose):
+    """ONNX Runtime hands nodes over in a form of its own, with defaults filled in."""
+    onnxruntime.set_default_logger_severity(4)
+    passed, failed = 0, {}
+    for name in sorted(choose()):
+        path = DATA / name / "model.onnx"
+        feeds, expected = read_data_set(DATA / name / "test_data_set_0", onnx.load(path).graph)
+        try:
+            if not is_like(run_onnxruntime(path, feeds), expected):
+                continue
+        except Exception:
+            continue
+        try:
+            assert is_like(plugged(path, fallback=True).run(None, feeds), expected)
+            passed += 1
+        except Exception as error:
+            failed[name] = str(error)[:300]
+    assert failed == {}
+    assert passed > 150
+
+
+def test_without_a_driver_it_offers_no_device_and_says_why():
+    listing = "; print([device.ep_name for device in onnxruntime.get_ep_devices()])"
+    result = run_program(sys.executable, "-c", REGISTER + listing, VK_DRIVER_FILES="/nowhere")
+    assert (result.returncode, PROVIDER in result.stdout, "Vulkan" in result.stderr) == (0, False, True)
+
+
+def with_onnxruntime(version):
+    return {"PYTHONPATH": f"{workspace.folder_with(f'onnxruntime=={version}')}:{workspace.BUILD / 'python'}"}
+
+
+def test_the_oldest_onnxruntime(request):
+    variables = with_onnxruntime("1.24.1")
+    assert (
+        output_of(sys.executable, "-c", "import onnxruntime as it; print(it.__version__)", **variables)
+        == "1.24.1\n"
+    )
+    slow = ["--slow"] if request.config.getoption("--slow") else []
+    output_of(
+        sys.executable, "-m", "pytest", __file__, "-k", "not oldest and not too_old", *slow, **variables
+    )
+
+
+def test_one_that_is_too_old_is_told_so():
+    result = run_program(sys.executable, "-c", REGISTER, **with_onnxruntime("1.23.2"))
+    assert "needs ONNX Runtime 1.24 or later, and this is 1.23.2" in result.stderr
