@@ -8,7 +8,7 @@ endfunction()
 pumice_require(onnxruntime-cpp PUMICE_ORT_INCLUDE find_path PUMICE_ORT_INCLUDE onnxruntime_c_api.h
                PATH_SUFFIXES onnxruntime onnxruntime/core/session VALIDATOR pumice_has_plugin_api)
 
-add_library(pumice_ep MODULE api.cpp factory.cpp graph_reader.cpp partition.cpp provider.cpp tensors.cpp)
+add_library(pumice_ep MODULE abilities.cpp api.cpp factory.cpp graph_reader.cpp partition.cpp provider.cpp tensors.cpp)
 target_include_directories(pumice_ep SYSTEM PRIVATE ${PUMICE_ORT_INCLUDE})
 target_link_libraries(pumice_ep PRIVATE pumice_runtime)
 # It stays loaded once ONNX Runtime lets go of it, since threads that ran a model hold its destructors.

@@ -28,8 +28,11 @@ std::vector<std::pair<size_t, vk::Capabilities>> offered_devices() {
 
 class Factory : public OrtEpFactory {
  public:
-  Factory(Api api, const OrtLogger* logger)
-      : OrtEpFactory{.ort_version_supported = kApiVersion}, api_(api), logger_(logger) {
+  Factory(Api api, const Abilities& abilities, const OrtLogger* logger)
+      : OrtEpFactory{.ort_version_supported = kApiVersion},
+        api_(api),
+        abilities_(abilities),
+        logger_(logger) {
     GetName = [](const OrtEpFactory*) noexcept { return kProviderName; };
     GetVendor = [](const OrtEpFactory*) noexcept { return "Pumice"; };
     GetVendorId = [](const OrtEpFactory*) noexcept { return uint32_t{0}; };
@@ -44,8 +47,9 @@ class Factory : public OrtEpFactory {
                   const OrtKeyValuePairs* const* metadata, size_t, const OrtSessionOptions* options,
                   const OrtLogger*, OrtEp** made) noexcept {
       const auto& factory = static_cast<Factory&>(*self);
-      return factory.api_.guarded(
-          [&] { *made = new Provider(factory.api_, factory.options_for(*metadata, options)); });
+      return factory.api_.guarded([&] {
+        *made = new Provider(factory.api_, factory.abilities_, factory.options_for(*metadata, options));
+      });
     };
     ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept { delete static_cast<Provider*>(provider); };
     // ONNX Runtime's tensors stay on the host, so it gets no allocator, transfer or stream.
@@ -113,6 +117,7 @@ class Factory : public OrtEpFactory {
   }
 
   Api api_;
+  Abilities abilities_;
   const OrtLogger* logger_;
   std::vector<Owned<OrtHardwareDevice>> hardware_;
 };
@@ -131,7 +136,7 @@ extern "C" PUMICE_API OrtStatus* CreateEpFactories(const char* /*name*/, const O
     if (functions == nullptr)
       fail<UnsupportedError>("Pumice's plugin needs ONNX Runtime 1.{} or later, and this is {}",
                              ep::kApiVersion, base->GetVersionString());
-    *factories = new ep::Factory(api, logger);
+    *factories = new ep::Factory(api, ep::Abilities(base->GetVersionString()), logger);
     *count = 1;
   });
 }

@@ -1,11 +1,18 @@
 // Which nodes of a graph Pumice takes.
 #pragma once
 
+#include "abilities.hpp"
 #include "graph_reader.hpp"
 
 namespace pumice::ep {
 
-/// Groups of nodes that each become one session. No path leaves a group and comes back to it.
-std::vector<Nodes> claimed_groups(const Api& api, const OrtGraph* graph);
+struct Claims {
+  /// Each becomes one session. No path leaves a group and comes back to it.
+  std::vector<Nodes> groups;
+  /// Ifs that cannot be in a group. ONNX Runtime's own kernel steers them, in our name.
+  Nodes branches;
+};
+
+Claims claims_in(const Api& api, const Abilities& abilities, const OrtGraph* graph);
 
 }  // namespace pumice::ep

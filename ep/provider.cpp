@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "onnx/registry.hpp"
 #include "partition.hpp"
 #include "runtime/session_opener.hpp"
 #include "support/fail.hpp"
@@ -60,10 +61,35 @@ std::unique_ptr<FusedNode> compile_group(const Api& api, const OrtGraph* graph, 
                                      input_names);
 }
 
+/// See `Claims::branches`.
+Owned<OrtKernelRegistry> registry_with_if(const Api& api) {
+  const OrtEpApi& ep = api.ep();
+  const Owned<OrtKernelDefBuilder> builder(api.get<OrtKernelDefBuilder*>(ep.CreateKernelDefBuilder),
+                                           ep.ReleaseKernelDefBuilder);
+  api.check(ep.KernelDefBuilder_SetOperatorType(builder.get(), "If"));
+  api.check(ep.KernelDefBuilder_SetDomain(builder.get(), ""));
+  api.check(ep.KernelDefBuilder_SetSinceVersion(builder.get(), 1, onnx::kNewestOpset));
+  api.check(ep.KernelDefBuilder_SetExecutionProvider(builder.get(), kProviderName));
+  const Owned<OrtKernelDef> definition(api.get<OrtKernelDef*>(ep.KernelDefBuilder_Build, builder.get()),
+                                       ep.ReleaseKernelDef);
+  Owned<OrtKernelRegistry> registry(api.get<OrtKernelRegistry*>(ep.CreateKernelRegistry),
+                                    ep.ReleaseKernelRegistry);
+  const auto create = [](void* functions, const OrtKernelInfo* node, OrtKernelImpl** kernel) {
+    return static_cast<const OrtEpApi*>(functions)->CreateIfKernel(node, kernel);
+  };
+  api.check(
+      ep.KernelRegistry_AddKernel(registry.get(), definition.get(), create, const_cast<OrtEpApi*>(&ep)));
+  return registry;
+}
+
 }  // namespace
 
-Provider::Provider(Api api, SessionOptions options)
-    : OrtEp{.ort_version_supported = kApiVersion}, api_(api), options_(std::move(options)) {
+Provider::Provider(Api api, const Abilities& abilities, SessionOptions options)
+    : OrtEp{.ort_version_supported = kApiVersion},
+      api_(api),
+      abilities_(abilities),
+      options_(std::move(options)),
+      kernels_(registry_with_if(api)) {
   GetName = [](const OrtEp*) noexcept { return kProviderName; };
   GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* claims) noexcept {
     const auto& provider = static_cast<Provider&>(*self);
@@ -74,6 +100,10 @@ Provider::Provider(Api api, SessionOptions options)
     const auto& provider = static_cast<Provider&>(*self);
     return provider.api_.guarded([&] { provider.compile({graphs, count}, fused_nodes, compiled); });
   };
+  GetKernelRegistry = [](OrtEp* self, const OrtKernelRegistry** kernels) noexcept -> OrtStatus* {
+    *kernels = static_cast<Provider&>(*self).kernels_.get();
+    return nullptr;
+  };
   ReleaseNodeComputeInfos = [](OrtEp*, OrtNodeComputeInfo** compiled, size_t count) noexcept {
     for (OrtNodeComputeInfo* node : std::span(compiled, count)) delete static_cast<FusedNode*>(node);
   };
@@ -81,8 +111,10 @@ Provider::Provider(Api api, SessionOptions options)
 
 void Provider::claim(const OrtGraph* graph, OrtEpGraphSupportInfo* claims) const {
   const OrtNodeFusionOptions fusion{.ort_version_supported = kApiVersion, .drop_constant_initializers = true};
-  for (const Nodes& group : claimed_groups(api_, graph))
+  const auto [groups, branches] = claims_in(api_, abilities_, graph);
+  for (const Nodes& group : groups)
     api_.check(api_.ep().EpGraphSupportInfo_AddNodesToFuse(claims, group.data(), group.size(), &fusion));
+  for (const OrtNode* node : branches) api_.check(api_.ep().EpGraphSupportInfo_AddSingleNode(claims, node));
 }
 
 void Provider::compile(std::span<const OrtGraph* const> graphs, const OrtNode* const* fused_nodes,

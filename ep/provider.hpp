@@ -3,13 +3,14 @@
 
 #include <pumice/session.hpp>
 
+#include "abilities.hpp"
 #include "api.hpp"
 
 namespace pumice::ep {
 
 class Provider : public OrtEp {
  public:
-  Provider(Api api, SessionOptions options);
+  Provider(Api api, const Abilities& abilities, SessionOptions options);
 
  private:
   void claim(const OrtGraph* graph, OrtEpGraphSupportInfo* claims) const;
@@ -17,7 +18,9 @@ class Provider : public OrtEp {
                OrtNodeComputeInfo** compiled) const;
 
   Api api_;
+  Abilities abilities_;
   SessionOptions options_;
+  Owned<OrtKernelRegistry> kernels_;
 };
 
 }  // namespace pumice::ep

@@ -27,6 +27,7 @@ from test_published_models import LARGER_MODELS, SMALL_MODELS, assert_same_detec
 from tools import workspace
 
 PROVIDER = "PumiceExecutionProvider"
+VERSION = tuple(map(int, onnxruntime.__version__.split(".")[:3]))
 REGISTER = "import onnxruntime, pumice.ep; onnxruntime.register_execution_provider_library('p', pumice.ep.get_library_path())"
 
 
@@ -126,13 +127,15 @@ def branching(then_node):
 
 def test_control_flow_is_taken_whole_or_else_from_within(tmp_path):
     feeds = {"x": np.float32([[1, 0], [0, 2]]), "c": np.array(True)}
-    assert nodes_that_ran(branching("Neg"), feeds, tmp_path) == [PROVIDER]
-    assert nodes_that_ran(branching("com.microsoft.Inverse"), feeds, tmp_path) == [
-        "If",
-        "Inverse",
-        PROVIDER,
-        PROVIDER,
-    ]
+    whole, partly = (
+        nodes_that_ran(branching(node), feeds, tmp_path) for node in ("Neg", "com.microsoft.Inverse")
+    )
+    if VERSION >= (1, 27):
+        assert (whole, partly) == ([PROVIDER], ["If", "Inverse", PROVIDER, PROVIDER])
+    elif VERSION >= (1, 24, 4):
+        assert (whole, partly) == ([PROVIDER] * 3, ["Inverse", *[PROVIDER] * 3])
+    else:
+        assert (whole, partly) == (["If", "Mul", "Neg", PROVIDER], ["If", "Inverse", "Mul", PROVIDER])
 
 
 def test_maps_stay_with_onnxruntime():
@@ -222,18 +225,29 @@ def with_onnxruntime(version):
     return {"PYTHONPATH": f"{workspace.folder_with(f'onnxruntime=={version}')}:{workspace.BUILD / 'python'}"}
 
 
-def test_the_oldest_onnxruntime(request):
-    variables = with_onnxruntime("1.24.1")
+@pytest.mark.parametrize(
+    ("version", "chosen"), [("1.24.4", "test"), ("1.24.1", "control_flow or lack or mnist")]
+)
+def test_older_versions(version, chosen, request):
+    variables = with_onnxruntime(version)
     assert (
         output_of(sys.executable, "-c", "import onnxruntime as it; print(it.__version__)", **variables)
-        == "1.24.1\n"
+        == f"{version}\n"
     )
     slow = ["--slow"] if request.config.getoption("--slow") else []
     output_of(
-        sys.executable, "-m", "pytest", __file__, "-k", "not oldest and not too_old", *slow, **variables
+        sys.executable,
+        "-m",
+        "pytest",
+        __file__,
+        "--tb=short",
+        "-k",
+        f"not older and ({chosen})",
+        *slow,
+        **variables,
     )
 
 
-def test_one_that_is_too_old_is_told_so():
+def test_one_older_than_those_is_told_so():
     result = run_program(sys.executable, "-c", REGISTER, **with_onnxruntime("1.23.2"))
     assert "needs ONNX Runtime 1.24 or later, and this is 1.23.2" in result.stderr
