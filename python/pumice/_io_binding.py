@@ -21,6 +21,7 @@ def _value_at(device_type: str, element_type: Any, shape: Sequence[int] | None, 
     dtype = dtype_of(element_type)
     if shape is None or min(shape, default=0) < 0 or dtype.hasobject:
         raise ArgumentError(f"memory is bound with a type of numbers and a shape, not {dtype} and {shape}")
+    shape = [int(size) for size in shape]
     size = math.prod(shape) * dtype.itemsize
     if size == 0:
         return OrtValue(np.empty(shape, dtype))

@@ -1,7 +1,7 @@
 """From what a caller passes to a model and the options that the native half takes."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -26,7 +26,8 @@ def native_options(
 ) -> _core.Options:
     if not isinstance(precision, str | None):
         raise ArgumentError(f"precision is {precision!r}; pass 'fp16' or 'model'")
-    if isinstance(keep_fp32, str) or not all(isinstance(name, str) for name in keep_fp32):
+    is_list = isinstance(keep_fp32, Collection) and not isinstance(keep_fp32, str)
+    if not is_list or not all(isinstance(name, str) for name in keep_fp32):
         raise ArgumentError(f"keep_fp32 must be a list of the names of nodes, not {keep_fp32!r}")
     return _core.Options(precision, "" if device is None else str(device), list(keep_fp32))
 

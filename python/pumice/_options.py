@@ -1,6 +1,6 @@
 """onnxruntime's options. Those for its CPU kernels, logs or graph passes are kept, and change nothing."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import IntEnum
 from typing import NoReturn
 
@@ -37,7 +37,7 @@ def _refuse(what: str, remedy: str) -> NoReturn:
     raise UnsupportedError(f"Pumice does not take {what}; {remedy}")
 
 
-@dataclass
+@dataclass(slots=True)  # So that setting what it lacks, such as `precision`, is an error.
 class SessionOptions:
     enable_cpu_mem_arena: bool = True
     enable_mem_pattern: bool = True
@@ -58,6 +58,16 @@ class SessionOptions:
     use_per_session_threads: bool = True
     _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
     _sizes_by_name: dict[str, int] = field(default_factory=dict, init=False, repr=False)
+
+    def __getstate__(self) -> dict[str, object]:
+        options = {option.name: getattr(self, option.name) for option in fields(self)}
+        return options | getattr(self, "__dict__", {})  # A subclass may have more.
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """An option that an earlier release lacked gets its default."""
+        SessionOptions.__init__(self)
+        for name, value in state.items():
+            setattr(self, name, value)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value

@@ -216,7 +216,6 @@ class InferenceSession:
     def __getstate__(self) -> dict[str, Any]:
         """The model's path or bytes, the options, and the attributes that a subclass or caller has added."""
         own = (
-            "_InferenceSession__",
             "_model_path",
             "_model_bytes",
             "_sess_options",
@@ -226,7 +225,7 @@ class InferenceSession:
         added = {
             name: value
             for name, value in vars(self).items()
-            if name not in own and not name.startswith(own[0])
+            if name not in own and not name.startswith("_InferenceSession__")
         }
         return {
             "format": _PICKLE_FORMAT,

@@ -28,11 +28,11 @@ class RunState:
         self._carried = dict(carried)
         self._native.carry(self._carried)
 
-    def read(self, input_name: str) -> Any:
+    def read(self, input_name: str, /) -> Any:
         """A copy of what is held for this input."""
         return from_native(self._native.read(input_name))
 
-    def forget(self, input_name: str) -> None:
+    def forget(self, input_name: str, /) -> None:
         self._native.forget(input_name)
 
     def __copy__(self) -> "RunState":

@@ -37,8 +37,8 @@ class _Weight:
     def __init__(self, tensor: torch.Tensor) -> None:
         self.tensor = tensor
         # Writes through `.data` leave the version alone, so some elements are watched too.
-        flat = _to_numpy(tensor).reshape(-1)
-        self._sample = flat[:: max(flat.size // _SAMPLED_ELEMENTS, 1) | 1]
+        self._elements = _to_numpy(tensor)
+        self._step = max(self._elements.size // _SAMPLED_ELEMENTS, 1) | 1
         self._state = self._present_state()
 
     def is_unchanged(self) -> bool:
@@ -46,7 +46,7 @@ class _Weight:
 
     def _present_state(self) -> tuple[int, int, bytes]:
         version = 0 if self.tensor.is_inference() else self.tensor._version
-        return (version, self.tensor.data_ptr(), self._sample.tobytes())
+        return (version, self.tensor.data_ptr(), self._elements.flat[:: self._step].tobytes())
 
 
 class _Signature:

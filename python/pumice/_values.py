@@ -41,7 +41,7 @@ def _converted(elements: Any, type_name: str) -> np.ndarray:
         return given
     if given.dtype.kind in "Oc":
         raise TypeError(f"it holds something that {type_name} cannot")
-    if wanted.kind not in "iub":
+    if "float" in type_name:
         return given.astype(wanted)
     with np.errstate(invalid="ignore"):
         # NumPy reads a list as floats if it mixes small integers with those beyond int64.

@@ -162,3 +162,13 @@ def test_misuse_is_refused(session):
     ]:
         with pytest.raises(pumice.InvalidArgument, match=phrase):
             action()
+
+
+def test_a_shape_may_hold_numpy_s_integers():
+    session, value = pumice.InferenceSession(TWO_BY_TWO), pumice.OrtValue.ortvalue_from_numpy(A, "vulkan")
+    binding = session.io_binding()
+    for name in "ab":
+        binding.bind_input(name, "vulkan", 0, np.float32, list(np.array(A.shape)), value.data_ptr())
+    binding.bind_output("sum")
+    session.run_with_iobinding(binding)
+    np.testing.assert_array_equal(binding.copy_outputs_to_cpu()[0], A + A)

@@ -190,3 +190,26 @@ def test_verify_compares_the_parts_of_a_sequence(tmp_path):
         row = onnx.helper.make_map("", onnx.TensorProto.STRING, [b"no", "sí".encode()], values)
         saved(data_set, "output_0.pb", onnx.SequenceProto(elem_type=onnx.SequenceProto.MAP, map_values=[row]))
         assert (cli("verify", tmp_path).returncode == 0) == passes
+
+
+def test_a_list_must_fit_a_type_of_4_bits():
+    session = pumice.InferenceSession(identity_model(ml_dtypes.int4, 1), device="reference")
+    assert session.run(None, {"x": [7, -8]})[0].tolist() == [7, -8]
+    with pytest.raises(pumice.ArgumentError, match="int4 cannot"):
+        session.run(None, {"x": [100]})
+
+
+def test_an_unnamed_file_is_read_as_the_input_that_is_left(tmp_path):
+    extra = saved(tmp_path, "extra.pb", numpy_helper.from_optional(floats(4)))
+    rest = saved(tmp_path, "list.pb", numpy_helper.from_list([floats(1)]))
+    cli_json(
+        "run",
+        saved(tmp_path, "append.onnx", APPEND),
+        "-i",
+        f"extra={extra}",
+        "-i",
+        rest,
+        "-o",
+        tmp_path / "a.pb",
+    )
+    assert numpy_helper.to_list(onnx.SequenceProto.FromString((tmp_path / "a.pb").read_bytes())) == [1, 8]

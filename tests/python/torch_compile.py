@@ -84,6 +84,10 @@ def test_other_weights_give_other_answers(options):
         change()
         assert_as_eager(compiled, apply, first, x)
     assert_as_eager(compiled, apply, second, x)
+    second.weight = torch.nn.Parameter(torch.randn(8, 300).T)  # Not contiguous.
+    for _ in range(2):
+        second.weight.data.mul_(2)
+        assert_as_eager(compiled, apply, second, x)
 
 
 @torch.no_grad()
