@@ -1,4 +1,3 @@
-#include <chrono>
 #include <nlohmann/json.hpp>
 
 #include "commands.hpp"
@@ -6,19 +5,10 @@
 #include "onnx/reader.hpp"
 #include "report.hpp"
 #include "status_line.hpp"
+#include "timing.hpp"
 
 namespace pumice::cli {
 namespace {
-
-class Stopwatch {
- public:
-  [[nodiscard]] double milliseconds() const {
-    return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start_).count();
-  }
-
- private:
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-};
 
 double time_run(Session& session, const Feeds& feeds) {
   const Stopwatch watch;
@@ -27,8 +17,7 @@ double time_run(Session& session, const Feeds& feeds) {
 }
 
 std::vector<double> sorted_times(Session& session, const Feeds& feeds, int runs) {
-  constexpr double kWarmUpMilliseconds = 200;  // An idle GPU takes a while to raise its clock.
-  for (const Stopwatch watch; watch.milliseconds() < kWarmUpMilliseconds;) session.run(feeds);
+  warm_up([&] { session.run(feeds); });
   std::vector<double> times(runs);
   for (double& time : times) time = time_run(session, feeds);
   std::ranges::sort(times);
@@ -50,7 +39,7 @@ bool bench(const Arguments& arguments) {
   status.show("timing");
   const std::vector<double> times = sorted_times(session, feeds, arguments.runs);
   status.close();
-  const double median = (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
+  const double median = median_of(times);
 
   if (arguments.json) {
     print_json({{"device", session.device_name()},

@@ -69,12 +69,18 @@ std::optional<int64_t> size_elsewhere(const Dimension& axis, const std::vector<V
   return std::nullopt;
 }
 
-std::vector<NamedValue> read_inputs(const std::vector<std::string>& files,
-                                    const std::vector<ValueInfo>& declared) {
+std::vector<NamedValue> read_inputs(std::vector<std::string> files, const std::vector<ValueInfo>& declared) {
   std::vector<NamedValue> inputs;
+  // Those with names come first, since what is left of the inputs tells how to read the others.
+  std::ranges::stable_partition(
+      files, [](const std::string& argument) { return !Assignment(argument).name.empty(); });
   for (const std::string& argument : files) {
     const auto [name, path] = Assignment(argument);
-    std::vector<NamedValue> tensors = read_tensors(path, declaration_for(declared, name, inputs.size()));
+    const Feeds so_far = assign_inputs(declared, inputs);
+    const auto next =
+        std::ranges::find_if(declared, [&](const ValueInfo& each) { return !so_far.contains(each.name); });
+    std::vector<NamedValue> tensors =
+        read_tensors(path, declaration_for(declared, name, next - declared.begin()));
     if (!name.empty()) {
       if (tensors.size() > 1)
         std::erase_if(tensors, [&](const NamedValue& each) { return each.name != name; });

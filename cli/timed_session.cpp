@@ -1,10 +1,10 @@
 #include "timed_session.hpp"
 
 #include <algorithm>
-#include <chrono>
 
 #include "feeds.hpp"
 #include "support/fail.hpp"
+#include "timing.hpp"
 
 namespace pumice::cli {
 
@@ -32,14 +32,12 @@ void TimedSession::append(const std::vector<KernelTiming>& submission) {
 }
 
 Measurement TimedSession::measure(const Feeds& feeds, int runs) {
-  constexpr std::chrono::milliseconds kWarmUp(150);  // A GPU slows its clock while shaders compile.
   Measurement result{.outputs = run_on_arguments(session_, feeds, arguments_)};
   const auto run = [&] {
     kernels_.clear();
     run_on_arguments(session_, feeds, arguments_);
   };
-  for (const auto warm = std::chrono::steady_clock::now() + kWarmUp; std::chrono::steady_clock::now() < warm;)
-    run();
+  warm_up(run);
   result.kernels = kernels_;
 
   // A model that draws random numbers may take another path in each run; only those like the first count.
@@ -57,9 +55,8 @@ Measurement TimedSession::measure(const Feeds& feeds, int runs) {
       const double before = i == 0 ? 0 : sample[i - 1].start_microseconds + sample[i - 1].microseconds;
       times.push_back(std::max(sample[i].start_microseconds + sample[i].microseconds - before, 0.0));
     }
-    std::ranges::sort(times);
     result.kernels[i].start_microseconds = start;
-    start += result.kernels[i].microseconds = times[times.size() / 2];
+    start += result.kernels[i].microseconds = median_of(std::move(times));
   }
   return result;
 }

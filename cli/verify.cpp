@@ -196,7 +196,7 @@ Json result_json(const Verdict& result) {
   }
   return {{"path", result.path},
           {"passed", result.passed()},
-          {"error", text_or_null(result.error)},
+          {"fault", text_or_null(result.error)},
           {"device", text_or_null(result.device)},
           {"outputs", outputs},
           {"divergence", result.divergence ? divergence_json(*result.divergence) : Json()},

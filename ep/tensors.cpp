@@ -4,7 +4,7 @@
 
 #include "support/element_type.hpp"
 #include "support/fail.hpp"
-#include "support/thread_group.hpp"
+#include "support/parallel.hpp"
 
 namespace pumice::ep {
 namespace {

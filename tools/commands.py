@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+import re
 import subprocess
 import sys
 import tempfile
@@ -105,6 +106,15 @@ def format_sources(_arguments: argparse.Namespace) -> None:
     python = python_with("ruff")
     run(python, "-m", "ruff", "check", "--select=I", "--fix")
     run(python, "-m", "ruff", "format")
+    write_operator_table()
+
+
+def write_operator_table() -> None:
+    """From the last build, if there is one."""
+    program, page = BUILD / "python/pumice/bin/pumice", ROOT / "docs/operators.md"
+    if program.exists():
+        table = subprocess.run([program, "operators"], stdout=subprocess.PIPE, text=True, check=True).stdout
+        page.write_text(re.sub(r"\| domain \| runs .*\n(\|.*\n)*", lambda _: table, page.read_text()))
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -144,7 +154,9 @@ def parse_arguments() -> argparse.Namespace:
     command.add_argument("files", nargs="*", type=Path, help="the C++ files to check; default: all")
     command.set_defaults(action=lint)
 
-    command = commands.add_parser("format", help="format all C++ and Python")
+    command = commands.add_parser(
+        "format", help="format all C++ and Python, and renew the docs' table of operators"
+    )
     command.set_defaults(action=format_sources)
 
     arguments, rest = parser.parse_known_args()

@@ -29,7 +29,7 @@ int main(int count, char** words) {
   check(pumice_session_open(words[1], NULL, &session));
   pumice_value* inputs[kInputs];
   for (int i = 0; i < kInputs; ++i) {
-    check(pumice_tensor(PUMICE_INT64, shape, 2, rows[i], shape[1] * sizeof(int64_t), &inputs[i]));
+    check(pumice_value_tensor(PUMICE_INT64, shape, 2, rows[i], shape[1] * sizeof(int64_t), &inputs[i]));
   }
   pumice_value* output = NULL;
   check(pumice_session_run(session, names, (const pumice_value* const*)inputs, kInputs, NULL, &output, 1));

@@ -13,7 +13,7 @@
 extern "C" {
 #endif
 
-/* The errors of <pumice/error.hpp>. Later releases may add more. */
+/* The errors of <pumice/error.hpp> that these functions can meet. Later releases may add more. */
 typedef enum pumice_status {
   PUMICE_OK = 0,
   PUMICE_MODEL_ERROR = 1,
@@ -42,7 +42,12 @@ enum {
   PUMICE_UINT64 = 13
 };
 
-typedef enum pumice_kind { PUMICE_TENSOR, PUMICE_SEQUENCE, PUMICE_MAP, PUMICE_NONE } pumice_kind;
+typedef enum pumice_kind {
+  PUMICE_TENSOR = 0,
+  PUMICE_SEQUENCE = 1,
+  PUMICE_MAP = 2,
+  PUMICE_NONE = 3
+} pumice_kind;
 
 PUMICE_API const char* pumice_version(void);
 /* The message of the calling thread's last failure. It lives until the next one. */
@@ -70,16 +75,16 @@ typedef struct pumice_contents {
 } pumice_contents;
 
 /* Refers to `data`, which must stay valid and unchanged while the value, or one made from it, lives. */
-PUMICE_API pumice_status pumice_tensor(pumice_type type, const int64_t* shape, size_t rank, const void* data,
-                                       size_t byte_count, pumice_value** value);
+PUMICE_API pumice_status pumice_value_tensor(pumice_type type, const int64_t* shape, size_t rank,
+                                             const void* data, size_t byte_count, pumice_value** value);
 /* Copies the strings. `lengths` may be null if each ends at its first null. */
-PUMICE_API pumice_status pumice_strings(const int64_t* shape, size_t rank, const char* const* strings,
-                                        const size_t* lengths, pumice_value** value);
+PUMICE_API pumice_status pumice_value_strings(const int64_t* shape, size_t rank, const char* const* strings,
+                                              const size_t* lengths, pumice_value** value);
 /* The parts may be freed afterwards. `type` is that of the items. */
-PUMICE_API pumice_status pumice_sequence(pumice_type type, const pumice_value* const* items, size_t count,
-                                         pumice_value** value);
-PUMICE_API pumice_status pumice_map(const pumice_value* keys, const pumice_value* values,
-                                    pumice_value** value);
+PUMICE_API pumice_status pumice_value_sequence(pumice_type type, const pumice_value* const* items,
+                                               size_t count, pumice_value** value);
+PUMICE_API pumice_status pumice_value_map(const pumice_value* keys, const pumice_value* values,
+                                          pumice_value** value);
 /* Null for null. */
 PUMICE_API const pumice_contents* pumice_value_contents(const pumice_value* value);
 PUMICE_API void pumice_value_free(pumice_value* value);
@@ -98,6 +103,9 @@ typedef struct pumice_value_info {
   /* A dynamic size is -1, and may have a name; the other names are empty. */
   const int64_t* shape;
   const char* const* dimension_names;
+  /* 0 unless it is a map, or a sequence of maps. */
+  pumice_type key_type;
+  int is_optional;
 } pumice_value_info;
 
 /* `options` is null, or keys and values by turns and then a null: {"precision", "fp16", NULL}.
@@ -111,7 +119,7 @@ PUMICE_API void pumice_session_free(pumice_session* session);
 /* These give null past the last one, for a key that the model lacks, and for a null session. */
 PUMICE_API const pumice_value_info* pumice_session_input(const pumice_session* session, size_t index);
 PUMICE_API const pumice_value_info* pumice_session_output(const pumice_session* session, size_t index);
-PUMICE_API const char* pumice_session_metadata(const pumice_session* session, const char* key);
+PUMICE_API const char* pumice_session_property(const pumice_session* session, const char* key);
 PUMICE_API const char* pumice_session_device_name(const pumice_session* session);
 
 /* Fills `outputs` with new values, which the caller frees. With null `output_names` they are the model's

@@ -32,9 +32,9 @@ enum class Precision : uint8_t {
 };
 
 struct SessionOptions {
-  /// When absent, PUMICE_PRECISION decides, and without that it is `Precision::model`.
+  /// When absent, a compiled file decides, then PUMICE_PRECISION, and without those it is `Precision::model`.
   std::optional<Precision> precision{};
-  /// An index, part of a name, or "reference" for the evaluator on the CPU. When empty, PUMICE_DEVICE
+  /// An index, a UUID, part of a name, or "reference" for the evaluator on the CPU. When empty, PUMICE_DEVICE
   /// decides, and without that the best GPU is used.
   std::string device{};
   /// A device that is already open, such as an application's own. It takes the place of `device`.
@@ -151,8 +151,9 @@ class PUMICE_API PendingRun {
 /// Any number of threads may run one session at once.
 class PUMICE_API Session {
  public:
+  /// From an ONNX file, or one that `pumice compile` wrote.
   explicit Session(const std::filesystem::path& model, const SessionOptions& options = {});
-  /// Copies the bytes. A model given this way cannot have external data.
+  /// Copies the bytes. An ONNX model given this way cannot have external data.
   explicit Session(std::span<const std::byte> model, const SessionOptions& options = {});
   /// Computes these outputs, in the order of their names. The placeholders that they read are the inputs.
   explicit Session(const std::map<std::string, te::Tensor>& outputs, const SessionOptions& options = {});

@@ -52,6 +52,7 @@ consteval ElementType element_type_of() {
   if constexpr (std::is_same_v<T, bool>) {
     return boolean;
   } else if constexpr (std::is_floating_point_v<T>) {
+    static_assert(sizeof(T) == 4 || sizeof(T) == 8, "not an element type; use bytes()");
     return sizeof(T) == 4 ? float32 : float64;
   } else if constexpr (std::is_signed_v<T>) {
     return sizeof(T) == 1 ? int8 : sizeof(T) == 2 ? int16 : sizeof(T) == 4 ? int32 : int64;
@@ -90,6 +91,7 @@ class PUMICE_API Value {
   [[nodiscard]] ValueKind kind() const { return kind_; }
   [[nodiscard]] ElementType type() const { return type_; }
   [[nodiscard]] const std::vector<int64_t>& shape() const { return shape_; }
+  /// The elements of a tensor. For a sequence use `items().size()`.
   [[nodiscard]] int64_t size() const;
   /// Empty for all but a tensor of numbers.
   [[nodiscard]] std::span<const std::byte> bytes() const { return bytes_; }

@@ -44,7 +44,7 @@ class Device;
 using Loader = void (*(*)(VkInstance_T*, const char*))();
 
 struct Options {
-  /// "floor" lowers every device to Vulkan 1.1's limits and no optional feature; "" leaves it as it is.
+  /// Lowers every device to a profile of docs/vulkan.md, such as "floor"; "" leaves it as it is.
   /// When absent, PUMICE_PROFILE decides.
   std::optional<std::string> profile{};
   /// Names of fields of `Features`.
@@ -170,7 +170,7 @@ struct PipelineSource {
   /// Give one of these two.
   std::string glsl{};
   std::vector<uint32_t> spirv{};
-  /// For error messages.
+  /// For errors, and the label of a dispatch that has none. Equal sources share the first one's name.
   std::string name{};
   /// 0 leaves it to the driver.
   uint32_t subgroup_size = 0;
@@ -230,7 +230,7 @@ struct Split {
   double first_cost = 1e10;
   double max_cost = 2e11;
 
-  /// One command buffer for everything.
+  /// Cuts only where `Limits::submission_cost` demands it.
   static constexpr Split none() { return {UINT32_MAX, UINT32_MAX, 1e300, 1e300}; }
 };
 
@@ -283,7 +283,8 @@ class PUMICE_API Recording {
   /// is still going. That takes one vkQueueSubmit, unless it costs more than `Limits::submission_cost`.
   ///
   /// With `is_cancelled`, such a long run is kept only two submissions ahead of the device, and that is asked
-  /// between them. Once it says yes, this waits for the device and throws CancelledError.
+  /// between them. Once it says yes, this waits for the device and throws CancelledError. It has no effect on
+  /// a first run that began while it was recorded.
   Submission submit(const std::function<bool()>& is_cancelled = nullptr);
 
   /// Waits for the last run, and returns a timing for each dispatch. Needs `timestamps`.
@@ -361,8 +362,8 @@ struct Handles {
 class PUMICE_API Device {
  public:
   /// The device that sessions use: it stays open, and is returned again, while anyone holds it and it
-  /// has not been lost. `selection` is an index or part of a name; if it is empty, PUMICE_DEVICE decides, and
-  /// without that the best GPU is used.
+  /// has not been lost. `selection` is an index, a UUID or part of a name; if it is empty, PUMICE_DEVICE
+  /// decides, and without that the best GPU is used.
   static Device shared(const std::string& selection = {});
   /// Works on an application's device and compute queue, which must outlive everything made from the
   /// result. Only the features in `enabled` are used.

@@ -71,8 +71,8 @@ struct Limits {
   uint64_t parameter_bytes = 0;
   uint64_t parameter_alignment = 0;
   uint64_t allocation_bytes = 0;
-  /// The `Dispatch::cost` that the device gets through in about 100 ms, by a cautious estimate. No submission
-  /// takes more, since drivers reset a GPU that stays busy for too long.
+  /// The `Dispatch::cost` that the device gets through in about 100 ms, by a cautious estimate. Only a
+  /// dispatch that cannot be sliced takes more, since drivers reset a GPU that stays busy for too long.
   double submission_cost = 0;
 };
 

@@ -16,7 +16,7 @@ pumice_status failed(pumice_status status, const char* message) noexcept {
 
 }  // namespace
 
-pumice_status guarded(const std::function<void()>& action) noexcept {
+pumice_status run_guarded(const std::function<void()>& action) noexcept {
   try {
     action();
     return PUMICE_OK;

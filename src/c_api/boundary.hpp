@@ -27,7 +27,13 @@ struct pumice_value {  // NOLINT(readability-identifier-naming): C's name
 namespace pumice::c_api {
 
 /// Turns an exception into a status and the thread's last error.
-pumice_status guarded(const std::function<void()>& action) noexcept;
+pumice_status run_guarded(const std::function<void()>& action) noexcept;
+
+/// By reference, since a copy could run out of memory outside the guard.
+template <class Action>
+pumice_status guarded(const Action& action) noexcept {
+  return run_guarded(std::cref(action));
+}
 
 template <class T>
 T* required(T* pointer, std::string_view name) {

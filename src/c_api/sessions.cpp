@@ -22,7 +22,9 @@ struct Declared {
             .type = static_cast<pumice_type>(source.type),
             .rank = source.shape ? std::ssize(shape) : -1,
             .shape = shape.data(),
-            .dimension_names = names.data()};
+            .dimension_names = names.data(),
+            .key_type = source.key_type ? static_cast<pumice_type>(*source.key_type) : 0,
+            .is_optional = source.is_optional ? 1 : 0};
   }
   Declared(const Declared&) = delete;
   Declared& operator=(const Declared&) = delete;
@@ -96,7 +98,7 @@ const pumice_value_info* pumice_session_output(const pumice_session* session, si
   return session != nullptr && index < session->outputs.size() ? &session->outputs[index].info : nullptr;
 }
 
-const char* pumice_session_metadata(const pumice_session* session, const char* key) {
+const char* pumice_session_property(const pumice_session* session, const char* key) {
   if (session == nullptr || key == nullptr) return nullptr;
   for (const auto& [name, value] : session->session.metadata().properties) {
     if (name == key) return value.c_str();

@@ -6,6 +6,11 @@ using namespace pumice::c_api;
 
 namespace {
 
+static_assert(int{PUMICE_TENSOR} == static_cast<int>(ValueKind::tensor) &&
+              int{PUMICE_SEQUENCE} == static_cast<int>(ValueKind::sequence) &&
+              int{PUMICE_MAP} == static_cast<int>(ValueKind::map) &&
+              int{PUMICE_NONE} == static_cast<int>(ValueKind::none));
+
 ElementType type_numbered(pumice_type number) {
   const std::optional<ElementType> type = element_type_from_onnx(number);
   if (!type) fail<ArgumentError>("{} is not the number of an element type that Pumice has", number);
@@ -48,16 +53,16 @@ pumice_value::pumice_value(Value held) : value(std::move(held)) {
               .part_count = parts.size()};
 }
 
-pumice_status pumice_tensor(pumice_type type, const int64_t* shape, size_t rank, const void* data,
-                            size_t byte_count, pumice_value** value) {
+pumice_status pumice_value_tensor(pumice_type type, const int64_t* shape, size_t rank, const void* data,
+                                  size_t byte_count, pumice_value** value) {
   return make_value(value, [&] {
     return Value(type_numbered(type), shape_of(shape, rank),
                  array_of(static_cast<const std::byte*>(data), byte_count, "data"));
   });
 }
 
-pumice_status pumice_strings(const int64_t* shape, size_t rank, const char* const* strings,
-                             const size_t* lengths, pumice_value** value) {
+pumice_status pumice_value_strings(const int64_t* shape, size_t rank, const char* const* strings,
+                                   const size_t* lengths, pumice_value** value) {
   return make_value(value, [&] {
     std::vector<int64_t> sizes = shape_of(shape, rank);
     std::vector<std::string> copies;
@@ -70,8 +75,8 @@ pumice_status pumice_strings(const int64_t* shape, size_t rank, const char* cons
   });
 }
 
-pumice_status pumice_sequence(pumice_type type, const pumice_value* const* items, size_t count,
-                              pumice_value** value) {
+pumice_status pumice_value_sequence(pumice_type type, const pumice_value* const* items, size_t count,
+                                    pumice_value** value) {
   return make_value(value, [&] {
     std::vector<Value> held;
     for (const pumice_value* item : array_of(items, count, "items"))
@@ -80,7 +85,7 @@ pumice_status pumice_sequence(pumice_type type, const pumice_value* const* items
   });
 }
 
-pumice_status pumice_map(const pumice_value* keys, const pumice_value* values, pumice_value** value) {
+pumice_status pumice_value_map(const pumice_value* keys, const pumice_value* values, pumice_value** value) {
   return make_value(
       value, [&] { return Value::map(required(keys, "keys")->value, required(values, "values")->value); });
 }

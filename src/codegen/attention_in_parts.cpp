@@ -17,9 +17,9 @@ class PartsWriter {
   PartsWriter(const passes::Kernel& kernel, const passes::StorageMap& storage, const Target& target)
       : kernel_(kernel),
         attention_(kernel.attention.value()),
-        axes_(axes_of(attention_, kernel.outer)),
+        axes_(roles_of(attention_, kernel.outer)),
         interface_(kernel.output, storage, target),
-        items_(item_axes()),
+        items_(ir::joined({axes_.batch, axes_.rows})),
         keys_(kernel.inner.front()[0]),
         team_(static_cast<int>(std::bit_ceil<uint64_t>(std::min<int64_t>(
             std::max(vectors_of(attention_.depth), vectors_of(axes_.columns)), kLargestTeam)))) {}
@@ -61,13 +61,6 @@ class PartsWriter {
   }
   [[nodiscard]] int64_t own_vectors(const ir::Indices& axes) const {
     return (vectors_of(axes) + team_ - 1) / team_;
-  }
-
-  /// The axis of the parts is the last of the rows.
-  [[nodiscard]] ir::Indices item_axes() const {
-    ir::Indices axes = axes_.batch;
-    axes.insert(axes.end(), axes_.rows.begin(), axes_.rows.end());
-    return axes;
   }
 
   template <class Value>
@@ -121,6 +114,7 @@ class PartsWriter {
   const passes::Attention& attention_;
   passes::ProductAxes axes_;
   Interface interface_;
+  /// The axis of the parts is the last of them.
   Counter items_;
   Expr keys_;
   int team_;

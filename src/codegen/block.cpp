@@ -66,7 +66,12 @@ std::string Block::compute(const Expr& expression) {
     return let(type, load(expression[0], expression.type().element));
   }
   std::vector<std::string> operands;
-  for (const Expr& operand : expression.operands()) operands.push_back(value(operand));
+  // A sum or a product is right in its low bits, whatever is lost above them.
+  const bool may_wrap = expression.op() == Op::add || expression.op() == Op::multiply;
+  for (const Expr& operand : expression.operands()) {
+    if (!may_wrap) interface_.needs_whole(operand);
+    operands.push_back(value(operand));
+  }
   return let(type, glsl_operation(expression, operands));
 }
 
@@ -113,7 +118,7 @@ std::string Block::load(const Expr& node, ElementType as) {
 std::string Block::halves(const Expr& low, const Expr& high) {
   const Expr& a = without_widening(low);
   const Expr& b = without_widening(high);
-  if (a.as_float() == 0.0 && b.as_float() == 0.0) return "0u";
+  if (a == expr::literal(a.type(), 0) && b == expr::literal(b.type(), 0)) return "0u";
   if (a.op() == Op::select && b.op() == Op::select && a[0] == b[0]) {
     const std::string condition = value(a[0]);
     const std::string if_true = halves(a[1], b[1]);

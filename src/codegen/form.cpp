@@ -42,8 +42,9 @@ std::string quad_probe(const Form& form) {
   return text(
       "#version 450\n#extension GL_EXT_control_flow_attributes : require\n{}#define EMULATED 0\n#define "
       "VECTOR {}\n"
-      "#define EACH(i, count) [[unroll]] for (int i = 0; i < (count); ++i)\n{}{}",
-      cooperative_directives(form), form.vector, template_named("quads"), template_named("quad_probe"));
+      "#define EACH(i, count) [[unroll]] for (int i = 0; i < (count); ++i)\n{}{}{}",
+      cooperative_directives(form), form.vector, template_named("sums"), template_named("quads"),
+      template_named("quad_probe"));
 }
 
 }  // namespace pumice::codegen

@@ -110,6 +110,12 @@ std::string Interface::parameter(const Expr& dimension) {
   return text("uvec2({}, {})", low, word_parameter(high));
 }
 
+void Interface::needs_whole(const Expr& value) {
+  const bool may_outgrow = value.bounds().low < INT32_MIN || value.bounds().high > INT32_MAX;
+  if (value.type() == expr::kIndex && value.is_dimension() && may_outgrow && !ir::uses_step(value))
+    position_in(narrow_sizes_, value);
+}
+
 void Interface::use_float64() {
   if (!target_.has_float64) fail<UnsupportedError>("this device cannot compute in float64");
   uses_float64_ = true;
@@ -155,7 +161,8 @@ Shader Interface::finish(int invocations, const std::string& directives, const s
   return {.glsl = glsl + "\n" + code,
           .subgroup_size = uses_shuffles_ ? target_.subgroup_size : 0,
           .buffers = buffers_,
-          .parameters = parameters_};
+          .parameters = parameters_,
+          .narrow_sizes = narrow_sizes_};
 }
 
 }  // namespace pumice::codegen

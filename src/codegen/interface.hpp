@@ -42,6 +42,8 @@ class Interface {
   std::string parameter(const Expr& dimension);
   /// The same, or a literal for an index that is one.
   std::string size(const Expr& size) { return size.as_int() ? to_string(size) : parameter(size); }
+  /// Notes a value of which the shader needs every bit, if it is a size that may outgrow its 32.
+  void needs_whole(const Expr& value);
   /// Adds the functions of doubles. Throws UnsupportedError if the device has none.
   void use_float64();
   /// A name that nothing else in the shader has.
@@ -69,6 +71,7 @@ class Interface {
   /// Pairs of a binding and a count of words.
   std::set<std::pair<int, int>> arrays_;
   std::vector<Expr> parameters_;
+  std::vector<Expr> narrow_sizes_;
   std::optional<Tensor> in_shared_memory_;
   std::set<std::string> declarations_;
   int name_count_ = 0;

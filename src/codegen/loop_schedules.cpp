@@ -26,7 +26,7 @@ int lanes_of(const Kernel& kernel, const passes::StorageMap& storage) {
 }
 
 /// The last outer axis along which a small window slides, other than the vector axis.
-std::optional<Expr> sliding_axis_of(const Kernel& kernel) {
+std::optional<Expr> coarsened_axis_of(const Kernel& kernel) {
   constexpr int64_t kLargestWindow = 49;
   if (kernel.stages.size() != 1 ||
       expr::product(passes::extents_of(kernel.inner)).bounds().high > kLargestWindow ||
@@ -34,7 +34,7 @@ std::optional<Expr> sliding_axis_of(const Kernel& kernel) {
     return std::nullopt;
   }
   for (const Expr& axis : std::views::reverse(kernel.outer)) {
-    if (axis == kernel.vector_axis || axis[0].bounds().high <= kWindowsAtOnce) continue;
+    if (axis == kernel.vector_axis || axis[0].bounds().high <= kNeighboursAtOnce) continue;
     for (const Expr& load : expr::loads_in(kernel.stages.front().body)) {
       const auto slides = [&](const Expr& index) {
         return (index.axes() & axis.axes()) != 0 && (index.axes() & passes::axes_in(kernel.inner)) != 0;
@@ -51,9 +51,9 @@ std::optional<Schedule> by_several_columns(const Kernel& kernel, const Expr& ste
   const auto axes = as_matrix_product(kernel);
   const auto columns = expr::product(passes::extents_of(kernel.outer)).as_int();
   if (!axes || !columns || steps.as_int() < kSmallTeam ||
-      axes->columns.back()[0].as_int() < 2 * kWindowsAtOnce)
+      axes->columns.back()[0].as_int() < 2 * kNeighboursAtOnce)
     return std::nullopt;
-  const int64_t items = *columns / kWindowsAtOnce;
+  const int64_t items = *columns / kNeighboursAtOnce;
   const int64_t filling = int64_t{target.cores} * kInvocations;
   const int team =
       steps.as_int() <= kInvocations || items * kSmallTeam >= 2 * filling ? kSmallTeam : kInvocations;
@@ -81,9 +81,10 @@ std::vector<ScheduleChoice> teams_for(const Kernel& kernel, const passes::Storag
     const Expr small_teams_fill = expr::less_equal(target.cores * kInvocations * 4, items * 16);
     return {{expr::less_equal(steps, 64) || small_teams_fill, {16}}, {always, {kInvocations / 2}}};
   }
-  const std::optional<Expr> sliding_axis = sliding_axis_of(kernel);
-  return {{sliding_axis ? expr::less_equal(target.cores * kInvocations * kWindowsAtOnce * 2, items) : !always,
-           {1, sliding_axis}},
+  const std::optional<Expr> coarsened_axis = coarsened_axis_of(kernel);
+  return {{coarsened_axis ? expr::less_equal(target.cores * kInvocations * kNeighboursAtOnce * 2, items)
+                          : !always,
+           {1, coarsened_axis}},
           {expr::less_equal(steps, kShortLoop) || (fills_device && expr::less_equal(steps, 128)), {1}},
           {expr::less_equal(steps, 1024), {16}},
           {always, {kInvocations}}};

@@ -11,20 +11,20 @@ namespace pumice::codegen {
 inline constexpr int64_t kShortLoop = 32;
 /// Neighbouring windows overlap, as the columns of a product share their row, so an invocation that computes
 /// several loads less for each.
-inline constexpr int kWindowsAtOnce = 4;
+inline constexpr int kNeighboursAtOnce = 4;
 
 struct Schedule {
   int team = 1;
-  /// If set, an item is `kWindowsAtOnce` neighbours along this axis.
-  std::optional<Expr> sliding_axis{};
+  /// If set, an item is `kNeighboursAtOnce` neighbours along this axis.
+  std::optional<Expr> coarsened_axis{};
   int invocations = 128;
 
   /// What counts the items along it.
   [[nodiscard]] Expr coarse_axis() const {
-    return expr::axis(expr::kMostAxes - 1, expr::ceil_div(sliding_axis.value()[0], kWindowsAtOnce));
+    return expr::axis(expr::kMostAxes - 1, expr::ceil_div(coarsened_axis.value()[0], kNeighboursAtOnce));
   }
   [[nodiscard]] ir::Indices item_axes(ir::Indices outer) const {
-    if (sliding_axis) std::ranges::replace(outer, *sliding_axis, coarse_axis());
+    if (coarsened_axis) std::ranges::replace(outer, *coarsened_axis, coarse_axis());
     return outer;
   }
 };

@@ -14,7 +14,7 @@ using passes::Kernel;
 using passes::Stage;
 
 constexpr const char* kCompareAndSwap = R"(for (uint held = {0};;) {{
-    uint wanted = {1}({2});
+    uint wanted = {1};
     uint found = wanted == held ? held : atomicCompSwap({0}, held, wanted);
     if (found == held) break;
     held = found;
@@ -32,7 +32,7 @@ class LoopWriter {
         step_(expr::axis(1, steps_.vectors())),
         invocations_(schedule.invocations),
         team_(schedule.team),
-        windows_(schedule.sliding_axis ? kWindowsAtOnce : 1),
+        windows_(schedule.coarsened_axis ? kNeighboursAtOnce : 1),
         subgroup_(team_ > 1 && interface.target().has_shuffles ? interface.target().subgroup_size : 1) {
     for (const auto& [axis, name] : {std::pair(item_, "item"), std::pair(step_, "step")}) {
       if (axis.op() == expr::Op::axis) names_.emplace(axis, name);
@@ -97,7 +97,7 @@ class LoopWriter {
     const Expr item_is_valid = items_.place(item_, lane % items_.lanes(), point);
     const Expr step_is_valid = steps_.place(step_, lane % steps_.lanes(), point);
     Expr window_is_valid = expr::boolean(true);
-    if (const auto& axis = schedule_.sliding_axis) {
+    if (const auto& axis = schedule_.coarsened_axis) {
       const Expr index = (point.at(schedule_.coarse_axis()) * windows_) + window;
       point.emplace(*axis, index);
       window_is_valid = expr::less(index, (*axis)[0]);
@@ -266,11 +266,11 @@ class LoopWriter {
     const bool is_real = is_float(update.type());
     const Expr combined = expr::apply(ir::operation_of(reducer),
                                       {expr::variable(0, update.type()), expr::variable(1, update.type())});
-    const std::string held = text("{}(held)", is_real ? "uintBitsToFloat" : glsl_type(update.type()));
+    const std::string held = glsl_from_bits(update.type().element, "held");
     block.statement(interface_.write(kernel_.output, 1, block.value(position), [&](const std::string& word) {
       if (reducer == ir::Reducer::sum && !is_real) return text("atomicAdd({}, uint({}));", word, value);
-      return text(kCompareAndSwap, word, is_real ? "floatBitsToUint" : "uint",
-                  glsl_operation(combined, {held, value}));
+      return text(kCompareAndSwap, word,
+                  glsl_to_bits(update.type().element, glsl_operation(combined, {held, value})));
     }));
     code_ += block.code();
   }

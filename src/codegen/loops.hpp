@@ -4,10 +4,10 @@
 
 namespace pumice::codegen {
 
-/// The schedule for every kernel but a matrix product: elementwise work, pooling, depthwise convolution,
-/// reductions, softmax and norms. An item is one point, or one vector, of the outer axes. It has a team of
-/// invocations, which share out the inner axes and combine their results by shuffles or through shared
-/// memory.
+/// The schedule for every kernel that is not tiled: products of one row, elementwise work, pooling, depthwise
+/// convolution, reductions, softmax and norms. An item is one point, or one vector, of the outer axes. It has
+/// a team of invocations, which share out the inner axes and combine their results by shuffles or through
+/// shared memory.
 std::vector<Variant> generate_loops(const passes::Kernel& kernel, const passes::StorageMap& storage,
                                     const Target& target);
 

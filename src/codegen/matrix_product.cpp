@@ -33,8 +33,8 @@ class ProductWriter {
         form_(multiplies_bytes(kernel)
                   ? form_for_bytes(target, is_weight(kernel.factors.value().right, axes_.columns))
                   : form_for(target, kernel.multiplies_halves, suits_quads())),
-        left_(factor_of(kernel.factors.value().left, axes_.rows)),
-        right_(factor_of(kernel.factors.value().right, axes_.columns)) {}
+        left_(left_factor(kernel.factors.value().left)),
+        right_(right_factor(kernel.factors.value().right)) {}
 
   [[nodiscard]] std::vector<Variant> variants() const {
     // Fragments stream a weight as fast as memory allows, but unpacking codes needs all the cores.
@@ -107,11 +107,8 @@ class ProductWriter {
   }
 
   [[nodiscard]] bool is_read_along_depth(const Expr& element, const ir::Indices& own_axes) const {
-    const std::vector<Expr> loads = expr::loads_in(element);
-    const auto reads_along = [&](const Expr& axis) {
-      return std::ranges::any_of(loads, [&](const Expr& load) { return storage_.is_contiguous(load, axis); });
-    };
-    return own_axes.empty() || reads_along(kernel_.inner.back()) || !reads_along(own_axes.back());
+    return own_axes.empty() || storage_.reads_along(element, kernel_.inner.back()) ||
+           !storage_.reads_along(element, own_axes.back());
   }
 
   /// The last axis of the depth is padded so that vectors do not straddle it; a short one, such as an
@@ -132,25 +129,31 @@ class ProductWriter {
     return expr::select(is_valid, at_point(std::move(point))(factor.element), 0);
   }
 
-  [[nodiscard]] Factor factor_of(const Expr& element, const ir::Indices& own_axes) const {
-    Factor factor{.element = element, .own_axes = own_axes};
-    const bool is_in_fragments = form_.kind == Form::Kind::quads && own_axes == axes_.columns;
-    const bool would_widen =
-        !multiplies_bytes(kernel_) && is_weight(element, own_axes) && !is_worth_packing(element, own_axes);
-    if (is_in_fragments && !would_widen) {
-      factor.packed = pack_as_fragments(factor);
-    } else if (!is_worth_packing(element, own_axes)) {
-      // To round a quantised weight exactly would take longer than all the rest.
-      const bool is_rounded = element.op() == expr::Op::cast && element[0].type() == ElementType::float32;
-      if (is_rounded && kernel_.multiplies_halves && own_axes == axes_.columns &&
-          is_weight(element, own_axes))
-        factor.element = element[0];
-      factor.lies_along_depth =
-          is_in_fragments || is_read_along_depth(element, own_axes) || multiplies_bytes(kernel_);
-    } else {
-      // Registers take a fragment without bank conflicts if it lies along the columns.
-      factor.lies_along_depth = form_.factor_type() != ElementType::float32 || own_axes != axes_.columns;
+  [[nodiscard]] Factor left_factor(const Expr& element) const {
+    Factor factor{.element = element, .own_axes = axes_.rows};
+    if (is_worth_packing(element, axes_.rows)) {
       factor.packed = pack(factor);
+    } else {
+      factor.lies_along_depth = multiplies_bytes(kernel_) || is_read_along_depth(element, axes_.rows);
+    }
+    return factor;
+  }
+
+  [[nodiscard]] Factor right_factor(const Expr& element) const {
+    Factor factor{.element = element, .own_axes = axes_.columns};
+    const bool packs = is_worth_packing(element, axes_.columns);
+    const bool stays_quantised = !packs && is_weight(element, axes_.columns) && !multiplies_bytes(kernel_);
+    // To round a quantised weight exactly would take longer than all the rest.
+    const bool is_rounded = element.op() == expr::Op::cast && element[0].type() == ElementType::float32;
+    if (stays_quantised && is_rounded && kernel_.multiplies_halves) factor.element = element[0];
+    if (form_.kind == Form::Kind::quads) {
+      if (!stays_quantised) factor.packed = pack_as_fragments(factor);
+    } else if (packs) {
+      // Registers take a fragment without bank conflicts if it lies along the columns.
+      factor.lies_along_depth = form_.factor_type() != ElementType::float32;
+      factor.packed = pack(factor);
+    } else {
+      factor.lies_along_depth = multiplies_bytes(kernel_) || is_read_along_depth(element, axes_.columns);
     }
     return factor;
   }

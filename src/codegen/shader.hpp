@@ -47,6 +47,8 @@ struct Shader {
   std::vector<Tensor> buffers;
   /// Dimensions, each of which gives its low 32 bits as a parameter.
   std::vector<Expr> parameters;
+  /// Dimensions that must fit 32 bits for it to be right.
+  std::vector<Expr> narrow_sizes;
   /// The count of workgroups. They are numbered row by row on a grid of any shape, and those beyond the
   /// count do nothing.
   Expr groups = 0;

@@ -81,7 +81,7 @@ std::vector<Variant> tiled_variants(const TileSpace& space, const Target& target
   std::vector<TileChoice> choices;
   Digest kernel;
   if (target.tuning != nullptr) {
-    kernel = digest_of(std::as_bytes(std::span<const char>(write(space.legal.front()).glsl)));
+    kernel = digest_of(write(space.legal.front()).glsl);
     choices = tuned_choices(space, *target.tuning, kernel);
   }
   std::ranges::move(estimated_choices(space, target), std::back_inserter(choices));
@@ -190,10 +190,9 @@ void TiledShader::add_store_hooks() {
 
 Shader TiledShader::finish(std::string_view template_name, const Expr& tiled_columns) {
   add_store_hooks();
-  for (const std::string_view part :
-       {std::string_view("tile"), std::string_view(form_.kind == Form::Kind::quads ? "quads" : "fragments"),
-        template_name})
+  for (const char* part : {"sums", "tile", form_.kind == Form::Kind::quads ? "quads" : "fragments"})
     code_ += template_named(part);
+  code_ += template_named(template_name);
   const bool is_cooperative = uses_tensor_cores(form_, interface_.target());
   std::string directives = is_cooperative ? cooperative_directives(form_) : "";
   if (uses_dot_products()) directives += "#extension GL_EXT_integer_dot_product : require\n";

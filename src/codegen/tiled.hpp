@@ -48,7 +48,7 @@ class TiledShader {
   std::string code_;
 };
 
-/// The columns that one store writes, which take 16 bytes.
+/// The columns that one store writes: 8 of float16 or of bytes where they fit, and else 4.
 int store_lanes(const passes::Kernel& kernel, const passes::ProductAxes& axes,
                 const passes::StorageMap& storage);
 

@@ -158,7 +158,7 @@ Tensor folded(const Tensor& constant) {
     fail<UnsupportedError>("it needs a constant that takes over {} elements or {} steps to compute",
                            kMostFoldedElements, kMostFoldingSteps);
   }
-  return ir::constant(evaluate({&constant, 1}).front());
+  return ir::constant(value_of(constant));
 }
 
 }  // namespace pumice::eval

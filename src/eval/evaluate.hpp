@@ -24,4 +24,7 @@ bool can_fold(const ir::Tensor& tensor);
 /// The same elements, stored. Throws UnsupportedError unless `can_fold`.
 ir::Tensor folded(const ir::Tensor& constant);
 
+/// Computes a tensor for which `is_constant` holds, whatever that costs.
+inline Value value_of(const ir::Tensor& constant) { return evaluate({&constant, 1}).front(); }
+
 }  // namespace pumice::eval

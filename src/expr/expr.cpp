@@ -1,8 +1,8 @@
-// The simplifying constructors. No rule changes a float's value, so NaN and signed zeros come through.
+// The simplifying constructors. NaN and signed zeros come through; only the rules for powers, erf and tanh
+// may change a rounding.
 #include "expr/expr.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <limits>
 #include <unordered_map>
@@ -23,12 +23,7 @@ bool is_literal_of(const Expr& value, int64_t number) {
 }
 
 Expr fold(Op op, Type type, const std::vector<Expr>& operands) {
-  std::array<Scalar, 3> values{};
-  std::ranges::transform(operands, values.begin(), &Expr::payload);
-  const std::array<const Scalar*, 3> pointers{values.data(), &values[1], &values[2]};
-  Scalar result{};
-  compute(op, type, operands.back().type(), std::span(pointers).first(operands.size()), {&result, 1});
-  return {type, result};
+  return {type, computed(op, type, operands, std::mem_fn(&Expr::payload))};
 }
 
 /// Gives a bare literal the type of the operand beside it.
@@ -201,8 +196,10 @@ Expr cast(Type type, const Expr& value) {
   if (type == kIndex) {
     if (auto index = as_exact_index(value)) return *index;
   }
-  // An index that passed through int64 can be cast directly.
-  if (value.op() == Op::cast && value.type() == ElementType::int64 && value[0].type() == kIndex) {
+  // An index that passed through int64 can be cast directly, unless a shader would then make a float of only
+  // 32 of a dimension's bits.
+  if (value.op() == Op::cast && value.type() == ElementType::int64 && value[0].type() == kIndex &&
+      (!is_float(type) || !value.is_dimension() || fits_32_bits(value[0]))) {
     return cast(type, value[0]);
   }
   return make_node(Op::cast, type, {value});

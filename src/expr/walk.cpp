@@ -1,6 +1,5 @@
 #include "expr/walk.hpp"
 
-#include <array>
 #include <unordered_set>
 #include <utility>
 
@@ -24,13 +23,7 @@ void collect(const Expr& node, std::unordered_set<Expr>& seen, std::vector<Expr>
 /// For a node that is not a leaf.
 template <class OperandValue>
 Scalar computed(const Expr& node, const OperandValue& value_of) {
-  std::array<Scalar, 3> values{};
-  const std::array<const Scalar*, 3> pointers{values.data(), &values[1], &values[2]};
-  const size_t count = node.operands().size();
-  for (size_t i = 0; i < count; ++i) values.at(i) = value_of(node[i]);
-  Scalar result{};
-  compute(node.op(), node.type(), node[count - 1].type(), std::span(pointers).first(count), {&result, 1});
-  return result;
+  return computed(node.op(), node.type(), node.operands(), value_of);
 }
 
 /// Most dimensions are small, so this walks them as trees and allocates nothing.
@@ -64,8 +57,10 @@ std::vector<Expr> nodes_of(std::span<const Expr> roots) {
 
 std::vector<Expr> nodes_of(const Expr& root) { return nodes_of({&root, 1}); }
 
-std::vector<Expr> loads_in(const Expr& root) {
-  std::vector<Expr> nodes = nodes_of(root);
+std::vector<Expr> loads_in(const Expr& root) { return loads_in({&root, 1}); }
+
+std::vector<Expr> loads_in(std::span<const Expr> roots) {
+  std::vector<Expr> nodes = nodes_of(roots);
   std::erase_if(nodes, [](const Expr& node) { return node.op() != Op::load; });
   return nodes;
 }

@@ -10,6 +10,7 @@ namespace pumice::expr {
 /// Every distinct node, operands before their users. Symbols and axes count as leaves.
 std::vector<Expr> nodes_of(std::span<const Expr> roots);
 std::vector<Expr> nodes_of(const Expr& root);
+std::vector<Expr> loads_in(std::span<const Expr> roots);
 std::vector<Expr> loads_in(const Expr& root);
 
 /// The same operation on other operands, simplified anew.

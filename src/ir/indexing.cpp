@@ -1,4 +1,6 @@
 // Row-major index arithmetic; tensor.hpp and graph.hpp declare it.
+#include <algorithm>
+
 #include "expr/walk.hpp"
 #include "ir/graph.hpp"
 
@@ -83,6 +85,25 @@ Shape index_ranges(const Tensor& tensor) {
     to = to_end;
   }
   return ranges;
+}
+
+Indices joined(std::initializer_list<Indices> lists) {
+  Indices all;
+  for (const Indices& list : lists) all.insert(all.end(), list.begin(), list.end());
+  return all;
+}
+
+Shape shape_spanned_by(const Expr& value, Shape shape) {
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if ((value.axes() >> axis & 1U) == 0) shape[axis] = 1;
+  }
+  return shape;
+}
+
+bool uses_step(const Expr& value) {
+  return std::ranges::any_of(expr::nodes_of(value), [](const Expr& node) {
+    return node.op() == expr::Op::symbol && node.payload().integer == kStep;
+  });
 }
 
 }  // namespace pumice::ir

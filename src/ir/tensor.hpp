@@ -137,6 +137,11 @@ const Kind* Tensor::as() const {
 
 /// Axes `first`, `first` + 1 and so on, with these extents.
 Indices axes_of(const Shape& extents, size_t first = 0);
+Indices joined(std::initializer_list<Indices> lists);
+/// `shape` with 1 for each axis that `value` does not depend on.
+Shape shape_spanned_by(const Expr& value, Shape shape);
+/// Whether it depends on the symbol `kStep`.
+bool uses_step(const Expr& value);
 /// The sizes in the run that is being compiled.
 std::vector<int64_t> example_shape(const Shape& shape);
 /// The row-major position of `indices` in `shape`, and its inverse.

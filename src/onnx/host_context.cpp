@@ -15,10 +15,11 @@ namespace {
 class Immediate final : public Surroundings {
  public:
   std::vector<ir::Expr> elements_of(const ir::Tensor& tensor) override {
-    return ir::known_elements(ir::constant(eval::evaluate({&tensor, 1}).front())).value();
+    return ir::known_elements(ir::constant(eval::value_of(tensor))).value();
   }
   std::vector<ir::Tensor> inline_subgraph(const Graph& /*graph*/) override { throw NeedsHost(); }
   ir::Expr run_seed() override { return expr::literal(ElementType::uint32, std::random_device()()); }
+  ir::Expr turn() override { return expr::literal(ElementType::uint32, 0); }
 };
 
 /// The node's inputs must outlive it.
@@ -90,18 +91,16 @@ void evaluate_on_host(HostContext& node, const std::function<void(NodeContext&)>
     inputs[i] = ir::constant(is_numeric_tensor(value) ? value : strings.numbered(value));
     types[i].element = value.type();
   }
+  const SignatureMatch matched = require_match(node.signature(), node.node(), types);
   Immediate surroundings;
   NodeContext lowered(node, std::move(inputs), surroundings);
   lower(lowered);
   for (const ir::DataCheck& check : lowered.checks()) {
-    if (element_as_int(eval::evaluate({&check.failed, 1}).front(), 0) != 0)
-      throw ArgumentError(check.message);
+    if (element_as_int(eval::value_of(check.failed), 0) != 0) throw ArgumentError(check.message);
   }
-  const SignatureMatch matched = match(node.signature(), node.node(), types);
-  if (!matched.objections.empty()) throw UnsupportedError(matched.objections.front().reason);
   for (size_t i = 0; i < node.output_count(); ++i) {
     if (node.node().outputs[i].empty()) continue;
-    const Value result = eval::evaluate({&lowered.outputs()[i].value(), 1}).front();
+    const Value result = eval::value_of(lowered.outputs()[i].value());
     node.set_output(matched.output_types[i].element == ElementType::string ? strings.spelled(result) : result,
                     i);
   }

@@ -20,7 +20,8 @@ class HostContext : public NodeView {
 
   HostContext(const NodeView& view, OptionalValues inputs, PreparedNodes& prepared, RunSubgraph run_subgraph);
 
-  /// `T(node)`, made once for all runs. It may depend on the node's attributes alone.
+  /// `T(node)`, made once for all runs. It may depend on the node's attributes alone, and a node may have
+  /// only one such type.
   template <class T>
   [[nodiscard]] const T& prepared() const {
     const NodeView& view = *this;

@@ -113,6 +113,9 @@ class Lowering final : Surroundings {
     NodeContext context(definitions_.view_of(node), inputs, *this);
     const size_t reads_before = data_reads_;
     try {
+      std::vector<ValueType> types;
+      for (const auto& input : inputs) types.push_back(input ? ValueType{input->type()} : ValueType{});
+      require_match(entry.signature, node, types);  // The check cannot tell every type before a run.
       entry.lower(context);
       keep_guards(context);
       keep_checks(context);
@@ -231,7 +234,12 @@ class Lowering final : Surroundings {
     return outputs;
   }
 
-  Expr run_seed() override { return inputs_.random_seed()({}); }
+  Expr run_seed() override { return inputs_.number(SegmentInput::Source::random_seed) + seeds_taken_++; }
+
+  Expr turn() override {
+    return scope_.is_main() ? expr::literal(ElementType::uint32, 0)
+                            : inputs_.number(SegmentInput::Source::turn);
+  }
 
   /// A constant that is an output of the graph is computed too, since the caller wants its elements.
   void add_outputs() {
@@ -269,6 +277,7 @@ class Lowering final : Surroundings {
   /// How many tensors' elements the present node has asked for.
   size_t requests_ = 0;
   size_t data_reads_ = 0;
+  int seeds_taken_ = 0;
   std::optional<Tensor> read_back_;
 };
 

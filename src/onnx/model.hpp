@@ -97,7 +97,6 @@ struct CompileOptions {
 };
 
 struct Model {
-  int64_t ir_version = 0;
   /// The opset version of each imported domain; each node has its own.
   std::map<std::string, int64_t> opsets;
   /// With the model's own functions inlined.

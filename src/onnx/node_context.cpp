@@ -17,12 +17,6 @@ ir::Indices as_indices(const std::vector<Expr>& values) {
   return indices;
 }
 
-/// Dropout's seed is an integer, and the others' a float.
-std::string seed_text(const AttributeValue& seed) {
-  return std::holds_alternative<float>(seed) ? text("{}", std::get<float>(seed))
-                                             : text("{}", std::get<int64_t>(seed));
-}
-
 }  // namespace
 
 NodeContext::NodeContext(const NodeView& view, OptionalTensors inputs, Surroundings& surroundings)
@@ -109,26 +103,14 @@ ir::Tensor NodeContext::apply(const std::string& op_type, OptionalTensors inputs
             .attributes = std::move(attributes)};
   for (const std::optional<ir::Tensor>& input : inputs) part.inputs.emplace_back(input ? "input" : "");
   NodeContext inner({part, entry->signature}, std::move(inputs), surroundings_);
-  const auto keep_guards = [&] {
-    for (const Expr& condition : inner.guards().conditions()) decide(condition);
-  };
-  try {
-    entry->lower(inner);
-  } catch (...) {
-    keep_guards();
-    throw;
-  }
-  keep_guards();
-  checks_.insert(checks_.end(), inner.checks_.begin(), inner.checks_.end());
+  inner.outer_ = this;
+  entry->lower(inner);
   return inner.outputs_.front().value();
 }
 
 Expr NodeContext::random_seed() {
-  const std::string key =
-      has_attribute("seed") ? seed_text(*node().attribute("seed")) : join(node().outputs, ",");
-  const Expr own =
-      expr::literal(ElementType::uint32, digest_of(std::as_bytes(std::span(key))).low & UINT32_MAX);
-  return has_attribute("seed") ? own : own + surroundings_.run_seed();
+  if (!has_attribute("seed")) return surroundings_.run_seed();
+  return surroundings_.turn() + (digest_of(text("{}", attribute<float>("seed"))).low & UINT32_MAX);
 }
 
 void NodeContext::set_output(ir::Tensor tensor, size_t position) {
@@ -136,6 +118,7 @@ void NodeContext::set_output(ir::Tensor tensor, size_t position) {
 }
 
 void NodeContext::check_data(const ir::Tensor& failed, std::string_view fault) {
+  if (outer_ != nullptr) return outer_->check_data(failed, fault);
   checks_.push_back({failed.with_origin(label(node())), text("{}: {}", identify(), fault)});
 }
 

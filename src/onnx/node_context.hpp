@@ -16,8 +16,10 @@ class Surroundings {
   /// For a tensor of fixed shape. May end the lowering by an exception, to start it anew with the elements.
   virtual std::vector<ir::Expr> elements_of(const ir::Tensor& tensor) = 0;
   virtual std::vector<ir::Tensor> inline_subgraph(const Graph& graph) = 0;
-  /// A uint32 that differs from run to run.
+  /// A uint32 that differs from call to call, and from run to run.
   virtual ir::Expr run_seed() = 0;
+  /// A uint32 that differs between the turns of loops, but is alike in every run.
+  virtual ir::Expr turn() = 0;
 };
 
 /// Thrown for a node that cannot be lowered and must run on the host.
@@ -51,7 +53,8 @@ class NodeContext : public NodeView {
   std::vector<int64_t> freeze(const ir::Indices& values);
 
   /// The first output of an operator of the default domain, at its newest opset, so that one operator can be
-  /// defined by others. Attributes that it does not have are ignored.
+  /// defined by others. Its signature is not checked: it reads the attributes that it knows, those of older
+  /// opsets too.
   ir::Tensor apply(const std::string& op_type, OptionalTensors inputs,
                    std::vector<Attribute> attributes = {});
 
@@ -59,7 +62,7 @@ class NodeContext : public NodeView {
   std::vector<ir::Tensor> inline_subgraph(const Graph& graph) { return surroundings_.inline_subgraph(graph); }
   /// Gives up, so that the operator's `run_on_host` is used.
   [[noreturn]] static void defer_to_host() { throw NeedsHost(); }
-  /// A uint32 that follows from the attribute `seed`, or else differs by node and by run.
+  /// A uint32 that follows from the attribute `seed` and the turn, or else differs by call and by run.
   ir::Expr random_seed();
 
   [[nodiscard]] const OptionalTensors& outputs() const { return outputs_; }
@@ -67,7 +70,7 @@ class NodeContext : public NodeView {
   void set_output(ir::Tensor tensor, size_t position = 0);
 
   /// What this node alone assumes.
-  [[nodiscard]] ir::Guards& guards() { return guards_; }
+  [[nodiscard]] ir::Guards& guards() { return outer_ != nullptr ? outer_->guards() : guards_; }
   bool decide(const ir::Expr& condition) { return guards().decide(condition); }
   /// Throws ModelError unless a condition on dimensions holds; the graph is then valid only where it does.
   template <class... Args>
@@ -83,6 +86,8 @@ class NodeContext : public NodeView {
   void require_one_element(size_t position);
 
   Surroundings& surroundings_;
+  /// For a step of `apply`: the node that takes its guards and checks.
+  NodeContext* outer_ = nullptr;
   OptionalTensors inputs_;
   OptionalTensors outputs_;
   ir::Guards guards_;

@@ -250,8 +250,7 @@ void Parser::add_function(Bytes message, const Opsets& model_opsets) {
 
 Model Parser::parse_model(Bytes message) {
   enum : uint8_t {
-    kIrVersion = 1,
-    kProducerName,
+    kProducerName = 2,
     kDomain = 4,
     kModelVersion,
     kDocString,
@@ -263,7 +262,6 @@ Model Parser::parse_model(Bytes message) {
   Model model{.opsets = parse_opsets(message, kOpsetImport)};
   for (const Field& field : Fields(message)) {
     switch (field.number()) {
-      case kIrVersion: model.ir_version = field.integer(); break;
       case kProducerName: model.metadata.producer_name = field.string(); break;
       case kDomain: model.metadata.domain = field.string(); break;
       case kModelVersion: model.metadata.version = field.integer(); break;

@@ -15,7 +15,8 @@ using ir::Expr;
 class Binder {
  public:
   bool bind(const SegmentInput& input, const ir::Tensor& tensor, const Scope& scope) {
-    if (input.source == SegmentInput::Source::random_seed) return true;
+    if (input.source == SegmentInput::Source::random_seed || input.source == SegmentInput::Source::turn)
+      return true;
     if (input.source == SegmentInput::Source::read_back) {
       const auto found = scope.read_backs.find(input.request);
       return found != scope.read_backs.end() && bind_value(input, tensor, found->second);

@@ -8,7 +8,7 @@ namespace pumice::onnx {
 
 /// Where one input of a segment comes from. If its elements decided a shape, one of the last two says how.
 struct SegmentInput {
-  enum class Source : uint8_t { operand, read_back, random_seed };
+  enum class Source : uint8_t { operand, read_back, random_seed, turn };
 
   Source source = Source::operand;
   std::string name{};

@@ -56,11 +56,10 @@ Tensor SegmentInputs::read_back(size_t request) {
              {value.shape().begin(), value.shape().end()}, &value);
 }
 
-Tensor SegmentInputs::random_seed() {
-  constexpr auto kSeed = SegmentInput::Source::random_seed;
-  const auto found = std::ranges::find(segment_.inputs, kSeed, &SegmentInput::source);
-  if (found != segment_.inputs.end()) return segment_.graph.inputs[found - segment_.inputs.begin()];
-  return add({.source = kSeed}, ElementType::uint32, {}, nullptr);
+Expr SegmentInputs::number(SegmentInput::Source source) {
+  const auto found = std::ranges::find(segment_.inputs, source, &SegmentInput::source);
+  if (found != segment_.inputs.end()) return segment_.graph.inputs[found - segment_.inputs.begin()]({});
+  return add({.source = source}, ElementType::uint32, {}, nullptr)({});
 }
 
 Tensor SegmentInputs::add(SegmentInput input, ElementType type, ir::Shape shape, const Value* value) {

@@ -18,7 +18,8 @@ class SegmentInputs {
   /// another size. Axes share a symbol only if they have both the same declared name and the same size.
   ir::Tensor operand(const std::string& name);
   ir::Tensor read_back(size_t request);
-  ir::Tensor random_seed();
+  /// The uint32 that each run supplies from this source.
+  ir::Expr number(SegmentInput::Source source);
 
   /// The elements, if they follow from constants, dimensions, and small inputs that the host has at hand. The
   /// integers among those become symbols, so that other values need no other lowering.

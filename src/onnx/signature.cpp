@@ -4,6 +4,7 @@
 #include <array>
 
 #include "support/element_type.hpp"
+#include "support/fail.hpp"
 #include "support/format.hpp"
 
 namespace pumice::onnx {
@@ -217,6 +218,13 @@ bool conflict(const ValueType& a, const ValueType& b) {
 
 SignatureMatch match(const Signature& signature, const Node& node, std::span<const ValueType> input_types) {
   return Matcher(signature, node).run(input_types);
+}
+
+SignatureMatch require_match(const Signature& signature, const Node& node,
+                             std::span<const ValueType> input_types) {
+  SignatureMatch matched = match(signature, node, input_types);
+  if (!matched.objections.empty()) throw UnsupportedError(matched.objections.front().reason);
+  return matched;
 }
 
 }  // namespace pumice::onnx

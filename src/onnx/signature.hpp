@@ -136,5 +136,8 @@ struct SignatureMatch {
 
 /// Holds a node, with one entry in `input_types` for each of its inputs, to a signature.
 SignatureMatch match(const Signature& signature, const Node& node, std::span<const ValueType> input_types);
+/// Throws the first objection as an UnsupportedError.
+SignatureMatch require_match(const Signature& signature, const Node& node,
+                             std::span<const ValueType> input_types);
 
 }  // namespace pumice::onnx

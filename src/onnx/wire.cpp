@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstring>
 
+#include "support/bytes.hpp"
 #include "support/fail.hpp"
 
 namespace pumice::onnx::wire {
@@ -85,10 +86,7 @@ int64_t Field::integer() const {
 
 float Field::real() const { return as_float(payload(Encoding::fixed32)); }
 
-std::string Field::string() const {
-  const Bytes characters = bytes();
-  return {reinterpret_cast<const char*>(characters.data()), characters.size()};
-}
+std::string Field::string() const { return std::string(as_characters(bytes())); }
 
 void Field::append_to(std::vector<int64_t>& integers) const {
   Bytes rest = repeated_payload(Encoding::varint);

@@ -122,14 +122,12 @@ class Appender {
         .with_origin(output.origin());
   }
 
-  void assume(ir::Shape shape, const Expr& condition) {
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      if ((condition.axes() >> axis & 1U) == 0) shape[axis] = 1;
-    }
+  void assume(const ir::Shape& shape, const Expr& condition) {
     const Tensor broken =
-        ir::reduce(ir::Reducer::sum, {}, shape, [&](const ir::Indices&, const ir::Indices& over) {
-          return expr::cast(ElementType::int32, !expr::substitute_axes(condition, over));
-        });
+        ir::reduce(ir::Reducer::sum, {}, ir::shape_spanned_by(condition, shape),
+                   [&](const ir::Indices&, const ir::Indices& over) {
+                     return expr::cast(ElementType::int32, !expr::substitute_axes(condition, over));
+                   });
     if (std::ranges::count(broken_assumptions_, broken) == 0) broken_assumptions_.push_back(broken);
   }
 

@@ -177,7 +177,7 @@ class Matcher {
 
 bool is_worth_fusing(Attention attention, const ir::Indices& outer, const HeadLimit& fits) {
   assign_roles(attention, outer);
-  const ProductAxes axes = axes_of(attention, outer);
+  const ProductAxes axes = roles_of(attention, outer);
   const auto depth = expr::product(extents_of(without_unit_axes(attention.depth))).as_int();
   const auto columns = expr::product(extents_of(axes.columns)).as_int();
   if (!(depth > 1 && columns > 1)) return false;

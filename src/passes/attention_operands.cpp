@@ -26,8 +26,8 @@ Kernel with_inlined(const Kernel& source, Kernel reader) {
     if (append == nullptr) return computed;
     return expr::select(expr::less(at[append->axis], append->start), append->room(at), computed);
   });
-  reader.attention = rewritten(reader.attention.value(), rewrite);
-  reader.stages.front().body = rewrite(reader.stages.front().body);
+  rewrite_all(reader, rewrite);
+  if (append == nullptr) put_origins_before(reader, source);
   reader.fused.insert(reader.fused.end(), source.fused.begin(), source.fused.end());
   return reader;
 }

@@ -29,7 +29,7 @@ Expr operations_of(const Kernel& kernel) {
   const Expr steps = outer * points_of(kernel.inner);
   Expr count = outer * points_of(kernel.inner, axes_in(kernel.output_index)) * operations_in(kernel.value);
   if (const auto& attention = kernel.attention) {
-    const ProductAxes axes = axes_of(*attention, kernel.outer);
+    const ProductAxes axes = roles_of(*attention, kernel.outer);
     const Expr scores =
         points_of(axes.batch) * points_of(axes.rows) * points_of(kernel.inner) / attention->parts;
     return count + (2 * scores * (points_of(axes.columns) + points_of(attention->depth)));
@@ -40,10 +40,8 @@ Expr operations_of(const Kernel& kernel) {
 
 /// Of a table or a slice, only the part that the loops can reach.
 Expr bytes_of(const Kernel& kernel, const StorageMap& storage) {
-  ir::Indices axes = kernel.outer;
-  axes.insert(axes.end(), kernel.inner.begin(), kernel.inner.end());
-  if (kernel.attention)
-    axes.insert(axes.end(), kernel.attention->depth.begin(), kernel.attention->depth.end());
+  const ir::Indices axes =
+      ir::joined({kernel.outer, kernel.inner, kernel.attention ? kernel.attention->depth : ir::Indices()});
   std::unordered_map<Tensor, Expr> reached;
   for (const Expr& load : loads_of(kernel)) {
     Expr& count = reached.try_emplace(Tensor::read_by(load), 0).first->second;

@@ -11,11 +11,6 @@ namespace {
 /// Bounds the time that a driver takes to compile a kernel, and the depth of our own recursion.
 constexpr size_t kMostNodes = 600;
 
-ir::Indices joined(ir::Indices first, const ir::Indices& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 Tensor written_part_of(const Tensor& tensor) {
   const auto* append = tensor.as<ir::Append>();
   if (append == nullptr) return tensor;
@@ -61,7 +56,7 @@ ir::Indices Draft::start_anchor(const Need& need, const ir::Shape& extents) {
   anchor_ = {.outer = without_unit_axes(outer),
              .output_index = expr::axis_substitution(outer)(need.inverse.value())};
   inner_ = without_unit_axes(inner);
-  return joined(outer, inner);
+  return ir::joined({outer, inner});
 }
 
 std::vector<Need> Draft::take_attention(const Need& need, const FoundAttention& found) {
@@ -70,7 +65,7 @@ std::vector<Need> Draft::take_attention(const Need& need, const FoundAttention& 
   for (const Expr& axis : found.attention.depth)
     depth_extents.push_back(axis.op() == expr::Op::axis ? axis[0] : 1);
   const ir::Indices depth = ir::axes_of(depth_extents, output_.rank() + axes.size());
-  expr::Rewriter in_draft_axes = expr::axis_substitution(joined(axes, depth));
+  expr::Rewriter in_draft_axes = expr::axis_substitution(ir::joined({axes, depth}));
   Attention& attention = anchor_.value().attention.emplace(rewritten(found.attention, in_draft_axes));
   attention.depth = without_unit_axes(depth);
   assign_roles(attention, anchor_.value().outer);
@@ -129,15 +124,12 @@ bool Draft::has_room_for(const Tensor& tensor, size_t most_buffers) const {
 }
 
 bool Draft::has_room_for(const Attention& attention, size_t most_buffers) const {
-  std::unordered_set<Tensor> added;
-  for (const Expr& node : expr::nodes_of(expressions_of(attention))) {
-    if (node.op() == expr::Op::load) added.insert(Tensor::read_by(node));
-  }
+  const std::unordered_set<Tensor> added = tensors_in(expr::loads_in(expressions_of(attention)));
   return std::max<size_t>(loaded_.size(), 1) + added.size() <= most_buffers;
 }
 
 bool Draft::revisits(const Tensor& tensor) const {
-  const Expr steps = expr::product(extents_of(joined(anchor_.value().outer, inner_)));
+  const Expr steps = expr::product(extents_of(ir::joined({anchor_.value().outer, inner_})));
   return expr::example_value(steps) > expr::example_value(tensor.size());
 }
 

@@ -17,9 +17,8 @@ int parts_for(const Expr& queries) {
 
 Kernel in_parts(Kernel kernel) {
   Attention& attention = kernel.attention.value();
-  const ProductAxes axes = axes_of(attention, kernel.outer);
-  ir::Indices index = axes.batch;
-  index.insert(index.end(), axes.rows.begin(), axes.rows.end());
+  const ProductAxes axes = roles_of(attention, kernel.outer);
+  ir::Indices index = ir::joined({axes.batch, axes.rows});
   attention.parts = parts_for(expr::product(extents_of(index)));
   index.push_back(kernel.outer.emplace_back(expr::axis(expr::kMostAxes - 1, attention.parts)));
 
@@ -51,10 +50,7 @@ Kernel merging(const Kernel& whole, const Kernel& parts) {
   };
 
   const Expr total = merged(statistics + 1);
-  Expr is_zero = attention.zeroes == Attention::Zeroes::none ? expr::equal(whole.inner.front()[0], 0)
-                                                             : expr::equal(total, 0);
-  if (attention.zeroes == Attention::Zeroes::nan) is_zero = is_zero || expr::apply(Op::is_nan, {total});
-  const Expr mean = expr::select(is_zero, 0, merged(parts.output_index.back()) / total);
+  const Expr mean = expr::select(is_zero_row(whole, total), 0, merged(parts.output_index.back()) / total);
   const Expr& result = whole.stages.front().result;
   return epilogue_of(whole, expr::substitute(whole.value, result, expr::cast(result.type(), mean)));
 }
@@ -69,7 +65,7 @@ bool has_few_queries(const ProductAxes& attention) {
 void split_attention_of_few_queries(std::vector<Kernel>& kernels) {
   std::vector<Kernel> split;
   for (Kernel& kernel : kernels) {
-    if (kernel.attention && has_few_queries(axes_of(*kernel.attention, kernel.outer))) {
+    if (kernel.attention && has_few_queries(roles_of(*kernel.attention, kernel.outer))) {
       split.push_back(in_parts(kernel));
       kernel = merging(kernel, split.back());
     }

@@ -1,17 +1,6 @@
 #include "passes/in_place.hpp"
 
 namespace pumice::passes {
-namespace {
-
-Kernel writing(const Tensor& output, const ir::Indices& axes, ir::Indices index, const Expr& value) {
-  return {.outer = without_unit_axes(axes),
-          .output = output,
-          .output_index = std::move(index),
-          .value = value,
-          .origins = {output.origin()}};
-}
-
-}  // namespace
 
 bool is_written_in_place(const Tensor& tensor) {
   return tensor.as<ir::Scatter>() != nullptr || tensor.as<ir::Recur>() != nullptr;

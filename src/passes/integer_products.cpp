@@ -102,10 +102,7 @@ Expr signed_form(const Expr& byte) {
 
 /// The sum of `factor` along the depth, as an expression of the product's axes.
 Expr sum_along_depth(const Tensor& product, const Expr& factor) {
-  ir::Shape shape = product.shape();
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if ((factor.axes() >> axis & 1U) == 0) shape[axis] = 1;
-  }
+  const ir::Shape shape = ir::shape_spanned_by(factor, product.shape());
   Tensor sums = ir::reduce(ir::Reducer::sum, shape, product.as<ir::Contract>()->extents,
                            [&](const ir::Indices&, const ir::Indices&) { return factor; });
   if (eval::can_fold(sums)) sums = eval::folded(sums);

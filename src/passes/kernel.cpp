@@ -1,18 +1,11 @@
 #include "passes/kernel.hpp"
 
+#include <algorithm>
+
 #include "expr/walk.hpp"
 #include "passes/integer_products.hpp"
 
 namespace pumice::passes {
-namespace {
-
-std::vector<Expr> loads_among(const std::vector<Expr>& roots) {
-  std::vector<Expr> loads = expr::nodes_of(roots);
-  std::erase_if(loads, [](const Expr& node) { return node.op() != expr::Op::load; });
-  return loads;
-}
-
-}  // namespace
 
 ir::Shape extents_of(const ir::Indices& axes) {
   ir::Shape extents;
@@ -41,23 +34,57 @@ Attention rewritten(Attention attention, expr::Rewriter& rewrite) {
   return attention;
 }
 
+void rewrite_all(Kernel& kernel, expr::Rewriter& rewrite) {
+  kernel.output_index = rewrite(kernel.output_index);
+  kernel.value = rewrite(kernel.value);
+  for (Stage& stage : kernel.stages) stage.body = rewrite(stage.body);
+  if (auto& factors = kernel.factors) factors = {rewrite(factors->left), rewrite(factors->right)};
+  if (auto& attention = kernel.attention) attention = rewritten(*attention, rewrite);
+}
+
+void put_origins_before(Kernel& kernel, const Kernel& source) {
+  std::vector<std::string> origins = source.origins;
+  for (const std::string& origin : kernel.origins) {
+    if (std::ranges::count(origins, origin) == 0) origins.push_back(origin);
+  }
+  kernel.origins = std::move(origins);
+}
+
+// The total is 0 where all scores are minus infinity, or where there are no keys.
+Expr is_zero_row(const Kernel& kernel, const Expr& total) {
+  const Attention::Zeroes zeroes = kernel.attention.value().zeroes;
+  if (zeroes == Attention::Zeroes::none) return expr::equal(expr::product(extents_of(kernel.inner)), 0);
+  const Expr is_masked = expr::equal(total, 0);
+  return zeroes == Attention::Zeroes::masked ? is_masked
+                                             : is_masked || expr::apply(expr::Op::is_nan, {total});
+}
+
 std::vector<Expr> loads_of(const Kernel& kernel) {
   std::vector<Expr> roots = kernel.attention ? expressions_of(*kernel.attention) : std::vector<Expr>();
   for (const Stage& stage : kernel.stages) roots.push_back(stage.body);
   roots.push_back(kernel.value);
-  return loads_among(roots);
+  return expr::loads_in(roots);
 }
 
 std::vector<Expr> multiplied_loads(const Kernel& kernel) {
   if (const auto& attention = kernel.attention)
-    return loads_among({attention->factors.left, attention->factors.right, attention->value});
-  return kernel.factors ? loads_among({kernel.factors->left, kernel.factors->right}) : std::vector<Expr>();
+    return expr::loads_in(std::vector{attention->factors.left, attention->factors.right, attention->value});
+  return kernel.factors ? expr::loads_in(std::vector{kernel.factors->left, kernel.factors->right})
+                        : std::vector<Expr>();
 }
 
 std::unordered_set<Tensor> tensors_in(const std::vector<Expr>& loads) {
   std::unordered_set<Tensor> tensors;
   for (const Expr& load : loads) tensors.insert(Tensor::read_by(load));
   return tensors;
+}
+
+Kernel writing(const Tensor& output, const ir::Indices& axes, ir::Indices index, const Expr& value) {
+  return {.outer = without_unit_axes(axes),
+          .output = output,
+          .output_index = std::move(index),
+          .value = value,
+          .origins = {output.origin()}};
 }
 
 Kernel epilogue_of(const Kernel& whole, const Expr& value) {
@@ -73,7 +100,7 @@ bool multiplies_bytes(const Kernel& kernel) {
   return kernel.factors && is_signed_byte(kernel.factors->left) && is_signed_byte(kernel.factors->right);
 }
 
-ProductAxes axes_of(const Attention& attention, const ir::Indices& outer) {
+ProductAxes roles_of(const Attention& attention, const ir::Indices& outer) {
   ProductAxes axes;
   for (const Expr& axis : outer) {
     const auto is_among = [&](uint64_t bits) { return (bits & axis.axes()) != 0; };

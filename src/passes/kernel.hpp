@@ -81,12 +81,19 @@ ir::Indices without_unit_axes(ir::Indices axes);
 uint64_t axes_in(const std::vector<Expr>& expressions);
 std::vector<Expr> expressions_of(const Attention& attention);
 Attention rewritten(Attention attention, expr::Rewriter& rewrite);
+void rewrite_all(Kernel& kernel, expr::Rewriter& rewrite);
+/// For a kernel that takes over the work of `source`.
+void put_origins_before(Kernel& kernel, const Kernel& source);
+/// Whether attention gives zeros for a row whose weights have this total.
+Expr is_zero_row(const Kernel& kernel, const Expr& total);
 /// The loads of the stages, then those of the value.
 std::vector<Expr> loads_of(const Kernel& kernel);
 /// Those of the factors of a Contract, or of the queries, keys and values of attention.
 std::vector<Expr> multiplied_loads(const Kernel& kernel);
 /// What those loads read.
 std::unordered_set<Tensor> tensors_in(const std::vector<Expr>& loads);
+/// A kernel without stages that stores `value` at `index`, for each point of the axes.
+Kernel writing(const Tensor& output, const ir::Indices& axes, ir::Indices index, const Expr& value);
 /// A kernel without stages that stores `value` where `whole` does, as the second half of it.
 Kernel epilogue_of(const Kernel& whole, const Expr& value);
 /// Whether it is a Contract of signed bytes.
@@ -103,7 +110,7 @@ struct ProductAxes {
 /// A depthwise convolution is a plain reduction.
 std::optional<ProductAxes> as_matrix_product(const Kernel& kernel);
 /// The rows are the queries, and the columns those of the values.
-ProductAxes axes_of(const Attention& attention, const ir::Indices& outer);
+ProductAxes roles_of(const Attention& attention, const ir::Indices& outer);
 /// By which operands use each of the outer axes.
 void assign_roles(Attention& attention, const ir::Indices& outer);
 

@@ -43,9 +43,8 @@ TensorAxes channels_of_images(const std::vector<Kernel>& kernels) {
 
 /// The order of a sum is free, so a long axis along which the left factor lies goes last.
 void order_depth(Kernel& product, const StorageMap& storage) {
-  const std::vector<Expr> loads = expr::loads_in(product.factors.value().left);
   const auto reads_along = [&](const Expr& axis) {
-    return std::ranges::any_of(loads, [&](const Expr& load) { return storage.is_contiguous(load, axis); });
+    return storage.reads_along(product.factors.value().left, axis);
   };
   if (reads_along(product.inner.back())) return;
   std::ranges::stable_partition(
@@ -55,7 +54,7 @@ void order_depth(Kernel& product, const StorageMap& storage) {
 std::optional<Expr> vector_axis_of(const Kernel& kernel, const StorageMap& storage,
                                    const TensorAxes& channels) {
   if (kernel.accumulates) return std::nullopt;
-  if (kernel.attention) return axes_of(*kernel.attention, kernel.outer).columns.back();
+  if (kernel.attention) return roles_of(*kernel.attention, kernel.outer).columns.back();
   if (const auto product = as_matrix_product(kernel)) return product->columns.back();
   if (const auto wanted = channels.find(kernel.output); wanted != channels.end()) {
     const Expr& index = kernel.output_index[wanted->second];

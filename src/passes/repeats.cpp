@@ -19,11 +19,7 @@ void read_first_slices(Kernel& kernel, const Repeats& repeats) {
     }
     return found->first(at);
   });
-  kernel.value = redirect(kernel.value);
-  // A product's factors stay as they are, since their axes tell its rows from its columns.
-  if (kernel.attention) kernel.attention->score = redirect(kernel.attention->score);
-  if (kernel.factors || kernel.attention) return;
-  for (Stage& stage : kernel.stages) stage.body = redirect(stage.body);
+  rewrite_all(kernel, redirect);
 }
 
 /// Returns the axes that the kernel no longer runs along.
@@ -40,6 +36,7 @@ uint64_t write_first_slice(Kernel& kernel) {
 }  // namespace
 
 void skip_repeats(std::vector<Kernel>& kernels, const std::unordered_set<Tensor>& whole) {
+  // The axes of a product's factors tell its rows from its columns.
   std::unordered_set<Tensor> needed_whole = whole;
   for (const Kernel& kernel : kernels) {
     for (const Expr& load : multiplied_loads(kernel)) needed_whole.insert(Tensor::read_by(load));

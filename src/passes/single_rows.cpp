@@ -49,11 +49,7 @@ bool can_take(const Kernel& product, const Kernel& prologue, size_t most_buffers
 
 void put_before(Kernel& product, Kernel prologue) {
   if (prologue.stages.empty()) std::swap(prologue.outer, prologue.inner);
-  std::vector<std::string> origins = prologue.origins;
-  for (const std::string& origin : product.origins) {
-    if (std::ranges::count(origins, origin) == 0) origins.push_back(origin);
-  }
-  product.origins = std::move(origins);
+  put_origins_before(product, prologue);
   product.prologue = std::make_shared<const Kernel>(std::move(prologue));
 }
 

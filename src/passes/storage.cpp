@@ -53,6 +53,11 @@ bool StorageMap::is_contiguous(const Expr& load, const Expr& axis) const {
   return (position_of_lane(1) - position_of_lane(0)).as_int() == 1;
 }
 
+bool StorageMap::reads_along(const Expr& value, const Expr& axis) const {
+  return std::ranges::any_of(expr::loads_in(value),
+                             [&](const Expr& load) { return is_contiguous(load, axis); });
+}
+
 Tensor StorageMap::image_of(const Tensor& constant) const {
   const Storage storage = of(constant);
   if (!storage.innermost && storage.type == constant.type()) return constant;

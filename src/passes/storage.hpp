@@ -32,6 +32,8 @@ class StorageMap {
 
   /// Whether neighbours along `axis` are neighbours in memory for this load.
   [[nodiscard]] bool is_contiguous(const Expr& load, const Expr& axis) const;
+  /// Whether that is so for any load in `value`.
+  [[nodiscard]] bool reads_along(const Expr& value, const Expr& axis) const;
 
   /// A row-major tensor with the bytes that a constant has in memory.
   [[nodiscard]] Tensor image_of(const Tensor& constant) const;

@@ -17,25 +17,15 @@ void fix_axis(Kernel& kernel, const Expr& axis, const Expr& index) {
     if (node == axis) return index;
     return (node.axes() & axis.axes()) == 0 ? std::optional(node) : std::nullopt;
   });
-  kernel.output_index = fix(kernel.output_index);
-  kernel.value = fix(kernel.value);
-  for (Stage& stage : kernel.stages) stage.body = fix(stage.body);
-  if (auto& factors = kernel.factors) factors = {fix(factors->left), fix(factors->right)};
-  if (auto& attention = kernel.attention) attention = rewritten(*attention, fix);
+  rewrite_all(kernel, fix);
   std::erase(kernel.outer, axis);
   if (!count.as_int())
     kernel.outer.insert(kernel.outer.begin(), expr::axis(static_cast<int>(axis.payload().integer), count));
 }
 
-bool is_fixed_for_a_run(const Expr& index) {
-  return index.is_dimension() && std::ranges::none_of(expr::nodes_of(index), [](const Expr& node) {
-           return node.op() == expr::Op::symbol && node.payload().integer == ir::kStep;
-         });
-}
-
 /// A product keeps its columns, which are what it writes in vectors.
 ir::Indices fixable_axes(const Kernel& kernel) {
-  if (kernel.attention) return axes_of(*kernel.attention, kernel.outer).rows;
+  if (kernel.attention) return roles_of(*kernel.attention, kernel.outer).rows;
   const std::optional<ProductAxes> product = as_matrix_product(kernel);
   return product ? product->rows : kernel.outer;
 }
@@ -51,7 +41,7 @@ void skip_unread(std::vector<Kernel>& kernels, const std::unordered_set<Tensor>&
       const Expr& index = loads.front()[i];
       const Expr axis = kernel.output_index[i];
       const bool is_one_slice =
-          is_fixed_for_a_run(index) &&
+          index.is_dimension() && !ir::uses_step(index) &&
           std::ranges::all_of(loads, [&](const Expr& load) { return load[i] == index; });
       if (is_one_slice && std::ranges::count(fixable_axes(kernel), axis) > 0) fix_axis(kernel, axis, index);
     }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "support/rounding.hpp"
+
 namespace pumice::plan {
 
 // Largest first, each into the lowest gap among those placed so far that live at the same time.
@@ -21,7 +23,7 @@ Arena place_in_arena(std::span<const Lifetime> lifetimes, int64_t alignment) {
     for (const auto& ranges : waves) taken.insert(taken.end(), ranges.begin(), ranges.end());
     std::ranges::sort(taken);
 
-    const int64_t size = (bytes + alignment - 1) / alignment * alignment;
+    const int64_t size = rounded_up(bytes, alignment);
     int64_t offset = 0;
     for (const auto& [start, end] : taken) {
       if (start >= offset + size) break;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "support/rounding.hpp"
+
 namespace pumice::plan {
 
 Leeway::Leeway(const Program& program, const RunPlan& plan, int64_t alignment) : limits_(plan.groups) {
@@ -13,7 +15,7 @@ Leeway::Leeway(const Program& program, const RunPlan& plan, int64_t alignment) :
     auto block = std::ranges::find(blocks_, launch.dispatch->parameters, &Block::parameters);
     if (block == blocks_.end()) {
       block = blocks_.insert(block, {launch.dispatch->parameters, parameter_bytes_});
-      parameter_bytes_ += (parameter_bytes_of(*launch.dispatch) + alignment - 1) / alignment * alignment;
+      parameter_bytes_ += rounded_up(parameter_bytes_of(*launch.dispatch), alignment);
     }
     offsets_.emplace(launch.dispatch, block->offset);
   }

@@ -89,7 +89,7 @@ struct Program {
   /// That each buffer fits its parts, and each index 32 bits. Larger dimensions need another program.
   ir::Guards size_guards;
   bool shares_memory = true;
-  /// See `Target`. So it is where the graph appends, since its dimensions then change in every run.
+  /// See `Target`. Set where the graph appends, since its dimensions then change in every run.
   bool has_parameter_buffer = false;
 };
 

@@ -8,6 +8,7 @@
 #include "plan/arena.hpp"
 #include "support/element_type.hpp"
 #include "support/fail.hpp"
+#include "support/rounding.hpp"
 
 namespace pumice::plan {
 namespace {
@@ -18,13 +19,12 @@ constexpr int64_t kMostRows = 65535;
 /// A dispatch can be sliced between rows, so a row should fit a submission. But one with fewer groups than
 /// the device has cores would take no less time.
 std::array<uint32_t, 3> grid_of(int64_t groups, double cost, const codegen::Target& target) {
-  const auto ceil_div = [](int64_t a, int64_t b) { return ((a - 1) / b) + 1; };
   const double affordable = std::min(1.0, target.submission_cost / cost) * static_cast<double>(groups);
   const int64_t widest = std::clamp<int64_t>(
-      std::max({static_cast<int64_t>(affordable), int64_t{target.cores}, ceil_div(groups, kMostRows)}), 1,
+      std::max({static_cast<int64_t>(affordable), int64_t{target.cores}, units_for(groups, kMostRows)}), 1,
       target.groups_per_axis);
-  const int64_t rows = ceil_div(groups, widest);
-  return {static_cast<uint32_t>(ceil_div(groups, rows)), static_cast<uint32_t>(rows), 1};
+  const int64_t rows = units_for(groups, widest);
+  return {static_cast<uint32_t>(units_for(groups, rows)), static_cast<uint32_t>(rows), 1};
 }
 
 /// Walks the tree of steps and lists what runs for these dimensions.
@@ -93,15 +93,17 @@ class Unroller {
 int64_t checked_bytes(const Buffer& buffer, expr::DimensionValues& value, const codegen::Target& target) {
   std::vector<int64_t> shape;
   for (const Expr& size : buffer.tensor.shape()) shape.push_back(value(size));
-  // Shaders count elements and words in 32 bits. Padding can make a tensor four times as large.
+  // Shaders count elements and words in 32 bits. Padding can make a tensor four times as large, or with
+  // halves eight times, which the bound on its bytes covers.
   const bool is_countable = element_count(shape) <= INT32_MAX / 4;
+  const int64_t countable_bytes = int64_t{INT32_MAX} * (bit_size(buffer.tensor.type()) == 64 ? 4 : 2);
   const int64_t bytes = value(buffer.bytes);
-  if (!is_countable || bytes > buffer.parts * target.part_bytes()) {
+  if (!is_countable || bytes > std::min(countable_bytes, buffer.parts * target.part_bytes())) {
     fail<UnsupportedError>(
         "the {} tensor {} of shape {} takes {} bytes, but one tensor may have at most {} bytes on this "
         "device, and {} elements; use a smaller batch or input",
         buffer.tensor.type(), quote(buffer.tensor.origin()), shape, bytes,
-        codegen::kMostParts * target.part_bytes(), INT32_MAX / 4);
+        std::min(countable_bytes, codegen::kMostParts * target.part_bytes()), INT32_MAX / 4);
   }
   return bytes;
 }

@@ -5,7 +5,8 @@
 #include "expr/walk.hpp"
 #include "support/element_type.hpp"
 #include "support/format.hpp"
-#include "support/thread_group.hpp"
+#include "support/parallel.hpp"
+#include "support/rounding.hpp"
 
 namespace pumice::runtime {
 namespace {
@@ -169,7 +170,7 @@ plan::RunPlan ExecutionContext::prepare(const RunArguments& arguments, Planned p
   std::map<size_t, Staged> staged;
   int64_t staged_bytes = 0;
   const int64_t alignment = std::max<int64_t>(target_.binding_alignment, 64);
-  const auto aligned = [&](int64_t bytes) { return (bytes + alignment - 1) / alignment * alignment; };
+  const auto aligned = [&](int64_t bytes) { return rounded_up(bytes, alignment); };
   for (auto [staging, buffers, bytes] : {std::tuple(&inputs_, &program.inputs, aligned(parameter_bytes)),
                                          std::tuple(&results_, &program.results, int64_t{0})}) {
     for (const size_t buffer : *buffers) {

@@ -139,6 +139,7 @@ std::vector<Value> Interpreter::run_subgraph(const onnx::Graph& graph, std::vect
   if (inputs.size() != graph.inputs.size()) {
     fail<ModelError>("its subgraph has {} inputs, but is given {}", graph.inputs.size(), inputs.size());
   }
+  ++turns_;
   Scope scope(graph, &outer);
   for (size_t i = 0; i < inputs.size(); ++i) scope.set(graph.inputs[i].info.name, {std::move(inputs[i])});
   if (const std::optional<SegmentRun> last = run(scope)) take_results(*last, scope);
@@ -169,6 +170,7 @@ Value Interpreter::on_host(const Scope& scope, const std::string& name) {
 Value Interpreter::input_on_host(const SegmentInput& input, const Scope& scope) {
   switch (input.source) {
     case SegmentInput::Source::random_seed: return new_random_seed();
+    case SegmentInput::Source::turn: return {{}, std::vector{turns_}};
     case SegmentInput::Source::read_back: return scope.read_backs.at(input.request);
     case SegmentInput::Source::operand: break;
   }

@@ -85,6 +85,8 @@ class Interpreter {
   std::vector<Resident> borrowed_;
   std::map<std::string, DeviceValue> placed_outputs_;
   RunCounts counts_;
+  /// The subgraphs that have been started.
+  uint32_t turns_ = 0;
 };
 
 }  // namespace pumice::runtime

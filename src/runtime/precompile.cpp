@@ -9,7 +9,7 @@
 #include "runtime/tuning_file.hpp"
 #include "runtime/weights.hpp"
 #include "support/fail.hpp"
-#include "support/thread_group.hpp"
+#include "support/parallel.hpp"
 #include "vk/glsl.hpp"
 #include "vk/private_api.hpp"
 

@@ -25,6 +25,13 @@ std::vector<ValueInfo> infos_of(const std::vector<onnx::Declaration>& declaratio
 }  // namespace
 
 struct PendingRun::State {
+  ~State() {
+    try {
+      if (bound_outputs) bound_outputs->wait();  // The last segment waits by itself.
+    } catch (const Error&) {                     // NOLINT(bugprone-empty-catch): the result is dropped.
+    }
+  }
+
   std::optional<runtime::SegmentRun> last_segment;
   std::optional<vk::Submission> bound_outputs;
   /// Each is at hand already, or a position among the results of the last segment.

@@ -60,14 +60,7 @@ void require_only(const std::vector<ir::Tensor>& inputs, const ir::Tensor& outpu
 
 void lower_user_operator(const Operator& definition, onnx::NodeContext& node) {
   std::vector<te::Tensor> inputs;
-  for (const ir::Tensor& input : node.inputs()) {
-    // The check before a run cannot tell the type of what another of these operators gives.
-    if (std::ranges::count(definition.inputs[inputs.size()], input.type()) == 0) {
-      fail<UnsupportedError>("its input {} must be one of {}", inputs.size(),
-                             join(definition.inputs[inputs.size()], ", "));
-    }
-    inputs.push_back(Access::wrap(input));
-  }
+  for (const ir::Tensor& input : node.inputs()) inputs.push_back(Access::wrap(input));
   Attributes attributes = definition.attributes;
   for (auto& [name, value] : attributes) {
     std::visit([&, &name = name](auto& held) { held = node.attribute(name, held); }, value);

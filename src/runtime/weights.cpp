@@ -6,7 +6,7 @@
 #include "expr/walk.hpp"
 #include "ir/builder.hpp"
 #include "support/element_type.hpp"
-#include "support/thread_group.hpp"
+#include "support/parallel.hpp"
 
 namespace pumice::runtime {
 namespace {
@@ -60,9 +60,9 @@ void pack_weights(std::span<const ir::Tensor> weights, const PieceTaker& take,
     size_t count = 0;
     for (int64_t bytes = 0; count < pieces.size() && bytes < kBatchBytes; ++count)
       bytes += bytes_of(pieces[count].contents);
-    std::vector<std::vector<Value>> packed(count);
-    parallel_for(count, [&](size_t i) { packed[i] = eval::evaluate({&pieces[i].contents, 1}); });
-    for (size_t i = 0; i < count; ++i) take(pieces[i].weight, pieces[i].offset, packed[i].front().bytes());
+    std::vector<Value> packed(count, Value::none());
+    parallel_for(count, [&](size_t i) { packed[i] = eval::value_of(pieces[i].contents); });
+    for (size_t i = 0; i < count; ++i) take(pieces[i].weight, pieces[i].offset, packed[i].bytes());
     pieces = pieces.subspan(count);
     after_batch();
   }

@@ -6,7 +6,7 @@
 
 #include "support/bytes.hpp"
 #include "support/fail.hpp"
-#include "support/thread_group.hpp"
+#include "support/parallel.hpp"
 
 namespace pumice {
 namespace {

@@ -38,6 +38,10 @@ class ObjectCache {
     });
   }
 
+  [[nodiscard]] size_t size() {
+    const std::scoped_lock lock(mutex_);
+    return entries_.size();
+  }
   [[nodiscard]] int64_t hits() const { return hits_; }
   [[nodiscard]] int64_t creations() const { return creations_; }
 

@@ -161,7 +161,9 @@ class Parser {
         if (flag == ')') return {};
         if (flag != 'i' && flag != 's' && flag != '-')
           fail<UnsupportedError>("in the pattern, only the flags i and s may follow '(?'");
-        (flag == 'i' ? ignores_case_ : flag == 's' ? dot_takes_newline_ : is_set) = is_set && flag != '-';
+        if (flag == '-') is_set = false;
+        if (flag == 'i') ignores_case_ = is_set;
+        if (flag == 's') dot_takes_newline_ = is_set;
       }
     }
     States states = alternatives(depth + 1);

@@ -10,7 +10,7 @@ class TensorBuilder {
  public:
   explicit TensorBuilder(ElementType type) : type_(type) {}
 
-  /// Throws ArgumentError unless `source` is a tensor of the builder's type that has those elements.
+  /// Throws ArgumentError unless `source` is a tensor of the builder's type. The elements must exist.
   void append(const Value& source, int64_t first, int64_t count = 1);
   /// Elements whose bits are all zero, or empty strings.
   void append_zeros(int64_t count);

@@ -37,11 +37,10 @@ std::shared_ptr<BufferState> allocate_buffer(Context& context, uint64_t size, Me
 class BufferPool {
  public:
   std::shared_ptr<BufferState> take(Context& context, uint64_t size);
+  std::shared_ptr<BufferState> find_idle(uint64_t size);
   void trim();
 
  private:
-  std::shared_ptr<BufferState> find_idle(uint64_t size);
-
   std::mutex mutex_;
   std::vector<std::shared_ptr<BufferState>> buffers_;
 };

@@ -120,17 +120,26 @@ Device Device::shared(const std::string& selection) {
   detail::SharedDevices& shared = detail::SharedDevices::get();
   const std::scoped_lock lock(shared.mutex);
   std::erase_if(shared.devices, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<detail::DeviceState>& slot =
-      shared.devices[{detail::or_from_settings(selection), settings.profile, settings.disabled_features,
-                      settings.submission_milliseconds, settings.cache_folder, settings.validate}];
-  if (auto state = slot.lock(); state && !state->context->queue().has_failed())
-    return Device(std::move(state));
+  const auto slot_for = [&](const std::string& name) -> std::weak_ptr<detail::DeviceState>& {
+    return shared.devices[{name, settings.profile, settings.disabled_features,
+                           settings.submission_milliseconds, settings.cache_folder, settings.validate}];
+  };
+  const auto usable = [](const std::weak_ptr<detail::DeviceState>& slot) {
+    auto state = slot.lock();
+    return state && !state->context->queue().has_failed() ? state : nullptr;
+  };
+  auto& as_named = slot_for(detail::or_from_settings(selection));
+  if (auto state = usable(as_named)) return Device(std::move(state));
 
   // Started here already, because creating the instance is much of the wait.
   [[maybe_unused]] const std::future<void> warm_up = detail::warm_up_unless_cached(settings.cache_folder);
-  Device device = Instance().device(selection);
-  slot = device.state_;
-  return device;
+  const Instance instance;
+  // It may be open under another name.
+  auto& by_index = slot_for(std::to_string(instance.find(selection)));
+  auto state = usable(by_index);
+  if (!state) state = instance.device(selection).state_;
+  as_named = by_index = state;
+  return Device(std::move(state));
 }
 
 Device Device::adopt(const Handles& handles, const Features& enabled, const Options& options) {

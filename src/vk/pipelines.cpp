@@ -6,7 +6,7 @@
 #include "support/bytes.hpp"
 #include "support/digest.hpp"
 #include "support/fail.hpp"
-#include "support/thread_group.hpp"
+#include "support/parallel.hpp"
 #include "vk/context.hpp"
 #include "vk/glsl.hpp"
 
@@ -16,6 +16,8 @@ namespace detail {
 namespace {
 
 constexpr uint64_t kDiskCacheBytes = 256 << 20;
+/// Beyond this those that nobody holds are dropped, or a server that goes through many models would keep all.
+constexpr size_t kMostPipelinesKept = 1024;
 
 std::vector<VkDescriptorSetLayoutBinding> bindings_of(const ShaderInterface& shader) {
   std::vector<VkDescriptorSetLayoutBinding> bindings;
@@ -186,6 +188,7 @@ std::vector<std::shared_ptr<const PipelineState>> Pipelines::get(
         [&] { return build(source, driver_code.empty() ? "" : driver_code[index]); });
     if (on_built) on_built();
   });
+  if (pipelines_.size() > kMostPipelinesKept) trim();
   disk_.prune();
   context_.driver().validation().throw_if_reported();
   return built;

@@ -206,6 +206,7 @@ void drop_dependants(Capabilities& device) {
   features.cooperative_matrix &= features.float16 && features.storage_16bit && features.memory_model &&
                                  features.subgroup_size_control && !device.fragment_shapes.empty();
   features.cooperative_matrix_int8 &= features.cooperative_matrix && features.int8;
+  features.unified_memory &= features.mappable_memory;
   if (!features.cooperative_matrix) device.fragment_shapes.clear();
   if (!features.subgroup_size_control) {
     device.min_subgroup_size = device.max_subgroup_size = device.subgroup_size;

@@ -32,7 +32,8 @@ void note_capability(spv::Capability capability, ShaderInterface& shader) {
     case CooperativeMatrixKHR: needed.cooperative_matrix = true; break;
     case DotProduct:
     case DotProductInput4x8BitPacked: needed.integer_dot_product = true; break;
-    // These need nothing enabled. Float controls are checked by their execution modes.
+    // These need nothing enabled. Of float controls, those that `Features` names are checked by their
+    // execution modes.
     case Matrix:
     case Shader:
     case GroupNonUniform:

@@ -211,6 +211,8 @@ void Stream::copy(BufferRange from, BufferRange to) {
 }
 
 Buffer Stream::workspace(uint64_t size) {
+  if (!state_->workspaces->find_idle(size))
+    state_->flush();  // Pending commands hold on to those that they use.
   return detail::Bridge::wrap(state_->workspaces->take(*state_->context, size), size);
 }
 

@@ -58,7 +58,7 @@ def test_tolerance(tmp_path, dtype, actual, expected, flags, passes):
     write_copying_case(tmp_path, np.array(actual, dtype), np.array(expected, dtype))
     result = cli("verify", tmp_path, "--device", "reference", "--json", *flags.split())
     (report,) = json.loads(result.stdout)
-    assert (report["error"], report["passed"], result.returncode) == (None, passes, 0 if passes else 1)
+    assert (report["fault"], report["passed"], result.returncode) == (None, passes, 0 if passes else 1)
 
 
 def test_a_failure_says_where_and_later_folders_still_run(tmp_path):

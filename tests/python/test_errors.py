@@ -132,3 +132,10 @@ def test_check_and_the_evaluator_need_no_vulkan(tmp_path, without_vulkan):
     path = write_model(tmp_path, TWO_BY_TWO)
     assert cli("check", path, **without_vulkan).returncode == 0
     assert cli("bench", path, "--device", "reference", **without_vulkan).returncode == 0
+
+
+def test_options_that_would_be_lost_are_refused():
+    with pytest.raises(pumice.ArgumentError, match="keep_fp32"):
+        pumice.InferenceSession(TWO_BY_TWO, keep_fp32=(name for name in ["sum"]))
+    with pytest.raises(AttributeError, match="precision"):
+        pumice.SessionOptions().precision = "fp16"

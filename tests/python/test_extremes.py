@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
+import pumice
 from operator_testing import assert_same, floats, ints, noise, run
 
 FAR_OUT = np.array([14, -14, 89, -89, 1e4, -1e4, np.inf, -np.inf, np.nan])
@@ -93,3 +94,23 @@ def test_4_bit_elements_cut_and_padded_at_odd_places(open_session):
     nodes = f"narrow = Cast<to = {TensorProto.INT4}>(x)  y = Pad(narrow, pads)"
     (y,) = run(open_session, 21, nodes, {"x": x}, pads=ints(1, -3, -1, 1))
     assert np.array_equal(y.astype(np.int8), np.pad(x[:-1, 3:], [(1, 0), (0, 1)]))
+
+
+def test_sizes_whose_product_passes_32_bits(open_session):
+    square, feeds = "s = Shape(x) n = Gather(s, o) p = Mul(n, n)", {"x": np.zeros(50_000, np.float32)}
+    constants = {"o": np.array(0), "one": np.array(1)}
+    (real,) = run(open_session, 18, f"{square} m = Max(p, one) y = Cast<to = 1>(m)", feeds, **constants)
+    assert real == np.float32(2.5e9)
+    try:
+        (is_less,) = run(
+            open_session, 18, f"{square} i = Range(o, n, one) y = Less(i, p)", feeds, **constants
+        )
+    except pumice.UnsupportedError as error:
+        assert "a size is 2500000000" in str(error)  # noqa: PT017 - only a GPU refuses it.
+    else:
+        assert is_less.all()
+
+
+def test_a_negative_zero_of_16_bits_keeps_its_sign(open_session):
+    nodes = "s = Shape(x) y = Expand(zero, s)"
+    assert np.signbit(run(open_session, 18, nodes, {"x": noise(2, 8)}, zero=np.float16(-0.0))[0]).all()

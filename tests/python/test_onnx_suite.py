@@ -115,7 +115,17 @@ def test_a_newer_opset_is_refused():
     assert refused == {schema.name for schema in schemas_at(OPSETS.stop)} - NOT_SUPPORTED
 
 
-def test_the_documented_operators_are_those_of_the_registry():
-    table = cli("operators").stdout
-    assert "| ai.onnx | device | Abs 6, " in table
-    assert table in (ROOT / "docs/operators.md").read_text(), "paste in the output of `pumice operators`"
+def test_the_documented_operators_are_in_the_registry():
+    """A new one needs no edit there: `./dev format` writes that table."""
+
+    def entries(table):
+        rows = [
+            line.strip("| ").split(" | ")
+            for line in table.splitlines()
+            if line.startswith(("| ai.", "| com."))
+        ]
+        return {(domain, place, name) for domain, place, names in rows for name in names.split(", ")}
+
+    documented = entries((ROOT / "docs/operators.md").read_text())
+    assert ("ai.onnx", "device", "Abs 6") in documented
+    assert documented <= entries(cli("operators").stdout), "run `./dev format`"

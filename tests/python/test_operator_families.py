@@ -24,7 +24,8 @@ def recurrent(operator, direction, ends_early=False, **options):
         values["n"] = [np.int32([5, 2, 0]), np.int32([1]), np.int32([4, 9])]
     inputs, outputs = f"x, w, r, b, {'n' if ends_early else ''}, h", "y, last"
     if operator == "LSTM":
-        inputs, outputs, values["p"] = f"{inputs}, h, p", f"{outputs}, cell", noise(count, 21)
+        inputs, outputs, values["p"] = f"{inputs}, c, p", f"{outputs}, cell", noise(count, 21)
+        values["c"] = [-noise(*shape) for shape in values["h"]]
     return case(
         14,
         f"{outputs} = {operator}{attributes(hidden_size=7, direction=direction, **options)}({inputs})",
@@ -237,6 +238,35 @@ def test_a_seed_fixes_the_random_numbers(open_session):
         return run(open_session, 18, f"y = RandomUniform<shape = [9], seed = {seed}>()", {})[0].tolist()
 
     assert draw(1.0) == draw(1.0) != draw(2.0)
+
+
+def test_a_seed_gives_each_turn_of_a_loop_other_numbers(open_session):
+    nodes = """y = Loop(n, "") <body = b (int64 i, bool go) => (bool on, float[8] drawn) {
+        on = Identity(go) drawn = RandomUniform<seed = 1.0, shape = [8]>()
+    }>"""
+    first, second = (run(open_session, 18, nodes, {"n": np.array(3)})[0] for _ in range(2))
+    assert len(np.unique(first)) == 24
+    np.testing.assert_array_equal(first, second)
+
+
+def test_random_nodes_of_one_name_in_two_subgraphs_differ(open_session):
+    branch = "g () => (float[8] drawn) { drawn = RandomUniform<shape = [8]>() }"
+    choice = f"If(c) <then_branch = {branch}, else_branch = {branch}>"
+    (difference,) = run(open_session, 18, f"a = {choice} b = {choice} y = Sub(a, b)", {"c": np.array(True)})
+    assert difference.all()
+
+
+def test_a_recurrence_of_no_steps_ends_at_zero(open_session):
+    feeds = {"x": noise(0, 1, 2), "h": noise(1, 1, 3)}
+    _, last = run(
+        open_session,
+        14,
+        "y, z = RNN<hidden_size = 3>(x, w, r, , , h)",
+        feeds,
+        w=noise(1, 3, 2),
+        r=noise(1, 3, 3),
+    )
+    np.testing.assert_array_equal(last, np.zeros((1, 1, 3)))
 
 
 def test_products_of_bytes_are_exact_at_any_depth_and_precision():

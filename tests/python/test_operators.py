@@ -177,6 +177,7 @@ RIGHT_ANSWERS = [
     (18, "y = Relu(x)", floats(NAN, -INF, INF), 0, floats(NAN, 0, INF)),
     (18, "y = Sigmoid(x)", floats(-1e4, -89, 89, INF), 0, floats(0, 0, 1, 1)),
     (18, "y = Softplus(x)", floats(-20, 0, 1e4), 0, floats(np.exp(-20), np.log(2), 1e4)),
+    (18, "y = Mish(x)", floats(-1e4, 0, 1e4), 0, floats(0, 0, 1e4)),
     (18, "y = Asinh(x)", SMALL_AND_LARGE, 0, np.arcsinh(SMALL_AND_LARGE)),
     (18, "y = Cosh(x)", floats(0, -89), 0, floats(1, np.cosh(89.0))),
     (18, "y = Softmax(x)", floats(1e4, -INF, 1e4), 0, floats(0.5, 0, 0.5)),

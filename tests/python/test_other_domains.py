@@ -5,6 +5,7 @@ import onnx
 import pytest
 from onnxruntime import quantization
 
+import pumice
 from common import run_onnxruntime
 from operator_testing import (
     assert_agrees,
@@ -56,6 +57,11 @@ FUSED = [
     microsoft(
         "y = FusedMatMul<alpha = 0.5, transA = 1, transBatchB = 1>(a, b)", a=[(2, 3, 4, 5)], b=[(4, 2, 3, 6)]
     ),
+    microsoft("y = TransposeMatMul<alpha = 0.5, transB = 1>(a, b)", a=[(2, 3, 4)], b=[(5, 4)]),
+    microsoft(
+        "y = QuantizeLinear<axis = 1>(x, s, z)", x=[(2, 3)], s=floats(0.1, 0.2, 0.3), z=np.uint8([9, 50, 99])
+    ),
+    microsoft("y = DequantizeLinear(x, s, z)", x=[octets(2, 3)], s=np.float32(0.1), z=np.uint8(9)),
     microsoft("y = Gelu(x)", x=TOKENS),
     microsoft("y = BiasGelu(x, b)", x=TOKENS, b=noise(8)),
     microsoft("y = FastGelu(x, b)", x=TOKENS, b=noise(8)),
@@ -102,11 +108,17 @@ ATTENTION = [
         b=noise(24),
     ),
     microsoft(
-        "y, pk, pv = MultiHeadAttention<num_heads = 2, unidirectional = 1>(q, q, q, , , , p, p)",
+        "y, pk, pv = MultiHeadAttention<num_heads = 2, unidirectional = 1>(q, q, q, , , , p, r)",
         q=TOKENS[:1],
+        r=[-noise(2, 2, 3, 4)],
         p=[(2, 2, 3, 4)],
     ),
-    microsoft("y = MultiHeadAttention<num_heads = 2>(q, k, k)", q=TOKENS[:1], k=[(2, 2, 7, 4)]),
+    microsoft(
+        "y = MultiHeadAttention<num_heads = 2>(q, k, v)",
+        q=TOKENS[:1],
+        k=[(2, 2, 7, 4)],
+        v=[-noise(2, 2, 7, 4)],
+    ),
     microsoft(
         "y = QAttention<num_heads = 2>(x, w, b, s, s, , z, z)",
         x=[octets(2, 5, 8)],
@@ -120,7 +132,9 @@ ATTENTION = [
 QUANTIZED_PRODUCTS = [
     microsoft(
         """y, h, c = DynamicQuantizeLSTM<hidden_size = 3, direction = "bidirectional">
-            (x, w, r, b, , , , , s, z, s, z)""",
+            (x, w, r, b, , , , , s, z, t, o)""",
+        t=floats(0.03, 0.015),
+        o=np.uint8([45, 55]),
         x=[(4, 1, 5)],
         w=octets(2, 5, 12),
         r=octets(2, 3, 12),
@@ -259,6 +273,59 @@ def test_probit_inverts_the_normal_distribution(open_session):
     nodes = 'y = ai.onnx.ml.LinearRegressor<coefficients = [1.0], post_transform = "PROBIT">(x)'
     result = run(open_session, 17, nodes, {"x": floats([0.5], [0.975], [0.1586553])})
     assert_same(result, [floats([0], [1.959964], [-1])], rtol=1e-4, atol=1e-5)
+
+
+def test_probit_of_two_classes_with_one_vote(open_session):
+    model, _ = trees(
+        "class", [0] * 4, [0.475, 0.0586553, 0.5, 0.1], classlabels_int64s=[0, 1], post_transform="PROBIT"
+    ).values
+    result = open_session(model).run(None, {"x": floats([0, 0, 0, 0], [1, 0, 0, -1])})
+    assert_same(result, [ints(1, 0), floats([-1.959964, 1.959964], [1, -1])], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("fused", "plain"),
+    [
+        (
+            'FusedGemm<activation = "Selu", activation_alpha = 1.5, activation_gamma = 0.5>(x, w)',
+            "p = Gemm(x, w) y = Selu<alpha = 1.5, gamma = 0.5>(p)",
+        ),
+        ('FusedGemm<activation = "HardSwish">(x, w)', "p = Gemm(x, w) y = HardSwish(p)"),
+        (
+            "BiasSplitGelu(t, b)",
+            "s = Add(t, b) l, r = Split<axis = 2, num_outputs = 2>(s) g = Gelu(r) y = Mul(l, g)",
+        ),
+        (
+            "QLinearReduceMean<axes = [1], keepdims = 0>(q, k, z, k, z)",
+            "d = DequantizeLinear(q, k, z) m = ReduceMean<keepdims = 0>(d, a) y = QuantizeLinear(m, k, z)",
+        ),
+    ],
+)
+def test_those_that_onnxruntime_has_only_for_gpus_equal_their_parts(open_session, fused, plain):
+    feeds = {"x": noise(3, 4), "t": noise(2, 3, 8), "q": octets(4, 3)}
+    constants = {"w": noise(4, 5), "b": noise(8), "k": np.float32(0.1), "z": np.uint8(7), "a": ints(1)}
+    expected = run_onnxruntime(build(20, plain, feeds, constants).SerializeToString(), feeds)
+    assert_same(
+        run(open_session, 20, f"y = com.microsoft.{fused}", feeds, **constants),
+        expected,
+        rtol=1e-4,
+        atol=1e-5,
+    )
+
+
+def test_a_bad_token_is_blamed_on_the_model_s_own_operator(open_session):
+    nodes, tokens = (
+        "y, n = com.microsoft.EmbedLayerNormalization(i, , w, p, , g, b)",
+        {"i": np.int32([[1, 9] * 9])},
+    )
+    with pytest.raises(pumice.ArgumentError, match="EmbedLayerNormalization"):
+        run(open_session, 17, nodes, tokens, w=noise(4, 8), p=noise(20, 8), **NORM)
+
+
+def test_a_type_that_only_a_run_can_tell_is_checked_too(open_session):
+    nodes = 'n = ai.onnx.ml.CategoryMapper<cats_strings = ["a"], cats_int64s = [4]>(x) y = Sqrt(n)'
+    with pytest.raises(pumice.UnsupportedError, match=r"Sqrt.*int64"):
+        run(open_session, 17, nodes, {"x": WORDS[0]})
 
 
 def test_packed_attention_inputs_equal_separate_ones(open_session):

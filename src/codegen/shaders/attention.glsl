@@ -7,6 +7,7 @@
 //   uvec4 load_key(int batch, int key, int depth_vector)
 //   uvec4 load_value(int batch, int key, int column_vector)
 //   vec4 score(int batch, int row, int key_quad, vec4 products)    minus infinity beyond the last key
+//   vec4 mean_of(vec4 sums, float total)    zeros for a row that is to have them
 //   void finish(int batch, int row, int column_vector, inout vec4 sums[STORE_QUADS])    the epilogue, and then
 //   void store(int batch, int row, int column_vector, vec4 sums[STORE_QUADS])
 
@@ -118,7 +119,7 @@ void store_results() {
     const int width = band_columns / (4 * STORE_QUADS);
     for (int place = member; place < width; place += team) {
       vec4 means[STORE_QUADS];
-      EACH(q, STORE_QUADS) means[q] = MEAN(uintBitsToFloat(staged[scores_start + own_row * score_pitch + place * STORE_QUADS + q]), total);
+      EACH(q, STORE_QUADS) means[q] = mean_of(uintBitsToFloat(staged[scores_start + own_row * score_pitch + place * STORE_QUADS + q]), total);
       finish_and_store(first_row + own_row, band * width + place, means);
     }
     barrier();

@@ -114,7 +114,7 @@ vec4 result_quad(int line, int block, int which) {
 void store_block(int line, int block, vec4 sums[2], float total) {
   EACH(vector, 2 / STORE_QUADS) {
     vec4 means[STORE_QUADS];
-    EACH(q, STORE_QUADS) means[q] = MEAN(sums[vector + q], total);
+    EACH(q, STORE_QUADS) means[q] = mean_of(sums[vector + q], total);
     finish_and_store(row_of(line), (block * 4 + MEMBER) * (2 / STORE_QUADS) + vector, means);
   }
 }

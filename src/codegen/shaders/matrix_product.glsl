@@ -5,8 +5,8 @@
 // The generator supplies the upper-case names, and these hooks:
 //   uvec4 load_left(int batch, int own, int depth)    the index along the vector counts vectors,
 //   uvec4 load_right(int batch, int own, int depth)   and elements beyond the depth are zero
-//   void finish(int batch, int row, int column_vector, inout Quad sums[STORE_QUADS])    the epilogue, and then
-//   void store(int batch, int row, int column_vector, Quad sums[STORE_QUADS])
+//   void finish(int batch, int row, int column_vector, inout FourSums sums[STORE_QUADS])    the epilogue, and then
+//   void store(int batch, int row, int column_vector, FourSums sums[STORE_QUADS])
 
 // A staged tile is lines of vectors. One spare vector after each line spreads them over the banks.
 #define LINES(size, along_depth) ((along_depth) ? (size) : TILE_DEPTH)
@@ -86,11 +86,11 @@ void store_band(int band) {
   const int width = TILE_COLUMNS / (4 * STORE_QUADS);
   for (int vector = invocation; vector < band_rows * width; vector += INVOCATIONS) {
     int line = int(uint(vector) / uint(width)), place = int(uint(vector) % uint(width));
-    Quad total[STORE_QUADS];
+    FourSums total[STORE_QUADS];
     EACH(q, STORE_QUADS) {
-      total[q] = Quad(0);
+      total[q] = FourSums(0);
       EACH(part, WORKER_DEPTH) {
-        total[q] += QUAD_OF(staged[(part * band_rows + line) * band_pitch + place * STORE_QUADS + q]);
+        total[q] += SUMS_OF(staged[(part * band_rows + line) * band_pitch + place * STORE_QUADS + q]);
       }
     }
     finish_and_store(first_row + band * band_rows + line, first_column / (4 * STORE_QUADS) + place, total);

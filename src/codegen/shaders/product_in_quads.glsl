@@ -80,7 +80,7 @@ int column_vector_of(int vector) { return first_column / (4 * STORE_QUADS) + (wo
 void store_sums() {
 #if WORKER_DEPTH == 1
   // NVIDIA's driver keeps a cooperative matrix in memory, ten times slower, if a divergent branch reads it.
-  Quad totals[ROW_FRAGMENTS * 2][own_vectors][STORE_QUADS];
+  FourSums totals[ROW_FRAGMENTS * 2][own_vectors][STORE_QUADS];
   EACH(line, ROW_FRAGMENTS * 2) EACH(j, own_columns) totals[line][j / STORE_QUADS][j % STORE_QUADS] = row_in(sums[line / 2][j], line & 1);
   // A test for each row would keep the epilogue's loads apart. So rows beyond the edge, which repeat the last
   // one, store its very bits once more.
@@ -102,10 +102,10 @@ void store_sums() {
   EACH(turn, CEIL_DIV(units, WORKER_DEPTH)) {
     int unit = turn * WORKER_DEPTH + worker_depth;
     if (units % WORKER_DEPTH != 0 && unit >= units) break;
-    Quad total[STORE_QUADS];
+    FourSums total[STORE_QUADS];
     EACH(q, STORE_QUADS) {
-      total[q] = Quad(0);
-      EACH(part, WORKER_DEPTH) total[q] += QUAD_OF(staged[(unit * STORE_QUADS + q) * INVOCATIONS + part * per_part + place]);
+      total[q] = FourSums(0);
+      EACH(part, WORKER_DEPTH) total[q] += SUMS_OF(staged[(unit * STORE_QUADS + q) * INVOCATIONS + part * per_part + place]);
     }
     int line = int(uint(unit) / uint(own_vectors)), vector = int(uint(unit) % uint(own_vectors));
     finish_and_store(row_of(line), column_vector_of(vector), total);

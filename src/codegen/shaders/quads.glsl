@@ -10,14 +10,6 @@
 //
 // With VECTOR at 16 a word is four signed bytes, so the fragments are 32 deep, and the sums are integers.
 
-#if VECTOR == 16
-#define Sum int
-#define FourSums ivec4
-#else
-#define Sum float
-#define FourSums vec4
-#endif
-
 #if EMULATED
 // The same through shared memory, so that tests reach the templates on any device.
 #define WORKER int(gl_LocalInvocationIndex >> 5)

@@ -5,17 +5,6 @@
 #define TILE_DEPTH (WORKER_DEPTH * FRAGMENT_DEPTH * DEPTH_FRAGMENTS)
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
 
-// Four sums, and how they come from their bits and go back.
-#if VECTOR == 16
-#define Quad ivec4
-#define QUAD_OF(bits) ivec4(bits)
-#define BITS_OF(sums) uvec4(sums)
-#else
-#define Quad vec4
-#define QUAD_OF(bits) uintBitsToFloat(bits)
-#define BITS_OF(sums) floatBitsToUint(sums)
-#endif
-
 int invocation, batch, first_row, first_column, worker_row, worker_column, worker_depth;
 
 // False for a workgroup beyond the last tile.
@@ -31,7 +20,7 @@ bool find_place(int worker, int columns) {
   return batch < BATCHES;
 }
 
-void finish_and_store(int row, int column_vector, Quad sums[STORE_QUADS]) {
+void finish_and_store(int row, int column_vector, FourSums sums[STORE_QUADS]) {
   if (row >= ROWS || column_vector * 4 * STORE_QUADS >= COLUMNS) return;
   finish(batch, row, column_vector, sums);
   store(batch, row, column_vector, sums);

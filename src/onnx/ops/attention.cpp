@@ -58,7 +58,7 @@ void lower_attention(NodeContext& node) {
   const Tensor capped = cap <= 0 ? biased : map_elements(biased, [&](const Expr& score) {
     return masked(tanh(score / cap) * cap, !less_equal(score, kWeakestMask));
   });
-  const Tensor weights = attention_weights(capped);
+  const Tensor weights = masked_softmax(capped);
   const Tensor result = converted(weighted_values(node, weights, values), queries.type());
   node.set_output(node.input(0).rank() == 3 ? merged_heads(result) : result);
   node.set_output(keys, 1);
@@ -140,19 +140,6 @@ Tensor attention_scores(NodeContext& node, const Tensor& queries, const Tensor& 
   const ElementType type = real_type(queries.type());
   const Expr factor = scale ? expr::literal(type, *scale) : 1 / sqrt(cast(type, shape[3]));
   return map_elements(sums, [&](const Expr& sum) { return cast(type, sum) * factor; });
-}
-
-Tensor attention_weights(const Tensor& scores) {
-  const Rows rows(scores.shape(), {3});
-  const Tensor largest = rows.reduce(Reducer::max, scores);
-  const Tensor powers = ir::map(scores.shape(), [&](const Indices& at) {
-    const Expr shift = largest(rows.row_of(at));
-    return exp(scores(at) - select(equal(shift, expr::lowest(shift.type())), 0, shift));
-  });
-  const Tensor totals = rows.reduce(Reducer::sum, powers);
-  // Any other total is 1 at least.
-  return ir::map(scores.shape(),
-                 [&](const Indices& at) { return powers(at) / max(totals(rows.row_of(at)), 0.5); });
 }
 
 Tensor weighted_values(NodeContext& node, const Tensor& weights, const Tensor& values) {

@@ -1,7 +1,7 @@
 // The steps that all attention operators share. Tensors have the axes batch, head, position and feature.
 #pragma once
 
-#include "onnx/ops/common.hpp"
+#include "onnx/ops/rows.hpp"
 
 namespace pumice::onnx::ops {
 
@@ -28,8 +28,6 @@ Tensor after_past(NodeContext& node, const std::optional<Tensor>& past, const Te
 /// features. Several heads of queries may share one of keys.
 Tensor attention_scores(NodeContext& node, const Tensor& queries, const Tensor& keys,
                         std::optional<double> scale);
-/// A softmax whose rows are 0 where every score is minus infinity.
-Tensor attention_weights(const Tensor& scores);
 Tensor weighted_values(NodeContext& node, const Tensor& weights, const Tensor& values);
 
 inline Expr masked(const Expr& score, const Expr& is_seen) {

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "eval/evaluate.hpp"
-
 namespace pumice::onnx::ops {
 
 Signature unary_signature(Types types, std::vector<AttributeRule> attributes) {
@@ -30,6 +28,22 @@ void add_ml(Registry& registry, Operator entry) {
 
 std::optional<Tensor> optional_input(const NodeContext& node, size_t position) {
   return node.has_input(position) ? std::optional(node.input(position)) : std::nullopt;
+}
+
+std::vector<int64_t> sizes_attribute(const NodeContext& node, std::string_view name, size_t count,
+                                     int64_t least) {
+  std::vector<int64_t> sizes = node.integers(name);
+  if (sizes.empty()) sizes.assign(count, least);
+  require_count(sizes.size(), count, name);
+  for (const int64_t size : sizes) {
+    if (size < least || size > INT32_MAX)
+      fail<ModelError>("{} is {}, but each must be from {} to {}", name, sizes, least, INT32_MAX);
+  }
+  return sizes;
+}
+
+Tensor plus_input(NodeContext& node, const Tensor& x, size_t position) {
+  return node.has_input(position) ? node.apply("Add", {x, node.input(position)}) : x;
 }
 
 bool has_output(const NodeContext& node, size_t position) {
@@ -63,12 +77,6 @@ Indices part(const Indices& list, size_t first, size_t end) {
   for (size_t position = first; position < std::min(end, list.size()); ++position)
     taken.push_back(list[position]);
   return taken;
-}
-
-Indices joined(std::initializer_list<Indices> lists) {
-  Indices all;
-  for (const Indices& list : lists) all.insert(all.end(), list.begin(), list.end());
-  return all;
 }
 
 Indices replaced(Indices list, size_t position, const Expr& value) {
@@ -130,8 +138,6 @@ Tensor combine(NodeContext& node, const Tensor& a, const Tensor& b,
   return ir::elementwise(node.guards(), {a, b},
                          [&](const std::vector<Expr>& x) { return function(x[0], x[1]); });
 }
-
-Value value_of(const Tensor& constant) { return eval::evaluate({&constant, 1}).front(); }
 
 void check_all(NodeContext& node, const Shape& shape, const std::function<Expr(const Indices&)>& is_valid,
                std::string_view fault) {

@@ -1,6 +1,7 @@
 // What the operator families share.
 #pragma once
 
+#include "eval/evaluate.hpp"
 #include "expr/walk.hpp"
 #include "ir/builder.hpp"
 #include "onnx/node_context.hpp"
@@ -9,9 +10,11 @@
 
 namespace pumice::onnx::ops {
 
+using eval::value_of;
 using expr::Op;
 using ir::Expr;
 using ir::Indices;
+using ir::joined;
 using ir::Reducer;
 using ir::Shape;
 using ir::Tensor;
@@ -51,6 +54,11 @@ void add_contrib(Registry& registry, std::string name, Signature signature,
 void add_ml(Registry& registry, Operator entry);
 
 std::optional<Tensor> optional_input(const NodeContext& node, size_t position);
+/// An attribute with `count` sizes of at least `least`, which is also their default.
+std::vector<int64_t> sizes_attribute(const NodeContext& node, std::string_view name, size_t count,
+                                     int64_t least);
+/// `x` plus the input at this position, if that is given.
+Tensor plus_input(NodeContext& node, const Tensor& x, size_t position);
 /// Whether the model names this output.
 bool has_output(const NodeContext& node, size_t position);
 
@@ -63,7 +71,6 @@ std::vector<size_t> axis_range(size_t first, size_t end);
 
 // For shapes and indices alike.
 Indices part(const Indices& list, size_t first, size_t end = SIZE_MAX);
-Indices joined(std::initializer_list<Indices> lists);
 Indices replaced(Indices list, size_t position, const Expr& value);
 
 void require_rank(const Tensor& tensor, size_t least, size_t most = SIZE_MAX);
@@ -95,8 +102,6 @@ inline Tensor scalar_tensor(const Expr& value) {
 inline Tensor zeros_tensor(ElementType type, const Shape& shape) {
   return ir::map(shape, [&](const Indices&) { return expr::literal(type, 0); });
 }
-/// Computes a tensor for which `is_constant` holds.
-Value value_of(const Tensor& constant);
 /// Fails the run, with this message, if `is_valid` is false anywhere in `shape`.
 void check_all(NodeContext& node, const Shape& shape, const std::function<Expr(const Indices&)>& is_valid,
                std::string_view fault);

@@ -47,7 +47,7 @@ void attend(NodeContext& node, const Operands& operands, const std::optional<Ten
     const Expr is_earlier = less_equal(at[3], at[2] + operands.past_length) || equal(scores.shape()[2], 1);
     return node.flag("unidirectional") ? masked(score, is_earlier) : score;
   });
-  node.set_output(merged_heads(weighted_values(node, attention_weights(biased), operands.values)));
+  node.set_output(merged_heads(weighted_values(node, masked_softmax(biased), operands.values)));
 }
 
 /// `x` without `axis`, at that index.
@@ -91,7 +91,7 @@ void attend_to_self(NodeContext& node, const Tensor& projected, const std::optio
 
 void lower_attention(NodeContext& node) {
   const Tensor product = node.apply("MatMul", {node.input(0), node.input(1)});
-  const Tensor projected = node.has_input(2) ? node.apply("Add", {product, node.input(2)}) : product;
+  const Tensor projected = plus_input(node, product, 2);
   attend_to_self(node, projected, optional_input(node, 4), optional_input(node, 3), optional_input(node, 5));
 }
 

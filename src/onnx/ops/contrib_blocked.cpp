@@ -63,7 +63,7 @@ void lower_matmul(NodeContext& node) {
   });
   const Tensor product = node.apply("MatMul", {a, weights});
   if (node.has_input(5)) require_shape(node, node.input(5), {columns}, "the bias");
-  node.set_output(node.has_input(5) ? node.apply("Add", {product, node.input(5)}) : product);
+  node.set_output(plus_input(node, product, 5));
 }
 
 void lower_gather(NodeContext& node) {

@@ -72,7 +72,7 @@ class GroupQueryAttention {
     const double scale = node_.real("scale");
     const Tensor scores =
         attention_scores(node_, heads[0], keys, scale != 0 ? std::optional(scale) : std::nullopt);
-    node_.set_output(merged_heads(weighted_values(node_, attention_weights(biased(scores)), values)));
+    node_.set_output(merged_heads(weighted_values(node_, masked_softmax(biased(scores)), values)));
     node_.set_output(keys, 1);
     node_.set_output(values, 2);
   }

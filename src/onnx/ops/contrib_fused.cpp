@@ -11,10 +11,6 @@ namespace {
 
 constexpr Types kInt32{int32};
 
-Tensor plus_input(NodeContext& node, const Tensor& x, size_t position) {
-  return node.has_input(position) ? node.apply("Add", {x, node.input(position)}) : x;
-}
-
 Tensor activated(NodeContext& node, const Tensor& x, const std::vector<float>& parameters) {
   const std::string name = node.string("activation", "");
   if (name.empty()) return x;

@@ -1,4 +1,4 @@
-// Each file in this folder defines one of these functions, which adds its family of operators.
+// Each family of operators has a file in this folder, which defines one of these functions.
 #include "onnx/registry.hpp"
 
 namespace pumice::onnx {

@@ -7,7 +7,7 @@ namespace pumice::onnx::ops {
 
 class Forest {
  public:
-  /// Throws ModelError unless every path ends in a leaf and every number is in range.
+  /// Throws ModelError unless every number is in range. A cycle is found only when a row reaches it.
   explicit Forest(const NodeView& node);
 
   [[nodiscard]] int64_t target_count() const { return target_count_; }

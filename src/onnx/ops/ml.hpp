@@ -14,6 +14,10 @@ Tensor post_transformed(const Tensor& scores, std::string_view name);
 
 /// The labels of a classifier or of ZipMap. Throws ModelError if there are none.
 Value class_labels(const Node& node);
+/// The same, for `HostContext::prepared`.
+struct Labels : Value {
+  explicit Labels(const NodeView& node) : Value(class_labels(node.node())) {}
+};
 /// For a signature: their type.
 KnownType label_type(const Node& node);
 

@@ -142,7 +142,7 @@ void run_dict_vectorizer(HostContext& node) {
 }
 
 void run_zip_map(HostContext& node) {
-  const Value labels = class_labels(node.node());
+  const Value& labels = node.prepared<Labels>();
   const Value& x = node.input(0);
   if (x.shape().empty() || x.shape().size() > 2 || x.shape().back() != labels.size()) {
     fail<ArgumentError>("it has {} labels, but its input has the shape {}", labels.size(), x.shape());

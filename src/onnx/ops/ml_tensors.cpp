@@ -5,7 +5,6 @@
 #include "onnx/ops/activations.hpp"
 #include "onnx/ops/ml.hpp"
 #include "onnx/ops/rows.hpp"
-#include "onnx/ops/window.hpp"
 
 namespace pumice::onnx::ops {
 namespace {
@@ -134,7 +133,7 @@ void lower_linear_regressor(NodeContext& node) {
 
 /// Its labels may be strings.
 void run_linear_classifier(HostContext& node) {
-  const Value labels = class_labels(node.node());
+  const Value& labels = node.prepared<Labels>();
   const Tensor scores = linear_scores(node, ir::constant(node.input(0)));
   const bool has_one_score = labels.size() == 2 && scores.shape()[1].as_int() == 1;
   const auto for_both = [&](const Indices& at) {
@@ -149,14 +148,9 @@ Tensor post_transformed(const Tensor& scores, std::string_view name) {
   if (name == "NONE") return scores;
   if (name == "LOGISTIC" || name == "PROBIT")
     return map_elements(scores, name == "PROBIT" ? probit : sigmoid);
-  const Rows rows(scores.shape(), {1});
-  const Tensor largest = rows.reduce(Reducer::max, scores);
-  const Tensor powers = ir::map(scores.shape(), [&](const Indices& at) {
-    return select(expr::boolean(name == "SOFTMAX_ZERO") && less_equal(abs(scores(at)), 1e-7), 0,
-                  exp(scores(at) - largest(rows.row_of(at))));
-  });
-  const Tensor totals = rows.reduce(Reducer::sum, powers);
-  return ir::map(scores.shape(), [&](const Indices& at) { return powers(at) / totals(rows.row_of(at)); });
+  if (name == "SOFTMAX") return masked_softmax(scores);
+  return masked_softmax(map_elements(
+      scores, [](const Expr& x) { return select(less_equal(abs(x), 1e-7), expr::lowest(x.type()), x); }));
 }
 
 Value class_labels(const Node& node) {

@@ -38,7 +38,9 @@ struct Classifier {
       : forest(node),
         labels(class_labels(node.node())),
         only_target(labels.size() == 2 ? forest.only_target() : std::nullopt),
-        gives_margin(forest.has_negative_votes() || node.string("post_transform", "NONE") != "NONE") {}
+        gives_margin(forest.has_negative_votes() || node.string("post_transform", "NONE") != "NONE") {
+    if (node.string("post_transform", "NONE") == "PROBIT") gives_margin = false;  // It takes probabilities.
+  }
 
   Forest forest;
   Value labels;

@@ -87,7 +87,7 @@ void lower_batch_norm(NodeContext& node) {
   const Shape shape = part(x.shape(), 1, node.flag("spatial", true) ? 2 : x.rank());
   require_parameters(node, shape);
   const auto parameter = [&](size_t position, const Indices& at) {
-    return cast(x.type() == float64 ? float64 : float32, node.input(position)(at));
+    return cast(real_type(x.type()), node.input(position)(at));
   };
   if (node.flag("training_mode")) return normalize_by_batch(node, x);
   if (has_output(node, 1) || has_output(node, 2))
@@ -133,7 +133,7 @@ void lower_layer_norm(NodeContext& node) {
   const Rows rows = trailing_rows(node);
   const auto [mean, deviations] = centre(node.input(0), rows);
   const Tensor factors = inverse_root(node, mean_square(deviations, rows));
-  const std::optional<Tensor> bias = node.has_input(2) ? std::optional(node.input(2)) : std::nullopt;
+  const std::optional<Tensor> bias = optional_input(node, 2);
   node.set_output(
       affine(node, scale_rows(deviations, rows, factors), node.input(1), bias, node.input(0).type()));
   const ElementType stashed = type_attribute(node.node(), "stash_type").value_or(float32);

@@ -200,7 +200,7 @@ class Recurrence {
     node_.set_output(is_batch_first ? transposed(all, {2, 0, 1, 3}) : all);
     for (int64_t which = 0; which < parts; ++which) {
       const Tensor last = ir::map(shape(1), [&](const Indices& at) {
-        return cast(type, select(is_within(at, 0), history(joined({{x_.shape()[0], which}, at})), 0));
+        return cast(type, select(less(0, length(at)), history(joined({{x_.shape()[0], which}, at})), 0));
       });
       node_.set_output(is_batch_first ? transposed(last, {1, 0, 2}) : last, which + 1);
     }

@@ -1,7 +1,6 @@
 // Pooling over regions of interest. A region's size is data, so the loops run as far as the largest one
 // needs.
 #include "onnx/ops/sampling.hpp"
-#include "onnx/ops/window.hpp"
 
 namespace pumice::onnx::ops {
 namespace {

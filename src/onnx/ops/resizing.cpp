@@ -6,7 +6,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "onnx/ops/common.hpp"
+#include "onnx/ops/sampling.hpp"
 
 namespace pumice::onnx::ops {
 namespace {
@@ -198,10 +198,7 @@ Expr nearest_index(NodeContext& node, const ResizedAxis& axis, const Fraction& c
 Expr filter_weight(const NodeContext& node, const Expr& distance) {
   const Expr x = abs(distance);
   if (node.string("mode", "") != "cubic") return max(1 - x, 0);
-  const double a = node.real("cubic_coeff_a", -0.75F);
-  const Expr inner = (((x * (a + 2)) - (a + 3)) * x * x) + 1;
-  const Expr outer = (((((x - 5) * x) + 8) * x) - 4) * a;
-  return select(less_equal(x, 1), inner, select(less(x, 2), outer, 0));
+  return select(less(x, 2), cubic_weight(x, node.real("cubic_coeff_a", -0.75F)), 0);
 }
 
 /// `sample` loads the input at an index of this axis.

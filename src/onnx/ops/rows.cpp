@@ -35,4 +35,17 @@ Tensor Rows::mean(const Element& element) const {
                       [&](const Expr& sum) { return sum / cast(sum.type(), expr::product(extents_)); });
 }
 
+Tensor masked_softmax(const Tensor& scores) {
+  const Rows rows(scores.shape(), {scores.rank() - 1});
+  const Tensor largest = rows.reduce(Reducer::max, scores);
+  const Tensor powers = ir::map(scores.shape(), [&](const Indices& at) {
+    const Expr shift = largest(rows.row_of(at));
+    return exp(scores(at) - select(equal(shift, expr::lowest(shift.type())), 0, shift));
+  });
+  const Tensor totals = rows.reduce(Reducer::sum, powers);
+  // Any other total is 1 at least.
+  return ir::map(scores.shape(),
+                 [&](const Indices& at) { return powers(at) / max(totals(rows.row_of(at)), 0.5); });
+}
+
 }  // namespace pumice::onnx::ops

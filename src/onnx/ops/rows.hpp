@@ -28,4 +28,7 @@ class Rows {
   Shape extents_;
 };
 
+/// Along the last axis. Unlike in ONNX's Softmax, a row is 0 where every score is minus infinity.
+Tensor masked_softmax(const Tensor& scores);
+
 }  // namespace pumice::onnx::ops

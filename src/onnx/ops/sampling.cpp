@@ -7,18 +7,10 @@ namespace {
 /// Leaves room for arithmetic on the index.
 Expr far_index(const Expr& whole) { return clamp(to_index(whole), -(1 << 29), 1 << 29); }
 
-/// Keys' kernel with a = -0.75. `which` is from 0 to 3.
+/// `which` is from 0 to 3.
 Tap cubic_tap(const Expr& coordinate, const Expr& which) {
-  constexpr double kA = -0.75;
   const Expr distance = abs(coordinate - floor(coordinate) - cast(coordinate.type(), which - 1));
-  const Expr near = (((distance * (kA + 2)) - (kA + 3)) * distance * distance) + 1;
-  const Expr far = (((((distance - 5) * distance) + 8) * distance) - 4) * kA;
-  return {far_index(floor(coordinate)) + which - 1, select(less_equal(distance, 1), near, far)};
-}
-
-Expr reflected(const Expr& index, const Expr& size, bool aligns_corners) {
-  const Expr period = max(aligns_corners ? (size - 1) * 2 : size * 2, 1);
-  return min(index % period, period - (aligns_corners ? 0 : 1) - (index % period));
+  return {far_index(floor(coordinate)) + which - 1, cubic_weight(distance, -0.75)};
 }
 
 void lower_grid_sample(NodeContext& node) {
@@ -82,6 +74,17 @@ void lower_affine_grid(NodeContext& node) {
 Tap linear_tap(const Expr& coordinate, const Expr& which) {
   const Expr rest = coordinate - floor(coordinate);
   return {far_index(floor(coordinate)) + which, select(equal(which, 0), 1 - rest, rest)};
+}
+
+Expr cubic_weight(const Expr& distance, double a) {
+  const Expr near = (((distance * (a + 2)) - (a + 3)) * distance * distance) + 1;
+  const Expr far = (((((distance - 5) * distance) + 8) * distance) - 4) * a;
+  return select(less_equal(distance, 1), near, far);
+}
+
+Expr reflected(const Expr& index, const Expr& size, bool aligns_corners) {
+  const Expr period = max(aligns_corners ? (size - 1) * 2 : size * 2, 1);
+  return min(index % period, period - (aligns_corners ? 0 : 1) - (index % period));
 }
 
 void add_sampling(Registry& registry) {

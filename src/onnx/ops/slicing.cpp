@@ -1,7 +1,7 @@
 // Operators that cut, join or pad tensors along their axes.
 #include <algorithm>
 
-#include "onnx/ops/common.hpp"
+#include "onnx/ops/sampling.hpp"
 
 namespace pumice::onnx::ops {
 namespace {
@@ -143,8 +143,7 @@ void lower_concat(NodeContext& node) {
 Expr fold_index(std::string_view mode, const Expr& index, const Expr& size) {
   if (mode == "edge") return clamp(index, 0, size - 1);
   if (mode == "wrap") return index % size;
-  const Expr period = max((size - 1) * 2, 1);
-  return min(index % period, period - (index % period));
+  return reflected(index, size, true);
 }
 
 struct Margins {

@@ -75,18 +75,30 @@ std::string in_case(const std::string& word, std::string_view action) {
   return to_utf8(letters);
 }
 
+class StopWords {
+ public:
+  explicit StopWords(const NodeView& node) : compared_(node.flag("is_case_sensitive") ? "NONE" : "LOWER") {
+    for (const std::string& word : node.attribute<Strings>("stopwords"))
+      words_.insert(in_case(word, compared_));
+  }
+
+  [[nodiscard]] bool contain(const std::string& word) const {
+    return !words_.empty() && words_.contains(in_case(word, compared_));
+  }
+
+ private:
+  std::string_view compared_;
+  std::set<std::string> words_;
+};
+
 void run_normalizer(HostContext& node) {
   std::vector<int64_t> shape = node.input(0).shape();
   if (shape.size() != 1 && (shape.size() != 2 || shape.front() != 1))
     fail<ArgumentError>("its input has the shape {}, but must be one row", shape);
-  const std::string_view compared = node.flag("is_case_sensitive") ? "NONE" : "LOWER";
-  std::set<std::string> stop_words;
-  for (const std::string& word : node.attribute<Strings>("stopwords"))
-    stop_words.insert(in_case(word, compared));
+  const auto& stop_words = node.prepared<StopWords>();
   Strings kept;
   for (const std::string& word : node.input(0).strings()) {
-    if (stop_words.empty() || !stop_words.contains(in_case(word, compared)))
-      kept.push_back(in_case(word, node.string("case_change_action", "NONE")));
+    if (!stop_words.contain(word)) kept.push_back(in_case(word, node.string("case_change_action", "NONE")));
   }
   if (kept.empty()) kept.emplace_back();
   shape.back() = std::ssize(kept);

@@ -29,18 +29,6 @@ std::vector<AttributeRule> window_attributes(std::vector<AttributeRule> own) {
   return own;
 }
 
-std::vector<int64_t> sizes_attribute(const NodeContext& node, std::string_view name, size_t count,
-                                     int64_t least) {
-  std::vector<int64_t> sizes = node.integers(name);
-  if (sizes.empty()) sizes.assign(count, least);
-  require_count(sizes.size(), count, name);
-  for (const int64_t size : sizes) {
-    if (size < least || size > INT32_MAX)
-      fail<ModelError>("{} is {}, but each must be from {} to {}", name, sizes, least, INT32_MAX);
-  }
-  return sizes;
-}
-
 Window::Window(NodeContext& node, const Shape& input, const Shape& kernel) {
   const size_t rank = input.size();
   const std::vector<int64_t> strides = sizes_attribute(node, "strides", rank, 1);

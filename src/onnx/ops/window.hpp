@@ -51,8 +51,4 @@ class Window {
 /// An operator's own attributes, and those that place a window.
 std::vector<AttributeRule> window_attributes(std::vector<AttributeRule> own);
 
-/// An attribute with `count` sizes of at least `least`, which is also their default.
-std::vector<int64_t> sizes_attribute(const NodeContext& node, std::string_view name, size_t count,
-                                     int64_t least);
-
 }  // namespace pumice::onnx::ops

@@ -30,7 +30,7 @@ OwnedValue owned(const Make& make) {
 }
 
 OwnedValue two_floats() {
-  return owned(std::bind_front(pumice_tensor, PUMICE_FLOAT32, kTwo.data(), 1, kFloats.data(), 8));
+  return owned(std::bind_front(pumice_value_tensor, PUMICE_FLOAT32, kTwo.data(), 1, kFloats.data(), 8));
 }
 
 std::vector<float> floats_in(const pumice_value* value) {
@@ -61,13 +61,15 @@ TEST(CApi, ASessionDescribesItsModel) {
   const pumice_value_info& input = *pumice_session_input(session.get(), 0);
   EXPECT_STREQ(input.name, "x");
   EXPECT_EQ(input.type, PUMICE_FLOAT32);
+  EXPECT_EQ(input.key_type, 0);
+  EXPECT_FALSE(input.is_optional);
   ASSERT_EQ(input.rank, 1);
   EXPECT_EQ(input.shape[0], -1);
   EXPECT_STREQ(input.dimension_names[0], "n");
   EXPECT_EQ(pumice_session_input(session.get(), 1), nullptr);
   EXPECT_STREQ(pumice_session_output(session.get(), 1)->name, "positive");
-  EXPECT_STREQ(pumice_session_metadata(session.get(), "labels"), "cat");
-  EXPECT_EQ(pumice_session_metadata(session.get(), "author"), nullptr);
+  EXPECT_STREQ(pumice_session_property(session.get(), "labels"), "cat");
+  EXPECT_EQ(pumice_session_property(session.get(), "author"), nullptr);
   EXPECT_STREQ(pumice_session_device_name(session.get()), "reference");
 }
 
@@ -97,19 +99,20 @@ TEST(CApi, StringsKeepTheirNulls) {
   const std::array<const char*, 2> strings{"a\0b", "c"};
   const std::array<size_t, 2> lengths{3, 1};
   const OwnedValue whole =
-      owned(std::bind_front(pumice_strings, kTwo.data(), 1, strings.data(), lengths.data()));
+      owned(std::bind_front(pumice_value_strings, kTwo.data(), 1, strings.data(), lengths.data()));
   const pumice_contents& contents = *pumice_value_contents(whole.get());
   EXPECT_EQ(std::string(contents.strings[0], contents.string_lengths[0]), std::string("a\0b", 3));
-  const OwnedValue cut = owned(std::bind_front(pumice_strings, kTwo.data(), 1, strings.data(), nullptr));
+  const OwnedValue cut =
+      owned(std::bind_front(pumice_value_strings, kTwo.data(), 1, strings.data(), nullptr));
   EXPECT_EQ(pumice_value_contents(cut.get())->string_lengths[0], 1);
 }
 
 TEST(CApi, SequencesAndMapsOutliveTheirParts) {
   OwnedValue item = two_floats();
-  OwnedValue keys = owned(std::bind_front(pumice_strings, kTwo.data(), 1, kOnTheHost.data(), nullptr));
+  OwnedValue keys = owned(std::bind_front(pumice_value_strings, kTwo.data(), 1, kOnTheHost.data(), nullptr));
   const std::array<const pumice_value*, 3> items{item.get(), item.get(), item.get()};
-  const OwnedValue sequence = owned(std::bind_front(pumice_sequence, PUMICE_FLOAT32, items.data(), 3));
-  const OwnedValue map = owned(std::bind_front(pumice_map, keys.get(), item.get()));
+  const OwnedValue sequence = owned(std::bind_front(pumice_value_sequence, PUMICE_FLOAT32, items.data(), 3));
+  const OwnedValue map = owned(std::bind_front(pumice_value_map, keys.get(), item.get()));
   item.reset();
   keys.reset();
   EXPECT_EQ(pumice_value_contents(sequence.get())->kind, PUMICE_SEQUENCE);
@@ -135,11 +138,12 @@ TEST(CApi, EachFailureHasItsStatusAndLeavesTheResultAlone) {
   EXPECT_EQ(session, nullptr);
 
   pumice_value* value = nullptr;
-  expect_failure(pumice_tensor(99, kTwo.data(), 1, kFloats.data(), 8, &value), PUMICE_ARGUMENT_ERROR, "99");
-  expect_failure(pumice_tensor(PUMICE_FLOAT32, kTwo.data(), 1, kFloats.data(), 4, &value),
+  expect_failure(pumice_value_tensor(99, kTwo.data(), 1, kFloats.data(), 8, &value), PUMICE_ARGUMENT_ERROR,
+                 "99");
+  expect_failure(pumice_value_tensor(PUMICE_FLOAT32, kTwo.data(), 1, kFloats.data(), 4, &value),
                  PUMICE_ARGUMENT_ERROR, "bytes");
-  expect_failure(pumice_tensor(PUMICE_FLOAT32, kTwo.data(), 1, nullptr, 8, &value), PUMICE_ARGUMENT_ERROR,
-                 "data");
+  expect_failure(pumice_value_tensor(PUMICE_FLOAT32, kTwo.data(), 1, nullptr, 8, &value),
+                 PUMICE_ARGUMENT_ERROR, "data");
   EXPECT_EQ(value, nullptr);
   EXPECT_EQ(pumice_value_contents(nullptr), nullptr);
   EXPECT_EQ(pumice_session_input(nullptr, 0), nullptr);

@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <set>
+
 #include "graphs.hpp"
 #include "test_support.hpp"
 
@@ -29,6 +31,45 @@ TEST(Ir, TensorsDifferByEveryPartOfTheirDefinition) {
   EXPECT_NE(weight({2, 3}), weight({2, 3}, 2));
   EXPECT_NE(ir::input(0, ElementType::float32, {2}), ir::input(1, ElementType::float32, {2}));
   EXPECT_NE(reduce_along(ir::Reducer::min, weight({4}), 0), reduce_along(ir::Reducer::max, weight({4}), 0));
+}
+
+TEST(Ir, SoDoThoseOfEveryOtherKind) {
+  const Tensor a = weight({4}, 1);
+  const Tensor b = weight({4}, 2);
+  const Expr x = a(ir::axes_of({4}));
+  const Expr y = b(ir::axes_of({4}));
+  using enum ir::Reducer;
+  const std::vector<ir::Definition> definitions{ir::Reshape{a},
+                                                ir::Reshape{b},
+                                                ir::Map{x},
+                                                ir::Map{y},
+                                                ir::Reduce{sum, {2}, x},
+                                                ir::Reduce{sum, {3}, x},
+                                                ir::Reduce{sum, {2}, y},
+                                                ir::Contract{{2}, x, x},
+                                                ir::Contract{{3}, x, x},
+                                                ir::Contract{{2}, y, x},
+                                                ir::Contract{{2}, x, y},
+                                                ir::Scatter{sum, a, a},
+                                                ir::Scatter{max, a, a},
+                                                ir::Scatter{sum, b, a},
+                                                ir::Scatter{sum, a, b},
+                                                ir::Recur{a, a, {a}},
+                                                ir::Recur{b, a, {a}},
+                                                ir::Recur{a, b, {a}},
+                                                ir::Recur{a, a, {b}},
+                                                ir::Append{a, 0, 1, 1, x},
+                                                ir::Append{b, 0, 1, 1, x},
+                                                ir::Append{a, 1, 1, 1, x},
+                                                ir::Append{a, 0, 2, 1, x},
+                                                ir::Append{a, 0, 1, 2, x},
+                                                ir::Append{a, 0, 1, 1, y},
+                                                ir::Interim{a.digest()},
+                                                ir::Interim{b.digest()}};
+  std::set<Digest> digests;
+  for (const ir::Definition& definition : definitions)
+    digests.insert(Tensor(ElementType::float32, {4}, definition).digest());
+  EXPECT_EQ(digests.size(), definitions.size());
 }
 
 TEST(Ir, ReshapesCancel) {

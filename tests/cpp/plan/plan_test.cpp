@@ -53,6 +53,7 @@ TEST(Compile, AConvolutionBetweenOthersMovesOnlyWholeVectors) {
   const std::string& glsl =
       program.shaders[plan::plan_run(program, Symbols{9, 9}, kTensorCores).launches.at(2).dispatch->shader]
           .glsl;
+  EXPECT_TRUE(contains(glsl, "x4[]"));
   EXPECT_FALSE(contains(glsl, "x1[]") || contains(glsl, "x2[]") || contains(glsl, "unpackHalf2x16(t"));
 }
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "codegen/attention.hpp"
+#include "codegen/attention_tiles.hpp"
 #include "codegen/tiles.hpp"
 #include "plan/run_plan.hpp"
 #include "runtime/kernels.hpp"

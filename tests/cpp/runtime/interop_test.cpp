@@ -162,6 +162,17 @@ TEST_P(Interop, OutputsThatNeedNoKernelOfTheirOwnAreWrittenToo) {
       negated, x);
 }
 
+TEST_P(Interop, DroppingARunWaitsForAnOutputThatIsOnlyCopied) {
+  Session constant = load({node("Identity", {"w"}, {"a"}), node("Identity", {"w"}, {"b"})},
+                          {raw_tensor("w", {5}, std::vector(5, 1.0F))});
+  spy.hold_fences();
+  std::optional run = constant.run_bound({}, {.inputs = {{"x", at(0, {5})}}, .outputs = {{"a", at(1, {5})}}});
+  const int waits = spy.WaitForFences.calls;
+  run.reset();
+  EXPECT_GT(spy.WaitForFences.calls, waits);
+  spy.release_fences();
+}
+
 TEST_P(Interop, WrongBindingsAreRefusedAndTheSessionCarriesOn) {
   Session session = load({node("Neg", {"x"}, {"a"}), node("Relu", {"x"}, {"b"})});
   const auto run = [&](const DeviceValue& x, std::map<std::string, DeviceValue> outputs = {}) {

@@ -3,7 +3,7 @@
 #include <numeric>
 #include <thread>
 
-#include "support/thread_group.hpp"
+#include "support/parallel.hpp"
 #include "support/thread_map.hpp"
 #include "test_support.hpp"
 

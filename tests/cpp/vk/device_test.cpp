@@ -37,6 +37,15 @@ TEST(Selection, PrefersARealGpuAndTakesAnIndexOrPartOfAName) {
   EXPECT_FAILS(ArgumentError, "no Vulkan device 'arc\\n'", select_device(devices, "arc\n"));
 }
 
+TEST(Selection, TakesAUuidAndRanksAGpuOfTwoDriversOnce) {
+  const std::vector<vk::Capabilities> devices{
+      {.name = "A", .driver = "one", .uuid = {0xab, 1}, .memory_bytes = 1},
+      {.name = "A", .driver = "one", .uuid = {0xab, 2}, .memory_bytes = 2},
+      {.name = "A", .driver = "two", .uuid = {0xab, 2}}};
+  EXPECT_EQ(vk::detail::select_device(devices, "GPU-AB010000-0000-0000-0000-000000000000"), 0);
+  EXPECT_EQ(vk::detail::rank_devices(devices, ""), (std::vector<size_t>{1, 0}));
+}
+
 TEST(Quirks, SwitchOffFeaturesOnWideLavapipeOnly) {
   const vk::detail::Profile native = vk::detail::make_profile("", {});
   const auto lowered = [&](VkDriverId driver, uint32_t subgroup_size) {
@@ -100,6 +109,7 @@ TEST_F(Devices, EachFeatureCanBeSwitchedOff) {
     EXPECT_EQ(stat("validation_messages", gpu), 0) << feature.first;
   }
   EXPECT_FALSE(open({.disabled_features = {"float16"}}).capabilities().features.cooperative_matrix);
+  EXPECT_FALSE(open({.disabled_features = {"mappable_memory"}}).capabilities().features.unified_memory);
 }
 
 TEST_F(Devices, UnknownProfilesAndFeaturesAreRefused) {
@@ -149,6 +159,7 @@ TEST_F(Devices, ASoftwareDriverIsAnnouncedUnlessItWasAskedFor) {
 
 TEST_F(Devices, TheSharedOneIsHeldWeaklyAndKeyedByTheSettings) {
   EXPECT_EQ(vk::Device::shared(), device());
+  EXPECT_EQ(vk::Device::shared(device().capabilities().name), device());
   const TemporaryFolder folder;
   const ScopedVariable cache("PUMICE_CACHE_DIR", folder.path());
   {

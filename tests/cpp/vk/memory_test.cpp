@@ -178,6 +178,15 @@ TEST_F(Memory, WorkspacesAreRecycledOnceIdleAndCanBeTrimmed) {
   EXPECT_EQ(stat("device_bytes", gpu), 0);
 }
 
+TEST_F(Memory, AWorkspaceComesBackThoughItsStreamWasNotFlushed) {
+  const vk::Device gpu = open({.memory_limit = 4 * kMiB});
+  for (int i = 0; i < 12; ++i) {
+    const vk::Buffer scratch = gpu.stream().workspace(kMiB);
+    gpu.stream().copy(slot(scratch, 0), slot(scratch, 1));
+  }
+  EXPECT_LE(stat("device_bytes", gpu), 4 * kMiB);
+}
+
 TEST_F(Memory, GrowingWorkspacesDoNotPileUp) {
   const vk::Device gpu = open({});
   for (uint64_t size = kMiB; size <= 2 * kMiB; size += 4096) gpu.stream().workspace(size);

@@ -177,6 +177,17 @@ TEST_F(Pipelines, ShadersAndLayoutsAreCachedAndTrimmed) {
   EXPECT_EQ(stat("shaders_compiled", gpu), 4);
 }
 
+TEST_F(Pipelines, ThatNobodyHoldsDoNotPileUp) {
+  const vk::Device gpu = vk::Instance({.cache_folder = ""}).device();
+  std::vector<vk::PipelineSource> sources;
+  for (int i = 0; i < 1025; ++i) sources.push_back({.glsl = shader("// " + std::to_string(i))});
+  (void)gpu.pipelines(sources);
+  const vk::Pipeline held = gpu.pipeline({.glsl = kStep});
+  EXPECT_EQ(gpu.pipeline({.glsl = kStep}).handle(), held.handle());
+  (void)gpu.pipeline(sources.front());
+  EXPECT_EQ(stat("pipelines_created", gpu), 1027);
+}
+
 TEST_F(Pipelines, AreBuiltInParallel) {
   if (std::thread::hardware_concurrency() < 2) GTEST_SKIP() << "there is one core";
   Spy spy;

@@ -1,4 +1,4 @@
-#include "support/thread_group.hpp"
+#include "support/parallel.hpp"
 
 #include <algorithm>
 #include <atomic>
