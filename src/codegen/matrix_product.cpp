@@ -20,7 +20,27 @@ struct Factor {
   bool lies_along_depth = true;
   /// The factor in the order in which the template reads it, and padded with zeros along the depth.
   std::optional<Tensor> packed;
+  /// Integers beyond the depth may then be anything, which lets whole words be loaded.
+  bool meets_only_zeros_in_padding = false;
 };
+
+/// Where an element of a right fragment belongs. Its column in the fragment is `quad + 8 * is_far`.
+struct Spot {
+  Expr quad;
+  Expr is_far;
+  Expr depth;
+};
+
+/// The depths are dealt out as `left_fragment` does.
+Spot spot_of_half(const Expr& depth_fragment, const Expr& lane, const Expr& place) {
+  const Expr vector = ((depth_fragment / 2) * 4) + (lane % 4);
+  return {lane / 4, place / 4, (vector * 8) + ((depth_fragment % 2) * 4) + (place % 4)};
+}
+
+/// As `right_fragment` takes them.
+Spot spot_of_byte(const Expr& depth_fragment, const Expr& lane, const Expr& place) {
+  return {lane % 8, (lane / 8) % 2, (depth_fragment * 32) + ((lane / 16) * 16) + place};
+}
 
 class ProductWriter {
  public:
@@ -126,7 +146,8 @@ class ProductWriter {
     Counter(axes_.batch).place(at[0], 0, point);
     Counter(factor.own_axes, along_depth ? 1 : lanes).place(at[1], along_depth ? 0 : lane, point);
     const Expr is_valid = depth_counter(along_depth ? lanes : 1).place(at[2], along_depth ? lane : 0, point);
-    return expr::select(is_valid, at_point(std::move(point))(factor.element), 0);
+    const Expr element = at_point(std::move(point))(factor.element);
+    return factor.meets_only_zeros_in_padding ? element : expr::select(is_valid, element, 0);
   }
 
   [[nodiscard]] Factor left_factor(const Expr& element) const {
@@ -135,6 +156,7 @@ class ProductWriter {
       factor.packed = pack(factor);
     } else {
       factor.lies_along_depth = multiplies_bytes(kernel_) || is_read_along_depth(element, axes_.rows);
+      factor.meets_only_zeros_in_padding = multiplies_bytes(kernel_);
     }
     return factor;
   }
@@ -171,16 +193,13 @@ class ProductWriter {
   }
 
   /// One of the elements that a lane has of a fragment, for [batch, column fragment, depth fragment, lane].
-  /// The depths are dealt out as `left_fragment` does, and the columns so that a member's sums make whole
-  /// vectors of the result.
+  /// The columns are dealt out so that a member's sums make whole vectors of the result.
   [[nodiscard]] Expr fragment_element(const Factor& factor, const ir::Indices& at, const Expr& place) const {
     const int quads = store_lanes(kernel_, axes_, storage_) / 4;
-    const int per_column = form_.vector / 2;
-    const Expr vector = ((((at[1] / quads) * 4) + (at[3] / 8)) * quads) + (at[1] % quads);
-    const Expr column = (vector * 4) + ((place / per_column) * 2) + ((at[3] / 4) % 2);
-    const Expr depth_vector = ((at[2] / 2) * 4) + (at[3] % 4);
-    const Expr depth = (depth_vector * form_.vector) + ((at[2] % 2) * per_column) + (place % per_column);
-    return element_at(factor, {at[0], column, depth}, 1, 0);
+    const auto [quad, is_far, depth] =
+        multiplies_bytes(kernel_) ? spot_of_byte(at[2], at[3], place) : spot_of_half(at[2], at[3], place);
+    const Expr vector = ((((at[1] / quads) * 4) + (quad / 2)) * quads) + (at[1] % quads);
+    return element_at(factor, {at[0], (vector * 4) + (is_far * 2) + (quad % 2), depth}, 1, 0);
   }
 
   [[nodiscard]] Expr column_fragments() const {
@@ -192,20 +211,14 @@ class ProductWriter {
   /// divisions.
   [[nodiscard]] Tensor pack_as_fragments(const Factor& factor) const {
     const int quads = store_lanes(kernel_, axes_, storage_) / 4;
-    const ir::Shape shape{size().batches,
-                          column_fragments() / quads,
-                          quads,
-                          expr::ceil_div(size().depth, form_.fragment.depth),
-                          2,
-                          4,
-                          2,
-                          4,
-                          2,
-                          form_.vector / 2};
-    return ir::map(shape, [&](const ir::Indices& at) {
+    const ir::Shape fragments{size().batches, column_fragments() / quads, quads,
+                              expr::ceil_div(size().depth, form_.fragment.depth), 2};
+    const ir::Shape within = multiplies_bytes(kernel_) ? ir::Shape{2, 2, 4, 2, 16} : ir::Shape{4, 2, 4, 2, 4};
+    return ir::map(ir::joined({fragments, within}), [&](const ir::Indices& at) {
+      const Expr position = ir::flatten({at.begin() + std::ssize(fragments), at.end()}, within);
       const ir::Indices fragment{at[0], (at[1] * quads) + at[2], (at[3] * 2) + at[4],
-                                 (at[5] * 8) + (at[6] * 4) + at[7]};
-      return expr::cast(form_.factor_type(), fragment_element(factor, fragment, (at[8] * shape[9]) + at[9]));
+                                 position / form_.vector};
+      return expr::cast(form_.factor_type(), fragment_element(factor, fragment, position % form_.vector));
     });
   }
 

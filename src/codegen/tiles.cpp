@@ -39,13 +39,27 @@ constexpr std::array kQuadTiles{
     Tile{{4, 1, 1}, {1, 1, 2}, 0}, Tile{{4, 1, 1}, {2, 1, 1}, 0},
 };
 
+constexpr std::array kByteQuadTiles{
+    Tile{{1, 1, 2}, {1, 1, 1}, 2}, Tile{{1, 1, 4}, {1, 1, 1}, 2},  Tile{{1, 1, 4}, {2, 1, 1}, 2},
+    Tile{{1, 1, 8}, {1, 1, 1}, 2}, Tile{{1, 1, 16}, {1, 1, 1}, 2}, Tile{{1, 2, 2}, {2, 1, 1}, 2},
+    Tile{{1, 4, 1}, {2, 1, 1}, 2}, Tile{{1, 4, 1}, {3, 1, 1}, 2},  Tile{{2, 2, 1}, {1, 1, 1}, 2},
+    Tile{{2, 2, 1}, {2, 1, 2}, 2}, Tile{{2, 2, 1}, {4, 1, 1}, 2},
+};
+
 // A software driver takes the first, and its compile time grows steeply with the size of a tile.
 constexpr std::array kSoftwareRegisterTiles{Tile{{8, 8, 1}, {1, 1, 4}, 1}, Tile{{4, 4, 8}, {1, 1, 2}, 1}};
 constexpr std::array kSoftwareCooperativeTiles{Tile{{2, 2, 1}, {1, 2, 2}, 1}, Tile{{1, 1, 1}, {1, 1, 1}, 1}};
 constexpr std::array kSoftwareQuadTiles{Tile{{1, 2, 1}, {1, 1, 1}, 2}, Tile{{1, 1, 2}, {1, 1, 1}, 0}};
+constexpr std::array kSoftwareByteQuadTiles{Tile{{1, 2, 1}, {1, 1, 1}, 2}, Tile{{1, 1, 2}, {1, 1, 1}, 2}};
+
+bool is_in_byte_quads(const Form& form) {
+  return form.kind == Form::Kind::quads && form.factor_type() == ElementType::int8;
+}
 
 std::span<const Tile> table_of(const Form& form, const Target& target) {
   using Table = std::span<const Tile>;
+  if (is_in_byte_quads(form))
+    return target.wants_small_shaders ? Table(kSoftwareByteQuadTiles) : kByteQuadTiles;
   switch (form.kind) {
     case Form::Kind::quads: return target.wants_small_shaders ? Table(kSoftwareQuadTiles) : kQuadTiles;
     case Form::Kind::cooperative:
@@ -60,7 +74,11 @@ int shared_bytes(const Form& form, const Tile& tile) {
   const Extent3 size = form.size_of(tile);
   if (form.kind == Form::Kind::quads) {
     const int sums = tile.workers.depth > 1 ? tile.workers.depth * size.rows * size.columns * 4 : 0;
-    return std::max(tile.stages * (size.rows / 16) * (size.depth / form.fragment.depth) * 68 * 16, sums);
+    const int vectors =
+        is_in_byte_quads(form)
+            ? (tile.stages * size.rows * ((size.depth / 16) + 1)) + (tile.workers.volume() * 48)
+            : tile.stages * (size.rows / 16) * (size.depth / form.fragment.depth) * 68;
+    return std::max(vectors * 16, sums);
   }
   const auto staged = [&](int own) { return (own * size.depth / form.vector) + std::max(own, size.depth); };
   const int band = tile.workers.depth * tile.workers.rows * form.fragment.rows * ((size.columns / 4) + 1);
@@ -94,6 +112,7 @@ struct Rates {
 };
 
 constexpr Rates kQuadRates{1370, 81.6, 582, 645, 209, 1.96, 32.2, 195, 31.2};
+constexpr Rates kByteQuadRates{657, 73.2, 289, 838, 107, 7.93, 33.9, 2120, 79.6};
 constexpr Rates kRegisterRates{578, 27.4, 387, 796, 0.373, 0.764, 11.2, 2030, 11.5};
 
 /// Of one invocation: sums, fragments, the next tile, and addresses.
@@ -134,6 +153,7 @@ Cycles fitted_cycles(const Form& form, const Tile& tile, const Rates& rates) {
 }
 
 Cycles cycles_of(const Form& form, const Tile& tile) {
+  if (is_in_byte_quads(form)) return fitted_cycles(form, tile, kByteQuadRates);
   if (form.kind != Form::Kind::cooperative)
     return fitted_cycles(form, tile, form.kind == Form::Kind::quads ? kQuadRates : kRegisterRates);
   // The registers of an unknown layout cannot be counted, so only latency and throughput are.

@@ -119,7 +119,8 @@ void choose_types(std::vector<Kernel>& kernels, const std::unordered_set<Tensor>
     if (kernel.attention && kernel.multiplies_halves)
       kernel.attention->score = with_quick_quotients(kernel.attention->score);
     const Tensor& tensor = kernel.output;
-    if (float32_may_narrow && kernel.factors && is_byte(tensor.type()) && !computes_any(kernel, kept_wide))
+    if (float32_may_narrow && (multiplies_bytes(kernel) || (kernel.factors && is_byte(tensor.type()))) &&
+        !computes_any(kernel, kept_wide))
       kernel.value = with_quick_quantisation(kernel.value);
     const bool is_narrowable = may_narrow(tensor.type(), float32_may_narrow);
     if (results.contains(tensor) || !(is_narrowable || is_half(tensor.type()))) continue;

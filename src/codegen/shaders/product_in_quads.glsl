@@ -1,6 +1,7 @@
 // A product with weights, on the fragments of quads.glsl. The weights are packed as right fragments, and go
 // from memory straight to registers, as the sums do the other way. With STAGES at 2 the workers share the
-// left factor through shared memory; with 0 each loads its own, and the loop has no barrier.
+// left factor through shared memory; with 0 each loads its own, and the loop has no barrier. Bytes
+// need 2, and each worker passes its weights through a place of its own in shared memory.
 //
 // A fragment of the tile is 16 rows by 32 columns by 4 vectors: four of the hardware's. The hooks are those of
 // matrix_product.glsl, except for
@@ -9,10 +10,16 @@
 
 const int own_columns = COLUMN_FRAGMENTS * 2, own_depths = DEPTH_FRAGMENTS * 2, depth_vectors = TILE_DEPTH / VECTOR;
 
+#if VECTOR == 16
+// Row by row. A spare vector spreads the next over the banks.
+const int staged_pitch = depth_vectors + 1, stage_size = TILE_ROWS * staged_pitch;
+const int passing_pitch = 3, passing_size = INVOCATIONS / 2 * passing_pitch;
+#else
 // A staged fragment is two left fragments, lane by lane. Four spare vectors spread the next over the banks.
-const int staged_pitch = 68, stage_size = (TILE_ROWS / 16) * (depth_vectors / 4) * staged_pitch;
+const int staged_pitch = 68, stage_size = (TILE_ROWS / 16) * (depth_vectors / 4) * staged_pitch, passing_size = 0;
+#endif
 const int sums_size = ROW_FRAGMENTS * 2 * own_columns * INVOCATIONS;
-shared uvec4 staged[max(max(STAGES * stage_size, WORKER_DEPTH > 1 ? sums_size : 0), 1)];
+shared uvec4 staged[max(max(STAGES * stage_size + passing_size, WORKER_DEPTH > 1 ? sums_size : 0), 1)];
 
 Sums sums[ROW_FRAGMENTS][own_columns];
 uvec4 right[own_depths][own_columns];
@@ -38,34 +45,57 @@ uvec4 fetched[CEIL_DIV(pairs, INVOCATIONS)][2];
 #define EACH_CARRIED EACH(i, fetched.length()) if ((i + 1) * INVOCATIONS <= pairs || i * INVOCATIONS + invocation < pairs)
 #define LINE int(uint(i * INVOCATIONS + invocation) / uint(depth_vectors))
 #define PLACE int(uint(i * INVOCATIONS + invocation) % uint(depth_vectors))
+#define CARRIED_ROW ((LINE >> 3) * 16 + r * 8 + (LINE & 7))
 
 void fetch(int step) {
-  EACH_CARRIED EACH(r, 2) fetched[i][r] = left_at((LINE >> 3) * 16 + r * 8 + (LINE & 7), step * depth_vectors + PLACE);
+  EACH_CARRIED EACH(r, 2) fetched[i][r] = left_at(CARRIED_ROW, step * depth_vectors + PLACE);
 }
 
 void put(int step) {
+#if VECTOR == 16
+  EACH_CARRIED EACH(r, 2) staged[(step & 1) * stage_size + CARRIED_ROW * staged_pitch + PLACE] = fetched[i][r];
+#else
   EACH_CARRIED EACH(which, 2) {
     int fragment = (LINE >> 3) * (depth_vectors / 4) + (PLACE >> 2), lane = (LINE & 7) * 4 + (PLACE & 3);
     staged[(step & 1) * stage_size + fragment * staged_pitch + which * 32 + lane] = left_fragment(fetched[i][0], fetched[i][1], which);
   }
+#endif
 }
 #endif
+
+Right right_fragment(uvec4 words) {
+#if VECTOR == 16
+  int first = STAGES * stage_size + WORKER * 16 * passing_pitch;
+  worker_barrier();
+  staged[first + (LANE & 15) * passing_pitch + (LANE >> 4)] = words;
+  worker_barrier();
+  Right fragment;
+  LOAD_RIGHT(fragment, staged, first, passing_pitch);
+  return fragment;
+#else
+  return words;
+#endif
+}
 
 // Each register is loaded for the next step as soon as this one has used it.
 void multiply(int step, bool has_next) {
   EACH(d, own_depths) {
-    uvec4 left[ROW_FRAGMENTS];
+    Left left[ROW_FRAGMENTS];
     EACH(i, ROW_FRAGMENTS) {
 #if STAGES == 0
       left[i] = left_fragment(own_left[d / 2][i][0], own_left[d / 2][i][1], d & 1);
       if (has_next && (d & 1) == 1) fetch_own(step + 1, d / 2, i);
+#elif VECTOR == 16
+      int row = (worker_row * ROW_FRAGMENTS + i) * 16, place = (worker_depth * own_depths + d) * 2;
+      LOAD_LEFT(left[i], staged, (step & 1) * stage_size + row * staged_pitch + place, staged_pitch);
 #else
       int fragment = (worker_row * ROW_FRAGMENTS + i) * (depth_vectors / 4) + worker_depth * DEPTH_FRAGMENTS + d / 2;
       left[i] = staged[(step & 1) * stage_size + fragment * staged_pitch + (d & 1) * 32 + LANE];
 #endif
     }
     EACH(j, own_columns) {
-      EACH(i, ROW_FRAGMENTS) multiply_add(left[i], right[d][j], sums[i][j]);
+      Right fragment = right_fragment(right[d][j]);
+      EACH(i, ROW_FRAGMENTS) multiply_add(left[i], fragment, sums[i][j]);
       if (has_next) right[d][j] = right_at(step + 1, d, j);
     }
   }

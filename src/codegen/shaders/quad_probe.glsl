@@ -5,6 +5,7 @@ layout(local_size_x = 32) in;
 layout(binding = 0) writeonly buffer Verdicts { uint is_right[]; };
 
 const int depths = VECTOR * 2;
+shared uvec4 rows[32], columns[32];
 
 int left_at(int row, int depth) { return (row * depths + depth) * 37 % 251 - 125; }
 int right_at(int depth, int column) { return (column * depths + depth) * 59 % 241 - 120; }
@@ -30,7 +31,20 @@ void main() {
     right[far * 2 + high] = word_of(rights);
   }
   Sums sums = NO_SUMS;
+#if VECTOR == 16
+  EACH(far, 2) EACH(high, 2) {
+    rows[(QUAD + far * 8) * 2 + high][MEMBER] = left[high * 2 + far];
+    columns[(QUAD + far * 8) * 2 + high][MEMBER] = right[far * 2 + high];
+  }
+  barrier();
+  Left loaded_left;
+  Right loaded_right;
+  LOAD_LEFT(loaded_left, rows, 0, 2);
+  LOAD_RIGHT(loaded_right, columns, 0, 2);
+  multiply_add(loaded_left, loaded_right, sums);
+#else
   multiply_add(left, right, sums);
+#endif
   bool agrees = true;
   EACH(r, 2) EACH(c, 4) {
     int expected = 0;

@@ -9,6 +9,8 @@
 // factors agree. Vulkan promises no layout, so quad_probe.glsl checks each device for this one.
 //
 // With VECTOR at 16 a word is four signed bytes, so the fragments are 32 deep, and the sums are integers.
+// NVIDIA's compiler fills such a fragment from words byte by byte, which takes longer than the product. So
+// LOAD_LEFT and LOAD_RIGHT read them from shared memory, where each row or column is two vectors, in order.
 
 #if EMULATED
 // The same through shared memory, so that tests reach the templates on any device.
@@ -16,6 +18,11 @@
 #define LANE int(gl_LocalInvocationIndex & 31u)
 #define Sums FourSums[2]
 #define NO_SUMS Sums(FourSums(0), FourSums(0))
+#define Left uvec4
+#define Right uvec4
+#define LOAD_LEFT(left, rows, first, pitch) EACH(w, 4) left[w] = rows[(first) + (QUAD + (w & 1) * 8) * (pitch) + (w >> 1)][MEMBER]
+#define LOAD_RIGHT(right, columns, first, pitch) EACH(w, 4) right[w] = columns[(first) + (QUAD + (w >> 1) * 8) * (pitch) + (w & 1)][MEMBER]
+#define worker_barrier barrier
 shared uvec4 lefts[INVOCATIONS], rights[INVOCATIONS];
 
 Sum dot_words(uint a, uint b) {
@@ -57,22 +64,26 @@ float from_member(float value, int flipped_bits) {
 #define LANE int(gl_SubgroupInvocationID)
 #define Sums coopmat<Sum, gl_ScopeSubgroup, 16, 16, gl_MatrixUseAccumulator>
 #define NO_SUMS Sums(Sum(0))
+#define worker_barrier subgroupBarrier
 #if VECTOR == 16
-#define Factor int8_t
-#define UNPACK(word) unpack8(int(word))
-#else
-#define Factor float16_t
-#define UNPACK unpackFloat2x16
-#endif
-#define PUT_WORD(matrix, at, word) EACH(e, VECTOR / 4) matrix[(at) * (VECTOR / 4) + e] = UNPACK(word)[e];
+#define Left coopmat<int8_t, gl_ScopeSubgroup, 16, 32, gl_MatrixUseA>
+#define Right coopmat<int8_t, gl_ScopeSubgroup, 32, 16, gl_MatrixUseB>
+#define LOAD_LEFT(left, rows, first, pitch) coopMatLoad(left, rows, first, pitch, gl_CooperativeMatrixLayoutRowMajor)
+#define LOAD_RIGHT(right, columns, first, pitch) coopMatLoad(right, columns, first, pitch, gl_CooperativeMatrixLayoutColumnMajor)
 
-void multiply_add(uvec4 left, uvec4 right, inout Sums sums) {
-  coopmat<Factor, gl_ScopeSubgroup, 16, (VECTOR * 2), gl_MatrixUseA> a;
-  coopmat<Factor, gl_ScopeSubgroup, (VECTOR * 2), 16, gl_MatrixUseB> b;
-  EACH(i, 4) PUT_WORD(a, (i & 1) * 2 + (i >> 1), left[i])
-  EACH(i, 4) PUT_WORD(b, i, right[i])
+void multiply_add(Left left, Right right, inout Sums sums) { sums = coopMatMulAdd(left, right, sums); }
+#else
+#define Left uvec4
+#define Right uvec4
+
+void multiply_add(Left left, Right right, inout Sums sums) {
+  coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseA> a;
+  coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseB> b;
+  EACH(i, 4) EACH(e, 2) a[((i & 1) * 2 + (i >> 1)) * 2 + e] = unpackFloat2x16(left[i])[e];
+  EACH(i, 4) EACH(e, 2) b[i * 2 + e] = unpackFloat2x16(right[i])[e];
   sums = coopMatMulAdd(a, b, sums);
 }
+#endif
 
 FourSums row_in(Sums sums, int r) { return FourSums(sums[r * 4], sums[r * 4 + 1], sums[r * 4 + 2], sums[r * 4 + 3]); }
 void scale_row(inout Sums sums, int r, Sum factor) { EACH(c, 4) sums[r * 4 + c] *= factor; }
@@ -82,7 +93,7 @@ float from_member(float value, int flipped_bits) { return subgroupShuffleXor(val
 #define QUAD (LANE >> 2)
 #define MEMBER (LANE & 3)
 
-// A member's vectors of two rows make two left fragments, of which this is one.
+// For halves: a member's vectors of two rows make two left fragments, of which this is one.
 uvec4 left_fragment(uvec4 upper, uvec4 lower, int which) {
   return uvec4(upper[which * 2], lower[which * 2], upper[which * 2 + 1], lower[which * 2 + 1]);
 }

@@ -124,6 +124,10 @@ TEST_P(Kernels, ConvolutionsOfBytesWithEveryTile) {
   expect_agreement_with_every_tile(
       second, form.kind == codegen::Form::Kind::quads ? legal_tiles(form, target_).size() : 1);
   EXPECT_EQ(has_shader_with(*load({second}), ", 5.11000000e+02)"), !GetParam().narrows) << "a true division";
+  if (form.kind != codegen::Form::Kind::quads) return;
+  const auto stem = load({real(first, -5, 1)});
+  EXPECT_EQ(has_shader_with(*stem, ", 5.11000000e+02)"), !GetParam().narrows) << "also into floats";
+  EXPECT_FALSE(has_shader_with(*stem, "= bitfieldExtract(int(t")) << "three channels are loaded as a word";
 }
 
 TEST_P(Kernels, ProductsOfBytesAreExactInEveryForm) {
