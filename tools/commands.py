@@ -14,11 +14,11 @@ from tools.sources import cpp_files
 from tools.workspace import BUILD, DEV, ROOT, python_with, run
 
 DEMO_PACKAGES = ("onnx", "onnxruntime", "huggingface_hub", "tokenizers")
-TEST_PACKAGES = (*DEMO_PACKAGES, "pytest", "pytest-xdist", "hypothesis", "pillow", "matplotlib", "ray[data]")
+TEST_PACKAGES = (*DEMO_PACKAGES, "pytest", "pytest-xdist", "hypothesis")
+# What bench/, examples/ and pumice.ray import. The examples that speak take their phonemes from piper.
+IMPORTED_PACKAGES = ("pillow", "matplotlib", "ray[data]", "piper-tts")
 # Programs written for onnxruntime, which the tests run unchanged.
 APPLICATIONS = ("rapidocr", "magika", "fastembed")
-# The examples that speak take their phonemes from it.
-SPEECH_PACKAGES = ("piper-tts",)
 
 
 def prepare(target: str, packages: tuple[str, ...]) -> None:
@@ -33,16 +33,18 @@ def demo(arguments: argparse.Namespace) -> None:
 
 
 def test(arguments: argparse.Namespace) -> None:
-    prepare("all", (*TEST_PACKAGES, *APPLICATIONS, *SPEECH_PACKAGES))
+    is_thorough = arguments.thorough or arguments.slow or bool(arguments.rest)
+    prepare("all", (*TEST_PACKAGES, *IMPORTED_PACKAGES, *APPLICATIONS) if is_thorough else TEST_PACKAGES)
     os.environ["PUMICE_VALIDATE"] = "1"
     if not arguments.rest:
         run("ctest", "--test-dir", BUILD, "--output-on-failure", "--parallel", str(workspace.CORES))
     if arguments.slow:
         os.environ["PUMICE_TORCH_PYTHON"] = str(workspace.python_with_torch())
         os.environ["PUMICE_OPTIMUM_PYTHON"] = str(workspace.python_with_optimum())
+    level = ["--slow"] if arguments.slow else ["--thorough"] if is_thorough else []
     parallel = ["--numprocesses", str(min(workspace.CORES, 8)), "--dist", "loadfile"]
-    run("python", "-m", "pytest", *(["--slow"] if arguments.slow else []), *(arguments.rest or parallel))
-    if arguments.rest:
+    run("python", "-m", "pytest", *level, *(arguments.rest or parallel))
+    if arguments.rest or not is_thorough:
         return
     sanitizers.test_memory()
     if arguments.slow:
@@ -57,7 +59,7 @@ def fuzz(arguments: argparse.Namespace) -> None:
 
 
 def run_command(arguments: argparse.Namespace) -> None:
-    prepare("pumice_python", TEST_PACKAGES)
+    prepare("pumice_python", (*TEST_PACKAGES, *IMPORTED_PACKAGES))
     os.execvp(arguments.program, [arguments.program, *arguments.words])
 
 
@@ -88,7 +90,7 @@ def clang_tool(name: str) -> Path:
 
 def lint(arguments: argparse.Namespace) -> None:
     files = [file.resolve() for file in arguments.files] or cpp_files()
-    python = python_with(*TEST_PACKAGES, "ruff", "mypy")
+    python = python_with(*TEST_PACKAGES, *IMPORTED_PACKAGES, "ruff", "mypy")
     workspace.build()  # clang-tidy needs the compile commands and the generated headers.
     commands: list[list[str | Path]] = [
         [python, "-m", "ruff", "format", "--check"],
@@ -124,8 +126,11 @@ def parse_arguments() -> argparse.Namespace:
     command = commands.add_parser("demo", help="rank sentences with MiniLM", add_help=False)
     command.set_defaults(action=demo)
 
-    command = commands.add_parser("test", help="run all tests; with further arguments, only pytest")
-    command.add_argument("--slow", action="store_true", help="add the tests that take minutes")
+    command = commands.add_parser("test", help="run the tests; with further arguments, only pytest")
+    command.add_argument(
+        "--thorough", action="store_true", help="add packaging, other programs and sanitizers"
+    )
+    command.add_argument("--slow", action="store_true", help="add those, and the tests that take minutes")
     command.set_defaults(action=test)
 
     command = commands.add_parser("fuzz", help="fuzz a parser; further arguments are libFuzzer's")

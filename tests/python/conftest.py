@@ -2,9 +2,35 @@ import pytest
 
 pytest.register_assert_rewrite("common", "operator_testing")
 
+# These mostly start other programs, which takes long. They run with --thorough, or when they are named.
+THOROUGH_FILES = {
+    "test_as_onnxruntime.py",
+    "test_bench.py",
+    "test_cli_dump.py",
+    "test_cli_profile.py",
+    "test_cli_run.py",
+    "test_cli_verify.py",
+    "test_compile.py",
+    "test_ep.py",
+    "test_examples.py",
+    "test_exported_models.py",
+    "test_folders.py",
+    "test_install.py",
+    "test_language_models.py",
+    "test_processes.py",
+    "test_profiles.py",
+    "test_ray.py",
+}
+
 
 def pytest_addoption(parser):
-    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+    parser.addoption("--thorough", action="store_true", help="also run the files that start other programs")
+    parser.addoption("--slow", action="store_true", help="also run those, and the tests marked slow")
+
+
+def pytest_ignore_collect(collection_path, config):
+    is_thorough = config.getoption("--thorough") or config.getoption("--slow")
+    return True if collection_path.name in THOROUGH_FILES and not is_thorough else None
 
 
 def pytest_collection_modifyitems(config, items):
