@@ -34,25 +34,14 @@ def require_close(actual: np.ndarray, expected: np.ndarray) -> None:
 
 
 def print_load_times(model: Path, feeds: Feeds, folder: Path, rounds: int) -> None:
-    """From the constructor to the first result, in a new process whose device is open and whose caches are empty."""
+    """From the constructor to the first result, in a new process with an open device and empty caches."""
     np.savez(folder / "inputs.npz", **feeds)  # type: ignore[arg-type]
     (folder / "devices.json").write_text(command("devices", "--json"))
-    files = {
-        "ONNX": model,
-        "compiled": folder / "here.pumice",
-        "compiled from a list": folder / "listed.pumice",
-    }
-    command("compile", model, "--precision", "fp16", "-o", folder / "here.pumice")
-    command(
-        "compile",
-        model,
-        "--precision",
-        "fp16",
-        "-o",
-        folder / "listed.pumice",
-        "--target",
-        folder / "devices.json",
-    )
+    here, listed = folder / "here.pumice", folder / "listed.pumice"
+    words: list[str | Path] = ["compile", model, "--precision", "fp16", "-i", folder / "inputs.npz"]
+    command(*words, "-o", here)
+    command(*words, "-o", listed, "--target", folder / "devices.json")
+    files = {"ONNX": model, "compiled": here, "compiled from a list": listed}
     expected = pumice.InferenceSession(model, precision="fp16").run(None, feeds)[0]
     for name, file in files.items():
         np.testing.assert_array_equal(

@@ -48,7 +48,9 @@ class Factory : public OrtEpFactory {
                   const OrtLogger*, OrtEp** made) noexcept {
       const auto& factory = static_cast<Factory&>(*self);
       return factory.api_.guarded([&] {
-        *made = new Provider(factory.api_, factory.abilities_, factory.options_for(*metadata, options));
+        *made = std::make_unique<Provider>(factory.api_, factory.abilities_,
+                                           factory.options_for(*metadata, options))
+                    .release();
       });
     };
     ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept { delete static_cast<Provider*>(provider); };

@@ -1,4 +1,4 @@
-"""Finds the Vulkan device for a GPU that Ray has assigned. Vulkan ignores CUDA_VISIBLE_DEVICES and its like."""
+"""Finds the Vulkan device for a GPU that Ray has assigned, since Vulkan ignores CUDA_VISIBLE_DEVICES."""
 
 import ctypes
 import uuid

@@ -54,7 +54,7 @@ def value_at(pointer: int) -> "OrtValue":
 
 
 class OrtValue:
-    """Make one with the class methods: the constructor is private. Each device type but "cpu" means the Vulkan device."""
+    """Make one with the class methods alone. Each device type but "cpu" means the Vulkan device."""
 
     def __init__(
         self, content: Any, is_on_device: bool = False, pool: _core.TensorPool | None = None

@@ -51,8 +51,8 @@ class InferenceSession:
         """
         precision: "model" computes in the model's own types; "fp16" stores and multiplies float32 as
             float16. With None, PUMICE_PRECISION decides, and without that it is "model".
-        device: an index, a UUID or part of a name from `pumice devices`, or "reference" for the evaluator on the
-            CPU. With None, PUMICE_DEVICE decides, and without that the best GPU is used.
+        device: an index, a UUID or part of a name from `pumice devices`, or "reference" for the evaluator
+            on the CPU. With None, PUMICE_DEVICE decides, and without that the best GPU is used.
         keep_fp32: the names of nodes that are never narrowed to float16; `pumice verify` finds them.
 
         The providers and the last three keywords are onnxruntime's, and change nothing.

@@ -47,15 +47,15 @@ class SessionPool:
         self.__outputs = [info.name for info in first.outputs()]
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
-        """Like InferenceSession's. One call uses one device, so call it from several threads, or use `map`."""
+        """Like InferenceSession's. A call uses one device, so call it from several threads, or use `map`."""
         return _outputs_of(self.__submit(checked_names(output_names, self.__outputs), input_feed))
 
     def map(
         self, output_names: Sequence[str] | None, input_feeds: Iterable[Mapping[str, Any]]
     ) -> Iterator[list[Any]]:
         """
-        Yields the outputs for each feed, in their order. It takes feeds a few ahead, and copies each as it takes
-        it. An error comes in its own place, after the results before it.
+        Yields the outputs for each feed, in their order. It takes feeds a few ahead, and copies each as it
+        takes it. An error comes in its own place, after the results before it.
         """
         if isinstance(input_feeds, Mapping):
             raise ArgumentError("map takes an iterable of feeds; for a single one, call run")

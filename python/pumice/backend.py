@@ -1,4 +1,4 @@
-"""Pumice as an onnx.backend. It needs the onnx package. Of further keywords, it takes precision and keep_fp32."""
+"""Pumice as an onnx.backend. It needs the onnx package, and takes the keywords precision and keep_fp32."""
 
 import os
 from collections.abc import Mapping, Sequence

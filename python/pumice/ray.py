@@ -105,8 +105,8 @@ def infer(
     Returns the dataset with the model applied to each batch, by actors that each hold one session.
 
     path_or_bytes: a path must exist on every node. Bytes travel through Ray's object store.
-    preprocess: from a batch, as arrays by column, to the model's inputs. By default those are the columns of the
-        same names.
+    preprocess: from a batch, as arrays by column, to the model's inputs. By default those are the columns
+        of the same names.
     postprocess: from the batch and the model's outputs by name to the new batch. By default the outputs are
         added as columns.
     num_gpus: an actor's share of a GPU. With 0, it uses the node's default device.

@@ -57,8 +57,8 @@ class Precompiler {
         model_, options, {.progress = progress, .rehearsal = {{target_.has_float64, on_segment}}});
     try {
       rehearse(session, {.is_cancelled = [&] { return has_seen_the_end; }});
-    } catch (
-        const CancelledError&) {  // NOLINT(bugprone-empty-catch): the rest of the run would tell nothing.
+    } catch (const CancelledError&) {
+      return;  // The rest of the run would tell nothing.
     }
   }
 

@@ -1,4 +1,4 @@
-"""The plugin, in the real onnxruntime: the pinned one, which is the newest, and the oldest that it supports."""
+"""The plugin, in the real onnxruntime: the pinned one, which is the newest, and the oldest supported."""
 
 import json
 import sys
@@ -28,7 +28,10 @@ from tools import workspace
 
 PROVIDER = "PumiceExecutionProvider"
 VERSION = tuple(map(int, onnxruntime.__version__.split(".")[:3]))
-REGISTER = "import onnxruntime, pumice.ep; onnxruntime.register_execution_provider_library('p', pumice.ep.get_library_path())"
+REGISTER = (
+    "import onnxruntime, pumice.ep; "
+    "onnxruntime.register_execution_provider_library('p', pumice.ep.get_library_path())"
+)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -151,7 +154,9 @@ def test_maps_stay_with_onnxruntime():
 
 def test_strings_and_defaults_cross():
     model = make_model(
-        """g (string[n] words, int64[2] order) => (string[2] y) <int64[2] order = {1, 0}> { y = Gather(words, order) }"""
+        """g (string[n] words, int64[2] order) => (string[2] y) <int64[2] order = {1, 0}> {
+            y = Gather(words, order)
+        }"""
     )
     session, words = plugged(model), np.array(["", "bé", "c"], object)
     assert session.run(None, {"words": words})[0].tolist() == ["bé", ""]

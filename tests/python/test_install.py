@@ -28,7 +28,8 @@ THROUGH_THE_PLUGIN = """
 import onnxruntime as ort, pumice.ep
 ort.register_execution_provider_library("pumice", pumice.ep.get_library_path())
 options = ort.SessionOptions()
-options.add_provider_for_devices([d for d in ort.get_ep_devices() if d.ep_name in pumice.ep.get_ep_names()], {})
+devices = [d for d in ort.get_ep_devices() if d.ep_name in pumice.ep.get_ep_names()]
+options.add_provider_for_devices(devices, {})
 options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
 plugged = ort.InferenceSession(sys.argv[1], options)
 print"""
