@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <initializer_list>
 #include <map>
 #include <memory>
 #include <optional>
@@ -115,6 +116,9 @@ class PUMICE_API RunState {
  public:
   /// For each output to keep, the input that it becomes. A session passes over the names that it lacks.
   explicit RunState(std::map<std::string, std::string> carried = {}) : carried_(std::move(carried)) {}
+  /// Without this, a list of one pair would be ambiguous.
+  explicit RunState(std::initializer_list<std::pair<const std::string, std::string>> carried)
+      : carried_(carried) {}
 
   /// Replaces that list for later runs. The values stay.
   void carry(std::map<std::string, std::string> carried) { carried_ = std::move(carried); }
