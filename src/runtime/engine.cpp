@@ -80,7 +80,7 @@ Engine::Engine(onnx::Model read, std::shared_ptr<const onnx::Registry> operators
       runner(runner_for(model, options, hooks)),
       lowerings(definitions, runner.get(), hooks.rehearsal) {
   const std::optional<InputShapes> shapes = fixed_input_shapes(model.graph);
-  if (!shapes) return;
+  if (!shapes || hooks.may_never_run) return;
   onnx::Scope scope(model.graph);
   for (const onnx::Declaration& input : model.graph.inputs) {
     scope.set(input.info.name, {DeviceValue{.type = input.info.type, .shape = shapes->at(input.info.name)}});

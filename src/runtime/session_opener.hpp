@@ -48,6 +48,8 @@ struct Hooks {
   /// Takes the place of the tuning in the cache.
   std::shared_ptr<const codegen::Tuning> tuning{};
   std::optional<Rehearsal> rehearsal{};
+  /// Leaves all lowering to the first run, since the shapes in a branch that is never taken need not fit.
+  bool may_never_run = false;
 };
 
 struct Keeping;

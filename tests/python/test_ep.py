@@ -141,6 +141,20 @@ def test_control_flow_is_taken_whole_or_else_from_within(tmp_path):
         assert (whole, partly) == (["If", "Mul", "Neg", PROVIDER], ["If", "Inverse", "Mul", PROVIDER])
 
 
+def test_control_flow_may_hold_a_branch_that_does_not_fit_its_input():
+    model = make_model(
+        """g (float[2, 2] x, bool c) => (float[a, b] y) <int64[1] at = {5}> {
+            y = If(c) <then_branch = t () => (float[a, b] u) { u = com.microsoft.Inverse(x) },
+                       else_branch = e () => (float[a, b] u) { v = Gather(x, at) u = com.microsoft.Inverse(v) }>
+        }""",
+        '"": 18, "com.microsoft": 1',
+    )
+    session, x = plugged(model, fallback=True), np.float32([[1, 0], [0, 2]])
+    assert session.run(None, {"x": x, "c": np.array(True)})[0].tolist() == [[1, 0], [0, 0.5]]
+    with pytest.raises(Exception, match="Gather"):
+        session.run(None, {"x": x, "c": np.array(False)})
+
+
 def test_maps_stay_with_onnxruntime():
     folder = shared_path("models/sklearn_forest")
     feeds, _ = read_data_set(folder / "test_data_set_0", onnx.load(folder / "model.onnx").graph)
