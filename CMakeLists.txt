@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(pumice VERSION 0.1.0 LANGUAGES CXX)
 
 option(PUMICE_BUILD_TESTS "Build the C++ tests, examples and benchmarks" OFF)
-option(PUMICE_BUILD_FUZZERS "With the tests, link the fuzzers; needs clang and -fsanitize=fuzzer-no-link" OFF)
+option(PUMICE_BUILD_FUZZERS "With the tests, link the fuzzers; needs clang, and -fsanitize=fuzzer-no-link to guide them" OFF)
 option(PUMICE_BUILD_EP "Build the plugin for ONNX Runtime, which the Python package always has" OFF)
 option(PUMICE_BUILD_PYTHON "Build the Python package" OFF)
 option(PUMICE_BUNDLE "Install private copies of the shared libraries that Pumice needs" ON)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 from tools import workspace
 from tools.workspace import CORES, DEV, ROOT, run
@@ -12,7 +13,6 @@ THREADED_TESTS = {
     "runtime_tests": "SessionThreads.*:Pool.*",
 }
 FUZZERS = ("model", "tensor_file", "cache_file", "compiled_file")
-ADDRESS_BUILD = DEV / "build-asan"
 
 
 def test_threads() -> None:
@@ -26,7 +26,7 @@ def test_threads() -> None:
         run(folder / "tests/cpp" / program, "--gtest_brief=1", f"--gtest_filter={cases}")
 
 
-def build_with_address_sanitizer(targets: Sequence[str]) -> None:
+def build_with_address_sanitizer(folder: Path, targets: Sequence[str], *more_flags: str) -> None:
     """With clang, which has libFuzzer, on the standard library of the usual compiler."""
     workspace.use_build_tools()
     clang = workspace.clang_prefix() / "bin/clang++-22"
@@ -34,12 +34,13 @@ def build_with_address_sanitizer(targets: Sequence[str]) -> None:
     flags = [
         f"--sysroot={next(libraries.glob('*-linux-gnu/sysroot'))}",
         f"--gcc-install-dir={next(libraries.glob('lib/gcc/*/*'))}",
-        "-O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS",
-        "-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all",
+        "-gline-tables-only -D_GLIBCXX_ASSERTIONS",
+        "-fsanitize=address,undefined -fno-sanitize-recover=all",
         "-Xclang -fno-pch-timestamp",  # For ccache.
+        *more_flags,
     ]
     workspace.cmake_build(
-        ADDRESS_BUILD,
+        folder,
         targets,
         f"-DCMAKE_CXX_COMPILER={clang}",
         f"-DCMAKE_CXX_FLAGS={' '.join(flags)}",
@@ -53,17 +54,20 @@ def build_with_address_sanitizer(targets: Sequence[str]) -> None:
 
 def test_memory() -> None:
     """Runs the C++ tests under AddressSanitizer and UBSan."""
-    build_with_address_sanitizer(["unit_tests", "fuzzers"])
+    folder = DEV / "build-asan"
+    # Optimising would take longer than it saves: the tests spend their time in the driver.
+    build_with_address_sanitizer(folder, ["unit_tests", "fuzzers"], "-O0")
     workspace.use_lavapipe()
     os.environ["LSAN_OPTIONS"] = f"suppressions={ROOT / 'tests/cpp/vk/lsan.supp'}"
-    run("ctest", "--test-dir", ADDRESS_BUILD, "-L", "unit", "--output-on-failure", "--parallel", str(CORES))
+    run("ctest", "--test-dir", folder, "-L", "unit", "--output-on-failure", "--parallel", str(CORES))
 
 
 def fuzz(name: str, options: Sequence[str]) -> None:
     """What it learns stays in .dev/fuzz/NAME, and what it finds goes beside that folder."""
-    build_with_address_sanitizer([f"fuzz_{name}"])
+    folder = DEV / "build-fuzz"
+    build_with_address_sanitizer(folder, [f"fuzz_{name}"], "-O1", "-fsanitize=fuzzer-no-link")
     corpus = DEV / "fuzz" / name
     if not corpus.exists():
         run("python", ROOT / "tests/fuzz/seeds.py", name, corpus)
     defaults = ["-max_total_time=1200", "-max_len=16384", "-timeout=120", f"-artifact_prefix={corpus}-"]
-    run(ADDRESS_BUILD / f"tests/fuzz/fuzz_{name}", *defaults, *options, corpus)
+    run(folder / f"tests/fuzz/fuzz_{name}", *defaults, *options, corpus)

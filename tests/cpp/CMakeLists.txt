@@ -2,6 +2,20 @@
 # whose names begin with Slowly.
 pumice_require(gtest GTest_FOUND find_package GTest 1.12 CONFIG QUIET)
 
+# The runtime's tests take longer than all others together, so they run as shards, side by side.
+function(pumice_add_shards layer)
+  set(count 1)
+  if(layer STREQUAL runtime)
+    set(count 8)
+  endif()
+  foreach(shard RANGE 1 ${count})
+    math(EXPR index "${shard} - 1")
+    add_test(NAME ${layer}_${shard} COMMAND ${layer}_tests --gtest_filter=-*.Slowly*)
+    set_tests_properties(${layer}_${shard} PROPERTIES
+      LABELS unit COST ${count} ENVIRONMENT "GTEST_TOTAL_SHARDS=${count};GTEST_SHARD_INDEX=${index}")
+  endforeach()
+endfunction()
+
 add_custom_target(unit_tests)
 file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
 foreach(layer IN LISTS entries)
@@ -15,8 +29,7 @@ foreach(layer IN LISTS entries)
     target_link_libraries(${layer}_tests PRIVATE pumice_${layer} GTest::gtest_main)
     # conda-forge's GoogleTest needs a newer libstdc++ than the compiler's, and finds it beside itself.
     target_link_options(${layer}_tests PRIVATE LINKER:--allow-shlib-undefined)
-    add_test(NAME ${layer} COMMAND ${layer}_tests --gtest_filter=-*.Slowly*)
-    set_tests_properties(${layer} PROPERTIES LABELS unit)
+    pumice_add_shards(${layer})
     add_dependencies(unit_tests ${layer}_tests)
   endif()
 endforeach()
