@@ -57,7 +57,8 @@ std::unique_ptr<FusedNode> compile_group(const Api& api, const OrtGraph* graph, 
                 [&](const std::string& label) { return onnx::nodes_labelled(model.graph, label).empty(); });
   std::vector<std::string> input_names;
   for (const OrtValueInfo* input : reader.inputs_of(fused)) input_names.push_back(reader.name_of(input));
-  const runtime::Hooks hooks{.may_never_run = api.get<const OrtNode*>(api->Graph_GetParentNode, graph) != nullptr};
+  const runtime::Hooks hooks{.may_never_run =
+                                 api.get<const OrtNode*>(api->Graph_GetParentNode, graph) != nullptr};
   return std::make_unique<FusedNode>(api, runtime::SessionOpener::open(std::move(model), options, hooks),
                                      input_names);
 }
