@@ -145,7 +145,8 @@ def test_control_flow_may_hold_a_branch_that_does_not_fit_its_input():
     model = make_model(
         """g (float[2, 2] x, bool c) => (float[a, b] y) <int64[1] at = {5}> {
             y = If(c) <then_branch = t () => (float[a, b] u) { u = com.microsoft.Inverse(x) },
-                       else_branch = e () => (float[a, b] u) { v = Gather(x, at) u = com.microsoft.Inverse(v) }>
+                       else_branch = e () => (float[a, b] u) { v = Gather(x, at)
+                                                               u = com.microsoft.Inverse(v) }>
         }""",
         '"": 18, "com.microsoft": 1',
     )
