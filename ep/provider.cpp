@@ -49,7 +49,7 @@ class FusedNode : public OrtNodeComputeInfo {
 };
 
 std::unique_ptr<FusedNode> compile_group(const Api& api, const OrtGraph* graph, const OrtNode* fused,
-                                         SessionOptions options) {
+                                         SessionOptions options, const runtime::Hooks& hooks) {
   const GraphReader reader(api, graph, GraphReader::Weights::copied);
   onnx::Model model = reader.model_of(reader.nodes_of(graph), reader.outputs_of(fused));
   // The others are in other groups.
@@ -57,8 +57,6 @@ std::unique_ptr<FusedNode> compile_group(const Api& api, const OrtGraph* graph, 
                 [&](const std::string& label) { return onnx::nodes_labelled(model.graph, label).empty(); });
   std::vector<std::string> input_names;
   for (const OrtValueInfo* input : reader.inputs_of(fused)) input_names.push_back(reader.name_of(input));
-  const runtime::Hooks hooks{.may_never_run =
-                                 api.get<const OrtNode*>(api->Graph_GetParentNode, graph) != nullptr};
   return std::make_unique<FusedNode>(api, runtime::SessionOpener::open(std::move(model), options, hooks),
                                      input_names);
 }
@@ -94,7 +92,7 @@ Provider::Provider(Api api, const Abilities& abilities, SessionOptions options)
       kernels_(registry_with_if(api)) {
   GetName = [](const OrtEp*) noexcept { return kProviderName; };
   GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* claims) noexcept {
-    const auto& provider = static_cast<Provider&>(*self);
+    auto& provider = static_cast<Provider&>(*self);
     return provider.api_.guarded([&] { provider.claim(graph, claims); });
   };
   Compile = [](OrtEp* self, const OrtGraph** graphs, const OrtNode** fused_nodes, size_t count,
@@ -111,7 +109,8 @@ Provider::Provider(Api api, const Abilities& abilities, SessionOptions options)
   };
 }
 
-void Provider::claim(const OrtGraph* graph, OrtEpGraphSupportInfo* claims) const {
+void Provider::claim(const OrtGraph* graph, OrtEpGraphSupportInfo* claims) {
+  is_in_subgraph_ = api_.get<const OrtNode*>(api_->Graph_GetParentNode, graph) != nullptr;
   const OrtNodeFusionOptions fusion{.ort_version_supported = kApiVersion, .drop_constant_initializers = true};
   const auto [groups, branches] = claims_in(api_, abilities_, graph);
   for (const Nodes& group : groups)
@@ -123,7 +122,8 @@ void Provider::compile(std::span<const OrtGraph* const> graphs, const OrtNode* c
                        OrtNodeComputeInfo** compiled) const {
   std::vector<std::unique_ptr<FusedNode>> nodes;
   for (const OrtGraph* graph : graphs)
-    nodes.push_back(compile_group(api_, graph, fused_nodes[nodes.size()], options_));
+    nodes.push_back(
+        compile_group(api_, graph, fused_nodes[nodes.size()], options_, {.may_never_run = is_in_subgraph_}));
   std::ranges::transform(nodes, compiled, &std::unique_ptr<FusedNode>::release);
 }
 

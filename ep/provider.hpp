@@ -13,7 +13,7 @@ class Provider : public OrtEp {
   Provider(Api api, const Abilities& abilities, SessionOptions options);
 
  private:
-  void claim(const OrtGraph* graph, OrtEpGraphSupportInfo* claims) const;
+  void claim(const OrtGraph* graph, OrtEpGraphSupportInfo* claims);
   void compile(std::span<const OrtGraph* const> graphs, const OrtNode* const* fused_nodes,
                OrtNodeComputeInfo** compiled) const;
 
@@ -21,6 +21,8 @@ class Provider : public OrtEp {
   Abilities abilities_;
   SessionOptions options_;
   Owned<OrtKernelRegistry> kernels_;
+  /// Of the graph last claimed from. Its groups are compiled next, and do not tell of their parent.
+  bool is_in_subgraph_ = false;
 };
 
 }  // namespace pumice::ep

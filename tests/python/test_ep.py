@@ -143,7 +143,7 @@ def test_control_flow_is_taken_whole_or_else_from_within(tmp_path):
 
 def test_control_flow_may_hold_a_branch_that_does_not_fit_its_input():
     model = make_model(
-        """g (float[2, 2] x, bool c) => (float[a, b] y) <int64[1] at = {5}> {
+        """g (float[2, 2] x, bool c) => (float[a, b] y) <int64[2] at = {5, 5}> {
             y = If(c) <then_branch = t () => (float[a, b] u) { u = com.microsoft.Inverse(x) },
                        else_branch = e () => (float[a, b] u) { v = Gather(x, at)
                                                                u = com.microsoft.Inverse(v) }>
