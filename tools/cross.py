@@ -25,6 +25,7 @@ def compile_all() -> None:
             f"-DCMAKE_CXX_COMPILER={prefix / 'bin' / triple}-g++",
             f"-DCMAKE_PROJECT_INCLUDE={ROOT / 'tools/cross.cmake'}",
             "-DCMAKE_BUILD_TYPE=None",
+            "-DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON",  # They would hide a missing include.
             "-DCMAKE_CXX_FLAGS=-Werror",
             "-DPUMICE_BUILD_TESTS=OFF",
         )

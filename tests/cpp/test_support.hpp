@@ -14,6 +14,15 @@
 
 namespace pumice::testing {
 
+/// How often a test repeats itself. The sanitizers need few rounds to see a fault, and are far slower.
+constexpr int rounds(int wanted) {
+#ifdef __SANITIZE_ADDRESS__
+  return wanted / 20;
+#else
+  return wanted;
+#endif
+}
+
 inline bool contains(const std::string& whole, std::string_view part) {
   return whole.find(part) != std::string::npos;
 }

@@ -246,7 +246,12 @@ def with_onnxruntime(version):
 
 
 @pytest.mark.parametrize(
-    ("version", "chosen"), [("1.24.4", "test"), ("1.24.1", "control_flow or lack or mnist")]
+    ("version", "chosen"),
+    [
+        ("1.24.1", "control_flow or lack or mnist"),
+        ("1.24.4", "not onnx_cases and not super_resolution"),
+        pytest.param("1.24.4", "onnx_cases or super_resolution", marks=pytest.mark.slow),
+    ],
 )
 def test_older_versions(version, chosen, request):
     variables = with_onnxruntime(version)

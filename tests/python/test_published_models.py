@@ -40,7 +40,6 @@ LARGER_MODELS = [
     "ppocr_det",
     "ppocr_rec",
     "selfie_segmentation",
-    "yolox_nano_nms",
     "yunet_qoperator",
 ]
 # NonMaxSuppression; and a tree ensemble with ZipMap.
@@ -50,9 +49,10 @@ HOST_OPS = {"yolox_nano_nms": 1, "sklearn_forest": 2}
 @pytest.mark.parametrize(
     ("name", "profile"),
     [
-        *((name, "") for name in SMALL_MODELS + LARGER_MODELS),
+        *((name, "") for name in [*SMALL_MODELS, "yolox_nano_nms"]),
+        *(pytest.param(name, "", marks=pytest.mark.slow) for name in LARGER_MODELS),
         *((name, "floor") for name in SMALL_MODELS),
-        *(pytest.param(name, "floor", marks=pytest.mark.slow) for name in LARGER_MODELS),
+        *(pytest.param(name, "floor", marks=pytest.mark.slow) for name in [*LARGER_MODELS, "yolox_nano_nms"]),
     ],
 )
 def test_model_passes_verify(name, profile):
@@ -74,7 +74,8 @@ def assert_same_detections(actual, expected):
     assert is_same_row.any(axis=2).all()
 
 
-@pytest.mark.parametrize("profile", ["", pytest.param("floor", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("profile", ["", "floor"])
 def test_deimv2_finds_the_same_detections(profile, monkeypatch):
     monkeypatch.setenv("PUMICE_PROFILE", profile)
     folder = shared_path("models/deimv2_atto")

@@ -33,6 +33,7 @@ def cluster():
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
     ):
         patch.setenv("CUDA_VISIBLE_DEVICES", f"GPU-{default['uuid']}")
+        patch.setenv("RAY_worker_niceness", "0")  # Or they wait for the tests that run beside these.
         ray.init(
             "local",
             num_cpus=4,

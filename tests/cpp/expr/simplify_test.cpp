@@ -4,6 +4,7 @@
 #include <random>
 
 #include "expr/walk.hpp"
+#include "test_support.hpp"
 
 namespace pumice::expr {
 namespace {
@@ -141,9 +142,9 @@ class RandomIndices {
 };
 
 TEST(RandomIndex, SimplifiesToItsValueWithinItsBounds) {
-  for (unsigned seed = 0; seed < 20000; ++seed) {
+  for (int seed = 0; seed < testing::rounds(20000); ++seed) {
     RandomIndices random(seed);
-    const auto [expression, value] = random.index(1 + static_cast<int>(seed % 4));
+    const auto [expression, value] = random.index(1 + seed % 4);
     ASSERT_EQ(evaluate(substitute_axes(expression, random.axis_values), random.symbol_values), value)
         << "seed " << seed << ": " << to_string(expression);
     ASSERT_TRUE(expression.bounds().low <= value && value <= expression.bounds().high) << "seed " << seed;

@@ -96,7 +96,7 @@ TEST_F(SessionThreads, AThousandLoadsAndDropsLeaveMemoryWhereItBegan) {
   const int64_t while_loaded = load_run_and_drop(0);
   const auto before = holdings();
   EXPECT_GT(while_loaded, before.at("device_bytes"));
-  for (int cycle = 1; cycle <= 1000; ++cycle) load_run_and_drop(cycle);
+  for (int cycle = 1; cycle <= rounds(1000); ++cycle) load_run_and_drop(cycle);
   EXPECT_EQ(holdings(), before);
 }
 
