@@ -54,10 +54,10 @@ def read_units(build: Path, files: Collection[Path]) -> list[Unit]:
 
 def precompile(clang: Path, units: Collection[Unit], folder: Path) -> dict[Path, Path]:
     """Parsing is most of clang-tidy's time. Units that share a header have the same flags."""
-    compiled = {}
+    compiled: dict[Path, Path] = {}
     for header, unit in {unit.common_header: unit for unit in units if unit.common_header}.items():
         compiled[header] = folder / f"{len(compiled)}.pch"
-        options = ["-xc++-header", "-fpch-instantiate-templates", *unit.flags]
+        options = ["-xc++-header", "-w", "-fpch-instantiate-templates", *unit.flags]
         subprocess.run([clang, *options, header, "-o", compiled[header]], check=True)
     return compiled
 

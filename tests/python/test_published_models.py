@@ -40,6 +40,7 @@ LARGER_MODELS = [
     "ppocr_det",
     "ppocr_rec",
     "selfie_segmentation",
+    "yolox_nano_nms",
     "yunet_qoperator",
 ]
 # NonMaxSuppression; and a tree ensemble with ZipMap.
@@ -49,10 +50,10 @@ HOST_OPS = {"yolox_nano_nms": 1, "sklearn_forest": 2}
 @pytest.mark.parametrize(
     ("name", "profile"),
     [
-        *((name, "") for name in [*SMALL_MODELS, "yolox_nano_nms"]),
+        *((name, "") for name in SMALL_MODELS),
         *(pytest.param(name, "", marks=pytest.mark.slow) for name in LARGER_MODELS),
         *((name, "floor") for name in SMALL_MODELS),
-        *(pytest.param(name, "floor", marks=pytest.mark.slow) for name in [*LARGER_MODELS, "yolox_nano_nms"]),
+        *(pytest.param(name, "floor", marks=pytest.mark.slow) for name in LARGER_MODELS),
     ],
 )
 def test_model_passes_verify(name, profile):
