@@ -36,6 +36,8 @@ def test(arguments: argparse.Namespace) -> None:
     is_thorough = arguments.thorough or arguments.slow or bool(arguments.rest)
     prepare("all", (*TEST_PACKAGES, *IMPORTED_PACKAGES, *APPLICATIONS) if is_thorough else TEST_PACKAGES)
     os.environ["PUMICE_VALIDATE"] = "1"
+    if not arguments.slow:
+        os.environ["GALLIVM_PERF"] = "nopt"  # Most shaders run once, so lavapipe need not optimise them.
     if not arguments.rest:
         run("ctest", "--test-dir", BUILD, "--output-on-failure", "--parallel", str(workspace.CORES))
     if arguments.slow:

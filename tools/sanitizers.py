@@ -58,7 +58,6 @@ def test_memory() -> None:
     # Optimising would take longer than it saves: the tests spend their time in the driver.
     build_with_address_sanitizer(folder, ["unit_tests", "fuzzers"], "-O0")
     workspace.use_lavapipe()
-    os.environ["GALLIVM_PERF"] = "nopt"  # The driver's optimiser is slow, and is not what is tested here.
     os.environ["LSAN_OPTIONS"] = f"suppressions={ROOT / 'tests/cpp/vk/lsan.supp'}"
     run("ctest", "--test-dir", folder, "-L", "unit", "--output-on-failure", "--parallel", str(CORES))
 

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import onnx
+import pytest
 
 import report
 from common import ROOT, output_of, run_program, shared_path
@@ -64,6 +65,7 @@ def test_the_best_right_setting_counts():
     assert "geometric mean 0.50, at most 2.00" in report.table(rows)
 
 
+@pytest.mark.slow
 def test_single_kernels_are_checked_and_timed():
     lines = output_of(sys.executable, ROOT / "bench/time_kernels.py", "--side", 32).splitlines()
     assert sum(line.startswith("| layer norm |") for line in lines) == 2
