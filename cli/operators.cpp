@@ -9,7 +9,7 @@ namespace pumice::cli {
 namespace {
 
 /// All the entries of one operator.
-struct Summary {
+struct OperatorSummary {
   int64_t since;
   int64_t newest;
   std::string place;
@@ -24,7 +24,7 @@ std::string place_of(const onnx::Operator& entry) {
 }  // namespace
 
 bool operators(const Arguments& arguments) {
-  std::map<std::pair<std::string, std::string>, Summary> summaries;
+  std::map<std::pair<std::string, std::string>, OperatorSummary> summaries;
   for (const onnx::Operator* entry : onnx::Registry::standard().entries()) {
     summaries.try_emplace({entry->domain, entry->name}, entry->since, 0, place_of(*entry))
         .first->second.newest = entry->newest;

@@ -9,12 +9,12 @@ namespace pumice::codegen {
 namespace {
 
 // Each is {workers, fragments, stages}. The columns are keys, which workers along the depth share out too.
-constexpr std::array kRegisterTiles{Tile{{8, 8, 1}, {1, 1, 1}}, Tile{{8, 16, 1}, {1, 1, 1}}};
-constexpr std::array kCooperativeTiles{Tile{{2, 2, 1}, {1, 1, 1}}, Tile{{2, 2, 1}, {1, 2, 1}}};
-constexpr std::array kQuadTiles{Tile{{1, 1, 2}, {1, 1, 1}, 0}, Tile{{4, 1, 1}, {1, 1, 1}, 2},
-                                Tile{{1, 1, 4}, {1, 1, 1}, 0}, Tile{{1, 1, 4}, {1, 2, 1}, 0},
-                                Tile{{4, 1, 1}, {1, 2, 1}, 2}, Tile{{4, 1, 1}, {2, 1, 1}, 2},
-                                Tile{{4, 1, 1}, {2, 2, 1}, 2}, Tile{{8, 1, 1}, {1, 2, 1}, 2}};
+constexpr std::array kRegisterAttentionTiles{Tile{{8, 8, 1}, {1, 1, 1}}, Tile{{8, 16, 1}, {1, 1, 1}}};
+constexpr std::array kCooperativeAttentionTiles{Tile{{2, 2, 1}, {1, 1, 1}}, Tile{{2, 2, 1}, {1, 2, 1}}};
+constexpr std::array kQuadAttentionTiles{Tile{{1, 1, 2}, {1, 1, 1}, 0}, Tile{{4, 1, 1}, {1, 1, 1}, 2},
+                                         Tile{{1, 1, 4}, {1, 1, 1}, 0}, Tile{{1, 1, 4}, {1, 2, 1}, 0},
+                                         Tile{{4, 1, 1}, {1, 2, 1}, 2}, Tile{{4, 1, 1}, {2, 1, 1}, 2},
+                                         Tile{{4, 1, 1}, {2, 2, 1}, 2}, Tile{{8, 1, 1}, {1, 2, 1}, 2}};
 
 /// What the templates declare.
 int64_t shared_bytes(const Head& head, const Form& form, const Tile& tile) {
@@ -36,9 +36,9 @@ int64_t shared_bytes(const Head& head, const Form& form, const Tile& tile) {
 
 std::vector<Tile> legal_tiles(const Head& head, const Form& form, const Target& target) {
   using Table = std::span<const Tile>;
-  const Table table = form.kind == Form::Kind::quads         ? Table(kQuadTiles)
-                      : form.kind == Form::Kind::cooperative ? Table(kCooperativeTiles)
-                                                             : kRegisterTiles;
+  const Table table = form.kind == Form::Kind::quads         ? Table(kQuadAttentionTiles)
+                      : form.kind == Form::Kind::cooperative ? Table(kCooperativeAttentionTiles)
+                                                             : kRegisterAttentionTiles;
   // Queries and results stay in registers, of which there are few for more than one fragment of a wide head.
   constexpr int64_t kMostHeldColumns = 256;
   std::vector<Tile> tiles;

@@ -44,7 +44,7 @@ std::optional<HostReason> host_reason(const Node& node, const Operator& entry,
   return std::nullopt;
 }
 
-using Scope = std::unordered_map<std::string_view, TypeFacts>;
+using TypeScope = std::unordered_map<std::string_view, TypeFacts>;
 
 class Checker {
  public:
@@ -58,7 +58,7 @@ class Checker {
             {.reason = text("the input {} has no element type", quote(input.info.name)), .invalid = true});
       }
     }
-    Scope scope;
+    TypeScope scope;
     check_graph(model_.graph, scope);
     for (const Declaration& output : model_.graph.outputs) check_output(output, scope[output.info.name]);
     for (auto& [name, use] : uses_) report_.operators.push_back(std::move(use));
@@ -83,7 +83,7 @@ class Checker {
   }
 
   /// `scope` starts with the graph's captures, and gains all that it defines.
-  void check_graph(const Graph& graph, Scope& scope) {
+  void check_graph(const Graph& graph, TypeScope& scope) {
     for (const Declaration& input : graph.inputs) scope.emplace(input.info.name, facts_of(input));
     for (const StoredTensor& initializer : graph.initializers)
       scope[initializer.name] = facts_of(initializer);
@@ -94,8 +94,8 @@ class Checker {
     }
   }
 
-  void check_subgraph(const Node& node, OperatorUse& use, const Graph& graph, Scope& outer) {
-    Scope inner;
+  void check_subgraph(const Node& node, OperatorUse& use, const Graph& graph, TypeScope& outer) {
+    TypeScope inner;
     for (const std::string& name : graph.captures) inner[name] = outer[name];
     const std::optional<size_t> leading = leading_subgraph_outputs(node);
     if (leading) assume_undeclared_inputs(node, graph, outer, inner);
@@ -116,7 +116,8 @@ class Checker {
   }
 
   /// A subgraph's inputs have the element types of the node's, of which Scan once had one more at the front.
-  static void assume_undeclared_inputs(const Node& node, const Graph& graph, Scope& outer, Scope& inner) {
+  static void assume_undeclared_inputs(const Node& node, const Graph& graph, TypeScope& outer,
+                                       TypeScope& inner) {
     size_t position = std::max(node.inputs.size(), graph.inputs.size()) - graph.inputs.size();
     for (const Declaration& input : graph.inputs) {
       if (!input.has_type && input.unsupported_type.empty() && position < node.inputs.size()) {
@@ -126,7 +127,7 @@ class Checker {
     }
   }
 
-  void check_node(const Node& node, OperatorUse& use, Scope& scope) {
+  void check_node(const Node& node, OperatorUse& use, TypeScope& scope) {
     const Operator* entry = registry_.find(node.domain, node.op_type, node.opset);
     if (entry == nullptr) return object(node, use, why_not_found(node));
     std::vector<ValueType> types;

@@ -7,9 +7,9 @@ namespace pumice::onnx {
 namespace {
 
 constexpr const char* kModel = "model";
-constexpr const char* kExternalData = "external/";
+constexpr const char* kExternalPrefix = "external/";
 constexpr const char* kPrecision = "precision";
-constexpr const char* kKeptNode = "keep_fp32/";
+constexpr const char* kKeptNodePrefix = "keep_fp32/";
 
 os::MappedFile required(const Archive& file, const std::string& name) {
   const std::optional<os::MappedFile> section = file.find(name);
@@ -21,18 +21,18 @@ os::MappedFile required(const Archive& file, const std::string& name) {
 
 void write_source(const Source& source, const CompileOptions& options, ArchiveWriter& file) {
   file.add(kModel, source.model.bytes);
-  for (const auto& [location, data] : source.external_data) file.add(kExternalData + location, data.bytes);
+  for (const auto& [location, data] : source.external_data) file.add(kExternalPrefix + location, data.bytes);
   file.add(kPrecision, options.precision == Precision::fp16 ? "fp16" : "model");
-  for (const std::string& node : options.keep_fp32) file.add(kKeptNode + node);
+  for (const std::string& node : options.keep_fp32) file.add(kKeptNodePrefix + node);
 }
 
-Source source_in(const Archive& file) { return {required(file, kModel), file.under(kExternalData)}; }
+Source source_in(const Archive& file) { return {required(file, kModel), file.under(kExternalPrefix)}; }
 
 CompileOptions options_in(const Archive& file) {
   const std::string_view precision = as_characters(required(file, kPrecision).bytes);
   require_intact(precision == "fp16" || precision == "model", "its precision is unknown");
   CompileOptions options{.precision = precision == "fp16" ? Precision::fp16 : Precision::model};
-  for (const auto& [node, nothing] : file.under(kKeptNode)) options.keep_fp32.push_back(node);
+  for (const auto& [node, nothing] : file.under(kKeptNodePrefix)) options.keep_fp32.push_back(node);
   return options;
 }
 

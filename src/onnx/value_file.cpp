@@ -16,7 +16,7 @@ using wire::Field;
 using wire::Fields;
 
 // Sequences and optionals number their fields, and the kinds of their contents, alike.
-enum HolderField : uint8_t { kName = 1, kContentKind = 2, kTensor = 3, kSequence = 5, kMap = 6 };
+enum HolderField : uint8_t { kHolderName = 1, kContentKind = 2, kTensor = 3, kSequence = 5, kMap = 6 };
 enum MapField : uint8_t { kKeyType = 2, kKeys = 3, kStringKeys = 4, kValues = 5 };
 
 HolderField field_for(ValueKind kind) {
@@ -31,7 +31,7 @@ class ValueParser {
     if (declared.kind == ValueKind::tensor && !declared.is_optional) return tensor(message);
     std::string name;
     for (const Field& field : Fields(message)) {
-      if (field.number() == kName) name = field.string();
+      if (field.number() == kHolderName) name = field.string();
     }
     if (declared.kind == ValueKind::map && !declared.is_optional) return {name, map(message, declared)};
     ValueInfo inner = declared;
@@ -126,7 +126,7 @@ NamedValue read_value_file(const std::filesystem::path& path, const ValueInfo& d
 std::vector<std::byte> serialize_value(std::string_view name, const Value& value, bool is_optional) {
   if (value.kind() == ValueKind::tensor && !is_optional) return serialize_tensor(name, value);
   std::vector<std::byte> message;
-  wire::write_bytes(message, kName, std::as_bytes(std::span(name)));
+  wire::write_bytes(message, kHolderName, std::as_bytes(std::span(name)));
   if (value.kind() == ValueKind::none) return message;
   if (is_optional) {
     write_contents(message, {&value, 1}, value.kind());

@@ -15,7 +15,7 @@ using expr::Op;
 using enum ElementType;
 
 /// Bounds the search, which would otherwise walk back through the whole model.
-constexpr int kMostOpened = 8;
+constexpr int kMostOpenedInFactor = 8;
 /// So many products of two differences of bytes cannot overflow int32.
 constexpr int64_t kMostDepth = INT32_MAX / (255 * 255);
 
@@ -41,7 +41,8 @@ class Parser {
   std::optional<Quantised> parse(const Expr& value) {
     switch (value.op()) {
       case Op::load:
-        if (!is_computed_by_element(Tensor::read_by(value)) || ++opened_ > kMostOpened) return std::nullopt;
+        if (!is_computed_by_element(Tensor::read_by(value)) || ++opened_ > kMostOpenedInFactor)
+          return std::nullopt;
         return parse(expr::substitute_axes(ir::element_of(Tensor::read_by(value)), value.operands()));
       case Op::cast: return parse_cast(value);
       case Op::subtract: return parse_difference(value);

@@ -23,7 +23,7 @@ const onnx::Declaration* find_named(const Declarations& declarations, const std:
   return found == declarations.end() ? nullptr : &*found;
 }
 
-std::string describe(const std::vector<Dimension>& shape) {
+std::string describe_shape(const std::vector<Dimension>& shape) {
   std::vector<std::string> sizes;
   sizes.reserve(shape.size());
   for (const auto& [size, name] : shape)
@@ -58,7 +58,7 @@ void check_shape(const ValueInfo& info, const std::vector<int64_t>& shape) {
   const std::string& name = info.name;
   if (info.shape && !fits(shape, *info.shape)) {
     fail<ArgumentError>("the input {} has the shape {}, but the model takes {}; reshape or resize it to fit",
-                        quote(name), shape, describe(*info.shape));
+                        quote(name), shape, describe_shape(*info.shape));
   }
   if (std::ranges::any_of(shape, [](int64_t size) { return size < 0 || size > INT32_MAX; })) {
     fail<ArgumentError>("the input {} has the shape {}, but each size must be from 0 to {}", quote(name),

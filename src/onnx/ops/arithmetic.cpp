@@ -4,10 +4,10 @@
 namespace pumice::onnx::ops {
 namespace {
 
-using Function = Expr (*)(const Expr& a, const Expr& b);
+using BinaryFunction = Expr (*)(const Expr& a, const Expr& b);
 
 template <Op op>
-Expr primitive(const Expr& a, const Expr& b) {
+Expr binary_primitive(const Expr& a, const Expr& b) {
   return expr::apply(op, {a, b});
 }
 
@@ -43,7 +43,7 @@ void lower_mod(NodeContext& node) {
   if (!truncates && is_float(node.input(0).type()))
     fail<ModelError>("floats need the attribute fmod to be 1");
   node.set_output(combine(node, node.input(0), node.input(1),
-                          truncates ? primitive<Op::remainder> : primitive<Op::floor_modulo>));
+                          truncates ? binary_primitive<Op::remainder> : binary_primitive<Op::floor_modulo>));
 }
 
 void lower_prelu(NodeContext& node) {
@@ -62,7 +62,7 @@ void lower_where(NodeContext& node) {
 }
 
 /// Combines all inputs as a balanced tree, which keeps the graph shallow however many there are.
-Tensor combine_all(NodeContext& node, std::span<const Tensor> tensors, Function function) {
+Tensor combine_all(NodeContext& node, std::span<const Tensor> tensors, BinaryFunction function) {
   if (tensors.size() == 1) return tensors.front();
   const size_t half = (tensors.size() + 1) / 2;
   const Tensor first = combine_all(node, tensors.first(half), function);
@@ -77,7 +77,8 @@ void lower_mean(NodeContext& node) {
       map_elements(total, [&](const Expr& sum) { return cast(inputs.front().type(), sum / inputs.size()); }));
 }
 
-void add_binary(Registry& registry, const char* name, int64_t since, Signature signature, Function function) {
+void add_binary(Registry& registry, const char* name, int64_t since, Signature signature,
+                BinaryFunction function) {
   const auto lower = [function](NodeContext& node) {
     node.set_output(combine(node, node.input(0), second_operand(node), function));
   };
@@ -94,7 +95,7 @@ Signature binary(Types operands, Types result) {
 
 Signature any_number_of(Types types) { return {{{"data", types, variadic}}, {{"result", types}}}; }
 
-void add_variadic(Registry& registry, const char* name, Types types, Function function) {
+void add_variadic(Registry& registry, const char* name, Types types, BinaryFunction function) {
   registry.add({name, 6, any_number_of(types), [function](NodeContext& node) {
                   node.set_output(combine_all(node, node.inputs(), function));
                 }});
@@ -104,10 +105,10 @@ void add_variadic(Registry& registry, const char* name, Types types, Function fu
 
 void add_arithmetic(Registry& registry) {
   const Signature on_numbers = binary(kNumberT, kNumberT);
-  add_binary(registry, "Add", 6, on_numbers, primitive<Op::add>);
-  add_binary(registry, "Sub", 6, on_numbers, primitive<Op::subtract>);
-  add_binary(registry, "Mul", 6, on_numbers, primitive<Op::multiply>);
-  add_binary(registry, "Div", 6, on_numbers, primitive<Op::divide_exactly>);
+  add_binary(registry, "Add", 6, on_numbers, binary_primitive<Op::add>);
+  add_binary(registry, "Sub", 6, on_numbers, binary_primitive<Op::subtract>);
+  add_binary(registry, "Mul", 6, on_numbers, binary_primitive<Op::multiply>);
+  add_binary(registry, "Div", 6, on_numbers, binary_primitive<Op::divide_exactly>);
   constexpr Types kBase = (kFloats | kIndexTypes).as('T');
   add_binary(registry, "Pow", 1, {{{"X", kBase}, {"Y", kNumbers}}, {{"Z", kBase}}}, power);
   registry.add(
@@ -115,15 +116,15 @@ void add_arithmetic(Registry& registry) {
   registry.add({"PRelu", 6, {{{"X", kNumberT}, {"slope", kNumberT}}, {{"Y", kNumberT}}}, lower_prelu});
 
   const Signature comparison = binary(kNumberT, kBoolean);
-  add_binary(registry, "Equal", 1, binary(kAnyT, kBoolean), primitive<Op::equal>);
-  add_binary(registry, "Less", 1, comparison, primitive<Op::less>);
+  add_binary(registry, "Equal", 1, binary(kAnyT, kBoolean), binary_primitive<Op::equal>);
+  add_binary(registry, "Less", 1, comparison, binary_primitive<Op::less>);
   add_binary(registry, "Greater", 1, comparison, reversed<Op::less>);
-  add_binary(registry, "LessOrEqual", 12, comparison, primitive<Op::less_equal>);
+  add_binary(registry, "LessOrEqual", 12, comparison, binary_primitive<Op::less_equal>);
   add_binary(registry, "GreaterOrEqual", 12, comparison, reversed<Op::less_equal>);
 
   const Signature logic = binary(kBoolean, kBoolean);
-  add_binary(registry, "And", 1, logic, primitive<Op::logical_and>);
-  add_binary(registry, "Or", 1, logic, primitive<Op::logical_or>);
+  add_binary(registry, "And", 1, logic, binary_primitive<Op::logical_and>);
+  add_binary(registry, "Or", 1, logic, binary_primitive<Op::logical_or>);
   add_binary(registry, "Xor", 1, logic, [](const Expr& a, const Expr& b) { return !equal(a, b); });
   registry.add({"Where",
                 9,
@@ -131,9 +132,9 @@ void add_arithmetic(Registry& registry) {
                 lower_where});
 
   constexpr Types kIntegerT = (kUnsigned | Types{int8, int16, int32, int64}).as('T');
-  add_binary(registry, "BitwiseAnd", 18, binary(kIntegerT, kIntegerT), primitive<Op::bit_and>);
-  add_binary(registry, "BitwiseOr", 18, binary(kIntegerT, kIntegerT), primitive<Op::bit_or>);
-  add_binary(registry, "BitwiseXor", 18, binary(kIntegerT, kIntegerT), primitive<Op::bit_xor>);
+  add_binary(registry, "BitwiseAnd", 18, binary(kIntegerT, kIntegerT), binary_primitive<Op::bit_and>);
+  add_binary(registry, "BitwiseOr", 18, binary(kIntegerT, kIntegerT), binary_primitive<Op::bit_or>);
+  add_binary(registry, "BitwiseXor", 18, binary(kIntegerT, kIntegerT), binary_primitive<Op::bit_xor>);
   registry.add({"BitwiseNot", 18, unary_signature(kIntegerT), [](NodeContext& node) {
                   node.set_output(map_elements(
                       node.input(0), [](const Expr& x) { return expr::apply(Op::bit_xor, {x, -1}); }));
@@ -142,13 +143,14 @@ void add_arithmetic(Registry& registry) {
   shift.attributes = {{"direction", Kind::string, "LEFT|RIGHT", required}};
   registry.add({"BitShift", 11, shift, [](NodeContext& node) {
                   const bool is_left = node.string("direction", "") == "LEFT";
-                  node.set_output(combine(node, node.input(0), node.input(1),
-                                          is_left ? primitive<Op::shift_left> : primitive<Op::shift_right>));
+                  node.set_output(combine(
+                      node, node.input(0), node.input(1),
+                      is_left ? binary_primitive<Op::shift_left> : binary_primitive<Op::shift_right>));
                 }});
 
-  add_variadic(registry, "Max", kNumberT, primitive<Op::max>);
-  add_variadic(registry, "Min", kNumberT, primitive<Op::min>);
-  add_variadic(registry, "Sum", kFloatT, primitive<Op::add>);
+  add_variadic(registry, "Max", kNumberT, binary_primitive<Op::max>);
+  add_variadic(registry, "Min", kNumberT, binary_primitive<Op::min>);
+  add_variadic(registry, "Sum", kFloatT, binary_primitive<Op::add>);
   registry.add({"Mean", 6, any_number_of(kFloatT), lower_mean});
 }
 

@@ -5,6 +5,7 @@
 #include "expr/walk.hpp"
 #include "ir/builder.hpp"
 #include "onnx/node_context.hpp"
+#include "onnx/ops/families.hpp"
 #include "onnx/registry.hpp"
 #include "support/element_type.hpp"
 

@@ -89,7 +89,7 @@ void attend_to_self(NodeContext& node, const Tensor& projected, const std::optio
                   1);
 }
 
-void lower_attention(NodeContext& node) {
+void lower_contrib_attention(NodeContext& node) {
   const Tensor product = node.apply("MatMul", {node.input(0), node.input(1)});
   const Tensor projected = plus_input(node, product, 2);
   attend_to_self(node, projected, optional_input(node, 4), optional_input(node, 3), optional_input(node, 5));
@@ -167,7 +167,7 @@ void add_contrib_attention(Registry& registry) {
               {{{"input", kFloatT}, {"weights", kFloatT}, {"bias", kFloatT, optional}, kMask, kPast, kBias},
                {kOutput, kPresent},
                attributes},
-              lower_attention);
+              lower_contrib_attention);
   add_contrib(registry, "QAttention",
               {{{"input", kBytes.as('A')},
                 {"weight", kBytes.as('B')},

@@ -40,7 +40,7 @@ Tensor as_matrix(NodeContext& node, const Tensor& x, const Shape& shape, size_t 
   return ir::reshape(x, shape);
 }
 
-void lower_matmul(NodeContext& node) {
+void lower_blocked_matmul(NodeContext& node) {
   const Tensor& a = node.input(0);
   const int64_t bits = node.integer("bits", 4);
   const int64_t block = block_size_of(node);
@@ -66,7 +66,7 @@ void lower_matmul(NodeContext& node) {
   node.set_output(plus_input(node, product, 5));
 }
 
-void lower_gather(NodeContext& node) {
+void lower_blocked_gather(NodeContext& node) {
   const bool is_in_bytes = node.input(0).type() == uint8;
   const int64_t bits = node.integer("bits", 4);
   const auto unpacked = [&](const Tensor& x) { return is_in_bytes ? codes_in(x, bits) : x; };
@@ -125,7 +125,7 @@ void add_contrib_blocked(Registry& registry) {
                 // It allows a lower precision, and asks for none.
                 {"accuracy_level", Kind::integer},
                 {"weight_prepacked", Kind::integer, "0"}}},
-              lower_matmul);
+              lower_blocked_matmul);
   constexpr Types kCodes = Types{int4, uint4, uint8}.as('Q');
   add_contrib(
       registry, "GatherBlockQuantized",
@@ -135,7 +135,7 @@ void add_contrib_blocked(Registry& registry) {
         {"block_size", Kind::integer},
         {"gather_axis", Kind::integer},
         {"quantize_axis", Kind::integer}}},
-      lower_gather);
+      lower_blocked_gather);
 }
 
 }  // namespace pumice::onnx::ops

@@ -23,7 +23,7 @@ Tensor counted_from(const Expr& first, const Expr& length) {
   return ir::map({1, length}, [&](const Indices& at) { return first + cast(first.type(), at[1]); });
 }
 
-void lower_rotary_embedding(NodeContext& node) {
+void lower_contrib_rotary_embedding(NodeContext& node) {
   const Tensor& given = node.input(0);
   require_rank(given, 3, 4);
   const Expr& length = given.shape()[given.rank() - 2];
@@ -181,7 +181,7 @@ void add_contrib_decoder(Registry& registry) {
                 {"is_packed_batching", Kind::integer, "0"},
                 {"num_heads", Kind::integer},
                 {"rotary_embedding_dim", Kind::integer}}},
-              lower_rotary_embedding);
+              lower_contrib_rotary_embedding);
   add_contrib(
       registry, "GroupQueryAttention",
       {{{"query", kFloatT},

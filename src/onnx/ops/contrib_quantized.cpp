@@ -32,19 +32,19 @@ Tensor on_reals(NodeContext& node, OptionalTensors inputs) {
                     node.node().attributes);
 }
 
-void lower_unary(NodeContext& node) {
+void lower_quantized_unary(NodeContext& node) {
   const Tensor real =
       with_channels_first(node, real_input(node, 0), [&](const Tensor& x) { return on_reals(node, {x}); });
   node.set_output(quantized(node, real, 3, node.input(0).type()));
 }
 
-void lower_binary(NodeContext& node) {
+void lower_quantized_binary(NodeContext& node) {
   node.set_output(
       quantized(node, on_reals(node, {real_input(node, 0), real_input(node, 3)}), 6, node.input(0).type()));
 }
 
 /// Before opset 13, a row is `axis` and all the axes after it.
-void lower_softmax(NodeContext& node) {
+void lower_quantized_softmax(NodeContext& node) {
   const Tensor x = real_input(node, 0);
   const size_t axis = resolve_axis(node.integer("axis", -1), x.rank());
   const Shape shape = node.integer("opset") < 13
@@ -54,19 +54,19 @@ void lower_softmax(NodeContext& node) {
   node.set_output(quantized(node, ir::reshape(real, x.shape()), 3, node.input(0).type()));
 }
 
-void lower_concat(NodeContext& node) {
+void lower_quantized_concat(NodeContext& node) {
   OptionalTensors parts;
   for (size_t position = 2; position < node.node().inputs.size(); position += 3)
     parts.emplace_back(real_input(node, position));
   node.set_output(quantized(node, on_reals(node, std::move(parts)), 0, node.input(1).type()));
 }
 
-void lower_where(NodeContext& node) {
+void lower_quantized_where(NodeContext& node) {
   node.set_output(quantized(node, on_reals(node, {node.input(0), real_input(node, 1), real_input(node, 4)}),
                             7, node.input(1).type()));
 }
 
-void lower_gemm(NodeContext& node) {
+void lower_quantized_gemm(NodeContext& node) {
   const Quantized a = Quantized::of(node, 0, 1, 2);
   const Quantized b = Quantized::of(node, 3, 4, 5);
   const std::optional<Tensor> bias =
@@ -98,7 +98,7 @@ void lower_matmul_to_float(NodeContext& node) {
                 node.input(2).type());
 }
 
-void add_products(Registry& registry) {
+void add_quantized_products(Registry& registry) {
   constexpr Types kA = kBytes.as('A');
   constexpr Types kB = kBytes.as('B');
   add_contrib(registry, "QGemm",
@@ -114,7 +114,7 @@ void add_products(Registry& registry) {
                {{"Y", (kBytes | kScale).as('T')}},
                {{"alpha", Kind::real}, {"transA", Kind::integer}, {"transB", Kind::integer}},
                [](const Node& node) { return node.inputs.size() > 7 ? std::nullopt : KnownType(float32); }},
-              lower_gemm);
+              lower_quantized_gemm);
   add_contrib(registry, "DynamicQuantizeMatMul",
               {{{"A", kScale},
                 {"B", kB},
@@ -138,38 +138,39 @@ void add_products(Registry& registry) {
 }  // namespace
 
 void add_contrib_quantized(Registry& registry) {
-  add_products(registry);
+  add_quantized_products(registry);
   constexpr Parameter kZero{"zero_point", kByteT, optional};
   const std::vector<Parameter> result{{"Y", kByteT}};
   const std::vector<Parameter> unary{{"X", kByteT}, {"X_scale", kScale}, kZero, {"Y_scale", kScale}, kZero};
   constexpr AttributeRule kChannelsLast{"channels_last", Kind::integer};
-  add_contrib(registry, "QLinearSigmoid", {unary, result}, lower_unary);
-  add_contrib(registry, "QLinearLeakyRelu", {unary, result, {{"alpha", Kind::real}}}, lower_unary);
-  add_contrib(registry, "QLinearGlobalAveragePool", {unary, result, {kChannelsLast}}, lower_unary);
+  add_contrib(registry, "QLinearSigmoid", {unary, result}, lower_quantized_unary);
+  add_contrib(registry, "QLinearLeakyRelu", {unary, result, {{"alpha", Kind::real}}}, lower_quantized_unary);
+  add_contrib(registry, "QLinearGlobalAveragePool", {unary, result, {kChannelsLast}}, lower_quantized_unary);
   add_contrib(registry, "QLinearAveragePool",
               {unary, result,
                window_attributes({kChannelsLast,
                                   {"ceil_mode", Kind::integer},
                                   {"count_include_pad", Kind::integer},
                                   {"kernel_shape", Kind::integers, "", required}})},
-              lower_unary);
+              lower_quantized_unary);
   add_contrib(registry, "QLinearReduceMean",
-              {unary, result, {{"axes", Kind::integers}, {"keepdims", Kind::integer}}}, lower_unary);
+              {unary, result, {{"axes", Kind::integers}, {"keepdims", Kind::integer}}},
+              lower_quantized_unary);
   add_contrib(registry, "QLinearSoftmax",
               {unary, result, {{"axis", Kind::integer}, {"opset", Kind::integer, "", required}}},
-              lower_softmax);
+              lower_quantized_softmax);
 
   std::vector<Parameter> binary{{"A", kByteT}, {"A_scale", kScale}, kZero, {"B", kByteT}, {"B_scale", kScale},
                                 kZero,         {"C_scale", kScale}, kZero};
-  add_contrib(registry, "QLinearAdd", {binary, result}, lower_binary);
-  add_contrib(registry, "QLinearMul", {binary, result}, lower_binary);
+  add_contrib(registry, "QLinearAdd", {binary, result}, lower_quantized_binary);
+  add_contrib(registry, "QLinearMul", {binary, result}, lower_quantized_binary);
   binary.insert(binary.begin(), {"condition", kBoolean});
-  add_contrib(registry, "QLinearWhere", {binary, result}, lower_where);
+  add_contrib(registry, "QLinearWhere", {binary, result}, lower_quantized_where);
   add_contrib(registry, "QLinearConcat",
               {{{"Y_scale", kScale}, {"Y_zero_point", kByteT}, {"inputs", kBytes | kScale, variadic}},
                result,
                {{"axis", Kind::integer, "", required}}},
-              lower_concat);
+              lower_quantized_concat);
 }
 
 }  // namespace pumice::onnx::ops

@@ -16,7 +16,7 @@ struct Point {
   Expr input_channel;
 };
 
-struct Sizes {
+struct ConvolutionSizes {
   int64_t groups;
   /// These two are for one group.
   Expr input_channels;
@@ -25,14 +25,14 @@ struct Sizes {
 };
 
 /// The weights have the channels of all groups on axis 0, and those of one group on axis 1.
-Sizes checked_sizes(NodeContext& node, bool transposed) {
+ConvolutionSizes checked_sizes(NodeContext& node, bool transposed) {
   const Tensor& x = node.input(0);
   const Tensor& weights = node.input(1);
   require_rank(x, 3);
   require_rank(weights, x.rank(), x.rank());
   const int64_t groups = node.count("group");
   node.require(equal(weights.shape()[0] % groups, 0), "its weights do not divide into {} groups", groups);
-  Sizes sizes{groups, weights.shape()[1], weights.shape()[0] / groups, part(weights.shape(), 2)};
+  ConvolutionSizes sizes{groups, weights.shape()[1], weights.shape()[0] / groups, part(weights.shape(), 2)};
   if (transposed) std::swap(sizes.input_channels, sizes.output_channels);
   node.require(equal(x.shape()[1], sizes.input_channels * groups), "its weights are for {} input channels",
                expr::example_value(sizes.input_channels * groups));
@@ -44,7 +44,7 @@ Sizes checked_sizes(NodeContext& node, bool transposed) {
 }
 
 /// Sums the products, and adds the bias.
-void convolve(NodeContext& node, const Sizes& sizes, const Shape& output,
+void convolve(NodeContext& node, const ConvolutionSizes& sizes, const Shape& output,
               const std::function<ir::Factors(const Point&)>& factors, size_t bias_position = 2) {
   const Expr& batch = node.input(0).shape()[0];
   const bool is_grouped = sizes.groups > 1;
@@ -70,7 +70,7 @@ void convolve(NodeContext& node, const Sizes& sizes, const Shape& output,
 
 void lower_conv(NodeContext& node) {
   const Tensor& x = node.input(0);
-  const Sizes sizes = checked_sizes(node, false);
+  const ConvolutionSizes sizes = checked_sizes(node, false);
   const Window window = Window::sliding(node, part(x.shape(), 2), sizes.kernel);
   convolve(node, sizes, window.output(), [&](const Point& at) {
     const Expr channel = (at.group * sizes.input_channels) + at.input_channel;
@@ -83,7 +83,7 @@ void lower_conv(NodeContext& node) {
 /// Each output gathers from the inputs whose window covers it.
 void lower_conv_transpose(NodeContext& node) {
   const Tensor& x = node.input(0);
-  const Sizes sizes = checked_sizes(node, true);
+  const ConvolutionSizes sizes = checked_sizes(node, true);
   const Window window = Window::transposed(node, part(x.shape(), 2), sizes.kernel);
   convolve(node, sizes, window.output(), [&](const Point& at) {
     const auto [source, exists] = window.position_of(at.position, at.tap, part(x.shape(), 2));
@@ -125,7 +125,7 @@ Tensor deformed_taps(NodeContext& node, const Window& window, const Shape& kerne
 }
 
 void lower_deform_conv(NodeContext& node) {
-  const Sizes sizes = checked_sizes(node, false);
+  const ConvolutionSizes sizes = checked_sizes(node, false);
   const Window window = Window::sliding(node, part(node.input(0).shape(), 2), sizes.kernel);
   const Tensor taps = deformed_taps(node, window, sizes.kernel);
   const auto factors = [&](const Point& at) {

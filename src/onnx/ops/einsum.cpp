@@ -7,21 +7,21 @@ namespace pumice::onnx::ops {
 namespace {
 
 /// A letter for each axis. The axes of an ellipsis are the numbers 1, 2 and so on, counted from the last.
-using Labels = std::string;
+using AxisLabels = std::string;
 constexpr std::string_view kEllipsis = "...";
 constexpr char kFirstLetter = 'A';
 
 struct Operand {
   Tensor tensor;
-  Labels labels;
+  AxisLabels labels;
 };
 
 bool is_letter(char label) { return (label >= 'A' && label <= 'Z') || (label >= 'a' && label <= 'z'); }
 bool has(std::string_view labels, char label) { return labels.find(label) != std::string_view::npos; }
 
-Labels parse_term(std::string_view term, size_t ellipsis_rank) {
+AxisLabels parse_term(std::string_view term, size_t ellipsis_rank) {
   const size_t dots = std::min(term.find(kEllipsis), term.size());
-  Labels labels(term);
+  AxisLabels labels(term);
   labels.erase(dots, kEllipsis.size());
   if (!std::ranges::all_of(labels, is_letter) || ellipsis_rank >= kFirstLetter) {
     fail<ModelError>("its equation has the malformed term {}", quote(term));
@@ -44,14 +44,14 @@ std::vector<Operand> parse_operands(const NodeContext& node, std::string_view te
   return operands;
 }
 
-Labels labels_of(std::span<const Operand> operands) {
-  Labels all;
+AxisLabels labels_of(std::span<const Operand> operands) {
+  AxisLabels all;
   for (const Operand& operand : operands) all += operand.labels;
   return all;
 }
 
-Labels distinct(const Labels& labels) {
-  Labels first_uses;
+AxisLabels distinct(const AxisLabels& labels) {
+  AxisLabels first_uses;
   for (const char label : labels) {
     if (!has(first_uses, label)) first_uses += label;
   }
@@ -59,15 +59,15 @@ Labels distinct(const Labels& labels) {
 }
 
 /// Without a term of its own, the result has the ellipsis, then the letters that occur once, in order.
-Labels result_labels(const std::optional<std::string>& term, const Labels& all) {
-  Labels once;
+AxisLabels result_labels(const std::optional<std::string>& term, const AxisLabels& all) {
+  AxisLabels once;
   size_t ellipsis_rank = 0;
   for (const char label : distinct(all)) {
     if (!is_letter(label)) ++ellipsis_rank;
     if (is_letter(label) && std::ranges::count(all, label) == 1) once += label;
   }
   std::ranges::sort(once);
-  Labels result = parse_term(term.value_or(std::string(kEllipsis) + once), ellipsis_rank);
+  AxisLabels result = parse_term(term.value_or(std::string(kEllipsis) + once), ellipsis_rank);
   if (distinct(result + all).size() != distinct(all).size() || distinct(result) != result) {
     fail<ModelError>("its equation's result repeats a letter, or has one that no input has");
   }
@@ -75,15 +75,15 @@ Labels result_labels(const std::optional<std::string>& term, const Labels& all) 
 }
 
 /// The entries of `values`, which are in the order of `labels`, for the labels `wanted`.
-Indices picked(const Indices& values, const Labels& labels, const Labels& wanted) {
+Indices by_labels(const Indices& values, const AxisLabels& labels, const AxisLabels& wanted) {
   Indices chosen;
   for (const char label : wanted) chosen.push_back(values.at(labels.find(label)));
   return chosen;
 }
 
 /// Multiplies one or two operands, and sums over all their labels but `kept`.
-Tensor sum_products(NodeContext& node, std::span<const Operand> operands, const Labels& kept) {
-  const Labels labels = distinct(kept + labels_of(operands));
+Tensor sum_products(NodeContext& node, std::span<const Operand> operands, const AxisLabels& kept) {
+  const AxisLabels labels = distinct(kept + labels_of(operands));
   Shape sizes(labels.size(), 1);
   for (const Operand& operand : operands) {
     for (size_t axis = 0; axis < operand.labels.size(); ++axis) {
@@ -92,8 +92,8 @@ Tensor sum_products(NodeContext& node, std::span<const Operand> operands, const 
     }
   }
   const auto load = [&](const Operand& operand, const Indices& at, const Indices& over) {
-    return ir::load_broadcast(node.guards(), operand.tensor, picked(sizes, labels, operand.labels),
-                              picked(joined({at, over}), labels, operand.labels));
+    return ir::load_broadcast(node.guards(), operand.tensor, by_labels(sizes, labels, operand.labels),
+                              by_labels(joined({at, over}), labels, operand.labels));
   };
   const Shape shape = part(sizes, 0, kept.size());
   const Shape extents = part(sizes, kept.size());
@@ -113,13 +113,13 @@ void lower_einsum(NodeContext& node) {
   std::erase(equation, ' ');
   const size_t arrow = equation.find("->");
   std::vector<Operand> operands = parse_operands(node, equation.substr(0, arrow));
-  const Labels result =
+  const AxisLabels result =
       result_labels(arrow == std::string::npos ? std::nullopt : std::optional(equation.substr(arrow + 2)),
                     labels_of(operands));
   std::span<Operand> rest = operands;
   for (; rest.size() > 2; rest = rest.subspan(1)) {
-    const Labels needed = result + labels_of(rest.subspan(2));
-    Labels kept = distinct(labels_of(rest.first(2)));
+    const AxisLabels needed = result + labels_of(rest.subspan(2));
+    AxisLabels kept = distinct(labels_of(rest.first(2)));
     std::erase_if(kept, [&](char label) { return !has(needed, label); });
     rest[1] = {sum_products(node, rest.first(2), kept), kept};
   }

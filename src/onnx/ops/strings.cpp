@@ -21,7 +21,7 @@ Value broadcast_positions(const Value& x, const Value& other) {
       ir::map(shape, [&](const Indices& at) { return ir::load_broadcast(guards, positions, shape, at); }));
 }
 
-void run_concat(HostContext& node) {
+void run_string_concat(HostContext& node) {
   const Value left = broadcast_positions(node.input(0), node.input(1));
   const Value right = broadcast_positions(node.input(1), node.input(0));
   Strings joined;
@@ -50,7 +50,7 @@ Strings pieces_of(std::string_view rest, std::string_view delimiter, int64_t mos
   }
 }
 
-void run_split(HostContext& node) {
+void run_string_split(HostContext& node) {
   std::vector<Strings> rows;
   std::vector<int64_t> counts;
   for (const std::string& each : node.input(0).strings()) {
@@ -120,11 +120,11 @@ void run_full_match(HostContext& node) {
 
 void add_strings(Registry& registry) {
   constexpr Parameter kText{"X", kString};
-  registry.add_on_host("StringConcat", 20, {{kText, {"Y", kString}}, {kText}}, run_concat);
+  registry.add_on_host("StringConcat", 20, {{kText, {"Y", kString}}, {kText}}, run_string_concat);
   registry.add_on_host(
       "StringSplit", 20,
       {{kText}, {kText, {"Z", kInt64}}, {{"delimiter", Kind::string}, {"maxsplit", Kind::integer}}},
-      run_split);
+      run_string_split);
   registry.add_on_host("StringNormalizer", 10,
                        unary_signature(kString, {{"case_change_action", Kind::string, "NONE|LOWER|UPPER"},
                                                  {"is_case_sensitive", Kind::integer},

@@ -16,8 +16,8 @@ Tokens tokens_of(const Value& tensor) {
   return tokens;
 }
 
-struct Pool {
-  explicit Pool(const NodeView& node) {
+struct GramPool {
+  explicit GramPool(const NodeView& node) {
     const std::optional<Value> given = first_given(node.node(), {"pool_strings", "pool_int64s"});
     if (!given) fail<ModelError>("it has no pool");
     is_of_strings = given->type() == string;
@@ -51,7 +51,7 @@ struct Pool {
   int64_t width;
 };
 
-void count_row(const NodeView& node, const Pool& pool, std::span<const std::string> row,
+void count_row(const NodeView& node, const GramPool& pool, std::span<const std::string> row,
                std::span<float> counts) {
   const int64_t length = std::ssize(row);
   const int64_t longest = std::min(node.count("max_gram_length"), pool.longest);
@@ -70,7 +70,7 @@ void count_row(const NodeView& node, const Pool& pool, std::span<const std::stri
 }
 
 void run_vectorizer(HostContext& node) {
-  const auto& pool = node.prepared<Pool>();
+  const auto& pool = node.prepared<GramPool>();
   std::vector<int64_t> shape = node.input(0).shape();
   if (shape.empty() || shape.size() > 2)
     fail<ArgumentError>("its input has the shape {}, but must have 1 or 2 axes", shape);

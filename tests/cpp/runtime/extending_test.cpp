@@ -3,8 +3,10 @@
 
 #include "gpu_test.hpp"
 #include "onnx/proto.hpp"
+#include "runtime/counting_model.hpp"
 
-namespace pumice::testing {
+// In the outer namespace, Tensor and Expr are the IR's.
+namespace pumice::testing::extending {
 namespace {
 
 namespace proto = onnx::test;
@@ -12,10 +14,6 @@ using enum ElementType;
 using Floats = std::vector<float>;
 using te::Expr;
 using te::Tensor;
-
-Floats floats_of(const Value& value) {
-  return {value.elements<float>().begin(), value.elements<float>().end()};
-}
 
 /// x * factor + the reverse of x.
 Operator mirror(float usual_factor) {
@@ -134,4 +132,4 @@ TEST_F(Extending, MisusedExpressionsAreRefused) {
 }
 
 }  // namespace
-}  // namespace pumice::testing
+}  // namespace pumice::testing::extending
