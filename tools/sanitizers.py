@@ -46,6 +46,9 @@ def build_with_address_sanitizer(folder: Path, targets: Sequence[str], *more_fla
         f"-DCMAKE_CXX_FLAGS={' '.join(flags)}",
         f"-DCMAKE_EXE_LINKER_FLAGS=-B{libraries / 'bin'}",
         "-DCMAKE_BUILD_TYPE=None",
+        # Each target is compiled as one file, so the templates that its sources share are instrumented once.
+        "-DCMAKE_UNITY_BUILD=ON",
+        "-DCMAKE_UNITY_BUILD_BATCH_SIZE=0",
         "-DPUMICE_BUILD_FUZZERS=ON",
     )
     os.environ["UBSAN_OPTIONS"] = "print_stacktrace=1"
@@ -55,7 +58,7 @@ def build_with_address_sanitizer(folder: Path, targets: Sequence[str], *more_fla
 def test_memory() -> None:
     """Runs the C++ tests under AddressSanitizer and UBSan."""
     folder = DEV / "build-asan"
-    # Optimising would take longer than it saves: the tests spend their time in the driver.
+    # Optimising would add more to the build than it takes from the tests.
     build_with_address_sanitizer(folder, ["unit_tests", "fuzzers"], "-O0")
     workspace.use_lavapipe()
     os.environ["LSAN_OPTIONS"] = f"suppressions={ROOT / 'tests/cpp/vk/lsan.supp'}"

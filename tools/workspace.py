@@ -131,10 +131,10 @@ def use_build_tools() -> None:
     os.environ.setdefault("CMAKE_BUILD_PARALLEL_LEVEL", str(CORES))
 
 
-def discard_if_stale(build_folder: Path) -> None:
+def discard_if_stale(build_folder: Path, options: Sequence[str] = ()) -> None:
     """Ninja does not notice new libraries, whose files keep their dates, and CMake refuses a moved folder."""
     receipt = build_folder / "built-with.txt"
-    wanted = f"{ROOT} {conda.VERSIONS} {conda.PUBLISHED_BEFORE}"
+    wanted = f"{ROOT} {conda.VERSIONS} {conda.PUBLISHED_BEFORE} {options}"
     if not receipt.exists() or receipt.read_text() != wanted:
         shutil.rmtree(build_folder, ignore_errors=True)
         build_folder.mkdir()
@@ -142,7 +142,7 @@ def discard_if_stale(build_folder: Path) -> None:
 
 
 def cmake_build(folder: Path, targets: Sequence[str], *options: str) -> None:
-    discard_if_stale(folder)
+    discard_if_stale(folder, options)
     if not (folder / "build.ninja").exists():
         set_up("cmake", "-S", ROOT, "-B", folder, "-G", "Ninja", "-DPUMICE_BUILD_TESTS=ON", *options)
     set_up("cmake", "--build", folder, "--target", *targets)
