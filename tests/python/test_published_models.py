@@ -47,14 +47,9 @@ LARGER_MODELS = [
 HOST_OPS = {"yolox_nano_nms": 1, "sklearn_forest": 2}
 
 
+@pytest.mark.parametrize("profile", ["", "floor"])
 @pytest.mark.parametrize(
-    ("name", "profile"),
-    [
-        *((name, "") for name in SMALL_MODELS),
-        *(pytest.param(name, "", marks=pytest.mark.slow) for name in LARGER_MODELS),
-        *((name, "floor") for name in SMALL_MODELS),
-        *(pytest.param(name, "floor", marks=pytest.mark.slow) for name in LARGER_MODELS),
-    ],
+    "name", [*SMALL_MODELS, *(pytest.param(name, marks=pytest.mark.slow) for name in LARGER_MODELS)]
 )
 def test_model_passes_verify(name, profile):
     (report,) = cli_json("verify", shared_path(f"models/{name}"), PUMICE_PROFILE=profile)
