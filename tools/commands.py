@@ -102,7 +102,7 @@ def lint(arguments: argparse.Namespace) -> None:
         [clang_tool("clang-format"), "--dry-run", "--Werror", *files],
     ]
     results = [subprocess.run(command, cwd=ROOT, check=False).returncode == 0 for command in commands]
-    if not all([*results, tidy.check(clang_tool("clang-tidy"), BUILD, files)]):
+    if not all([*results, tidy.check(clang_tool("clang-tidy"), tidy.read_units(BUILD, files))]):
         sys.exit("dev: lint failed; `./dev format` mends what is only layout")
 
 

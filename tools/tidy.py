@@ -6,9 +6,11 @@ import re
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from tools import conda
@@ -16,25 +18,29 @@ from tools.sources import with_included_files
 from tools.workspace import CACHE, CORES, ROOT
 
 PASSED = CACHE / "clang-tidy"
-# clang-tidy cannot read the compiler's precompiled headers, so it gets its own, which fit only one -O.
-PRECOMPILED_HEADER_FLAG = re.compile(r"-O.|-Xclang|-include(-pch)?|-Winvalid-pch|-fpch-.*|.*/cmake_pch\..*")
+CONFIGURATION = ROOT / ".clang-tidy"
+# clang-tidy cannot read the compiler's precompiled headers, and -O would only split the groups.
+IGNORED_FLAG = re.compile(r"-O.|-Xclang|-include(-pch)?|-Winvalid-pch|-fpch-.*|.*/cmake_pch\..*")
+# An #undef makes readability-duplicate-include forget the includes above it.
+FILE_SEPARATOR = "\n#undef PUMICE_NEXT_FILE\n"
 
 
 @dataclass(frozen=True)
 class Unit:
     file: Path
     flags: list[str]
-    common_header: Path | None = None  # The list of headers that CMake precompiles for this file.
 
-    def fingerprint(self) -> str:
+    @cached_property
+    def receipt(self) -> Path:
+        """Exists once the unit has passed. It is named before the check, which a later edit must not share."""
         search_path = [Path(flag[2:]) for flag in self.flags if flag.startswith("-I")]
         files = [
-            ROOT / ".clang-tidy",
+            CONFIGURATION,
             conda.PYPI_VERSIONS,
             *sorted(with_included_files(self.file, search_path)),
         ]
         parts = [str(conda.VERSIONS), *self.flags, *(f"{file}\0{file.read_text()}" for file in files)]
-        return hashlib.sha256("\0".join(parts).replace(str(ROOT), "").encode()).hexdigest()
+        return PASSED / hashlib.sha256("\0".join(parts).replace(str(ROOT), "").encode()).hexdigest()
 
 
 def read_units(build: Path, files: Collection[Path]) -> list[Unit]:
@@ -46,40 +52,55 @@ def read_units(build: Path, files: Collection[Path]) -> list[Unit]:
     }
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(entry["command"])
-        flags = [word for word in words[1 : words.index("-o")] if not PRECOMPILED_HEADER_FLAG.fullmatch(word)]
-        header = next((Path(word) for word in words if word.endswith("/cmake_pch.hxx")), None)
-        units[Path(entry["file"])] = Unit(Path(entry["file"]), flags, header)
+        flags = [word for word in words[1 : words.index("-o")] if not IGNORED_FLAG.fullmatch(word)]
+        units[Path(entry["file"])] = Unit(Path(entry["file"]), flags)
     return [unit for file, unit in units.items() if file in files]
 
 
-def precompile(clang: Path, units: Collection[Unit], folder: Path) -> dict[Path, Path]:
-    """Parsing is most of clang-tidy's time. Units that share a header have the same flags."""
-    compiled: dict[Path, Path] = {}
-    for header, unit in {unit.common_header: unit for unit in units if unit.common_header}.items():
-        compiled[header] = folder / f"{len(compiled)}.pch"
-        options = ["-xc++-header", "-w", "-fpch-instantiate-templates", *unit.flags]
-        subprocess.run([clang, *options, header, "-o", compiled[header]], check=True)
-    return compiled
+def grouped(units: Iterable[Unit]) -> list[list[Unit]]:
+    """By folder and flags, the largest group first."""
+    groups = defaultdict(list)
+    for unit in units:
+        groups[(unit.file.parent, *unit.flags)].append(unit)
+    return sorted(groups.values(), key=len, reverse=True)
 
 
-def passes(clang_tidy: Path, unit: Unit, compiled_headers: Mapping[Path, Path]) -> bool:
-    header = ["-include-pch", str(compiled_headers[unit.common_header])] if unit.common_header else []
-    command = [str(clang_tidy), "--quiet", str(unit.file), "--", *unit.flags, *header]
-    receipt = PASSED / unit.fingerprint()  # Of the text as it is before the check.
+def findings(clang_tidy: Path, file: Path, flags: Sequence[str]) -> str | None:
+    command = [str(clang_tidy), "--quiet", f"--config-file={CONFIGURATION}", str(file), "--", *flags]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
-    if result.returncode != 0:
-        print(result.stdout or result.stderr, end="", flush=True)
-        return False
-    receipt.touch()
-    return True
+    return None if result.returncode == 0 else result.stdout or result.stderr
 
 
-def check(clang_tidy: Path, build: Path, files: Collection[Path]) -> bool:
+def pass_together(clang_tidy: Path, group: Sequence[Unit]) -> None:
+    """Checks the files as one text, which parses their headers once. Some checks would skip included files."""
+    first = group[0]
+    with tempfile.TemporaryDirectory() as folder:
+        joined = Path(folder, first.file.name)
+        joined.write_text(FILE_SEPARATOR.join(unit.file.read_text() for unit in group))
+        if findings(clang_tidy, joined, ["-iquote", str(first.file.parent), *first.flags]) is None:
+            for unit in group:
+                unit.receipt.touch()
+
+
+def pass_alone(clang_tidy: Path, unit: Unit) -> None:
+    found = findings(clang_tidy, unit.file, unit.flags)
+    if found is None:
+        unit.receipt.touch()
+    else:
+        print(found, end="", flush=True)
+
+
+def unproven(units: Iterable[Unit]) -> list[Unit]:
+    return [unit for unit in units if not unit.receipt.exists()]
+
+
+def check(clang_tidy: Path, units: Sequence[Unit]) -> bool:
+    """Only a file's own check can fail it: what a group finds may come from joining the files."""
     PASSED.mkdir(parents=True, exist_ok=True)
-    units = read_units(build, files)
-    unchecked = [unit for unit in units if not (PASSED / unit.fingerprint()).exists()]
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(CORES) as pool:
-        headers = precompile(clang_tidy.with_name("clang++-22"), unchecked, Path(folder))
-        failures = list(pool.map(lambda unit: passes(clang_tidy, unit, headers), unchecked)).count(False)
+    groups = [group for group in grouped(unproven(units)) if len(group) > 1]
+    with ThreadPoolExecutor(CORES) as pool:
+        list(pool.map(lambda group: pass_together(clang_tidy, group), groups))
+        list(pool.map(lambda unit: pass_alone(clang_tidy, unit), unproven(units)))
+    failures = len(unproven(units))
     print(f"clang-tidy: {len(units) - failures} of {len(units)} files are clean")
     return failures == 0
