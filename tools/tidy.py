@@ -32,7 +32,7 @@ class Unit:
 
     @cached_property
     def receipt(self) -> Path:
-        """Exists once the unit has passed. It is named before the check, which a later edit must not share."""
+        """Exists once the unit has passed. It is named once, so an edit during the check gets none."""
         search_path = [Path(flag[2:]) for flag in self.flags if flag.startswith("-I")]
         files = [
             CONFIGURATION,
@@ -72,7 +72,7 @@ def findings(clang_tidy: Path, file: Path, flags: Sequence[str]) -> str | None:
 
 
 def pass_together(clang_tidy: Path, group: Sequence[Unit]) -> None:
-    """Checks the files as one text, which parses their headers once. Some checks would skip included files."""
+    """Joined, the files parse their headers once. They are not #included: some checks would skip them."""
     first = group[0]
     with tempfile.TemporaryDirectory() as folder:
         joined = Path(folder, first.file.name)
