@@ -1,0 +1,200 @@
+#include "onnx/node_lowering.hpp"
+
+#include <algorithm>
+#include <ranges>
+#include <unordered_set>
+
+#include "eval/evaluate.hpp"
+#include "ir/builder.hpp"
+#include "onnx/allowance.hpp"
+#include "support/element_type.hpp"
+
+namespace pumice::onnx {
+namespace {
+
+using ir::Expr;
+using ir::Tensor;
+using Place = Segment::Place;
+
+/// A size that a model computes saturates at 32 bits, so the largest one is not to be trusted.
+void require_addressable(const Tensor& tensor) {
+  require_modest_rank(tensor.rank());
+  const std::vector<int64_t> shape = example_shape(tensor.shape());
+  if (std::ranges::any_of(shape, [](int64_t size) { return size >= INT32_MAX; })) {
+    fail<UnsupportedError>("its result has an axis of {} elements or more", INT32_MAX);
+  }
+  element_count(shape);
+}
+
+bool are_constant(const OptionalTensors& tensors) {
+  return std::ranges::all_of(tensors, [](const auto& tensor) { return !tensor || tensor->is_constant(); });
+}
+
+bool is_large_weight(const std::optional<Tensor>& tensor) {
+  const auto* constant = tensor ? tensor->as<ir::Constant>() : nullptr;
+  return constant != nullptr && constant->value.bytes().size() >= size_t{1} << 20;
+}
+
+void keep_guards(NodeContext& context, ir::Graph& graph) {
+  for (const Expr& condition : context.guards().conditions()) graph.guards.decide(condition);
+}
+
+/// Layers often check the same positions or lengths, and the first of them would fail.
+void keep_checks(const NodeContext& context, ir::Graph& graph) {
+  std::vector<ir::DataCheck>& checks = graph.checks;
+  for (const ir::DataCheck& check : context.checks()) {
+    if (std::ranges::count(checks, check.failed, &ir::DataCheck::failed) == 0) checks.push_back(check);
+  }
+}
+
+/// Takes the outputs and the steps that lead to them, which unlike other nodes' results have no origin.
+void keep_wide(const OptionalTensors& outputs, ir::Graph& graph) {
+  std::unordered_set<Tensor> seen;
+  const std::function<void(const Tensor&)> visit = [&](const Tensor& tensor) {
+    if (!tensor.origin().empty() || !seen.insert(tensor).second) return;
+    graph.kept_wide.push_back(tensor);
+    std::ranges::for_each(tensor.operands(), visit);
+  };
+  for (const auto& output : outputs) {
+    if (output) visit(output->with_origin(""));
+  }
+}
+
+}  // namespace
+
+NodeLowering::NodeLowering(const Definitions& definitions, const Scope& scope, const LowerOptions& options,
+                           Segment& segment)
+    : definitions_(definitions),
+      scope_(scope),
+      options_(options),
+      graph_(segment.graph),
+      inputs_(definitions.model, scope, options.earlier, options.examples, segment) {}
+
+LoweredNode NodeLowering::lower(const Node& node, bool is_first) {
+  is_first_ = is_first;
+  requests_ = 0;
+  return lower_node(node);
+}
+
+LoweredNode NodeLowering::lower_node(const Node& node) {
+  const Operator& entry = definitions_.operator_of(node);
+  if (!entry.lower) throw NeedsHost();
+  const OptionalTensors inputs = inputs_of(node);
+  NodeContext context(definitions_.view_of(node), inputs, *this);
+  const size_t reads_before = data_reads_;
+  try {
+    std::vector<ValueType> types;
+    for (const auto& input : inputs) types.push_back(input ? ValueType{input->type()} : ValueType{});
+    require_match(entry.signature, node, types);  // The check cannot tell every type before a run.
+    entry.lower(context);
+    keep_guards(context, graph_);
+    keep_checks(context, graph_);
+    if (std::ranges::any_of(inputs, is_large_weight)) release_pages(definitions_.model.files);
+    if (definitions_.kept_wide.contains(&node)) keep_wide(context.outputs(), graph_);
+    return finish_node(node, inputs, context.outputs());
+  } catch (const Error&) {
+    rethrow_at(context.describe(), !context.guards().conditions().empty() || data_reads_ > reads_before);
+  } catch (const std::exception&) {
+    keep_guards(context, graph_);
+    throw;
+  }
+}
+
+LoweredNode NodeLowering::finish_node(const Node& node, const OptionalTensors& inputs,
+                                      OptionalTensors outputs) const {
+  const Place place = place_for(inputs, outputs);
+  const bool is_constant = are_constant(outputs);
+  for (size_t position = 0; position < outputs.size(); ++position) {
+    std::optional<Tensor>& output = outputs[position];
+    if (node.outputs[position].empty()) continue;
+    if (!output) fail<InternalError>("the operator left its output {} undefined", position);
+    require_addressable(*output);
+    if (std::ranges::find(inputs, output) != inputs.end()) continue;
+    if (is_constant && place == Place::evaluator) output = eval::folded(*output);
+    output = output->with_origin(label(node));
+  }
+  return {std::move(outputs), is_constant ? std::nullopt : std::optional(place)};
+}
+
+Place NodeLowering::place_for(const OptionalTensors& inputs, const OptionalTensors& outputs) const {
+  const auto is_lacking = [](const auto& tensor) { return tensor && tensor->type() == ElementType::float64; };
+  const bool has_float64 =
+      std::ranges::any_of(inputs, is_lacking) || std::ranges::any_of(outputs, is_lacking);
+  return has_float64 && !options_.device_has_float64 ? Place::evaluator : Place::device;
+}
+
+Place NodeLowering::place_for(const Node& node, const NeedsData& need) {
+  return place_for(inputs_of(node), {need.tensor});
+}
+
+OptionalTensors NodeLowering::inputs_of(const Node& node) {
+  OptionalTensors inputs;
+  for (const std::string& name : node.inputs)
+    inputs.push_back(name.empty() ? std::nullopt : std::optional(value(name)));
+  return inputs;
+}
+
+Tensor NodeLowering::value(const std::string& name) {
+  for (const Names& names : std::views::reverse(names_)) {
+    if (const auto found = names.find(name); found != names.end()) return found->second;
+  }
+  if (!scope_.is_numeric(name)) throw NeedsHost();
+  return names_.front().emplace(name, inputs_.operand(name)).first->second;
+}
+
+void NodeLowering::define(const Node& node, const OptionalTensors& outputs) {
+  for (size_t position = 0; position < outputs.size(); ++position) {
+    if (!node.outputs[position].empty())
+      names_.back().emplace(node.outputs[position], outputs[position].value());
+  }
+}
+
+std::vector<Expr> NodeLowering::elements_of(const Tensor& tensor) {
+  const bool is_nested = names_.size() > 1;
+  const size_t request = is_nested ? 0 : requests_++;
+  if (auto known = ir::known_elements(tensor)) return std::move(*known);
+  if (tensor.is_constant()) return ir::known_elements(eval::folded(tensor)).value();
+  ++data_reads_;
+  if (auto known = inputs_.known_elements(tensor)) return std::move(*known);
+  if (is_nested) throw NeedsHost();
+  if (!is_first_ || !scope_.read_backs.contains(request)) throw NeedsData(tensor, request);
+  return inputs_.known_elements(inputs_.read_back(request)).value();
+}
+
+/// A subgraph that would need a segment of its own makes its node run on the host.
+std::vector<Tensor> NodeLowering::inline_subgraph(const Graph& graph) {
+  names_.emplace_back();
+  try {
+    std::vector<Tensor> outputs = lower_subgraph(graph);
+    names_.pop_back();
+    return outputs;
+  } catch (...) {
+    names_.pop_back();
+    throw;
+  }
+}
+
+std::vector<Tensor> NodeLowering::lower_subgraph(const Graph& graph) {
+  for (const auto& initializer : graph.initializers) {
+    if (!initializer.value) continue;
+    if (!is_numeric_tensor(*initializer.value)) throw NeedsHost();
+    names_.back().emplace(initializer.name, ir::constant(*initializer.value).with_origin(initializer.name));
+  }
+  for (const Node& node : graph.nodes) {
+    const LoweredNode lowered = lower_node(node);
+    if (lowered.place == Place::evaluator) throw NeedsHost();
+    define(node, lowered.outputs);
+  }
+  std::vector<Tensor> outputs;
+  for (const Declaration& output : graph.outputs) outputs.push_back(value(output.info.name));
+  return outputs;
+}
+
+Expr NodeLowering::run_seed() { return inputs_.number(SegmentInput::Source::random_seed) + seeds_taken_++; }
+
+Expr NodeLowering::turn() {
+  return scope_.is_main() ? expr::literal(ElementType::uint32, 0)
+                          : inputs_.number(SegmentInput::Source::turn);
+}
+
+}  // namespace pumice::onnx
