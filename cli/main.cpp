@@ -3,7 +3,7 @@
 
 #include "commands.hpp"
 #include "report.hpp"
-#include "runtime/session_opener.hpp"
+#include "support/precision.hpp"
 
 namespace pumice::cli {
 namespace {
@@ -70,7 +70,7 @@ class CommandLine {
 
   void add_session_options(CLI::App& parser) {
     const auto set_precision = [this](const std::string& name) {
-      arguments_.session.precision = runtime::precision_named(name);
+      arguments_.session.precision = precision_named(name);
     };
     parser
         .add_option_function<std::string>("--precision", set_precision,

@@ -3,8 +3,8 @@
 #include <sstream>
 
 #include "provider.hpp"
-#include "runtime/session_opener.hpp"
 #include "support/fail.hpp"
+#include "support/precision.hpp"
 #include "support/settings.hpp"
 #include "vk/private_api.hpp"
 #include "vk/selection.hpp"
@@ -112,7 +112,7 @@ class Factory : public OrtEpFactory {
       return api_->GetKeyValue(entries.get(), (kOptionPrefix + name).c_str());
     };
     SessionOptions options{.device = api_->GetKeyValue(device, "index")};
-    if (const char* precision = option("precision")) options.precision = runtime::precision_named(precision);
+    if (const char* precision = option("precision")) options.precision = precision_named(precision);
     std::istringstream kept(option("keep_fp32") != nullptr ? option("keep_fp32") : "");
     for (std::string label; std::getline(kept, label, ',');) options.keep_fp32.push_back(label);
     return options;

@@ -18,6 +18,7 @@
 #include "runtime/token_sampler.hpp"
 #include "session_pool.hpp"
 #include "support/element_type.hpp"
+#include "support/precision.hpp"
 #include "values.hpp"
 
 namespace nb = nanobind;
@@ -89,7 +90,7 @@ Session open_sampler(const Session& decoder, std::string_view logits, std::strin
 
 SessionOptions session_options(const std::optional<std::string>& precision, const std::string& device,
                                const std::vector<std::string>& keep_fp32) {
-  return {.precision = precision ? std::optional(runtime::precision_named(*precision)) : std::nullopt,
+  return {.precision = precision ? std::optional(precision_named(*precision)) : std::nullopt,
           .device = device,
           .keep_fp32 = keep_fp32};
 }

@@ -25,13 +25,6 @@ namespace te {
 class Tensor;
 }
 
-enum class Precision : uint8_t {
-  /// Compute in the model's own types.
-  model,
-  /// Store and multiply float32 tensors as float16. Sums, norms and softmax still accumulate in float32.
-  fp16,
-};
-
 struct SessionOptions {
   /// When absent, a compiled file decides, then PUMICE_PRECISION, and without those it is `Precision::model`.
   std::optional<Precision> precision{};

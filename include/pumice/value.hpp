@@ -1,4 +1,4 @@
-// The inputs and outputs of a model.
+// The inputs and outputs of a model, and the types that it computes in.
 #pragma once
 
 #include <pumice/export.h>
@@ -41,6 +41,13 @@ enum class ElementType : uint8_t {
   float8e8m0 = 24,
   uint2 = 25,
   int2 = 26,
+};
+
+enum class Precision : uint8_t {
+  /// Compute in the model's own types.
+  model,
+  /// Store and multiply float32 tensors as float16. Sums, norms and softmax still accumulate in float32.
+  fp16,
 };
 
 /// The name that NumPy or ml_dtypes has for the type, such as "float32", "bool" or "float8_e4m3fn".

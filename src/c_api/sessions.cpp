@@ -1,7 +1,9 @@
 #include <deque>
 
+#include <pumice/session.hpp>
+
 #include "c_api/boundary.hpp"
-#include "runtime/session_opener.hpp"
+#include "support/precision.hpp"
 
 using namespace pumice;
 using namespace pumice::c_api;
@@ -41,7 +43,7 @@ SessionOptions parse_options(const char* const* words) {
     const std::string_view key = words[0];
     if (words[1] == nullptr) fail<ArgumentError>("the option {} has no value", quote(key));
     if (key == "precision") {
-      options.precision = runtime::precision_named(words[1]);
+      options.precision = precision_named(words[1]);
     } else if (key == "device") {
       options.device = words[1];
     } else if (key == "keep_fp32") {

@@ -2,6 +2,7 @@
 
 #include "support/bytes.hpp"
 #include "support/format.hpp"
+#include "support/precision.hpp"
 
 namespace pumice::onnx {
 namespace {
@@ -22,16 +23,16 @@ os::MappedFile required(const Archive& file, const std::string& name) {
 void write_source(const Source& source, const CompileOptions& options, ArchiveWriter& file) {
   file.add(kModel, source.model.bytes);
   for (const auto& [location, data] : source.external_data) file.add(kExternalPrefix + location, data.bytes);
-  file.add(kPrecision, options.precision == Precision::fp16 ? "fp16" : "model");
+  file.add(kPrecision, precision_name(options.precision));
   for (const std::string& node : options.keep_fp32) file.add(kKeptNodePrefix + node);
 }
 
 Source source_in(const Archive& file) { return {required(file, kModel), file.under(kExternalPrefix)}; }
 
 CompileOptions options_in(const Archive& file) {
-  const std::string_view precision = as_characters(required(file, kPrecision).bytes);
-  require_intact(precision == "fp16" || precision == "model", "its precision is unknown");
-  CompileOptions options{.precision = precision == "fp16" ? Precision::fp16 : Precision::model};
+  const std::optional<Precision> precision = find_precision(as_characters(required(file, kPrecision).bytes));
+  require_intact(precision.has_value(), "its precision is unknown");
+  CompileOptions options{.precision = precision.value()};
   for (const auto& [node, nothing] : file.under(kKeptNodePrefix)) options.keep_fp32.push_back(node);
   return options;
 }

@@ -57,16 +57,8 @@ std::optional<vk::Device> device_for(const SessionOptions& options) {
   return vk::Device::shared(options.device);
 }
 
-Precision precision_named(std::string_view name) {
-  if (name != "model" && name != "fp16")
-    fail<ArgumentError>("the precision is {}; pass 'fp16', or 'model' for the model's own types",
-                        quote(name));
-  return name == "fp16" ? Precision::fp16 : Precision::model;
-}
-
 onnx::CompileOptions compile_options(const SessionOptions& options, const onnx::Model& model) {
-  onnx::CompileOptions chosen = model.compiled_with.value_or(
-      onnx::CompileOptions{read_settings().fp16 ? Precision::fp16 : Precision::model});
+  onnx::CompileOptions chosen = model.compiled_with.value_or(onnx::CompileOptions{read_settings().precision});
   chosen.precision = options.precision.value_or(chosen.precision);
   chosen.keep_fp32.insert(chosen.keep_fp32.end(), options.keep_fp32.begin(), options.keep_fp32.end());
   return chosen;

@@ -8,6 +8,7 @@
 #include "support/archive.hpp"
 #include "support/bytes.hpp"
 #include "support/format.hpp"
+#include "support/precision.hpp"
 #include "vk/private_api.hpp"
 
 namespace pumice::runtime {
@@ -16,7 +17,8 @@ std::string section::examples_at(std::string_view place) {
   return text("compiled/examples/{}/", digest_of(place));
 }
 std::string section::program(const ir::Graph& graph, bool float32_may_narrow) {
-  return text("compiled/program/{}/{}", ir::digest_of_graph(graph), float32_may_narrow ? "fp16" : "model");
+  const Precision precision = float32_may_narrow ? Precision::fp16 : Precision::model;
+  return text("compiled/program/{}/{}", ir::digest_of_graph(graph), precision_name(precision));
 }
 std::string section::spirv(const Digest& glsl) { return text("compiled/spirv/{}", glsl); }
 std::string section::driver_code(const Digest& glsl) { return text("compiled/driver/{}", glsl); }

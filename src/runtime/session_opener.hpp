@@ -16,8 +16,6 @@ inline constexpr std::string_view kReferenceDevice = "reference";
 std::optional<vk::Device> device_for(const SessionOptions& options);
 /// The same, but a compiled file's options come before the environment, and its nodes to keep are added.
 onnx::CompileOptions compile_options(const SessionOptions& options, const onnx::Model& model);
-/// From "model" or "fp16". Throws ArgumentError.
-Precision precision_named(std::string_view name);
 
 /// Told what a long load is doing, and how much of that is done; `total` is 0 where nothing is counted.
 /// An empty task ends it. Several threads may call it at once.

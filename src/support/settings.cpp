@@ -6,15 +6,21 @@
 
 #include "support/fail.hpp"
 #include "support/os.hpp"
+#include "support/precision.hpp"
 
 namespace pumice {
 namespace {
 
-bool read_switch(const char* name, std::string_view off = "0", std::string_view on = "1") {
+bool read_switch(const char* name) {
   const std::string value = os::environment_variable(name).value_or("");
-  if (value == on) return true;
-  if (value.empty() || value == off) return false;
-  fail<ArgumentError>("{} is {}; set it to {} or {}", name, quote(value), off, on);
+  if (value == "1") return true;
+  if (value.empty() || value == "0") return false;
+  fail<ArgumentError>("{} is {}; set it to 0 or 1", name, quote(value));
+}
+
+Precision read_precision(const char* name) {
+  const std::string value = os::environment_variable(name).value_or("");
+  return value.empty() ? Settings().precision : precision_named(value, name);
 }
 
 std::vector<std::string> read_list(const char* name) {
@@ -46,7 +52,7 @@ std::string read_cache_folder() {
 Settings read_settings() {
   return {
       .device = os::environment_variable("PUMICE_DEVICE").value_or(""),
-      .fp16 = read_switch("PUMICE_PRECISION", "model", "fp16"),
+      .precision = read_precision("PUMICE_PRECISION"),
       .profile = os::environment_variable("PUMICE_PROFILE").value_or(""),
       .disabled_features = read_list("PUMICE_DISABLE_FEATURES"),
       .submission_milliseconds = read_duration("PUMICE_SUBMISSION_MS", Settings().submission_milliseconds),

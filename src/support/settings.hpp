@@ -1,6 +1,8 @@
 // The environment variables that Pumice obeys. Nothing else reads the environment.
 #pragma once
 
+#include <pumice/value.hpp>
+
 #include <string>
 #include <vector>
 
@@ -9,8 +11,8 @@ namespace pumice {
 struct Settings {
   /// PUMICE_DEVICE: an index or part of a name. Empty for the best GPU.
   std::string device;
-  /// PUMICE_PRECISION is "fp16", rather than "model".
-  bool fp16 = false;
+  /// PUMICE_PRECISION
+  Precision precision = Precision::model;
   /// PUMICE_PROFILE: what to lower every device to. Empty for no change.
   std::string profile;
   /// PUMICE_DISABLE_FEATURES: names with commas between.

@@ -189,7 +189,7 @@ def test_precision_is_an_option():
         is_narrow(precision="fp16"),
         is_narrow(precision="fp16", keep_fp32="other,product"),
     ] == [False, True, False]
-    with pytest.raises(Exception, match="pass 'fp16'"):
+    with pytest.raises(Exception, match="use 'fp16'"):
         is_narrow(precision="half")
 
 

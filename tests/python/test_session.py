@@ -205,7 +205,7 @@ def test_a_misspelt_precision_or_node_is_refused(monkeypatch):
     with pytest.raises(pumice.ArgumentError, match="no node 'prodcut'"):
         pumice.InferenceSession(NEARLY_ONE, keep_fp32=["prodcut"])
     monkeypatch.setenv("PUMICE_PRECISION", "half")
-    with pytest.raises(pumice.ArgumentError, match="PUMICE_PRECISION is 'half'; set it to model or fp16"):
+    with pytest.raises(pumice.ArgumentError, match="PUMICE_PRECISION is 'half'; use 'fp16', or 'model'"):
         pumice.InferenceSession(NEARLY_ONE)
 
 

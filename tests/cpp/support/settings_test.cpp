@@ -17,7 +17,7 @@ TEST(Settings, ComeFromTheEnvironment) {
   const ScopedVariable features("PUMICE_DISABLE_FEATURES", "int8, float16,");
   EXPECT_EQ(read_settings().disabled_features, (std::vector<std::string>{"int8", "float16"}));
   const ScopedVariable precision("PUMICE_PRECISION", "fp16");
-  EXPECT_TRUE(read_settings().fp16);
+  EXPECT_EQ(read_settings().precision, Precision::fp16);
   const ScopedVariable brief("PUMICE_SUBMISSION_MS", "2.5");
   EXPECT_EQ(read_settings().submission_milliseconds, 2.5);
   for (const char* unusable : {"0", "5 ms", "soon"}) {
