@@ -41,6 +41,14 @@ class Pool : public GpuTest {
     }
   }
 
+  /// One device may answer a whole batch while the other still compiles. Returns how many were answered.
+  int answer_until(const std::function<bool()>& is_enough) {
+    constexpr int kBatch = 100;
+    int answered = 0;
+    for (; !is_enough() && answered < 100 * kBatch; answered += kBatch) expect_all(submit(kBatch));
+    return answered;
+  }
+
   static int rows_of(int request) { return 1 + (request % 3 * 200); }
   [[nodiscard]] int64_t count_of(size_t device, const std::string& name) const {
     return pool_->sessions().at(device).stats().at(name);
@@ -53,15 +61,15 @@ class Pool : public GpuTest {
 };
 
 TEST_F(Pool, SpreadsRequestsOverItsDevices) {
-  expect_all(submit(100));
+  const int answered = answer_until([&] { return count_of(0, "runs") > 0 && count_of(1, "runs") > 0; });
   EXPECT_GT(count_of(0, "runs"), 0);
   EXPECT_GT(count_of(1, "runs"), 0);
-  EXPECT_EQ(count_of(0, "runs") + count_of(1, "runs"), 100);
+  EXPECT_EQ(count_of(0, "runs") + count_of(1, "runs"), answered);
 }
 
 TEST_F(Pool, MissesNoResultWhenADeviceIsLostMidway) {
   submissions_left_[0] = 12;
-  expect_all(submit(400));
+  answer_until([&] { return submissions_left_[0] < 0; });
   EXPECT_GT(count_of(0, "runs"), 0);
   EXPECT_EQ(count_of(0, "device_lost"), 1);
   EXPECT_EQ(count_of(1, "device_lost"), 0);
