@@ -8,6 +8,7 @@
 #include "runtime/precompile.hpp"
 #include "status_line.hpp"
 #include "support/fail.hpp"
+#include "support/output_file.hpp"
 #include "vk/private_api.hpp"
 
 namespace pumice::cli {
@@ -54,6 +55,9 @@ bool compile(const Arguments& arguments) {
   StatusLine status;
   const fs::path path = destination_of(arguments);
   const onnx::Model model = onnx::read_model(arguments.model);
+  // A compiled file may be compiled again in its place, since the new one holds the same model.
+  if (!model.archive || !is_same_file(path, arguments.model))
+    refuse_to_replace(path, files_read(model, arguments));
   onnx::require_supported(model, onnx::Registry::standard());  // Before a missing GPU can hide that.
   const auto rehearse = [&](Session& session, const RunOptions& options) {
     status.show("compiling");

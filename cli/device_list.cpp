@@ -4,7 +4,7 @@
 
 #include "support/bytes.hpp"
 #include "support/fail.hpp"
-#include "support/os.hpp"
+#include "support/snapshot.hpp"
 #include "vk/private_api.hpp"
 #include "vk/selection.hpp"
 
@@ -81,7 +81,7 @@ bool is_plausible(const vk::Capabilities& device) {
 
 /// The list is ASCII, but a redirection in PowerShell saves it as UTF-16.
 std::string read_ascii(const std::filesystem::path& path) {
-  std::string characters(as_characters(os::map_file(path).bytes));
+  std::string characters(as_characters(read_file(path).bytes));
   std::erase(characters, '\0');
   return characters.erase(0, characters.find_first_not_of("\xfe\xff"));
 }

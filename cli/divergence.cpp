@@ -61,8 +61,8 @@ class Bisection {
     names.insert(names.end(), node.outputs.begin(), node.outputs.end());
     std::vector<Overflow> overflows;
     for (const std::string& name : std::set(names.begin(), names.end())) {
-      const Value* value = value_named(name);
-      if (value == nullptr || !is_float(value->type())) continue;
+      const std::optional<Value> value = value_named(name);
+      if (!value || !is_float(value->type())) continue;
       const Summary summary = summarize(*value);
       const double magnitude = std::max(summary.largest, -summary.smallest);
       if (magnitude > kLargestHalf) overflows.push_back({name, producer_of(name), magnitude});
@@ -82,12 +82,13 @@ class Bisection {
     return status_.open(std::move(cut), options).run(feeds_);
   }
 
-  [[nodiscard]] const Value* value_named(const std::string& name) const {
+  [[nodiscard]] std::optional<Value> value_named(const std::string& name) const {
     for (const Feeds* values : {&expected_, &feeds_}) {
-      if (values->contains(name)) return &values->at(name);
+      if (values->contains(name)) return values->at(name);
     }
     const auto weight = std::ranges::find(model_.graph.initializers, name, &onnx::StoredTensor::name);
-    return weight != model_.graph.initializers.end() ? &weight->value.value() : nullptr;
+    if (weight == model_.graph.initializers.end()) return std::nullopt;
+    return weight->value.value().read();
   }
 
   [[nodiscard]] std::string producer_of(const std::string& name) const {

@@ -5,6 +5,7 @@
 
 #include "npy.hpp"
 #include "onnx/type_proto.hpp"
+#include "onnx/writer.hpp"
 #include "support/element_type.hpp"
 #include "support/float_format.hpp"
 
@@ -153,6 +154,13 @@ Feeds read_or_generate(const std::vector<ValueInfo>& declared, const Arguments& 
     add_feed(feeds, input.name, generate(input, shape));
   }
   return feeds;
+}
+
+std::vector<std::filesystem::path> files_read(const onnx::Model& model, const Arguments& arguments) {
+  std::vector<std::filesystem::path> files = onnx::files_of(model, arguments.model);
+  for (const std::string& input : arguments.inputs) files.emplace_back(Assignment(input).text);
+  files.emplace_back(arguments.target);
+  return files;
 }
 
 std::vector<Value> run_on_arguments(Session& session, const Feeds& feeds, const Arguments& arguments,

@@ -4,6 +4,7 @@
 #include <pumice/session.hpp>
 
 #include "commands.hpp"
+#include "onnx/model.hpp"
 #include "tensor_files.hpp"
 
 namespace pumice::cli {
@@ -26,6 +27,9 @@ Feeds assign_inputs(const std::vector<ValueInfo>& declared, const std::vector<Na
 /// Reads each "[NAME=]FILE", and makes up an input for each "[NAME=]SIZES". Without any file it makes up the
 /// rest too; beside files, one that is left out is more likely forgotten.
 Feeds read_or_generate(const std::vector<ValueInfo>& declared, const Arguments& arguments);
+
+/// All that a command reads: the model with its external data, its inputs, and the target of `compile`.
+std::vector<std::filesystem::path> files_read(const onnx::Model& model, const Arguments& arguments);
 
 /// Like `Session::run`. If inputs that were made up do not suit the model, the error says so.
 std::vector<Value> run_on_arguments(Session& session, const Feeds& feeds, const Arguments& arguments,

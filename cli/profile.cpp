@@ -5,6 +5,7 @@
 #include "onnx/reader.hpp"
 #include "report.hpp"
 #include "support/fail.hpp"
+#include "support/output_file.hpp"
 #include "timed_session.hpp"
 
 namespace pumice::cli {
@@ -66,7 +67,9 @@ void print_table(const std::vector<KernelTiming>& kernels, double total) {
 
 bool profile(const Arguments& arguments) {
   StatusLine status;
-  TimedSession timed(onnx::read_model(arguments.model), arguments, status);
+  const onnx::Model model = onnx::read_model(arguments.model);
+  refuse_to_replace(arguments.trace, files_read(model, arguments));
+  TimedSession timed(model, arguments, status);
   const Session& session = timed.session();
   const Feeds feeds = read_or_generate(session.inputs(), arguments);
   status.show("timing");

@@ -8,12 +8,13 @@
 #include "report.hpp"
 #include "status_line.hpp"
 #include "support/fail.hpp"
+#include "support/output_file.hpp"
 
 namespace pumice::cli {
 namespace {
 
 /// The names of the outputs that go into each file.
-using Destinations = std::map<std::string, std::vector<std::string>>;
+using Destinations = std::map<std::filesystem::path, std::vector<std::string>>;
 
 Destinations plan_files(const std::vector<std::string>& files, const std::vector<ValueInfo>& declared) {
   Destinations destinations;
@@ -21,7 +22,9 @@ Destinations plan_files(const std::vector<std::string>& files, const std::vector
   for (const std::string& argument : files) {
     const auto [name, path] = Assignment(argument);
     const bool holds_many = format_of(path) == TensorFormat::npz;
-    std::vector<std::string>& names = destinations[path];
+    // One file may be named in several ways.
+    std::vector<std::string>& names =
+        destinations[std::filesystem::proximate(std::filesystem::absolute(path))];
     if (!names.empty() && !holds_many) fail<ArgumentError>("{} can hold one output; use .npz", quote(path));
     if (!name.empty()) {
       if (!declares(declared, name)) {
@@ -70,7 +73,10 @@ Json output_json(const NamedValue& output) {
 
 bool run(const Arguments& arguments) {
   StatusLine status;
-  Session session = status.open(onnx::read_model(arguments.model), arguments.session);
+  const onnx::Model model = onnx::read_model(arguments.model);
+  for (const std::string& output : arguments.outputs)
+    refuse_to_replace(Assignment(output).text, files_read(model, arguments));
+  Session session = status.open(model, arguments.session);
   const Feeds feeds = read_or_generate(session.inputs(), arguments);
   const Destinations destinations = plan_files(arguments.outputs, session.outputs());
   std::vector<NamedValue> outputs;

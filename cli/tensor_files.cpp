@@ -6,7 +6,7 @@
 #include "npy.hpp"
 #include "onnx/type_proto.hpp"
 #include "support/element_type.hpp"
-#include "support/os.hpp"
+#include "support/snapshot.hpp"
 #include "zip.hpp"
 
 namespace pumice::cli {
@@ -58,7 +58,7 @@ std::vector<NamedValue> read_tensors(const std::filesystem::path& path, const Va
   const TensorFormat format = format_of(path);
   if (format == TensorFormat::pb) return {onnx::read_value_file(path, declared)};
   try {
-    const os::MappedFile file = os::map_file(path);
+    const SharedBytes file = read_file(path);
     if (format == TensorFormat::npz) return parse_npz(file.bytes);
     return {{"", parse_npy(file.bytes)}};
   } catch (const std::system_error& error) {

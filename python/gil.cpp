@@ -56,7 +56,7 @@ Unlocked::~Unlocked() {
   lock_or_sleep(state_);
 }
 
-RunOptions interruptible(const std::atomic<bool>* terminate) {
+RunOptions interruptible(const Flag* terminate) {
   using Clock = std::chrono::steady_clock;
   constexpr static auto kPause = 100ms;
   const bool is_main = PyThread_get_thread_ident() == Threads::get().main;
@@ -67,7 +67,7 @@ RunOptions interruptible(const std::atomic<bool>* terminate) {
       if (PyErr_CheckSignals() != 0) throw nb::python_error();
       next_look = Clock::now() + kPause;
     }
-    return Threads::get().is_exiting || (terminate != nullptr && *terminate);
+    return Threads::get().is_exiting || (terminate != nullptr && *terminate->is_set);
   }};
 }
 

@@ -8,12 +8,11 @@
 
 #include <pumice/pumice.hpp>
 
-#include <atomic>
-
 #include "device_tensors.hpp"
 #include "gil.hpp"
 #include "onnx/reader.hpp"
 #include "onnx/type_proto.hpp"
+#include "onnx/writer.hpp"
 #include "runtime/session_opener.hpp"
 #include "runtime/token_sampler.hpp"
 #include "session_pool.hpp"
@@ -27,22 +26,15 @@ namespace pumice {
 namespace {
 
 using python::feeds_of;
+using python::Flag;
+using python::interruptible;
 using python::without_gil;
-
-/// RunOptions.terminate, which a run reads without the GIL.
-struct Flag {
-  std::atomic<bool> is_set = false;
-};
-
-RunOptions run_options(const Flag* terminate) {
-  return python::interruptible(terminate != nullptr ? &terminate->is_set : nullptr);
-}
 
 nb::list run(Session& session, const std::vector<std::string>& output_names, const nb::dict& inputs,
              const Flag* terminate) {
   const Feeds feeds = feeds_of(inputs);
   return python::hand_over(
-      without_gil([&] { return session.run(feeds, output_names, run_options(terminate)); }));
+      without_gil([&] { return session.run(feeds, output_names, interruptible(terminate)); }));
 }
 
 /// Returns the outputs that are on the host, in the model's order, and those that were kept.
@@ -60,7 +52,7 @@ nb::tuple run_bound(Session& session, const nb::dict& host_inputs, runtime::Resi
   held.reserve(outputs.size());
   for (const auto& [name, tensor] : outputs) held.push_back(*tensor);
   const nb::list on_host = python::hand_over(without_gil([&] {
-    return runtime::SessionOpener::run_keeping(session, feeds, bindings, keeping, run_options(terminate));
+    return runtime::SessionOpener::run_keeping(session, feeds, bindings, keeping, interruptible(terminate));
   }));
   std::erase_if(keeping.values, [&](const auto& entry) { return !keeping.outputs.contains(entry.first); });
   return nb::make_tuple(on_host, std::move(keeping.values));
@@ -71,7 +63,7 @@ nb::list run_with_state(Session& session, const nb::dict& inputs, RunState& stat
   const Feeds feeds = feeds_of(inputs);
   RunState next = state;
   const std::vector<Value> outputs =
-      without_gil([&] { return session.run(feeds, next, run_options(terminate)); });
+      without_gil([&] { return session.run(feeds, next, interruptible(terminate)); });
   state = std::move(next);
   return python::hand_over(outputs);
 }
@@ -79,7 +71,8 @@ nb::list run_with_state(Session& session, const nb::dict& inputs, RunState& stat
 /// The state must be one that no other thread has.
 PendingRun start_unpadded(Session& session, const nb::dict& inputs, RunState& state) {
   const Feeds feeds = feeds_of(inputs);
-  return without_gil([&] { return runtime::SessionOpener::start_unpadded(session, feeds, state); });
+  const RunOptions options = interruptible(nullptr);
+  return without_gil([&] { return runtime::SessionOpener::start_unpadded(session, feeds, state, options); });
 }
 
 Session open_sampler(const Session& decoder, std::string_view logits, std::string_view mask,
@@ -95,9 +88,23 @@ SessionOptions session_options(const std::optional<std::string>& precision, cons
           .keep_fp32 = keep_fp32};
 }
 
-/// Takes the contents of `model`.
-Session open_session(onnx::Model& model, const SessionOptions& options) {
-  return without_gil([&] { return runtime::SessionOpener::open(std::move(model), options); });
+Session open_session(const onnx::Model& model, const SessionOptions& options) {
+  const runtime::Hooks hooks{.is_cancelled = interruptible(nullptr).is_cancelled};
+  return without_gil([&] { return runtime::SessionOpener::open(model, options, hooks); });
+}
+
+/// A path arrives as bytes, because a file's name need not be UTF-8.
+std::filesystem::path path_of(const nb::bytes& path) { return std::string(path.c_str(), path.size()); }
+
+void save_copy(const onnx::Model& model, const nb::bytes& original, const nb::bytes& path) {
+  without_gil([&, from = path_of(original), to = path_of(path)] { onnx::save_copy(model, from, to); });
+}
+
+/// The model with these initializers in place of the inputs that have their names.
+onnx::Model with_constants(onnx::Model model, const std::map<std::string, StoredValue>& constants) {
+  std::erase_if(model.graph.inputs, [&](const auto& input) { return constants.contains(input.info.name); });
+  for (const auto& [name, value] : constants) model.graph.initializers.push_back({name, value});
+  return model;
 }
 
 /// Text from a model need not be UTF-8.
@@ -151,11 +158,22 @@ void define_session(nb::module_& module) {
   nb::class_<Flag>(module, "Flag")
       .def(nb::init<>())
       .def_prop_rw(
-          "is_set", [](const Flag& flag) { return flag.is_set.load(); },
-          [](Flag& flag, bool is_set) { flag.is_set = is_set; });
+          "is_set", [](const Flag& flag) { return flag.is_set->load(); },
+          [](Flag& flag, bool is_set) { *flag.is_set = is_set; });
   nb::class_<SessionOptions>(module, "Options")
       .def(nb::new_(&session_options), nb::arg().none(), nb::arg(), nb::arg());
-  nb::class_<onnx::Model>(module, "Model").def("open", open_session);
+  nb::class_<onnx::Model>(module, "Model")
+      .def("open", open_session)
+      .def("save_copy", save_copy)
+      .def("with_constants", with_constants);
+  nb::class_<StoredValue>(module, "Constant").def(nb::new_([](nb::handle array) {
+    const Value borrowed = python::view_of(array);
+    return without_gil([&] { return StoredValue(deep_copy(borrowed)); });
+  }));
+  module.def("checksum", [](nb::handle array) {
+    const Value borrowed = python::view_of(array);
+    return to_string(without_gil([&] { return StoredValue(borrowed).digest(); }));
+  });
   nb::class_<Session>(module, "Session")
       .def("inputs", &Session::inputs)
       .def("defaulted_inputs", &Session::defaulted_inputs)
@@ -178,10 +196,8 @@ void define_session(nb::module_& module) {
       .def("read", [](const RunState& state,
                       const std::string& input) { return python::hand_over(state.read(input)); })
       .def("forget", &RunState::forget);
-  // A path arrives as bytes, because a file's name need not be UTF-8.
   module.def("read_file", [](const nb::bytes& path) {
-    const std::filesystem::path file(std::string(path.c_str(), path.size()));
-    return without_gil([&] { return onnx::read_model(file); });
+    return without_gil([file = path_of(path)] { return onnx::read_model(file); });
   });
   module.def("read_bytes", [](const nb::bytes& model) {
     const std::span bytes = std::as_bytes(std::span(model.c_str(), model.size()));

@@ -22,7 +22,9 @@ class PUMICE_API SessionPool {
 
   /// Returns at once. The future gives what `Session::run` would, or DeviceError once every device is lost.
   /// Memory that the feeds refer to must stay as it is until then. Nothing bounds the requests that wait.
-  std::future<std::vector<Value>> submit(Feeds feeds, std::vector<std::string> output_names = {});
+  /// `options.is_cancelled` is asked on one of the pool's threads, once the request's turn has come.
+  std::future<std::vector<Value>> submit(Feeds feeds, std::vector<std::string> output_names = {},
+                                         RunOptions options = {});
 
   /// With this many requests under way, no device waits for work.
   [[nodiscard]] size_t capacity() const;

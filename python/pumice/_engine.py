@@ -9,7 +9,7 @@ import numpy as np
 from pumice import _core
 from pumice._core import ArgumentError
 from pumice._io_binding import Destination
-from pumice._loading import load, native_options
+from pumice._loading import native_options, opening
 from pumice._ort_value import OrtValue, pool_for
 from pumice._state import RunState
 from pumice._values import from_native, to_native
@@ -30,10 +30,12 @@ def checked_names(output_names: Sequence[str] | None, outputs: Collection[str]) 
 
 class Engine:
     def __init__(
-        self, model: str | bytes, precision: str | None, device: int | str | None, keep_fp32: Sequence[str]
+        self, model: _core.Model, precision: str | None, device: int | str | None, keep_fp32: Sequence[str]
     ) -> None:
         options = native_options(precision, device, keep_fp32)
-        self.native = load(model, lambda read: read.open(options))
+        self.model = model
+        with opening():
+            self.native = model.open(options)
         self._pool = pool_for(device)
         self._inputs = {info.name: info for info in self.native.inputs() + self.native.defaulted_inputs()}
         self._outputs = {info.name: info for info in self.native.outputs()}

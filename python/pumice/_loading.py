@@ -1,16 +1,15 @@
 """From what a caller passes to a model and the options that the native half takes."""
 
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 from pumice import _core
 from pumice._core import ArgumentError, ModelError
 from pumice._errors import InvalidGraph, InvalidProtobuf, NoSuchFile
 
 ModelSource = str | os.PathLike[str] | bytes
-Opened = TypeVar("Opened")
 
 
 def path_or_contents(model: ModelSource) -> str | bytes:
@@ -32,16 +31,21 @@ def native_options(
     return _core.Options(precision, "" if device is None else str(device), list(keep_fp32))
 
 
-def load(model: str | bytes, open_model: Callable[[_core.Model], Opened]) -> Opened:
-    """Reads the model and opens it, with errors of the classes that onnxruntime has for each step."""
+def read_model(model: str | bytes) -> _core.Model:
+    """Raises the classes of error that onnxruntime has for this step."""
     if isinstance(model, str) and "\0" in model:  # The system would open the part before it.
         raise ArgumentError("the model's path holds a null character; pass a model's contents as bytes")
     try:
-        read = _core.read_bytes(model) if isinstance(model, bytes) else _core.read_file(os.fsencode(model))
+        return _core.read_bytes(model) if isinstance(model, bytes) else _core.read_file(os.fsencode(model))
     except ModelError as error:
         is_missing = isinstance(model, str) and not os.access(Path(model), os.F_OK)
         raise (NoSuchFile if is_missing else InvalidProtobuf)(*error.args) from None
+
+
+@contextmanager
+def opening() -> Iterator[None]:
+    """Gives a model that can be read, but not opened, the class of error that onnxruntime has for it."""
     try:
-        return open_model(read)
+        yield
     except ModelError as error:
         raise InvalidGraph(*error.args) from None

@@ -5,7 +5,7 @@ from enum import IntEnum
 from typing import NoReturn
 
 from pumice import _core
-from pumice._core import UnsupportedError
+from pumice._core import ArgumentError, UnsupportedError
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -52,7 +52,7 @@ class SessionOptions:
     log_verbosity_level: int = 0
     logid: str = ""
     optimized_model_filepath: str = ""
-    """The model is copied there as it is, for programs that go on to load that file."""
+    """The model is copied there, with its external data, for programs that go on to load that file."""
     profile_file_prefix: str = "onnxruntime_profile_"
     use_deterministic_compute: bool = False
     use_per_session_threads: bool = True
@@ -117,3 +117,11 @@ class RunOptions:
 
     def get_run_config_entry(self, key: str) -> str:
         return _entry(self._entries, key)
+
+
+def terminate_flag(options: RunOptions | None) -> _core.Flag | None:
+    if options is None:
+        return None
+    if not isinstance(options, RunOptions):
+        raise ArgumentError(f"run_options must be a pumice.RunOptions, not {type(options)}")
+    return options._terminate

@@ -162,6 +162,8 @@ class OrtValue:
         return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
+        if options.get("copy") is False and self._is_on_device:
+            raise BufferError("a value on the device cannot be shared without a copy; leave out copy=False")
         return self.numpy().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:

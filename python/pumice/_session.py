@@ -1,7 +1,7 @@
 """InferenceSession, whose names and behaviour follow onnxruntime's."""
 
 import copy
-import shutil
+import os
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,23 +12,23 @@ from pumice import _core
 from pumice._core import ArgumentError, UnsupportedError
 from pumice._engine import Engine
 from pumice._io_binding import IOBinding
-from pumice._loading import ModelSource, path_or_contents
+from pumice._loading import ModelSource, native_options, path_or_contents, read_model
 from pumice._metadata import ModelMetadata, NodeArg, node_arg
-from pumice._options import RunOptions, SessionOptions
+from pumice._options import RunOptions, SessionOptions, terminate_flag
 from pumice._ort_value import OrtValue
-from pumice._providers import ProviderOptions, Providers, get_available_providers, unavailable_among, warn_of
+from pumice._providers import (
+    ProviderOptions,
+    Providers,
+    get_available_providers,
+    options_by_provider,
+    settings_for,
+    warn_of_unavailable,
+)
 from pumice._state import RunState
 
 _PICKLE_FORMAT = 1
 # Two runs at once keep the device busy while the next input is copied.
 _BACKGROUND_THREADS = 2
-
-
-def _save(model: str | bytes, path: Path) -> None:
-    if isinstance(model, bytes):
-        path.write_bytes(model)
-    elif not (path.exists() and path.samefile(model)):
-        shutil.copyfile(model, path)
 
 
 class InferenceSession:
@@ -55,34 +55,27 @@ class InferenceSession:
             on the CPU. With None, PUMICE_DEVICE decides, and without that the best GPU is used.
         keep_fp32: the names of nodes that are never narrowed to float16; `pumice verify` finds them.
 
-        The providers and the last three keywords are onnxruntime's, and change nothing.
+        The options of "PumiceExecutionProvider" may give those three instead, or a `device_id`, which counts
+        the GPUs best first. The last three keywords are onnxruntime's, and change nothing.
         """
         model = path_or_contents(path_or_bytes)
         if not isinstance(sess_options, SessionOptions | None):
             raise ArgumentError(f"sess_options must be a pumice.SessionOptions, not {type(sess_options)}")
-        unavailable = unavailable_among(providers, provider_options)
-        whole = model if isinstance(model, bytes) else str(Path(model).absolute())
-        self.__load(model, sess_options or SessionOptions(), precision, device, keep_fp32)
-        self.__arguments = {
-            "model": whole,
-            "precision": precision,
-            "device": device,
-            "keep_fp32": list(keep_fp32),
-        }
-        warn_of(unavailable, self.device_name())
-        if self._sess_options.optimized_model_filepath:
-            _save(model, Path(self._sess_options.optimized_model_filepath))
+        native_options(precision, device, keep_fp32)  # Checks their types.
+        requested = options_by_provider(providers, provider_options)
+        keywords = {"precision": precision, "device": device, "keep_fp32": list(keep_fp32)}
+        settings = settings_for(keywords, requested)
+        self.__load(model, sess_options or SessionOptions(), settings)
+        warn_of_unavailable(requested, self.device_name())
+        if path := self._sess_options.optimized_model_filepath:
+            original = b"" if isinstance(model, bytes) else os.fsencode(model)
+            self.__engine.model.save_copy(original, os.fsencode(path))
 
-    def __load(
-        self,
-        model: str | bytes,
-        options: SessionOptions,
-        precision: str | None,
-        device: int | str | None,
-        keep_fp32: Sequence[str],
-    ) -> None:
-        self.__engine = Engine(model, precision, device, keep_fp32)
-        self.__background = ThreadPoolExecutor(_BACKGROUND_THREADS, "pumice")
+    def __load(self, model: str | bytes, options: SessionOptions, settings: dict[str, Any]) -> None:
+        self.__engine = Engine(read_model(model), **settings)
+        self.__source = model if isinstance(model, bytes) else str(Path(model).absolute())
+        self.__settings = settings
+        self.__background: dict[int, ThreadPoolExecutor] = {}
         # These are private in onnxruntime too, but programs read them.
         self._model_path = model if isinstance(model, str) else None
         self._model_bytes = model if isinstance(model, bytes) else None
@@ -108,8 +101,8 @@ class InferenceSession:
         None then stands for the other outputs.
         """
         if state is not None:
-            return self.__engine.run_with_state(output_names, input_feed, state, _flag_of(run_options))
-        return self.__engine.run(output_names, input_feed, _flag_of(run_options))
+            return self.__engine.run_with_state(output_names, input_feed, state, terminate_flag(run_options))
+        return self.__engine.run(output_names, input_feed, terminate_flag(run_options))
 
     def run_async(
         self,
@@ -123,7 +116,11 @@ class InferenceSession:
         Returns at once. Another thread then calls `callback(outputs, user_data, error)`, where `error` is a
         message or "". The inputs must not change until then.
         """
-        names, feeds, flag = self.__engine.names_for(output_names), dict(input_feed), _flag_of(run_options)
+        names, feeds, flag = (
+            self.__engine.names_for(output_names),
+            dict(input_feed),
+            terminate_flag(run_options),
+        )
 
         def work() -> None:
             try:
@@ -135,7 +132,9 @@ class InferenceSession:
             except Exception:  # Nobody waits for this thread, so nobody else would show it.
                 traceback.print_exc()
 
-        self.__background.submit(work)
+        # A forked child has none of its parent's threads, so each process has its own.
+        threads = self.__background.setdefault(os.getpid(), ThreadPoolExecutor(_BACKGROUND_THREADS, "pumice"))
+        threads.submit(work)
 
     def run_with_ort_values(
         self,
@@ -146,7 +145,7 @@ class InferenceSession:
         """The outputs are on the CPU; an IOBinding can leave them on the device."""
         return [
             OrtValue(output)
-            for output in self.__engine.run(output_names, input_dict_ort_values, _flag_of(run_options))
+            for output in self.__engine.run(output_names, input_dict_ort_values, terminate_flag(run_options))
         ]
 
     def io_binding(self) -> IOBinding:
@@ -156,7 +155,7 @@ class InferenceSession:
         if not iobinding._outputs:
             raise ArgumentError("no output is bound; call bind_output for each that you want")
         iobinding._results = self.__engine.run_into(
-            iobinding._outputs, iobinding._inputs, _flag_of(run_options)
+            iobinding._outputs, iobinding._inputs, terminate_flag(run_options)
         )
 
     def get_inputs(self) -> list[NodeArg]:
@@ -187,8 +186,14 @@ class InferenceSession:
     def set_providers(
         self, providers: Providers | None = None, provider_options: ProviderOptions | None = None
     ) -> None:
-        """The session stays on its device."""
-        warn_of(unavailable_among(providers, provider_options), self.device_name())
+        """Opens the model anew if the options ask for something else. What they leave out stays as it is."""
+        requested = options_by_provider(providers, provider_options)
+        settings = self.__settings | settings_for({}, requested)
+        if settings != self.__settings:
+            self.__engine = Engine(self.__engine.model, **settings)
+            self.__settings = settings
+            self._provider_options = InferenceSession.get_provider_options(self)
+        warn_of_unavailable(requested, self.device_name())
 
     def enable_fallback(self) -> None:
         """Changes nothing: a failed run is never tried again elsewhere."""
@@ -229,7 +234,7 @@ class InferenceSession:
         }
         return {
             "format": _PICKLE_FORMAT,
-            "arguments": self.__arguments,
+            "arguments": {"model": self.__source, **self.__settings},
             "options": self._sess_options,
             "added": added,
         }
@@ -238,13 +243,5 @@ class InferenceSession:
         if state["format"] > _PICKLE_FORMAT:
             raise UnsupportedError("this session was pickled by a later release of Pumice; upgrade Pumice")
         vars(self).update(state["added"])
-        self.__arguments = state["arguments"]
-        self.__load(options=state["options"], **state["arguments"])
-
-
-def _flag_of(options: RunOptions | None) -> _core.Flag | None:
-    if options is None:
-        return None
-    if not isinstance(options, RunOptions):
-        raise ArgumentError(f"run_options must be a pumice.RunOptions, not {type(options)}")
-    return options._terminate
+        settings = dict(state["arguments"])
+        self.__load(settings.pop("model"), state["options"], settings)

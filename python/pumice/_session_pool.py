@@ -8,7 +8,8 @@ from typing import Any, Literal
 from pumice import _core
 from pumice._core import ArgumentError
 from pumice._engine import checked_names
-from pumice._loading import ModelSource, load, native_options, path_or_contents
+from pumice._loading import ModelSource, native_options, opening, path_or_contents, read_model
+from pumice._options import RunOptions, terminate_flag
 from pumice._ort_value import OrtValue
 from pumice._values import from_native, to_native
 
@@ -36,9 +37,9 @@ class SessionPool:
         options = native_options(precision, None, keep_fp32)
         chosen = [index for index, _, _ in _core.best_devices()] if devices is None else devices
         selections = [str(device) for device in chosen]
-        self.__native = load(
-            path_or_contents(path_or_bytes), lambda read: _core.SessionPool(read, options, selections)
-        )
+        model = read_model(path_or_contents(path_or_bytes))
+        with opening():
+            self.__native = _core.SessionPool(model, options, selections)
         # Also at exit, so that no thread is inside a driver that is shutting down.
         weakref.finalize(self, self.__native.close)
         self.__size = len(selections)
@@ -46,21 +47,31 @@ class SessionPool:
         self.__inputs = {info.name: info for info in first.inputs() + first.defaulted_inputs()}
         self.__outputs = [info.name for info in first.outputs()]
 
-    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[Any]:
         """Like InferenceSession's. A call uses one device, so call it from several threads, or use `map`."""
-        return _outputs_of(self.__submit(checked_names(output_names, self.__outputs), input_feed))
+        (outputs,) = self.map(output_names, [input_feed], run_options)
+        return outputs
 
     def map(
-        self, output_names: Sequence[str] | None, input_feeds: Iterable[Mapping[str, Any]]
+        self,
+        output_names: Sequence[str] | None,
+        input_feeds: Iterable[Mapping[str, Any]],
+        run_options: RunOptions | None = None,
     ) -> Iterator[list[Any]]:
         """
         Yields the outputs for each feed, in their order. It takes feeds a few ahead, and copies each as it
-        takes it. An error comes in its own place, after the results before it.
+        takes it. An error comes in its own place, after the results before it. The requests that are under
+        way are cancelled when the iterator is closed or dropped, and on any error, Ctrl-C included.
         """
         if isinstance(input_feeds, Mapping):
             raise ArgumentError("map takes an iterable of feeds; for a single one, call run")
-        names = checked_names(output_names, self.__outputs)
-        return self.__in_order(self.__submit(names, feed) for feed in input_feeds)
+        names, terminate = checked_names(output_names, self.__outputs), terminate_flag(run_options)
+        return self.__in_order(self.__submit(names, feed, terminate) for feed in input_feeds)
 
     def device_names(self) -> list[str]:
         return [self.__native.session(i).device_name() for i in range(self.__size)]
@@ -69,29 +80,32 @@ class SessionPool:
         """InferenceSession's counters for each device; among them are "runs" and "device_lost"."""
         return [self.__native.session(i).stats() for i in range(self.__size)]
 
-    def __submit(self, names: list[str], input_feed: Mapping[str, Any]) -> _core.PoolResult:
+    def __submit(
+        self, names: list[str], input_feed: Mapping[str, Any], terminate: _core.Flag | None
+    ) -> _core.PoolRequest:
         on_host = {
             name: value._on_host() if isinstance(value, OrtValue) else value
             for name, value in input_feed.items()
         }
         feeds = {name: to_native(name, value, self.__inputs.get(name)) for name, value in on_host.items()}
-        return self.__native.submit(names, feeds)
+        return self.__native.submit(names, feeds, terminate)
 
-    def __in_order(self, requests: Iterator[_core.PoolResult]) -> Iterator[list[Any]]:
-        pending: deque[_core.PoolResult] = deque()
+    def __in_order(self, requests: Iterator[_core.PoolRequest]) -> Iterator[list[Any]]:
+        pending: deque[_core.PoolRequest] = deque()
         failure = None
-        while True:
-            try:
-                while len(pending) < self.__native.capacity() and (request := next(requests, None)):
-                    pending.append(request)
-            except Exception as error:  # It has ended `requests` too.
-                failure = error
-            if not pending:
-                break
-            yield _outputs_of(pending.popleft())
+        try:
+            while True:
+                try:
+                    while len(pending) < self.__native.capacity() and (request := next(requests, None)):
+                        pending.append(request)
+                except Exception as error:  # It has ended `requests` too.
+                    failure = error
+                if not pending:
+                    break
+                yield [from_native(output) for output in pending[0].get()]
+                pending.popleft()
+        finally:
+            for request in pending:
+                request.cancel()
         if failure is not None:
             raise failure
-
-
-def _outputs_of(result: _core.PoolResult) -> list[Any]:
-    return [from_native(output) for output in result.get()]

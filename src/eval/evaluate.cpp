@@ -66,7 +66,7 @@ class Evaluator {
              "the evaluator's inputs fit the graph");
       return inputs_[input->position];
     }
-    if (const auto* constant = tensor.as<ir::Constant>()) return constant->value;
+    if (const auto* constant = tensor.as<ir::Constant>()) return constant->value.read();
     if (const auto* reshape = tensor.as<ir::Reshape>()) {
       return reshaped(bindings_.tensors.at(reshape->source), std::move(shape));
     }

@@ -34,7 +34,7 @@ Tensor input(size_t position, ElementType type, Shape shape) {
   return {type, std::move(shape), Input{position}};
 }
 
-Tensor constant(const Value& value) {
+Tensor constant(const StoredValue& value) {
   return {value.type(), Shape(value.shape().begin(), value.shape().end()), Constant{value}};
 }
 

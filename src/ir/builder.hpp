@@ -12,7 +12,7 @@ namespace pumice::ir {
 inline constexpr size_t kMostOperands = 7;
 
 Tensor input(size_t position, ElementType type, Shape shape);
-Tensor constant(const Value& value);
+Tensor constant(const StoredValue& value);
 
 /// The element type is the body's; an index becomes an int64.
 Tensor map(const Shape& shape, const std::function<Expr(const Indices&)>& body);

@@ -15,8 +15,7 @@ Digest digest_of_tensor(ElementType type, const Shape& shape, const Definition& 
   for (const Expr& size : shape) parts.push_back(size.digest());
   for (const Expr& expression : expressions_in(definition)) parts.push_back(expression.digest());
   if (const auto* input = std::get_if<Input>(&definition)) parts.push_back({input->position, 0});
-  if (const auto* constant = std::get_if<Constant>(&definition))
-    parts.push_back(digest_of(constant->value.bytes()));
+  if (const auto* constant = std::get_if<Constant>(&definition)) parts.push_back(constant->value.digest());
   if (const auto* reshape = std::get_if<Reshape>(&definition)) parts.push_back(reshape->source.digest());
   if (const auto* reduce = std::get_if<Reduce>(&definition))
     parts.push_back({static_cast<uint64_t>(reduce->reducer), 0});
@@ -102,12 +101,13 @@ struct Tensor::Node final : expr::Source {
   [[nodiscard]] std::optional<Expr> known_element(std::span<const Expr> indices) const override {
     const auto* constant = std::get_if<Constant>(&definition);
     if (constant == nullptr) return std::nullopt;
-    const Value& value = constant->value;
-    if (value.size() == 0) return expr::literal(type, 0);
-    if (value.size() > 1 && !std::ranges::all_of(indices, &Expr::is_dimension)) return std::nullopt;
-    const auto position = value.size() == 1 ? 0 : flatten({indices.begin(), indices.end()}, shape).as_int();
+    const int64_t count = constant->value.size();
+    if (count == 0) return expr::literal(type, 0);
+    if (count > 1 && !std::ranges::all_of(indices, &Expr::is_dimension)) return std::nullopt;
+    const auto position = count == 1 ? 0 : flatten({indices.begin(), indices.end()}, shape).as_int();
     if (!position) return std::nullopt;
-    const int64_t at = std::clamp<int64_t>(*position, 0, value.size() - 1);
+    const int64_t at = std::clamp<int64_t>(*position, 0, count - 1);
+    const Value value = constant->value.read();
     if (pumice::is_float(type)) return Expr(type, {.real = element_as_double(value, at)});
     return Expr(type, {.integer = element_as_int(value, at)});
   }

@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "expr/expr.hpp"
+#include "support/stored_value.hpp"
 
 namespace pumice::ir {
 
@@ -57,7 +58,7 @@ struct Input {
 };
 
 struct Constant {
-  Value value;
+  StoredValue value;
 };
 
 /// Each element is `body`, in which axis n is the element's index n.

@@ -42,44 +42,50 @@ fs::path ExternalData::resolve(const std::string& location) const {
     fail<ModelError>("the location {} of its external data is not a file name", quote(location));
   }
   if (relative.has_root_path() || *relative.begin() == "..") fail_outside(location);
-  const fs::path folder = fs::canonical(fs::absolute(model_file_).parent_path());
+  const fs::path folder = fs::canonical(fs::absolute(model_path_).parent_path());
   fs::path file = fs::canonical(folder / relative);
   // In a Hugging Face cache, the model and its data are both links into another folder.
-  if (!is_inside(file, folder) && !is_inside(file, fs::canonical(model_file_).parent_path())) {
+  if (!is_inside(file, folder) && !is_inside(file, fs::canonical(model_path_).parent_path())) {
     fail_outside(location);
   }
   return file;
 }
 
-const os::MappedFile& ExternalData::file_at(const std::string& location) {
+const Snapshot& ExternalData::file_at(const std::string& location) {
   if (const auto found = files_.find(location); found != files_.end()) return found->second;
-  if (model_file_.empty()) {
+  if (model_path_.empty()) {
     fail<ModelError>("its data is in the separate file {}; load the model by its path", quote(location));
   }
   try {
-    return files_.emplace(location, os::map_file(resolve(location))).first->second;
+    // A streamed file stays open. Some models have a file for each tensor, more than a process may open.
+    constexpr uint64_t kNeverStreamedBytes = 4 << 20;
+    const uint64_t budget = kMostModelBytesInMemory - std::min(bytes_opened_, kMostModelBytesInMemory);
+    Snapshot file = Snapshot::of_file(resolve(location), std::max(budget, kNeverStreamedBytes));
+    bytes_opened_ += file.size();
+    return files_.emplace(location, std::move(file)).first->second;
   } catch (const std::system_error& error) {
     fail<ModelError>("cannot open its external data {} ({}); that must be a regular file beside the model",
                      quote(location), error.code().message());
   }
 }
 
-os::MappedFile ExternalData::find(const std::map<std::string, std::string>& entries, size_t size) {
+Snapshot ExternalData::find(const std::map<std::string, std::string>& entries, size_t size) {
+  const uint64_t offset = number_entry(entries, "offset", 0);
+  if (entries.contains(kInModelFile)) return model_file_.part(offset, number_entry(entries, "length", 0));
   const auto location = entries.find("location");
   if (location == entries.end()) fail<ModelError>("its external data has no location");
-  const uint64_t offset = number_entry(entries, "offset", 0);
   // Some writers give a length of 0 to mean "as the shape says".
   if (const uint64_t length = number_entry(entries, "length", 0); length != 0 && length != size) {
     fail<ModelError>("its shape takes {} bytes, but its external data has the length {}", size, length);
   }
-  const os::MappedFile& file = file_at(location->second);
-  if (offset > file.bytes.size() || size > file.bytes.size() - offset) {
+  const Snapshot& file = file_at(location->second);
+  if (offset > file.size() || size > file.size() - offset) {
     fail<ModelError>(
         "it needs {} bytes at offset {} of {}, which has only {}; that file may be cut short or a Git LFS "
         "pointer, so download it again",
-        size, offset, quote(location->second), file.bytes.size());
+        size, offset, quote(location->second), file.size());
   }
-  return {.bytes = file.bytes.subspan(offset, size), .owner = file.owner};
+  return file.part(offset, size);
 }
 
 }  // namespace pumice::onnx

@@ -23,14 +23,6 @@ std::vector<const Graph*> Node::subgraphs() const {
   return graphs;
 }
 
-void release_pages(std::span<const os::MappedFile> files) {
-  // Below this, reading the pages a second time would cost more than they do.
-  constexpr size_t kLeastBytes = size_t{256} << 20;
-  size_t bytes = 0;
-  for (const os::MappedFile& file : files) bytes += file.bytes.size();
-  if (bytes >= kLeastBytes) std::ranges::for_each(files, os::release_pages);
-}
-
 std::string label(const Node& node) {
   return node.name.empty() && !node.outputs.empty() ? node.outputs.front() : node.name;
 }

@@ -8,7 +8,7 @@
 #include <set>
 #include <variant>
 
-#include "support/os.hpp"
+#include "support/stored_value.hpp"
 
 namespace pumice {
 class Archive;
@@ -19,8 +19,8 @@ namespace pumice::onnx {
 /// An initializer, or the value of an attribute.
 struct StoredTensor {
   std::string name;
-  /// Usually refers to the mapped file, so its bytes may be unaligned. Absent if `unsupported_type` is set.
-  std::optional<Value> value;
+  /// Usually refers to the bytes of the file, so it may be unaligned. Absent if `unsupported_type` is set.
+  std::optional<StoredValue> value;
   /// ONNX's spelling of a type that Pumice lacks, such as "tensor(complex64)"; otherwise empty.
   std::string unsupported_type;
 };
@@ -85,9 +85,9 @@ struct Graph {
 
 /// The bytes that a model was read from.
 struct Source {
-  os::MappedFile model;
+  Snapshot model;
   /// By the location that the model gives.
-  std::map<std::string, os::MappedFile> external_data;
+  std::map<std::string, Snapshot> external_data;
 };
 
 /// What `pumice compile` was told. It stands in for what a session is not told.
@@ -103,15 +103,10 @@ struct Model {
   Graph graph;
   ModelMetadata metadata;
   Source source{};
-  /// Those that were mapped for it, each as a whole.
-  std::vector<os::MappedFile> files{};
   /// These two are set if it comes from a compiled file.
   std::optional<CompileOptions> compiled_with{};
   std::shared_ptr<const Archive> archive{};
 };
-
-/// Call it after reading weights, so that a large model never lies in host memory as a whole.
-void release_pages(std::span<const os::MappedFile> files);
 
 /// The node's name, or for a node without one, the name of its first output. Not quoted.
 std::string label(const Node& node);

@@ -30,11 +30,6 @@ bool are_constant(const OptionalTensors& tensors) {
   return std::ranges::all_of(tensors, [](const auto& tensor) { return !tensor || tensor->is_constant(); });
 }
 
-bool is_large_weight(const std::optional<Tensor>& tensor) {
-  const auto* constant = tensor ? tensor->as<ir::Constant>() : nullptr;
-  return constant != nullptr && constant->value.bytes().size() >= size_t{1} << 20;
-}
-
 void keep_guards(NodeContext& context, ir::Graph& graph) {
   for (const Expr& condition : context.guards().conditions()) graph.guards.decide(condition);
 }
@@ -89,7 +84,6 @@ LoweredNode NodeLowering::lower_node(const Node& node) {
     entry.lower(context);
     keep_guards(context, graph_);
     keep_checks(context, graph_);
-    if (std::ranges::any_of(inputs, is_large_weight)) release_pages(definitions_.model.files);
     if (definitions_.kept_wide.contains(&node)) keep_wide(context.outputs(), graph_);
     return finish_node(node, inputs, context.outputs());
   } catch (const Error&) {
@@ -177,7 +171,7 @@ std::vector<Tensor> NodeLowering::inline_subgraph(const Graph& graph) {
 std::vector<Tensor> NodeLowering::lower_subgraph(const Graph& graph) {
   for (const auto& initializer : graph.initializers) {
     if (!initializer.value) continue;
-    if (!is_numeric_tensor(*initializer.value)) throw NeedsHost();
+    if (initializer.value->type() == ElementType::string) throw NeedsHost();
     names_.back().emplace(initializer.name, ir::constant(*initializer.value).with_origin(initializer.name));
   }
   for (const Node& node : graph.nodes) {

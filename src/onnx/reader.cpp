@@ -11,6 +11,7 @@
 #include "onnx/source_sections.hpp"
 #include "onnx/sparse_tensor.hpp"
 #include "onnx/tensor_proto.hpp"
+#include "onnx/tensor_rewriting.hpp"
 #include "onnx/topology.hpp"
 #include "onnx/type_proto.hpp"
 #include "onnx/wire.hpp"
@@ -277,7 +278,7 @@ Model Parser::parse_model(Bytes message) {
     }
   }
   if (!functions_.empty() || has_references_) inline_functions(model, functions_, allowance_);
-  model.source = {{message, owner_}, external_data_.files()};
+  model.source.external_data = external_data_.files();
   return model;
 }
 
@@ -330,39 +331,34 @@ void require_complete(const Model& model) {
   }
 }
 
-Model read_onnx(const os::MappedFile& file, ExternalData external_data) {
-  refuse_other_formats(file.bytes);
-  if (file.bytes.size() > kMostModelBytes)
+Model read_onnx(const Snapshot& file, ExternalData external_data) {
+  constexpr uint64_t kBytesThatTellTheFormat = 4096;
+  refuse_other_formats(file.part(0, kBytesThatTellTheFormat).read().bytes);
+  if (file.size() > kMostModelBytes)
     fail<ModelError>("it is over 2 GiB, which no ONNX file may be; export it with external data");
-  Model model = Parser(file.owner, std::move(external_data)).parse_model(file.bytes);
+  const SharedBytes message = file.is_streamed() ? share(without_large_tensors(file)) : file.read();
+  external_data.set_model_file(file);
+  Model model = Parser(message.owner, std::move(external_data)).parse_model(message.bytes);
   require_complete(model);
+  model.source.model = file;
   return model;
 }
 
-Model read_compiled(std::shared_ptr<const Archive> archive) {
+/// `external_data` is for an ONNX file. A compiled one holds its own.
+Model read_either_format(const Snapshot& file, ExternalData external_data) {
+  if (!Archive::begins(file)) return read_onnx(file, std::move(external_data));
+  const auto archive = std::make_shared<const Archive>(file);
   const Source source = source_in(*archive);
   Model model = read_onnx(source.model, ExternalData(source.external_data));
   model.compiled_with = options_in(*archive);
-  model.archive = std::move(archive);
-  return model;
-}
-
-Model read_mapped(const std::filesystem::path& path) {
-  const os::MappedFile file = os::map_file(path);
-  const bool is_compiled = Archive::begins(file.bytes);
-  Model model = is_compiled
-                    ? read_compiled(std::make_shared<Archive>(file, [&] { release_pages({&file, 1}); }))
-                    : read_onnx(file, ExternalData(path));
-  model.files.push_back(file);
-  if (is_compiled) return model;
-  for (const auto& [location, data] : model.source.external_data) model.files.push_back(data);
+  model.archive = archive;
   return model;
 }
 
 }  // namespace
 
 Model read_model(const std::filesystem::path& path) try {
-  return read_mapped(path);
+  return read_either_format(Snapshot::of_file(path, kMostModelBytesInMemory), ExternalData(path));
 } catch (const ModelError& error) {
   fail<ModelError>("cannot load the model {}: {}", quote(path.string()), error.what());
 } catch (const std::system_error& error) {
@@ -371,10 +367,7 @@ Model read_model(const std::filesystem::path& path) try {
 }
 
 Model read_model(std::span<const std::byte> bytes) try {
-  const auto copy = std::make_shared<const std::vector<std::byte>>(bytes.begin(), bytes.end());
-  const os::MappedFile file{*copy, copy};
-  return Archive::begins(bytes) ? read_compiled(std::make_shared<Archive>(file))
-                                : read_onnx(file, ExternalData());
+  return read_either_format(share({bytes.begin(), bytes.end()}), ExternalData());
 } catch (const ModelError& error) {
   fail<ModelError>("cannot load the model from its bytes: {}", error.what());
 }

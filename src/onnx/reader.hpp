@@ -9,7 +9,7 @@
 
 namespace pumice::onnx {
 
-/// Maps the file and its external data. The weights refer to the mappings and keep them alive.
+/// The model is a snapshot of the file and its external data: see support/snapshot.hpp.
 Model read_model(const std::filesystem::path& path);
 
 /// Copies the bytes, once. An ONNX file's external data is refused, since there is no folder to confine it

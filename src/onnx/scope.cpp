@@ -16,7 +16,7 @@ const Operand* Scope::find(const std::string& name) const {
   return is_captured(name) ? outer_->find(name) : nullptr;
 }
 
-const Value& Scope::initializer(const std::string& name) const {
+const StoredValue& Scope::initializer(const std::string& name) const {
   if (is_captured(name)) return outer_->initializer(name);
   const auto found = std::ranges::find(graph_.initializers, name, &StoredTensor::name);
   ensure(found != graph_.initializers.end() && found->value,
@@ -26,7 +26,8 @@ const Value& Scope::initializer(const std::string& name) const {
 
 bool Scope::is_numeric(const std::string& name) const {
   const Operand* operand = find(name);
-  const Value* value = operand != nullptr ? std::get_if<Value>(&operand->content) : &initializer(name);
+  if (operand == nullptr) return initializer(name).type() != ElementType::string;
+  const Value* value = std::get_if<Value>(&operand->content);
   return value == nullptr || is_numeric_tensor(*value);
 }
 

@@ -27,7 +27,7 @@ class Scope {
   /// What was fed or computed under this name, here or in a graph around. Null for an initializer.
   [[nodiscard]] const Operand* find(const std::string& name) const;
   /// For a name that `find` does not know.
-  [[nodiscard]] const Value& initializer(const std::string& name) const;
+  [[nodiscard]] const StoredValue& initializer(const std::string& name) const;
   /// Whether the value of this name can be lowered: it is a tensor of numbers.
   [[nodiscard]] bool is_numeric(const std::string& name) const;
 

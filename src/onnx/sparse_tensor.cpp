@@ -32,7 +32,7 @@ Sizes positions_of(const Value& indices, int64_t count, const Sizes& shape) {
   return positions;
 }
 
-Value dense(const Value& values, const std::optional<Value>& indices, const Sizes& shape,
+Value dense(const Value& values, const std::optional<StoredValue>& indices, const Sizes& shape,
             Allowance& allowance) {
   require_modest_rank(shape.size());
   const int64_t count = element_count(shape);
@@ -40,7 +40,7 @@ Value dense(const Value& values, const std::optional<Value>& indices, const Size
                                                         : byte_count(values.type(), count));
   if (!indices && values.size() > 0) fail<ModelError>("it has no indices");
   std::map<int64_t, int64_t> sources;
-  for (const int64_t position : indices ? positions_of(*indices, values.size(), shape) : Sizes()) {
+  for (const int64_t position : indices ? positions_of(indices->read(), values.size(), shape) : Sizes()) {
     if (!sources.emplace(position, std::ssize(sources)).second)
       fail<ModelError>("it gives one element twice");
   }
@@ -61,7 +61,7 @@ StoredTensor parse_sparse_tensor(std::span<const std::byte> message, const std::
                                  ExternalData& external_data, Allowance& allowance) {
   enum : uint8_t { kValues = 1, kIndices, kDims };
   StoredTensor tensor;
-  std::optional<Value> indices;
+  std::optional<StoredValue> indices;
   Sizes shape;
   for (const wire::Field& field : wire::Fields(message)) {
     if (field.number() == kValues) tensor = parse_tensor(field.bytes(), owner, external_data);
@@ -71,7 +71,7 @@ StoredTensor parse_sparse_tensor(std::span<const std::byte> message, const std::
   if (!tensor.unsupported_type.empty()) return tensor;
   if (!tensor.value) fail<ModelError>("a sparse tensor has no values");
   try {
-    return {.name = tensor.name, .value = dense(*tensor.value, indices, shape, allowance)};
+    return {.name = tensor.name, .value = dense(tensor.value->read(), indices, shape, allowance)};
   } catch (const Error& error) {
     fail<ModelError>("sparse tensor {}: {}", quote(tensor.name), error.what());
   }

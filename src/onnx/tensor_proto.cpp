@@ -11,20 +11,7 @@
 namespace pumice::onnx {
 namespace {
 
-enum TensorField : uint8_t {
-  kDims = 1,
-  kDataType = 2,
-  kFloatData = 4,
-  kInt32Data = 5,
-  kStringData = 6,
-  kInt64Data = 7,
-  kName = 8,
-  kRawData = 9,
-  kDoubleData = 10,
-  kUint64Data = 11,
-  kExternalData = 13,
-  kDataLocation = 14,
-};
+enum EntryField : uint8_t { kEntryKey = 1, kEntryValue = 2 };
 
 /// A TensorProto's fields, before they are checked against each other.
 struct TensorFields {
@@ -44,7 +31,7 @@ TensorFields parse_fields(wire::Bytes message) {
     switch (field.number()) {
       case kDims: field.append_to(tensor.shape); break;
       case kDataType: tensor.data_type = field.integer(); break;
-      case kName: tensor.name = field.string(); break;
+      case kTensorName: tensor.name = field.string(); break;
       case kRawData: tensor.raw_data = field.bytes(); break;
       case kFloatData:
       case kInt32Data:
@@ -101,35 +88,40 @@ Value from_typed_data(const TensorFields& tensor, ElementType type,
   return adopt_bytes(type, tensor.shape, std::move(bytes));
 }
 
-Value to_value(const TensorFields& tensor, ElementType type, const std::shared_ptr<const void>& owner,
-               ExternalData& external_data) {
+StoredValue to_value(const TensorFields& tensor, ElementType type, const std::shared_ptr<const void>& owner,
+                     ExternalData& external_data) {
   require_modest_rank(tensor.shape.size());
   if (type == ElementType::string) {
     std::vector<std::string> strings;
     for (const wire::Field& piece : tensor.typed_data) {
       if (piece.number() == kStringData) strings.push_back(piece.string());
     }
-    return {tensor.shape, std::move(strings)};
+    return Value(tensor.shape, std::move(strings));
   }
-  if (tensor.is_external) {
+  if (tensor.is_external || tensor.external_entries.contains(kInModelFile)) {
     const size_t size = byte_count(type, element_count(tensor.shape));
-    os::MappedFile data = external_data.find(tensor.external_entries, size);
-    return {type, tensor.shape, data.bytes, std::move(data.owner)};
+    return {type, tensor.shape, external_data.find(tensor.external_entries, size)};
   }
-  if (!tensor.raw_data.empty()) return {type, tensor.shape, tensor.raw_data, owner};
+  if (!tensor.raw_data.empty()) return Value(type, tensor.shape, tensor.raw_data, owner);
   return from_typed_data(tensor, type, owner);
 }
 
 }  // namespace
 
 std::pair<std::string, std::string> parse_entry(std::span<const std::byte> message) {
-  enum : uint8_t { kKey = 1, kValue = 2 };
   std::pair<std::string, std::string> entry;
   for (const wire::Field& field : wire::Fields(message)) {
-    if (field.number() == kKey) entry.first = field.string();
-    if (field.number() == kValue) entry.second = field.string();
+    if (field.number() == kEntryKey) entry.first = field.string();
+    if (field.number() == kEntryValue) entry.second = field.string();
   }
   return entry;
+}
+
+std::vector<std::byte> serialize_entry(std::string_view key, std::string_view value) {
+  std::vector<std::byte> message;
+  wire::write_bytes(message, kEntryKey, std::as_bytes(std::span(key)));
+  wire::write_bytes(message, kEntryValue, std::as_bytes(std::span(value)));
+  return message;
 }
 
 StoredTensor parse_tensor(std::span<const std::byte> message, const std::shared_ptr<const void>& owner,
@@ -151,7 +143,7 @@ std::vector<std::byte> serialize_tensor(std::string_view name, const Value& valu
   std::vector<std::byte> message;
   for (const int64_t size : value.shape()) wire::write_integer(message, kDims, size);
   wire::write_integer(message, kDataType, static_cast<int64_t>(value.type()));
-  wire::write_bytes(message, kName, std::as_bytes(std::span(name)));
+  wire::write_bytes(message, kTensorName, std::as_bytes(std::span(name)));
   if (value.type() != ElementType::string) {
     wire::write_bytes(message, kRawData, value.bytes());
     return message;

@@ -50,7 +50,7 @@ class ValueParser {
       fail<UnsupportedError>("{} holds a {}, a type that Pumice lacks", quote(path_.string()),
                              stored.unsupported_type);
     }
-    return {stored.name, deep_copy(*stored.value)};
+    return {stored.name, deep_copy(stored.value->read())};
   }
 
   std::vector<Value> contents(Bytes holder, const ValueInfo& declared) {
@@ -111,7 +111,7 @@ void write_map(std::vector<std::byte>& message, const Value& keys, const Value& 
 NamedValue read_value_file(const std::filesystem::path& path, const ValueInfo& declared) {
   const bool is_tensor = declared.kind == ValueKind::tensor && !declared.is_optional;
   try {
-    return ValueParser(path).parse(os::map_file(path).bytes, declared);
+    return ValueParser(path).parse(read_file(path).bytes, declared);
   } catch (const std::system_error& error) {
     fail<ArgumentError>("cannot open the tensor file {} ({}); check the path", quote(path.string()),
                         error.code().message());

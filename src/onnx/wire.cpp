@@ -11,12 +11,15 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "tensors are used as they lie in the file");
 
+void require_available(uint64_t count, uint64_t available) {
+  if (count <= available) return;
+  fail<ModelError>(
+      "it is cut short or damaged (a field needs {} bytes, but {} are left); download or export it again",
+      count, available);
+}
+
 Bytes take(Bytes& rest, uint64_t count) {
-  if (count > rest.size()) {
-    fail<ModelError>(
-        "it is cut short or damaged (a field needs {} bytes, but {} are left); download or export it again",
-        count, rest.size());
-  }
+  require_available(count, rest.size());
   const Bytes taken = rest.first(count);
   rest = rest.subspan(count);
   return taken;
@@ -36,19 +39,17 @@ uint64_t take_varint(Bytes& rest) {
   fail_malformed("a number is too long");
 }
 
-Bytes take_payload(Bytes& rest, Encoding encoding) {
+/// Takes only the length of a delimited field.
+uint64_t payload_size(Bytes& rest, Encoding encoding) {
   switch (encoding) {
     case Encoding::varint: {
-      const Bytes start = rest;
-      take_varint(rest);
-      return start.first(start.size() - rest.size());
+      Bytes after = rest;
+      take_varint(after);
+      return rest.size() - after.size();
     }
-    case Encoding::fixed64: return take(rest, 8);
-    case Encoding::fixed32: return take(rest, 4);
-    case Encoding::delimited: {
-      const uint64_t length = take_varint(rest);
-      return take(rest, length);
-    }
+    case Encoding::fixed64: return 8;
+    case Encoding::fixed32: return 4;
+    case Encoding::delimited: return take_varint(rest);
   }
   fail_malformed("a field has an unknown encoding");
 }
@@ -98,14 +99,23 @@ void Field::append_to(std::vector<float>& reals) const {
   while (!rest.empty()) reals.push_back(as_float(take(rest, sizeof(float))));
 }
 
+FieldHeader read_header(Bytes bytes, uint64_t available) {
+  Bytes rest = bytes;
+  const uint64_t key = take_varint(rest);
+  if (key >> 3U == 0) fail_malformed("a field has the number 0");
+  const auto encoding = static_cast<Encoding>(key & 7U);
+  const uint64_t payload_bytes = payload_size(rest, encoding);
+  const size_t header_bytes = bytes.size() - rest.size();
+  require_available(payload_bytes, available - header_bytes);
+  return {key >> 3U, encoding, header_bytes, payload_bytes};
+}
+
 Fields& Fields::operator++() {
   finished_ = rest_.empty();
   if (finished_) return *this;
-  const uint64_t key = take_varint(rest_);
-  const uint64_t number = key >> 3U;
-  if (number == 0) fail_malformed("a field has the number 0");
-  const auto encoding = static_cast<Encoding>(key & 7U);
-  current_ = Field(number, encoding, take_payload(rest_, encoding));
+  const FieldHeader header = read_header(rest_, rest_.size());
+  take(rest_, header.bytes);
+  current_ = Field(header.number, header.encoding, take(rest_, header.payload_bytes));
   return *this;
 }
 

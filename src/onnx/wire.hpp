@@ -63,6 +63,21 @@ class Fields {
   bool finished_ = false;
 };
 
+/// What precedes a field's payload.
+struct FieldHeader {
+  uint64_t number;
+  Encoding encoding;
+  size_t bytes;
+  uint64_t payload_bytes;
+};
+
+/// Two numbers of ten bytes each.
+inline constexpr size_t kMostHeaderBytes = 20;
+
+/// Of the field at the start of `bytes`, which need not hold its payload. `available` counts the bytes from
+/// there to the end of the message.
+FieldHeader read_header(Bytes bytes, uint64_t available);
+
 void write_field(std::vector<std::byte>& message, const Field& field);
 void write_integer(std::vector<std::byte>& message, uint64_t number, int64_t value);
 void write_bytes(std::vector<std::byte>& message, uint64_t number, Bytes value);

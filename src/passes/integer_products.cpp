@@ -128,9 +128,10 @@ Expr sum_of_bytes(const Tensor& product, const Quantised& left, const Quantised&
 Expr folded_if_uniform(const Expr& zero) {
   const auto* constant = zero.op() == Op::load ? Tensor::read_by(zero).as<ir::Constant>() : nullptr;
   if (constant == nullptr) return zero;
-  const std::span<const std::byte> bytes = constant->value.bytes();
+  const Value value = constant->value.read();
+  const std::span<const std::byte> bytes = value.bytes();
   const bool is_uniform = !bytes.empty() && std::ranges::count(bytes, bytes.front()) == std::ssize(bytes);
-  return is_uniform ? expr::literal(zero.type(), element_as_int(constant->value, 0)) : zero;
+  return is_uniform ? expr::literal(zero.type(), element_as_int(value, 0)) : zero;
 }
 
 Tensor on_integers(const Tensor& product, ByteProducts wanted) {

@@ -44,7 +44,6 @@ std::shared_ptr<GpuRunner> runner_for(const onnx::Model& model, const SessionOpt
                     .progress = hooks.progress,
                     .on_timings = hooks.on_timings,
                     .tuning = hooks.tuning ? hooks.tuning : load_tuning(device->capabilities()),
-                    .after_weights = [files = model.files] { onnx::release_pages(files); },
                     .precompiled = precompiled});
 }
 
@@ -77,7 +76,7 @@ Engine::Engine(onnx::Model read, std::shared_ptr<const onnx::Registry> operators
   for (const onnx::Declaration& input : model.graph.inputs) {
     scope.set(input.info.name, {DeviceValue{.type = input.info.type, .shape = shapes->at(input.info.name)}});
   }
-  lowerings.prepare(scope);
+  lowerings.prepare(scope, hooks.is_cancelled);
 }
 
 onnx::Scope Engine::scope_of(const Feeds& feeds) const {

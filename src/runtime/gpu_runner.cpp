@@ -1,7 +1,5 @@
 #include "runtime/gpu_runner.hpp"
 
-#include <future>
-
 #include "plan/print.hpp"
 #include "vk/private_api.hpp"
 
@@ -53,11 +51,15 @@ void GpuRunner::report(std::string_view task, size_t done, size_t total) const {
   if (options_.progress) options_.progress(task, done, total);
 }
 
-std::vector<vk::Pipeline> GpuRunner::build_pipelines(const plan::Program& program) const {
+std::vector<vk::Pipeline> GpuRunner::build_pipelines(const plan::Program& program,
+                                                     const std::stop_token& stop) const {
   std::atomic<size_t> built = 0;
+  const auto on_built = [&] {
+    if (stop.stop_requested()) throw CancelledError("nobody waits for these pipelines");
+    report("building shaders", ++built, program.shaders.size());
+  };
   try {
-    return precompiled().pipelines(device_, program.shaders,
-                                   [&] { report("building shaders", ++built, program.shaders.size()); });
+    return precompiled().pipelines(device_, program.shaders, on_built);
   } catch (const DeviceError& error) {
     throw PipelineFailure(error.what());
   } catch (const ArgumentError& error) {
@@ -70,15 +72,16 @@ std::optional<plan::Program> GpuRunner::precompiled_program(const ir::Graph& gra
   return precompiled().program_for(graph, options_.float32_may_narrow);
 }
 
-std::shared_ptr<const LoadedProgram> GpuRunner::load(const ir::Graph& graph) {
+std::shared_ptr<const LoadedProgram> GpuRunner::load(const ir::Graph& graph,
+                                                     const IsCancelled& is_cancelled) {
   if (options_.debugging.observer) options_.debugging.observer("lower", to_string(graph));
   std::shared_ptr<const LoadedProgram> loaded;
   try {
     std::optional<plan::Program> ready = precompiled_program(graph);
-    loaded = load(ready ? std::move(*ready) : compile(graph, options_.target));
+    loaded = load(ready ? std::move(*ready) : compile(graph, options_.target), is_cancelled);
     if (ready) ++counters_->precompiled_programs;
   } catch (const PipelineFailure&) {
-    loaded = load(compile(graph, simplest(options_.target)));
+    loaded = load(compile(graph, simplest(options_.target)), is_cancelled);
     ++counters_->simplified_programs;
   }
   report("");
@@ -90,12 +93,13 @@ plan::Program GpuRunner::compile(const ir::Graph& graph, const codegen::Target& 
   return plan::compile(graph, target, options_.float32_may_narrow, options_.debugging);
 }
 
-std::shared_ptr<const LoadedProgram> GpuRunner::load(plan::Program program) {
+std::shared_ptr<const LoadedProgram> GpuRunner::load(plan::Program program, const IsCancelled& is_cancelled) {
   auto loaded = std::make_shared<LoadedProgram>(std::move(program));
-  auto pipelines = std::async(std::launch::async, [&] { return build_pipelines(loaded->program); });
-  const std::scoped_lock lock(load_mutex_);
-  loaded->weights = weights_.load(loaded->program, device_, precompiled(), options_.after_weights);
-  loaded->pipelines = pipelines.get();
+  CancellableTask<std::vector<vk::Pipeline>> pipelines(
+      [&](const std::stop_token& stop) { return build_pipelines(loaded->program, stop); });
+  loaded->weights = weights_.load(loaded->program, device_, precompiled(), is_cancelled);
+  loaded->pipelines = pipelines.get(is_cancelled);
+  const std::scoped_lock lock(shaders_mutex_);
   for (const plan::ShaderSource& shader : loaded->program.shaders) shaders_seen_.insert(shader.digest);
   return loaded;
 }
@@ -114,12 +118,13 @@ GpuRun GpuRunner::start(const RunArguments& arguments, std::span<const Value* co
 }
 
 std::map<std::string, int64_t> GpuRunner::stats() const {
-  const std::scoped_lock lock(load_mutex_);
+  const std::scoped_lock lock(shaders_mutex_);
   return {{"pipelines_created", static_cast<int64_t>(shaders_seen_.size())},
           {"simplified_programs", counters_->simplified_programs},
           {"precompiled_programs", counters_->precompiled_programs},
           {"recordings", counters_->recordings},
           {"device_lost", vk::detail::is_lost(device_) ? 1 : 0},
+          {"uploaded_weight_bytes", weights_.uploaded_bytes()},
           {"device_bytes", weights_.bytes() + counters_->context_bytes}};
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <mutex>
+#include <stop_token>
 
 #include "runtime/execution_context.hpp"
 #include "runtime/resident.hpp"
@@ -40,8 +41,6 @@ struct RunnerOptions {
   TimingObserver on_timings{};
   /// What `target.tuning` is made to point to.
   std::shared_ptr<const codegen::Tuning> tuning{};
-  /// See `WeightStore::load`.
-  std::function<void()> after_weights = [] {};
   Precompiled precompiled{};
 };
 
@@ -60,8 +59,8 @@ class GpuRunner : public std::enable_shared_from_this<GpuRunner> {
 
   [[nodiscard]] std::optional<plan::Program> precompiled_program(const ir::Graph& graph) const;
   /// Compiles it unless it is precompiled. If the driver fails to build a pipeline, it tries once more with
-  /// simpler shaders.
-  std::shared_ptr<const LoadedProgram> load(const ir::Graph& graph);
+  /// simpler shaders. Cancelling it waits for the shaders that the driver is working on.
+  std::shared_ptr<const LoadedProgram> load(const ir::Graph& graph, const IsCancelled& is_cancelled = {});
   /// `inputs` has null for those that are bound.
   GpuRun start(const RunArguments& arguments, std::span<const Value* const> inputs,
                const RunOptions& options = {});
@@ -72,8 +71,9 @@ class GpuRunner : public std::enable_shared_from_this<GpuRunner> {
   friend class GpuRun;
   void report(std::string_view task, size_t done = 0, size_t total = 0) const;
   [[nodiscard]] plan::Program compile(const ir::Graph& graph, const codegen::Target& target) const;
-  std::shared_ptr<const LoadedProgram> load(plan::Program program);
-  [[nodiscard]] std::vector<vk::Pipeline> build_pipelines(const plan::Program& program) const;
+  std::shared_ptr<const LoadedProgram> load(plan::Program program, const IsCancelled& is_cancelled);
+  [[nodiscard]] std::vector<vk::Pipeline> build_pipelines(const plan::Program& program,
+                                                          const std::stop_token& stop) const;
   std::unique_ptr<ExecutionContext> lease();
   void give_back(std::unique_ptr<ExecutionContext> context);
 
@@ -82,8 +82,8 @@ class GpuRunner : public std::enable_shared_from_this<GpuRunner> {
   std::shared_ptr<Counters> counters_ = std::make_shared<Counters>();
   ResidentPool residents_{device_};
 
-  mutable std::mutex load_mutex_;
   WeightStore weights_;
+  mutable std::mutex shaders_mutex_;
   std::set<Digest> shaders_seen_;
 
   std::mutex pool_mutex_;

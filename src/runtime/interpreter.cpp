@@ -66,9 +66,9 @@ std::optional<size_t> SegmentRun::position_of(const std::string& output) const {
 
 std::optional<SegmentRun> Interpreter::run(Scope& scope) {
   const std::vector<onnx::Node>& nodes = scope.graph().nodes;
-  stop_if_cancelled();
+  stop_if_cancelled(options_.is_cancelled);
   for (size_t position = 0; position < nodes.size();) {
-    if (position > 0) stop_if_cancelled();
+    if (position > 0) stop_if_cancelled(options_.is_cancelled);
     std::optional<SegmentRun> run = run_segment(scope, position);
     if (!run) {
       run_on_host(nodes[position++], scope);
@@ -88,16 +88,12 @@ std::optional<SegmentRun> Interpreter::run(Scope& scope) {
 std::optional<SegmentRun> Interpreter::run_segment(const Scope& scope, size_t position) {
   if (needs_host(scope.graph().nodes[position], scope)) return std::nullopt;
   const std::set<std::string> none;
-  const BoundLowering bound =
-      lowerings_.find_or_make(scope, position, scope.is_main() ? keeping_.outputs : none);
+  const BoundLowering bound = lowerings_.find_or_make(
+      scope, position, scope.is_main() ? keeping_.outputs : none, options_.is_cancelled);
   if (bound.lowering->segment.place == Segment::Place::host) return std::nullopt;
   if (!bound.lowering->loaded) return evaluate(bound, scope);
   if (SegmentRun run = submit(bound, scope); keeping_.is_unpadded || !run.broke_an_assumption()) return run;
-  return submit(lowerings_.find_or_make(scope, position, none), scope);
-}
-
-void Interpreter::stop_if_cancelled() const {
-  if (options_.is_cancelled && options_.is_cancelled()) fail<CancelledError>("the run was told to terminate");
+  return submit(lowerings_.find_or_make(scope, position, none, options_.is_cancelled), scope);
 }
 
 bool Interpreter::needs_host(const onnx::Node& node, const Scope& scope) const {
@@ -155,7 +151,7 @@ const Resident* Interpreter::resident(const Scope& scope, const std::string& nam
 
 Value Interpreter::on_host(const Scope& scope, const std::string& name) {
   const Operand* operand = scope.find(name);
-  if (operand == nullptr) return scope.initializer(name);
+  if (operand == nullptr) return scope.initializer(name).read();
   if (const auto* value = std::get_if<Value>(&operand->content)) return *value;
   if (const auto* constant = std::get_if<ir::Tensor>(&operand->content))
     return eval::evaluate({constant, 1}, {}, {}, options_.is_cancelled).front();

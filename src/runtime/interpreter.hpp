@@ -58,7 +58,6 @@ class Interpreter {
   [[nodiscard]] const RunCounts& counts() const { return counts_; }
 
  private:
-  void stop_if_cancelled() const;
   [[nodiscard]] bool needs_host(const onnx::Node& node, const onnx::Scope& scope) const;
   void run_on_host(const onnx::Node& node, onnx::Scope& scope);
   std::vector<Value> run_subgraph(const onnx::Graph& graph, std::vector<Value> inputs,

@@ -32,24 +32,24 @@ std::vector<passes::Continuation> Lowering::appends_for(const std::set<std::stri
 }
 
 BoundLowering Lowerings::find_or_make(const onnx::Scope& scope, size_t start,
-                                      const std::set<std::string>& kept) {
+                                      const std::set<std::string>& kept, const IsCancelled& is_cancelled) {
   const Key key{&scope.graph(), start, scope.read_backs.size()};
   if (auto found = find(key, scope, kept)) return std::move(*found);
   const std::scoped_lock making(make_mutex_);
   if (auto found = find(key, scope, kept)) return std::move(*found);
 
   std::optional<onnx::Segment> precompiled = lower_as_precompiled(key, scope, kept);
-  return load(key, scope, precompiled ? std::move(*precompiled) : lower(key, scope), kept);
+  return load(key, scope, precompiled ? std::move(*precompiled) : lower(key, scope), kept, is_cancelled);
 }
 
-void Lowerings::prepare(const onnx::Scope& scope) {
+void Lowerings::prepare(const onnx::Scope& scope, const IsCancelled& is_cancelled) {
   const Key key{&scope.graph(), 0, 0};
   const std::scoped_lock making(make_mutex_);
   onnx::Segment segment = lower(key, scope);
   // A run may be able to take from its feeds what this would read back, or leave to the host.
   const auto& nodes = scope.graph().nodes;
   const bool is_final = segment.end == nodes.size() || !definitions_.operator_of(nodes[segment.end]).lower;
-  if (is_final) load(key, scope, std::move(segment), {});
+  if (is_final) load(key, scope, std::move(segment), {}, is_cancelled);
 }
 
 std::optional<BoundLowering> Lowerings::find(const Key& key, const onnx::Scope& scope,
@@ -102,22 +102,23 @@ std::optional<onnx::Segment> Lowerings::lower_as_precompiled(const Key& key, con
   return std::nullopt;
 }
 
-void Lowerings::compile(Lowering& lowering, const std::set<std::string>& kept) {
+void Lowerings::compile(Lowering& lowering, const std::set<std::string>& kept,
+                        const IsCancelled& is_cancelled) {
   ir::Graph& graph = lowering.segment.graph;
   lowering.continuations = passes::find_continuations(graph);
   lowering.appends = lowering.appends_for(kept);
   if (lowering.appends.empty()) {
-    lowering.loaded = runner_->load(graph);
+    lowering.loaded = runner_->load(graph, is_cancelled);
     return;
   }
   const ir::Graph appending = passes::with_appends(graph, lowering.appends);
   graph.guards = appending.guards;
   lowering.growth = {graph, appending, lowering.appends};
-  lowering.loaded = runner_->load(appending);
+  lowering.loaded = runner_->load(appending, is_cancelled);
 }
 
 BoundLowering Lowerings::load(const Key& key, const onnx::Scope& scope, onnx::Segment segment,
-                              const std::set<std::string>& kept) {
+                              const std::set<std::string>& kept, const IsCancelled& is_cancelled) {
   auto lowering = std::make_shared<Lowering>(std::move(segment));
   const onnx::Segment& lowered = lowering->segment;
   auto symbol_values = onnx::bind(lowered, scope);
@@ -128,7 +129,7 @@ BoundLowering Lowerings::load(const Key& key, const onnx::Scope& scope, onnx::Se
       rehearsal_->on_segment({lowered, place_of(scope, std::get<1>(key)), symbol_values.value(),
                               scope.is_main() && lowered.end == scope.graph().nodes.size()});
     }
-    if (runner_ != nullptr) compile(*lowering, kept);
+    if (runner_ != nullptr) compile(*lowering, kept, is_cancelled);
   }
   const std::scoped_lock listing(list_mutex_);
   Forms& forms = forms_[key];

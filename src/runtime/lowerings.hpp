@@ -42,10 +42,11 @@ class Lowerings {
 
   /// For the segment that begins at the node `start` of the scope's graph. Outputs that are `kept` on the
   /// device are appended where they can be.
-  BoundLowering find_or_make(const onnx::Scope& scope, size_t start, const std::set<std::string>& kept);
+  BoundLowering find_or_make(const onnx::Scope& scope, size_t start, const std::set<std::string>& kept,
+                             const IsCancelled& is_cancelled);
   /// Compiles the first segment ahead of a run, for a scope that has shapes but no data, unless it needs
   /// data.
-  void prepare(const onnx::Scope& scope);
+  void prepare(const onnx::Scope& scope, const IsCancelled& is_cancelled);
 
  private:
   /// A graph, a node in it, and how many tensors have been read back for that node.
@@ -65,8 +66,8 @@ class Lowerings {
   std::optional<onnx::Segment> lower_as_precompiled(const Key& key, const onnx::Scope& scope,
                                                     const std::set<std::string>& kept);
   BoundLowering load(const Key& key, const onnx::Scope& scope, onnx::Segment segment,
-                     const std::set<std::string>& kept);
-  void compile(Lowering& lowering, const std::set<std::string>& kept);
+                     const std::set<std::string>& kept, const IsCancelled& is_cancelled);
+  void compile(Lowering& lowering, const std::set<std::string>& kept, const IsCancelled& is_cancelled);
 
   onnx::Definitions definitions_;
   GpuRunner* runner_;

@@ -116,7 +116,7 @@ class Precompiler {
       if (offset == 0) file_.add(section::weight(weights[weight].digest()));
       file_.append(bytes);
     };
-    pack_weights(weights, write, [&] { onnx::release_pages(model_.files); });
+    pack_weights(weights, write);
   }
 
   const onnx::Model& model_;

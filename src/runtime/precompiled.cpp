@@ -44,19 +44,18 @@ vk::PipelineSource pipeline_source(const plan::ShaderSource& shader) {
 }
 
 Precompiled::Precompiled(std::shared_ptr<const Archive> archive) : archive_(std::move(archive)) {
-  const auto build = find(section::kBuild);
-  if (!build || as_characters(*build) != build_identity()) archive_.reset();
+  if (as_characters(read(section::kBuild).bytes) != build_identity()) archive_.reset();
 }
 
 codegen::Target Precompiled::settle_target(const codegen::Target& own, const vk::Capabilities& device) {
   if (const auto name = find(section::kProfile)) {
-    const vk::Capabilities profile = vk::detail::capabilities_of_profile(std::string(as_characters(*name)));
+    const vk::Capabilities profile =
+        vk::detail::capabilities_of_profile(std::string(as_characters(name->read().bytes)));
     const std::optional<codegen::Target> lowered = lowered_to(own, expected_target(profile));
     programs_suit_ = lowered && profile.spirv <= device.spirv;
     return programs_suit_ ? lowered.value() : own;
   }
-  const auto described = find(section::kDevice);
-  programs_suit_ = described && as_characters(*described) == describe(own, device.spirv);
+  programs_suit_ = as_characters(read(section::kDevice).bytes) == describe(own, device.spirv);
   return own;
 }
 
@@ -64,7 +63,8 @@ std::vector<std::vector<int64_t>> Precompiled::examples_at(std::string_view plac
   std::vector<std::vector<int64_t>> all;
   if (!programs_suit_) return all;
   for (const auto& [number, listed] : archive_->under(section::examples_at(place))) {
-    Decoder in(listed.bytes);
+    const SharedBytes encoded = listed.read();
+    Decoder in(encoded.bytes);
     all.push_back(in.list([&] { return static_cast<int64_t>(in.below(size_t{INT32_MAX} + 1)); }));
   }
   return all;
@@ -73,7 +73,7 @@ std::vector<std::vector<int64_t>> Precompiled::examples_at(std::string_view plac
 std::optional<plan::Program> Precompiled::program_for(const ir::Graph& graph, bool float32_may_narrow) const {
   const auto bytes = programs_suit_ ? find(section::program(graph, float32_may_narrow)) : std::nullopt;
   if (!bytes) return std::nullopt;
-  plan::Program program = plan::decode(*bytes);
+  plan::Program program = plan::decode(bytes->read().bytes);
   require_intact(
       program.inputs.size() == graph.inputs.size() && program.results.size() == results_of(graph).size(),
       "a program in it is not its model's");
@@ -84,30 +84,31 @@ std::optional<plan::Program> Precompiled::program_for(const ir::Graph& graph, bo
   return program;
 }
 
-std::optional<std::span<const std::byte>> Precompiled::weight(const Digest& tensor) const {
+std::optional<Snapshot> Precompiled::weight(const Digest& tensor) const {
   return find(section::weight(tensor));
 }
 
 std::vector<vk::Pipeline> Precompiled::pipelines(const vk::Device& device,
                                                  std::span<const plan::ShaderSource> shaders,
                                                  const std::function<void()>& on_built) const {
-  const auto bytes_of = [&](const std::string& name) {
-    return find(name).value_or(std::span<const std::byte>());
-  };
   std::vector<vk::PipelineSource> sources;
+  std::vector<SharedBytes> held;
   std::vector<std::string_view> driver_code;
   for (const plan::ShaderSource& shader : shaders) {
     vk::PipelineSource& source = sources.emplace_back(pipeline_source(shader));
-    source.spirv = usable_words(bytes_of(section::spirv(shader.digest)), device.capabilities().spirv);
+    source.spirv = usable_words(read(section::spirv(shader.digest)).bytes, device.capabilities().spirv);
     if (!source.spirv.empty()) source.glsl.clear();
-    driver_code.push_back(as_characters(bytes_of(section::driver_code(shader.digest))));
+    driver_code.push_back(as_characters(held.emplace_back(read(section::driver_code(shader.digest))).bytes));
   }
   return vk::detail::pipelines_from(device, sources, driver_code, on_built);
 }
 
-std::optional<std::span<const std::byte>> Precompiled::find(const std::string& name) const {
-  const std::optional<os::MappedFile> found = archive_ ? archive_->find(name) : std::nullopt;
-  return found ? std::optional(found->bytes) : std::nullopt;
+std::optional<Snapshot> Precompiled::find(const std::string& name) const {
+  return archive_ ? archive_->find(name) : std::nullopt;
+}
+
+SharedBytes Precompiled::read(const std::string& name) const {
+  return find(name).value_or(Snapshot()).read();
 }
 
 }  // namespace pumice::runtime

@@ -44,7 +44,7 @@ class Precompiled {
   /// Its shaders and weights are here too.
   [[nodiscard]] std::optional<plan::Program> program_for(const ir::Graph& graph,
                                                          bool float32_may_narrow) const;
-  [[nodiscard]] std::optional<std::span<const std::byte>> weight(const Digest& tensor) const;
+  [[nodiscard]] std::optional<Snapshot> weight(const Digest& tensor) const;
 
   /// Like `vk::Device::pipelines`. GLSL is compiled only where the file has no SPIR-V for it.
   [[nodiscard]] std::vector<vk::Pipeline> pipelines(const vk::Device& device,
@@ -52,7 +52,9 @@ class Precompiled {
                                                     const std::function<void()>& on_built = nullptr) const;
 
  private:
-  [[nodiscard]] std::optional<std::span<const std::byte>> find(const std::string& name) const;
+  [[nodiscard]] std::optional<Snapshot> find(const std::string& name) const;
+  /// Empty if there is no such section.
+  [[nodiscard]] SharedBytes read(const std::string& name) const;
 
   std::shared_ptr<const Archive> archive_;
   bool programs_suit_ = false;

@@ -209,8 +209,9 @@ std::vector<Value> Session::run(const Feeds& feeds, RunState& state, const RunOp
   return outputs;
 }
 
-PendingRun runtime::SessionOpener::start_unpadded(Session& session, const Feeds& feeds, RunState& state) {
-  return session.start(feeds, state, {}, true);
+PendingRun runtime::SessionOpener::start_unpadded(Session& session, const Feeds& feeds, RunState& state,
+                                                  const RunOptions& options) {
+  return session.start(feeds, state, options, true);
 }
 
 PendingRun Session::start(const Feeds& feeds, RunState& state, const RunOptions& options, bool is_unpadded) {
@@ -269,6 +270,7 @@ std::map<std::string, int64_t> Session::stats() const {
                    {"recordings", 0},
                    {"dispatches", state_->dispatches},
                    {"device_lost", 0},
+                   {"uploaded_weight_bytes", 0},
                    {"device_bytes", 0}});
   return counters;
 }

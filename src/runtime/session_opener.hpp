@@ -3,6 +3,7 @@
 
 #include "onnx/model.hpp"
 #include "runtime/kernel_timing.hpp"
+#include "support/cancellation.hpp"
 
 namespace pumice::onnx {
 struct Segment;
@@ -48,6 +49,8 @@ struct Hooks {
   std::optional<Rehearsal> rehearsal{};
   /// Leaves all lowering to the first run, since the shapes in a branch that is never taken need not fit.
   bool may_never_run = false;
+  /// Can end the compile of a model whose shapes are fixed. The session does not keep it.
+  IsCancelled is_cancelled{};
 };
 
 struct Keeping;
@@ -60,7 +63,8 @@ struct SessionOpener {
                                         Keeping& keeping, const RunOptions& options);
   /// Like `Session::run` with a state, but returns once the work is submitted, with the state as if it had
   /// succeeded. See `Keeping::is_unpadded`.
-  static PendingRun start_unpadded(Session& session, const Feeds& feeds, RunState& state);
+  static PendingRun start_unpadded(Session& session, const Feeds& feeds, RunState& state,
+                                   const RunOptions& options = {});
   /// See token_sampler.hpp. It is on the device of `decoder`.
   static Session open_sampler(const Session& decoder, const SamplerForm& form);
 };

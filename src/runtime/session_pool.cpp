@@ -16,6 +16,7 @@ constexpr size_t kRunsPerDevice = 3;
 struct Request {
   Feeds feeds;
   std::vector<std::string> output_names;
+  RunOptions options;
   std::promise<std::vector<Value>> result{};
 };
 
@@ -50,9 +51,11 @@ class SessionPool::State {
  private:
   void serve(Session& session, const std::stop_token& stop) {
     while (std::optional<Request> request = take(stop)) {
+      const auto is_cancelled = [&] {
+        return stop.stop_requested() || (request->options.is_cancelled && request->options.is_cancelled());
+      };
       try {
-        request->result.set_value(
-            session.run(request->feeds, request->output_names, {[&] { return stop.stop_requested(); }}));
+        request->result.set_value(session.run(request->feeds, request->output_names, {is_cancelled}));
       } catch (...) {
         if (session.stats().at("device_lost") != 0)
           return retire(std::current_exception(), std::move(request));
@@ -102,9 +105,10 @@ SessionPool::~SessionPool() {
   if (os::is_forked_child()) std::ignore = state_.release();  // Its threads are the parent's.
 }
 
-std::future<std::vector<Value>> SessionPool::submit(Feeds feeds, std::vector<std::string> output_names) {
+std::future<std::vector<Value>> SessionPool::submit(Feeds feeds, std::vector<std::string> output_names,
+                                                    RunOptions options) {
   os::refuse_after_fork();
-  Request request{std::move(feeds), std::move(output_names)};
+  Request request{std::move(feeds), std::move(output_names), std::move(options)};
   std::future<std::vector<Value>> result = request.result.get_future();
   state_->add(std::move(request));
   return result;

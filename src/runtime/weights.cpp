@@ -5,6 +5,7 @@
 #include "eval/evaluate.hpp"
 #include "expr/walk.hpp"
 #include "ir/builder.hpp"
+#include "ir/graph.hpp"
 #include "support/element_type.hpp"
 #include "support/parallel.hpp"
 
@@ -50,63 +51,133 @@ void add_pieces(const ir::Tensor& weight, size_t position, std::vector<Piece>& p
   }
 }
 
+/// The constants that the pieces are computed from. While these values live, no piece reads a streamed
+/// constant from its file again.
+std::vector<Value> read_sources(std::span<const Piece> pieces) {
+  std::vector<ir::Tensor> roots;
+  for (const Piece& piece : pieces) roots.push_back(piece.contents);
+  std::vector<ir::Tensor> constants = ir::topological_order(roots);
+  std::erase_if(constants, [](const ir::Tensor& tensor) { return tensor.as<ir::Constant>() == nullptr; });
+  std::vector<Value> values(constants.size(), Value::none());
+  parallel_for(values.size(), [&](size_t i) { values[i] = constants[i].as<ir::Constant>()->value.read(); });
+  return values;
+}
+
+struct DeviceWeight {
+  vk::Device device;
+  vk::Buffer buffer;
+};
+
+/// The weights on all of the process's devices, held weakly. A weight is listed only once it is uploaded.
+class SharedWeights {
+ public:
+  /// Never destroyed, so that a session may outlive `main`.
+  static SharedWeights& get() {
+    static auto* const only = new SharedWeights;
+    return *only;
+  }
+
+  std::shared_ptr<const DeviceWeight> find(const vk::Device& device, const Digest& digest) {
+    const std::scoped_lock lock(mutex_);
+    for (auto [entry, end] = weights_.equal_range(digest); entry != end; ++entry) {
+      if (auto weight = entry->second.lock(); weight && weight->device == device) return weight;
+    }
+    return nullptr;
+  }
+
+  void add(const std::map<Digest, std::shared_ptr<const DeviceWeight>>& uploaded) {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(weights_, [](const auto& entry) { return entry.second.expired(); });
+    weights_.insert(uploaded.begin(), uploaded.end());
+  }
+
+ private:
+  std::mutex mutex_;
+  std::multimap<Digest, std::weak_ptr<const DeviceWeight>> weights_;
+};
+
+/// A reference with a count of its own, which so tells when one session has stopped using the weight.
+Weight own_reference(std::shared_ptr<const DeviceWeight> shared) {
+  const vk::Buffer* buffer = &shared->buffer;
+  return {std::make_shared<std::shared_ptr<const DeviceWeight>>(std::move(shared)), buffer};
+}
+
+void upload(const Snapshot& packed, const vk::Buffer& buffer, vk::Stream& stream) {
+  for (uint64_t offset = 0; offset < packed.size(); offset += kBatchBytes) {
+    const SharedBytes batch = packed.part(offset, kBatchBytes).read();
+    stream.upload(buffer.range(offset, batch.bytes.size()), batch.bytes);
+  }
+}
+
 }  // namespace
 
-void pack_weights(std::span<const ir::Tensor> weights, const PieceTaker& take,
-                  const std::function<void()>& after_batch) {
+void pack_weights(std::span<const ir::Tensor> weights, const PieceTaker& take) {
   std::vector<Piece> all;
   for (size_t i = 0; i < weights.size(); ++i) add_pieces(weights[i], i, all);
+  std::vector<Value> sources;
   for (std::span<const Piece> pieces = all; !pieces.empty();) {
     size_t count = 0;
     for (int64_t bytes = 0; count < pieces.size() && bytes < kBatchBytes; ++count)
       bytes += bytes_of(pieces[count].contents);
+    sources = read_sources(pieces.first(count));  // A weight may span two batches.
     std::vector<Value> packed(count, Value::none());
     parallel_for(count, [&](size_t i) { packed[i] = eval::value_of(pieces[i].contents); });
     for (size_t i = 0; i < count; ++i) take(pieces[i].weight, pieces[i].offset, packed[i].bytes());
     pieces = pieces.subspan(count);
-    after_batch();
   }
 }
 
 std::vector<Weight> WeightStore::load(const plan::Program& program, const vk::Device& device,
-                                      const Precompiled& precompiled,
-                                      const std::function<void()>& after_batch) {
-  std::erase_if(loaded_, [](const auto& entry) { return entry.second.expired(); });
+                                      const Precompiled& precompiled, const IsCancelled& is_cancelled) {
   vk::Stream& stream = device.stream();
   std::vector<Weight> weights(program.buffers.size());
+  std::map<Digest, Weight> added;
+  std::map<Digest, std::shared_ptr<const DeviceWeight>> uploaded;
   std::vector<ir::Tensor> unpacked;
   std::vector<vk::BufferRange> destinations;
-  size_t bytes_in_batch = 0;
   for (size_t i = 0; i < weights.size(); ++i) {
     const plan::Buffer& buffer = program.buffers[i];
     if (!buffer.weight) continue;
-    weights[i] = loaded_[*buffer.weight].lock();
+    weights[i] = added.contains(*buffer.weight) ? added[*buffer.weight] : find(*buffer.weight);
     if (weights[i]) continue;
-    loaded_[*buffer.weight] = weights[i] =
-        std::make_shared<vk::Buffer>(device, expr::example_value(buffer.bytes));
-    if (const auto packed = precompiled.weight(*buffer.weight)) {
-      stream.upload(weights[i]->range(0, packed->size()), *packed);
-      bytes_in_batch += packed->size();
-    } else {
-      unpacked.push_back(buffer.tensor);
-      destinations.push_back(weights[i]->range());
+    std::shared_ptr<const DeviceWeight> shared = SharedWeights::get().find(device, *buffer.weight);
+    if (!shared) {
+      uploaded[*buffer.weight] = shared =
+          std::make_shared<DeviceWeight>(device, vk::Buffer(device, expr::example_value(buffer.bytes)));
+      uploaded_bytes_ += static_cast<int64_t>(shared->buffer.size());
+      if (const std::optional<Snapshot> packed = precompiled.weight(*buffer.weight)) {
+        stop_if_cancelled(is_cancelled);
+        upload(*packed, shared->buffer, stream);
+      } else {
+        unpacked.push_back(buffer.tensor);
+        destinations.push_back(shared->buffer.range());
+      }
     }
-    if (bytes_in_batch < kBatchBytes) continue;
-    after_batch();
-    bytes_in_batch = 0;
+    added[*buffer.weight] = weights[i] = own_reference(std::move(shared));
   }
   // The GPU copies one batch while the host packs the next.
-  const auto upload = [&](size_t weight, uint64_t offset, std::span<const std::byte> bytes) {
+  pack_weights(unpacked, [&](size_t weight, uint64_t offset, std::span<const std::byte> bytes) {
+    stop_if_cancelled(is_cancelled);
     stream.upload(destinations[weight].part(offset, bytes.size()), bytes);
-  };
-  pack_weights(unpacked, upload, after_batch);
+  });
   stream.flush();
+  SharedWeights::get().add(uploaded);
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(used_, [](const auto& entry) { return entry.second.expired(); });
+  used_.insert(added.begin(), added.end());
   return weights;
 }
 
+Weight WeightStore::find(const Digest& digest) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = used_.find(digest);
+  return found == used_.end() ? nullptr : found->second.lock();
+}
+
 int64_t WeightStore::bytes() const {
+  const std::scoped_lock lock(mutex_);
   int64_t total = 0;
-  for (const auto& [digest, entry] : loaded_) {
+  for (const auto& [digest, entry] : used_) {
     if (const Weight weight = entry.lock()) total += static_cast<int64_t>(weight->size());
   }
   return total;

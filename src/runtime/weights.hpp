@@ -1,10 +1,13 @@
 // The weights of a session on its device.
 #pragma once
 
+#include <atomic>
 #include <map>
+#include <mutex>
 #include <pumice/vk.hpp>
 
 #include "runtime/precompiled.hpp"
+#include "support/cancellation.hpp"
 
 namespace pumice::runtime {
 
@@ -13,24 +16,31 @@ using Weight = std::shared_ptr<const vk::Buffer>;
 /// Is given the bytes at `offset` of the weight with this position.
 using PieceTaker = std::function<void(size_t weight, uint64_t offset, std::span<const std::byte> bytes)>;
 
-/// Computes the weights in order, a bounded batch of pieces at a time, and calls `after_batch` after each.
-void pack_weights(std::span<const ir::Tensor> weights, const PieceTaker& take,
-                  const std::function<void()>& after_batch);
+/// Computes the weights in order, a bounded batch of pieces at a time.
+void pack_weights(std::span<const ir::Tensor> weights, const PieceTaker& take);
 
-/// Lets the programs of one session share weights. It holds them weakly: they go with the last program.
-/// One thread at a time may use it.
+/// The weights of one session's programs. A weight is named by the digest of its contents, so all programs on
+/// a device share it, those of other sessions too. It is freed with the last of them.
+///
+/// Safe to use from several threads.
 class WeightStore {
  public:
   /// One entry for each of the program's buffers, null for those that are not weights. Those not yet on the
-  /// device are packed, unless they are precompiled, and uploaded; later submissions see them. `after_batch`
-  /// is called every so many megabytes.
+  /// device are packed, unless they are precompiled, and uploaded; later submissions see them.
   std::vector<Weight> load(const plan::Program& program, const vk::Device& device,
-                           const Precompiled& precompiled, const std::function<void()>& after_batch);
+                           const Precompiled& precompiled, const IsCancelled& is_cancelled);
 
+  /// Of the weights that the session uses now.
   [[nodiscard]] int64_t bytes() const;
+  /// Of all weights that it has uploaded. Those that were on the device already do not count.
+  [[nodiscard]] int64_t uploaded_bytes() const { return uploaded_bytes_; }
 
  private:
-  std::map<Digest, std::weak_ptr<const vk::Buffer>> loaded_;
+  [[nodiscard]] Weight find(const Digest& digest) const;
+
+  mutable std::mutex mutex_;
+  std::map<Digest, std::weak_ptr<const vk::Buffer>> used_;
+  std::atomic<int64_t> uploaded_bytes_ = 0;
 };
 
 }  // namespace pumice::runtime

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -10,16 +11,32 @@
 
 namespace pumice::os {
 
-/// A whole file, mapped read-only for as long as `owner` or a copy of it lives.
-struct MappedFile {
-  std::span<const std::byte> bytes;
-  std::shared_ptr<const void> owner;
-};
+/// A regular file that is open for reading. Other programs may still write, replace or delete it. It is never
+/// mapped, since reading a mapping of a file that has shrunk kills the process.
+///
+/// Any number of threads may use it. Every member throws std::system_error.
+class InputFile {
+ public:
+  /// Differs after the file has been written.
+  struct Version {
+    uint64_t size = 0;
+    int64_t modified = 0;
+    bool operator==(const Version&) const = default;
+  };
 
-/// Throws std::system_error, also for anything but a regular file.
-MappedFile map_file(const std::filesystem::path& path);
-/// Lets go of the memory behind all of a file that `map_file` gave. The bytes come back when they are read.
-void release_pages(const MappedFile& file);
+  explicit InputFile(const std::filesystem::path& path);
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+  ~InputFile();
+
+  [[nodiscard]] Version version() const;
+  /// Returns how many bytes it has read. That may be fewer than asked for, and is 0 at the end of the file.
+  [[nodiscard]] size_t read_some(uint64_t offset, std::span<std::byte> bytes) const;
+
+ private:
+  class Handle;
+  std::unique_ptr<Handle> handle_;
+};
 
 std::optional<std::string> environment_variable(const char* name);
 

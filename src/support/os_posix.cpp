@@ -1,7 +1,6 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -19,20 +18,6 @@ namespace pumice::os {
 namespace {
 
 [[noreturn]] void throw_errno() { throw std::system_error(errno, std::generic_category()); }
-
-class FileDescriptor {
- public:
-  explicit FileDescriptor(int number) : number_(number) {
-    if (number_ < 0) throw_errno();
-  }
-  FileDescriptor(const FileDescriptor&) = delete;
-  FileDescriptor& operator=(const FileDescriptor&) = delete;
-  ~FileDescriptor() { close(number_); }
-  [[nodiscard]] int number() const { return number_; }
-
- private:
-  int number_;
-};
 
 std::atomic<bool>& exit_flag() {
   static std::atomic<bool> exiting = false;
@@ -75,23 +60,50 @@ bool is_main_thread() {
 
 }  // namespace
 
-MappedFile map_file(const std::filesystem::path& path) {
+class InputFile::Handle {
+ public:
   // Without O_NONBLOCK, opening a FIFO would wait for a writer.
-  const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  struct stat status{};
-  if (fstat(file.number(), &status) != 0) throw_errno();
-  if (S_ISDIR(status.st_mode)) throw std::system_error(std::make_error_code(std::errc::is_a_directory));
-  if (!S_ISREG(status.st_mode)) throw std::system_error(std::make_error_code(std::errc::not_supported));
-  const auto size = static_cast<size_t>(status.st_size);
-  if (size == 0) return {};
-  void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
-  if (start == MAP_FAILED) throw_errno();
-  return {.bytes = {static_cast<const std::byte*>(start), size},
-          .owner = std::shared_ptr<void>(start, [size](void* mapping) { munmap(mapping, size); })};
+  explicit Handle(const std::filesystem::path& path)
+      : descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+    if (descriptor < 0) throw_errno();
+  }
+  Handle(const Handle&) = delete;
+  Handle& operator=(const Handle&) = delete;
+  ~Handle() { close(descriptor); }
+
+  [[nodiscard]] struct stat status() const {
+    struct stat found{};
+    if (fstat(descriptor, &found) != 0) throw_errno();
+    return found;
+  }
+
+  int descriptor;
+};
+
+InputFile::InputFile(const std::filesystem::path& path) : handle_(std::make_unique<Handle>(path)) {
+  const mode_t mode = handle_->status().st_mode;
+  if (S_ISDIR(mode)) throw std::system_error(std::make_error_code(std::errc::is_a_directory));
+  if (!S_ISREG(mode)) throw std::system_error(std::make_error_code(std::errc::not_supported));
 }
 
-void release_pages(const MappedFile& file) {
-  madvise(const_cast<std::byte*>(file.bytes.data()), file.bytes.size(), MADV_DONTNEED);
+InputFile::~InputFile() = default;
+
+InputFile::Version InputFile::version() const {
+  const struct stat status = handle_->status();
+#ifdef __APPLE__
+  const timespec modified = status.st_mtimespec;
+#else
+  const timespec modified = status.st_mtim;
+#endif
+  return {static_cast<uint64_t>(status.st_size), (modified.tv_sec * 1'000'000'000LL) + modified.tv_nsec};
+}
+
+size_t InputFile::read_some(uint64_t offset, std::span<std::byte> bytes) const {
+  while (true) {
+    const ssize_t count = pread(handle_->descriptor, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    if (count >= 0) return count;
+    if (errno != EINTR) throw_errno();
+  }
 }
 
 std::optional<std::string> environment_variable(const char* name) {

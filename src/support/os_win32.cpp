@@ -2,6 +2,7 @@
 #define WIN32_LEAN_AND_MEAN
 #include <windows.h>
 
+#include <algorithm>
 #include <atomic>
 #include <system_error>
 
@@ -12,13 +13,6 @@ namespace {
 
 [[noreturn]] void throw_last_error() {
   throw std::system_error(static_cast<int>(GetLastError()), std::system_category());
-}
-
-using Handle = std::unique_ptr<void, decltype(&CloseHandle)>;
-
-Handle owned(HANDLE handle) {
-  if (handle == nullptr || handle == INVALID_HANDLE_VALUE) throw_last_error();
-  return {handle, CloseHandle};
 }
 
 std::optional<std::filesystem::path> wide_variable(const std::filesystem::path& name) {
@@ -35,24 +29,46 @@ std::atomic<bool>& exit_flag() {
 
 }  // namespace
 
-MappedFile map_file(const std::filesystem::path& path) {
-  const Handle file = owned(CreateFileW(path.c_str(), GENERIC_READ, FILE_SHARE_READ | FILE_SHARE_DELETE,
-                                        nullptr, OPEN_EXISTING, FILE_ATTRIBUTE_NORMAL, nullptr));
-  if (GetFileType(file.get()) != FILE_TYPE_DISK)
+class InputFile::Handle {
+ public:
+  explicit Handle(const std::filesystem::path& path)
+      : file(CreateFileW(path.c_str(), GENERIC_READ, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE,
+                         nullptr, OPEN_EXISTING, FILE_ATTRIBUTE_NORMAL, nullptr)) {
+    if (file == INVALID_HANDLE_VALUE) throw_last_error();
+  }
+  Handle(const Handle&) = delete;
+  Handle& operator=(const Handle&) = delete;
+  ~Handle() { CloseHandle(file); }
+
+  HANDLE file;
+};
+
+InputFile::InputFile(const std::filesystem::path& path) : handle_(std::make_unique<Handle>(path)) {
+  if (GetFileType(handle_->file) != FILE_TYPE_DISK)
     throw std::system_error(std::make_error_code(std::errc::not_supported));
-  LARGE_INTEGER size{};
-  if (GetFileSizeEx(file.get(), &size) == 0) throw_last_error();
-  if (size.QuadPart == 0) return {};
-  const Handle mapping = owned(CreateFileMappingW(file.get(), nullptr, PAGE_READONLY, 0, 0, nullptr));
-  void* start = MapViewOfFile(mapping.get(), FILE_MAP_READ, 0, 0, 0);
-  if (start == nullptr) throw_last_error();
-  return {.bytes = {static_cast<const std::byte*>(start), static_cast<size_t>(size.QuadPart)},
-          .owner = std::shared_ptr<void>(start, UnmapViewOfFile)};
 }
 
-void release_pages(const MappedFile& file) {
-  // For pages that are not locked, this takes them out of the working set.
-  VirtualUnlock(const_cast<std::byte*>(file.bytes.data()), file.bytes.size());
+InputFile::~InputFile() = default;
+
+InputFile::Version InputFile::version() const {
+  BY_HANDLE_FILE_INFORMATION found{};
+  if (GetFileInformationByHandle(handle_->file, &found) == 0) throw_last_error();
+  const auto joined = [](DWORD high, DWORD low) { return (uint64_t{high} << 32U) | low; };
+  const FILETIME& written = found.ftLastWriteTime;
+  return {joined(found.nFileSizeHigh, found.nFileSizeLow),
+          static_cast<int64_t>(joined(written.dwHighDateTime, written.dwLowDateTime))};
+}
+
+size_t InputFile::read_some(uint64_t offset, std::span<std::byte> bytes) const {
+  OVERLAPPED position{};
+  position.Offset = static_cast<DWORD>(offset);
+  position.OffsetHigh = static_cast<DWORD>(offset >> 32U);
+  const auto wanted = static_cast<DWORD>(std::min<size_t>(bytes.size(), MAXDWORD));
+  DWORD count = 0;
+  if (ReadFile(handle_->file, bytes.data(), wanted, &count, &position) == 0 &&
+      GetLastError() != ERROR_HANDLE_EOF)
+    throw_last_error();
+  return count;
 }
 
 std::optional<std::string> environment_variable(const char* name) {

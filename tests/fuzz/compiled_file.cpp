@@ -26,12 +26,12 @@ void read_program(std::span<const std::byte> bytes) {
 }
 
 void read_with_header(std::vector<std::byte> file) {
-  const Encoder header = archive_header(file);
+  const Encoder header = archive_header(SharedBytes{file});
   if (file.size() < header.bytes().size()) return;
   copy_bytes(header.bytes(), file);
   survive([&] { onnx::read_model(file); });
-  for (const auto& entry : Archive({.bytes = file}).under("compiled/program/"))
-    survive([&] { read_program(entry.second.bytes); });
+  for (const auto& entry : Archive(SharedBytes{file}).under("compiled/program/"))
+    survive([&] { read_program(entry.second.read().bytes); });
 }
 
 }  // namespace

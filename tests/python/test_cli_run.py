@@ -198,3 +198,28 @@ def test_run_makes_up_inputs_when_none_is_given(tmp_path):
     assert cli_json("run", model, "--shape", "2,3,4,16")["shapes"] == {"image": [2, 3, 4, 16], "row": [2, 16]}
     assert "made up" in cli("run", model).stdout
     assert_refused(cli("run", model, "--shape", "1,3,1,1"), "'image' [1, 3, 1, 1]", "--shape")
+
+
+@pytest.mark.parametrize(
+    ("victim", "command"),
+    [
+        ("two.onnx", "profile two.onnx --runs 1 --trace two.onnx"),
+        ("a.npy", "profile two.onnx -i a.npy -i b.npy --trace ./a.npy"),
+        ("model.pb", "run model.pb -o model.pb"),
+        ("a.npy", "run two.onnx -i a=a.npy -i b.npy -o sum=link.npy"),
+        ("data.npy", "run external.onnx -o data.npy"),
+    ],
+)
+def test_a_file_that_is_read_is_not_overwritten(victim, command):
+    Path("model.pb").write_bytes(TWO_BY_TWO)
+    Path("link.npy").symlink_to("a.npy")
+    external = onnx.load_from_string(make_model("g (float[2] x) => (float[2] y) { y = Add(x, w) }"))
+    external.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(2, np.float32), "w"))
+    onnx.save(external, "external.onnx", save_as_external_data=True, location="data.npy", size_threshold=0)
+    before = Path(victim).read_bytes()
+    assert_refused(cli(*command.split()), "would destroy it")
+    assert Path(victim).read_bytes() == before
+
+
+def test_two_outputs_do_not_share_a_file_under_two_names():
+    assert_refused(cli("run", "two.onnx", "-o", "y.npy", "-o", "./y.npy"), "can hold one output")

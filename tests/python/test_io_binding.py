@@ -55,6 +55,9 @@ def test_a_value_shares_the_array_only_on_the_cpu():
     near, far = OrtValue.ortvalue_from_numpy(array), on_gpu(array)
     near.update_inplace(B)
     assert_array_equal([array, np.from_dlpack(near), np.from_dlpack(far)], [B, B, A])
+    assert np.shares_memory(np.from_dlpack(near, copy=False), array)
+    with pytest.raises(BufferError, match="without a copy"):
+        np.from_dlpack(far, copy=False)
     far.update_inplace(near)
     assert_array_equal(far.numpy(), B)
     with pytest.raises(pumice.InvalidArgument, match=r"float32 \[2, 3\], and cannot take float32 \[3\]"):

@@ -92,3 +92,82 @@ time.sleep({pause})
 print("done")
 """
     assert lines_of(program) == ["done"]
+
+
+def test_ctrl_c_ends_a_request_of_a_pool():
+    """Three endless requests would otherwise take all of a device's threads."""
+    lines = lines_of(f"""
+signal.signal(signal.SIGINT, signal.default_int_handler)
+pool = pumice.SessionPool({ENDLESS_LOOP!r})
+for attempt in [lambda: pool.run(None, {{"x": [1, 2]}}), lambda: list(pool.map(None, [{{"x": [1, 2]}}] * 9))] * 3:
+    threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+    try:
+        attempt()
+    except KeyboardInterrupt:
+        print("interrupted")
+try:
+    pool.run(None, {{"x": [1, 2, 3]}})
+except pumice.ArgumentError:
+    print("answered")
+""")
+    assert lines == ["interrupted"] * 6 + ["answered"]
+
+
+def test_terminate_ends_a_request_of_a_pool():
+    lines = lines_of(f"""
+options = pumice.RunOptions()
+threading.Timer(0.2, setattr, [options, "terminate", True]).start()
+try:
+    pumice.SessionPool({ENDLESS_LOOP!r}).run(None, {{"x": [1, 2]}}, options)
+except pumice.CancelledError:
+    print("cancelled")
+""")
+    assert lines == ["cancelled"]
+
+
+@pytest.mark.parametrize(
+    ("size", "work"),
+    [
+        ("4", "pumice.InferenceSession(model)"),
+        ("4", "pumice.SessionPool(model)"),
+        ("n", 'pumice.InferenceSession(model).run(None, {"x": [1, 2]})'),
+    ],
+)
+def test_ctrl_c_ends_the_compiling_of_shaders(tmp_path, size, work):
+    """Each shader leaves a file in the cache, which tells when to interrupt and how far the work went."""
+    shaders = 1000
+    outputs = ", ".join(f"float[{size}] y{i}" for i in range(shaders))
+    nodes = "\n".join(f"y{i} = Elu<alpha = {i}.5>(x)" for i in range(shaders))
+    (tmp_path / "model.onnx").write_bytes(make_model(f"g (float[{size}] x) => ({outputs}) {{ {nodes} }}"))
+    program = f"""
+import pathlib
+model, cache = {str(tmp_path / "model.onnx")!r}, pathlib.Path(os.environ["PUMICE_CACHE_DIR"])
+def interrupt():
+    while len(list(cache.rglob("*"))) < 20:
+        time.sleep(0.005)
+    os.kill(os.getpid(), signal.SIGINT)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Thread(target=interrupt).start()
+try:
+    {work}
+except KeyboardInterrupt:
+    print(len(list(cache.rglob("*"))) < {shaders}, works())
+"""
+    assert lines_of(program, PUMICE_CACHE_DIR=tmp_path / "cache") == ["True True"]
+
+
+def test_run_async_calls_back_in_a_forked_child():
+    program = """
+session = pumice.InferenceSession(TWO_BY_TWO)
+def error_of_a_run():
+    errors = __import__("queue").Queue()
+    session.run_async(None, {"a": A, "b": B}, lambda outputs, data, error: errors.put(error), None)
+    return errors.get(timeout=60)
+print(error_of_a_run() == "", flush=True)
+time.sleep(0.2)  # The thread then waits for work, so the executor would start no other.
+if os.fork() == 0:
+    print("forked" in error_of_a_run(), flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert lines_of(program) == ["True", "True"]

@@ -15,8 +15,8 @@ Tensor codes_in(const Tensor& bytes, int64_t bits) {
   const int64_t per_byte = 8 / bits;
   const Shape shape = replaced(bytes.shape(), last, bytes.shape()[last] * per_byte);
   if (const auto* constant = bytes.as<ir::Constant>()) {
-    const auto owner = std::make_shared<const Value>(constant->value);
-    return ir::constant({type, example_shape(shape), owner->bytes(), owner}).with_origin(bytes.origin());
+    return ir::constant(StoredValue(type, example_shape(shape), constant->value.bytes()))
+        .with_origin(bytes.origin());
   }
   return ir::map(shape, [&](const Indices& at) {
     const Expr byte = bytes(replaced(at, last, at[last] / per_byte));

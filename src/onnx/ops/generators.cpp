@@ -7,24 +7,27 @@ namespace pumice::onnx::ops {
 namespace {
 
 /// The value of a node's only attribute, whichever that is.
-std::optional<Value> only_value(const Node& node) {
-  return node.attributes.size() == 1 ? as_value(node.attributes.front().value) : std::nullopt;
+std::optional<StoredValue> only_value(const Node& node) {
+  if (node.attributes.size() != 1) return std::nullopt;
+  const AttributeValue& attribute = node.attributes.front().value;
+  if (const auto* tensor = std::get_if<StoredTensor>(&attribute)) return tensor->value;
+  return as_value(attribute);
 }
 
 KnownType type_of_value(const Node& node) {
-  const std::optional<Value> value = only_value(node);
+  const std::optional<StoredValue> value = only_value(node);
   return value ? value->type() : float32;
 }
 
 void lower_constant(NodeContext& node) {
-  const std::optional<Value> value = only_value(node.node());
+  const std::optional<StoredValue> value = only_value(node.node());
   if (!value) fail<ModelError>("it needs exactly one attribute");
   if (value->type() == string) NodeContext::defer_to_host();
   node.set_output(ir::constant(*value));
 }
 
 void lower_constant_of_shape(NodeContext& node) {
-  const Value value = only_value(node.node()).value_or(Value({}, std::vector{0.0F}));
+  const StoredValue value = only_value(node.node()).value_or(Value({}, std::vector{0.0F}));
   require_count(value.size(), 1, "its attribute value");
   if (value.type() == string) fail<ModelError>("its attribute value must be a number");
   const Indices origin(value.shape().size(), 0);
@@ -74,20 +77,21 @@ void lower_eye_like(NodeContext& node) {
 void add_generators(Registry& registry) {
   constexpr AttributeRule kValue{"value", Kind::tensor};
   constexpr Parameter kOutput{"output", kAnyT};
-  registry.add({.name = "Constant",
-                .signature = {{},
-                              {kOutput},
-                              {kValue,
-                               {"sparse_value", Kind::tensor},
-                               {"value_float", Kind::real},
-                               {"value_floats", Kind::reals},
-                               {"value_int", Kind::integer},
-                               {"value_ints", Kind::integers},
-                               {"value_string", Kind::string},
-                               {"value_strings", Kind::strings}},
-                              type_of_value},
-                .lower = lower_constant,
-                .run_on_host = [](HostContext& node) { node.set_output(only_value(node.node()).value()); }});
+  registry.add(
+      {.name = "Constant",
+       .signature = {{},
+                     {kOutput},
+                     {kValue,
+                      {"sparse_value", Kind::tensor},
+                      {"value_float", Kind::real},
+                      {"value_floats", Kind::reals},
+                      {"value_int", Kind::integer},
+                      {"value_ints", Kind::integers},
+                      {"value_string", Kind::string},
+                      {"value_strings", Kind::strings}},
+                     type_of_value},
+       .lower = lower_constant,
+       .run_on_host = [](HostContext& node) { node.set_output(only_value(node.node()).value().read()); }});
   registry.add({"ConstantOfShape",
                 9,
                 {{{"shape", kInt64}}, {kOutput}, {kValue}, type_of_value},

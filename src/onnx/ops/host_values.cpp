@@ -37,7 +37,8 @@ Value picked(const Value& source, const std::vector<int64_t>& positions, std::ve
 }
 
 std::optional<Value> as_value(const AttributeValue& attribute) {
-  if (const auto* tensor = std::get_if<StoredTensor>(&attribute)) return tensor->value;
+  if (const auto* tensor = std::get_if<StoredTensor>(&attribute))
+    return tensor->value ? std::optional(tensor->value->read()) : std::nullopt;
   return std::visit(
       []<class Held>(const Held& held) -> std::optional<Value> {
         if constexpr (std::is_arithmetic_v<Held> || std::is_same_v<Held, std::string>) {

@@ -9,7 +9,7 @@ namespace {
 
 Tensor votes_of(const Forest& forest, const Value& features) {
   const std::vector<double> scores = forest.scores(features);
-  return ir::constant({{std::ssize(scores) / forest.target_count(), forest.target_count()}, scores});
+  return ir::constant(Value{{std::ssize(scores) / forest.target_count(), forest.target_count()}, scores});
 }
 
 std::optional<Value> base_values(const NodeView& node) {

@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 Message holding(const Message& initializer) { return model(graph({}, {}, {declared("w")}, {initializer})); }
 
 std::vector<double> weights_of(const Model& loaded) {
-  const Value value = loaded.graph.initializers.at(0).value.value();
+  const Value value = loaded.graph.initializers.at(0).value.value().read();
   std::vector<double> elements(value.size());
   for (int64_t index = 0; index < value.size(); ++index) elements[index] = element_as_double(value, index);
   return elements;

@@ -1,0 +1,71 @@
+#include "support/output_file.hpp"
+
+#include <random>
+
+#include "support/bytes.hpp"
+#include "support/fail.hpp"
+
+namespace pumice {
+
+bool is_same_file(const std::filesystem::path& a, const std::filesystem::path& b) {
+  std::error_code missing;
+  return std::filesystem::equivalent(a, b, missing);
+}
+
+void refuse_to_replace(const std::filesystem::path& path, const std::vector<std::filesystem::path>& read) {
+  for (const std::filesystem::path& file : read) {
+    if (!is_same_file(path, file)) continue;
+    fail<ArgumentError>("{} is being read, and writing {} would destroy it; choose another path",
+                        quote(file.string()), quote(path.string()));
+  }
+}
+
+OutputFile::OutputFile(std::filesystem::path path)
+    : path_(std::move(path)),
+      temporary_(path_.parent_path() / text("pumice-{:08x}.part", std::random_device()())),
+      file_(temporary_, std::ios::binary) {
+  require_written();
+}
+
+OutputFile::~OutputFile() {
+  file_.close();
+  std::error_code ignored;
+  std::filesystem::remove(temporary_, ignored);
+}
+
+void OutputFile::append(std::span<const std::byte> bytes) {
+  file_ << as_characters(bytes);
+  require_written();
+  size_ += bytes.size();
+}
+
+void OutputFile::append(const Snapshot& bytes) {
+  for (size_t i = 0; i < bytes.chunk_count(); ++i) append(bytes.read_chunk(i).bytes);
+}
+
+Snapshot OutputFile::contents() try {
+  file_.flush();
+  require_written();
+  return Snapshot::of_file(temporary_, 0);
+} catch (const std::system_error& error) {
+  fail_to_write(error.code());
+}
+
+void OutputFile::finish(std::span<const std::byte> header) {
+  file_.seekp(0) << as_characters(header);
+  file_.close();
+  require_written();
+  std::error_code error;
+  std::filesystem::rename(temporary_, path_, error);
+  if (error) fail_to_write(error);
+}
+
+void OutputFile::require_written() const {
+  if (!file_) fail_to_write({errno, std::generic_category()});
+}
+
+void OutputFile::fail_to_write(const std::error_code& cause) const {
+  fail<ArgumentError>("cannot write {}: {}; choose another path", quote(path_.string()), cause.message());
+}
+
+}  // namespace pumice
