@@ -20,6 +20,8 @@ struct Divergence {
   /// The value that differs once the node has run, and how.
   std::string fault;
   std::vector<Overflow> overflows;
+  /// Whether the model is computed in float16, so that keeping the node in float32 may help.
+  bool is_narrow = false;
 };
 
 /// For a model whose outputs differ. It bisects over ever shorter models, so that all before the cut is fused

@@ -135,7 +135,8 @@ void verify_model(const Arguments& arguments, Verdict& result) {
   result.stats = session.stats();
   if (result.passed()) return;
   result.divergence = find_divergence(model, feeds, arguments.session, tolerance, status);
-  if (!is_narrow(model, arguments)) result.divergence->overflows.clear();
+  result.divergence->is_narrow = is_narrow(model, arguments);
+  if (!result.divergence->is_narrow) result.divergence->overflows.clear();
 }
 
 Verdict verify_path(const std::string& path, const Arguments& arguments) {
@@ -155,10 +156,10 @@ void print_divergence(const Divergence& divergence) {
         divergence.op_type);
   print("    {}", divergence.fault);
   for (const auto& [value, producer, magnitude] : divergence.overflows) {
-    print("    {}{} reaches {:.3g}, which overflows float16", quote(value),
+    print("    {}{} reaches {:.3g}, which is beyond the range of float16", quote(value),
           producer.empty() ? "" : text(", from the node {},", quote(producer)), magnitude);
   }
-  if (!divergence.overflows.empty()) print("  Add --keep-fp32 {}, and verify again.", quote(divergence.node));
+  if (divergence.is_narrow) print("  Add --keep-fp32 {}, and verify again.", quote(divergence.node));
 }
 
 void print_result(const Verdict& result) {

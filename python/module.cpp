@@ -138,6 +138,7 @@ void define_errors(nb::module_& module) {
                               "An input, option or setting is wrong.");
   define_error<DeviceError>(module, "DeviceError", base, "There is no usable device, or it failed.");
   define_error<CancelledError>(module, "CancelledError", base, "RunOptions.terminate ended the run.");
+  define_error<OverflowError>(module, "Float16Overflow", base, "For `generate`, which starts over.");
   define_error<InternalError>(module, "InternalError", base, "A fault in Pumice itself.");
 }
 

@@ -42,6 +42,13 @@ class PUMICE_API CancelledError : public Error {
   using Error::Error;
 };
 
+/// An intermediate value outgrew float16 in a run that wrote to the caller's own buffers, so those hold wrong
+/// values. The session now keeps it in float32: run it again. Any other kind of run does that by itself.
+class PUMICE_API OverflowError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// A fault in Pumice itself.
 class PUMICE_API InternalError : public Error {
  public:

@@ -132,7 +132,8 @@ class PUMICE_API PendingRun {
   PendingRun& operator=(PendingRun&&) noexcept;
   ~PendingRun();
 
-  /// Whether `get` would return without waiting.
+  /// Whether the device has finished. `get` then waits only if a value has overflowed float16, and it runs
+  /// again.
   [[nodiscard]] bool ready() const;
   /// Waits and returns the outputs. Call it once.
   std::vector<Value> get();
@@ -177,6 +178,9 @@ class PUMICE_API Session {
                        const RunOptions& options = {});
   /// Like `run_async`, with some inputs and outputs on the device. It runs after all that was submitted to
   /// the device before. The result has the outputs that are not bound, in the model's order.
+  ///
+  /// If an intermediate value overflows float16 in a run with bound outputs, `get` throws OverflowError. With
+  /// bound inputs alone, a run that could overflow waits for the device, so that it can run again.
   PendingRun run_bound(const Feeds& feeds, const DeviceBindings& bindings, const RunOptions& options = {});
 
   /// Counters by name; docs/sessions.md lists them. Later releases may add more.
@@ -185,9 +189,10 @@ class PUMICE_API Session {
  private:
   friend runtime::SessionOpener;
   struct State;
-  explicit Session(std::unique_ptr<State> state);
+  explicit Session(std::shared_ptr<State> state);
   PendingRun start(const Feeds& feeds, RunState& state, const RunOptions& options, bool is_unpadded);
-  std::unique_ptr<State> state_;
+  /// A PendingRun shares it, since it may have to run again.
+  std::shared_ptr<State> state_;
 };
 
 }  // namespace pumice

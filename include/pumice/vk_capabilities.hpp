@@ -46,6 +46,7 @@ struct Features {
   bool preserve_specials_float16 = false;
   bool preserve_subnormals_float16 = false;
   bool round_to_even_float16 = false;
+  bool round_to_even_float32 = false;
   bool push_descriptors = false;
   bool memory_budget = false;
   /// The host can write all device memory, as with a resizable BAR, so `Memory::upload` is on the device.

@@ -59,7 +59,28 @@ def generate(
     decoder = _Decoder(session._pumice_engine(), feeds or {})
     if not np.array_equal(tokens.astype(decoder.ids_type), tokens):
         raise ArgumentError("a token id in the prompt does not fit the type of input_ids")
-    return _stream(decoder, _Sampler(decoder, temperature, top_p, seed), tokens, max_tokens, set(stop))
+    sampler = _Sampler(decoder, temperature, top_p, seed)
+    return _stream_with_recovery(decoder, sampler, tokens.astype(decoder.ids_type), max_tokens, set(stop))
+
+
+def _stream_with_recovery(
+    decoder: "_Decoder", sampler: "_Sampler", prompt: np.ndarray, max_tokens: int, stop: set[int]
+) -> Iterator[int]:
+    """
+    A step that overflows float16 has spoilt the steps in flight after it. The session is wider by then, so
+    the text so far becomes the prompt of a new start.
+    """
+    given: list[int] = []
+    while True:
+        try:
+            text = np.append(prompt, np.array(given, prompt.dtype))
+            for token in _stream(decoder, sampler, text, max_tokens - len(given), stop):
+                given.append(token)
+                yield token
+            return
+        except _core.Float16Overflow:
+            decoder.start_over()
+            sampler.go_back_to(len(given))
 
 
 def _stream(
@@ -121,9 +142,12 @@ class _Decoder:
         self.logits_type = outputs["logits"].element_type
         self.mask_type = self.inputs[_MASK].element_type if _MASK in self.inputs else "int64"
         self.ids_type = self.inputs["input_ids"].element_type
+        self._feeds = engine.on_host(feeds)
+        self.start_over()
+
+    def start_over(self) -> None:
         self.state = _core.RunState()
         self.length = 0
-        self._feeds = engine.on_host(feeds)
 
     def mask(self) -> np.ndarray:
         return np.ones((1, self.length), self.mask_type)
@@ -179,7 +203,14 @@ class _Sampler:
             "temperature": np.array(temperature, np.float32),
             "top_p": np.array(top_p, np.float32),
         }
-        self._random = random.Random(None if seed is None else int(seed))
+        self._seed = random.SystemRandom().getrandbits(64) if seed is None else int(seed)
+        self.go_back_to(0)
+
+    def go_back_to(self, draws: int) -> None:
+        """The next draw is the one that follows so many."""
+        self._random = random.Random(self._seed)
+        for _ in range(draws):
+            self._random.getrandbits(32)
 
     def start(self, is_first: bool = False) -> Callable[[], int]:
         """Returns a function that waits for the token."""

@@ -54,7 +54,7 @@ class AttentionWriter {
       Counter(axes_.batch).place(at[0], 0, point);
       const Expr is_valid = Counter(operand.own).place(at[1], 0, point) &&
                             Counter(operand.along, operand.lanes).place(at[2], lane, point);
-      return expr::select(is_valid, at_point(std::move(point))(operand.element), 0);
+      return TiledShader::Loaded{expr::select(is_valid, at_point(std::move(point))(operand.element), 0)};
     });
   }
 

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "codegen/spelling.hpp"
+#include "passes/half_range.hpp"
 #include "support/element_type.hpp"
 #include "support/fail.hpp"
 
@@ -20,11 +21,15 @@ bool is_for_the_host(const Expr& node, const Target& target) {
   return node.is_dimension() && !is_float(node.type()) && !is_polynomial;
 }
 
-/// Widening a float changes nothing in a shader.
-Expr without_widening(const Expr& value) {
-  const bool widens =
-      value.op() == Op::cast && value.type() == ElementType::float32 && is_half(value[0].type().element);
-  return widens ? value[0] : value;
+/// The value that `value` converts, if converting it first would not change its float16. A cast among these
+/// types changes nothing in a shader, and packing rounds anyway.
+Expr without_conversions(const Expr& value) {
+  const auto is_held_as_single = [](expr::Type type) {
+    return type == ElementType::float32 || is_half(type.element);
+  };
+  const bool is_skipped = (value.op() == Op::cast && is_held_as_single(value[0].type())) ||
+                          (value.op() == Op::round_to_type && value.type() == ElementType::float16);
+  return is_skipped && is_held_as_single(value.type()) ? without_conversions(value[0]) : value;
 }
 
 auto assignment_of(std::span<const std::string> words) {
@@ -56,6 +61,7 @@ std::string Block::value(const Expr& expression) {
 
 std::string Block::compute(const Expr& expression) {
   if (expression.type() == ElementType::float64) interface_.use_float64();
+  if (expression.op() == Op::round_to_type) interface_.use_halves();
   if (expression.op() == Op::literal) return glsl_literal(expression);
   if (is_for_the_host(expression, interface_.target())) return interface_.parameter(expression);
   ensure(expression.op() >= Op::load, "every axis and variable has a name");
@@ -108,16 +114,17 @@ std::string Block::load(const Expr& node, ElementType as) {
   const std::string word = word_at(tensor, position / (32 / bits));
   const Expr place = position % (32 / bits);
   if (as == ElementType::float16 && as == stored_type(node)) {
-    return place.as_int() ? text("{}[{}]", let("vec2", text("unpackHalf2x16({})", word)), place)
-                          : text("unpackHalf2x16({} >> {}).x", word, value(place * 16));
+    interface_.use_halves();
+    return place.as_int() ? text("{}[{}]", let("vec2", text("unpack_halves({})", word)), place)
+                          : text("unpack_halves({} >> {}).x", word, value(place * 16));
   }
   return glsl_from_bits(as, word, value(place * bits));
 }
 
 // Halves that come straight from memory are moved as they are.
 std::string Block::halves(const Expr& low, const Expr& high) {
-  const Expr& a = without_widening(low);
-  const Expr& b = without_widening(high);
+  const Expr& a = without_conversions(low);
+  const Expr& b = without_conversions(high);
   if (a == expr::literal(a.type(), 0) && b == expr::literal(b.type(), 0)) return "0u";
   if (a.op() == Op::select && b.op() == Op::select && a[0] == b[0]) {
     const std::string condition = value(a[0]);
@@ -132,8 +139,9 @@ std::string Block::halves(const Expr& low, const Expr& high) {
       return word_at(Tensor::read_by(a), position / 2);
     }
   }
+  interface_.use_halves();
   const std::string first = value(a);
-  return let("uint", text("packHalf2x16(vec2({}, {}))", first, value(b)));
+  return let("uint", text("pack_halves(vec2({}, {}))", first, value(b)));
 }
 
 // So are bytes, through what changes no bit or the same in each.
@@ -182,7 +190,7 @@ std::vector<std::string> Block::words_of(ElementType type, const std::vector<Exp
   const size_t per_word = std::max<int64_t>(32 / bits, 1);
   std::vector<std::string> words;
   for (size_t first = 0; first < values.size(); first += per_word) {
-    // packHalf2x16 may change the bits of a NaN.
+    // A conversion may change the bits of a NaN.
     if (type == ElementType::float16 && values[first].op() != Op::bit_cast) {
       words.push_back(
           halves(values[first], first + 1 < values.size() ? values[first + 1] : expr::literal(type, 0)));
@@ -209,6 +217,14 @@ std::vector<std::string> Block::words_of(ElementType type, const std::vector<Exp
 std::string Block::packed(ElementType type, const std::vector<Expr>& lanes) {
   const std::vector<std::string> words = words_of(type, lanes);
   return text("{}({})", word_vector_type(static_cast<int>(words.size())), join(words, ", "));
+}
+
+void Block::check_overflow(const Expr& element, const Expr& is_valid) {
+  const Expr checked = expr::select(is_valid, element, 0);
+  if (!passes::may_overflow_half(checked, interface_.storage())) return;
+  interface_.use_halves();
+  interface_.use_overflow_flag();
+  statement(text("note_narrowed({});", value(checked)));
 }
 
 void Block::store_words(const Tensor& tensor, const Expr& first_word, const std::vector<std::string>& words) {
@@ -249,8 +265,8 @@ void Block::store(const Tensor& tensor, const std::vector<Lane>& lanes, bool fil
   for (const Lane& lane : lanes) {
     is_one_vector = is_one_vector && (fills_padding || expr::proven(lane.is_valid)) &&
                     storage.position(tensor, lane.index) == first + values.size();
-    const bool narrows = type == ElementType::float16 && tensor.type() != type;
-    values.push_back(narrows ? passes::with_finite_masks(lane.value) : lane.value);
+    values.push_back(lane.value);
+    if (type == ElementType::float16 && !storage.is_result(tensor)) check_overflow(lane.value, lane.is_valid);
   }
   if (is_one_vector) {
     store_words(tensor, first * bit_size(type) / 32, words_of(type, values));

@@ -28,6 +28,9 @@ class Block {
   std::string value(const Expr& expression);
   /// Elements, stored as `type`, in a vector of words.
   std::string packed(ElementType type, const std::vector<Expr>& lanes);
+  /// Makes the shader set its overflow flag if this value, which it narrows, is too large for float16. A lane
+  /// that is not valid may hold anything, and must not count.
+  void check_overflow(const Expr& element, const Expr& is_valid);
   /// `fills_padding` says that invalid lanes fall on the tensor's padding, which may take any value.
   void store(const Tensor& tensor, const std::vector<Lane>& lanes, bool fills_padding);
 

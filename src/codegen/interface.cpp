@@ -10,10 +10,47 @@
 namespace pumice::codegen {
 namespace {
 
-/// SPV_KHR_float_controls' SignedZeroInfNanPreserve for 32-bit floats.
-constexpr std::string_view kPreserveSpecials = R"(#extension GL_EXT_spirv_intrinsics : require
-spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4466], 4461, 32);
-)";
+/// An execution mode of SPV_KHR_float_controls, with the capability that it needs.
+struct FloatControl {
+  int mode;
+  int capability;
+};
+
+constexpr FloatControl kDenormPreserve{4459, 4464};
+constexpr FloatControl kSignedZeroInfNanPreserve{4461, 4466};
+constexpr FloatControl kRoundingModeRte{4462, 4467};
+
+/// Asks for IEEE 754's behaviour wherever the device can be asked.
+std::string float_directives(const Target& target, bool converts_halves) {
+  std::string modes;
+  const auto ask_for = [&](FloatControl control, int bits) {
+    modes += text(
+        "spirv_execution_mode(extensions = [\"SPV_KHR_float_controls\"], capabilities = [{}], {}, {});\n",
+        control.capability, control.mode, bits);
+  };
+  if (target.can_preserve_specials) ask_for(kSignedZeroInfNanPreserve, 32);
+  if (target.can_round_to_even) ask_for(kRoundingModeRte, 32);
+  if (converts_halves && target.half_conversion != HalfConversion::by_integers) {
+    ask_for(kSignedZeroInfNanPreserve, 16);
+    ask_for(kRoundingModeRte, 16);
+    if (target.half_conversion == HalfConversion::native) ask_for(kDenormPreserve, 16);
+    modes += "#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require\n#define NATIVE_HALVES\n";
+  }
+  return modes.empty() ? "" : "#extension GL_EXT_spirv_intrinsics : require\n" + modes;
+}
+
+/// The flag is set once, at the end, since no driver moves a load ahead of a store.
+std::string with_overflow_report(const std::string& code, int binding) {
+  return text(R"(layout(binding = {}) writeonly buffer OverflowFlag {{ uint overflowed; }};
+#define main run_kernel
+{}#undef main
+void main() {{
+  run_kernel();
+  if (has_overflowed()) overflowed = 1u;
+}}
+)",
+              binding, code);
+}
 
 template <class T>
 size_t position_in(std::vector<T>& items, const T& item) {
@@ -124,10 +161,10 @@ void Interface::use_float64() {
 std::string Interface::fresh_name() { return text("t{}", name_count_++); }
 
 Shader Interface::finish(int invocations, const std::string& directives, const std::string& code) const {
-  if (binding_count_ > target_.storage_buffers) {
+  if (storage_bindings() > target_.storage_buffers) {
     fail<UnsupportedError>(
         "its tensors take {} bindings of {} bytes, but the device has {}; use a smaller batch or input",
-        binding_count_, target_.part_bytes(), target_.storage_buffers);
+        storage_bindings(), target_.part_bytes(), target_.storage_buffers);
   }
   if (std::cmp_greater(parameters_.size() * 4, target_.push_bytes)) {
     fail<TooManyParameters>(
@@ -137,7 +174,7 @@ Shader Interface::finish(int invocations, const std::string& directives, const s
   }
   std::string glsl = "#version 450\n#extension GL_EXT_control_flow_attributes : require\n" + directives;
   if (uses_shuffles_) glsl += "#extension GL_KHR_shader_subgroup_shuffle : require\n";
-  if (target_.can_preserve_specials) glsl += kPreserveSpecials;
+  glsl += float_directives(target_, uses_halves_);
   const Tensor& output = buffers_.front();
   if (storage_.of(output).type == ElementType::float16 && storage_.of(output).innermost)
     glsl += "#define STORES_HALVES\n";
@@ -151,16 +188,18 @@ Shader Interface::finish(int invocations, const std::string& directives, const s
   }
   if (!parameters_.empty()) {
     glsl += text("layout({}) uniform Parameters {{",
-                 target_.has_parameter_buffer ? text("binding = {}", binding_count_) : "push_constant");
+                 target_.has_parameter_buffer ? text("binding = {}", storage_bindings()) : "push_constant");
     for (size_t i = 0; i < parameters_.size(); ++i) glsl += text(" int p{};", i);
     glsl += " };\n";
   }
   for (const std::string& declaration : declarations_) glsl += declaration + "\n";
   glsl.append(template_named("prelude")).append(template_named("prelude_real"));
+  if (uses_halves_) glsl.append(template_named("prelude_half"));
   if (uses_float64_) glsl.append(template_named("prelude_float64")).append(template_named("prelude_real"));
-  return {.glsl = glsl + "\n" + code,
+  return {.glsl = glsl + "\n" + (uses_overflow_flag_ ? with_overflow_report(code, binding_count_) : code),
           .subgroup_size = uses_shuffles_ ? target_.subgroup_size : 0,
           .buffers = buffers_,
+          .has_overflow_flag = uses_overflow_flag_,
           .parameters = parameters_,
           .narrow_sizes = narrow_sizes_};
 }

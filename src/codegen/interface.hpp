@@ -46,6 +46,10 @@ class Interface {
   void needs_whole(const Expr& value);
   /// Adds the functions of doubles. Throws UnsupportedError if the device has none.
   void use_float64();
+  /// Adds the conversions to and from float16.
+  void use_halves() { uses_halves_ = true; }
+  /// Adds the binding of `Shader::has_overflow_flag`.
+  void use_overflow_flag() { uses_overflow_flag_ = true; }
   /// A name that nothing else in the shader has.
   std::string fresh_name();
 
@@ -61,6 +65,7 @@ class Interface {
 
   std::vector<Part> parts(const Tensor& tensor, int words);
   std::string word_parameter(const Expr& dimension);
+  [[nodiscard]] int storage_bindings() const { return binding_count_ + (uses_overflow_flag_ ? 1 : 0); }
 
   const passes::StorageMap& storage_;
   const Target& target_;
@@ -77,6 +82,8 @@ class Interface {
   int name_count_ = 0;
   bool uses_shuffles_ = false;
   bool uses_float64_ = false;
+  bool uses_halves_ = false;
+  bool uses_overflow_flag_ = false;
 };
 
 /// "uint", "uvec2" or "uvec4".

@@ -79,17 +79,11 @@ class ProductWriter {
   [[nodiscard]] Kernel as_matrix_by_vector() const {
     Kernel kernel = kernel_;
     if (right_.lies_along_depth) kernel.vector_axis = kernel.inner.back();
-    passes::Stage& sum = kernel.stages.front();
-    if (right_.element.type() != left_.element.type()) {
-      const Expr wide = expr::variable(0, right_.element.type());
-      kernel.value = expr::substitute(kernel.value, sum.result, expr::cast(sum.result.type(), wide));
-      sum = {sum.reducer, expr::cast(wide.type(), left_.element) * right_.element, wide};
-    }
     if (!right_.packed) return kernel;
     ir::Indices at{Counter(axes_.batch).position(), Counter(axes_.columns).position(),
                    depth_counter(1).position()};
     if (!right_.lies_along_depth) std::swap(at[1], at[2]);
-    sum.body = left_.element * expr::cast(left_.element.type(), (*right_.packed)(at));
+    kernel.stages.front().body = left_.element * expr::cast(left_.element.type(), (*right_.packed)(at));
     return kernel;
   }
 
@@ -165,9 +159,6 @@ class ProductWriter {
     Factor factor{.element = element, .own_axes = axes_.columns};
     const bool packs = is_worth_packing(element, axes_.columns);
     const bool stays_quantised = !packs && is_weight(element, axes_.columns) && !multiplies_bytes(kernel_);
-    // To round a quantised weight exactly would take longer than all the rest.
-    const bool is_rounded = element.op() == expr::Op::cast && element[0].type() == ElementType::float32;
-    if (stays_quantised && is_rounded && kernel_.multiplies_halves) factor.element = element[0];
     if (form_.kind == Form::Kind::quads) {
       if (!stays_quantised) factor.packed = pack_as_fragments(factor);
     } else if (packs) {
@@ -185,10 +176,12 @@ class ProductWriter {
     ir::Shape shape{size().batches, Counter(factor.own_axes).elements(), size().depth};
     if (!factor.lies_along_depth) std::swap(shape[1], shape[2]);
     shape[2] = expr::round_up(shape[2], form_.vector);
+    // A weight that is stored as float16 gains nothing from a wider type.
+    const bool is_half = kernel_.multiplies_halves || (factor.element.op() == expr::Op::load &&
+                                                       factor.element.type() == ElementType::float16);
     return ir::map(shape, [&](ir::Indices at) {
       if (!factor.lies_along_depth) std::swap(at[1], at[2]);
-      return expr::cast(kernel_.multiplies_halves ? ElementType::float16 : form_.factor_type(),
-                        element_at(factor, at, 1, 0));
+      return expr::cast(is_half ? ElementType::float16 : form_.factor_type(), element_at(factor, at, 1, 0));
     });
   }
 
@@ -236,8 +229,11 @@ class ProductWriter {
     const int own_lanes = factor.lies_along_depth ? 1 : form_.vector;
     const ir::Shape ranges{size().batches, Counter(factor.own_axes, own_lanes).vectors(),
                            depth * own_lanes / form_.vector};
-    shader.add_load_hook(name, ranges, form_.vector,
-                         [&](const ir::Indices& at, int lane) { return staged_element(factor, at, lane); });
+    shader.add_load_hook(name, ranges, form_.vector, [&](const ir::Indices& at, int lane) {
+      Point unused;
+      return TiledShader::Loaded{staged_element(factor, at, lane),
+                                 Counter(factor.own_axes, own_lanes).place(at[1], lane % own_lanes, unused)};
+    });
   }
 
   /// Columns beyond the edge repeat the last fragment; their sums are never stored.

@@ -45,6 +45,9 @@ struct Shader {
   int subgroup_size = 0;
   /// In the order of their bindings. The first is written and the others are read.
   std::vector<Tensor> buffers;
+  /// Whether one more binding follows those: a word that it sets to 1 if it narrows a finite value to
+  /// infinity.
+  bool has_overflow_flag = false;
   /// Dimensions, each of which gives its low 32 bits as a parameter.
   std::vector<Expr> parameters;
   /// Dimensions that must fit 32 bits for it to be right.

@@ -32,11 +32,15 @@ std::string float_format(ElementType type) {
               static_cast<int>(format.specials), format.largest, format.overflow, format.nan);
 }
 
+std::string rounded(ElementType type, const std::string& single) {
+  return type == ElementType::float16 ? call("round_to_half", {single})
+                                      : glsl_from_bits(type, glsl_to_bits(type, single));
+}
+
 std::string cast_between_floats(ElementType to, ElementType from, const std::string& value) {
   if (to == ElementType::float32 || to == ElementType::float64) return call(glsl_type(to), {value});
   const std::string single = from == ElementType::float64 ? call("to_odd_float", {value}) : value;
-  return to == ElementType::float16 ? call("round_to_half", {single})
-                                    : glsl_from_bits(to, glsl_to_bits(to, single));
+  return is_half(to) ? single : rounded(to, single);
 }
 
 std::string float_to_integer(Type to, const std::string& value) {
@@ -94,9 +98,21 @@ const char* infix_of(Op op) {
   }
 }
 
-std::string float_operation(Op op, const Names& operands) {
+/// See `divide_float` in the prelude. With a small dividend, such a quotient is subnormal anyway.
+bool may_have_huge_divisor(const Expr& quotient) {
+  const auto is_at_most = [](const Expr& value, double most) {
+    return std::abs(value.as_float().value_or(INFINITY)) <= most;
+  };
+  return quotient.type() != ElementType::float64 && !is_at_most(quotient[0], 1) &&
+         !is_at_most(quotient[1], 0x1p126);
+}
+
+std::string float_operation(const Expr& node, const Names& operands) {
+  const Op op = node.op();
   switch (op) {
-    case Op::divide: return text("{} / {}", operands[0], operands[1]);
+    case Op::divide:
+      return may_have_huge_divisor(node) ? call("divide_float", operands) : join(operands, " / ");
+    case Op::round_to_type: return rounded(node.type().element, operands[0]);
     case Op::abs:
     case Op::floor:
     case Op::ceil: return call(to_string(op), operands);
@@ -147,7 +163,7 @@ std::string one_word_operation(const Expr& node, Type operand_type, Names operan
     return join(operands, op == Op::min ? " && " : " || ");
   }
   if (const char* infix = infix_of(op)) return text("{} {} {}", operands[0], infix, operands[1]);
-  return is_float(operand_type) ? float_operation(op, operands) : integer_operation(node, operands);
+  return is_float(operand_type) ? float_operation(node, operands) : integer_operation(node, operands);
 }
 
 std::string float_literal(double value) {

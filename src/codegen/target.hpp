@@ -35,6 +35,16 @@ struct Tile {
 /// Whether cooperative matrices lie in registers as shaders/quads.glsl says. Tests emulate that.
 enum class Quads : uint8_t { none, native, emulated };
 
+/// How a shader converts between float32 and float16; see shaders/prelude_half.glsl.
+enum class HalfConversion : uint8_t {
+  /// Exact on any device.
+  by_integers,
+  /// The device's own instructions, with the execution modes that make them exact.
+  native,
+  /// The same on a driver that keeps subnormals, but cannot be asked to.
+  native_without_subnormal_mode,
+};
+
 struct Tuning;
 
 /// The defaults are what every Vulkan 1.1 device in use can do. A fact about the device that is added here
@@ -60,6 +70,9 @@ struct Target {
   bool has_integer_dot_product = false;
   /// Whether a shader can ask that infinities and NaNs are not optimised away.
   bool can_preserve_specials = false;
+  /// Whether it can ask that float32 results round to nearest even. Vulkan lets a device round toward zero.
+  bool can_round_to_even = false;
+  HalfConversion half_conversion = HalfConversion::by_integers;
 
   /// The shape of a cooperative product of float16 matrices with float32 sums, if there is one.
   std::optional<Extent3> fragment;

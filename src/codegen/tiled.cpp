@@ -121,6 +121,7 @@ TiledShader::TiledShader(const passes::Kernel& kernel, const passes::ProductAxes
     define(names[1], extent.columns);
     define(names[2], extent.depth);
   };
+  if (form.factor_type() == ElementType::float16) interface_.use_halves();
   define("COOPERATIVE", static_cast<int>(uses_tensor_cores(form, target)));
   define("EMULATED", static_cast<int>(target.quads == Quads::emulated));
   define("HAS_DOT_PRODUCT", static_cast<int>(uses_dot_products()));
@@ -141,8 +142,12 @@ void TiledShader::add_load_hook(std::string_view name, const ir::Shape& ranges, 
   const ir::Indices at = ir::axes_of(ranges);
   std::vector<Expr> values;
   values.reserve(lanes);
-  for (int lane = 0; lane < lanes; ++lane) values.push_back(element(at, lane));
   Block block(interface_, argument_names(at, {"batch", "own", "depth"}));
+  for (int lane = 0; lane < lanes; ++lane) {
+    const auto [value, is_used] = element(at, lane);
+    values.push_back(value);
+    if (form_.factor_type() == ElementType::float16) block.check_overflow(value, is_used);
+  }
   block.statement(text("return {};", block.packed(form_.factor_type(), values)));
   code_ += text("{} {}(int batch, int own, int depth) {{\n{}}}\n", word_vector_type(lanes * 4 / form_.vector),
                 name, block.code());

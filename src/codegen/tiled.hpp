@@ -23,7 +23,12 @@ class TiledShader {
   void define_size(std::string_view name, const Expr& size) { define(name, interface_.size(size)); }
   void add(std::string_view code) { code_ += code; }
 
-  using LaneValue = std::function<Expr(const ir::Indices& arguments, int lane)>;
+  struct Loaded {
+    Expr element;
+    /// False where the element is padding that reaches no result, and may be anything.
+    Expr is_used = expr::boolean(true);
+  };
+  using LaneValue = std::function<Loaded(const ir::Indices& arguments, int lane)>;
   /// `uvecN name(int batch, int own, int depth)`, whose arguments stay below `ranges`, and whose result holds
   /// `lanes` elements of the form's factors.
   void add_load_hook(std::string_view name, const ir::Shape& ranges, int lanes, const LaneValue& element);

@@ -163,6 +163,7 @@ std::optional<Expr> simplify(Op op, const std::vector<Expr>& operands) {
     case Op::equal:
     case Op::min:
     case Op::max: return on_floats ? std::nullopt : simplify_integer_order(op, a, b);
+    case Op::round_to_type: return a.op() == op ? std::optional(a) : std::nullopt;
     case Op::power: return simplify_power(a, b);
     case Op::erf:
     case Op::tanh:  // These are inexact themselves, and magnify no error.
@@ -203,6 +204,10 @@ Expr cast(Type type, const Expr& value) {
     return cast(type, value[0]);
   }
   return make_node(Op::cast, type, {value});
+}
+
+Expr rounding_cast(Type type, const Expr& value) {
+  return is_half(type.element) ? apply(Op::round_to_type, {cast(type, value)}) : cast(type, value);
 }
 
 Expr bit_cast(ElementType type, const Expr& value) {

@@ -96,7 +96,7 @@ Expr variable(int number, Type type);
 /// An index out of range is safe and gives an unspecified value, so padding is a `select` around a load.
 Expr load(std::shared_ptr<const Source> source, std::vector<Expr> indices);
 
-/// `value` as a literal of `type`. A 16-bit float keeps float32's precision, as maths on it does.
+/// The literal `value`, cast to `type`.
 Expr literal(Type type, const Expr& value);
 Expr boolean(bool value);
 /// The ends of a type's range; infinities for the floats that have them.
@@ -106,7 +106,10 @@ Expr highest(Type type);
 /// Any operation on operands of one type (the condition of a select aside). op.hpp has their meanings.
 Expr apply(Op op, std::vector<Expr> operands);
 /// Floats are truncated and saturate; integers wrap, except that a cast to an index saturates at 32 bits.
+/// A float16 or bfloat16 result keeps float32's precision and range.
 Expr cast(Type type, const Expr& value);
+/// The same, but such a result is rounded: what a model or a user means by a cast.
+Expr rounding_cast(Type type, const Expr& value);
 /// The same bits as an element of another type of that width.
 Expr bit_cast(ElementType type, const Expr& value);
 

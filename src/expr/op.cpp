@@ -160,12 +160,10 @@ void compute_cast(Type type, Operands operands, Results results) {
   if (type == ElementType::boolean) return with([](In a) { return a != 0; });
   if (type == ElementType::float64) return with([](In a) { return static_cast<double>(a); });
   if (type == ElementType::float32) return with([](In a) { return static_cast<float>(a); });
-  if (is_float(type)) {
-    // An integer goes by way of float32, as it does on a GPU.
-    using Wide = std::conditional_t<std::is_floating_point_v<In>, double, float>;
-    return with(
-        [to = type.element](In a) { return decode_float(to, encode_float(to, static_cast<Wide>(a))); });
-  }
+  // An integer goes by way of float32, as it does on a GPU.
+  using Wide = std::conditional_t<std::is_floating_point_v<In>, double, float>;
+  if (is_half(type.element)) return with([](In a) { return to_odd_float(static_cast<Wide>(a)); });
+  if (is_float(type)) return with([to = type.element](In a) { return rounded_to(to, static_cast<Wide>(a)); });
   if constexpr (std::is_floating_point_v<In>) {
     with([type](double a) { return saturated_integer(a, type); });
   } else if (type.is_index) {
@@ -205,6 +203,8 @@ template <class In>
 void compute_on(Op op, Type type, Operands operands, Results results) {
   if (op == Op::cast) {
     compute_cast<In>(type, operands, results);
+  } else if (op == Op::round_to_type) {
+    each<double>(operands, results, [&](double a) { return rounded_to(type.element, a); });
   } else if constexpr (std::is_floating_point_v<In>) {
     compute_floats(op, operands, results);
   } else {
@@ -219,14 +219,53 @@ bool is_float(Type type) { return pumice::is_float(type.element); }
 std::string_view to_string(Type type) { return type.is_index ? "index" : to_string(type.element); }
 
 std::string_view to_string(Op op) {
-  static constexpr std::array kNames{
-      "literal", "symbol", "axis",        "variable",   "load",        "cast",           "bit_cast",
-      "select",  "add",    "subtract",    "multiply",   "divide",      "divide_exactly", "remainder",
-      "power",   "min",    "max",         "negate",     "abs",         "floor_divide",   "floor_modulo",
-      "bit_and", "bit_or", "bit_xor",     "shift_left", "shift_right", "less",           "less_equal",
-      "equal",   "is_nan", "logical_and", "logical_or", "logical_not", "floor",          "ceil",
-      "round",   "sqrt",   "exp",         "expm1",      "log",         "log1p",          "tanh",
-      "erf",     "atan",   "sin",         "cos"};
+  static constexpr std::array kNames{"literal",
+                                     "symbol",
+                                     "axis",
+                                     "variable",
+                                     "load",
+                                     "cast",
+                                     "bit_cast",
+                                     "select",
+                                     "add",
+                                     "subtract",
+                                     "multiply",
+                                     "divide",
+                                     "divide_exactly",
+                                     "remainder",
+                                     "power",
+                                     "min",
+                                     "max",
+                                     "negate",
+                                     "abs",
+                                     "floor_divide",
+                                     "floor_modulo",
+                                     "bit_and",
+                                     "bit_or",
+                                     "bit_xor",
+                                     "shift_left",
+                                     "shift_right",
+                                     "less",
+                                     "less_equal",
+                                     "equal",
+                                     "is_nan",
+                                     "logical_and",
+                                     "logical_or",
+                                     "logical_not",
+                                     "floor",
+                                     "ceil",
+                                     "round",
+                                     "round_to_type",
+                                     "sqrt",
+                                     "exp",
+                                     "expm1",
+                                     "log",
+                                     "log1p",
+                                     "tanh",
+                                     "erf",
+                                     "atan",
+                                     "sin",
+                                     "cos"};
   static_assert(kNames.size() == kOpCount);
   return kNames.at(static_cast<size_t>(op));
 }

@@ -29,9 +29,9 @@ union Scalar {
   double real;
 };
 
-/// Maths on float16 and bfloat16 is done, and its results are kept, in float32; only a cast or a store
-/// narrows them. On a GPU the functions of floats are good to a few units in the last place unless marked
-/// exact.
+/// Maths on float16 and bfloat16 is done, and its results are kept, in float32. A cast to one of them does
+/// not round either: only `round_to_type` and a store do. On a GPU the functions of floats are good to a few
+/// units in the last place unless marked exact.
 enum class Op : uint8_t {
   literal,
   symbol,  // The operand is the example value.
@@ -73,8 +73,9 @@ enum class Op : uint8_t {
   // Floats.
   floor,
   ceil,
-  round,  // Ties go to even.
-  sqrt,   // Exact in float32.
+  round,          // Ties go to even.
+  round_to_type,  // To the nearest float16 or bfloat16, whichever is the type; ties go to even.
+  sqrt,           // Exact in float32.
   exp,
   expm1,
   log,

@@ -43,6 +43,11 @@ Tensor map(const Shape& shape, const std::function<Expr(const Indices&)>& body) 
   return verified({element.type().element, shape, Map{element}}, shape.size(), element);
 }
 
+Tensor converted(const Tensor& tensor, ElementType type) {
+  if (tensor.type() == type) return tensor;
+  return map(tensor.shape(), [&](const Indices& at) { return expr::cast(type, tensor(at)); });
+}
+
 Tensor reshape(const Tensor& source, Shape shape) {
   if (const auto* inner = source.as<Reshape>()) return reshape(inner->source, std::move(shape));
   if (shape == source.shape()) return source;

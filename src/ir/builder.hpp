@@ -16,6 +16,8 @@ Tensor constant(const StoredValue& value);
 
 /// The element type is the body's; an index becomes an int64.
 Tensor map(const Shape& shape, const std::function<Expr(const Indices&)>& body);
+/// `expr::cast` of each element, or `tensor` itself if it has that type.
+Tensor converted(const Tensor& tensor, ElementType type);
 /// The caller has made sure that the sizes agree.
 Tensor reshape(const Tensor& source, Shape shape);
 

@@ -5,6 +5,7 @@
 #include "expr/walk.hpp"
 #include "ir/builder.hpp"
 #include "ir/graph.hpp"
+#include "support/element_type.hpp"
 #include "support/fail.hpp"
 
 namespace pumice::ir {
@@ -26,11 +27,14 @@ Recur closed(const Tensor& initial, const Tensor& next, const Tensor& placeholde
     ensure(tensor.as<Recur>() == nullptr, "recurrences do not nest");
     for (const Tensor& operand : tensor.operands()) {
       if (inside.contains(operand)) continue;
-      // Constants stay inside, so that products can pack them.
-      if (!operand.is_constant()) arguments.push_back(operand);
-      inside.emplace(operand, operand.is_constant()
-                                  ? operand
-                                  : input(arguments.size(), operand.type(), operand.shape()));
+      if (operand.is_constant()) {  // It stays inside, so that products can pack it.
+        inside.emplace(operand, operand);
+        continue;
+      }
+      // An argument is stored in its own type, so a 16-bit float would be rounded, and could overflow.
+      arguments.push_back(is_half(operand.type()) ? converted(operand, ElementType::float32) : operand);
+      inside.emplace(operand, converted(input(arguments.size(), arguments.back().type(), operand.shape()),
+                                        operand.type()));
     }
     varying.insert(tensor);
     inside.emplace(tensor, rebuilt(tensor, inside));

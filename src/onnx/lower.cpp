@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "ir/builder.hpp"
 #include "onnx/node_lowering.hpp"
 
 namespace pumice::onnx {
@@ -69,7 +70,9 @@ class SegmentCutter {
           segment_.constants.emplace_back(name, tensor);
         } else {
           segment_.outputs.push_back(name);
-          segment_.graph.outputs.push_back(tensor);
+          const bool widens = tensor.type() == ElementType::float16 && !returned.contains(name);
+          if (widens) segment_.widened_outputs.insert(name);
+          segment_.graph.outputs.push_back(widens ? ir::converted(tensor, ElementType::float32) : tensor);
         }
       }
     }

@@ -26,6 +26,8 @@ struct LowerOptions {
   std::span<const Segment* const> earlier{};
   /// If given, these take the place of the symbols' values in the scope, for which the guards may then fail.
   std::span<const int64_t> examples{};
+  /// The labels of further nodes that are never narrowed to float16.
+  std::set<std::string> wide_nodes{};
 };
 
 /// Lowers the nodes of the scope's graph from `start` on, for the values that the scope has now. It stops

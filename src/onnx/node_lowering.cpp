@@ -84,7 +84,8 @@ LoweredNode NodeLowering::lower_node(const Node& node) {
     entry.lower(context);
     keep_guards(context, graph_);
     keep_checks(context, graph_);
-    if (definitions_.kept_wide.contains(&node)) keep_wide(context.outputs(), graph_);
+    if (definitions_.kept_wide.contains(&node) || options_.wide_nodes.contains(label(node)))
+      keep_wide(context.outputs(), graph_);
     return finish_node(node, inputs, context.outputs());
   } catch (const Error&) {
     rethrow_at(context.describe(), !context.guards().conditions().empty() || data_reads_ > reads_before);

@@ -13,6 +13,9 @@ struct Operand {
   std::variant<Value, DeviceValue, ir::Tensor> content;
   /// Bit n is set if the size of axis n is expected to differ in other runs.
   uint64_t dynamic_axes = 0;
+  /// The model's type is float16, but the content is float32. That is how an intermediate passes from one
+  /// segment to the next, so that it cannot overflow there.
+  bool is_widened_half = false;
 };
 
 class Scope {
@@ -24,6 +27,8 @@ class Scope {
   [[nodiscard]] bool is_main() const { return outer_ == nullptr; }
 
   void set(const std::string& name, Operand operand) { operands_.insert_or_assign(name, std::move(operand)); }
+  void erase(const std::string& name) { operands_.erase(name); }
+  void clear() { operands_.clear(); }
   /// What was fed or computed under this name, here or in a graph around. Null for an initializer.
   [[nodiscard]] const Operand* find(const std::string& name) const;
   /// For a name that `find` does not know.

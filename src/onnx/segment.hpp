@@ -42,6 +42,8 @@ struct Segment {
 
   /// The names of `graph.outputs`: all that it computes for later nodes or as the graph's outputs.
   std::vector<std::string> outputs;
+  /// Those of them that are `Operand::is_widened_half`.
+  std::set<std::string> widened_outputs;
   /// If set, `graph.outputs` has one more: the answer to this request of the node at `end`.
   std::optional<size_t> read_back;
   /// What later nodes read, but needs no computing.

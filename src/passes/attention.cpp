@@ -21,7 +21,8 @@ bool depends_on(const Expr& expression, const Expr& axis) { return (expression.a
 bool is_narrow_float(expr::Type type) { return type == ElementType::float32 || is_half(type.element); }
 
 bool is_float_cast(const Expr& value) {
-  return value.op() == Op::cast && is_narrow_float(value.type()) && is_narrow_float(value[0].type());
+  return (value.op() == Op::cast || value.op() == Op::round_to_type) && is_narrow_float(value.type()) &&
+         is_narrow_float(value[0].type());
 }
 
 /// Also where a model works it out from the shape of a head.

@@ -18,7 +18,7 @@ bool is_cheap(const Tensor& tensor) {
   const auto* map = tensor.as<ir::Map>();
   if (map == nullptr) return false;
   const auto operations = std::ranges::count_if(expr::nodes_of(map->body), [](const Expr& node) {
-    return node.uses_data() && node.op() > expr::Op::cast;
+    return node.uses_data() && node.op() > expr::Op::cast && node.op() != expr::Op::round_to_type;
   });
   const std::vector<Expr> loads = expr::loads_in(map->body);
   return operations == 1 && loads.size() == 2 &&

@@ -21,6 +21,7 @@ constexpr int64_t kMostDepth = INT32_MAX / (255 * 255);
 
 /// The byte of this type that a float stands for, if it plainly does.
 std::optional<Expr> as_byte(const Expr& real, expr::Type type) {
+  if (real.op() == Op::round_to_type) return as_byte(real[0], type);
   if (real.op() == Op::cast && real[0].type() == type) return real[0];
   if (!real.as_float()) return std::nullopt;
   const Expr byte = expr::literal(type, real);
@@ -45,6 +46,7 @@ class Parser {
           return std::nullopt;
         return parse(expr::substitute_axes(ir::element_of(Tensor::read_by(value)), value.operands()));
       case Op::cast: return parse_cast(value);
+      case Op::round_to_type: return parse(value[0]);
       case Op::subtract: return parse_difference(value);
       case Op::multiply: return parse_scaled(value);
       case Op::select: return parse_padded(value);

@@ -4,8 +4,10 @@
 #include <cmath>
 
 #include "expr/walk.hpp"
+#include "passes/half_range.hpp"
 #include "passes/integer_products.hpp"
 #include "support/element_type.hpp"
+#include "support/parallel.hpp"
 
 namespace pumice::passes {
 namespace {
@@ -24,35 +26,52 @@ bool may_narrow(ElementType type, bool float32_may_narrow) {
   return type == ElementType::float16 || (type == ElementType::float32 && float32_may_narrow);
 }
 
-bool computes_any(const Kernel& kernel, const std::unordered_set<Tensor>& tensors) {
-  return std::ranges::any_of(kernel.fused, [&](const Tensor& tensor) { return tensors.contains(tensor); });
+bool is_kept_wide(const Kernel& kernel, const NarrowingRules& rules) {
+  return std::ranges::any_of(kernel.fused,
+                             [&](const Tensor& each) { return rules.kept_wide.contains(each); }) ||
+         tensors_in(loads_of(kernel)).size() + 1 >= rules.bindings;
 }
 
-void choose_product_types(std::vector<Kernel>& kernels, const std::unordered_set<Tensor>& kept_wide,
-                          bool float32_may_narrow) {
+/// The host packs weights, so no shader would notice their overflow.
+bool has_weight_beyond_half(const Kernel& kernel) {
+  const auto is_beyond = [](const Expr& factor) {
+    const auto is_stored = [](const Expr& load) {
+      return Tensor::read_by(load).as<ir::Constant>() != nullptr;
+    };
+    const std::vector<Expr> loads = expr::loads_in(factor);
+    return !loads.empty() && std::ranges::all_of(loads, is_stored) && may_overflow_half(factor, {});
+  };
+  return kernel.factors && (is_beyond(kernel.factors->left) || is_beyond(kernel.factors->right));
+}
+
+void choose_product_types(std::vector<Kernel>& kernels, const NarrowingRules& rules) {
   std::unordered_set<Tensor> wide_results;
   const auto is_wide = [&](const Expr& load) { return wide_results.contains(Tensor::read_by(load)); };
   for (Kernel& kernel : kernels) {
-    if (computes_any(kernel, kept_wide)) {
+    if (is_kept_wide(kernel, rules)) {
       wide_results.insert(kernel.output);
     } else if (kernel.factors && is_centred_byte(kernel.factors->left) &&
                is_centred_byte(kernel.factors->right)) {
       kernel.multiplies_halves = true;
     } else if (kernel.factors || kernel.attention) {
       const Stage& product = kernel.stages.front();
-      kernel.multiplies_halves = may_narrow(product.result.type().element, float32_may_narrow) &&
+      kernel.multiplies_halves = may_narrow(product.result.type().element, rules.float32_may_narrow) &&
                                  std::ranges::none_of(multiplied_loads(kernel), is_wide);
     }
   }
+  if (std::ranges::none_of(kernels, &Kernel::multiplies_halves)) return;
+  parallel_for(kernels.size(), [&](size_t i) {
+    if (kernels[i].multiplies_halves && has_weight_beyond_half(kernels[i]))
+      kernels[i].multiplies_halves = false;
+  });
 }
 
 /// The tensors at products, less those that need their range.
-std::unordered_set<Tensor> worth_narrowing(const std::vector<Kernel>& kernels,
-                                           const std::unordered_set<Tensor>& kept_wide) {
+std::unordered_set<Tensor> worth_narrowing(const std::vector<Kernel>& kernels, const NarrowingRules& rules) {
   std::unordered_set<Tensor> at_products;
   std::unordered_set<Tensor> wide;
   for (const Kernel& kernel : kernels) {
-    if (computes_any(kernel, kept_wide)) {
+    if (is_kept_wide(kernel, rules)) {
       wide.insert(kernel.output);
       for (const Expr& load : loads_of(kernel)) wide.insert(Tensor::read_by(load));
     }
@@ -112,17 +131,19 @@ Expr with_quick_quantisation(const Expr& value) {
 }  // namespace
 
 void choose_types(std::vector<Kernel>& kernels, const std::unordered_set<Tensor>& results,
-                  const std::unordered_set<Tensor>& kept_wide, bool float32_may_narrow, StorageMap& storage) {
-  choose_product_types(kernels, kept_wide, float32_may_narrow);
-  const std::unordered_set<Tensor> candidates = worth_narrowing(kernels, kept_wide);
+                  const NarrowingRules& rules, StorageMap& storage) {
+  choose_product_types(kernels, rules);
+  const std::unordered_set<Tensor> candidates = worth_narrowing(kernels, rules);
   for (Kernel& kernel : kernels) {
     if (kernel.attention && kernel.multiplies_halves)
       kernel.attention->score = with_quick_quotients(kernel.attention->score);
     const Tensor& tensor = kernel.output;
-    if (float32_may_narrow && (multiplies_bytes(kernel) || (kernel.factors && is_byte(tensor.type()))) &&
-        !computes_any(kernel, kept_wide))
+    if (rules.float32_may_narrow &&
+        (multiplies_bytes(kernel) || (kernel.factors && is_byte(tensor.type()))) &&
+        !is_kept_wide(kernel, rules))
       kernel.value = with_quick_quantisation(kernel.value);
-    const bool is_narrowable = may_narrow(tensor.type(), float32_may_narrow);
+    const bool is_narrowable = may_narrow(tensor.type(), rules.float32_may_narrow);
+    if (results.contains(tensor)) storage.mark_as_result(tensor);
     if (results.contains(tensor) || !(is_narrowable || is_half(tensor.type()))) continue;
     const bool narrows = is_narrowable && candidates.contains(tensor);
     storage.set(tensor, {.type = narrows ? ElementType::float16 : ElementType::float32});

@@ -22,7 +22,9 @@ struct Options {
   /// Whether float32 tensors may be stored and multiplied as float16.
   bool float32_may_narrow = false;
   ByteProducts byte_products = ByteProducts::none;
+  /// The tensors that fusion may give a kernel, and the storage bindings that the device has for one.
   size_t most_buffers = ir::kMostOperands + 1;
+  size_t bindings = SIZE_MAX;
   /// The shared memory that the result of a prologue may take.
   int64_t prologue_bytes = 0;
   /// When empty, attention is not fused.

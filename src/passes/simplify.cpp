@@ -4,6 +4,7 @@
 #include "expr/walk.hpp"
 #include "ir/builder.hpp"
 #include "passes/view.hpp"
+#include "support/element_type.hpp"
 
 namespace pumice::passes {
 namespace {
@@ -40,6 +41,16 @@ Tensor filled(const Tensor& tensor, const ir::Expr& value) {
   return ir::map(tensor.shape(), [&](const ir::Indices&) { return value; }).with_origin(tensor.origin());
 }
 
+/// A float16 constant that overflows is kept as float32, as it would be inside a kernel.
+Tensor folded_without_overflow(const Tensor& tensor) {
+  if (tensor.type() != ElementType::float16) return eval::folded(tensor);
+  const Tensor narrow = eval::folded(tensor);
+  if (!narrow.as<ir::Constant>()->value.range().has_non_finite) return narrow;
+  const Tensor wide = ir::constant(eval::value_of(converted(tensor, ElementType::float32)));
+  const bool fits = wide.as<ir::Constant>()->value.range().largest_finite <= kLargestHalf;
+  return fits ? narrow : converted(wide, ElementType::float16);
+}
+
 Tensor simplified(const Tensor& tensor) {
   if (tensor.as<ir::Input>() != nullptr) return tensor;
   if (tensor.size().as_int() == 0) return filled(tensor, expr::literal(tensor.type(), 0));
@@ -48,7 +59,7 @@ Tensor simplified(const Tensor& tensor) {
     return filled(tensor, ir::identity_of(reduction->reducer, tensor.type()));
   }
   if (!is_worth_folding(tensor)) return tensor;
-  return eval::folded(tensor).with_origin(tensor.origin());
+  return folded_without_overflow(tensor).with_origin(tensor.origin());
 }
 
 }  // namespace

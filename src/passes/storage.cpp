@@ -1,7 +1,6 @@
 #include "passes/storage.hpp"
 
 #include <algorithm>
-#include <limits>
 
 #include "expr/walk.hpp"
 #include "support/element_type.hpp"
@@ -67,14 +66,6 @@ Tensor StorageMap::image_of(const Tensor& constant) const {
     }
     return expr::cast(storage.type, constant(at));
   });
-}
-
-Expr with_finite_masks(const Expr& value) {
-  constexpr double kWeakestMask = -1e6;
-  const Expr single = expr::cast(ElementType::float32, value);
-  const Expr is_mask =
-      expr::less(single, kWeakestMask) && expr::less(-std::numeric_limits<double>::infinity(), single);
-  return expr::select(is_mask, -kLargestHalf, single);
 }
 
 }  // namespace pumice::passes

@@ -20,6 +20,11 @@ class StorageMap {
   /// Row-major in the tensor's own type, unless something else was set.
   [[nodiscard]] Storage of(const Tensor& tensor) const;
 
+  /// A result has the type that the model declares, so an infinity is the right value for its overflow. In
+  /// any other float16 tensor an overflow must be noticed.
+  void mark_as_result(const Tensor& tensor) { results_.insert(tensor); }
+  [[nodiscard]] bool is_result(const Tensor& tensor) const { return results_.contains(tensor); }
+
   /// Positions are counted in elements.
   [[nodiscard]] Expr position(const Tensor& tensor, const ir::Indices& indices) const;
   [[nodiscard]] Expr position(const Expr& load) const {
@@ -40,10 +45,7 @@ class StorageMap {
 
  private:
   std::unordered_map<Tensor, Storage> chosen_;
+  std::unordered_set<Tensor> results_;
 };
-
-/// Readies a value for float16 storage. A mask such as -3.4e38 becomes the lowest finite value, since an
-/// infinity would turn a fully masked row into NaN. Any other overflow stays visible as an infinity.
-Expr with_finite_masks(const Expr& value);
 
 }  // namespace pumice::passes

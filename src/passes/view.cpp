@@ -21,7 +21,7 @@ bool is_view(const ir::Tensor& tensor) {
   if (map == nullptr || expr::loads_in(map->body).size() > 1) return false;
   return std::ranges::all_of(expr::nodes_of(map->body), [](const Expr& node) {
     return !node.uses_data() || node.op() == Op::load || node.op() == Op::cast ||
-           (node.op() == Op::select && !node[0].uses_data());
+           node.op() == Op::round_to_type || (node.op() == Op::select && !node[0].uses_data());
   });
 }
 

@@ -109,7 +109,7 @@ class Assembler {
       if (tensor.as<ir::Map>() != nullptr && !tensor.is_constant() && !buffer_numbers_.contains(tensor))
         add_packing(tensor, kernel);
     }
-    add(step_of(kernel, variants), used);
+    add(step_of(kernel, variants, add_overflow_check(kernel, variants)), used);
     if (kernel.output.as<ir::Recur>() != nullptr) add_recurrence(kernel.output);
   }
 
@@ -145,10 +145,23 @@ class Assembler {
     return entry->second;
   }
 
-  Dispatch dispatch_of(const passes::Kernel& kernel, const codegen::Shader& shader) {
+  size_t shader_number(const codegen::Shader& shader) {
     const auto [entry, is_new] =
         compilation_.shader_numbers.try_emplace(digest_of(shader.glsl), program_.shaders.size());
     if (is_new) program_.shaders.push_back({shader.glsl, entry->first, shader.subgroup_size});
+    return entry->second;
+  }
+
+  /// The variants share it.
+  std::optional<size_t> add_overflow_check(const passes::Kernel& kernel, const Variants& variants) {
+    if (std::ranges::none_of(variants, [](const auto& each) { return each.shader.has_overflow_flag; }))
+      return std::nullopt;
+    program_.overflow_checks.push_back({kernel.origins, shader_number(variants.front().shader)});
+    return program_.overflow_checks.size() - 1;
+  }
+
+  Dispatch dispatch_of(const passes::Kernel& kernel, const codegen::Shader& shader,
+                       std::optional<size_t> overflow_check) {
     for (const Expr& size : shader.narrow_sizes) {
       if (program_.size_guards.decide(less_equal(INT32_MIN, size) && less_equal(size, INT32_MAX))) continue;
       fail<UnsupportedError>(
@@ -157,8 +170,9 @@ class Assembler {
     }
     for (const Tensor& read : std::span(shader.buffers).subspan(1))
       program_.buffers[buffer_of(read, true)].is_only_written = false;
-    return {.shader = entry->second,
+    return {.shader = shader_number(shader),
             .buffers = buffers_of(shader.buffers),
+            .overflow_check = shader.has_overflow_flag ? overflow_check : std::nullopt,
             .parameters = shader.parameters,
             .groups = shader.groups,
             .cost = cost_of(kernel, graph_.storage),
@@ -169,11 +183,12 @@ class Assembler {
                           names_of_nodes(kernel))};
   }
 
-  Step step_of(const passes::Kernel& kernel, std::span<const codegen::Variant> variants) {
-    Step first = dispatch_of(kernel, variants.front().shader);
+  Step step_of(const passes::Kernel& kernel, std::span<const codegen::Variant> variants,
+               std::optional<size_t> overflow_check) {
+    Step first = dispatch_of(kernel, variants.front().shader, overflow_check);
     if (variants.size() == 1) return first;
     return Branch{variants.front().is_best, std::make_shared<Step>(std::move(first)),
-                  std::make_shared<Step>(step_of(kernel, variants.subspan(1)))};
+                  std::make_shared<Step>(step_of(kernel, variants.subspan(1), overflow_check))};
   }
 
   Compilation& compilation_;

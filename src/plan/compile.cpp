@@ -27,12 +27,20 @@ int most_parts(const passes::KernelGraph& graph, const codegen::Target& target) 
   return most;
 }
 
+bool has_float16(const ir::Graph& graph) {
+  return std::ranges::count(ir::topological_order(ir::results_of(graph)), ElementType::float16,
+                            &Tensor::type) > 0;
+}
+
 /// Fusion counts tensors, so it is done again with a lower limit if some of them take several bindings.
 passes::KernelGraph kernels_for(const ir::Graph& graph, const codegen::Target& target,
                                 passes::Options options) {
   // More buffers in one kernel would gain little, and slow every binding down.
   constexpr int kMostBuffers = 16;
-  options.most_buffers = std::min(target.storage_buffers, kMostBuffers);
+  const int overflow_flags = options.float32_may_narrow || has_float16(graph) ? 1 : 0;
+  const int for_tensors = target.storage_buffers - overflow_flags;
+  options.most_buffers = std::min(for_tensors, kMostBuffers);
+  options.bindings = target.storage_buffers;
   options.prologue_bytes = target.shared_bytes / 2;
   if (target.quads != codegen::Quads::none && target.quads_take_bytes) {
     options.byte_products = passes::ByteProducts::with_weights;
@@ -43,7 +51,7 @@ passes::KernelGraph kernels_for(const ir::Graph& graph, const codegen::Target& t
     return codegen::attention_fits(depth, columns, target);
   };
   passes::KernelGraph kernels = passes::optimise(graph, options);
-  const auto room = static_cast<size_t>(target.storage_buffers / most_parts(kernels, target));
+  const auto room = static_cast<size_t>(for_tensors / most_parts(kernels, target));
   if (room >= options.most_buffers) return kernels;
   options.most_buffers = room;
   return passes::optimise(graph, options);

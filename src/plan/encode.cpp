@@ -14,6 +14,7 @@ class Writer {
     out_.list(program.buffers, [&](const Buffer& each) { buffer(each); });
     buffers(program.inputs);
     buffers(program.results);
+    out_.list(program.overflow_checks, [&](const OverflowCheck& each) { overflow_check(each); });
     step(program.root);
     dimensions(program.size_guards.conditions());
     out_.number(program.shares_memory ? 1 : 0);
@@ -52,9 +53,20 @@ class Writer {
     out_.list(positions, [&](size_t each) { out_.number(each); });
   }
 
+  void strings(const std::vector<std::string>& list) {
+    out_.list(list, [&](const std::string& each) { out_.string(each); });
+  }
+
+  void overflow_check(const OverflowCheck& check) {
+    strings(check.nodes);
+    out_.number(check.shader);
+  }
+
   void dispatch(const Dispatch& dispatch) {
     out_.number(dispatch.shader);
     buffers(dispatch.buffers);
+    out_.number(dispatch.overflow_check ? 1 : 0);
+    if (dispatch.overflow_check) out_.number(*dispatch.overflow_check);
     dimensions(dispatch.parameters);
     dimension(dispatch.groups);
     dimension(dispatch.cost.operations);
@@ -62,7 +74,7 @@ class Writer {
     out_.string(dispatch.summary.kind);
     dimensions(dispatch.summary.sizes);
     out_.string(dispatch.summary.schedule);
-    out_.list(dispatch.nodes, [&](const std::string& node) { out_.string(node); });
+    strings(dispatch.nodes);
     out_.string(dispatch.label);
   }
 
@@ -102,6 +114,7 @@ class Reader {
     program_.buffers = in_.list([&] { return buffer(); });
     program_.inputs = buffers();
     program_.results = buffers();
+    program_.overflow_checks = in_.list([&] { return overflow_check(); });
     program_.root = step(0);
     program_.size_guards = ir::Guards(dimensions());
     program_.shares_memory = in_.flag();
@@ -139,14 +152,22 @@ class Reader {
     return in_.list([&] { return in_.below(program_.buffers.size()); });
   }
 
+  std::vector<std::string> strings() {
+    return in_.list([&] { return in_.string(); });
+  }
+
+  OverflowCheck overflow_check() { return {strings(), in_.below(program_.shaders.size())}; }
+
   Dispatch dispatch() {
     Dispatch read{.shader = in_.below(program_.shaders.size()),
                   .buffers = buffers(),
+                  .overflow_check =
+                      in_.flag() ? std::optional(in_.below(program_.overflow_checks.size())) : std::nullopt,
                   .parameters = dimensions(),
                   .groups = dimension(),
                   .cost = {dimension(), dimension()},
                   .summary = {in_.string(), dimensions(), in_.string()},
-                  .nodes = in_.list([&] { return in_.string(); }),
+                  .nodes = strings(),
                   .label = in_.string()};
     require_intact(!read.buffers.empty(), "a kernel in it writes nothing");
     return read;

@@ -40,6 +40,8 @@ struct Dispatch {
   /// Positions in `Program::buffers`, in the order of their bindings. The first is written and the others are
   /// read.
   std::vector<size_t> buffers;
+  /// A position in `Program::overflow_checks`, if the shader has an overflow flag.
+  std::optional<size_t> overflow_check;
   std::vector<Expr> parameters;
   Expr groups;
   passes::Cost cost;
@@ -78,6 +80,14 @@ struct Step : std::variant<Sequence, Wave, Branch, Repeat, Dispatch> {
   using variant::variant;
 };
 
+/// A kernel that narrows values to float16, and has a flag to tell that one of them overflowed.
+struct OverflowCheck {
+  /// As `Dispatch::nodes`.
+  std::vector<std::string> nodes;
+  /// Of its first variant. The kernels that do the same work in other layers have the same.
+  size_t shader;
+};
+
 struct Program {
   std::vector<ShaderSource> shaders;
   std::vector<Buffer> buffers;
@@ -85,6 +95,8 @@ struct Program {
   /// an Append has that of its input.
   std::vector<size_t> inputs;
   std::vector<size_t> results;
+  /// Producers first.
+  std::vector<OverflowCheck> overflow_checks;
   Step root;
   /// That each buffer fits its parts, and each index 32 bits. Larger dimensions need another program.
   ir::Guards size_guards;

@@ -46,8 +46,9 @@ ExecutionContext::ExecutionContext(vk::Device device, const codegen::Target& tar
                   : vk::Memory::host} {}
 
 ExecutionContext::~ExecutionContext() {
-  counters_->context_bytes -= static_cast<int64_t>(arena_.size() + parameters_.size() +
-                                                   inputs_.buffer.size() + results_.buffer.size());
+  counters_->context_bytes -=
+      static_cast<int64_t>(arena_.size() + parameters_.size() + inputs_.buffer.size() +
+                           results_.buffer.size() + overflow_flags_.buffer.size());
 }
 
 vk::Submission ExecutionContext::start(const RunArguments& arguments, std::span<const Value* const> inputs,
@@ -64,13 +65,43 @@ vk::Submission ExecutionContext::start(const RunArguments& arguments, std::span<
   return replays_.front().recording.submit(options.is_cancelled);
 }
 
+Value ExecutionContext::input(size_t position) const {
+  return staged_value(replays_.front().arguments.loaded->program.inputs[position]);
+}
+
 Value ExecutionContext::result(size_t position) const {
+  return staged_value(replays_.front().arguments.loaded->program.results[position]);
+}
+
+uint64_t ExecutionContext::overflow_flag_offset(size_t check) const {
+  return check * std::max<uint64_t>(target_.binding_alignment, sizeof(uint32_t));
+}
+
+std::vector<size_t> ExecutionContext::overflows() const {
+  const size_t count = replays_.front().arguments.loaded->program.overflow_checks.size();
+  if (count == 0) return {};
+  overflow_flags_.mapping.invalidate();
+  const std::span<const std::byte> flags = overflow_flags_.mapping.bytes();
+  std::vector<size_t> found;
+  for (size_t check = 0; check < count; ++check) {
+    if (flags[overflow_flag_offset(check)] != std::byte{0}) found.push_back(check);
+  }
+  return found;
+}
+
+void ExecutionContext::clear_overflow_flags() const {
+  const size_t count = replays_.front().arguments.loaded->program.overflow_checks.size();
+  if (count == 0) return;
+  std::ranges::fill(overflow_flags_.mapping.bytes().first(overflow_flag_offset(count)), std::byte{0});
+  overflow_flags_.mapping.flush();
+}
+
+Value ExecutionContext::staged_value(size_t buffer) const {
   const Replay& replay = replays_.front();
-  const plan::Program& program = replay.arguments.loaded->program;
-  const ir::Tensor& tensor = program.buffers[program.results[position]].tensor;
+  const ir::Tensor& tensor = replay.arguments.loaded->program.buffers[buffer].tensor;
   const ElementType type = tensor.type();
   const std::vector<int64_t> shape = ir::evaluate(tensor.shape(), replay.arguments.symbol_values);
-  const auto& [staging, offset] = replay.staged.at(program.results[position]);
+  const auto& [staging, offset] = replay.staged.at(buffer);
   staging->mapping.invalidate();
   return Value::copy_of(type, shape,
                         staging->mapping.bytes().subspan(offset, byte_count(type, element_count(shape))));
@@ -164,6 +195,7 @@ plan::RunPlan ExecutionContext::prepare(const RunArguments& arguments, Planned p
   const plan::Program& program = arguments.loaded->program;
   auto& [values, plan, leeway] = planned;
   grow(arena_, plan.arena_bytes, vk::Memory::device);
+  grow(overflow_flags_, overflow_flag_offset(program.overflow_checks.size()));
   const int64_t parameter_bytes = leeway ? leeway->parameter_bytes() : 0;
   if (!reads_staged_inputs()) grow(parameters_, parameter_bytes, vk::Memory::device);
 
@@ -221,6 +253,7 @@ void ExecutionContext::stage_inputs(std::span<const Value* const> inputs,
     copy_in_parallel(inputs[i]->bytes(), inputs_.mapping.bytes().subspan(offset));
   }
   inputs_.mapping.flush();
+  clear_overflow_flags();
 }
 
 vk::BufferRange ExecutionContext::staged_range(size_t buffer, const plan::RunPlan& plan) const {
@@ -262,6 +295,9 @@ void ExecutionContext::record(const plan::RunPlan& plan) {
       add_bindings(range_of(buffer, plan), loaded.program.buffers[buffer].parts, target_.part_bytes(),
                    bindings);
     }
+    if (const std::optional<size_t> check = launch.dispatch->overflow_check)
+      bindings.push_back(
+          vk::write(overflow_flags_.buffer.range(overflow_flag_offset(*check), sizeof(uint32_t))));
     replay.recording.dispatch(
         {.pipeline = loaded.pipelines[launch.dispatch->shader],
          .buffers = std::move(bindings),

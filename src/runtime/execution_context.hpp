@@ -58,8 +58,11 @@ class ExecutionContext {
   /// The bytes that the run moves through staging memory, both ways.
   [[nodiscard]] int64_t staged_bytes() const { return replays_.front().staged_bytes; }
 
-  /// These two are for when the run has ended. The result must not be bound.
+  // These are for when the run has ended. The input or result must not be bound.
+  [[nodiscard]] Value input(size_t position) const;
   [[nodiscard]] Value result(size_t position) const;
+  /// Positions in `Program::overflow_checks`.
+  [[nodiscard]] std::vector<size_t> overflows() const;
   [[nodiscard]] std::vector<KernelTiming> timings() const;
 
  private:
@@ -96,6 +99,10 @@ class ExecutionContext {
     std::optional<plan::Leeway> leeway{};
   };
 
+  [[nodiscard]] Value staged_value(size_t buffer) const;
+  /// Each flag has a range of its own, or there would be a barrier between any two kernels that have one.
+  [[nodiscard]] uint64_t overflow_flag_offset(size_t check) const;
+  void clear_overflow_flags() const;
   bool recall(const RunArguments& arguments, expr::DimensionValues& value);
   void make_room_for(const RunArguments& arguments);
   [[nodiscard]] bool reads_staged_inputs() const;
@@ -120,6 +127,7 @@ class ExecutionContext {
   vk::Buffer parameters_;
   Staging inputs_;
   Staging results_{vk::Memory::host};
+  Staging overflow_flags_{vk::Memory::host};
   /// The latest first.
   std::list<Replay> replays_;
 };

@@ -18,6 +18,7 @@ class PipelineFailure : public DeviceError {
 codegen::Target simplest(codegen::Target target) {
   target.wants_small_shaders = true;
   target.has_integer_dot_product = target.has_shuffles = false;
+  target.half_conversion = codegen::HalfConversion::by_integers;
   target.fragment.reset();
   target.quads = codegen::Quads::none;
   target.tuning = nullptr;

@@ -61,6 +61,7 @@ class GpuRunner : public std::enable_shared_from_this<GpuRunner> {
   /// Compiles it unless it is precompiled. If the driver fails to build a pipeline, it tries once more with
   /// simpler shaders. Cancelling it waits for the shaders that the driver is working on.
   std::shared_ptr<const LoadedProgram> load(const ir::Graph& graph, const IsCancelled& is_cancelled = {});
+  std::shared_ptr<const LoadedProgram> load(plan::Program program, const IsCancelled& is_cancelled = {});
   /// `inputs` has null for those that are bound.
   GpuRun start(const RunArguments& arguments, std::span<const Value* const> inputs,
                const RunOptions& options = {});
@@ -71,7 +72,6 @@ class GpuRunner : public std::enable_shared_from_this<GpuRunner> {
   friend class GpuRun;
   void report(std::string_view task, size_t done = 0, size_t total = 0) const;
   [[nodiscard]] plan::Program compile(const ir::Graph& graph, const codegen::Target& target) const;
-  std::shared_ptr<const LoadedProgram> load(plan::Program program, const IsCancelled& is_cancelled);
   [[nodiscard]] std::vector<vk::Pipeline> build_pipelines(const plan::Program& program,
                                                           const std::stop_token& stop) const;
   std::unique_ptr<ExecutionContext> lease();

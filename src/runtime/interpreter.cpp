@@ -4,6 +4,7 @@
 #include <random>
 
 #include "eval/evaluate.hpp"
+#include "ir/builder.hpp"
 #include "onnx/host_context.hpp"
 #include "runtime/device_values.hpp"
 #include "support/element_type.hpp"
@@ -58,18 +59,31 @@ bool SegmentRun::broke_an_assumption() const {
   return false;
 }
 
+std::vector<size_t> SegmentRun::overflows() const {
+  if (!run_ || lowering_->loaded->program.overflow_checks.empty()) return {};
+  return run_->finish().overflows();
+}
+
+void SegmentRun::restore_inputs(Scope& scope) const {
+  for (size_t i = 0; i < segment().inputs.size(); ++i) {
+    const SegmentInput& input = segment().inputs[i];
+    if (input.source == SegmentInput::Source::operand && scope.find(input.name) == nullptr)
+      scope.set(input.name, {run_.value().finish().input(i)});
+  }
+}
+
 std::optional<size_t> SegmentRun::position_of(const std::string& output) const {
   const auto found = std::ranges::find(segment().outputs, output);
   return found == segment().outputs.end() ? std::nullopt
                                           : std::optional<size_t>(found - segment().outputs.begin());
 }
 
-std::optional<SegmentRun> Interpreter::run(Scope& scope) {
+std::optional<SegmentRun> Interpreter::run(Scope& scope, bool returns_early, size_t first_node) {
   const std::vector<onnx::Node>& nodes = scope.graph().nodes;
   stop_if_cancelled(options_.is_cancelled);
-  for (size_t position = 0; position < nodes.size();) {
+  for (size_t position = first_node; position < nodes.size();) {
     if (position > 0) stop_if_cancelled(options_.is_cancelled);
-    std::optional<SegmentRun> run = run_segment(scope, position);
+    std::optional<SegmentRun> run = run_segment(scope, position, returns_early);
     if (!run) {
       run_on_host(nodes[position++], scope);
       scope.read_backs.clear();
@@ -85,15 +99,24 @@ std::optional<SegmentRun> Interpreter::run(Scope& scope) {
   return std::nullopt;
 }
 
-std::optional<SegmentRun> Interpreter::run_segment(const Scope& scope, size_t position) {
+std::optional<SegmentRun> Interpreter::run_segment(const Scope& scope, size_t position, bool returns_early) {
   if (needs_host(scope.graph().nodes[position], scope)) return std::nullopt;
   const std::set<std::string> none;
-  const BoundLowering bound = lowerings_.find_or_make(
-      scope, position, scope.is_main() ? keeping_.outputs : none, options_.is_cancelled);
-  if (bound.lowering->segment.place == Segment::Place::host) return std::nullopt;
-  if (!bound.lowering->loaded) return evaluate(bound, scope);
-  if (SegmentRun run = submit(bound, scope); keeping_.is_unpadded || !run.broke_an_assumption()) return run;
-  return submit(lowerings_.find_or_make(scope, position, none, options_.is_cancelled), scope);
+  for (bool may_append = scope.is_main();;) {
+    const BoundLowering bound =
+        lowerings_.find_or_make(scope, position, may_append ? keeping_.outputs : none, options_.is_cancelled);
+    if (bound.lowering->segment.place == Segment::Place::host) return std::nullopt;
+    if (!bound.lowering->loaded) return evaluate(bound, scope);
+    SegmentRun run = submit(bound, scope);
+    if (!keeping_.is_unpadded && run.broke_an_assumption()) {
+      may_append = false;
+      continue;
+    }
+    if (returns_early && run.segment().end == scope.graph().nodes.size()) return run;
+    const std::vector<size_t> overflows = run.overflows();
+    if (overflows.empty()) return run;
+    lowerings_.widen(run.lowering(), overflows, Widening::same_kernels);
+  }
 }
 
 bool Interpreter::needs_host(const onnx::Node& node, const Scope& scope) const {
@@ -149,7 +172,22 @@ const Resident* Interpreter::resident(const Scope& scope, const std::string& nam
   return found != keeping_.values.end() && on_device(scope, name) != nullptr ? &found->second : nullptr;
 }
 
+Value Interpreter::result(const Scope& scope, const std::optional<SegmentRun>& last,
+                          const std::string& name) {
+  if (last) {
+    if (const std::optional<size_t> position = last->position_of(name)) return last->result(*position);
+  }
+  return deep_copy(on_host(scope, name));
+}
+
 Value Interpreter::on_host(const Scope& scope, const std::string& name) {
+  Value content = content_on_host(scope, name);
+  const Operand* operand = scope.find(name);
+  if (operand == nullptr || !operand->is_widened_half) return content;
+  return eval::value_of(ir::converted(ir::constant(std::move(content)), ElementType::float16));
+}
+
+Value Interpreter::content_on_host(const Scope& scope, const std::string& name) {
   const Operand* operand = scope.find(name);
   if (operand == nullptr) return scope.initializer(name).read();
   if (const auto* value = std::get_if<Value>(&operand->content)) return *value;
@@ -170,7 +208,7 @@ Value Interpreter::input_on_host(const SegmentInput& input, const Scope& scope) 
     case SegmentInput::Source::read_back: return scope.read_backs.at(input.request);
     case SegmentInput::Source::operand: break;
   }
-  return on_host(scope, input.name);
+  return content_on_host(scope, input.name);
 }
 
 SegmentRun Interpreter::evaluate(const BoundLowering& bound, const Scope& scope) {
@@ -284,7 +322,7 @@ void Interpreter::take_results(const SegmentRun& run, Scope& scope) const {
     } else if (scope.is_main() && keeping_.values.contains(name)) {
       scope.set(name, {keeping_.values.at(name).value(), dynamic_axes});
     } else {
-      scope.set(name, {run.result(i), dynamic_axes});
+      scope.set(name, {run.result(i), dynamic_axes, segment.widened_outputs.contains(name)});
     }
   }
   if (segment.read_back) scope.read_backs.emplace(*segment.read_back, run.result(segment.outputs.size()));

@@ -14,12 +14,17 @@ class SegmentRun {
       : lowering_(std::move(lowering)), evaluated_(std::move(results)) {}
 
   [[nodiscard]] const onnx::Segment& segment() const { return lowering_->segment; }
+  [[nodiscard]] const Lowering& lowering() const { return *lowering_; }
   [[nodiscard]] bool is_on_device() const { return run_.has_value(); }
   [[nodiscard]] bool done() const { return !run_ || run_->done(); }
   /// Waits, and throws ArgumentError if the data failed a check.
   void finish() const;
   /// Waits if the program has assumed something of the data; see `passes::with_appends`.
   [[nodiscard]] bool broke_an_assumption() const;
+  /// Positions in `Program::overflow_checks`. Waits if the program has any such check.
+  [[nodiscard]] std::vector<size_t> overflows() const;
+  /// Puts the inputs back into the scope, from the copies that the device was given. None may be bound.
+  void restore_inputs(onnx::Scope& scope) const;
   [[nodiscard]] std::optional<size_t> position_of(const std::string& output) const;
   /// A result from the device is in new memory each time.
   [[nodiscard]] Value result(size_t position) const {
@@ -45,16 +50,19 @@ class Interpreter {
               const RunOptions& options)
       : lowerings_(lowerings), bindings_(bindings), keeping_(keeping), options_(options) {}
 
-  /// Runs the scope's graph and puts its results there. If the last segment is on the device, it is returned
-  /// while it still runs, and its results are not in the scope.
-  std::optional<SegmentRun> run(onnx::Scope& scope);
+  /// Runs the scope's graph from this node on, and puts its results there. If the last segment is on the
+  /// device, it is returned, and its results are not in the scope.
+  ///
+  /// A segment that overflows float16 is widened and run again. With `returns_early`, the last one is
+  /// returned while it still runs, and its overflows are for the caller to check.
+  std::optional<SegmentRun> run(onnx::Scope& scope, bool returns_early = false, size_t first_node = 0);
   /// After `run`: writes the bound outputs that no segment did, and returns that work if there is any.
   std::optional<vk::Submission> write_bound_outputs(const onnx::Scope& scope);
   /// After `run`: uploads the outputs to keep that no segment left on the device.
   void keep_other_outputs(const onnx::Scope& scope);
 
-  /// May share memory with a feed or the model.
-  Value on_host(const onnx::Scope& scope, const std::string& name);
+  /// After `run`, which returned `last`: an output, in memory that nothing else refers to.
+  Value result(const onnx::Scope& scope, const std::optional<SegmentRun>& last, const std::string& name);
   [[nodiscard]] const RunCounts& counts() const { return counts_; }
 
  private:
@@ -64,9 +72,13 @@ class Interpreter {
                                   const onnx::Scope& outer);
 
   [[nodiscard]] const Resident* resident(const onnx::Scope& scope, const std::string& name) const;
+  /// May share memory with a feed or the model.
+  Value on_host(const onnx::Scope& scope, const std::string& name);
+  /// Like `on_host`, but a widened float16 stays float32.
+  Value content_on_host(const onnx::Scope& scope, const std::string& name);
   Value input_on_host(const onnx::SegmentInput& input, const onnx::Scope& scope);
   /// Nothing if the node at `position` must run on the host.
-  std::optional<SegmentRun> run_segment(const onnx::Scope& scope, size_t position);
+  std::optional<SegmentRun> run_segment(const onnx::Scope& scope, size_t position, bool returns_early);
   SegmentRun evaluate(const BoundLowering& bound, const onnx::Scope& scope);
   SegmentRun submit(const BoundLowering& bound, const onnx::Scope& scope);
   /// Checks or allocates the place of a bound output.

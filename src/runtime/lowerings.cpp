@@ -31,31 +31,47 @@ std::vector<passes::Continuation> Lowering::appends_for(const std::set<std::stri
   return chosen;
 }
 
-BoundLowering Lowerings::find_or_make(const onnx::Scope& scope, size_t start,
+BoundLowering Lowerings::find_or_make(const onnx::Scope& scope, size_t node,
                                       const std::set<std::string>& kept, const IsCancelled& is_cancelled) {
-  const Key key{&scope.graph(), start, scope.read_backs.size()};
-  if (auto found = find(key, scope, kept)) return std::move(*found);
+  const SegmentStart start{&scope.graph(), node, scope.read_backs.size()};
+  if (auto found = find(start, scope, kept)) return std::move(*found);
   const std::scoped_lock making(make_mutex_);
-  if (auto found = find(key, scope, kept)) return std::move(*found);
+  if (auto found = find(start, scope, kept)) return std::move(*found);
 
-  std::optional<onnx::Segment> precompiled = lower_as_precompiled(key, scope, kept);
-  return load(key, scope, precompiled ? std::move(*precompiled) : lower(key, scope), kept, is_cancelled);
+  std::optional<Lowering> precompiled = lower_as_precompiled(start, scope, kept);
+  return load(precompiled ? std::move(*precompiled) : lower(start, scope), scope, kept, is_cancelled);
 }
 
 void Lowerings::prepare(const onnx::Scope& scope, const IsCancelled& is_cancelled) {
-  const Key key{&scope.graph(), 0, 0};
   const std::scoped_lock making(make_mutex_);
-  onnx::Segment segment = lower(key, scope);
+  Lowering lowering = lower({.graph = &scope.graph()}, scope);
   // A run may be able to take from its feeds what this would read back, or leave to the host.
   const auto& nodes = scope.graph().nodes;
-  const bool is_final = segment.end == nodes.size() || !definitions_.operator_of(nodes[segment.end]).lower;
-  if (is_final) load(key, scope, std::move(segment), {}, is_cancelled);
+  const size_t end = lowering.segment.end;
+  const bool is_final = end == nodes.size() || !definitions_.operator_of(nodes[end]).lower;
+  if (is_final) load(std::move(lowering), scope, {}, is_cancelled);
 }
 
-std::optional<BoundLowering> Lowerings::find(const Key& key, const onnx::Scope& scope,
+void Lowerings::widen(const Lowering& lowering, std::span<const size_t> overflows, Widening least) {
+  ++overflow_count_;
+  const std::scoped_lock listing(list_mutex_);
+  forms_[lowering.start].remove_if([&](const Form& form) { return form.lowering.get() == &lowering; });
+  Widened& widened = widened_[lowering.start];
+  if (lowering.widenings < widened.count) return;  // What has been widened since may be enough.
+
+  const bool was_whole = widened.reach == Widening::whole_segment;
+  if (!was_whole) widened.reach = std::max(static_cast<Widening>(static_cast<int>(widened.reach) + 1), least);
+  const size_t known = wide_nodes_.size();
+  wide_nodes_.merge(
+      nodes_to_widen(widened.reach, lowering.segment.graph, lowering.loaded->program, overflows));
+  ensure(!was_whole || wide_nodes_.size() > known, "a segment whose nodes are all wide cannot overflow");
+  ++widened.count;
+}
+
+std::optional<BoundLowering> Lowerings::find(const SegmentStart& start, const onnx::Scope& scope,
                                              const std::set<std::string>& kept) {
   const std::scoped_lock listing(list_mutex_);
-  Forms& forms = forms_[key];
+  Forms& forms = forms_[start];
   for (auto entry = forms.begin(); entry != forms.end(); ++entry) {
     if (entry->lowering->appends != entry->lowering->appends_for(kept)) continue;
     auto symbol_values = onnx::bind(entry->lowering->segment, scope);
@@ -68,27 +84,31 @@ std::optional<BoundLowering> Lowerings::find(const Key& key, const onnx::Scope& 
   return std::nullopt;
 }
 
-/// Only the holder of `make_mutex_` drops a form, so the earlier ones stay alive.
-onnx::Segment Lowerings::lower(const Key& key, const onnx::Scope& scope, std::span<const int64_t> examples) {
+Lowering Lowerings::lower(const SegmentStart& start, const onnx::Scope& scope,
+                          std::span<const int64_t> examples) {
+  std::unique_lock listing(list_mutex_);
+  const Forms earlier_forms = forms_[start];
+  const int widenings = widened_[start].count;
+  onnx::LowerOptions options{.examples = examples, .wide_nodes = wide_nodes_};
+  listing.unlock();
+
   std::vector<const onnx::Segment*> earlier;
-  {
-    const std::scoped_lock listing(list_mutex_);
-    for (const auto& form : forms_[key]) earlier.push_back(&form.lowering->segment);
-  }
-  const bool has_float64 =
+  for (const Form& form : earlier_forms) earlier.push_back(&form.lowering->segment);
+  options.earlier = earlier;
+  options.device_has_float64 =
       rehearsal_ ? rehearsal_->has_float64 : runner_ == nullptr || runner_->target().has_float64;
-  return onnx::lower(definitions_, scope, std::get<1>(key), {has_float64, earlier, examples});
+  return {onnx::lower(definitions_, scope, start.node, options), start, widenings};
 }
 
 // A program is found by the digest of its graph, in which each symbol has an example value.
-std::optional<onnx::Segment> Lowerings::lower_as_precompiled(const Key& key, const onnx::Scope& scope,
-                                                             const std::set<std::string>& kept) {
+std::optional<Lowering> Lowerings::lower_as_precompiled(const SegmentStart& start, const onnx::Scope& scope,
+                                                        const std::set<std::string>& kept) {
   if (runner_ == nullptr) return std::nullopt;
   for (const std::vector<int64_t>& examples :
-       runner_->precompiled().examples_at(place_of(scope, std::get<1>(key)))) {
+       runner_->precompiled().examples_at(place_of(scope, start.node))) {
     Lowering trial;
     try {
-      trial.segment = lower(key, scope, examples);
+      trial = lower(start, scope, examples);
     } catch (const Error&) {
       continue;  // Those examples were for inputs of another form.
     }
@@ -97,7 +117,7 @@ std::optional<onnx::Segment> Lowerings::lower_as_precompiled(const Key& key, con
     const auto values = onnx::bind(std::as_const(trial.segment), scope);
     if (!values || !trial.holds_for(*values) || !trial.appends_for(kept).empty()) continue;
     const std::optional<plan::Program> program = runner_->precompiled_program(graph);
-    if (program && program->size_guards.hold_for(*values)) return std::move(trial.segment);
+    if (program && program->size_guards.hold_for(*values)) return trial;
   }
   return std::nullopt;
 }
@@ -117,22 +137,22 @@ void Lowerings::compile(Lowering& lowering, const std::set<std::string>& kept,
   lowering.loaded = runner_->load(appending, is_cancelled);
 }
 
-BoundLowering Lowerings::load(const Key& key, const onnx::Scope& scope, onnx::Segment segment,
-                              const std::set<std::string>& kept, const IsCancelled& is_cancelled) {
-  auto lowering = std::make_shared<Lowering>(std::move(segment));
+BoundLowering Lowerings::load(Lowering made, const onnx::Scope& scope, const std::set<std::string>& kept,
+                              const IsCancelled& is_cancelled) {
+  auto lowering = std::make_shared<Lowering>(std::move(made));
   const onnx::Segment& lowered = lowering->segment;
   auto symbol_values = onnx::bind(lowered, scope);
   ensure(symbol_values.has_value(), "a segment is valid for the values that it was lowered for");
   if (lowered.place != onnx::Segment::Place::host) ++count_;
   if (lowered.place == onnx::Segment::Place::device && !results_of(lowered.graph).empty()) {
     if (rehearsal_) {
-      rehearsal_->on_segment({lowered, place_of(scope, std::get<1>(key)), symbol_values.value(),
+      rehearsal_->on_segment({lowered, place_of(scope, lowering->start.node), symbol_values.value(),
                               scope.is_main() && lowered.end == scope.graph().nodes.size()});
     }
     if (runner_ != nullptr) compile(*lowering, kept, is_cancelled);
   }
   const std::scoped_lock listing(list_mutex_);
-  Forms& forms = forms_[key];
+  Forms& forms = forms_[lowering->start];
   if (forms.size() == kMostForms) forms.pop_back();
   forms.push_front({lowering});
   return {lowering, std::move(symbol_values).value()};

@@ -5,11 +5,23 @@
 #include "onnx/lower.hpp"
 #include "passes/append.hpp"
 #include "runtime/gpu_runner.hpp"
+#include "runtime/widening.hpp"
 
 namespace pumice::runtime {
 
+/// Where a segment begins: a graph, a node in it, and how many tensors have been read back for that node.
+struct SegmentStart {
+  const onnx::Graph* graph = nullptr;
+  size_t node = 0;
+  size_t read_backs = 0;
+  auto operator<=>(const SegmentStart&) const = default;
+};
+
 struct Lowering {
   onnx::Segment segment;
+  SegmentStart start;
+  /// How often segments from there had been widened when this one was lowered.
+  int widenings = 0;
   /// Null unless it runs on a Vulkan device.
   std::shared_ptr<const LoadedProgram> loaded;
   /// The outputs that could be appended to an input, and those of them that the program does append.
@@ -40,17 +52,19 @@ class Lowerings {
   [[nodiscard]] onnx::PreparedNodes& prepared_nodes() { return prepared_nodes_; }
   [[nodiscard]] int64_t count() const { return count_; }
 
-  /// For the segment that begins at the node `start` of the scope's graph. Outputs that are `kept` on the
+  /// For the segment that begins at this node of the scope's graph. Outputs that are `kept` on the
   /// device are appended where they can be.
-  BoundLowering find_or_make(const onnx::Scope& scope, size_t start, const std::set<std::string>& kept,
+  BoundLowering find_or_make(const onnx::Scope& scope, size_t node, const std::set<std::string>& kept,
                              const IsCancelled& is_cancelled);
   /// Compiles the first segment ahead of a run, for a scope that has shapes but no data, unless it needs
   /// data.
   void prepare(const onnx::Scope& scope, const IsCancelled& is_cancelled);
+  /// After a run of `lowering` has overflowed: drops it, and keeps more nodes in float32 from now on. It
+  /// compiles nothing, and waits for no compile.
+  void widen(const Lowering& lowering, std::span<const size_t> overflows, Widening least);
+  [[nodiscard]] int64_t overflow_count() const { return overflow_count_; }
 
  private:
-  /// A graph, a node in it, and how many tensors have been read back for that node.
-  using Key = std::tuple<const onnx::Graph*, size_t, size_t>;
   struct Form {
     std::shared_ptr<const Lowering> lowering;
     /// Spares a run with the same dimensions the guards.
@@ -58,15 +72,19 @@ class Lowerings {
   };
   /// The one used last comes first.
   using Forms = std::list<Form>;
+  struct Widened {
+    int count = 0;
+    Widening reach = Widening::none;
+  };
 
-  std::optional<BoundLowering> find(const Key& key, const onnx::Scope& scope,
+  std::optional<BoundLowering> find(const SegmentStart& start, const onnx::Scope& scope,
                                     const std::set<std::string>& kept);
-  onnx::Segment lower(const Key& key, const onnx::Scope& scope, std::span<const int64_t> examples = {});
+  Lowering lower(const SegmentStart& start, const onnx::Scope& scope, std::span<const int64_t> examples = {});
   /// As it was lowered when its program was precompiled, if that serves this run.
-  std::optional<onnx::Segment> lower_as_precompiled(const Key& key, const onnx::Scope& scope,
-                                                    const std::set<std::string>& kept);
-  BoundLowering load(const Key& key, const onnx::Scope& scope, onnx::Segment segment,
-                     const std::set<std::string>& kept, const IsCancelled& is_cancelled);
+  std::optional<Lowering> lower_as_precompiled(const SegmentStart& start, const onnx::Scope& scope,
+                                               const std::set<std::string>& kept);
+  BoundLowering load(Lowering made, const onnx::Scope& scope, const std::set<std::string>& kept,
+                     const IsCancelled& is_cancelled);
   void compile(Lowering& lowering, const std::set<std::string>& kept, const IsCancelled& is_cancelled);
 
   onnx::Definitions definitions_;
@@ -74,11 +92,14 @@ class Lowerings {
   std::optional<Rehearsal> rehearsal_;
   onnx::PreparedNodes prepared_nodes_;
   std::atomic<int64_t> count_ = 0;
+  std::atomic<int64_t> overflow_count_ = 0;
   /// Held while compiling, so that threads with the same new shape compile it once.
   std::mutex make_mutex_;
-  /// Held only briefly, so that runs go on meanwhile.
+  /// Guards the rest. It is held only briefly, so that runs go on meanwhile.
   std::mutex list_mutex_;
-  std::map<Key, Forms> forms_;
+  std::map<SegmentStart, Forms> forms_;
+  std::map<SegmentStart, Widened> widened_;
+  std::set<std::string> wide_nodes_;
 };
 
 }  // namespace pumice::runtime

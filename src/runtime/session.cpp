@@ -4,9 +4,8 @@
 
 #include "onnx/reader.hpp"
 #include "runtime/device_values.hpp"
-#include "runtime/engine.hpp"
 #include "runtime/feeds.hpp"
-#include "runtime/interpreter.hpp"
+#include "runtime/pending_run.hpp"
 #include "runtime/token_sampler.hpp"
 #include "support/element_type.hpp"
 #include "support/fail.hpp"
@@ -14,6 +13,8 @@
 
 namespace pumice {
 namespace {
+
+using runtime::Recovery;
 
 std::vector<ValueInfo> infos_of(const std::vector<onnx::Declaration>& declarations) {
   std::vector<ValueInfo> infos;
@@ -24,65 +25,32 @@ std::vector<ValueInfo> infos_of(const std::vector<onnx::Declaration>& declaratio
 
 }  // namespace
 
-struct PendingRun::State {
-  ~State() {
-    try {
-      if (bound_outputs) bound_outputs->wait();  // The last segment waits by itself.
-    } catch (const Error&) {                     // NOLINT(bugprone-empty-catch): the result is dropped.
-    }
-  }
-
-  std::optional<runtime::SegmentRun> last_segment;
-  std::optional<vk::Submission> bound_outputs;
-  /// Each is at hand already, or a position among the results of the last segment.
-  std::vector<std::variant<Value, size_t>> outputs;
-};
-
-PendingRun::PendingRun(std::unique_ptr<State> state) : state_(std::move(state)) {}
-PendingRun::PendingRun(PendingRun&&) noexcept = default;
-PendingRun& PendingRun::operator=(PendingRun&&) noexcept = default;
-PendingRun::~PendingRun() = default;
-
-bool PendingRun::ready() const {
-  return !state_ || ((!state_->last_segment || state_->last_segment->done()) &&
-                     (!state_->bound_outputs || state_->bound_outputs->done()));
-}
-
-std::vector<Value> PendingRun::get() {
-  if (!state_) fail<ArgumentError>("this run's outputs were taken already; call get() once and keep them");
-  const std::unique_ptr<State> state = std::move(state_);
-  if (state->bound_outputs) state->bound_outputs->wait();
-  if (state->last_segment) state->last_segment->finish();
-  std::vector<Value> outputs;
-  for (const auto& output : state->outputs) {
-    const auto* position = std::get_if<size_t>(&output);
-    outputs.push_back(position != nullptr ? state->last_segment->result(*position) : std::get<Value>(output));
-  }
-  return outputs;
-}
-
-struct Session::State : runtime::Engine {
+struct Session::State : runtime::Engine, std::enable_shared_from_this<Session::State> {
   using Engine::Engine;
 
   PendingRun start(const Feeds& feeds, const DeviceBindings& bindings, runtime::Keeping& keeping,
-                   const std::vector<std::string>& wanted, const RunOptions& options) {
+                   const std::vector<std::string>& wanted, const RunOptions& options, Recovery recovery) {
     if (runner) os::refuse_after_fork();  // Before any lock, which a thread of the parent may have held.
-    onnx::Scope scope = scope_of(feeds);
+    auto pending = std::make_unique<PendingRun::State>(shared_from_this(), scope_of(feeds), recovery);
+    onnx::Scope& scope = pending->scope;
     for (const auto& [name, value] : bindings.inputs) scope.set(name, {value});
     for (const auto& [name, tensor] : keeping.values) scope.set(name, {tensor.value()});
     runtime::Interpreter interpreter(lowerings, bindings, keeping, options);
-    auto pending = std::make_unique<PendingRun::State>(interpreter.run(scope));
+    if (std::optional<runtime::SegmentRun> last = interpreter.run(scope, recovery != Recovery::at_once))
+      pending->last_segment.emplace(std::move(*last));
     pending->bound_outputs = interpreter.write_bound_outputs(scope);
     interpreter.keep_other_outputs(scope);
     for (const std::string& name : wanted) {
       if (keeping.outputs.contains(name) && keeping.values.contains(name)) continue;
-      if (const auto position =
-              pending->last_segment ? pending->last_segment->position_of(name) : std::nullopt) {
-        pending->outputs.emplace_back(*position);
+      if (pending->last_segment && pending->last_segment->position_of(name)) {
+        pending->outputs.emplace_back(name);
       } else {
-        pending->outputs.emplace_back(deep_copy(interpreter.on_host(scope, name)));
+        pending->outputs.emplace_back(interpreter.result(scope, std::nullopt, name));
       }
     }
+    // Only a run that `get` may repeat needs its values any longer, and it finds the feeds on the device.
+    for (const auto& [name, value] : feeds) scope.erase(name);
+    if (recovery != Recovery::in_get) scope.clear();
     ++runs;
     dispatches = interpreter.counts().dispatches;
     host_ops = interpreter.counts().host_ops;
@@ -92,7 +60,7 @@ struct Session::State : runtime::Engine {
 
   /// The result has the outputs that are neither bound nor kept, in the model's order.
   PendingRun start_on_device(const Feeds& feeds, const DeviceBindings& bindings, runtime::Keeping& keeping,
-                             const RunOptions& options) {
+                             const RunOptions& options, Recovery recovery) {
     if (!runner)
       fail<ArgumentError>("the reference evaluator cannot use device buffers; choose a Vulkan device");
     std::map<std::string, DeviceValue> on_device = bindings.inputs;
@@ -107,7 +75,16 @@ struct Session::State : runtime::Engine {
     runtime::check_ranges(bindings, runner->device().capabilities().limits.binding_alignment);
     // What this thread has uploaded or computed for the bound inputs must be ahead of the run.
     runner->device().stream().flush();
-    return start(feeds, bindings, keeping, outputs_apart_from(bindings), options);
+    return start(feeds, bindings, keeping, outputs_apart_from(bindings), options, recovery);
+  }
+
+  PendingRun start_on_host(const Feeds& feeds, const std::vector<std::string>& output_names,
+                           const RunOptions& options, Recovery recovery) {
+    for (const std::string& name : output_names) runtime::output_position(model.graph, name);
+    runtime::check_inputs(model.graph, feeds, {});
+    runtime::Keeping nothing;
+    return start(feeds, {}, nothing, output_names.empty() ? outputs_apart_from({}) : output_names, options,
+                 recovery);
   }
 
   [[nodiscard]] std::vector<std::string> outputs_apart_from(const DeviceBindings& bindings) const {
@@ -130,24 +107,24 @@ struct Session::State : runtime::Engine {
 
 Session runtime::SessionOpener::open(onnx::Model model, const SessionOptions& options, const Hooks& hooks) {
   return Session(
-      std::make_unique<Session::State>(std::move(model), operators_of(options.registry), options, hooks));
+      std::make_shared<Session::State>(std::move(model), operators_of(options.registry), options, hooks));
 }
 
 Session runtime::SessionOpener::open_sampler(const Session& decoder, const SamplerForm& form) {
   SessionOptions options{.precision = Precision::model, .device = std::string(kReferenceDevice)};
   if (decoder.state_->runner) options.vulkan_device = decoder.state_->runner->device();
   auto [model, registry] = token_sampler(form);
-  return Session(std::make_unique<Session::State>(std::move(model), std::move(registry), options));
+  return Session(std::make_shared<Session::State>(std::move(model), std::move(registry), options));
 }
 
-Session::Session(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Session::Session(std::shared_ptr<State> state) : state_(std::move(state)) {}
 Session::Session(const std::filesystem::path& model, const SessionOptions& options)
     : Session(runtime::SessionOpener::open(onnx::read_model(model), options)) {}
 Session::Session(std::span<const std::byte> model, const SessionOptions& options)
     : Session(runtime::SessionOpener::open(onnx::read_model(model), options)) {}
 Session::Session(const std::map<std::string, te::Tensor>& outputs, const SessionOptions& options) {
   auto [model, registry] = runtime::model_of(outputs);
-  state_ = std::make_unique<State>(std::move(model), std::move(registry), options);
+  state_ = std::make_shared<State>(std::move(model), std::move(registry), options);
 }
 Session::Session(Session&&) noexcept = default;
 Session& Session::operator=(Session&&) noexcept = default;
@@ -165,27 +142,28 @@ std::string Session::device_name() const {
 
 std::vector<Value> Session::run(const Feeds& feeds, const std::vector<std::string>& output_names,
                                 const RunOptions& options) {
-  return run_async(feeds, output_names, options).get();
+  return state_->start_on_host(feeds, output_names, options, Recovery::at_once).get();
 }
 
 PendingRun Session::run_async(const Feeds& feeds, const std::vector<std::string>& output_names,
                               const RunOptions& options) {
-  for (const std::string& name : output_names) runtime::output_position(state_->model.graph, name);
-  runtime::check_inputs(state_->model.graph, feeds, {});
-  runtime::Keeping nothing;
-  return state_->start(feeds, {}, nothing,
-                       output_names.empty() ? state_->outputs_apart_from({}) : output_names, options);
+  return state_->start_on_host(feeds, output_names, options, Recovery::in_get);
 }
 
 PendingRun Session::run_bound(const Feeds& feeds, const DeviceBindings& bindings, const RunOptions& options) {
   runtime::Keeping nothing;
-  return state_->start_on_device(feeds, bindings, nothing, options);
+  // Work that is submitted after this returns may read the bound outputs, and overwrite the bound inputs.
+  const bool binds_outputs = !bindings.outputs.empty() || !bindings.allocated_outputs.empty();
+  const Recovery recovery = binds_outputs             ? Recovery::by_user
+                            : bindings.inputs.empty() ? Recovery::in_get
+                                                      : Recovery::at_once;
+  return state_->start_on_device(feeds, bindings, nothing, options, recovery);
 }
 
 std::vector<Value> runtime::SessionOpener::run_keeping(Session& session, const Feeds& feeds,
                                                        const DeviceBindings& bindings, Keeping& keeping,
                                                        const RunOptions& options) {
-  return session.state_->start_on_device(feeds, bindings, keeping, options).get();
+  return session.state_->start_on_device(feeds, bindings, keeping, options, Recovery::at_once).get();
 }
 
 /// On the host if it is not a tensor of numbers, or comes from the evaluator.
@@ -237,8 +215,9 @@ PendingRun Session::start(const Feeds& feeds, RunState& state, const RunOptions&
       fail<ArgumentError>("the state carries two outputs to the input {}; choose one", quote(link->second));
     if (state_->runner) keeping.outputs.insert(output.name);
   }
-  PendingRun pending = state_->runner ? state_->start_on_device(on_host, {}, keeping, options)
-                                      : run_async(on_host, {}, options);
+  const Recovery recovery = is_unpadded ? Recovery::by_caller_in_steps : Recovery::at_once;
+  PendingRun pending = state_->runner ? state_->start_on_device(on_host, {}, keeping, options, recovery)
+                                      : state_->start_on_host(on_host, {}, options, recovery);
 
   // What is carried but not kept on the device comes from the host, and is at hand already.
   auto& results = pending.state_->outputs;
@@ -262,6 +241,7 @@ std::map<std::string, int64_t> Session::stats() const {
   if (state_->runner) counters = state_->runner->stats();
   counters.insert({{"runs", state_->runs},
                    {"lowerings", state_->lowerings.count()},
+                   {"float16_overflows", state_->lowerings.overflow_count()},
                    {"host_ops", state_->host_ops},
                    {"transferred_bytes", state_->transferred_bytes},
                    {"pipelines_created", 0},

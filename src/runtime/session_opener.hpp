@@ -62,7 +62,8 @@ struct SessionOpener {
   static std::vector<Value> run_keeping(Session& session, const Feeds& feeds, const DeviceBindings& bindings,
                                         Keeping& keeping, const RunOptions& options);
   /// Like `Session::run` with a state, but returns once the work is submitted, with the state as if it had
-  /// succeeded. See `Keeping::is_unpadded`.
+  /// succeeded. See `Keeping::is_unpadded`. If `get` throws OverflowError, the state is
+  /// spoilt, and the caller starts over.
   static PendingRun start_unpadded(Session& session, const Feeds& feeds, RunState& state,
                                    const RunOptions& options = {});
   /// See token_sampler.hpp. It is on the device of `decoder`.

@@ -39,6 +39,15 @@ bool passes(const vk::Device& device, const plan::ShaderSource& shader, const Pr
   return std::ranges::count(verdicts, 1U) == std::ssize(verdicts);
 }
 
+codegen::HalfConversion half_conversion_for(const vk::Capabilities& device) {
+  using enum codegen::HalfConversion;
+  const vk::Features& has = device.features;
+  if (!has.float16 || !has.round_to_even_float16 || !has.preserve_specials_float16) return by_integers;
+  if (has.preserve_subnormals_float16) return native;
+  // lavapipe converts with the CPU's instructions, which keep subnormals.
+  return device.kind == vk::DeviceKind::software ? native_without_subnormal_mode : by_integers;
+}
+
 codegen::Target unprobed_target(const vk::Capabilities& capabilities) {
   const vk::Limits& limits = capabilities.limits;
   codegen::Target target{
@@ -55,6 +64,8 @@ codegen::Target unprobed_target(const vk::Capabilities& capabilities) {
       .has_float64 = capabilities.features.float64,
       .has_integer_dot_product = capabilities.features.integer_dot_product,
       .can_preserve_specials = capabilities.features.preserve_specials_float32,
+      .can_round_to_even = capabilities.features.round_to_even_float32,
+      .half_conversion = half_conversion_for(capabilities),
       .fragment = best_fragment(capabilities),
       // The tiles are made for 32 wherever a device offers a choice.
       .subgroup_size =
@@ -104,10 +115,13 @@ codegen::Target target_for(const vk::Device& device, const Precompiled& precompi
 std::optional<codegen::Target> lowered_to(const codegen::Target& own, codegen::Target profile) {
   using T = codegen::Target;
   const auto offers = [&](auto... field) { return (... && (own.*field >= profile.*field)); };
-  const bool fits = offers(&T::group_invocations, &T::shared_bytes, &T::storage_buffers, &T::push_bytes,
-                           &T::groups_per_axis, &T::binding_bytes, &T::has_float64,
-                           &T::has_integer_dot_product, &T::can_preserve_specials, &T::has_shuffles) &&
-                    (!profile.has_shuffles || own.subgroup_size == profile.subgroup_size);
+  const bool fits =
+      offers(&T::group_invocations, &T::shared_bytes, &T::storage_buffers, &T::push_bytes,
+             &T::groups_per_axis, &T::binding_bytes, &T::has_float64, &T::has_integer_dot_product,
+             &T::can_preserve_specials, &T::can_round_to_even, &T::has_shuffles) &&
+      (profile.half_conversion == codegen::HalfConversion::by_integers ||
+       profile.half_conversion == own.half_conversion) &&
+      (!profile.has_shuffles || own.subgroup_size == profile.subgroup_size);
   if (!fits || own.fragment) return std::nullopt;
   // Any program runs with any of these.
   profile.binding_alignment = own.binding_alignment;
@@ -129,10 +143,12 @@ std::string describe(const codegen::Target& target, vk::Version spirv) {
                                      fragment.columns,
                                      fragment.depth,
                                      static_cast<int64_t>(target.quads),
+                                     static_cast<int64_t>(target.half_conversion),
                                      target.subgroup_size};
   const std::array flags{target.wants_small_shaders,     target.has_float64,
                          target.has_integer_dot_product, target.can_preserve_specials,
-                         target.quads_take_bytes,        target.has_shuffles};
+                         target.quads_take_bytes,        target.has_shuffles,
+                         target.can_round_to_even};
   return text("SPIR-V {} {} {}", spirv, numbers, flags);
 }
 

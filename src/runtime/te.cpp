@@ -127,7 +127,7 @@ Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false) {
 
 Expr cast(ElementType type, const Expr& a) {
   require_numbers(type);
-  return Access::wrap(expr::cast(type, Access::inner(a)), Access::definition_of(a));
+  return Access::wrap(expr::rounding_cast(type, Access::inner(a)), Access::definition_of(a));
 }
 
 Expr pow(const Expr& base, const Expr& exponent) { return apply(Op::power, is_real, {base, exponent}); }

@@ -34,7 +34,6 @@ uint32_t to_single(double value) {
   return ((bits >> 32U) & kSign) | kInfinity | (payload != 0 ? payload : kQuiet);
 }
 
-/// An inexact result is odd, so that rounding it further is as good as rounding `value` once.
 uint32_t to_odd_single(double value) {
   const uint32_t nearest = to_single(value);
   const double size = std::abs(std::bit_cast<float>(nearest));
@@ -121,6 +120,8 @@ double decode_float(ElementType type, uint64_t bits) {
     default: return to_double(decode_small(format_of(type), word));
   }
 }
+
+double to_odd_float(double value) { return to_double(to_odd_single(value)); }
 
 uint64_t encode_float(ElementType type, double value) {
   switch (type) {

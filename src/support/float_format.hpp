@@ -36,4 +36,11 @@ double decode_float(ElementType type, uint64_t bits);
 /// float8e8m0 takes the exponent of the float32, which is exact for its own values.
 uint64_t encode_float(ElementType type, double value);
 
+inline double rounded_to(ElementType type, double value) {
+  return decode_float(type, encode_float(type, value));
+}
+/// As a float32 that is odd if it is inexact, so that rounding it further is as good as rounding `value`
+/// once.
+double to_odd_float(double value);
+
 }  // namespace pumice

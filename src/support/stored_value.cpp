@@ -17,29 +17,32 @@ constexpr uint64_t kMostBytesKeptInMemory = 64 << 10;
 
 /// The bits of positive floats are ordered as their values are, so integers can find the largest.
 template <class Bits>
-Bits largest_finite_bits(std::span<const std::byte> bytes, Bits infinity) {
-  const auto finite_magnitude_at = [&](size_t index) -> Bits {
+FloatRange range_in(ElementType type, std::span<const std::byte> bytes) {
+  const auto infinity = static_cast<Bits>(encode_float(type, std::numeric_limits<double>::infinity()));
+  Bits largest = 0;
+  Bits largest_finite = 0;
+  const auto take = [&](size_t index) {
     Bits bits = 0;
     std::memcpy(&bits, bytes.data() + (index * sizeof bits), sizeof bits);
     bits &= std::numeric_limits<Bits>::max();
-    return bits < infinity ? bits : 0;
+    largest = std::max(largest, bits);
+    largest_finite = std::max(largest_finite, bits < infinity ? bits : Bits{0});
   };
   // At -O2, GCC vectorises only loops of a fixed length.
   constexpr size_t kAtOnce = 64;
   const size_t count = bytes.size() / sizeof(Bits);
-  Bits largest = 0;
   size_t done = 0;
   for (; done + kAtOnce <= count; done += kAtOnce) {
-    for (size_t i = 0; i < kAtOnce; ++i) largest = std::max(largest, finite_magnitude_at(done + i));
+    for (size_t i = 0; i < kAtOnce; ++i) take(done + i);
   }
-  for (; done < count; ++done) largest = std::max(largest, finite_magnitude_at(done));
-  return largest;
+  for (; done < count; ++done) take(done);
+  return {decode_float(type, largest_finite), largest >= infinity};
 }
 
-double largest_magnitude_in(ElementType type, std::span<const std::byte> bytes) {
-  ensure(type == ElementType::float32 || type == ElementType::float16, "the tensor is float32 or float16");
-  return decode_float(type, type == ElementType::float32 ? largest_finite_bits<int32_t>(bytes, 0x7f800000)
-                                                         : largest_finite_bits<int16_t>(bytes, 0x7c00));
+FloatRange range_of_floats(ElementType type, std::span<const std::byte> bytes) {
+  ensure(is_float(type) && bit_size(type) >= 16, "the tensor has floats of 16 bits or more");
+  if (is_half(type)) return range_in<int16_t>(type, bytes);
+  return type == ElementType::float32 ? range_in<int32_t>(type, bytes) : range_in<int64_t>(type, bytes);
 }
 
 }  // namespace
@@ -58,7 +61,7 @@ struct StoredValue::State {
   std::mutex mutex;
   std::weak_ptr<const SharedBytes> last_read;
   std::optional<Digest> digest;
-  std::optional<double> largest_magnitude;
+  std::optional<FloatRange> range;
 };
 
 StoredValue::StoredValue(Value in_memory) {
@@ -100,14 +103,19 @@ Digest StoredValue::digest() const {
   return *known;
 }
 
-double StoredValue::largest_magnitude() const {
+FloatRange StoredValue::range() const {
   const std::scoped_lock lock(state_->mutex);
-  std::optional<double>& known = state_->largest_magnitude;
+  std::optional<FloatRange>& known = state_->range;
   if (known) return *known;
-  std::vector<double> of_chunks(bytes().chunk_count());
+  std::vector<FloatRange> of_chunks(bytes().chunk_count());
   parallel_for(of_chunks.size(),
-               [&](size_t i) { of_chunks[i] = largest_magnitude_in(type(), bytes().read_chunk(i).bytes); });
-  return known.emplace(of_chunks.empty() ? 0 : std::ranges::max(of_chunks));
+               [&](size_t i) { of_chunks[i] = range_of_floats(type(), bytes().read_chunk(i).bytes); });
+  FloatRange whole;
+  for (const FloatRange& chunk : of_chunks) {
+    whole.largest_finite = std::max(whole.largest_finite, chunk.largest_finite);
+    whole.has_non_finite |= chunk.has_non_finite;
+  }
+  return known.emplace(whole);
 }
 
 }  // namespace pumice

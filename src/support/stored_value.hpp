@@ -7,6 +7,12 @@
 
 namespace pumice {
 
+struct FloatRange {
+  /// An absolute value.
+  double largest_finite = 0;
+  bool has_non_finite = false;
+};
+
 /// An immutable tensor. It is cheap to copy, and any number of threads may use it. Whatever needs the
 /// elements of a streamed one throws ModelError if the file has changed.
 class StoredValue {
@@ -26,8 +32,8 @@ class StoredValue {
 
   // These two go through the elements once, and remember the result.
   [[nodiscard]] Digest digest() const;
-  /// The largest absolute value among the finite elements of a float32 or float16 tensor.
-  [[nodiscard]] double largest_magnitude() const;
+  /// For floats of 16 bits or more.
+  [[nodiscard]] FloatRange range() const;
 
  private:
   struct State;

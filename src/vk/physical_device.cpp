@@ -216,6 +216,7 @@ Features read_features(const InstanceApi& api, const PhysicalDevice& device, con
   features.preserve_specials_float16 = properties.floats.shaderSignedZeroInfNanPreserveFloat16 == VK_TRUE;
   features.preserve_subnormals_float16 = properties.floats.shaderDenormPreserveFloat16 == VK_TRUE;
   features.round_to_even_float16 = properties.floats.shaderRoundingModeRTEFloat16 == VK_TRUE;
+  features.round_to_even_float32 = properties.floats.shaderRoundingModeRTEFloat32 == VK_TRUE;
   features.push_descriptors = offers(device, kPushDescriptors);
   features.memory_budget = offers(device, kMemoryBudget);
   return features;
@@ -298,7 +299,8 @@ std::vector<const char*> extensions_to_enable(const PhysicalDevice& device) {
   enable(kExtendedTypes, features.subgroup_extended_types);
   enable(kMemoryModel, features.memory_model);
   enable(kFloatControls, features.preserve_specials_float32 || features.preserve_specials_float16 ||
-                             features.preserve_subnormals_float16 || features.round_to_even_float16);
+                             features.preserve_subnormals_float16 || features.round_to_even_float16 ||
+                             features.round_to_even_float32);
   enable(kSizeControl, features.subgroup_size_control);
   enable(kCooperativeMatrix, features.cooperative_matrix);
   enable(kPushDescriptors, features.push_descriptors);

@@ -33,6 +33,7 @@ constexpr auto kFeatureFields = std::to_array<FeatureField>({
     {"preserve_specials_float16", &Features::preserve_specials_float16},
     {"preserve_subnormals_float16", &Features::preserve_subnormals_float16},
     {"round_to_even_float16", &Features::round_to_even_float16},
+    {"round_to_even_float32", &Features::round_to_even_float32},
     {"push_descriptors", &Features::push_descriptors},
     {"memory_budget", &Features::memory_budget},
     {"mappable_memory", &Features::mappable_memory},

@@ -148,7 +148,10 @@ class Reader {
         needed.preserve_specials_float16 |= word(2) == 16;
         break;
       case DenormPreserve: needed.preserve_subnormals_float16 |= word(2) == 16; break;
-      case RoundingModeRTE: needed.round_to_even_float16 |= word(2) == 16; break;
+      case RoundingModeRTE:
+        needed.round_to_even_float16 |= word(2) == 16;
+        needed.round_to_even_float32 |= word(2) == 32;
+        break;
       default: break;
     }
   }

@@ -134,15 +134,22 @@ def test_the_first_node_that_differs_is_named(tmp_path):
     assert "keep-fp32" not in result.stdout
 
 
-def test_each_overflow_is_found_and_mended_in_turn(tmp_path):
+def test_an_overflow_is_no_fault(tmp_path):
     (tmp_path / "model.onnx").write_bytes(layers(1, 1000, 1000, 0.001, 1, 1, 1000, 0.001, 1))
-    command = ["verify", tmp_path / "model.onnx", "--precision", "fp16"]
-    assert "Add --keep-fp32 'layer3'" in cli(*command).stdout
-    for node, producer in (("layer3", "layer2"), ("layer7", "layer6")):
-        divergence = json.loads(cli(*command, "--json").stdout)[0]["divergence"]
-        (overflow,) = divergence["overflows"]
-        assert (divergence["node"], overflow["node"], overflow["magnitude"] > 1e6) == (node, producer, True)
+    (verdict,) = cli_json("verify", tmp_path / "model.onnx", "--precision", "fp16")
+    assert verdict["passed"]
+    assert verdict["stats"]["float16_overflows"] > 0
+
+
+def test_each_loss_of_precision_is_found_and_mended_in_turn(tmp_path):
+    """A weight of 1e-9 is 0 as float16."""
+    (tmp_path / "model.onnx").write_bytes(layers(1, 1e-9, 6e4, 6e4, 1, 1e-9, 6e4, 6e4))
+    command = ["verify", tmp_path / "model.onnx", "--precision", "fp16", "--atol", "0"]
+    for _ in range(4):
+        result = cli(*command)
+        if result.returncode == 0:
+            break
+        node = json.loads(cli(*command, "--json").stdout)[0]["divergence"]["node"]
+        assert f"Add --keep-fp32 '{node}'" in result.stdout
         command += ["--keep-fp32", node]
-    assert cli_json(*command)[0]["passed"]
-    # It does as well to keep the nodes that make the large values.
-    assert cli_json(*command[:4], "--keep-fp32", "layer2", "--keep-fp32", "layer6")[0]["passed"]
+    assert command[6:] == ["--keep-fp32", "layer1", "--keep-fp32", "layer5"]

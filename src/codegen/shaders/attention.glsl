@@ -86,8 +86,11 @@ void put_weights() {
     EACH(q, quads) {
       vec4 weights = exp(scores[i][q] - largest);
       total += dot(weights, vec4(1.0));
-      if (quads == 1) vector = floatBitsToUint(weights);
-      else EACH(pair, 2) vector[q * 2 + pair] = packHalf2x16(vec2(weights[pair * 2], weights[pair * 2 + 1]));
+#if VECTOR == 4
+      vector = floatBitsToUint(weights);
+#else
+      EACH(pair, 2) vector[q * 2 + pair] = pack_halves(vec2(weights[pair * 2], weights[pair * 2 + 1]));
+#endif
     }
     staged[scores_start + own_row * score_pitch + member + i * team] = vector;
   }

@@ -92,8 +92,8 @@ void weigh(int first_key, Sums products[ROW_FRAGMENTS][own_keys], out uvec4 weig
     EACH(j, own_keys) {
       vec4 powers = exp(scores[j] - top);
       totals[line] += (powers.x + powers.y) + (powers.z + powers.w);
-      weights[line / 2][j][line & 1] = packHalf2x16(powers.xy);
-      weights[line / 2][j][(line & 1) + 2] = packHalf2x16(powers.zw);
+      weights[line / 2][j][line & 1] = pack_halves(powers.xy);
+      weights[line / 2][j][(line & 1) + 2] = pack_halves(powers.zw);
     }
   }
 }

@@ -159,7 +159,8 @@ const uint two_over_pi[] = {
     0x7527bac7u, 0xebe5f17bu, 0x3d0739f7u, 0x8a5292eau, 0x6bfb5fb1u, 0x1f8d5d08u, 0x56033046u};
 
 // The same value, which the compiler cannot know, since every grid is one workgroup deep.
-float opaque(float x) { return uintBitsToFloat(floatBitsToUint(x) | (gl_NumWorkGroups.z - 1u)); }
+uint opaque(uint x) { return x | (gl_NumWorkGroups.z - 1u); }
+float opaque(float x) { return uintBitsToFloat(opaque(floatBitsToUint(x))); }
 
 // A driver may assume that there are no NaNs or subnormals, but not that there are no such bit patterns.
 uint size_bits(float x) { return floatBitsToUint(x) & 0x7fffffffu; }
@@ -190,6 +191,13 @@ float fraction_of(float x, out int exponent) {
 
 float round_float(float x) { return roundEven(x); }
 
+// Vulkan defines a quotient only for divisors up to 2^126. AMD and Intel multiply by the reciprocal, which is
+// flushed to zero beyond that.
+float divide_float(float a, float b) {
+  float scale = mix(1.0, 0.25, size_bits(b) > 0x7e800000u);
+  return (a * scale) / (b * scale);
+}
+
 // GLSL's quotients and roots may be a few units off, which moves what is rounded to an integer next. These
 // two correct an estimate by its remainder, which is small enough to be exact in integers that wrap.
 float divide_exactly_float(float a, float b) {
@@ -201,7 +209,7 @@ float divide_exactly_float(float a, float b) {
   int quotient = int(float(top) * 8388608.0 * inverse);
   quotient += int(floor(float((top << 23) - quotient * bottom) * inverse));
   quotient += int(2 * ((top << 23) - quotient * bottom) > bottom);
-  if (!is_normal(size_bits(a)) || !is_normal(size_bits(b)) || uint(exponent) > 253u) return a / b;
+  if (!is_normal(size_bits(a)) || !is_normal(size_bits(b)) || uint(exponent) > 253u) return divide_float(a, b);
   return uintBitsToFloat(uint((exponent << 23) + quotient) | ((floatBitsToUint(a) ^ floatBitsToUint(b)) & 0x80000000u));
 }
 
@@ -270,18 +278,9 @@ uint encode_small(FloatFormat format, float x) {
   int above_subnormal = exponent - 128 + format.bias, shift = min(dropped - min(above_subnormal, 0), 25);
   uint rounded = (digits + (1u << (shift - 1)) - 1u + ((digits >> shift) & 1u)) >> shift;
   uint code = uint(max(above_subnormal, 0) << format.mantissa_bits) + rounded;
-  if (is_nan_float(x)) return sign_bit | (payload != 0u ? format.overflow | payload : format.nan);
-  if (code == 0u && format.specials == specials_nan_at_bottom) return 0u;
-  return sign_bit | (code > format.largest ? format.overflow : code);
+  uint number = sign_bit | mix(code, format.overflow, code > format.largest);
+  if (format.specials == specials_nan_at_bottom) number = mix(number, 0u, code == 0u);
+  return mix(number, sign_bit | mix(format.nan, format.overflow | payload, payload != 0u), is_nan_float(x));
 }
 
 float decode_e8m0(uint code) { return uintBitsToFloat(code << 23 | (code == 0u || code == 255u ? 0x400000u : 0u)); }
-
-// A short cut for the commonest cast. It rounds to even by hand, since packHalf2x16 may round either way.
-float round_to_half(float x) {
-  float size = abs(x);
-  uint bits = floatBitsToUint(size);
-  float normal = uintBitsToFloat((bits + 0xfffu + ((bits >> 13) & 1u)) & ~0x1fffu);
-  float rounded = size < 6.103515625e-5 ? roundEven(size * 16777216.0) * (1.0 / 16777216.0) : normal;
-  return is_nan_float(x) ? x : with_sign_of(x, size >= 65520.0 ? INFINITY : rounded);
-}

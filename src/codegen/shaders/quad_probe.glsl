@@ -14,7 +14,7 @@ uint word_of(ivec4 values) {
 #if VECTOR == 16
   return uint(pack32(i8vec4(values)));
 #else
-  return packHalf2x16(vec2(values.xy));
+  return packFloat2x16(f16vec2(values.xy));
 #endif
 }
 

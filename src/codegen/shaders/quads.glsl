@@ -29,7 +29,7 @@ Sum dot_words(uint a, uint b) {
 #if VECTOR == 16
   return dot_bytes_plainly(int(a), int(b));
 #else
-  return dot(unpackHalf2x16(a), unpackHalf2x16(b));
+  return dot(unpack_halves(a), unpack_halves(b));
 #endif
 }
 

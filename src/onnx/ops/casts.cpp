@@ -106,7 +106,7 @@ Expr cast_as_node_says(const NodeView& node, ElementType type, const Expr& value
   if (type == float8e8m0) return to_power_of_two(node, value);
   // ONNX's tests let a float wrap into the integers of under 8 bits.
   if (is_integer(type) && bit_size(type) < 8) return cast(type, cast(int32, value));
-  if (!kFloat8s.contains(type) || !node.flag("saturate", true)) return cast(type, value);
+  if (!kFloat8s.contains(type) || !node.flag("saturate", true)) return rounding_cast(type, value);
   const Expr real = cast(real_type(value.type().element), value);
   const Expr clamped = clamp(real, -largest_finite(type), largest_finite(type));
   const bool infinity_is_nan = node.opset() < 24 && (type == float8e4m3fnuz || type == float8e5m2fnuz);

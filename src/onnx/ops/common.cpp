@@ -109,11 +109,6 @@ Tensor map_elements(const Tensor& tensor, const std::function<Expr(const Expr&)>
   return ir::map(tensor.shape(), [&](const Indices& at) { return function(tensor(at)); });
 }
 
-Tensor converted(const Tensor& tensor, ElementType type) {
-  if (tensor.type() == type) return tensor;
-  return map_elements(tensor, [&](const Expr& x) { return cast(type, x); });
-}
-
 Expr widened(const Expr& value) { return is_half(value.type().element) ? cast(float32, value) : value; }
 
 Tensor transposed(const Tensor& x, const std::vector<size_t>& order) {

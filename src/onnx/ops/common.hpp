@@ -13,6 +13,7 @@ namespace pumice::onnx::ops {
 
 using eval::value_of;
 using expr::Op;
+using ir::converted;
 using ir::Expr;
 using ir::Indices;
 using ir::joined;
@@ -81,8 +82,6 @@ void require_count(size_t count, size_t expected, std::string_view what);
 
 /// Applies `function` to each element.
 Tensor map_elements(const Tensor& tensor, const std::function<Expr(const Expr&)>& function);
-/// `tensor` itself if it has that type.
-Tensor converted(const Tensor& tensor, ElementType type);
 /// A 16-bit float as float32, so that a tensor of sums or squares cannot overflow; anything else as it is.
 Expr widened(const Expr& value);
 /// `tensor` with axes of size 1 appended until it has `rank` axes.

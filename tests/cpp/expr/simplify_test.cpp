@@ -71,7 +71,8 @@ TEST_F(Simplifier, FoldsInTheOperandsType) {
   EXPECT_EQ((literal(ElementType::uint8, 200) + 100).as_int(), 44);
   EXPECT_EQ((literal(ElementType::int32, -7) / 2).as_int(), -3);
   EXPECT_EQ((Expr(-7) / 2).as_int(), -4);
-  EXPECT_EQ(cast(ElementType::float16, Expr(2049.0)).as_float(), 2048);
+  EXPECT_EQ(cast(ElementType::float16, Expr(2049.0)).as_float(), 2049);
+  EXPECT_EQ(rounding_cast(ElementType::float16, Expr(2049.0)).as_float(), 2048);
   EXPECT_EQ(literal(ElementType::float16, 1e-12).as_float(), 1e-12F);
 }
 

@@ -71,6 +71,7 @@ class Kernels : public GpuTest, public ::testing::WithParamInterface<Mode> {
     const runtime::GpuRun run =
         runner_->start({.loaded = loaded, .symbol_values = symbols}, pointers_to(inputs));
     dispatches_ = run.dispatches();
+    EXPECT_EQ(run.finish().overflows(), std::vector<size_t>());
     const std::vector<Value> expected = eval::evaluate(graph_.outputs, inputs, symbols);
     for (size_t i = 0; i < expected.size(); ++i) expect_close(run.finish().result(i), expected[i]);
   }

@@ -148,15 +148,6 @@ TEST_P(Kernels, PaddingNeverLetsStaleMemoryIn) {
                       {13});
 }
 
-TEST_P(Kernels, AMaskSurvivesBeingStoredAsHalves) {
-  const Tensor mask = input({2, 8});
-  const Tensor scores = add(matmul(input({2, 8}), weight({8, 8})), mask);
-  // Two users make the scores a stored tensor, and a lost mask would give infinity minus infinity.
-  const Tensor centred = ir::map({2, 8}, [&](const Indices& at) { return scores(at) - scores({at[0], 0}); });
-  expect_agreement_on(load({centred}),
-                      {Value({2, 8}, std::vector<float>(16, -3.4e38F)), random_value({2, 8}, 1)});
-}
-
 TEST_P(Kernels, DimensionsKeepAllTheirBits) {
   const Tensor x = input({m_});
   const Expr huge = expr::cast(ElementType::int64, x.shape()[0]) * (int64_t{1} << 33);

@@ -1,0 +1,37 @@
+// Conversions between float32 and float16, two to a word. They round to nearest even, keep subnormals, and have
+// no branch, since a kernel may hold hundreds of them.
+//
+// GLSL's packHalf2x16 will not do: it may round toward zero, as it does on AMD and Adreno, whatever the
+// execution mode says. Both it and unpackHalf2x16 may flush subnormals, unless the device promises otherwise.
+
+#ifdef NATIVE_HALVES
+uint pack_halves(vec2 pair) { return packFloat2x16(f16vec2(pair)); }
+vec2 unpack_halves(uint word) { return vec2(unpackFloat2x16(word)); }
+#else
+uint pack_halves(vec2 pair) {
+  uvec2 bits = floatBitsToUint(pair), size = bits & 0x7fffffffu;
+  // Adding just under half a unit, and the lowest kept bit, rounds to even.
+  uvec2 normal = min((size - 0x38000000u + 0xfffu + ((size >> 13) & 1u)) >> 13, 0x7c00u);
+  uvec2 subnormal = uvec2(roundEven(uintBitsToFloat(min(size, 0x38800000u)) * 16777216.0));
+  uvec2 halves = mix(normal, subnormal, lessThan(size, uvec2(0x38800000u)));
+  halves = mix(halves, uvec2(0x7e00u), greaterThan(size, uvec2(0x7f800000u))) | ((bits >> 16) & 0x8000u);
+  return halves.x | halves.y << 16;
+}
+
+vec2 unpack_halves(uint word) {
+  uvec2 halves = uvec2(word, word >> 16);
+  uvec2 subnormal = floatBitsToUint(vec2(halves & 0x3ffu) * (1.0 / 16777216.0)) | (halves & 0x8000u) << 16;
+  return mix(unpackHalf2x16(word), uintBitsToFloat(subnormal), equal(halves & 0x7c00u, uvec2(0u)));
+}
+#endif
+
+// Mesa drops a conversion that is followed by its inverse, so the compiler must not see that it is.
+float round_to_half(float x) { return unpack_halves(opaque(pack_halves(vec2(x, 0.0)))).x; }
+
+// Noticing an overflow costs two integer instructions for each value that is narrowed. The shift drops the sign,
+// and the addition wraps infinities and NaNs around to small numbers: they were not finite to begin with.
+uint largest_narrowed = 0u;
+uint overflow_order(float x) { return (floatBitsToUint(x) << 1) + 0x01000000u; }
+void note_narrowed(float x) { largest_narrowed = max(largest_narrowed, overflow_order(x)); }
+// 65,520 is the first value that rounds to infinity.
+bool has_overflowed() { return largest_narrowed >= overflow_order(65520.0); }
