@@ -14,8 +14,8 @@
 
 namespace pumice {
 
-/// The numbers are those of ONNX's TensorProto.DataType. Types of under 8 bits are packed as in ONNX: the
-/// first element lies in the lowest bits of the first byte.
+/// The numbers are those of ONNX's TensorProto.DataType. Types of 2 and 4 bits are packed as in ONNX: the
+/// first element lies in the lowest bits of the first byte. An element of 6 bits has the low bits of a byte.
 enum class ElementType : uint8_t {
   float32 = 1,
   uint8 = 2,
@@ -41,6 +41,8 @@ enum class ElementType : uint8_t {
   float8e8m0 = 24,
   uint2 = 25,
   int2 = 26,
+  float6e2m3 = 27,
+  float6e3m2 = 28,
 };
 
 enum class Precision : uint8_t {

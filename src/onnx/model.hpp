@@ -16,6 +16,10 @@ class Archive;
 
 namespace pumice::onnx {
 
+/// ONNX Runtime's own operators. They gain inputs, attributes and types from release to release, while their
+/// opset stays 1.
+inline constexpr const char* kContribDomain = "com.microsoft";
+
 /// An initializer, or the value of an attribute.
 struct StoredTensor {
   std::string name;

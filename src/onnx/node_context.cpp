@@ -110,7 +110,11 @@ ir::Tensor NodeContext::apply(const std::string& op_type, OptionalTensors inputs
 
 Expr NodeContext::random_seed() {
   if (!has_attribute("seed")) return surroundings_.run_seed();
-  return surroundings_.turn() + (digest_of(text("{}", attribute<float>("seed"))).low & UINT32_MAX);
+  // Dropout's seed is an integer, and the others' a float.
+  const std::string seed = std::holds_alternative<float>(*node().attribute("seed"))
+                               ? text("{}", attribute<float>("seed"))
+                               : text("{}", integer("seed"));
+  return surroundings_.turn() + (digest_of(seed).low & UINT32_MAX);
 }
 
 void NodeContext::set_output(ir::Tensor tensor, size_t position) {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <unordered_map>
 #include <unordered_set>
 #include <utility>
 
@@ -69,6 +70,15 @@ template <class Element>
 std::vector<Element>& as_list(AttributeValue& value) {
   auto* list = std::get_if<std::vector<Element>>(&value);
   return list != nullptr ? *list : value.emplace<std::vector<Element>>();
+}
+
+/// Graph editors can leave an initializer in a file twice. The last one holds, as in ONNX Runtime.
+void drop_replaced_initializers(Graph& graph) {
+  std::unordered_map<std::string, size_t> copies;
+  for (const StoredTensor& initializer : graph.initializers) ++copies[initializer.name];
+  for (StoredTensor& initializer : std::exchange(graph.initializers, {})) {
+    if (--copies[initializer.name] == 0) graph.initializers.push_back(std::move(initializer));
+  }
 }
 
 void separate_defaulted_inputs(Graph& graph) {
@@ -206,6 +216,7 @@ Graph Parser::parse_graph(Bytes message, int depth) {
       default: break;
     }
   }
+  drop_replaced_initializers(graph);
   separate_defaulted_inputs(graph);
   resolve_topology(graph);
   return graph;

@@ -16,8 +16,10 @@ void Registry::add_on_host(std::string name, int64_t since, Signature signature,
 }
 
 const Operator* Registry::find(const std::string& domain, const std::string& name, int64_t opset) const {
+  const std::vector<const Operator*> all = versions(domain, name);
+  if (opset == 0 && !domain.empty() && all.size() == 1) return all.front();
   const Operator* latest = nullptr;
-  for (const Operator* entry : versions(domain, name)) {
+  for (const Operator* entry : all) {
     if (entry->since <= opset) latest = entry;
   }
   return latest != nullptr && opset <= latest->newest ? latest : nullptr;

@@ -12,7 +12,7 @@ class HostContext;
 class NodeContext;
 
 /// The newest opset of the default domain that the standard operators have been checked against.
-inline constexpr int64_t kNewestOpset = 26;
+inline constexpr int64_t kNewestOpset = 29;
 
 /// One meaning of an operator. It holds from opset `since` until the next entry of the same name takes
 /// over, but never past `newest`: a later opset may have changed the meaning.
@@ -40,7 +40,8 @@ class Registry {
   void add_on_host(std::string name, int64_t since, Signature signature,
                    std::function<void(HostContext&)> run);
 
-  /// The entry that holds at `opset`, or null.
+  /// The entry that holds at `opset`, or null. Tools forget to import the domains of the nodes that they add,
+  /// so outside the default domain the opset 0 finds an operator that has had only one meaning.
   [[nodiscard]] const Operator* find(const std::string& domain, const std::string& name, int64_t opset) const;
   /// The entries of one operator, oldest first.
   [[nodiscard]] std::vector<const Operator*> versions(const std::string& domain,

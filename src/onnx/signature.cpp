@@ -80,7 +80,11 @@ class Matcher {
   }
 
  private:
-  void invalid(std::string reason) { result_.objections.push_back({std::move(reason), true}); }
+  void invalid(std::string reason) {
+    // Such a node may be right by a newer release of ONNX Runtime than the signature follows.
+    const bool is_certain = node_.domain != kContribDomain;
+    result_.objections.push_back({std::move(reason), is_certain});
+  }
   void unsupported(std::string reason) { result_.objections.push_back({std::move(reason), false}); }
 
   void check_inputs_present() {
@@ -88,8 +92,8 @@ class Matcher {
          ++position) {
       const Parameter* parameter = parameter_at(signature_.inputs, position);
       if (parameter == nullptr) {
-        invalid(
-            text("it has {} inputs, but takes at most {}", node_.inputs.size(), signature_.inputs.size()));
+        invalid(text("it has {} inputs, but at most {} are supported", node_.inputs.size(),
+                     signature_.inputs.size()));
         return;
       }
       const bool given = position < node_.inputs.size() && !node_.inputs[position].empty();

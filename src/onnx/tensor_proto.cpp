@@ -88,6 +88,31 @@ Value from_typed_data(const TensorFields& tensor, ElementType type,
   return adopt_bytes(type, tensor.shape, std::move(bytes));
 }
 
+/// ONNX's raw data packs these end to end, lowest bit first, while a Value has a byte for each.
+bool has_six_bits(ElementType type) {
+  return type == ElementType::float6e2m3 || type == ElementType::float6e3m2;
+}
+
+size_t raw_data_size(ElementType type, int64_t count) {
+  return has_six_bits(type) ? ((count * 6) + 7) / 8 : byte_count(type, count);
+}
+
+/// Reads a stream of fields of `from` bits as `count` fields of `to` bits. Each field has a byte of its own.
+std::vector<std::byte> regrouped_bits(wire::Bytes fields, unsigned from, unsigned to, size_t count) {
+  std::vector<std::byte> result(count);
+  for (size_t bit = 0; bit < std::min(fields.size() * from, count * to); ++bit)
+    result[bit / to] |= ((fields[bit / from] >> (bit % from)) & std::byte{1}) << (bit % to);
+  return result;
+}
+
+Value from_six_bit_data(ElementType type, const std::vector<int64_t>& shape, wire::Bytes raw_data) {
+  const int64_t count = element_count(shape);
+  if (raw_data.size() != raw_data_size(type, count))
+    fail<ModelError>("it has {} bytes, but its shape {} needs {}", raw_data.size(), shape,
+                     raw_data_size(type, count));
+  return adopt_bytes(type, shape, regrouped_bits(raw_data, 8, 6, count));
+}
+
 StoredValue to_value(const TensorFields& tensor, ElementType type, const std::shared_ptr<const void>& owner,
                      ExternalData& external_data) {
   require_modest_rank(tensor.shape.size());
@@ -99,10 +124,15 @@ StoredValue to_value(const TensorFields& tensor, ElementType type, const std::sh
     return Value(tensor.shape, std::move(strings));
   }
   if (tensor.is_external || tensor.external_entries.contains(kInModelFile)) {
-    const size_t size = byte_count(type, element_count(tensor.shape));
-    return {type, tensor.shape, external_data.find(tensor.external_entries, size)};
+    Snapshot bytes =
+        external_data.find(tensor.external_entries, raw_data_size(type, element_count(tensor.shape)));
+    if (has_six_bits(type)) return from_six_bit_data(type, tensor.shape, bytes.read().bytes);
+    return {type, tensor.shape, std::move(bytes)};
   }
-  if (!tensor.raw_data.empty()) return Value(type, tensor.shape, tensor.raw_data, owner);
+  if (!tensor.raw_data.empty()) {
+    return has_six_bits(type) ? from_six_bit_data(type, tensor.shape, tensor.raw_data)
+                              : Value(type, tensor.shape, tensor.raw_data, owner);
+  }
   return from_typed_data(tensor, type, owner);
 }
 
@@ -144,12 +174,15 @@ std::vector<std::byte> serialize_tensor(std::string_view name, const Value& valu
   for (const int64_t size : value.shape()) wire::write_integer(message, kDims, size);
   wire::write_integer(message, kDataType, static_cast<int64_t>(value.type()));
   wire::write_bytes(message, kTensorName, std::as_bytes(std::span(name)));
-  if (value.type() != ElementType::string) {
+  if (value.type() == ElementType::string) {
+    for (const std::string& string : value.strings())
+      wire::write_bytes(message, kStringData, std::as_bytes(std::span(string)));
+  } else if (has_six_bits(value.type())) {
+    wire::write_bytes(message, kRawData,
+                      regrouped_bits(value.bytes(), 6, 8, raw_data_size(value.type(), value.size())));
+  } else {
     wire::write_bytes(message, kRawData, value.bytes());
-    return message;
   }
-  for (const std::string& string : value.strings())
-    wire::write_bytes(message, kStringData, std::as_bytes(std::span(string)));
   return message;
 }
 

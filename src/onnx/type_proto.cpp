@@ -37,6 +37,7 @@ enum TypeField : uint8_t {
   kTensorType = 1,
   kSequenceType = 4,
   kMapType = 5,
+  kDenotation = 6,
   kSparseType = 8,
   kOptionalType = 9
 };
@@ -51,7 +52,8 @@ std::string spell_type(Bytes message, int depth) {
       case kMapType: name = "map"; break;
       case kSparseType: name = "sparse_tensor"; break;
       case kOptionalType: name = "optional"; break;
-      default: continue;
+      case kDenotation: continue;
+      default: return text("value of kind {}", kind.number());  // An opaque one, or a kind newer than these.
     }
     const bool wraps_type = kind.number() == kSequenceType || kind.number() == kOptionalType;
     std::vector<std::string> parts;

@@ -32,6 +32,8 @@ std::string describe_shape(const std::vector<Dimension>& shape) {
 }
 
 bool fits(const std::vector<int64_t>& shape, const std::vector<Dimension>& declared) {
+  // Programs feed a scalar as a list of one number, since ONNX Runtime lets them.
+  if (declared.empty()) return std::ranges::count(shape, 1) == std::ssize(shape);
   return std::ranges::equal(
       shape, declared, [](int64_t size, const Dimension& axis) { return axis.size.value_or(size) == size; });
 }

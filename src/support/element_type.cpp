@@ -47,8 +47,10 @@ constexpr std::array kTypes{
     TypeFacts{"float8_e8m0fnu", 8, Family::floating},
     TypeFacts{"uint2", 2, Family::unsigned_integer},
     TypeFacts{"int2", 2, Family::signed_integer},
+    TypeFacts{"float6_e2m3fn", 8, Family::floating},
+    TypeFacts{"float6_e3m2fn", 8, Family::floating},
 };
-static_assert(kTypes.size() == static_cast<size_t>(ElementType::int2) + 1);
+static_assert(kTypes.size() == static_cast<size_t>(ElementType::float6e3m2) + 1);
 
 bool is_known(uint64_t number) { return number < kTypes.size() && kTypes[number].family != Family::absent; }
 

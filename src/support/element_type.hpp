@@ -7,7 +7,7 @@
 
 namespace pumice {
 
-/// Bits per element in a tensor; 0 for strings.
+/// Bits per element in a tensor: 8 for the floats of 6 bits, and 0 for strings.
 int bit_size(ElementType type);
 /// The bytes that `count` elements take in a tensor.
 size_t byte_count(ElementType type, int64_t count);

@@ -83,6 +83,8 @@ const FloatFormat& format_of(ElementType type) {
   static constexpr FloatFormat kE4m3fnuz{8, 3, 8, nan_at_bottom, 0x7f, 0x80, 0x80};
   static constexpr FloatFormat kE5m2{8, 2, 15, ieee, 0x7b, 0x7c, 0x7e};
   static constexpr FloatFormat kE5m2fnuz{8, 2, 16, nan_at_bottom, 0x7f, 0x80, 0x80};
+  static constexpr FloatFormat kE2m3{6, 3, 1, none, 0x1f, 0x1f, 0x20};
+  static constexpr FloatFormat kE3m2{6, 2, 3, none, 0x1f, 0x1f, 0x20};
   static constexpr FloatFormat kE2m1{4, 1, 1, none, 0x7, 0x7, 0x8};
   switch (type) {
     case ElementType::float16: return kHalf;
@@ -91,6 +93,8 @@ const FloatFormat& format_of(ElementType type) {
     case ElementType::float8e4m3fnuz: return kE4m3fnuz;
     case ElementType::float8e5m2: return kE5m2;
     case ElementType::float8e5m2fnuz: return kE5m2fnuz;
+    case ElementType::float6e2m3: return kE2m3;
+    case ElementType::float6e3m2: return kE3m2;
     case ElementType::float4e2m1: return kE2m1;
     default: fail<InternalError>("internal error, please report it: {} is not a small float", type);
   }

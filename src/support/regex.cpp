@@ -247,12 +247,18 @@ class Parser {
 Regex::Regex(std::string_view pattern) : states_(Parser(code_points_of(pattern)).parse()) {}
 
 bool Regex::matches_all_of(std::string_view utf8) const {
-  const std::u32string characters = kNoCharacter + code_points_of(utf8) + kNoCharacter;
+  const std::u32string characters = code_points_of(utf8);
+  return longest_match_at(characters, 0) == characters.size();
+}
+
+std::optional<size_t> Regex::longest_match_at(std::u32string_view characters, size_t start) const {
+  constexpr size_t kNever = SIZE_MAX;
   // The last position at which each state was reached. One more stands for the end of the pattern.
-  std::vector<size_t> reached_at(states_.size() + 1);
+  std::vector<size_t> reached_at(states_.size() + 1, kNever);
   std::vector<size_t> pending{0};
-  for (size_t position = 1; position < characters.size(); ++position) {
-    const char32_t character = characters[position];
+  for (size_t position = start; !pending.empty(); ++position) {
+    const char32_t before = position > 0 ? characters[position - 1] : kNoCharacter;
+    const char32_t character = position < characters.size() ? characters[position] : kNoCharacter;
     std::vector<size_t> after;
     while (!pending.empty()) {
       const size_t number = pending.back();
@@ -261,13 +267,13 @@ bool Regex::matches_all_of(std::string_view utf8) const {
       const State& state = states_[number];
       if (state.takes) {
         if (character != kNoCharacter && state.takes(character)) after.push_back(number + 1);
-      } else if (!state.requires_place || state.requires_place(characters[position - 1], character)) {
+      } else if (!state.requires_place || state.requires_place(before, character)) {
         for (const int jump : state.jumps) pending.push_back(number + jump);
       }
     }
     pending = std::move(after);
   }
-  return reached_at.back() == characters.size() - 1;
+  return reached_at.back() == kNever ? std::nullopt : std::optional(reached_at.back() - start);
 }
 
 }  // namespace pumice

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,8 +16,10 @@ class Regex {
   /// Throws ModelError for a wrong pattern, and UnsupportedError for one beyond this class.
   explicit Regex(std::string_view pattern);
 
-  /// Takes time in proportion to the text's length.
+  // These take time in proportion to the text's length.
   [[nodiscard]] bool matches_all_of(std::string_view utf8) const;
+  /// The length of the longest match that begins at `start`. Anchors see the whole text.
+  [[nodiscard]] std::optional<size_t> longest_match_at(std::u32string_view characters, size_t start) const;
 
   /// A state of the automaton. Jumps are relative, so that a part can be copied.
   struct State {

@@ -15,20 +15,8 @@ import onnx
 from onnx import numpy_helper
 
 TESTS = Path(__file__).resolve().parents[1] / "python"
-ONNX_TESTS = Path(onnx.__file__).parent / "backend/test/data"
+sys.path += [str(TESTS), str(TESTS.parents[1] / "bench")]
 MOST_BYTES = 6000
-
-
-def with_constant_inputs(path):
-    """Puts the test's inputs into the model, where they can be changed too."""
-    model = onnx.load(path)
-    for declared, file in zip(model.graph.input, sorted(path.parent.glob("*_0/input_*.pb")), strict=False):
-        if declared.type.HasField("tensor_type") and declared.name not in (
-            t.name for t in model.graph.initializer
-        ):
-            model.graph.initializer.append(onnx.load_tensor(file))
-            model.graph.initializer[-1].name = declared.name
-    return model
 
 
 def with_dynamic_axes(model):
@@ -43,7 +31,6 @@ def with_dynamic_axes(model):
 
 def own_models():
     """Those that the project's tests list, which have the other domains and old opsets."""
-    sys.path += [str(TESTS), str(TESTS.parents[1] / "bench")]
     for name in ("operators", "operator_families", "other_domains", "decoder_operators", "structure"):
         for value in vars(importlib.import_module(f"test_{name}")).values():
             if isinstance(value, onnx.ModelProto):
@@ -56,14 +43,17 @@ def own_models():
 
 
 def with_feeds_as_constants(original, feeds):
+    """Puts the tensors that are fed into the model, where they can be changed too."""
     model = copy.deepcopy(original)
-    model.graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in feeds.items())
+    tensors = {name: value for name, value in feeds.items() if isinstance(value, np.ndarray)}
+    model.graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in tensors.items())
     return model
 
 
 def models():
-    for path in sorted(ONNX_TESTS.glob("*/*/model.onnx")):
-        model = with_constant_inputs(path)
+    suite = importlib.import_module("onnx_suite")
+    for case in suite.all_cases(suite.DATA).values():
+        model = with_feeds_as_constants(case.model, case.data_sets[0][0])
         yield model.SerializeToString()
         if model.graph.input:
             yield with_dynamic_axes(model).SerializeToString()

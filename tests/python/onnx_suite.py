@@ -1,11 +1,14 @@
 """Runs the tests that ship with the onnx package exactly as they are, and prints failures and totals."""
 
 import argparse
+import copy
 import fnmatch
-import json
+import functools
 import multiprocessing
 import os
+import re
 import sys
+import warnings
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -15,13 +18,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx import numpy_helper
+from onnx.backend.test.loader import load_model_tests
 
 import pumice
 
 DATA = Path(onnx.__file__).parent / "backend/test/data"
-SUITES = ("node", "pytorch-converted", "pytorch-operator", "simple")
-# Those of ONNX's own test runner, which a test's data.json may replace.
-TOLERANCES = {"rtol": 1e-3, "atol": 1e-7}
+# The suites that are files. Those from PyTorch, which use old opsets, ship only with onnx up to 1.21.
+STORED_SUITES = ("pytorch-converted", "pytorch-operator", "simple")
 
 # The tests that are refused, each with the reason and a part of the UnsupportedError that it must give.
 EXCEPTIONS = {
@@ -30,34 +33,62 @@ EXCEPTIONS = {
     "test_momentum*": ("an optimiser, for training", "Momentum"),
     "test_nesterov_momentum": ("an optimiser, for training", "Momentum"),
     "test_gradient_of_*": ("differentiation, for training", "Gradient"),
-    "test_training_dropout": ("a random mask, for training", "training mode"),
-    "test_training_dropout_default*": ("a random mask, for training", "training mode"),
-    "test_training_dropout_mask": ("a random mask, for training", "training mode"),
     "test_image_decoder_*": ("it needs a library for each image format", "ImageDecoder"),
-    "test_resize_downsample_scales_*_align_corners": (
-        "ONNX's text and its tests disagree",
-        "align_corners in two ways",
+    "test_flexattention*": ("a preview, whose definition may still change", "FlexAttention"),
+}
+
+
+def inverse_transform(_case, x, *_axis):
+    result = np.fft.ifft(x.astype(np.float64).view(np.complex128)[..., 0], axis=1)
+    return [np.stack([result.real, result.imag], axis=-1).astype(np.float32)]
+
+
+def wrapped(case, x, *_like):
+    return [x.astype(np.int32).astype(case.data_sets[0][1][0].dtype)]
+
+
+def spelled_out_log_softmax(case, x):
+    axis = int(re.search(r"axis_(-?\d)", case.model.graph.name)[1])
+    shifted = x - x.max(axis, keepdims=True)
+    return [shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))]
+
+
+def exact_causal_attention(_case, *operands):
+    q, k, v = (x.astype(np.float64) for x in operands)
+    weights = np.tril(np.exp(q @ k.swapaxes(-1, -2) / np.sqrt(q.shape[-1])))
+    return [(weights / weights.sum(-1, keepdims=True) @ v).astype(np.float16)]
+
+
+def mean_within_the_input(_case, x):
+    """Of the windows of 5 taps, 2 apart, that start at every third element."""
+    taps = [slice(start, start + 9, 2) for start in range(0, 27, 3)]
+    return [np.float32([[[[[x[0, 0, i, j, k].mean() for k in taps] for j in taps] for i in taps]]])]
+
+
+SPELLED_OUT = ("its graph rounds 1 + 1e-8 to 1, in ONNX's own evaluator too", spelled_out_log_softmax)
+# The tests whose own expected values are wrong or arbitrary, each with the reason and a function that gives the
+# outputs.
+FAULTY = {
+    "test_dft_inverse*": ("it has a rounding error of 2e-7 for 0, and allows only 1e-7", inverse_transform),
+    "test_cast*_FLOAT*_to_*INT[24]*": ("the result of a float that is out of range is undefined", wrapped),
+    "test_logsoftmax_small_log_probability_float[36]?_*_expanded": SPELLED_OUT,
+    "test_logsoftmax_small_log_probability_float[36]?_*_expanded_ver18": SPELLED_OUT,
+    "test_attention_4d_causal_fp16*": (
+        "it is off by 9e-4 itself, from rounding each step to float16, and allows only 1e-3",
+        exact_causal_attention,
+    ),
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "it has no pads, yet counts taps beyond the input, unlike ONNX Runtime and onnx 1.21",
+        mean_within_the_input,
     ),
 }
-
-
-def saturated_product(a, a_scale, a_zero, b, b_scale, b_zero, scale, zero):
-    sums = (a.astype(np.float64) - a_zero) @ (b.astype(np.float64) - b_zero)
-    return np.clip(np.rint(sums * a_scale * b_scale / scale) + zero, -128, 127).astype(np.int8)
-
-
-def inverse_transform(x, *_axis):
-    result = np.fft.ifft(x.astype(np.float64).view(np.complex128)[..., 0], axis=1)
-    return np.stack([result.real, result.imag], axis=-1).astype(np.float32)
-
-
-# The tests whose own expected values are wrong, each with the reason and the right function.
-FAULTY = {
-    "test_qlinearmatmul_?D_int8_*": ("it wraps, where the specification saturates", saturated_product),
-    "test_dft_inverse*": ("it has a rounding error of 2e-7 for 0, and allows only 1e-7", inverse_transform),
-}
 # These expect the draws of NumPy's generator, so only their types and shapes can be compared.
-RANDOM = "test_bernoulli*"
+RANDOM = (
+    "test_bernoulli*",
+    "test_training_dropout",
+    "test_training_dropout_default*",
+    "test_training_dropout_mask",
+)
 # The node tests that are counted apart from those of inference.
 TRAINING_OR_RANDOM = (
     "test_adagrad*",
@@ -65,7 +96,7 @@ TRAINING_OR_RANDOM = (
     "test_momentum*",
     "test_nesterov_*",
     "test_training_*",
-    RANDOM,
+    *RANDOM,
 )
 
 
@@ -78,14 +109,60 @@ class Outcome:
     host_ops: int = 0
 
 
-def case_names(data=DATA):
-    """Such as "node/test_abs"."""
-    return [f"{suite}/{case.name}" for suite in SUITES for case in sorted((data / suite).glob("test_*"))]
+@dataclass(frozen=True)
+class Case:
+    model: onnx.ModelProto
+    # Pairs of the feeds and the expected outputs.
+    data_sets: list
+    # For `assert_same_value`.
+    tolerances: dict | None
+
+
+def as_returned(value):
+    """A value of a node test in the form that a session takes and returns."""
+    if isinstance(value, list):
+        return [as_returned(one) for one in value]
+    if isinstance(value, onnx.TensorProto):
+        return numpy_helper.to_array(value)
+    if value is None:
+        return None
+    return np.asarray(value, object if np.asarray(value).dtype.kind == "U" else None)
+
+
+def fed_inputs(graph):
+    defaulted = {tensor.name for tensor in graph.initializer}
+    return [declared for declared in graph.input if declared.name not in defaulted]
+
+
+@functools.cache
+def all_cases(data):
+    """By names such as "node/test_abs". The node tests are those of the installed onnx, whatever `data` is."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Some compute their expected values by overflowing on purpose.
+        tests = load_model_tests(kind="node")
+    for suite in STORED_SUITES:
+        tests = tests + (load_model_tests(data, suite) if (data / suite).exists() else [])
+    cases = {}
+    for test in tests:
+        name = f"{test.kind}/{test.name}"
+        if test.model_dir:
+            model = onnx.load(Path(test.model_dir, "model.onnx"))
+            folders = sorted(Path(test.model_dir).glob("test_data_set_*"))
+            data_sets = [read_data_set(folder, model.graph) for folder in folders]
+        else:
+            model, names = test.model, [declared.name for declared in fed_inputs(test.model.graph)]
+            data_sets = [
+                (dict(zip(names, as_returned(list(inputs)), strict=True)), as_returned(list(outputs)))
+                for inputs, outputs in test.data_sets
+            ]
+        tolerances = None if is_named(name, *RANDOM) else {"rtol": test.rtol, "atol": test.atol}
+        cases[name] = Case(model, data_sets, tolerances)
+    return dict(sorted(cases.items()))
 
 
 def one_case_of_each_operator():
-    """The last of its own tests; the first is often the plainest."""
-    graphs = {name: onnx.load(DATA / name / "model.onnx").graph for name in case_names()}
+    """The name of the last of its own tests; the first is often the plainest."""
+    graphs = {name: case.model.graph for name, case in all_cases(DATA).items()}
     own = [name for name in graphs if name.startswith("node/") and len(graphs[name].node) == 1]
     return set({graphs[name].node[0].op_type: name for name in own}.values())
 
@@ -99,7 +176,8 @@ def entry_for(name, listed):
 
 
 def is_as_listed(name, outcome):
-    if exception := entry_for(name, EXCEPTIONS):
+    # An expanded test has the function's body in place of the operator, and so needs nothing special.
+    if (exception := entry_for(name, EXCEPTIONS)) and "_expanded" not in name:
         return outcome.verdict == "refused" and exception[1] in outcome.detail
     return outcome.verdict == ("faulty" if entry_for(name, FAULTY) else "passed")
 
@@ -117,9 +195,7 @@ def read_value(file, declared):
 
 def read_data_set(folder, graph):
     """Returns the feeds and the expected outputs."""
-    defaulted = {tensor.name for tensor in graph.initializer}
-    inputs = [declared for declared in graph.input if declared.name not in defaulted]
-    feeds = {one.name: read_value(folder / f"input_{k}.pb", one) for k, one in enumerate(inputs)}
+    feeds = {one.name: read_value(folder / f"input_{k}.pb", one) for k, one in enumerate(fed_inputs(graph))}
     return feeds, [read_value(folder / f"output_{k}.pb", one) for k, one in enumerate(graph.output)]
 
 
@@ -143,31 +219,26 @@ def assert_same_value(actual, expected, tolerances):
         assert forms[0] == forms[1], "{}, but {} was expected".format(*forms)
         if tolerances is None:
             return
+        if expected.dtype.name == "bfloat16":  # As in ONNX's own runner: two units in the last place.
+            tolerances = tolerances | {"rtol": max(tolerances["rtol"], 2**-6)}
         if "float" in expected.dtype.name:
             np.testing.assert_allclose(actual.astype(np.float64), expected.astype(np.float64), **tolerances)
         else:
             np.testing.assert_array_equal(actual, expected)
 
 
-def tolerances_of(folder):
-    if fnmatch.fnmatch(folder.name, RANDOM):
-        return None
-    given = json.loads((folder / "data.json").read_text()) if (folder / "data.json").exists() else {}
-    return {name: given.get(name, usual) for name, usual in TOLERANCES.items()}
-
-
-def run_case(folder, open_session, dynamic=False):
+def run_case(name, open_session, dynamic=False, data=DATA):
     """`open_session` takes a ModelProto. With `dynamic`, no input or output declares a size."""
-    model = onnx.load(folder / "model.onnx")
+    case = all_cases(data)[name]
+    model = copy.deepcopy(case.model)
     for declared in (*model.graph.input, *model.graph.output) if dynamic else ():
         make_dynamic(declared.type)
-    faulty = entry_for(folder.as_posix(), FAULTY)
+    faulty = entry_for(name, FAULTY)
     try:
         session = open_session(model)
-        for data_set in sorted(folder.glob("test_data_set_*")):
-            feeds, expected = read_data_set(data_set, model.graph)
-            expected = [faulty[1](*feeds.values())] if faulty else expected
-            assert_same_value(session.run(None, feeds), expected, tolerances_of(folder))
+        for feeds, expected in case.data_sets:
+            expected = faulty[1](case, *feeds.values()) if faulty else expected
+            assert_same_value(session.run(None, feeds), expected, case.tolerances)
     except pumice.UnsupportedError as error:
         return Outcome("refused", str(error))
     except pumice.Error as error:
@@ -181,13 +252,13 @@ def run_case(folder, open_session, dynamic=False):
 latest_session = []
 
 
-def run_in_worker(folder, target, dynamic):
+def run_in_worker(name, arguments):
     def open_session(model):
-        device = "reference" if target == "reference" else None
+        device = "reference" if arguments.target == "reference" else None
         latest_session[:] = [pumice.InferenceSession(model.SerializeToString(), device=device)]
         return latest_session[0]
 
-    return run_case(folder, open_session, dynamic)
+    return run_case(name, open_session, arguments.dynamic, arguments.data)
 
 
 def run_share(names, arguments):
@@ -196,7 +267,7 @@ def run_share(names, arguments):
     while len(outcomes) < len(names):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
             for name in names[len(outcomes) :]:
-                job = worker.submit(run_in_worker, arguments.data / name, arguments.target, arguments.dynamic)
+                job = worker.submit(run_in_worker, name, arguments)
                 crashed = isinstance(job.exception(), BrokenProcessPool)
                 outcome = outcomes[name] = Outcome("failed", "it crashed") if crashed else job.result()
                 if not is_as_listed(name, outcome):
@@ -230,14 +301,14 @@ def main():
     parser.add_argument("--dynamic", action="store_true", help="make every declared size dynamic")
     parser.add_argument("--show-host", action="store_true", help="name the tests that use the host")
     parser.add_argument("--processes", type=int, default=1, metavar="N")
-    parser.add_argument("--data", type=Path, default=DATA, metavar="FOLDER", help="onnx/backend/test/data")
+    parser.add_argument("--data", type=Path, default=DATA, metavar="FOLDER", help="the stored suites")
     arguments = parser.parse_args()
     if arguments.target == "floor":
         os.environ["PUMICE_PROFILE"] = "floor"
     patterns = [f"*{pattern}*" for pattern in arguments.patterns or [""]]
-    names = [name for name in case_names(arguments.data) if any(fnmatch.fnmatch(name, p) for p in patterns)]
+    names = [name for name in all_cases(arguments.data) if any(fnmatch.fnmatch(name, p) for p in patterns)]
     if not names:
-        parser.error(f"no such test in {arguments.data}")
+        parser.error("no test has such a name")
     shares = [names[first :: arguments.processes] for first in range(arguments.processes)]
     outcomes = {}
     with ThreadPoolExecutor(len(shares)) as threads:

@@ -1,5 +1,6 @@
 """ONNX's test of each operator, with an axis of its inputs made empty, or with scalars."""
 
+import copy
 import warnings
 
 import numpy as np
@@ -28,8 +29,8 @@ CHANGES = {
 
 
 def changed_case(name, change):
-    model = onnx.load(onnx_suite.DATA / name / "model.onnx")
-    feeds, _ = onnx_suite.read_data_set(onnx_suite.DATA / name / "test_data_set_0", model.graph)
+    case = onnx_suite.all_cases(onnx_suite.DATA)[name]
+    model, (feeds, _) = copy.deepcopy(case.model), case.data_sets[0]
     arrays = {key: value for key, value in feeds.items() if isinstance(value, np.ndarray)}
     first = next(iter(arrays.values()), None)
     for declared in (*model.graph.input, *model.graph.output):
@@ -52,11 +53,7 @@ def answer_of_onnx(model, feeds):
             results = ReferenceEvaluator(model).run(None, feeds)
         except Exception:
             return None
-    return [as_returned(one) if isinstance(one, np.generic | np.ndarray) else one for one in results]
-
-
-def as_returned(tensor):
-    return np.asarray(tensor, object if tensor.dtype.kind == "U" else None)
+    return onnx_suite.as_returned(results)
 
 
 def on_the_evaluator(model):

@@ -1,6 +1,7 @@
 """The plugin, in the real onnxruntime: the pinned one, which is the newest, and the oldest supported."""
 
 import json
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +9,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 import pumice.ep
 from common import (
@@ -15,6 +17,7 @@ from common import (
     TWO_BY_TWO,
     A,
     B,
+    cli,
     cli_json,
     make_model,
     output_of,
@@ -22,7 +25,7 @@ from common import (
     run_program,
     shared_path,
 )
-from onnx_suite import DATA, case_names, one_case_of_each_operator, read_data_set
+from onnx_suite import DATA, all_cases, one_case_of_each_operator, read_data_set
 from test_published_models import LARGER_MODELS, SMALL_MODELS, assert_same_detections
 from tools import workspace
 
@@ -203,6 +206,24 @@ def test_threads_share_a_session():
         np.testing.assert_array_equal(actual, A[: n % 3] * n + B[: n % 3])
 
 
+def test_the_defaults_that_onnxruntime_fills_in_are_supported():
+    rows = [line.strip("| ").split(" | ") for line in cli("operators").stdout.splitlines()[2:]]
+    ours = {(domain, name.split()[0]) for domain, _, names in rows for name in names.split(", ")}
+    nodes = []
+    for schema in get_all_operator_schema():
+        if schema.domain == "com.microsoft" and (schema.domain, schema.name) in ours:
+            defaults = [
+                onnx.AttributeProto.FromString(one._default_value) for one in schema.attributes.values()
+            ]
+            nodes.append(onnx.helper.make_node(schema.name, [], [schema.name], domain=schema.domain))
+            nodes[-1].attribute.extend(one for one in defaults if one.type)
+    graph = onnx.helper.make_graph(nodes, "defaults", [], [onnx.ValueInfoProto(name="Gelu")])
+    with pytest.raises(pumice.UnsupportedError) as refusal:  # They have no inputs.
+        pumice.InferenceSession(onnx.helper.make_model(graph).SerializeToString(), device="reference")
+    assert "GroupQueryAttention" in str(refusal.value)
+    assert re.findall(r".*its attribute .* supported", str(refusal.value)) == []
+
+
 def is_like(actual, expected):
     if isinstance(expected, list):
         return len(actual) == len(expected) and all(map(is_like, actual, expected))
@@ -212,22 +233,22 @@ def is_like(actual, expected):
 
 
 @pytest.mark.parametrize(
-    "choose", [one_case_of_each_operator, pytest.param(case_names, marks=pytest.mark.slow)]
+    "choose", [one_case_of_each_operator, pytest.param(lambda: all_cases(DATA), marks=pytest.mark.slow)]
 )
 def test_onnx_cases_that_pass_without_the_plugin_pass_with_it(choose):
     """ONNX Runtime hands nodes over in a form of its own, with defaults filled in."""
     onnxruntime.set_default_logger_severity(4)
     passed, failed = 0, {}
     for name in sorted(choose()):
-        path = DATA / name / "model.onnx"
-        feeds, expected = read_data_set(DATA / name / "test_data_set_0", onnx.load(path).graph)
+        case = all_cases(DATA)[name]
+        model, (feeds, expected) = case.model.SerializeToString(), case.data_sets[0]
         try:
-            if not is_like(run_onnxruntime(path, feeds), expected):
+            if not is_like(run_onnxruntime(model, feeds), expected):
                 continue
         except Exception:
             continue
         try:
-            assert is_like(plugged(path, fallback=True).run(None, feeds), expected)
+            assert is_like(plugged(model, fallback=True).run(None, feeds), expected)
             passed += 1
         except Exception as error:
             failed[name] = str(error)[:300]

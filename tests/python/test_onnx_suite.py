@@ -1,6 +1,7 @@
 """The tests and schemas that ship with the onnx package. Each is right, or refused for a known reason."""
 
 import re
+import sys
 
 import onnx
 import pytest
@@ -8,11 +9,12 @@ from onnx import helper
 
 import onnx_suite
 import pumice
-from common import ROOT, cli
+from common import ROOT, cli, output_of
 from operator_testing import TARGETS, session_opener
+from tools import workspace
 
 OPSETS = range(6, onnx.defs.onnx_opset_version() + 1)
-NAMES = onnx_suite.case_names()
+NAMES = list(onnx_suite.all_cases(onnx_suite.DATA))
 
 
 def cases():
@@ -40,8 +42,15 @@ def open_session(target):
 
 @pytest.mark.parametrize(("target", "shapes", "name"), list(cases()), indirect=["target"], scope="module")
 def test_case(open_session, shapes, name):
-    outcome = onnx_suite.run_case(onnx_suite.DATA / name, open_session, dynamic=shapes == "dynamic")
+    outcome = onnx_suite.run_case(name, open_session, dynamic=shapes == "dynamic")
     assert onnx_suite.is_as_listed(name, outcome), f"{outcome.verdict}: {outcome.detail}"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_suites_from_pytorch_that_older_releases_of_onnx_have(target):
+    data = workspace.folder_with("onnx==1.21.0") / "onnx/backend/test/data"
+    output_of(sys.executable, onnx_suite.__file__, "pytorch-", "--target", target, "--data", data)
 
 
 def test_each_exception_names_a_test():

@@ -32,11 +32,7 @@ Expr hyperbolic_cosine(const Expr& x) {
   return larger_half + (exp(-abs(x)) * 0.5);
 }
 
-Expr log_one_plus(const Expr& x) { return expr::apply(Op::log1p, {x}); }
-Expr exp_less_one(const Expr& x) { return expr::apply(Op::expm1, {x}); }
 Expr atan(const Expr& x) { return expr::apply(Op::atan, {x}); }
-
-Expr softplus(const Expr& x) { return max(x, 0) + log_one_plus(exp(-abs(x))); }
 
 /// `near` is an inverse hyperbolic function in a form whose squares overflow; far out, both are log(2x).
 Expr or_logarithm_far_out(const Expr& x, const Expr& near) {
@@ -44,19 +40,17 @@ Expr or_logarithm_far_out(const Expr& x, const Expr& near) {
 }
 
 Expr inverse_sinh(const Expr& x, NodeContext& /*node*/) {
-  const Expr size = or_logarithm_far_out(abs(x), log_one_plus(abs(x) + (x * x / (sqrt((x * x) + 1) + 1))));
+  const Expr size = or_logarithm_far_out(abs(x), log1p(abs(x) + (x * x / (sqrt((x * x) + 1) + 1))));
   return select(less(x, 0), -size, size);
 }
 
 Expr inverse_cosh(const Expr& x, NodeContext& /*node*/) {
-  return or_logarithm_far_out(x, log_one_plus((x - 1) + (sqrt(x - 1) * sqrt(x + 1))));
+  return or_logarithm_far_out(x, log1p((x - 1) + (sqrt(x - 1) * sqrt(x + 1))));
 }
 
-Expr inverse_tanh(const Expr& x, NodeContext& /*node*/) { return (log_one_plus(x) - log_one_plus(-x)) * 0.5; }
+Expr inverse_tanh(const Expr& x, NodeContext& /*node*/) { return (log1p(x) - log1p(-x)) * 0.5; }
 
-Expr exponential_linear(const Expr& x, double alpha) {
-  return select(less(x, 0), exp_less_one(x) * alpha, x);
-}
+Expr exponential_linear(const Expr& x, double alpha) { return select(less(x, 0), expm1(x) * alpha, x); }
 Expr hard_sigmoid(const Expr& x, double alpha, double beta) { return clamp((x * alpha) + beta, 0, 1); }
 
 // These forms keep their digits near both ends of the domain.
@@ -113,7 +107,7 @@ Expr selu(const Expr& x, NodeContext& node) {
 
 Expr celu(const Expr& x, NodeContext& node) {
   const double alpha = node.real("alpha", 1);
-  return max(x, 0) + min(exp_less_one(x / alpha) * alpha, 0);
+  return max(x, 0) + min(expm1(x / alpha) * alpha, 0);
 }
 
 Expr shrink(const Expr& x, NodeContext& node) {
@@ -132,15 +126,19 @@ Expr clip_by_inputs(const Expr& x, NodeContext& node) {
   return node.has_input(2) ? min(raised, node.scalar(2)) : raised;
 }
 
-void lower_dropout(NodeContext& node) {
-  const bool trains = node.has_input(2) && node.decide(node.known_scalar(2));
-  if (trains && !(node.has_input(1) && node.decide(equal(node.known_scalar(1), 0)))) {
-    fail<UnsupportedError>("it is in training mode; export the model for inference");
-  }
-  const Tensor& x = node.input(0);
-  const ElementType mask_type = node.opset() < 10 ? x.type() : boolean;
-  node.set_output(x);
-  node.set_output(ir::map(x.shape(), [&](const Indices&) { return expr::literal(mask_type, 1); }), 1);
+/// An activation of the first input, which is the gate, times the second.
+auto gating(Function function) {
+  return [function](NodeContext& node) {
+    require_shape(node, node.input(1), node.input(0).shape(), "the input B");
+    node.set_output(combine(node, node.input(0), node.input(1), [&](const Expr& gate, const Expr& value) {
+      return function(gate, node) * value;
+    }));
+  };
+}
+
+Expr swish(const Expr& x, NodeContext& node) { return x * sigmoid(x * node.real("alpha", 1)); }
+Expr chosen_gelu(const Expr& x, NodeContext& node) {
+  return gelu(x, node.string("approximate", "none") == "tanh");
 }
 
 void add_maths(Registry& registry) {
@@ -157,7 +155,9 @@ void add_maths(Registry& registry) {
   add("Reciprocal", 6, kFloats, [](const Expr& x, NodeContext&) { return 1 / x; });
   add("Sqrt", 6, kFloats, primitive<Op::sqrt>);
   add("Exp", 6, kFloats, primitive<Op::exp>);
+  add("Expm1", 29, kFloats, primitive<Op::expm1>);
   add("Log", 6, kFloats, primitive<Op::log>);
+  add("Log1p", 29, kFloats, primitive<Op::log1p>);
   registry.add({"Erf", 9, unary_signature(kNumbers), also_on_integers(mapping(primitive<Op::erf>))});
   add("Sin", 7, kFloats, primitive<Op::sin>);
   add("Cos", 7, kFloats, primitive<Op::cos>);
@@ -187,17 +187,19 @@ void add_nonlinearities(Registry& registry) {
     registry.add({name, since, unary_signature(kFloats, std::move(attributes)), mapping(function)});
   };
   constexpr AttributeRule kAlpha{"alpha", Kind::real};
+  constexpr AttributeRule kApproximate{"approximate", Kind::string, "none|tanh"};
   registry.add({"Relu", 6, unary_signature(kSignedNumbers), mapping(named_activation)});
   add("LeakyRelu", 6, {kAlpha}, named_activation);
-  add("ThresholdedRelu", 10, {kAlpha}, named_activation);
+  add("ThresholdedRelu", 1, {kAlpha}, named_activation);
   add("Elu", 6, {kAlpha}, named_activation);
   add("Selu", 6, {kAlpha, {"gamma", Kind::real}}, selu);
   add("Celu", 12, {kAlpha}, celu);
-  add("Gelu", 20, {{"approximate", Kind::string, "none|tanh"}},
-      [](const Expr& x, NodeContext& node) { return gelu(x, node.string("approximate", "none") == "tanh"); });
+  add("Gelu", 20, {kApproximate}, chosen_gelu);
   add("Sigmoid", 6, {}, named_activation);
-  add("Swish", 24, {kAlpha},
-      [](const Expr& x, NodeContext& node) { return x * sigmoid(x * node.real("alpha", 1)); });
+  add("Swish", 24, {kAlpha}, swish);
+  const std::vector<Parameter> gated{{"A", kFloatT}, {"B", kFloatT}};
+  registry.add({"SwiGLU", 28, {gated, {{"Y", kFloatT}}, {kAlpha}}, gating(swish)});
+  registry.add({"GeGLU", 29, {gated, {{"Y", kFloatT}}, {kApproximate}}, gating(chosen_gelu)});
   add("HardSigmoid", 6, {kAlpha, {"beta", Kind::real}}, named_activation);
   add("HardSwish", 14, {}, [](const Expr& x, NodeContext&) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); });
   add("Softplus", 1, {}, named_activation);
@@ -211,27 +213,6 @@ void add_nonlinearities(Registry& registry) {
                 {{{"input", kNumberT}, {"min", kNumberT, optional}, {"max", kNumberT, optional}},
                  {{"output", kNumberT}}},
                 mapping(clip_by_inputs)});
-}
-
-void add_identities(Registry& registry) {
-  registry.add({.name = "Identity",
-                .signature = unary_signature(kAnyValue),
-                .lower = [](NodeContext& node) { node.set_output(node.input(0)); },
-                .run_on_host = [](HostContext& node) { node.set_output(node.input(0)); }});
-  constexpr Types kDropped = (kFloats | kFloat8s).as('T');
-  registry.add({"Dropout",
-                6,
-                {{{"data", kFloatT}},
-                 {{"output", kFloatT}, {"mask", kFloatT, optional}},
-                 {{"ratio", Kind::real}, {"is_test", Kind::integer, "1"}}},
-                lower_dropout});
-  registry.add(
-      {"Dropout",
-       10,
-       {{{"data", kDropped}, {"ratio", kFloats | kFloat8s, optional}, {"training_mode", kBoolean, optional}},
-        {{"output", kDropped}, {"mask", kBoolean, optional}},
-        {{"ratio", Kind::real}, {"seed", Kind::integer}}},
-       lower_dropout});
 }
 
 }  // namespace
@@ -257,7 +238,10 @@ Activation activation_named(std::string_view name) {
 void add_activations(Registry& registry) {
   add_maths(registry);
   add_nonlinearities(registry);
-  add_identities(registry);
+  registry.add({.name = "Identity",
+                .signature = unary_signature(kAnyValue),
+                .lower = [](NodeContext& node) { node.set_output(node.input(0)); },
+                .run_on_host = [](HostContext& node) { node.set_output(node.input(0)); }});
 }
 
 }  // namespace pumice::onnx::ops

@@ -21,6 +21,7 @@ struct Activation {
 Activation activation_named(std::string_view name);
 
 inline Expr sigmoid(const Expr& x) { return 1 / (exp(-x) + 1); }
+inline Expr softplus(const Expr& x) { return max(x, 0) + log1p(exp(-abs(x))); }
 Expr gelu(const Expr& x, bool by_tanh);
 
 }  // namespace pumice::onnx::ops

@@ -1,4 +1,6 @@
 // Functions of the elements of several tensors, which are broadcast against each other.
+#include <algorithm>
+
 #include "onnx/ops/common.hpp"
 
 namespace pumice::onnx::ops {
@@ -38,12 +40,34 @@ Expr power(const Expr& base, const Expr& exponent) {
                 cast(base.type(), pow(cast(real.type(), base), real)));
 }
 
+/// Has the sign of the divisor, even where it is zero.
+Expr floored_remainder(const Expr& a, const Expr& b) {
+  if (!is_float(a.type())) return expr::apply(Op::floor_modulo, {a, b});
+  const Expr rest = expr::apply(Op::remainder, {a, b});
+  const Expr zero = select(less(b, 0), expr::literal(a.type(), -0.0), 0);
+  return select(equal(rest, 0), zero, select(equal(less(rest, 0), less(b, 0)), rest, rest + b));
+}
+
 void lower_mod(NodeContext& node) {
   const bool truncates = node.flag("fmod");
-  if (!truncates && is_float(node.input(0).type()))
-    fail<ModelError>("floats need the attribute fmod to be 1");
+  if (!truncates && is_float(node.input(0).type()) && node.opset() < 28)
+    fail<ModelError>("before opset 28, floats need the attribute fmod to be 1");
   node.set_output(combine(node, node.input(0), node.input(1),
-                          truncates ? binary_primitive<Op::remainder> : binary_primitive<Op::floor_modulo>));
+                          truncates ? binary_primitive<Op::remainder> : floored_remainder));
+}
+
+/// Signed numbers are shifted as unsigned ones, among which a negative distance is too large.
+void lower_bit_shift(NodeContext& node) {
+  const ElementType type = node.input(0).type();
+  const std::vector<ElementType> candidates = kUnsigned.members();
+  const ElementType bits = *std::ranges::find(candidates, bit_size(type), bit_size);
+  const bool is_left = node.string("direction", "") == "LEFT";
+  node.set_output(combine(node, node.input(0), node.input(1), [&](const Expr& x, const Expr& distance) {
+    if (is_left) return cast(type, shift_left(cast(bits, x), cast(bits, distance)));
+    // Inverting a negative number before and after makes the zeros that come in copies of its sign.
+    const Expr sign = is_signed(type) ? -cast(type, less(x, 0)) : expr::literal(type, 0);
+    return bit_xor(cast(type, shift_right(cast(bits, bit_xor(x, sign)), cast(bits, distance))), sign);
+  }));
 }
 
 void lower_prelu(NodeContext& node) {
@@ -136,17 +160,11 @@ void add_arithmetic(Registry& registry) {
   add_binary(registry, "BitwiseOr", 18, binary(kIntegerT, kIntegerT), binary_primitive<Op::bit_or>);
   add_binary(registry, "BitwiseXor", 18, binary(kIntegerT, kIntegerT), binary_primitive<Op::bit_xor>);
   registry.add({"BitwiseNot", 18, unary_signature(kIntegerT), [](NodeContext& node) {
-                  node.set_output(map_elements(
-                      node.input(0), [](const Expr& x) { return expr::apply(Op::bit_xor, {x, -1}); }));
+                  node.set_output(map_elements(node.input(0), [](const Expr& x) { return bit_xor(x, -1); }));
                 }});
-  Signature shift = binary(kUnsigned.as('T'), kUnsigned.as('T'));
+  Signature shift = binary(kIntegerT, kIntegerT);
   shift.attributes = {{"direction", Kind::string, "LEFT|RIGHT", required}};
-  registry.add({"BitShift", 11, shift, [](NodeContext& node) {
-                  const bool is_left = node.string("direction", "") == "LEFT";
-                  node.set_output(combine(
-                      node, node.input(0), node.input(1),
-                      is_left ? binary_primitive<Op::shift_left> : binary_primitive<Op::shift_right>));
-                }});
+  registry.add({"BitShift", 11, shift, lower_bit_shift});
 
   add_variadic(registry, "Max", kNumberT, binary_primitive<Op::max>);
   add_variadic(registry, "Min", kNumberT, binary_primitive<Op::min>);

@@ -34,12 +34,28 @@ Expr with_mask(NodeContext& node, const Tensor& scores, const Indices& at) {
                                 : masked(scores(at) + cast(scores.type(), element), is_covered);
 }
 
+/// Where among the keys a query stands. The queries follow the past keys, or are the last of the valid ones.
+Expr query_position(const NodeContext& node, const Shape& shape, const Indices& at) {
+  if (node.has_input(4)) return at[2] + node.input(4).shape()[2];
+  return node.has_input(6) ? at[2] + clamp(to_index(node.input(6)({at[0]})), 0, INT32_MAX / 2) - shape[2]
+                           : at[2];
+}
+
+/// Whether a key is at most the size of a window away. A size of -1 sets no limit.
+Expr is_in_window(const NodeContext& node, std::string_view attribute, const Expr& distance) {
+  const int64_t size = node.integer(attribute, -1);
+  if (size < -1) fail<ModelError>("its {} is {}, but must be -1 or more", attribute, size);
+  return size < 0 || size >= INT32_MAX ? expr::boolean(true) : less_equal(distance, size);
+}
+
 Tensor biased_scores(NodeContext& node, const Tensor& scores) {
-  const Expr past = node.has_input(4) ? node.input(4).shape()[2] : 0;
   if (node.has_input(6))
     require_shape(node, node.input(6), {scores.shape()[0]}, "the input nonpad_kv_seqlen");
   return ir::map(scores.shape(), [&](const Indices& at) {
-    Expr is_seen = node.flag("is_causal") ? less_equal(at[3], at[2] + past) : expr::boolean(true);
+    const Expr query = query_position(node, scores.shape(), at);
+    Expr is_seen = is_in_window(node, "left_window_size", query - at[3]) &&
+                   is_in_window(node, "right_window_size", at[3] - query);
+    if (node.flag("is_causal")) is_seen = is_seen && less_equal(at[3], query);
     if (node.has_input(6)) is_seen = is_seen && less(at[3], to_index(node.input(6)({at[0]})));
     return masked(node.has_input(3) ? with_mask(node, scores, at) : scores(at), is_seen);
   });
@@ -51,20 +67,17 @@ void lower_attention(NodeContext& node) {
   const Tensor values = after_past(node, optional_input(node, 5), heads_of(node, 2, "kv_num_heads"));
   const Tensor scores = attention_scores(
       node, queries, keys, node.has_attribute("scale") ? std::optional(node.real("scale")) : std::nullopt);
-  const Tensor biased = biased_scores(node, scores);
   const double cap = node.real("softcap");
-  // What is masked stays so, though the cap would raise it. Exporters mask with large numbers too.
-  constexpr double kWeakestMask = -1e4;
-  const Tensor capped = cap <= 0 ? biased : map_elements(biased, [&](const Expr& score) {
-    return masked(tanh(score / cap) * cap, !less_equal(score, kWeakestMask));
-  });
-  const Tensor weights = masked_softmax(capped);
+  const Tensor capped =
+      cap <= 0 ? scores : map_elements(scores, [&](const Expr& score) { return tanh(score / cap) * cap; });
+  const Tensor biased = biased_scores(node, capped);
+  const Tensor weights = masked_softmax(biased);
   const Tensor result = converted(weighted_values(node, weights, values), queries.type());
   node.set_output(node.input(0).rank() == 3 ? merged_heads(result) : result);
   node.set_output(keys, 1);
   node.set_output(values, 2);
   node.set_output(
-      converted(std::vector{scores, biased, capped, weights}.at(node.integer("qk_matmul_output_mode")),
+      converted(std::vector{scores, capped, biased, weights}.at(node.integer("qk_matmul_output_mode")),
                 queries.type()),
       3);
 }
@@ -171,8 +184,10 @@ void add_attention(Registry& registry) {
                   {"qk_matmul_output", kFloatT, optional}},
                  {{"is_causal", Kind::integer},
                   {"kv_num_heads", Kind::integer},
+                  {"left_window_size", Kind::integer},
                   {"q_num_heads", Kind::integer},
                   {"qk_matmul_output_mode", Kind::integer, "0|1|2|3"},
+                  {"right_window_size", Kind::integer},
                   {"scale", Kind::real},
                   {"softcap", Kind::real},
                   {"softmax_precision", Kind::integer}}},

@@ -14,7 +14,7 @@ Expr to_power_of_two(const NodeView& node, const Expr& value) {
   constexpr int64_t kMantissa = 1 << 23;
   constexpr int64_t kSmallest = kMantissa / 2;  // The bits of 2^-127, a subnormal.
   constexpr int64_t kNan = 255;
-  const Expr bits = expr::apply(Op::bit_and, {bit_cast(uint32, cast(float32, value)), INT32_MAX});
+  const Expr bits = bit_and(bit_cast(uint32, cast(float32, value)), INT32_MAX);
   const std::string mode = node.string("round_mode", "up");
   const int64_t added = mode == "up" ? kMantissa - 1 : mode == "nearest" ? kMantissa / 2 : 0;
   const Expr exponent = select(
@@ -104,7 +104,7 @@ KnownType type_named_to(const Node& node) { return type_attribute(node, "to"); }
 
 Expr cast_as_node_says(const NodeView& node, ElementType type, const Expr& value) {
   if (type == float8e8m0) return to_power_of_two(node, value);
-  // ONNX's tests let a float wrap into the integers of under 8 bits.
+  // ONNX leaves a float that is out of range undefined. It wraps here, as an integer does.
   if (is_integer(type) && bit_size(type) < 8) return cast(type, cast(int32, value));
   if (!kFloat8s.contains(type) || !node.flag("saturate", true)) return rounding_cast(type, value);
   const Expr real = cast(real_type(value.type().element), value);

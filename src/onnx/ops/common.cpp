@@ -16,7 +16,12 @@ KnownType type_attribute(const Node& node, std::string_view name) {
 
 void add_contrib(Registry& registry, std::string name, Signature signature,
                  std::function<void(NodeContext&)> lower) {
-  registry.add({std::move(name), 1, std::move(signature), std::move(lower), "com.microsoft", 1});
+  registry.add({std::move(name), 1, std::move(signature), std::move(lower), kContribDomain, 1});
+}
+
+void add_contrib_on_host(Registry& registry, std::string name, Signature signature,
+                         std::function<void(HostContext&)> run) {
+  registry.add({std::move(name), 1, std::move(signature), nullptr, kContribDomain, 1, std::move(run)});
 }
 
 void add_ml(Registry& registry, Operator entry) {
@@ -147,6 +152,14 @@ std::function<void(NodeContext&)> also_on_integers(std::function<void(NodeContex
     if (is_float(x.type())) return lower(node);
     const Tensor real = node.apply(node.node().op_type, {converted(x, float32)}, node.node().attributes);
     node.set_output(converted(real, x.type()));
+  };
+}
+
+std::function<void(NodeContext&)> lower_as(std::string op_type) {
+  return [op_type = std::move(op_type)](NodeContext& node) {
+    OptionalTensors inputs;
+    while (inputs.size() < node.node().inputs.size()) inputs.push_back(optional_input(node, inputs.size()));
+    node.set_output(node.apply(op_type, std::move(inputs), node.node().attributes));
   };
 }
 

@@ -33,7 +33,8 @@ inline constexpr Types kUnsigned{uint8, uint16, uint32, uint64};
 inline constexpr Types kNumbers = kSignedNumbers | kUnsigned;
 inline constexpr Types kFloat8s{float8e4m3fn, float8e4m3fnuz, float8e5m2, float8e5m2fnuz};
 /// ONNX moves, casts and quantises these, but has no maths on them.
-inline constexpr Types kSmallTypes = kFloat8s | Types{float8e8m0, float4e2m1, int4, uint4, int2, uint2};
+inline constexpr Types kSmallTypes =
+    kFloat8s | Types{float8e8m0, float6e2m3, float6e3m2, float4e2m1, int4, uint4, int2, uint2};
 inline constexpr Types kString{string};
 inline constexpr Types kAllButStrings = kNumbers | kBoolean | kSmallTypes;
 /// A node on strings is evaluated on the host, so this suits a lowering that only moves or compares elements.
@@ -51,6 +52,8 @@ KnownType type_attribute(const Node& node, std::string_view name);
 /// Adds an operator of the domain com.microsoft, which has one opset.
 void add_contrib(Registry& registry, std::string name, Signature signature,
                  std::function<void(NodeContext&)> lower);
+void add_contrib_on_host(Registry& registry, std::string name, Signature signature,
+                         std::function<void(HostContext&)> run);
 
 /// Adds an operator of the domain ai.onnx.ml.
 void add_ml(Registry& registry, Operator entry);
@@ -107,12 +110,16 @@ void check_all(NodeContext& node, const Shape& shape, const std::function<Expr(c
                std::string_view fault);
 /// A lowering of one float input that also takes integers, by way of float32.
 std::function<void(NodeContext&)> also_on_integers(std::function<void(NodeContext&)> lower);
+/// The lowering of an operator that is another name for `op_type`, of the default domain.
+std::function<void(NodeContext&)> lower_as(std::string op_type);
 /// The float that maths on elements of `type` is done in.
 inline ElementType real_type(ElementType type) { return type == float64 ? float64 : float32; }
 
 inline Expr abs(const Expr& x) { return expr::apply(Op::abs, {x}); }
 inline Expr exp(const Expr& x) { return expr::apply(Op::exp, {x}); }
 inline Expr log(const Expr& x) { return expr::apply(Op::log, {x}); }
+inline Expr expm1(const Expr& x) { return expr::apply(Op::expm1, {x}); }
+inline Expr log1p(const Expr& x) { return expr::apply(Op::log1p, {x}); }
 inline Expr sqrt(const Expr& x) { return expr::apply(Op::sqrt, {x}); }
 inline Expr tanh(const Expr& x) { return expr::apply(Op::tanh, {x}); }
 inline Expr floor(const Expr& x) { return expr::apply(Op::floor, {x}); }
@@ -120,6 +127,10 @@ inline Expr round(const Expr& x) { return expr::apply(Op::round, {x}); }
 inline Expr divide_exactly(const Expr& a, const Expr& b) { return expr::apply(Op::divide_exactly, {a, b}); }
 inline Expr is_nan(const Expr& x) { return expr::apply(Op::is_nan, {x}); }
 inline Expr pow(const Expr& base, const Expr& exponent) { return expr::apply(Op::power, {base, exponent}); }
+inline Expr bit_and(const Expr& a, const Expr& b) { return expr::apply(Op::bit_and, {a, b}); }
+inline Expr bit_xor(const Expr& a, const Expr& b) { return expr::apply(Op::bit_xor, {a, b}); }
+inline Expr shift_left(const Expr& a, const Expr& b) { return expr::apply(Op::shift_left, {a, b}); }
+inline Expr shift_right(const Expr& a, const Expr& b) { return expr::apply(Op::shift_right, {a, b}); }
 inline Expr to_index(const Expr& x) { return expr::cast(expr::kIndex, x); }
 /// Whether `x` is the `extreme` that a min or max found; a NaN always is.
 inline Expr is_extreme(const Expr& x, const Expr& extreme) { return equal(x, extreme) || is_nan(x); }

@@ -204,6 +204,9 @@ void add_contrib_decoder(Registry& registry) {
         {"do_rotary", Kind::integer},
         {"rotary_interleaved", Kind::integer},
         {"causal", Kind::integer, "1"},
+        {"k_quant_type", Kind::string, "NONE"},
+        {"v_quant_type", Kind::string, "NONE"},
+        {"qk_norm_epsilon", Kind::real},  // It acts only on inputs that are not supported.
         {"qk_output", Kind::integer, "0"},
         {"sliding_window_cache", Kind::integer, "0"},
         {"smooth_softmax", Kind::integer, "-1|0"}}},

@@ -10,6 +10,7 @@ namespace pumice::onnx::ops {
 namespace {
 
 constexpr Types kInt32{int32};
+constexpr float kContribEpsilon = 1e-12F;
 
 Tensor activated(NodeContext& node, const Tensor& x, const std::vector<float>& parameters) {
   const std::string name = node.string("activation", "");
@@ -87,18 +88,28 @@ void lower_bias_split_gelu(NodeContext& node) {
 }
 
 Tensor normalized(NodeContext& node, const char* op_type, OptionalTensors inputs) {
-  return node.apply(op_type, std::move(inputs), {{"epsilon", node.attribute("epsilon", 1e-12F)}});
+  return node.apply(op_type, std::move(inputs), {{"epsilon", node.attribute("epsilon", kContribEpsilon)}});
 }
 
 template <bool is_simplified>
 void lower_skip_norm(NodeContext& node) {
-  if (has_output(node, 1) || has_output(node, 2))
-    fail<UnsupportedError>("its mean and inverse deviation are for training");
   const Tensor sum = plus_input(node, plus_input(node, node.input(0), 1), is_simplified ? 3 : 4);
   node.set_output(
       is_simplified ? normalized(node, "RMSNormalization", {sum, node.input(2)})
                     : normalized(node, "LayerNormalization", {sum, node.input(2), optional_input(node, 3)}));
   node.set_output(sum, 3);
+  if (!has_output(node, 1) && !has_output(node, 2)) return;
+  const Rows rows(sum.shape(), {sum.rank() - 1});
+  const auto element = [&](const Indices& at) { return cast(float32, sum(at)); };
+  const Tensor mean =
+      rows.mean([&](const Indices& at) { return is_simplified ? expr::literal(float32, 0) : element(at); });
+  const Tensor variance =
+      rows.mean([&](const Indices& at) { return pow(element(at) - mean(rows.row_of(at)), 2); });
+  node.set_output(mean, 1);
+  node.set_output(
+      map_elements(variance,
+                   [&](const Expr& x) { return 1 / sqrt(x + node.real("epsilon", kContribEpsilon)); }),
+      2);
 }
 
 void lower_embed_norm(NodeContext& node) {

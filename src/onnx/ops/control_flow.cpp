@@ -46,18 +46,29 @@ void run_if(HostContext& node) {
   set_outputs(node, node.run_subgraph(branch(node, is_true(node.input(0))), {}));
 }
 
-/// With no items, only the declaration tells their type and shape.
-Value stack_or_empty(const Values& items, int64_t axis, const Declaration& declared) {
+/// With no items, their type and shape are those of the `example`, or else what the body declares.
+Value stack_or_empty(const Values& items, int64_t axis, const Declaration& declared,
+                     const Value* example = nullptr) {
   if (!items.empty()) return stack(items, resolve_axis(axis, items.front().shape().size() + 1));
-  if (!declared.has_type)
+  if (example == nullptr && !declared.has_type)
     fail<ModelError>("its body never ran, and does not state the type of {}", quote(declared.info.name));
+  const ElementType type = example != nullptr ? example->type() : declared.info.type;
+  if (example == nullptr && !declared.info.shape) return zeros(type, {0});
   std::vector<int64_t> shape;
-  for (const Dimension& size : declared.info.shape.value_or(std::vector<Dimension>()))
-    shape.push_back(size.size.value_or(0));
-  shape.insert(
-      shape.begin() + static_cast<ptrdiff_t>(declared.info.shape ? resolve_axis(axis, shape.size() + 1) : 0),
-      0);
-  return zeros(declared.info.type, shape);
+  if (example != nullptr) {
+    shape = example->shape();
+  } else {
+    for (const Dimension& size : *declared.info.shape) shape.push_back(size.size.value_or(0));
+  }
+  shape.insert(shape.begin() + static_cast<ptrdiff_t>(resolve_axis(axis, shape.size() + 1)), 0);
+  return zeros(type, shape);
+}
+
+/// A body may declare its counter and its condition as vectors of one element, and then gets them so.
+Value shaped_as_declared(const Value& number, const Graph& body, size_t position) {
+  const bool is_vector = position < body.inputs.size() && body.inputs[position].info.shape &&
+                         !body.inputs[position].info.shape->empty();
+  return Value::copy_of(number.type(), std::vector<int64_t>(is_vector ? 1 : 0, 1), number.bytes());
 }
 
 /// Nothing is known of an empty optional.
@@ -105,6 +116,21 @@ class Iteration {
     for (size_t i = 0; i < collected_.size(); ++i) collected_[i].push_back(results[state_.size() + i]);
   }
 
+  /// For an iteration that takes no step: learns the shapes of what it would collect from a step whose
+  /// results are dropped. That is needed only where the body does not declare them.
+  void rehearse(const Values& before, const Values& after) {
+    const auto is_declared = [](const Declaration& output) { return output.has_type && output.info.shape; };
+    if (std::ranges::all_of(std::span(body_.outputs).subspan(state_.size()), is_declared)) return;
+    Iteration rehearsal(node_, state_);
+    try {
+      rehearsal.step(before, after);
+      for (const Values& items : rehearsal.collected_) examples_.push_back(items.front());
+    } catch (const ArgumentError&) {  // NOLINT(bugprone-empty-catch)
+      // The model never asked for this step, so it may well be impossible, such as on an empty input.
+    } catch (const ModelError&) {  // NOLINT(bugprone-empty-catch)
+    }
+  }
+
   [[nodiscard]] const Declaration& collected_declaration(size_t i) const {
     return body_.outputs[state_.size() + i];
   }
@@ -113,7 +139,8 @@ class Iteration {
   [[nodiscard]] Values results(const std::vector<int64_t>& axes) const {
     Values values = state_;
     for (size_t i = 0; i < collected_.size(); ++i)
-      values.push_back(stack_or_empty(collected_[i], axes[i], collected_declaration(i)));
+      values.push_back(stack_or_empty(collected_[i], axes[i], collected_declaration(i),
+                                      examples_.empty() ? nullptr : &examples_[i]));
     return values;
   }
 
@@ -122,19 +149,25 @@ class Iteration {
   const Graph& body_;
   Values state_;
   std::vector<Values> collected_;
+  Values examples_;
 };
 
 void run_loop(HostContext& node) {
   const int64_t most_steps =
       node.has_input(0) ? element_as_int(only_number(node.input(0), "its trip count"), 0) : INT64_MAX;
   Values state = inputs_between(node, 2, node.node().inputs.size());
-  state.insert(state.begin(), node.has_input(1) ? node.input(1) : booleans({}, {true}));
+  const Graph& body = node.subgraph("body");
+  const bool starts = !node.has_input(1) || is_true(node.input(1));
+  state.insert(state.begin(), shaped_as_declared(booleans({}, {starts}), body, 1));
   Iteration iteration(node, std::move(state));
+  const auto counter = [&](int64_t step) {
+    return shaped_as_declared(Value({}, std::vector{step}), body, 0);
+  };
+  if (!starts || most_steps <= 0) iteration.rehearse({counter(0)}, {});
   // ONNX's text ignores the body's condition where the node has none. Exporters rely on ONNX Runtime, which
   // obeys it.
-  for (int64_t step = 0; step < most_steps && is_true(iteration.state().front()); ++step) {
-    iteration.step({Value({}, std::vector{step})}, {});
-  }
+  for (int64_t step = 0; step < most_steps && is_true(iteration.state().front()); ++step)
+    iteration.step({counter(step)}, {});
   const Values results = iteration.results(std::vector<int64_t>(iteration.collected().size()));
   set_outputs(node, {results.begin() + 1, results.end()});
 }
@@ -176,13 +209,18 @@ void run_scan(HostContext& node) {
   const size_t scanned = scanned_count(node, node.inputs().size());
   const size_t states = node.inputs().size() - scanned;
   std::vector<Values> lists;
-  for (const int64_t axis : one_each(node, "scan_input_axes", scanned)) {
+  Values blank_items;
+  for (const int64_t given : one_each(node, "scan_input_axes", scanned)) {
     const Value& input = node.input(states + lists.size());
-    lists.push_back(unstack(input, resolve_axis(axis, input.shape().size())));
+    std::vector<int64_t> shape = input.shape();
+    const size_t axis = resolve_axis(given, shape.size());
+    shape.erase(shape.begin() + static_cast<ptrdiff_t>(axis));
+    if (lists.emplace_back(unstack(input, axis)).empty()) blank_items.push_back(zeros(input.type(), shape));
   }
   reverse_each(lists, one_each(node, "scan_input_directions", scanned));
   Iteration iteration(node, inputs_between(node, 0, states));
   step_through(iteration, lists);
+  if (!blank_items.empty()) iteration.rehearse({}, blank_items);
   const size_t collected = iteration.collected().size();
   reverse_each(iteration.collected(), one_each(node, "scan_output_directions", collected));
   set_outputs(node, iteration.results(one_each(node, "scan_output_axes", collected)));

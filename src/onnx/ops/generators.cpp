@@ -102,10 +102,13 @@ void add_generators(Registry& registry) {
        {{{"data", kAllTypes}}, {{"shape", kInt64}}, {{"start", Kind::integer}, {"end", Kind::integer}}},
        lower_shape});
   registry.add({"Size", 1, {{{"data", kAllTypes}}, {{"size", kInt64}}}, lower_size});
-  constexpr Types kStep = Types{float32, float64, int16, int32, int64}.as('T');
+  constexpr Types kStep = (kFloats | Types{int16, int32, int64}).as('T');
+  // Each element is computed on its own, in float32 at least, whatever `stash_type` says.
   registry.add({"Range",
                 11,
-                {{{"start", kStep}, {"limit", kStep}, {"delta", kStep}}, {{"output", kStep}}},
+                {{{"start", kStep}, {"limit", kStep}, {"delta", kStep}},
+                 {{"output", kStep}},
+                 {{"stash_type", Kind::element_type}}},
                 lower_range});
   registry.add({"EyeLike",
                 9,

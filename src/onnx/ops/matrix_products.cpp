@@ -40,17 +40,21 @@ void lower_matmul(NodeContext& node) {
 void lower_gemm(NodeContext& node) {
   const Tensor& a = node.input(0);
   const Tensor& b = node.input(1);
-  require_rank(a, 2, 2);
+  if (node.opset() < 29) require_rank(a, 2, 2);
+  require_rank(a, 1);
   require_rank(b, 2, 2);
-  const auto oriented = [&](std::string_view transposed, const Indices& pair) {
-    return node.flag(transposed) ? Indices{pair[1], pair[0]} : pair;
+  const auto oriented = [&](std::string_view transposed, Indices list) {
+    if (node.flag(transposed) && list.size() > 1) std::swap(list[list.size() - 2], list.back());
+    return list;
   };
   const Shape left = oriented("transA", a.shape());
   const Shape right = oriented("transB", b.shape());
-  require_same_depth(node, left[1], right[0]);
+  require_same_depth(node, left.back(), right[0]);
+  const size_t last = a.rank() - 1;
   const Tensor product =
-      ir::contract({left[0], right[1]}, {right[0]}, [&](const Indices& at, const Indices& over) {
-        return ir::Factors{a(oriented("transA", {at[0], over[0]})), b(oriented("transB", {over[0], at[1]}))};
+      ir::contract(replaced(left, last, right[1]), {right[0]}, [&](const Indices& at, const Indices& over) {
+        return ir::Factors{a(oriented("transA", replaced(at, last, over[0]))),
+                           b(oriented("transB", {over[0], at[last]}))};
       });
   const double beta = node.has_input(2) ? node.real("beta", 1) : 0;
   const double alpha = node.real("alpha", 1);
@@ -66,6 +70,30 @@ void lower_gemm(NodeContext& node) {
         beta == 0
             ? scaled
             : scaled + times(ir::load_broadcast(node.guards(), node.input(2), product.shape(), at), beta));
+  }));
+}
+
+void lower_grouped_matmul(NodeContext& node) {
+  const Tensor& tokens = node.input(0);
+  const Tensor& groups = node.input(2);
+  require_rank(tokens, 2, 2);
+  require_rank(node.input(1), 3, 3);
+  require_rank(groups, 2, 2);
+  const Tensor weights = node.flag("transB") ? transposed(node.input(1), {0, 2, 1}) : node.input(1);
+  const Shape& sizes = weights.shape();
+  require_same_depth(node, tokens.shape()[1], sizes[1]);
+  require_shape(node, groups, {tokens.shape()[0], groups.shape()[1]}, "the input group_indices");
+  if (node.has_input(3)) require_shape(node, node.input(3), {sizes[0], sizes[2]}, "the input bias");
+  const auto group_at = [&](const Indices& at) { return to_index(groups({at[0], at[1]})); };
+  check_all(
+      node, groups.shape(), [&](const Indices& at) { return in_range(group_at(at), sizes[0]); },
+      "a group index is out of range");
+  const Tensor products = ir::contract(
+      joined({groups.shape(), {sizes[2]}}), {sizes[1]}, [&](const Indices& at, const Indices& over) {
+        return ir::Factors{tokens({at[0], over[0]}), weights({group_at(at), over[0], at[2]})};
+      });
+  node.set_output(ir::map(products.shape(), [&](const Indices& at) {
+    return node.has_input(3) ? products(at) + node.input(3)({group_at(at), at[2]}) : products(at);
   }));
 }
 
@@ -126,6 +154,15 @@ void add_matrix_products(Registry& registry) {
                   {"transB", Kind::integer},
                   {"broadcast", Kind::integer}}},
                 lower_gemm});
+  registry.add({"GroupedMatMul",
+                29,
+                {{{"input", kFloatT},
+                  {"weights", kFloatT},
+                  {"group_indices", kIndexTypes},
+                  {"bias", kFloatT, optional}},
+                 {{"output", kFloatT}},
+                 {{"transB", Kind::integer}}},
+                lower_grouped_matmul});
   registry.add({"Det", 11, unary_signature(kFloats), lower_determinant});
 }
 

@@ -9,6 +9,8 @@ inline constexpr Types kFeatureTypes{float32, float64, int32, int64};
 inline constexpr AttributeRule kPostTransform{"post_transform", Kind::string,
                                               "NONE|SOFTMAX|LOGISTIC|SOFTMAX_ZERO|PROBIT"};
 
+/// Features as a matrix. A vector is one row.
+Tensor as_rows(const Tensor& x);
 /// Applies a `post_transform` to rows of scores.
 Tensor post_transformed(const Tensor& scores, std::string_view name);
 

@@ -27,11 +27,6 @@ Expr probit(const Expr& probability) {
                 std::numbers::sqrt2);
 }
 
-Tensor as_rows(const Tensor& x) {
-  require_rank(x, 1, 2);
-  return x.rank() == 1 ? ir::reshape(x, {1, x.size()}) : x;
-}
-
 /// An attribute with one number for all features, or one for each.
 Expr per_feature(NodeContext& node, std::initializer_list<std::string_view> names, const Indices& at,
                  double fallback) {
@@ -143,6 +138,11 @@ void run_linear_classifier(HostContext& node) {
 }
 
 }  // namespace
+
+Tensor as_rows(const Tensor& x) {
+  require_rank(x, 1, 2);
+  return x.rank() == 1 ? ir::reshape(x, {1, x.size()}) : x;
+}
 
 Tensor post_transformed(const Tensor& scores, std::string_view name) {
   if (name == "NONE") return scores;

@@ -1,5 +1,7 @@
 // Normalisations. Statistics are never kept in float16, and variances are taken about the mean, so that
 // neither large values nor a large mean spoil them.
+#include <algorithm>
+
 #include "onnx/ops/rows.hpp"
 
 namespace pumice::onnx::ops {
@@ -63,14 +65,16 @@ void require_parameters(NodeContext& node, const Shape& shape) {
     require_shape(node, parameter, shape, "a parameter");
 }
 
-/// Also gives the running mean and variance, moved toward those of the batch.
+/// Also gives the running mean and variance, moved toward those of the batch. Before opset 14 it gives the
+/// batch's mean too and, as ONNX Runtime does for `saved_var`, the inverse of its deviation.
 void normalize_by_batch(NodeContext& node, const Tensor& x) {
   std::vector<size_t> axes = axis_range(1, x.rank());
   axes.front() = 0;
   const Rows rows(x.shape(), axes);
   const auto [mean, deviations] = centre(x, rows);
   const Tensor variance = mean_square(deviations, rows);
-  const Tensor standard = scale_rows(deviations, rows, inverse_root(node, variance));
+  const Tensor factors = inverse_root(node, variance);
+  const Tensor standard = scale_rows(deviations, rows, factors);
   node.set_output(
       ir::reshape(channel_affine(node, standard, node.input(1), node.input(2)), node.input(0).shape()));
   const double momentum = node.real("momentum", 0.9F);
@@ -79,6 +83,8 @@ void normalize_by_batch(NodeContext& node, const Tensor& x) {
   };
   node.set_output(combine(node, node.input(3), flattened(mean), moved), 1);
   node.set_output(combine(node, node.input(4), flattened(variance), moved), 2);
+  node.set_output(converted(flattened(mean), node.input(3).type()), 3);
+  node.set_output(converted(flattened(factors), node.input(4).type()), 4);
 }
 
 void lower_batch_norm(NodeContext& node) {
@@ -89,9 +95,14 @@ void lower_batch_norm(NodeContext& node) {
   const auto parameter = [&](size_t position, const Indices& at) {
     return cast(real_type(x.type()), node.input(position)(at));
   };
-  if (node.flag("training_mode")) return normalize_by_batch(node, x);
-  if (has_output(node, 1) || has_output(node, 2))
-    fail<ModelError>("it has running statistics only in training mode");
+  const bool gives_statistics =
+      std::ranges::any_of(axis_range(1, 5), [&](size_t position) { return has_output(node, position); });
+  // Before opset 14, the outputs alone tell the mode.
+  if (node.flag("training_mode", gives_statistics && node.opset() < 14 && !node.flag("is_test"))) {
+    if (shape.size() > 1) fail<UnsupportedError>("training mode is supported only where spatial is 1");
+    return normalize_by_batch(node, x);
+  }
+  if (gives_statistics) fail<ModelError>("it has running statistics only in training mode");
   // Tensors of their own, so that they fold into constants, and from there into a convolution's weights.
   const Tensor scale = ir::map(shape, [&](const Indices& at) {
     return parameter(1, at) / sqrt(parameter(4, at) + node.real("epsilon", kDefaultEpsilon));
@@ -135,7 +146,7 @@ void lower_layer_norm(NodeContext& node) {
   const Tensor factors = inverse_root(node, mean_square(deviations, rows));
   const std::optional<Tensor> bias = optional_input(node, 2);
   node.set_output(
-      affine(node, scale_rows(deviations, rows, factors), node.input(1), bias, node.input(0).type()));
+      affine(node, scale_rows(deviations, rows, factors), node.input(1), bias, node.input(1).type()));
   const ElementType stashed = type_attribute(node.node(), "stash_type").value_or(float32);
   node.set_output(converted(mean, stashed), 1);
   node.set_output(converted(factors, stashed), 2);
@@ -152,10 +163,14 @@ void lower_rms_norm(NodeContext& node) {
 
 void lower_mean_variance_norm(NodeContext& node) {
   const Tensor& x = node.input(0);
-  const Rows rows(x.shape(), resolve_axes(node.integers("axes", {0, 2, 3}), x.rank()));
+  std::vector<size_t> axes = resolve_axes(node.integers("axes", {0, 2, 3}), x.rank());
+  if (axes.empty() || node.flag("across_channels")) axes = axis_range(0, x.rank());
+  const Rows rows(x.shape(), axes);
   const Tensor deviations = centre(x, rows).deviations;
-  const Tensor factors = map_elements(mean_square(deviations, rows),
-                                      [](const Expr& variance) { return 1 / (sqrt(variance) + 1e-9); });
+  if (!node.flag("normalize_variance", true)) return node.set_output(converted(deviations, x.type()));
+  const Tensor factors = map_elements(mean_square(deviations, rows), [&](const Expr& variance) {
+    return 1 / (sqrt(variance) + node.real("epsilon", 1e-9F));
+  });
   node.set_output(converted(scale_rows(deviations, rows, factors), x.type()));
 }
 
@@ -197,29 +212,27 @@ void add_normalizations(Registry& registry) {
   const std::vector<Parameter> scaled{{"X", kFloatT}, {"scale", kFloatT}, {"bias", kFloatT}};
   const std::vector<Parameter> result{{"Y", kFloatT}};
 
-  registry.add(
-      {"BatchNormalization",
-       6,
-       {{{"X", kFloatT}, {"scale", kFloats}, {"B", kFloats}, {"mean", kFloats}, {"var", kFloats}},
-        result,
-        {kEpsilon, {"momentum", Kind::real}, {"spatial", Kind::integer}, {"is_test", Kind::integer, "1"}}},
-       lower_batch_norm});
   constexpr Types kStatistic = kFloats.as('S');
-  registry.add(
-      {"BatchNormalization",
-       14,
-       {{{"X", kFloatT}, {"scale", kFloats}, {"B", kFloats}, {"mean", kStatistic}, {"var", kStatistic}},
-        {{"Y", kFloatT}, {"running_mean", kStatistic, optional}, {"running_var", kStatistic, optional}},
-        {kEpsilon, {"momentum", Kind::real}, {"training_mode", Kind::integer}}},
-       lower_batch_norm});
+  Signature batch{
+      {{"X", kFloatT}, {"scale", kFloats}, {"B", kFloats}, {"mean", kStatistic}, {"var", kStatistic}},
+      {{"Y", kFloatT}, {"running_mean", kStatistic, optional}, {"running_var", kStatistic, optional}},
+      {kEpsilon, {"momentum", Kind::real}, {"training_mode", Kind::integer}}};
+  registry.add({"BatchNormalization", 14, batch, lower_batch_norm});
+  batch.outputs.insert(batch.outputs.end(),
+                       {{"saved_mean", kStatistic, optional}, {"saved_var", kStatistic, optional}});
+  batch.attributes = {
+      kEpsilon, {"momentum", Kind::real}, {"spatial", Kind::integer}, {"is_test", Kind::integer, "1"}};
+  registry.add({"BatchNormalization", 6, batch, lower_batch_norm});
   registry.add({"InstanceNormalization", 6, {scaled, result, {kEpsilon}}, lower_instance_norm});
   registry.add({"GroupNormalization",
                 18,
                 {scaled, result, {kEpsilon, kStashType, {"num_groups", Kind::integer, "", required}}},
                 lower_group_norm});
+  // It is standard from opset 17 on. ONNX Runtime's optimiser writes it into older models too, where the
+  // input may have a type of its own.
   registry.add({"LayerNormalization",
-                17,
-                {{{"X", kFloatT}, {"Scale", kFloatT}, {"B", kFloatT, optional}},
+                1,
+                {{{"X", kFloats}, {"Scale", kFloatT}, {"B", kFloatT, optional}},
                  {{"Y", kFloatT}, {"Mean", kFloats, optional}, {"InvStdDev", kFloats, optional}},
                  {kAxis, kEpsilon, kStashType}},
                 lower_layer_norm});
@@ -234,8 +247,12 @@ void add_normalizations(Registry& registry) {
                  {{"Y", kFloatT}, {"inv_std_var", {float32}, optional}},
                  {kAxis, kEpsilon, kStashType}},
                 lower_rms_norm});
-  registry.add({"MeanVarianceNormalization", 9, unary_signature(kFloats, {{"axes", Kind::integers}}),
-                lower_mean_variance_norm});
+  registry.add(
+      {"MeanVarianceNormalization", 1,
+       unary_signature(kFloats, {{"across_channels", Kind::integer}, {"normalize_variance", Kind::integer}}),
+       lower_mean_variance_norm});
+  registry.add({"MeanVarianceNormalization", 9,
+                unary_signature(kFloats, {{"axes", Kind::integers}, kEpsilon}), lower_mean_variance_norm});
   registry.add(
       {"LpNormalization", 1, unary_signature(kFloats, {kAxis, {"p", Kind::integer, "1|2"}}), lower_lp_norm});
   registry.add({"LRN", 1,

@@ -18,6 +18,13 @@ void lower_cumulative(NodeContext& node) {
   node.set_output(converted(from_rows(oriented(totals), x.shape(), axis), x.type()));
 }
 
+void lower_log_cum_sum_exp(NodeContext& node) {
+  const Tensor& x = node.input(0);
+  const size_t axis = resolve_axis(node.integer("axis"), x.rank());
+  const Tensor totals = log_sum_exp_prefixes(rows_along(map_elements(x, widened), axis));
+  node.set_output(converted(from_rows(totals, x.shape(), axis), x.type()));
+}
+
 void lower_top_k(NodeContext& node) {
   const Tensor& x = node.input(0);
   const size_t axis = resolve_axis(node.integer("axis", -1), x.rank());
@@ -135,6 +142,7 @@ void add_ordering(Registry& registry) {
                              {{"exclusive", Kind::integer}, {"reverse", Kind::integer}}};
   registry.add({"CumSum", 11, cumulative, lower_cumulative<Reducer::sum>});
   registry.add({"CumProd", 26, cumulative, lower_cumulative<Reducer::product>});
+  registry.add({"LogCumSumExp", 29, unary_signature(kFloats, {kAxis}), lower_log_cum_sum_exp});
   const std::vector<Parameter> top{{"Values", kNumberT}, {"Indices", kInt64}};
   registry.add(
       {"TopK", 1, {{{"X", kNumberT}}, top, {kAxis, {"k", Kind::integer, "", required}}}, lower_top_k});

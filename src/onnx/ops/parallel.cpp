@@ -2,31 +2,44 @@
 
 #include <algorithm>
 
+#include "onnx/ops/rows.hpp"
+
 namespace pumice::onnx::ops {
 namespace {
 
-/// Sums blocks, takes the prefixes of those sums, and goes on from them within each block. Three levels are
-/// enough for any length, so a dynamic one needs no guard.
-Tensor prefixes_by_blocks(Reducer reducer, const Tensor& rows, bool is_inclusive, int levels) {
+/// An associative operation.
+struct Combination {
+  Expr identity;
+  std::function<Tensor(const Rows&, const Rows::Element&)> of_rows;
+  std::function<Expr(const Expr&, const Expr&)> of_two;
+};
+
+/// Combines blocks, takes the prefixes of those totals, and goes on from them within each block. Three levels
+/// are enough for any length, so a dynamic one needs no guard.
+Tensor prefixes_by_blocks(const Combination& combine, const Tensor& rows, bool is_inclusive, int levels = 3) {
   constexpr int64_t kBlock = 128;
+  const Expr& count = rows.shape()[0];
   const Expr& length = rows.shape()[1];
-  const Expr identity = ir::identity_of(reducer, rows.type());
   const bool is_direct = levels == 1 || proven(less_equal(length, kBlock));
-  Tensor within = ir::reduce(reducer, rows.shape(), {is_direct ? length : min(length, kBlock)},
-                             [&](const Indices& at, const Indices& over) {
-                               const Expr source = (is_direct ? 0 : at[1] / kBlock * kBlock) + over[0];
-                               return select(less(source, at[1] + (is_inclusive ? 1 : 0)),
-                                             rows({at[0], source}), identity);
-                             });
+  const Rows own_blocks({count, length, is_direct ? length : min(length, kBlock)}, {2}, false);
+  Tensor within = combine.of_rows(own_blocks, [&](const Indices& at) {
+    const Expr source = (is_direct ? 0 : at[1] / kBlock * kBlock) + at[2];
+    return select(less(source, at[1] + (is_inclusive ? 1 : 0)), rows({at[0], source}), combine.identity);
+  });
   if (is_direct) return within;
   // The last block's total is never needed, so what lies beyond the row does not matter.
-  const Tensor totals = ir::reduce(
-      reducer, {rows.shape()[0], ceil_div(length, kBlock)}, {kBlock},
-      [&](const Indices& at, const Indices& over) { return rows({at[0], (at[1] * kBlock) + over[0]}); });
-  const Tensor before = prefixes_by_blocks(reducer, totals, false, levels - 1);
+  const Tensor totals =
+      combine.of_rows(Rows({count, ceil_div(length, kBlock), kBlock}, {2}, false),
+                      [&](const Indices& at) { return rows({at[0], (at[1] * kBlock) + at[2]}); });
+  const Tensor before = prefixes_by_blocks(combine, totals, false, levels - 1);
   return ir::map(rows.shape(), [&](const Indices& at) {
-    return expr::apply(ir::operation_of(reducer), {before({at[0], at[1] / kBlock}), within(at)});
+    return combine.of_two(before({at[0], at[1] / kBlock}), within(at));
   });
+}
+
+Expr log_add_exp(const Expr& a, const Expr& b) {
+  // The difference of two equal infinities is NaN.
+  return max(a, b) + log1p(exp(select(equal(a, b), 0, -abs(a - b))));
 }
 
 Expr precedes(const Expr& a, const Expr& b, bool is_descending) {
@@ -86,7 +99,15 @@ Tensor from_rows(const Tensor& rows, const Shape& shape, size_t axis) {
 }
 
 Tensor prefixes(Reducer reducer, const Tensor& rows, bool is_inclusive) {
-  return prefixes_by_blocks(reducer, rows, is_inclusive, 3);
+  const Combination combine{
+      ir::identity_of(reducer, rows.type()),
+      [&](const Rows& blocks, const Rows::Element& element) { return blocks.reduce(reducer, element); },
+      [&](const Expr& a, const Expr& b) { return expr::apply(ir::operation_of(reducer), {a, b}); }};
+  return prefixes_by_blocks(combine, rows, is_inclusive);
+}
+
+Tensor log_sum_exp_prefixes(const Tensor& rows) {
+  return prefixes_by_blocks({expr::lowest(rows.type()), &Rows::log_sum_exp, log_add_exp}, rows, true);
 }
 
 Sorted sorted(NodeContext& node, const Tensor& rows, bool is_descending) {

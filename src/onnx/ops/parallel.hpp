@@ -12,6 +12,8 @@ Tensor from_rows(const Tensor& rows, const Shape& shape, size_t axis);
 
 /// Each element combines those before it in its row, and itself too if `is_inclusive`.
 Tensor prefixes(Reducer reducer, const Tensor& rows, bool is_inclusive);
+/// Inclusive, for floats of 32 bits or more.
+Tensor log_sum_exp_prefixes(const Tensor& rows);
 
 struct Sorted {
   Tensor keys;

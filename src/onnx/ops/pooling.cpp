@@ -11,7 +11,7 @@ class Pool {
   explicit Pool(NodeContext& node)
       : x_(node.input(0)),
         kernel_(kernel_of(node)),
-        window_(Window::sliding(node, part(x_.shape(), 2), kernel_)) {}
+        window_(Window::sliding(node, part(x_.shape(), 2), kernel_, Overhang::clipped)) {}
 
   [[nodiscard]] const Window& window() const { return window_; }
 

@@ -44,8 +44,8 @@ KnownType stated_type(const NodeView& node, std::string_view attribute, Types al
   return type;
 }
 
-constexpr Types kQuantized =
-    kBytes | kFloat8s | Types{int16, uint16, int32, int4, uint4, int2, uint2, float4e2m1};
+constexpr Types kQuantized = kBytes | kFloat8s | Types{int16, uint16, int32,      int4,       uint4,
+                                                       int2,  uint2,  float6e2m3, float6e3m2, float4e2m1};
 
 KnownType quantized_type(const Node& node) {
   const KnownType stated = type_attribute(node, "output_dtype");

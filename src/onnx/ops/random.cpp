@@ -9,9 +9,7 @@ namespace {
 
 /// MurmurHash3's finaliser.
 Expr mixed(Expr bits) {
-  const auto fold = [&](int shift) {
-    return expr::apply(Op::bit_xor, {bits, expr::apply(Op::shift_right, {bits, shift})});
-  };
+  const auto fold = [&](int shift) { return bit_xor(bits, shift_right(bits, shift)); };
   bits = fold(16) * 0x85ebca6bLL;
   bits = fold(13) * 0xc2b2ae35LL;
   return fold(16);
@@ -54,6 +52,26 @@ void lower_bernoulli(NodeContext& node) {
   });
 }
 
+void lower_dropout(NodeContext& node) {
+  const Tensor& x = node.input(0);
+  const bool trains = node.has_input(2) && node.decide(node.known_scalar(2));
+  if (!trains) {
+    const ElementType mask_type = node.opset() < 10 ? x.type() : boolean;
+    node.set_output(x);
+    node.set_output(ir::map(x.shape(), [&](const Indices&) { return expr::literal(mask_type, 1); }), 1);
+    return;
+  }
+  const ElementType real = real_type(x.type());
+  const Expr ratio = node.has_input(1) ? cast(real, node.known_scalar(1)) : expr::literal(real, 0.5);
+  node.require(less_equal(0, ratio) && less(ratio, 1), "its ratio must be at least 0 and less than 1");
+  const Tensor kept = ir::map(
+      x.shape(), [&](const Indices& at) { return less(cast(float32, ratio), uniform(node, x.shape(), at)); });
+  node.set_output(ir::map(x.shape(), [&](const Indices& at) {
+    return cast(x.type(), cast(real, x(at)) * cast(real, kept(at)) / (1 - ratio));
+  }));
+  node.set_output(kept, 1);
+}
+
 KnownType class_type(const Node& node) { return type_attribute(node, "dtype").value_or(int32); }
 
 /// The class whose logarithm of probability is greatest after Gumbel noise is added.
@@ -93,9 +111,8 @@ void add_distribution(Registry& registry, const std::string& name, std::vector<A
 Expr uniform_at(const Expr& seed, const Expr& position) {
   constexpr int kKeptBits = 23;
   const Expr key = mixed(seed);
-  const Expr bits = mixed(expr::apply(Op::bit_xor, {mixed(cast(uint32, position) + key), key}));
-  return (cast(float32, expr::apply(Op::shift_right, {bits, 32 - kKeptBits})) + 0.5) *
-         (1.0 / (1 << kKeptBits));
+  const Expr bits = mixed(bit_xor(mixed(cast(uint32, position) + key), key));
+  return (cast(float32, shift_right(bits, 32 - kKeptBits)) + 0.5) * (1.0 / (1 << kKeptBits));
 }
 
 void add_random(Registry& registry) {
@@ -110,6 +127,20 @@ void add_random(Registry& registry) {
                  {kType, kSeed},
                  [](const Node& node) { return type_attribute(node, "dtype"); }},
                 lower_bernoulli});
+  registry.add({"Dropout",
+                6,
+                {{{"data", kFloatT}},
+                 {{"output", kFloatT}, {"mask", kFloatT, optional}},
+                 {{"ratio", Kind::real}, {"is_test", Kind::integer, "1"}}},
+                lower_dropout});
+  constexpr Types kDropped = (kFloats | kFloat8s).as('T');
+  registry.add(
+      {"Dropout",
+       10,
+       {{{"data", kDropped}, {"ratio", kFloats | kFloat8s, optional}, {"training_mode", kBoolean, optional}},
+        {{"output", kDropped}, {"mask", kBoolean, optional}},
+        {{"ratio", Kind::real}, {"seed", Kind::integer}}},
+       lower_dropout});
   registry.add({"Multinomial",
                 7,
                 {{{"input", kFloats}},

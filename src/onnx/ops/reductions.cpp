@@ -32,10 +32,8 @@ Tensor sum_of_squares(const Tensor& x, const Rows& rows) {
   return rows.reduce(Reducer::sum, [&](const Indices& at) { return pow(widened(x(at)), 2); });
 }
 
-Tensor as_reals(const Tensor& x) { return is_float(x.type()) ? x : converted(x, float32); }
-
 Tensor l2_norm(const Tensor& x, const Rows& rows) {
-  return map_elements(sum_of_squares(as_reals(x), rows), sqrt);
+  return map_elements(sum_of_squares(is_float(x.type()) ? x : converted(x, float32), rows), sqrt);
 }
 
 Tensor log_sum(const Tensor& x, const Rows& rows) {
@@ -43,14 +41,8 @@ Tensor log_sum(const Tensor& x, const Rows& rows) {
       rows.reduce(Reducer::sum, [&](const Indices& at) { return cast(real_type(x.type()), x(at)); }), log);
 }
 
-Tensor log_sum_exp(const Tensor& given, const Rows& rows) {
-  const Tensor x = as_reals(given);
-  const Tensor shift = map_elements(maximum(x, rows), [](const Expr& largest) {
-    return widened(select(equal(abs(largest), highest(largest.type())), 0, largest));
-  });
-  const Tensor total = rows.reduce(
-      Reducer::sum, [&](const Indices& at) { return exp(widened(x(at)) - shift(rows.row_of(at))); });
-  return ir::map(total.shape(), [&](const Indices& row) { return log(total(row)) + shift(row); });
+Tensor log_sum_exp(const Tensor& x, const Rows& rows) {
+  return rows.log_sum_exp([&](const Indices& at) { return cast(real_type(x.type()), x(at)); });
 }
 
 void lower_reduction(NodeContext& node, Reduction reduction) {
@@ -86,12 +78,15 @@ Tensor softmax(const Tensor& x, size_t axis) {
   const Rows rows(x.shape(), {axis});
   const Tensor largest = maximum(x, rows);
   const auto shifted = [&](const Indices& at) { return widened(x(at)) - widened(largest(rows.row_of(at))); };
+  if (logarithm) {
+    const Tensor total = rows.log_sum_exp_of_shifted(shifted);
+    return ir::map(x.shape(),
+                   [&](const Indices& at) { return cast(x.type(), shifted(at) - total(rows.row_of(at))); });
+  }
   const Tensor powers = ir::map(x.shape(), [&](const Indices& at) { return exp(shifted(at)); });
   const Tensor total = rows.reduce(Reducer::sum, powers);
-  return ir::map(x.shape(), [&](const Indices& at) {
-    const Expr sum = total(rows.row_of(at));
-    return cast(x.type(), logarithm ? shifted(at) - log(sum) : powers(at) / sum);
-  });
+  return ir::map(x.shape(),
+                 [&](const Indices& at) { return cast(x.type(), powers(at) / total(rows.row_of(at))); });
 }
 
 Tensor hardmax(const Tensor& x, size_t axis) {

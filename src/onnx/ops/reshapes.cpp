@@ -7,6 +7,11 @@
 namespace pumice::onnx::ops {
 namespace {
 
+Expr product_without_zeros(Shape shape) {
+  for (Expr& size : shape) size = max(size, 1);
+  return expr::product(shape);
+}
+
 void lower_reshape(NodeContext& node) {
   const Tensor& x = node.input(0);
   const Shape wanted = node.known_indices(1);
@@ -28,8 +33,14 @@ void lower_reshape(NodeContext& node) {
   }
   if (inferred) {
     const Expr others = expr::product(shape);
-    require(less(0, others));
-    shape[*inferred] = x.size() / others;
+    if (node.decide(less(0, others))) {
+      shape[*inferred] = x.size() / others;
+    } else {
+      // Any size would fit an empty tensor. ONNX Runtime takes the one that keeps the product of the others.
+      require(expr::boolean(node.flag("allowzero")) &&
+              equal(product_without_zeros(x.shape()) % product_without_zeros(shape), 0));
+      shape[*inferred] = product_without_zeros(x.shape()) / product_without_zeros(shape);
+    }
   }
   require(equal(expr::product(shape), x.size()));
   node.set_output(ir::reshape(x, shape));
@@ -126,8 +137,10 @@ void lower_space_to_depth(NodeContext& node) {
                "the image does not divide into blocks of {0} by {0}", block);
   const Expr height = in[2] / block;
   const Expr width = in[3] / block;
+  const bool depth_first = node.string("mode", "DCR") == "DCR";
   const Tensor blocks =
-      transposed(ir::reshape(x, {in[0], in[1], height, block, width, block}), {0, 3, 5, 1, 2, 4});
+      transposed(ir::reshape(x, {in[0], in[1], height, block, width, block}),
+                 depth_first ? std::vector<size_t>{0, 3, 5, 1, 2, 4} : std::vector<size_t>{0, 1, 3, 5, 2, 4});
   node.set_output(ir::reshape(blocks, {in[0], in[1] * (block * block), height, width}));
 }
 
@@ -150,11 +163,10 @@ void add_reshapes(Registry& registry) {
   registry.add({"Transpose", 1, unary_signature(kAllTypes, {{"perm", Kind::integers}}), lower_transpose});
   registry.add({"Expand", 8, with_list("shape"), lower_expand});
   registry.add({"Tile", 6, with_list("repeats"), lower_tile});
-  constexpr AttributeRule kBlockSize{"blocksize", Kind::integer, "", required};
-  registry.add({"DepthToSpace", 1,
-                unary_signature(kAllTypes, {kBlockSize, {"mode", Kind::string, "DCR|CRD"}}),
-                lower_depth_to_space});
-  registry.add({"SpaceToDepth", 1, unary_signature(kAllTypes, {kBlockSize}), lower_space_to_depth});
+  const Signature in_blocks = unary_signature(
+      kAllTypes, {{"blocksize", Kind::integer, "", required}, {"mode", Kind::string, "DCR|CRD"}});
+  registry.add({"DepthToSpace", 1, in_blocks, lower_depth_to_space});
+  registry.add({"SpaceToDepth", 1, in_blocks, lower_space_to_depth});
 }
 
 }  // namespace pumice::onnx::ops

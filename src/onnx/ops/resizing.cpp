@@ -142,19 +142,6 @@ std::vector<ResizedAxis> resized_axes(NodeContext& node) {
   return axes;
 }
 
-/// From opset 19 on, ONNX's tests align the corners with the unrounded size, and its text with the rounded.
-void refuse_ambiguous_corners(NodeContext& node, const ResizedAxis& axis) {
-  if (node.opset() < 19 ||
-      node.decide(equal(cast(axis.scale.numerator.type(), axis.input) * axis.scale.numerator,
-                        cast(axis.scale.numerator.type(), axis.output) * axis.scale.denominator))) {
-    return;
-  }
-  fail<UnsupportedError>(
-      "the scale gives axis {} a fractional size, for which ONNX defines align_corners in two ways; "
-      "export the model with sizes, or at opset 18",
-      axis.axis);
-}
-
 Fraction crop_coordinate(const ResizedAxis& axis, const Expr& index) {
   const Expr span = (axis.crop_end - axis.crop_start) * cast(float32, axis.input - 1);
   const Expr offset = select(
@@ -166,7 +153,6 @@ Fraction crop_coordinate(const ResizedAxis& axis, const Expr& index) {
 Fraction source_coordinate(NodeContext& node, const ResizedAxis& axis, const Expr& index) {
   const std::string mode = coordinate_mode(node);
   if (mode == "tf_crop_and_resize") return crop_coordinate(axis, index);
-  if (mode == "align_corners") refuse_ambiguous_corners(node, axis);
   Fraction scale = mode == "align_corners" ? ratio(max(axis.output - 1, 1), axis.input - 1) : axis.scale;
   // No numerator below is more than eight times this product.
   if (scale.is_exact() &&

@@ -35,6 +35,25 @@ Tensor Rows::mean(const Element& element) const {
                       [&](const Expr& sum) { return sum / cast(sum.type(), expr::product(extents_)); });
 }
 
+Tensor Rows::log_sum_exp_of_shifted(const Element& shifted) const {
+  // Each maximum adds exactly 1, beside which the small terms would be rounded away, so they are counted
+  // apart.
+  const Tensor maxima = reduce(
+      Reducer::sum, [&](const Indices& at) { return cast(shifted(at).type(), equal(shifted(at), 0)); });
+  const Tensor others = reduce(
+      Reducer::sum, [&](const Indices& at) { return select(equal(shifted(at), 0), 0, exp(shifted(at))); });
+  return ir::map(others.shape(), [&](const Indices& row) { return log1p(others(row) + (maxima(row) - 1)); });
+}
+
+Tensor Rows::log_sum_exp(const Element& element) const {
+  const Tensor shift = map_elements(reduce(Reducer::max, element), [](const Expr& largest) {
+    return select(equal(abs(largest), highest(largest.type())), 0, largest);
+  });
+  const Tensor rest =
+      log_sum_exp_of_shifted([&](const Indices& at) { return element(at) - shift(row_of(at)); });
+  return ir::map(rest.shape(), [&](const Indices& row) { return rest(row) + shift(row); });
+}
+
 Tensor masked_softmax(const Tensor& scores) {
   const Rows rows(scores.shape(), {scores.rank() - 1});
   const Tensor largest = rows.reduce(Reducer::max, scores);

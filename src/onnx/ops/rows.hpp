@@ -16,6 +16,11 @@ class Rows {
   /// One value a row. `element` gets indices into the whole shape.
   [[nodiscard]] Tensor reduce(Reducer reducer, const Element& element) const;
   [[nodiscard]] Tensor mean(const Element& element) const;
+  /// log(sum(exp(element))), for elements from which their row's maximum has been subtracted. A result near
+  /// zero keeps its digits.
+  [[nodiscard]] Tensor log_sum_exp_of_shifted(const Element& shifted) const;
+  /// The same for any floats of 32 bits or more.
+  [[nodiscard]] Tensor log_sum_exp(const Element& element) const;
   /// The indices, in such a tensor, of the row that holds the element at `at`.
   [[nodiscard]] Indices row_of(const Indices& at) const { return per_row(at, 0); }
 

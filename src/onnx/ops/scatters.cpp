@@ -28,23 +28,61 @@ Tensor overwritten(const Tensor& data, const Tensor& updates, size_t slice_rank,
   });
 }
 
+/// Each element of `data` with the updates that `positions` sends to it. All three are flat.
+Tensor reduced_into(Reducer reducer, const Tensor& data, const Tensor& positions, const Tensor& updates) {
+  const Tensor combined = ir::scatter(reducer, data.size(), positions, updates);
+  return ir::map(data.shape(), [&](const Indices& at) {
+    return expr::apply(ir::operation_of(reducer), {data(at), combined(at)});
+  });
+}
+
+/// The same for the mean, which integers round down.
+Tensor averaged_into(const Tensor& data, const Tensor& positions, const Tensor& updates) {
+  const auto ones = [](const Tensor& like) {
+    return map_elements(like, [](const Expr&) { return expr::literal(int32, 1); });
+  };
+  const ElementType type = is_float(data.type()) || data.type() == uint64 ? data.type() : int64;
+  const Tensor counts = converted(reduced_into(Reducer::sum, ones(data), positions, ones(updates)), type);
+  using Term = std::function<Expr(const Expr& value, const Expr& count)>;
+  const auto sum_of = [&](const Term& term) {
+    const auto own = [&](const Indices& at) { return term(cast(type, data(at)), counts(at)); };
+    const auto sent = [&](const Indices& at) {
+      return term(cast(type, updates(at)), counts({to_index(positions(at))}));
+    };
+    return reduced_into(Reducer::sum, ir::map(data.shape(), own), positions, ir::map(updates.shape(), sent));
+  };
+  if (is_float(type)) {
+    const Tensor sums = sum_of([](const Expr& value, const Expr&) { return value; });
+    return ir::map(data.shape(), [&](const Indices& at) { return divide_exactly(sums(at), counts(at)); });
+  }
+  // The sum of the integers could overflow, so each is divided first, and the remainders are summed apart.
+  const Tensor wholes =
+      sum_of([](const Expr& a, const Expr& b) { return expr::apply(Op::floor_divide, {a, b}); });
+  const Tensor rests =
+      sum_of([](const Expr& a, const Expr& b) { return expr::apply(Op::floor_modulo, {a, b}); });
+  return ir::map(data.shape(), [&](const Indices& at) { return wholes(at) + (rests(at) / counts(at)); });
+}
+
 void scatter(NodeContext& node, size_t slice_rank, const Target& target) {
   const Tensor& data = node.input(0);
   const Tensor& updates = node.input(2);
   const std::string name = node.string("reduction", "none");
   if (name == "none") return node.set_output(overwritten(data, updates, slice_rank, target));
+  if (name == "mean" && data.type() == boolean) fail<ModelError>("booleans have no mean");
   const Reducer reducer = name == "add"   ? Reducer::sum
                           : name == "mul" ? Reducer::product
                           : name == "min" ? Reducer::min
                                           : Reducer::max;
-  const Tensor positions = ir::map(
-      updates.shape(), [&](const Indices& at) { return cast(int32, ir::flatten(target(at), data.shape())); });
-  const auto as_number = [](const Expr& x) { return x.type() == boolean ? cast(int32, x) : widened(x); };
-  const Tensor combined = ir::reshape(
-      ir::scatter(reducer, data.size(), positions, map_elements(updates, as_number)), data.shape());
-  node.set_output(ir::map(data.shape(), [&](const Indices& at) {
-    return cast(data.type(), expr::apply(ir::operation_of(reducer), {as_number(data(at)), combined(at)}));
+  const Tensor positions = flattened(ir::map(updates.shape(), [&](const Indices& at) {
+    return cast(int32, ir::flatten(target(at), data.shape()));
   }));
+  const auto as_numbers = [](const Tensor& x) {
+    return flattened(x.type() == boolean ? converted(x, int32) : map_elements(x, widened));
+  };
+  const Tensor result = name == "mean"
+                            ? averaged_into(as_numbers(data), positions, as_numbers(updates))
+                            : reduced_into(reducer, as_numbers(data), positions, as_numbers(updates));
+  node.set_output(converted(ir::reshape(result, data.shape()), data.type()));
 }
 
 void lower_scatter_elements(NodeContext& node) {
@@ -86,8 +124,6 @@ void lower_tensor_scatter(NodeContext& node) {
   }));
 }
 
-/// As in ONNX's tests, the indices count within the shape that the attributes give, and `output_shape` pads
-/// that.
 void lower_max_unpool(NodeContext& node) {
   const Tensor& x = node.input(0);
   const Tensor& indices = node.input(1);
@@ -95,25 +131,25 @@ void lower_max_unpool(NodeContext& node) {
   require_shape(node, indices, x.shape(), "the input I");
   const std::vector<int64_t> kernel = sizes_attribute(node, "kernel_shape", x.rank() - 2, 1);
   const Shape shape =
-      joined({part(x.shape(), 0, 2),
-              Window::transposed(node, part(x.shape(), 2), {kernel.begin(), kernel.end()}).output()});
+      node.has_input(2)
+          ? node.known_sizes(2)
+          : joined({part(x.shape(), 0, 2),
+                    Window::transposed(node, part(x.shape(), 2), {kernel.begin(), kernel.end()}).output()});
+  require_count(shape.size(), x.rank(), "output_shape");
   const Expr size = expr::product(shape);
   check_all(
       node, x.shape(), [&](const Indices& at) { return in_range(to_index(indices(at)), size); },
       "an index is out of range");
   const Tensor flat = overwritten(zeros_tensor(x.type(), {size}), x, 0,
                                   [&](const Indices& at) { return Indices{to_index(indices(at))}; });
-  const Tensor unpooled = ir::reshape(flat, shape);
-  const Shape wanted = node.has_input(2) ? node.known_sizes(2) : shape;
-  require_count(wanted.size(), x.rank(), "output_shape");
-  node.set_output(ir::map(wanted, [&](const Indices& at) { return load_or_zero(unpooled, at); }));
+  node.set_output(ir::reshape(flat, shape));
 }
 
 }  // namespace
 
 void add_scatters(Registry& registry) {
   constexpr AttributeRule kAxis{"axis", Kind::integer};
-  constexpr AttributeRule kReduction{"reduction", Kind::string, "none|add|mul|min|max"};
+  constexpr AttributeRule kReduction{"reduction", Kind::string, "none|add|mul|min|max|mean"};
   const std::vector<Parameter> inputs{{"data", kAnyT}, {"indices", kIndexTypes}, {"updates", kAnyT}};
   const std::vector<Parameter> result{{"output", kAnyT}};
   registry.add({"Scatter", 9, {inputs, result, {kAxis}}, lower_scatter_elements});

@@ -174,7 +174,7 @@ Tensor mel_edges(NodeContext& node, const Expr& count) {
   const auto real = [&](size_t position) {
     return cast(is_constant ? float64 : float32, node.scalar(position));
   };
-  const auto mel = [&](size_t position) { return expr::apply(Op::log1p, {real(position) / 700}); };
+  const auto mel = [&](size_t position) { return log1p(real(position) / 700); };
   const Tensor edges = ir::map({count}, [&](const Indices& at) {
     const Expr point = mel(3) + ((mel(4) - mel(3)) * cast(mel(3).type(), at[0]) / cast(mel(3).type(), count));
     return cast(int32, floor(divide_exactly((real(1) + 1) * expr::apply(Op::expm1, {point}) * 700, real(2))));
@@ -226,6 +226,11 @@ void add_signals(Registry& registry) {
   registry.add({"HannWindow", 17, window, [](NodeContext& node) { lower_window(node, 0.5, 0.5, 0); }});
   registry.add(
       {"HammingWindow", 17, window, [](NodeContext& node) { lower_window(node, 25.0 / 46, 21.0 / 46, 0); }});
+  Signature hamming = window;
+  hamming.attributes.insert(hamming.attributes.end(), {{"alpha", Kind::real}, {"beta", Kind::real}});
+  registry.add({"HammingWindow", 29, hamming, [](NodeContext& node) {
+                  lower_window(node, node.real("alpha", 0.54F), node.real("beta", 0.46F), 0);
+                }});
   registry.add(
       {"BlackmanWindow", 17, window, [](NodeContext& node) { lower_window(node, 0.42, 0.5, 0.08); }});
   registry.add({"MelWeightMatrix",

@@ -127,11 +127,29 @@ Tensor concatenated(std::span<const Tensor> parts, size_t axis) {
   });
 }
 
+bool can_be_joined(NodeContext& node, const Tensor& a, const Tensor& b, size_t axis) {
+  bool fits = a.rank() == b.rank();
+  for (size_t other = 0; fits && other < a.rank(); ++other)
+    fits = other == axis || node.decide(equal(a.shape()[other], b.shape()[other]));
+  return fits;
+}
+
 void lower_concat(NodeContext& node) {
-  const Tensor& first = node.input(0);
-  const size_t axis = resolve_axis(node.integer("axis"), first.rank());
+  std::vector<Tensor> inputs = node.inputs();
+  const Tensor widest = *std::ranges::max_element(inputs, {}, &Tensor::rank);
+  const size_t axis = resolve_axis(node.integer("axis"), widest.rank());
+  // ONNX Runtime skips an input that adds nothing, whatever its other sizes, and exporters rely on that for
+  // an empty KV cache. Asking which add nothing makes guards, so it is done only where the shapes disagree.
+  const auto fits = [&](const Tensor& x) { return can_be_joined(node, widest, x, axis); };
+  const auto adds_nothing = [&](const Tensor& x) {
+    return node.decide(equal(x.rank() == widest.rank() ? x.shape()[axis] : x.size(), 0));
+  };
+  if (!std::ranges::all_of(inputs, fits) && !std::ranges::all_of(inputs, adds_nothing))
+    std::erase_if(inputs, adds_nothing);
+  const Tensor& first = inputs.front();
+  require_rank(first, widest.rank());
   std::vector<Tensor> parts;
-  for (const Tensor& piece : node.inputs()) {
+  for (const Tensor& piece : inputs) {
     require_rank(piece, first.rank(), first.rank());
     require_shape(node, piece, replaced(first.shape(), axis, piece.shape()[axis]), "an input");
     if (piece.shape()[axis].as_int() != 0) parts.push_back(piece);

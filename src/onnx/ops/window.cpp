@@ -12,8 +12,11 @@ void share_padding(const NodeContext& node, const Expr& wanted, WindowAxis& axis
   axis.pad_after = total - axis.pad_before;
 }
 
+/// How far a window can move.
+Expr slack_of(const WindowAxis& axis) { return axis.input + axis.pad_before + axis.pad_after - axis.reach(); }
+
 Expr position_count(const WindowAxis& axis, bool ceil_mode) {
-  const Expr slack = axis.input + axis.pad_before + axis.pad_after - axis.reach();
+  const Expr slack = slack_of(axis);
   if (!ceil_mode) return (slack / axis.stride) + 1;
   // A window may hang over the end, but not start beyond the input.
   return min(ceil_div(slack, axis.stride) + 1, ceil_div(axis.input + axis.pad_before, axis.stride));
@@ -22,7 +25,7 @@ Expr position_count(const WindowAxis& axis, bool ceil_mode) {
 }  // namespace
 
 std::vector<AttributeRule> window_attributes(std::vector<AttributeRule> own) {
-  own.insert(own.end(), {{"auto_pad", Kind::string, "NOTSET|SAME_UPPER|SAME_LOWER|VALID"},
+  own.insert(own.end(), {{"auto_pad", Kind::string, "|NOTSET|SAME_UPPER|SAME_LOWER|VALID"},
                          {"dilations", Kind::integers},
                          {"pads", Kind::integers},
                          {"strides", Kind::integers}});
@@ -42,7 +45,7 @@ Window::Window(NodeContext& node, const Shape& input, const Shape& kernel) {
   }
 }
 
-Window Window::sliding(NodeContext& node, const Shape& input, const Shape& kernel) {
+Window Window::sliding(NodeContext& node, const Shape& input, const Shape& kernel, Overhang overhang) {
   Window window(node, input, kernel);
   for (WindowAxis& axis : window.axes_) {
     if (pads_to_same_size(node)) {
@@ -50,8 +53,13 @@ Window Window::sliding(NodeContext& node, const Shape& input, const Shape& kerne
       share_padding(node, ((axis.output - 1) * axis.stride) + axis.reach() - axis.input, axis);
     } else {
       const Expr count = position_count(axis, node.flag("ceil_mode"));
-      node.require(less(0, count), "its kernel {} does not fit in the padded input", example_shape(kernel));
-      axis.output = max(count, 0);
+      const bool fits = node.decide(less(0, count));
+      if (!fits) {
+        node.require(expr::boolean(overhang == Overhang::clipped) && less(0, axis.input) &&
+                         less(-axis.stride, slack_of(axis)),
+                     "its kernel {} does not fit in the padded input", example_shape(kernel));
+      }
+      axis.output = fits ? max(count, 0) : 1;
     }
   }
   return window;

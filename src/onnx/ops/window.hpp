@@ -22,10 +22,15 @@ struct WindowAxis {
   }
 };
 
+/// What becomes of a window that is longer than the padded input, by less than a stride. ONNX's formula gives
+/// it no position. ONNX Runtime's pools round that formula toward zero, and so give it one.
+enum class Overhang : uint8_t { refused, clipped };
+
 class Window {
  public:
   /// `input` and `kernel` have the spatial axes only. The rest comes from the node's attributes.
-  static Window sliding(NodeContext& node, const Shape& input, const Shape& kernel);
+  static Window sliding(NodeContext& node, const Shape& input, const Shape& kernel,
+                        Overhang overhang = Overhang::refused);
   /// For ConvTranspose, whose window slides over the output: `source` then gives an output index.
   static Window transposed(NodeContext& node, const Shape& input, const Shape& kernel);
 

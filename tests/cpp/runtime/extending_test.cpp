@@ -79,7 +79,7 @@ TEST_F(Extending, RegistriesDoNotAffectEachOtherOrEarlierSessions) {
 TEST_F(Extending, ANodeThatDoesNotFitTheSignatureIsRefusedWhenTheModelLoads) {
   const auto load = [&](const proto::Message& model) { Session(model.bytes(), {.registry = &registry_}); };
   EXPECT_FAILS(UnsupportedError, "input 0 is int64, but must be one of float32", load(model_with({"i"})));
-  EXPECT_FAILS(ModelError, "takes at most 1", load(model_with({"x", "x"})));
+  EXPECT_FAILS(ModelError, "at most 1 are supported", load(model_with({"x", "x"})));
   EXPECT_FAILS(ModelError, "factor must be a float",
                load(model_with({"x"}, {proto::attribute("factor", 1)})));
   EXPECT_FAILS(UnsupportedError, "attribute 'other'",
