@@ -17,6 +17,7 @@
 #include "runtime/token_sampler.hpp"
 #include "session_pool.hpp"
 #include "support/element_type.hpp"
+#include "support/parallel.hpp"
 #include "support/precision.hpp"
 #include "values.hpp"
 
@@ -107,6 +108,34 @@ onnx::Model with_constants(onnx::Model model, const std::map<std::string, Stored
   return model;
 }
 
+/// A digest of each array's bytes. Pieces of all the arrays are shared among the threads, since a model has
+/// hundreds of small ones.
+std::vector<std::string> checksums(const nb::list& arrays) {
+  constexpr size_t kPieceBytes = 256 << 10;
+  constexpr size_t kBytesPerThread = 4 << 20;
+  std::vector<std::span<const std::byte>> pieces;
+  std::vector<size_t> first_piece{0};
+  size_t total_bytes = 0;
+  for (const nb::handle array : arrays) {
+    const std::span<const std::byte> bytes = python::view_of(array).bytes();
+    for (size_t start = 0; start < bytes.size(); start += kPieceBytes)
+      pieces.push_back(bytes.subspan(start, std::min(kPieceBytes, bytes.size() - start)));
+    first_piece.push_back(pieces.size());
+    total_bytes += bytes.size();
+  }
+  std::vector<Digest> digests(pieces.size());
+  without_gil([&] {
+    const auto digest_piece = [&](size_t i) { digests[i] = digest_of(pieces[i]); };
+    parallel_for(pieces.size(), digest_piece, 1 + (total_bytes / kBytesPerThread));
+  });
+  std::vector<std::string> result;
+  for (size_t i = 0; i + 1 < first_piece.size(); ++i) {
+    const auto own = std::span(digests).subspan(first_piece[i], first_piece[i + 1] - first_piece[i]);
+    result.push_back(to_string(digest_of(std::as_bytes(own))));
+  }
+  return result;
+}
+
 /// Text from a model need not be UTF-8.
 nb::str decoded(const std::string& text) {
   return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape"));
@@ -171,10 +200,7 @@ void define_session(nb::module_& module) {
     const Value borrowed = python::view_of(array);
     return without_gil([&] { return StoredValue(deep_copy(borrowed)); });
   }));
-  module.def("checksum", [](nb::handle array) {
-    const Value borrowed = python::view_of(array);
-    return to_string(without_gil([&] { return StoredValue(borrowed).digest(); }));
-  });
+  module.def("checksums", checksums);
   nb::class_<Session>(module, "Session")
       .def("inputs", &Session::inputs)
       .def("defaulted_inputs", &Session::defaulted_inputs)
