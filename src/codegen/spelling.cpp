@@ -26,6 +26,14 @@ std::string wrapped(Type type, const std::string& value) {
   return is_integer(type.element) && bits < 32 ? text("bitfieldExtract({}, 0, {})", value, bits) : value;
 }
 
+/// NVIDIA's driver can give all invocations the first one's result if they take bitfieldExtract of the same
+/// word at different offsets. So an offset that is no literal is applied by a shift.
+std::string bit_field(const std::string& word, const std::string& offset, int bits) {
+  const bool is_literal = offset.find_first_not_of("0123456789") == std::string::npos;
+  return is_literal ? text("bitfieldExtract({}, {}, {})", word, offset, bits)
+                    : text("bitfieldExtract({} >> {}, 0, {})", word, offset, bits);
+}
+
 std::string float_format(ElementType type) {
   const FloatFormat& format = format_of(type);
   return text("FloatFormat({}, {}, {}, {}, {}u, {}u, {}u)", format.bits, format.mantissa_bits, format.bias,
@@ -206,7 +214,7 @@ std::string glsl_from_bits(ElementType type, const std::string& word, const std:
   if (type == ElementType::float32) return call("uintBitsToFloat", {word});
   const int bits = bit_size(type);
   const std::string typed = glsl_type(type) == "int" ? call("int", {word}) : word;
-  std::string field = bits >= 32 ? typed : text("bitfieldExtract({}, {}, {})", typed, offset, bits);
+  std::string field = bits >= 32 ? typed : bit_field(typed, offset, bits);
   if (type == ElementType::boolean) return field + " != 0u";
   if (!is_float(type)) return field;
   if (type == ElementType::bfloat16) return text("uintBitsToFloat({} << 16)", field);

@@ -26,6 +26,25 @@ void require_addressable(const Tensor& tensor) {
   element_count(shape);
 }
 
+/// Whether a node has a float64 tensor: among its inputs, its outputs, or those that it makes on the way.
+bool uses_float64(const OptionalTensors& inputs, const OptionalTensors& outputs) {
+  std::unordered_set<Tensor> seen;
+  for (const auto& input : inputs) {
+    if (input) seen.insert(*input);
+  }
+  std::vector<Tensor> pending;
+  for (const auto& output : outputs) {
+    if (output) pending.push_back(*output);
+  }
+  while (!pending.empty()) {
+    const Tensor tensor = pending.back();
+    pending.pop_back();
+    if (seen.insert(tensor).second) std::ranges::copy(tensor.operands(), std::back_inserter(pending));
+  }
+  return std::ranges::any_of(seen,
+                             [](const Tensor& tensor) { return tensor.type() == ElementType::float64; });
+}
+
 bool are_constant(const OptionalTensors& tensors) {
   return std::ranges::all_of(tensors, [](const auto& tensor) { return !tensor || tensor->is_constant(); });
 }
@@ -112,10 +131,7 @@ LoweredNode NodeLowering::finish_node(const Node& node, const OptionalTensors& i
 }
 
 Place NodeLowering::place_for(const OptionalTensors& inputs, const OptionalTensors& outputs) const {
-  const auto is_lacking = [](const auto& tensor) { return tensor && tensor->type() == ElementType::float64; };
-  const bool has_float64 =
-      std::ranges::any_of(inputs, is_lacking) || std::ranges::any_of(outputs, is_lacking);
-  return has_float64 && !options_.device_has_float64 ? Place::evaluator : Place::device;
+  return !options_.device_has_float64 && uses_float64(inputs, outputs) ? Place::evaluator : Place::device;
 }
 
 Place NodeLowering::place_for(const Node& node, const NeedsData& need) {

@@ -44,7 +44,7 @@ Tensor filled(const Tensor& tensor, const ir::Expr& value) {
 /// A float16 constant that overflows is kept as float32, as it would be inside a kernel.
 Tensor folded_without_overflow(const Tensor& tensor) {
   if (tensor.type() != ElementType::float16) return eval::folded(tensor);
-  const Tensor narrow = eval::folded(tensor);
+  Tensor narrow = eval::folded(tensor);
   if (!narrow.as<ir::Constant>()->value.range().has_non_finite) return narrow;
   const Tensor wide = ir::constant(eval::value_of(converted(tensor, ElementType::float32)));
   const bool fits = wide.as<ir::Constant>()->value.range().largest_finite <= kLargestHalf;

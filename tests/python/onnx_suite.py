@@ -66,8 +66,8 @@ def mean_within_the_input(_case, x):
 
 
 SPELLED_OUT = ("its graph rounds 1 + 1e-8 to 1, in ONNX's own evaluator too", spelled_out_log_softmax)
-# The tests whose own expected values are wrong or arbitrary, each with the reason and a function that gives the
-# outputs.
+# The tests whose own expected values are wrong or arbitrary, each with the reason and a function that gives
+# the outputs.
 FAULTY = {
     "test_dft_inverse*": ("it has a rounding error of 2e-7 for 0, and allows only 1e-7", inverse_transform),
     "test_cast*_FLOAT*_to_*INT[24]*": ("the result of a float that is out of range is undefined", wrapped),
@@ -136,7 +136,7 @@ def fed_inputs(graph):
 
 @functools.cache
 def all_cases(data):
-    """By names such as "node/test_abs". The node tests are those of the installed onnx, whatever `data` is."""
+    """By names such as "node/test_abs". The node tests are the installed onnx's, whatever `data` is."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Some compute their expected values by overflowing on purpose.
         tests = load_model_tests(kind="node")

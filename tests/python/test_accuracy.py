@@ -54,6 +54,15 @@ def test_powers_do_not_magnify_the_error_of_a_logarithm(open_session):
     assert_within_units(result, base.astype(np.float64) ** exponent, np.float32)
 
 
+def test_a_divisor_may_be_so_large_that_its_reciprocal_is_subnormal(open_session):
+    x = np.float32([[1e38, 2e38], [-3e38, 1e37]])
+    for node, expected in (
+        ("Softsign", np.sign(x)),
+        ("LpNormalization<p = 1>", x / np.abs(x).sum(1)[:, None]),
+    ):
+        assert_same(run(open_session, 18, f"y = {node}(x)", {"x": x}), [expected], rtol=1e-6, atol=0)
+
+
 def test_division_of_floats_is_correctly_rounded(open_session):
     a, b = np.float32(spread(-15, 15)), np.float32(spread(-15, 15))
     assert_same(run(open_session, 18, "y = Div(a, b)", {"a": a, "b": b}), [a / b], 0, 0)

@@ -172,6 +172,15 @@ def test_a_listed_device_needs_no_gpu(encoding, compiled, tmp_path, monkeypatch)
     assert_same_without_glsl(NEARLY_ONE, file, [ONES], tmp_path, monkeypatch, precision="fp16")
 
 
+def test_a_list_of_devices_that_release_0_1_0_wrote_is_a_target(compiled):
+    """Never regenerate the list: it stands for those that users have stored."""
+    file = compiled(
+        NEARLY_ONE, "--target", ROOT / "tests/data/devices-0.1.0.json", "--precision", "fp16", **NO_DRIVER
+    )
+    assert b"SPV_KHR_cooperative_matrix" in file.read_bytes()
+    assert (pumice.InferenceSession(file).run(None, ONES)[0] == 16).all()
+
+
 def test_a_file_for_another_device_still_runs(compiled, tmp_path):
     other = cli_json("devices")[0] | {"name": "Another", "vendor": "NVIDIA", "kind": "discrete", "cores": 7}
     other |= {"subgroup_size": 32, "subgroup_size_range": [32, 32], "fragment_shapes": [[16, 16, 16]]}

@@ -4,7 +4,6 @@ import copy
 import warnings
 
 import numpy as np
-import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 

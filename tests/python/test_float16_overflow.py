@@ -73,7 +73,8 @@ CASES = {
         {"w": positive(6, 5, 3, 3) * 10, "v": positive(7, 6, 3, 3) / 1000},
     ),
     "the values of attention": (
-        "t = Transpose(x) s = MatMul(x, t) w = Softmax(s) v = MatMul(x, huge) a = MatMul(w, v) y = MatMul(a, down)",
+        "t = Transpose(x) s = MatMul(x, t) w = Softmax(s) v = MatMul(x, huge) "
+        "a = MatMul(w, v) y = MatMul(a, down)",
         {"x": positive(20, SIDE)},
         {"huge": EYE * 60000},
     ),
@@ -83,7 +84,8 @@ CASES = {
         {},
     ),
     "between segments": (
-        "a = MatMul(x, up) c = Greater(x, edge) i = NonZero(c) r = Gather(i, zero) b = Gather(a, r) y = MatMul(b, down)",
+        "a = MatMul(x, up) c = Greater(x, edge) i = NonZero(c) r = Gather(i, zero) "
+        "b = Gather(a, r) y = MatMul(b, down)",
         LARGE,
         {"edge": np.array(590.0), "zero": np.array(0)},
     ),

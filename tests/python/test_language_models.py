@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -145,19 +146,35 @@ def test_piper(tmp_path):
     assert decibels_apart(audio.read_wav(tmp_path / "out.wav", rate), expected, rate) < 1
 
 
-def test_kokoro_on_both_sides_of_its_stft():
-    """The model reads the phases of bins that hold only rounding errors, so no two engines agree across that
-    node: ONNX Runtime is over 2 dB from itself with its optimiser off."""
-    repository = "onnx-community/Kokoro-82M-v1.0-ONNX"
-    model = onnx.load(hub_file(repository, "onnx/model.onnx"))
-    ids = json.loads(hub_file(repository, "tokenizer.json").read_bytes())["model"]["vocab"]
-    feeds = {
-        "input_ids": np.array(
-            [[0, *(ids[phoneme] for phoneme in "h\u0259l\u02c8o\u028a w\u02c8\u025c\u02d0ld."), 0]]
-        ),
+KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
+
+
+def kokoro_feeds(text):
+    """With a random style, since the model's voices are separate files."""
+    ids = json.loads(hub_file(KOKORO, "tokenizer.json").read_bytes())["model"]["vocab"]
+    (phonemes,) = speak.EspeakPhonemizer().phonemize("en-us", text)
+    return {
+        "input_ids": np.array([[0, *(ids[phoneme] for phoneme in phonemes), 0]]),
         "style": np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype(np.float32),
         "speed": np.ones(1, np.float32),
     }
+
+
+def test_whisper_hears_the_same_words_from_kokoro_in_both_engines(exported, tmp_path):
+    text = "The weather is good today."
+    path, feeds = hub_file(KOKORO, "onnx/model.onnx"), kokoro_feeds(text)
+    heard = []
+    for (sound,) in (pumice.InferenceSession(path).run(None, feeds), run_onnxruntime(path, feeds)):
+        audio.write_wav(tmp_path / "speech.wav", sound.ravel(), 24000)
+        command = [ROOT / "examples/transcribe.py", exported("openai/whisper-tiny"), tmp_path / "speech.wav"]
+        heard.append(re.findall(r"\w+", output_of(sys.executable, *command).lower()))
+    assert heard[0] == heard[1] == re.findall(r"\w+", text.lower())
+
+
+def test_kokoro_on_both_sides_of_its_stft():
+    """The model reads the phases of bins that hold only rounding errors, so no two engines agree across that
+    node: ONNX Runtime is over 2 dB from itself with its optimiser off."""
+    model, feeds = onnx.load(hub_file(KOKORO, "onnx/model.onnx")), kokoro_feeds("Hello world.")
     stft = next(node for node in model.graph.node if node.op_type == "STFT")
     model.graph.output.append(
         onnx.helper.make_tensor_value_info(stft.output[0], onnx.TensorProto.FLOAT, None)

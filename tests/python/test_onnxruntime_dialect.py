@@ -92,7 +92,9 @@ def svm_cases():
             yield case(13, f"label, scores = ai.onnx.ml.SVMClassifier{given}(x)", x=[(9, 4)])
     yield case(
         13,
-        f"y = ai.onnx.ml.SVMRegressor{attributes(coefficients=listed(4), rho=[2.0], kernel_params=[0.0] * 3)}(x)",
+        "y = ai.onnx.ml.SVMRegressor"
+        + attributes(coefficients=listed(4), rho=[2.0], kernel_params=[0.0] * 3)
+        + "(x)",
         x=[(9, 4)],
     )
 
@@ -234,7 +236,9 @@ def test_what_no_turn_collects_has_the_shape_of_a_turn(open_session):
 
 def test_a_loop_without_a_turn_does_not_fail_on_what_a_turn_would_read(open_session):
     model = parsed("""main (int64 n, float[N] x) => (y) { y = Loop(n, "") <
-        body = body (int64 i, bool c) => (bool again, float[] item) { again = Identity(c) item = Gather(x, i) }> }""")
+        body = body (int64 i, bool c) => (bool again, float[] item) {
+            again = Identity(c) item = Gather(x, i)
+        }> }""")
     assert_agrees(open_session, model, [{"n": np.array(count), "x": noise(count)} for count in (0, 2)])
 
 

@@ -99,7 +99,8 @@ def test_ctrl_c_ends_a_request_of_a_pool():
     lines = lines_of(f"""
 signal.signal(signal.SIGINT, signal.default_int_handler)
 pool = pumice.SessionPool({ENDLESS_LOOP!r})
-for attempt in [lambda: pool.run(None, {{"x": [1, 2]}}), lambda: list(pool.map(None, [{{"x": [1, 2]}}] * 9))] * 3:
+feeds = {{"x": [1, 2]}}
+for attempt in [lambda: pool.run(None, feeds), lambda: list(pool.map(None, [feeds] * 9))] * 3:
     threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
     try:
         attempt()

@@ -102,6 +102,8 @@ def test_strings_keep_every_character_and_byte(open_session):
             ["über", "éa"],
             ["ÉA"],
         ),
+        ('y = StringNormalizer<case_change_action = "UPPER", locale = "tr_TR">(x)', ["i\u0131"], ["\u0130I"]),
+        ('y = StringNormalizer<case_change_action = "LOWER", locale = "az">(x)', ["\u0130I"], ["i\u0131"]),
     ],
 )
 def test_operators_on_strings(open_session, nodes, x, expected):

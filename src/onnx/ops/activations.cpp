@@ -70,6 +70,13 @@ Expr sign(const Expr& x, NodeContext& /*node*/) {
   return select(less(0, x), 1, not_positive);
 }
 
+/// On an integer the result is truncated, so it is 1 only once float32 rounds it to that, as in ONNX's
+/// evaluator.
+Expr error_function(const Expr& x, NodeContext& /*node*/) {
+  const ElementType type = x.type().element;
+  return is_float(type) ? expr::apply(Op::erf, {x}) : cast(type, expr::apply(Op::erf, {cast(float32, x)}));
+}
+
 Expr is_infinite(const Expr& element, NodeContext& node) {
   const Expr x = cast(real_type(element.type().element), element);
   return (expr::boolean(node.flag("detect_positive", true)) && equal(x, highest(x.type()))) ||
@@ -116,6 +123,12 @@ Expr shrink(const Expr& x, NodeContext& node) {
   return select(less(x, -threshold), x + bias, select(less(threshold, x), x - bias, 0));
 }
 
+void lower_shrink(NodeContext& node) {
+  const Tensor& x = node.input(0);
+  if (is_float(x.type())) return mapping(shrink)(node);
+  node.set_output(converted(node.apply("Shrink", {as_floats(x)}, node.node().attributes), x.type()));
+}
+
 Expr clip_by_attributes(const Expr& x, NodeContext& node) {
   constexpr float kLargest = std::numeric_limits<float>::max();
   return clamp(x, node.real("min", -kLargest), node.real("max", kLargest));
@@ -158,7 +171,7 @@ void add_maths(Registry& registry) {
   add("Expm1", 29, kFloats, primitive<Op::expm1>);
   add("Log", 6, kFloats, primitive<Op::log>);
   add("Log1p", 29, kFloats, primitive<Op::log1p>);
-  registry.add({"Erf", 9, unary_signature(kNumbers), also_on_integers(mapping(primitive<Op::erf>))});
+  registry.add({"Erf", 9, unary_signature(kNumbers), mapping(error_function)});
   add("Sin", 7, kFloats, primitive<Op::sin>);
   add("Cos", 7, kFloats, primitive<Op::cos>);
   add("Tan", 7, kFloats, tangent);
@@ -205,8 +218,8 @@ void add_nonlinearities(Registry& registry) {
   add("Softplus", 1, {}, named_activation);
   add("Softsign", 1, {}, named_activation);
   add("Mish", 18, {}, [](const Expr& x, NodeContext&) { return x * tanh(softplus(x)); });
-  registry.add({"Shrink", 9, unary_signature(kNumbers, {{"bias", Kind::real}, {"lambd", Kind::real}}),
-                also_on_integers(mapping(shrink))});
+  registry.add(
+      {"Shrink", 9, unary_signature(kNumbers, {{"bias", Kind::real}, {"lambd", Kind::real}}), lower_shrink});
   add("Clip", 6, {{"min", Kind::real}, {"max", Kind::real}}, clip_by_attributes);
   registry.add({"Clip",
                 11,

@@ -146,13 +146,8 @@ void check_all(NodeContext& node, const Shape& shape, const std::function<Expr(c
   node.check_data(invalid_count, text("{}; check the values of the model's inputs", fault));
 }
 
-std::function<void(NodeContext&)> also_on_integers(std::function<void(NodeContext&)> lower) {
-  return [lower = std::move(lower)](NodeContext& node) {
-    const Tensor& x = node.input(0);
-    if (is_float(x.type())) return lower(node);
-    const Tensor real = node.apply(node.node().op_type, {converted(x, float32)}, node.node().attributes);
-    node.set_output(converted(real, x.type()));
-  };
+Tensor as_floats(const Tensor& x) {
+  return is_float(x.type()) ? x : converted(x, bit_size(x.type()) >= 32 ? float64 : float32);
 }
 
 std::function<void(NodeContext&)> lower_as(std::string op_type) {

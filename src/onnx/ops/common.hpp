@@ -108,12 +108,12 @@ inline Tensor zeros_tensor(ElementType type, const Shape& shape) {
 /// Fails the run, with this message, if `is_valid` is false anywhere in `shape`.
 void check_all(NodeContext& node, const Shape& shape, const std::function<Expr(const Indices&)>& is_valid,
                std::string_view fault);
-/// A lowering of one float input that also takes integers, by way of float32.
-std::function<void(NodeContext&)> also_on_integers(std::function<void(NodeContext&)> lower);
 /// The lowering of an operator that is another name for `op_type`, of the default domain.
 std::function<void(NodeContext&)> lower_as(std::string op_type);
 /// The float that maths on elements of `type` is done in.
 inline ElementType real_type(ElementType type) { return type == float64 ? float64 : float32; }
+/// Converts integers to floats that hold them: float64 from 32 bits on, since float32 would round those.
+Tensor as_floats(const Tensor& x);
 
 inline Expr abs(const Expr& x) { return expr::apply(Op::abs, {x}); }
 inline Expr exp(const Expr& x) { return expr::apply(Op::exp, {x}); }

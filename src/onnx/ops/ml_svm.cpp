@@ -22,7 +22,7 @@ Tensor kernel_values(const NodeView& node, const Tensor& x, const Tensor& vector
   if (expr::example_value(x.shape()[1]) != features.as_int())
     fail<ArgumentError>("it takes {} features, but is given {}", expr::example_value(features),
                         expr::example_value(x.shape()[1]));
-  Reals parameters = node.attribute<Reals>("kernel_params");
+  auto parameters = node.attribute<Reals>("kernel_params");
   if (parameters.empty()) parameters.resize(3);
   require_count(parameters.size(), 3, "kernel_params");
   const double gamma = parameters[0];

@@ -33,16 +33,19 @@ Tensor sum_of_squares(const Tensor& x, const Rows& rows) {
 }
 
 Tensor l2_norm(const Tensor& x, const Rows& rows) {
-  return map_elements(sum_of_squares(is_float(x.type()) ? x : converted(x, float32), rows), sqrt);
+  return map_elements(sum_of_squares(as_floats(x), rows), sqrt);
 }
 
 Tensor log_sum(const Tensor& x, const Rows& rows) {
+  const Tensor real = as_floats(x);
   return map_elements(
-      rows.reduce(Reducer::sum, [&](const Indices& at) { return cast(real_type(x.type()), x(at)); }), log);
+      rows.reduce(Reducer::sum, [&](const Indices& at) { return cast(real_type(real.type()), real(at)); }),
+      log);
 }
 
 Tensor log_sum_exp(const Tensor& x, const Rows& rows) {
-  return rows.log_sum_exp([&](const Indices& at) { return cast(real_type(x.type()), x(at)); });
+  const Tensor real = as_floats(x);
+  return rows.log_sum_exp([&](const Indices& at) { return cast(real_type(real.type()), real(at)); });
 }
 
 void lower_reduction(NodeContext& node, Reduction reduction) {

@@ -248,7 +248,7 @@ void lower_resize(NodeContext& node) {
   });
   const ElementType type = node.input(0).type();
   const bool rounds = !is_float(type) && node.string("mode", "nearest") != "nearest";
-  Tensor result = converted(node.input(0), rounds ? float32 : type);
+  Tensor result = rounds ? as_floats(node.input(0)) : node.input(0);
   for (const ResizedAxis& axis : axes) result = resize_axis(node, result, axis);
   if (rounds) result = map_elements(result, [&](const Expr& x) { return cast(type, round(x)); });
   node.set_output(coordinate_mode(node) == "tf_crop_and_resize" ? extrapolated(node, result, axes) : result);

@@ -14,7 +14,7 @@ Tap cubic_tap(const Expr& coordinate, const Expr& which) {
 }
 
 void lower_grid_sample(NodeContext& node) {
-  const Tensor& x = node.input(0);
+  const Tensor x = as_floats(node.input(0));
   const Tensor& grid = node.input(1);
   require_rank(x, 3);
   require_rank(grid, x.rank(), x.rank());
@@ -45,7 +45,7 @@ void lower_grid_sample(NodeContext& node) {
         }
         return cast(type, load_or_zero(x, source)) * weight;
       });
-  node.set_output(converted(sums, x.type()));
+  node.set_output(converted(sums, node.input(0).type()));
 }
 
 void lower_affine_grid(NodeContext& node) {

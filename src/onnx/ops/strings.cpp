@@ -68,26 +68,38 @@ void run_string_split(HostContext& node) {
   node.set_output({shape, std::move(padded)});
 }
 
-std::string in_case(const std::string& word, std::string_view action) {
+/// Turkish and Azerbaijani pair a dotted and a dotless i, each with its own capital. In all other languages,
+/// single letters map alike.
+bool has_dotless_i(const NodeView& node) {
+  const std::string locale = node.string("locale", "");
+  const std::string language = locale.substr(0, locale.find_first_of("_-."));
+  return language == "tr" || language == "az";
+}
+
+std::string in_case(const std::string& word, std::string_view action, bool has_dotless_i) {
   if (action == "NONE") return word;
   std::u32string letters = code_points_of(word);
+  if (has_dotless_i && action == "LOWER") std::ranges::replace(letters, U'I', U'\u0131');
+  if (has_dotless_i && action == "UPPER") std::ranges::replace(letters, U'i', U'\u0130');
   std::ranges::transform(letters, letters.begin(), action == "LOWER" ? to_lower : to_upper);
   return to_utf8(letters);
 }
 
 class StopWords {
  public:
-  explicit StopWords(const NodeView& node) : compared_(node.flag("is_case_sensitive") ? "NONE" : "LOWER") {
+  explicit StopWords(const NodeView& node)
+      : compared_(node.flag("is_case_sensitive") ? "NONE" : "LOWER"), has_dotless_i_(has_dotless_i(node)) {
     for (const std::string& word : node.attribute<Strings>("stopwords"))
-      words_.insert(in_case(word, compared_));
+      words_.insert(in_case(word, compared_, has_dotless_i_));
   }
 
   [[nodiscard]] bool contain(const std::string& word) const {
-    return !words_.empty() && words_.contains(in_case(word, compared_));
+    return !words_.empty() && words_.contains(in_case(word, compared_, has_dotless_i_));
   }
 
  private:
   std::string_view compared_;
+  bool has_dotless_i_;
   std::set<std::string> words_;
 };
 
@@ -98,7 +110,8 @@ void run_normalizer(HostContext& node) {
   const auto& stop_words = node.prepared<StopWords>();
   Strings kept;
   for (const std::string& word : node.input(0).strings()) {
-    if (!stop_words.contain(word)) kept.push_back(in_case(word, node.string("case_change_action", "NONE")));
+    if (!stop_words.contain(word))
+      kept.push_back(in_case(word, node.string("case_change_action", "NONE"), has_dotless_i(node)));
   }
   if (kept.empty()) kept.emplace_back();
   shape.back() = std::ssize(kept);

@@ -87,6 +87,12 @@ TEST_F(Pool, AWrongRequestFailsAlone) {
   expect_all(submit(10));
 }
 
+TEST_F(Pool, ACancelledRequestEndsAlone) {
+  auto result = pool_->submit(CountingModel::feeds(1, 0), {}, {.is_cancelled = [] { return true; }});
+  EXPECT_THROW(result.get(), CancelledError);
+  expect_all(submit(10));
+}
+
 TEST_F(Pool, EndsWhatStillWaitsWhenItIsDestroyed) {
   Results results = submit(3000);
   pool_.reset();
