@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("common", "operator_testing")
+pytest.register_assert_rewrite("common", "operator_testing", "published_models")
 
 # These mostly start other programs, which takes long. They run with --thorough, or when they are named.
 THOROUGH_FILES = {

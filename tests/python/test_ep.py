@@ -26,7 +26,7 @@ from common import (
     shared_path,
 )
 from onnx_suite import DATA, all_cases, one_case_of_each_operator, read_data_set
-from test_published_models import LARGER_MODELS, SMALL_MODELS, assert_same_detections
+from published_models import LARGER_MODELS, SMALL_MODELS, assert_same_detections
 from tools import workspace
 
 PROVIDER = "PumiceExecutionProvider"

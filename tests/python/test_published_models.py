@@ -19,30 +19,9 @@ from common import (
 )
 from model_specs import token_feeds
 from onnx_suite import read_data_set
+from published_models import LARGER_MODELS, SMALL_MODELS, assert_same_detections
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
-
-
-SMALL_MODELS = [
-    "g2p_lstm",
-    "gpt2_tiny_kv",
-    "mnist",
-    "silero_vad",
-    "sklearn_forest",
-    "squeezenet_fp16",
-    "super_resolution",
-    "yunet",
-]
-LARGER_MODELS = [
-    "basic_pitch",
-    "magika",
-    "ppocr_cls",
-    "ppocr_det",
-    "ppocr_rec",
-    "selfie_segmentation",
-    "yolox_nano_nms",
-    "yunet_qoperator",
-]
 # NonMaxSuppression; and a tree ensemble with ZipMap.
 HOST_OPS = {"yolox_nano_nms": 1, "sklearn_forest": 2}
 
@@ -55,19 +34,6 @@ def test_model_passes_verify(name, profile):
     (report,) = cli_json("verify", shared_path(f"models/{name}"), PUMICE_PROFILE=profile)
     assert report["passed"]
     assert report["stats"]["host_ops"] == HOST_OPS.get(name, 0)
-
-
-def assert_same_detections(actual, expected):
-    """Rows whose scores differ by a rounding error may change places, so each is looked for among those."""
-    labels, boxes, scores = actual
-    assert_close(scores, expected[2], TOLERANCES[None])
-    is_same_row = (
-        (labels[:, :, None] == expected[0][:, None])
-        & (np.abs(boxes[:, :, None] - expected[1][:, None]).max(axis=-1) < 1e-4 * np.ptp(expected[1]))
-        & (np.abs(scores[:, :, None] - expected[2][:, None]) < 1e-4)
-    )
-    assert is_same_row.any(axis=1).all()
-    assert is_same_row.any(axis=2).all()
 
 
 @pytest.mark.slow
