@@ -15,7 +15,7 @@ import onnx
 from onnx import numpy_helper
 
 TESTS = Path(__file__).resolve().parents[1] / "python"
-sys.path += [str(TESTS), str(TESTS.parents[1] / "bench")]
+sys.path += [str(TESTS), str(TESTS / "operators"), str(TESTS.parents[1] / "bench")]
 MOST_BYTES = 6000
 
 

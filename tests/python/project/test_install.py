@@ -134,7 +134,8 @@ def test_torch_finds_the_backend_in_the_wheel(distributions, assert_embeds, tmp_
     base = os.environ["PUMICE_TORCH_PYTHON"]
     python = installed_in_new_environment(tmp_path, distributions[".whl"], base, "--system-site-packages")
     assert_loads_beside(["torch", "onnx", "onnxruntime"], python, assert_embeds)
-    output_of(python, "-m", "pytest", "--noconftest", ROOT / "tests/python/torch_compile.py", **OUTSIDE)
+    tests = ROOT / "tests/python/integrations/torch_compile.py"
+    output_of(python, "-m", "pytest", "--noconftest", tests, **OUTSIDE)
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ import pytest
 from common import NEARLY_ONE, ROOT, hub_file, output_of, run_program, shared_path
 
 AS_ONNXRUNTIME = (sys.executable, "-m", "pumice.as_onnxruntime")
-APPLICATIONS = ROOT / "tests/python/applications.py"
+APPLICATIONS = ROOT / "tests/python/integrations/applications.py"
 
 
 @pytest.fixture
