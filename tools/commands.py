@@ -45,7 +45,7 @@ def test(arguments: argparse.Namespace) -> None:
         os.environ["PUMICE_OPTIMUM_PYTHON"] = str(workspace.python_with_optimum())
     level = ["--slow"] if arguments.slow else ["--thorough"] if is_thorough else []
     parallel = ["--numprocesses", str(min(workspace.CORES, 8)), "--dist", "loadfile"]
-    parallel.append("--no-loadscope-reorder")  # It would leave the files with few, long tests for last.
+    parallel.append("--no-loadscope-reorder")  # It would undo the order that starts the longest files first.
     run("python", "-m", "pytest", *level, *(arguments.rest or parallel))
     if arguments.rest or not is_thorough:
         return

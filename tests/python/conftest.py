@@ -1,42 +1,55 @@
+import ast
+
 import pytest
 
 pytest.register_assert_rewrite("common", "operator_testing", "published_models")
 
-# These mostly start other programs, which takes long. They run with --thorough, or when they are named.
-THOROUGH_FILES = {
-    "test_as_onnxruntime.py",
-    "test_bench.py",
-    "test_cli_dump.py",
-    "test_cli_profile.py",
-    "test_cli_run.py",
-    "test_cli_verify.py",
-    "test_compile.py",
-    "test_ep.py",
-    "test_examples.py",
-    "test_exported_models.py",
-    "test_folders.py",
-    "test_install.py",
-    "test_language_models.py",
-    "test_processes.py",
-    "test_profiles.py",
-    "test_ray.py",
-}
-
 
 def pytest_addoption(parser):
-    parser.addoption("--thorough", action="store_true", help="also run the files that start other programs")
+    parser.addoption("--thorough", action="store_true", help="also run the tests marked thorough")
     parser.addoption("--slow", action="store_true", help="also run those, and the tests marked slow")
 
 
+def tiers_left_out(config):
+    if config.getoption("--slow"):
+        return set()
+    return {"slow"} if config.getoption("--thorough") else {"slow", "thorough"}
+
+
+def markers_of_file(path):
+    """The names in its `pytestmark`, read without running it."""
+    try:
+        statements = ast.parse(path.read_bytes()).body
+    except SyntaxError:
+        return set()  # pytest reports it when it imports the file.
+    return {
+        node.attr
+        for statement in statements
+        if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == "pytestmark"
+        for node in ast.walk(statement.value)
+        if isinstance(node, ast.Attribute)
+    }
+
+
 def pytest_ignore_collect(collection_path, config):
-    is_thorough = config.getoption("--thorough") or config.getoption("--slow")
-    return True if collection_path.name in THOROUGH_FILES and not is_thorough else None
+    """A file of a higher tier is not even imported, since the packages that it needs may be absent.
+
+    pytest does not ask about a file that is named on the command line.
+    """
+    if collection_path.match("test_*.py") and markers_of_file(collection_path) & tiers_left_out(config):
+        return True
+    return None
 
 
-def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--slow"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
-        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+def pytest_collection_modifyitems(session, config, items):
+    def is_left_out(item):
+        tiers = tiers_left_out(config) - ({"thorough"} if session.isinitpath(item.path) else set())
+        return any(map(item.get_closest_marker, tiers))
+
+    config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
+    items[:] = [item for item in items if not is_left_out(item)]
+    # Each file goes to one process, in this order. A long one at the end would leave the others idle.
+    items.sort(key=lambda item: not item.get_closest_marker("early"))
 
 
 @pytest.fixture(scope="module", params=["reference", "vulkan", "floor"])

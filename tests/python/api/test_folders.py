@@ -12,6 +12,8 @@ import pumice
 from common import TWO_BY_TWO, A, B, cli, make_model, output_of
 from operator_testing import build, noise
 
+pytestmark = pytest.mark.thorough
+
 RUN = f"""
 import numpy, pumice
 a, b = numpy.float32({A.tolist()}), numpy.float32({B.tolist()})

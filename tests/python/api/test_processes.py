@@ -6,6 +6,8 @@ import pytest
 
 from common import TWO_BY_TWO, A, B, make_model, run_program
 
+pytestmark = pytest.mark.thorough
+
 # It must not import onnxruntime, as `common` does: that crashes in the exit of a forked child.
 START = f"""
 import os, signal, sys, threading, time

@@ -4,6 +4,8 @@ import pytest
 
 from common import assert_refused, cli, cli_json, make_model
 
+pytestmark = pytest.mark.thorough
+
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):

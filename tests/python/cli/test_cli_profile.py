@@ -9,6 +9,8 @@ import pytest
 
 from common import assert_refused, cli, cli_json, make_model
 
+pytestmark = pytest.mark.thorough
+
 ODD_NAME = 'first "product"\n\x1b[2J'
 
 

@@ -11,6 +11,8 @@ from numpy.testing import assert_array_equal
 
 from common import TWO_BY_TWO, A, B, assert_refused, cli, cli_json, identity_model, make_model
 
+pytestmark = pytest.mark.thorough
+
 CUBE = np.arange(-12, 12).reshape(2, 3, 4) * 1001
 
 

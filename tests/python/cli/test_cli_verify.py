@@ -8,6 +8,8 @@ import pytest
 
 from common import TWO_BY_TWO, A, B, assert_refused, cli, cli_json, identity_model, make_model
 
+pytestmark = pytest.mark.thorough
+
 NAN, INF = float("nan"), float("inf")
 
 

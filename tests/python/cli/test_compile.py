@@ -27,6 +27,8 @@ from common import (
 from model_specs import token_feeds
 from onnx_suite import read_data_set
 
+pytestmark = pytest.mark.thorough
+
 NO_DRIVER = {"VK_DRIVER_FILES": "/nowhere"}
 ONES = {"x": np.ones((16, 16), np.float32)}
 # NonZero ends a segment, and the product after it has a size that depends on data.

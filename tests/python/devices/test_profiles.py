@@ -12,6 +12,8 @@ import onnx_suite
 import pumice
 from common import ROOT, cli, cli_json, output_of, run_onnxruntime
 
+pytestmark = pytest.mark.thorough
+
 PROFILES = ["raspberry-pi", "phone", "apple", "intel", "amd"]
 
 

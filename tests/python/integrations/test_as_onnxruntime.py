@@ -11,6 +11,8 @@ import pytest
 
 from common import NEARLY_ONE, ROOT, hub_file, output_of, run_program, shared_path
 
+pytestmark = [pytest.mark.thorough, pytest.mark.early]
+
 AS_ONNXRUNTIME = (sys.executable, "-m", "pumice.as_onnxruntime")
 APPLICATIONS = ROOT / "tests/python/integrations/applications.py"
 

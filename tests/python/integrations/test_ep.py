@@ -29,6 +29,8 @@ from onnx_suite import DATA, all_cases, one_case_of_each_operator, read_data_set
 from published_models import LARGER_MODELS, SMALL_MODELS, assert_same_detections
 from tools import workspace
 
+pytestmark = [pytest.mark.thorough, pytest.mark.early]
+
 PROVIDER = "PumiceExecutionProvider"
 VERSION = tuple(map(int, onnxruntime.__version__.split(".")[:3]))
 REGISTER = (

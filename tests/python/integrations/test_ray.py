@@ -20,6 +20,8 @@ import ray
 
 import pumice.ray
 
+pytestmark = [pytest.mark.thorough, pytest.mark.early]
+
 MINILM = "Xenova/all-MiniLM-L6-v2"
 
 

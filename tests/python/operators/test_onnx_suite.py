@@ -13,6 +13,8 @@ from common import ROOT, cli, output_of
 from operator_testing import TARGETS, session_opener
 from tools import workspace
 
+pytestmark = pytest.mark.early
+
 OPSETS = range(6, onnx.defs.onnx_opset_version() + 1)
 NAMES = list(onnx_suite.all_cases(onnx_suite.DATA))
 

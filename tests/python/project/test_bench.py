@@ -14,6 +14,8 @@ from common import ROOT, output_of, run_program, shared_path
 from model_specs import Spec
 from operator_testing import build
 
+pytestmark = pytest.mark.thorough
+
 
 def test_each_engine_is_checked_and_timed(tmp_path):
     words = [

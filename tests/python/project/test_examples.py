@@ -5,9 +5,12 @@ import re
 import sys
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from common import ROOT, output_of, shared_path
+
+pytestmark = pytest.mark.thorough
 
 
 def example(name, *words):

@@ -14,6 +14,8 @@ import pytest
 from common import ROOT, TWO_BY_TWO, assert_close, hub_file, output_of, run_onnxruntime, run_program
 from tools import workspace
 
+pytestmark = [pytest.mark.thorough, pytest.mark.early]
+
 TOKENS = [101, 7592, 2088, 102]
 # Of this checkout, only the Vulkan driver stays within reach.
 OUTSIDE = dict.fromkeys(["PYTHONPATH", "CMAKE_PREFIX_PATH", "CXX", "PUMICE_VALIDATE"])
