@@ -50,6 +50,12 @@ std::filesystem::path user_cache_folder();
 /// std::runtime_error with the system's reason.
 void* open_vulkan_loader();
 
+/// From now on, unloading the library that holds this code leaves it in memory.
+void keep_this_library_loaded();
+
+/// `handler` runs in the child of every later fork, and may do only what a signal handler may.
+void call_in_forked_children(void (*handler)());
+
 /// Once this was called, `process_is_exiting` turns true before the static destructors of the libraries
 /// loaded so far run, and before all others too if the caller is the main thread.
 void watch_for_exit();

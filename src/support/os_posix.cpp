@@ -33,9 +33,7 @@ std::atomic<bool>& fork_flag() {
 /// order, so the child leaves before it reaches those of the libraries loaded so far.
 void cut_short_the_exit_of_children() {
 #ifdef __GLIBC__
-  // Unlike atexit, on_exit keeps a handler when its library is unloaded.
-  Dl_info library{};
-  if (dladdr(&fork_flag(), &library) != 0) dlopen(library.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE);
+  keep_this_library_loaded();  // Unlike atexit, on_exit keeps a handler when its library is unloaded.
   const auto leave_if_forked = [](int status, void*) {
     if (!fork_flag()) return;
     (void)std::fflush(nullptr);
@@ -46,7 +44,7 @@ void cut_short_the_exit_of_children() {
 }
 
 void watch_for_forks() {
-  pthread_atfork(nullptr, nullptr, [] { fork_flag() = true; });
+  call_in_forked_children([] { fork_flag() = true; });
   cut_short_the_exit_of_children();
 }
 
@@ -128,6 +126,15 @@ void* open_vulkan_loader() {
   if (entry != nullptr) return entry;
   const char* reason = dlerror();
   throw std::runtime_error(reason != nullptr ? reason : "no reason given");
+}
+
+void keep_this_library_loaded() {
+  Dl_info library{};
+  if (dladdr(&fork_flag(), &library) != 0) dlopen(library.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE);
+}
+
+void call_in_forked_children(void (*handler)()) {
+  if (pthread_atfork(nullptr, nullptr, handler) != 0) throw std::bad_alloc();  // Its only error is ENOMEM.
 }
 
 void watch_for_exit() {

@@ -97,6 +97,14 @@ void* open_vulkan_loader() {
   return reinterpret_cast<void*>(entry);
 }
 
+void keep_this_library_loaded() {
+  HMODULE library = nullptr;
+  GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN,
+                     reinterpret_cast<LPCWSTR>(&exit_flag()), &library);
+}
+
+void call_in_forked_children(void (*)()) {}
+
 void watch_for_exit() {
   struct Watcher {
     ~Watcher() { exit_flag() = true; }

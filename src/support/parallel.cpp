@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
-#include <system_error>
-#include <thread>
 #include <vector>
 
 #include "support/bytes.hpp"
+#include "support/thread_pool.hpp"
 
 namespace pumice {
 
@@ -25,18 +24,12 @@ void parallel_for(size_t count, const std::function<void(size_t)>& task, size_t 
     }
   };
 
-  const size_t threads =
-      count > 1 ? std::min<size_t>({count, most_threads, std::thread::hardware_concurrency()}) : 1;
-  std::vector<std::jthread> others;
-  while (others.size() + 1 < threads) {
-    try {
-      others.emplace_back(work);
-    } catch (const std::system_error&) {
-      break;  // Where threads are rationed, fewer of them do the work.
-    }
+  const size_t threads = std::min(count, most_threads);
+  if (threads > 1) {
+    ThreadPool::of_process().share(work, threads - 1);
+  } else {
+    work();
   }
-  work();
-  others.clear();
 
   for (const std::exception_ptr& failure : failures) {
     if (failure) std::rethrow_exception(failure);
@@ -45,7 +38,7 @@ void parallel_for(size_t count, const std::function<void(size_t)>& task, size_t 
 
 void copy_in_parallel(std::span<const std::byte> from, std::span<std::byte> to) {
   constexpr size_t kPieceBytes = 128 << 10;
-  constexpr size_t kBytesPerThread = 768 << 10;  // They take a few times as long as its start.
+  constexpr size_t kBytesPerThread = 768 << 10;  // Copying these takes far longer than waking a thread.
   constexpr size_t kMostThreads = 8;
   const size_t threads = std::min(from.size() / kBytesPerThread, kMostThreads);
   if (threads <= 1) return copy_bytes(from, to);

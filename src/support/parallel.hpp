@@ -7,9 +7,10 @@
 
 namespace pumice {
 
-/// Calls `task(0)` to `task(count - 1)` on up to one thread per core, the caller's included. Threads are
-/// started for each call, so tasks should take a millisecond or more. Once a task throws no more are
-/// started, and the exception of the lowest index is thrown when the running ones have ended.
+/// Calls `task(0)` to `task(count - 1)` on the caller's thread and on the free threads of the process's pool.
+/// Tasks may call this again, but must not wait for each other, since the caller may run them all. Once a
+/// task throws no more are started, and the exception of the lowest index is thrown when the running ones
+/// have ended.
 void parallel_for(size_t count, const std::function<void(size_t)>& task, size_t most_threads = SIZE_MAX);
 
 /// One core moves a fraction of what memory or a bus can, so a large copy is shared out. `to` must have room.

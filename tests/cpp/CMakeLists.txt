@@ -34,6 +34,14 @@ foreach(layer IN LISTS entries)
   endif()
 endforeach()
 
+add_library(pool_module MODULE pool_module.cpp)
+target_link_libraries(pool_module PRIVATE pumice_support)
+# An exported instance of a standard template could keep the module loaded, whatever the pool does.
+target_link_options(pool_module PRIVATE LINKER:--exclude-libs,ALL)
+add_dependencies(support_tests pool_module)
+set_property(SOURCE support/thread_pool_test.cpp
+             PROPERTY COMPILE_DEFINITIONS PUMICE_POOL_MODULE="$<TARGET_FILE:pool_module>")
+
 if(TARGET vk_tests)
   target_link_libraries(vk_tests PRIVATE Vulkan::Headers)
 endif()
