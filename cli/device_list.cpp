@@ -79,11 +79,22 @@ bool is_plausible(const vk::Capabilities& device) {
          device.min_subgroup_size <= device.max_subgroup_size;
 }
 
-/// The list is ASCII, but a redirection in PowerShell saves it as UTF-16.
-std::string read_ascii(const std::filesystem::path& path) {
-  std::string characters(as_characters(read_file(path).bytes));
-  std::erase(characters, '\0');
-  return characters.erase(0, characters.find_first_not_of("\xfe\xff"));
+/// The list is UTF-8, but a redirection in PowerShell saves it as UTF-16. The parser decodes both, and skips
+/// a byte order mark.
+Json read_json(const std::filesystem::path& path) {
+  const SharedBytes file = read_file(path);
+  const std::string_view bytes = as_characters(file.bytes);
+  // JSON starts with an ASCII character, so without a mark the zero byte shows the order.
+  const bool is_big_endian = bytes.starts_with("\xfe\xff") || bytes.find('\0') == 0;
+  const bool is_little_endian = bytes.starts_with("\xff\xfe") || bytes.find('\0') == 1;
+  if (!is_big_endian && !is_little_endian) return Json::parse(bytes);
+  std::u16string units;
+  for (size_t i = 0; i + 1 < bytes.size(); i += 2) {
+    const uint8_t first = bytes[i];
+    const uint8_t second = bytes[i + 1];
+    units += static_cast<char16_t>(is_big_endian ? (first << 8U) | second : (second << 8U) | first);
+  }
+  return Json::parse(units);
 }
 
 }  // namespace
@@ -122,7 +133,7 @@ vk::Capabilities read_listed_device(const std::filesystem::path& list, const std
   std::vector<vk::Capabilities> devices;
   std::string chosen = selection;
   try {
-    const Json whole = Json::parse(read_ascii(list));
+    const Json whole = read_json(list);
     for (const Json& listed : whole.is_array() ? whole : Json::array({whole})) {
       if (chosen.empty() && listed.value("default", false)) chosen = std::to_string(devices.size());
       devices.push_back(parse_device(listed));

@@ -174,6 +174,15 @@ def test_a_listed_device_needs_no_gpu(encoding, compiled, tmp_path, monkeypatch)
     assert_same_without_glsl(NEARLY_ONE, file, [ONES], tmp_path, monkeypatch, precision="fp16")
 
 
+@pytest.mark.parametrize("mark", ["", "\ufeff"], ids=["plain", "marked"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_listed_device_keeps_its_name_in_any_encoding(encoding, mark, compiled, tmp_path):
+    name = "Größe Ā 显卡 🚀"
+    listed = json.dumps([cli_json("devices")[0] | {"name": name}], ensure_ascii=False)
+    (tmp_path / "devices.json").write_text(mark + listed, encoding)
+    assert compiled(NEARLY_ONE, "--target", tmp_path / "devices.json", "--device", name, **NO_DRIVER).exists()
+
+
 def test_a_list_of_devices_that_release_0_1_0_wrote_is_a_target(compiled):
     """Never regenerate the list: it stands for those that users have stored."""
     file = compiled(
