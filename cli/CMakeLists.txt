@@ -1,10 +1,10 @@
 pumice_require(cli11 CLI11_FOUND find_package CLI11 2.6 CONFIG QUIET)
 pumice_require(nlohmann_json nlohmann_json_FOUND find_package nlohmann_json 3.11 CONFIG QUIET)
-pumice_require(zlib ZLIB_FOUND find_package ZLIB 1.2.9 QUIET)
+pumice_require(miniz miniz_FOUND find_package miniz 3.1 CONFIG QUIET)
 
 add_library(pumice_cli_tensors STATIC compare.cpp divergence.cpp feeds.cpp npy.cpp status_line.cpp tensor_files.cpp
                                       timed_session.cpp tolerance.cpp zip.cpp)
-target_link_libraries(pumice_cli_tensors PUBLIC pumice_runtime PRIVATE ZLIB::ZLIB)
+target_link_libraries(pumice_cli_tensors PUBLIC pumice_runtime PRIVATE miniz::miniz)
 pumice_precompile(pumice_cli_tensors libraries)
 
 add_executable(pumice_cli main.cpp bench.cpp check.cpp compile.cpp device_list.cpp devices.cpp dump.cpp

@@ -1,4 +1,4 @@
-// Bounds-checked reading and plain writing of the little-endian fields in .npy and zip files.
+// Bounds-checked reading and plain writing of the little-endian fields in .npy files.
 #pragma once
 
 #include <cstddef>

@@ -1,195 +1,107 @@
 #include "zip.hpp"
 
-#define ZLIB_CONST
-#include <zlib.h>
+#define MINIZ_NO_ZLIB_COMPATIBLE_NAMES
+#include <miniz.h>
 
 #include <algorithm>
-#include <memory>
 
 namespace pumice::cli {
 namespace {
 
-constexpr uint32_t kLocalHeader = 0x04034b50;
-constexpr uint32_t kDirectoryEntry = 0x02014b50;
-constexpr uint32_t kDirectoryEnd = 0x06054b50;
-constexpr uint32_t kDirectoryEnd64 = 0x06064b50;
-constexpr uint32_t kLocator64 = 0x07064b50;
-constexpr size_t kDirectoryEndSize = 22;
-constexpr size_t kLocator64Size = 20;
-/// A 32-bit field with this value has its real one in the entry's zip64 field.
-constexpr uint64_t kSeeZip64 = 0xffffffff;
-constexpr uint64_t kStored = 0;
-constexpr uint64_t kDeflated = 8;
-constexpr uint64_t kBestDeflateRatio = 1032;
-
 [[noreturn]] void damaged() { fail<ArgumentError>("the archive is damaged; copy or save it again"); }
 
-uint64_t checksum(ByteView bytes) {
-  return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
-}
-
-void expect(ByteReader& reader, uint32_t signature) {
-  if (reader.take_number(4) != signature) damaged();
-}
-
-size_t find_directory_end(ByteView file) {
-  // A comment of up to 64 KiB may follow it.
-  for (size_t back = kDirectoryEndSize; back <= std::min(file.size(), kDirectoryEndSize + UINT16_MAX);
-       ++back) {
-    if (ByteReader(file.last(back)).take_number(4) == kDirectoryEnd) return file.size() - back;
+struct ZipArchive : mz_zip_archive {
+  ZipArchive() : mz_zip_archive{} {}
+  explicit ZipArchive(ByteView file) : ZipArchive() {
+    if (!mz_zip_reader_init_mem(this, file.data(), file.size(), 0))
+      fail<ArgumentError>("it is cut short, or is not a .npz file; save it again with numpy.savez");
   }
-  fail<ArgumentError>("it is cut short, or is not a .npz file; save it again with numpy.savez");
-}
+  ZipArchive(const ZipArchive&) = delete;
+  ZipArchive& operator=(const ZipArchive&) = delete;
+  ~ZipArchive() { mz_zip_end(this); }
 
-ByteView find_directory(ByteView file) {
-  const size_t end = find_directory_end(file);
-  ByteReader record(file, end + 12);
-  size_t width = 4;
-  ByteReader locator(file, end - std::min(end, kLocator64Size));
-  if (locator.take_number(4) == kLocator64) {
-    locator.take(4);
-    record = ByteReader(file, locator.take_number(8));
-    expect(record, kDirectoryEnd64);
-    record.take(36);  // Versions, disks and counts.
-    width = 8;
+  mz_zip_archive_file_stat entry(mz_uint index) {
+    mz_zip_archive_file_stat found{};
+    if (!mz_zip_reader_file_stat(this, index, &found)) damaged();
+    return found;
   }
-  const uint64_t size = record.take_number(width);
-  return ByteReader(file, record.take_number(width)).take(size);
-}
-
-struct Entry {
-  std::string name;
-  uint64_t method = 0;
-  uint64_t checksum = 0;
-  uint64_t stored_size = 0;
-  uint64_t size = 0;
-  uint64_t offset = 0;
 };
 
-void apply_zip64_field(ByteReader extras, Entry& entry) {
-  while (!extras.rest().empty()) {
-    const bool is_zip64 = extras.take_number(2) == 1;
-    ByteReader field(extras.take(extras.take_number(2)));
-    for (uint64_t* number : {&entry.size, &entry.stored_size, &entry.offset}) {
-      if (is_zip64 && *number == kSeeZip64) *number = field.take_number(8);
-    }
+ZipMember extract(ZipArchive& archive, const mz_zip_archive_file_stat& entry) {
+  // The entry's own copy of the name is cut at 511 bytes.
+  std::string name(mz_zip_reader_get_filename(&archive, entry.m_file_index, nullptr, 0), '\0');
+  name.resize(mz_zip_reader_get_filename(&archive, entry.m_file_index, name.data(), name.size()) - 1);
+  if (!entry.m_is_supported)
+    fail<ArgumentError>("{} is encrypted, or not compressed with deflate; use numpy.savez", quote(name));
+  constexpr uint64_t kBestDeflateRatio = 1032;
+  if (entry.m_uncomp_size / kBestDeflateRatio > entry.m_comp_size) damaged();
+  Bytes contents(entry.m_uncomp_size);
+  if (!mz_zip_reader_extract_to_mem(&archive, entry.m_file_index, contents.data(), contents.size(), 0))
+    damaged();
+  return {std::move(name), std::move(contents)};
+}
+
+size_t write_into_bytes(void* bytes, mz_uint64 offset, const void* data, size_t size) noexcept {
+  Bytes& file = *static_cast<Bytes*>(bytes);
+  try {
+    file.resize(std::max<size_t>(file.size(), offset + size));
+  } catch (const std::bad_alloc&) {
+    return 0;
   }
+  std::copy_n(static_cast<const std::byte*>(data), size, file.begin() + offset);
+  return size;
 }
 
-Entry read_entry(ByteReader& directory) {
-  Entry entry;
-  expect(directory, kDirectoryEntry);
-  directory.take(6);  // Versions and flags.
-  entry.method = directory.take_number(2);
-  directory.take(4);  // Time and date.
-  entry.checksum = directory.take_number(4);
-  entry.stored_size = directory.take_number(4);
-  entry.size = directory.take_number(4);
-  const uint64_t name_length = directory.take_number(2);
-  const uint64_t extras_length = directory.take_number(2);
-  const uint64_t comment_length = directory.take_number(2);
-  directory.take(8);  // Disk and attributes.
-  entry.offset = directory.take_number(4);
-  entry.name = directory.take_text(name_length);
-  apply_zip64_field(ByteReader(directory.take(extras_length)), entry);
-  directory.take(comment_length);
-  return entry;
-}
-
-Bytes inflate_all(ByteView stored, uint64_t size) {
-  if (size / kBestDeflateRatio > stored.size()) damaged();
-  Bytes contents(size + 1);  // zlib refuses a null buffer, which an empty one would be.
-  z_stream stream{.next_in = reinterpret_cast<const Bytef*>(stored.data()),
-                  .next_out = reinterpret_cast<Bytef*>(contents.data())};
-  if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) throw std::bad_alloc();
-  const std::unique_ptr<z_stream, decltype(&inflateEnd)> cleanup(&stream, inflateEnd);
-  int status = Z_OK;
-  while (status == Z_OK) {
-    stream.avail_in = std::min<uint64_t>(stored.size() - stream.total_in, UINT32_MAX);
-    stream.avail_out = std::min<uint64_t>(contents.size() - stream.total_out, UINT32_MAX);
-    status = inflate(&stream, Z_NO_FLUSH);
+/// miniz refuses a name that starts with a slash, as PyTorch's names for tensors do. Such a member is added
+/// under another first letter, and this puts the slash back in its local header and its directory entry.
+void restore_leading_slashes(Bytes& file, const std::vector<ZipMember>& members) {
+  constexpr size_t kNameInLocalHeader = 30;
+  constexpr size_t kNameInDirectoryEntry = 46;
+  ZipArchive archive(file);
+  for (mz_uint index = 0; index < members.size(); ++index) {
+    if (!members[index].name.starts_with('/')) continue;
+    const mz_zip_archive_file_stat entry = archive.entry(index);
+    file.at(entry.m_local_header_ofs + kNameInLocalHeader) = std::byte{'/'};
+    file.at(archive.m_central_directory_file_ofs + entry.m_central_dir_ofs + kNameInDirectoryEntry) =
+        std::byte{'/'};
   }
-  if (status != Z_STREAM_END || stream.total_out != size) damaged();
-  contents.pop_back();
-  return contents;
-}
-
-Bytes extract(ByteView file, const Entry& entry) {
-  if (entry.method != kStored && entry.method != kDeflated) {
-    fail<ArgumentError>("{} is not compressed with deflate; use numpy.savez_compressed", quote(entry.name));
-  }
-  ByteReader reader(file, entry.offset);
-  expect(reader, kLocalHeader);
-  reader.take(22);  // What the directory also says.
-  const uint64_t name_length = reader.take_number(2);
-  reader.take(name_length + reader.take_number(2));
-  const ByteView stored = reader.take(entry.stored_size);
-  Bytes contents =
-      entry.method == kStored ? Bytes(stored.begin(), stored.end()) : inflate_all(stored, entry.size);
-  if (checksum(contents) != entry.checksum) damaged();
-  return contents;
-}
-
-/// The fields that a member's local header and its directory entry have in common.
-Bytes common_fields(const ZipMember& member) {
-  Bytes fields;
-  append_number(fields, /*version needed*/ 20, 2);
-  append_number(fields, /*the name is UTF-8*/ 0x800, 2);
-  append_number(fields, kStored, 2);
-  append_number(fields, /*the start of 1980*/ 0x00210000, 4);
-  append_number(fields, checksum(member.contents), 4);
-  append_number(fields, member.contents.size(), 4);
-  append_number(fields, member.contents.size(), 4);
-  append_number(fields, member.name.size(), 2);
-  append_number(fields, /*length of extras*/ 0, 2);
-  return fields;
 }
 
 }  // namespace
 
 std::vector<ZipMember> parse_zip(ByteView file) {
+  ZipArchive archive(file);
   std::vector<ZipMember> members;
   uint64_t unclaimed = file.size();
-  for (ByteReader directory(find_directory(file)); !directory.rest().empty();) {
-    const Entry entry = read_entry(directory);
+  for (mz_uint index = 0; index < mz_zip_reader_get_num_files(&archive); ++index) {
+    const mz_zip_archive_file_stat entry = archive.entry(index);
     // Members that share their bytes could expand a small file without bound.
-    if (entry.stored_size > unclaimed) damaged();
-    unclaimed -= entry.stored_size;
-    members.push_back({entry.name, extract(file, entry)});
+    if (entry.m_comp_size > unclaimed) damaged();
+    unclaimed -= entry.m_comp_size;
+    members.push_back(extract(archive, entry));
   }
   return members;
 }
 
 Bytes serialize_zip(const std::vector<ZipMember>& members) {
   Bytes file;
-  Bytes directory;
-  for (const ZipMember& member : members) {
-    if (member.name.size() > UINT16_MAX) fail<ArgumentError>("a name is too long for .npz; write .npy files");
-    const Bytes fields = common_fields(member);
-    append_number(directory, kDirectoryEntry, 4);
-    append_number(directory, /*version made by*/ 20, 2);
-    append(directory, fields);
-    directory.resize(directory.size() + 10);  // No comment, disk or attributes.
-    append_number(directory, file.size(), 4);
-    append_text(directory, member.name);
-
-    append_number(file, kLocalHeader, 4);
-    append(file, fields);
-    append_text(file, member.name);
-    append(file, member.contents);
+  ZipArchive archive;
+  archive.m_pWrite = write_into_bytes;
+  archive.m_pIO_opaque = &file;
+  const auto check = [&](mz_bool succeeded) {
+    if (succeeded) return;
+    fail<ArgumentError>("the outputs do not fit in a .npz file ({}); write .npy files",
+                        mz_zip_get_error_string(mz_zip_get_last_error(&archive)));
+  };
+  check(mz_zip_writer_init(&archive, 0));
+  MZ_TIME_T modified = 315'662'400;  // 2 January 1980. With a fixed time, equal outputs give equal files.
+  for (const auto& [name, contents] : members) {
+    const std::string accepted = name.starts_with('/') ? "_" + name.substr(1) : name;
+    check(mz_zip_writer_add_mem_ex_v2(&archive, accepted.c_str(), contents.data(), contents.size(), nullptr,
+                                      0, MZ_NO_COMPRESSION, 0, 0, &modified, nullptr, 0, nullptr, 0));
   }
-  const size_t directory_offset = file.size();
-  append(file, directory);
-  if (file.size() >= kSeeZip64 || members.size() >= UINT16_MAX) {
-    fail<ArgumentError>("the outputs are too large for .npz; write .npy files");
-  }
-  append_number(file, kDirectoryEnd, 4);
-  append_number(file, /*disks*/ 0, 4);
-  append_number(file, members.size(), 2);
-  append_number(file, members.size(), 2);
-  append_number(file, directory.size(), 4);
-  append_number(file, directory_offset, 4);
-  append_number(file, /*length of comment*/ 0, 2);
+  check(mz_zip_writer_finalize_archive(&archive));
+  restore_leading_slashes(file, members);
   return file;
 }
 

@@ -1,4 +1,4 @@
-// As much of the zip format as NumPy's .npz files use.
+// The zip archives that NumPy's .npz files are, read and written by miniz.
 #pragma once
 
 #include <string>
@@ -15,7 +15,7 @@ struct ZipMember {
 /// Takes stored and deflated members, and checks their checksums. Throws ArgumentError.
 std::vector<ZipMember> parse_zip(ByteView file);
 
-/// Stores the members uncompressed. Throws ArgumentError if they come to 4 GiB.
+/// Stores the members uncompressed, with zip64 records where their size or number needs those.
 Bytes serialize_zip(const std::vector<ZipMember>& members);
 
 }  // namespace pumice::cli

@@ -44,4 +44,6 @@ pumice_require(libvulkan-headers VulkanHeaders_FOUND find_package VulkanHeaders 
 pumice_require(vulkan-memory-allocator PUMICE_VMA_INCLUDE
                find_path PUMICE_VMA_INCLUDE vk_mem_alloc.h PATH_SUFFIXES vma VALIDATOR pumice_is_recent_vma)
 pumice_require(fmt PUMICE_FMT_INCLUDE find_path PUMICE_FMT_INCLUDE fmt/base.h)
+pumice_require(re2 re2_FOUND find_package re2 11 CONFIG QUIET)
+pumice_require(libutf8proc utf8proc_FOUND find_package utf8proc 2.11 CONFIG QUIET)
 pumice_require(xxhash PUMICE_XXHASH_INCLUDE find_path PUMICE_XXHASH_INCLUDE xxhash.h)

@@ -24,7 +24,8 @@ endfunction()
 
 # The notices of the libraries that end up in the binaries, from where their packages keep them.
 function(pumice_install_notices destination)
-  set(packages cli11 fmt glslang libvulkan-headers nlohmann_json spirv-tools vulkan-memory-allocator xxhash zlib)
+  set(packages cli11 fmt glslang libabseil libutf8proc libvulkan-headers miniz nlohmann_json re2 spirv-tools
+               vulkan-memory-allocator xxhash)
   if(TARGET pumice_ep)
     list(APPEND packages onnxruntime-cpp)
   endif()

@@ -28,10 +28,12 @@ VERSIONS = {
     "glslang": "16.6.0",
     "gtest": "1.18.0",
     f"gxx_impl_{PLATFORM}": "12.4.0",
+    "libutf8proc": "2.11.3",
     "libvulkan-headers": "1.4.341.0",
     "libvulkan-loader": "1.4.341.0",
     "llvm-tools-22": "22.1.0",
     "mesa-lavapipe": "26.2.3",
+    "miniz": "3.1.1",
     "ninja": "1.13.2",
     "nlohmann_json": "3.12.0",
     "onnxruntime-cpp": "1.24.2",
@@ -39,12 +41,12 @@ VERSIONS = {
     "pip": "26.2.1",
     "pkg-config": "0.29.2",
     "pytorch-cpu": "2.13.0",
+    "re2": "2025.06.26",  # Later builds need the libstdc++ of GCC 14, which a source install may lack.
     f"sysroot_{PLATFORM}": "2.28",
     "torchvision": "0.28.0",
     "vulkan-memory-allocator": "3.3.0",
     "vulkan-validation-layers": "1.4.341.0",
     "xxhash": "0.8.3",
-    "zlib": "1.3.2",
 }
 # Nothing published later is taken, which pins what these packages depend on as well.
 PUBLISHED_BEFORE = datetime(2026, 12, 25, tzinfo=timezone.utc)

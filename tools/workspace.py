@@ -29,7 +29,9 @@ LIBRARIES = (
     "cli11",
     "nlohmann_json",
     "xxhash",
-    "zlib",
+    "re2",
+    "libutf8proc",
+    "miniz",
     "gtest",
     "onnxruntime-cpp",
 )

@@ -46,7 +46,7 @@ void run_murmur_hash(HostContext& node) {
 /// Finds either the tokens themselves or what separates them. A pattern takes its longest match.
 class Tokenizer {
  public:
-  using Tokens = std::vector<std::u32string_view>;
+  using Tokens = std::vector<std::string_view>;
 
   explicit Tokenizer(const NodeView& node) : least_length_(node.count("mincharnum")) {
     const auto separators = node.attribute<std::vector<std::string>>("separators");
@@ -61,34 +61,55 @@ class Tokenizer {
     }
   }
 
-  /// They are parts of `text`.
-  [[nodiscard]] Tokens tokens_of(std::u32string_view text) const {
-    if (token_) return matches_in(text);
-    Tokens pieces{text};
+  /// They are parts of `utf8`.
+  [[nodiscard]] Tokens tokens_of(std::string_view utf8) const {
+    // No pattern matches an invalid byte, so tokens would silently lose those.
+    if (!is_valid_utf8(utf8)) fail<ArgumentError>("its input {} is not valid UTF-8", quote(utf8));
+    if (token_) return matches_in(utf8);
+    Tokens pieces{utf8};
     for (const Regex& separator : separators_) {
-      for (const std::u32string_view piece : std::exchange(pieces, {})) split(piece, separator, pieces);
+      for (const std::string_view piece : std::exchange(pieces, {})) split(piece, separator, pieces);
     }
     return pieces;
   }
 
  private:
-  [[nodiscard]] Tokens matches_in(std::u32string_view text) const {
+  static bool starts_character(char byte) { return (byte & 0xc0) != 0x80; }
+
+  static size_t character_after(std::string_view utf8, size_t position) {
+    return std::find_if(utf8.begin() + position + 1, utf8.end(), starts_character) - utf8.begin();
+  }
+
+  /// The first match from the byte `start` on that has at least `least_length` characters, which is not 0.
+  static std::optional<std::string_view> next_match(const Regex& pattern, std::string_view utf8, size_t start,
+                                                    size_t least_length) {
+    while (start < utf8.size()) {
+      const std::optional<std::string_view> match = pattern.find(utf8, start);
+      if (!match || length_of(*match) >= least_length) return match;
+      start = match->data() - utf8.data();
+      if (start < utf8.size()) start = character_after(utf8, start);
+    }
+    return std::nullopt;
+  }
+
+  static size_t length_of(std::string_view utf8) { return std::ranges::count_if(utf8, starts_character); }
+
+  [[nodiscard]] Tokens matches_in(std::string_view utf8) const {
     Tokens tokens;
-    for (size_t start = 0; start < text.size();) {
-      const size_t length = token_->longest_match_at(text, start).value_or(0);
-      if (length >= least_length_) tokens.push_back(text.substr(start, length));
-      start += length >= least_length_ ? length : 1;
+    size_t start = 0;
+    while (const auto token = next_match(*token_, utf8, start, least_length_)) {
+      tokens.push_back(*token);
+      start = token->data() + token->size() - utf8.data();
     }
     return tokens;
   }
 
-  void split(std::u32string_view text, const Regex& separator, Tokens& pieces) const {
-    size_t start = 0;
-    for (size_t end = 0; end <= text.size();) {
-      const size_t length = end == text.size() ? 1 : separator.longest_match_at(text, end).value_or(0);
-      if (length > 0 && end - start >= least_length_) pieces.push_back(text.substr(start, end - start));
-      end += std::max<size_t>(length, 1);
-      if (length > 0) start = end;
+  void split(std::string_view utf8, const Regex& separator, Tokens& pieces) const {
+    for (size_t start = 0; start < utf8.size();) {
+      const std::string_view gap = next_match(separator, utf8, start, 1).value_or(utf8.substr(utf8.size()));
+      const std::string_view piece(utf8.data() + start, gap.data());
+      if (length_of(piece) >= least_length_) pieces.push_back(piece);
+      start += piece.size() + gap.size();
     }
   }
 
@@ -107,10 +128,9 @@ void run_tokenizer(HostContext& node) {
   std::vector<std::vector<std::string>> rows;
   size_t width = 0;
   for (const std::string& utf8 : x.strings()) {
-    const std::u32string characters = code_points_of(utf8);
-    std::vector<std::string>& row = rows.emplace_back();
-    for (const std::u32string_view token : tokenizer.tokens_of(characters)) row.push_back(to_utf8(token));
-    width = std::max(width, row.size());
+    const Tokenizer::Tokens tokens = tokenizer.tokens_of(utf8);
+    rows.emplace_back(tokens.begin(), tokens.end());
+    width = std::max(width, tokens.size());
   }
   // Where there is no token at all, there are no marks either.
   const bool marks = node.flag("mark") && width > 0;

@@ -45,6 +45,13 @@ def npz_bytes(save=np.savez):
     return buffer.getvalue()
 
 
+def archive_of(member, method):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", method) as archive:
+        archive.writestr("a.npy", member)
+    return buffer.getvalue()
+
+
 def with_header(header):
     return b"\x93NUMPY\1\0" + len(header).to_bytes(2, "little") + header.encode() + A.tobytes()
 
@@ -120,6 +127,41 @@ def test_archive_with_zip64_records_and_a_comment(monkeypatch, save):
     assert_computes("large.npz")
 
 
+def save_model_with_outputs(names):
+    nodes = [onnx.helper.make_node("Identity", ["x"], [name]) for name in names]
+    x = onnx.helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, A.shape)
+    graph = onnx.helper.make_graph(nodes, "many", [x], [onnx.ValueInfoProto(name=name) for name in names])
+    onnx.save(onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 18)]), "many.onnx")
+
+
+def test_an_archive_keeps_the_names_of_outputs():
+    names = ["/layer/Add_output_0", "_layer/Add_output_0", "größe", "C:\\y", "long" * 200]
+    save_model_with_outputs(names)
+    cli_json("run", "many.onnx", "-i", "a.npy", "-o", "out.npz")
+    with np.load("out.npz") as outputs:
+        assert list(outputs) == names
+        for name in names:
+            assert_array_equal(outputs[name], A)
+
+
+def test_an_archive_keeps_a_long_name_of_an_input():
+    model = onnx.load_from_string(identity_model(A.dtype, A.ndim))
+    name = model.graph.input[0].name = model.graph.node[0].input[0] = "/long" * 200
+    onnx.save(model, "long.onnx")
+    np.savez("in.npz", **{name: A})
+    cli_json("run", "long.onnx", "-i", "in.npz", "-o", "y.npy")
+    assert_array_equal(np.load("y.npy"), A)
+
+
+@pytest.mark.slow
+def test_an_archive_with_more_members_than_plain_zip_holds():
+    save_model_with_outputs([f"/y{i}" for i in range(2**16)])
+    cli_json("run", "many.onnx", "-i", "a.npy", "-o", "out.npz")
+    with np.load("out.npz") as outputs:
+        assert len(outputs) == 2**16
+        assert_array_equal(outputs["/y65535"], A)
+
+
 def test_outputs_go_by_name_or_by_position():
     outputs = ["first.npy", "second.pb", "difference=named.npy", "sum=one.npz"]
     cli_json("run", "-i", "a.npy", "-i", "b.npy", "two.onnx", *(f"--output={each}" for each in outputs))
@@ -160,6 +202,8 @@ BAD_FILES = {
     ),
     "cut.npz": (npz_bytes(np.savez_compressed)[:-30], "cut short"),
     "altered.npz": (npz_bytes().replace(B.tobytes(), A.tobytes()), "damaged"),
+    "bzip2.npz": (archive_of(npy_bytes(A), zipfile.ZIP_BZIP2), "not compressed with deflate"),
+    "hollow.npz": (archive_of(b"", zipfile.ZIP_DEFLATED), "cut short"),
     "values.csv": (b"1,2,3\n", ".npy, .npz or .pb"),
 }
 

@@ -68,8 +68,8 @@ def contrib_cases():
         yield contrib(f'CDist<metric = "{metric}">(a, b)', a=[(5, 7)], b=noise(4, 7))
     for keys in (TEXTS, ints(0, -1, 2**40), np.int32([3, -3]), floats(0.5, -1)):
         yield contrib(f"MurmurHash3<seed = 7, positive = {int(keys.ndim == 1)}>(x)", x=[keys])
-    patterns = [{"tokenexp": each} for each in (r"\\b\\w\\w+\\b", "t|th|[^ ]e", ".", "xyz")]
-    patterns += [{"separators": each} for each in ([" ", "-+"], [""])]
+    patterns = [{"tokenexp": each} for each in (r"\\b\\w\\w+\\b", "t|th|[^ ]e", ".", "xyz", r"\\pL+", "a*")]
+    patterns += [{"separators": each} for each in ([" ", "-+"], [""], [r"\\PL"])]
     for pattern, mark in itertools.product(patterns, (0, 1)):
         given = attributes(mark=mark, mincharnum=1, pad_value="#", **pattern)
         yield contrib(f"Tokenizer{given}(x)", x=[TEXTS, TEXTS[:, :0]])
@@ -144,6 +144,19 @@ CASES = [
 @pytest.mark.parametrize(("model", "runs"), CASES)
 def test_agrees_with_onnxruntime(open_session, model, runs):
     assert_agrees(open_session, model, runs)
+
+
+def test_a_separator_that_matches_nothing_does_not_split(open_session):
+    node = (
+        f"y = com.microsoft.Tokenizer{attributes(mark=0, mincharnum=1, pad_value='', separators=['-*'])}(x)"
+    )
+    assert run(open_session, 13, node, {"x": np.array(["-é猫--b"], object)})[0].tolist() == [["é猫", "b"]]
+
+
+def test_tokenizer_refuses_invalid_utf8(open_session):
+    node = f"y = com.microsoft.Tokenizer{attributes(mark=0, mincharnum=1, pad_value='', tokenexp='.+')}(x)"
+    with pytest.raises(pumice.ArgumentError, match="not valid UTF-8"):
+        run(open_session, 13, node, {"x": np.array([b"caf\xe9"], object)})
 
 
 def test_concat_skips_only_what_adds_nothing(open_session):

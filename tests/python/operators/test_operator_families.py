@@ -280,6 +280,34 @@ def test_products_of_bytes_are_exact_at_any_depth_and_precision():
         )
 
 
+def full_match(pattern, feeds):
+    model = build(20, "y = RegexFullMatch(x)", feeds, {})
+    model.graph.node[0].attribute.add(name="pattern", type="STRING", s=pattern.encode())
+    return model.SerializeToString()
+
+
+@pytest.mark.parametrize(
+    ("pattern", "error"),
+    [
+        *((each, pumice.ModelError) for each in (r"(a)\1", "a(?=b)", "(?<!b)a", "a++", "(a", r"\p{Elvish}")),
+        (r"\pL{1000}" * 9, pumice.UnsupportedError),
+    ],
+)
+def test_regular_expressions_outside_re2_are_refused(pattern, error, capfd):
+    feeds = {"x": np.array(["a"], object)}
+    with pytest.raises(error, match="the pattern is"):
+        pumice.InferenceSession(full_match(pattern, feeds), device="reference").run(None, feeds)
+    assert capfd.readouterr().err == ""
+
+
+def test_regular_expressions_take_long_texts():
+    """The first branch is exponential for a backtracking matcher, and the second outgrows a DFA's memory."""
+    letters = "".join(np.random.default_rng(0).choice(["a", "b"], 1_000_000))
+    feeds = {"x": np.array([letters + "a" * 31, letters + "b" * 31, "a" * 1_000_000 + "!"], object)}
+    session = pumice.InferenceSession(full_match("(a+)+c|[ab]*a[ab]{30}", feeds), device="reference")
+    assert session.run(None, feeds)[0].tolist() == [True, False, False]
+
+
 @pytest.mark.parametrize(
     "pattern",
     [
@@ -291,12 +319,19 @@ def test_products_of_bytes_are_exact_at_any_depth_and_precision():
         r"(a*)*b",
         r"[[:upper:]a-c-]+x{0}",
         r"(?s).\x41?|a{,2}",
+        r"\pL+",
+        r"\p{Greek}+|\p{Lu}\PL.|\pN",
+        r"(?m)a$\n^b",
+        r"a$\n?",
+        r"(?U)a+b?",
+        r"\w+|\d|\s",
+        r"(?<name>\Qab.\E)",
     ],
 )
 def test_regular_expressions_match_as_in_re2(pattern):
     words = ["", "a", "ab", "abc", "abcd", "ab.", "STRAßE", "éÉ", "a1", "\n", "A-c", "a{,2}", "a" * 50_000]
+    words += ["λόγος", "a\nb", "a\n", "\v", "\u00a0", "\u0663"]
     feeds = {"x": np.array(words, object)}
-    model = build(20, "y = RegexFullMatch(x)", feeds, {})
-    model.graph.node[0].attribute.add(name="pattern", type="STRING", s=pattern.encode())
-    result = pumice.InferenceSession(model.SerializeToString(), device="reference").run(None, feeds)
-    assert_same(result, run_onnxruntime(model.SerializeToString(), feeds), 0, 0)
+    model = full_match(pattern, feeds)
+    result = pumice.InferenceSession(model, device="reference").run(None, feeds)
+    assert_same(result, run_onnxruntime(model, feeds), 0, 0)

@@ -83,7 +83,8 @@ def test_the_wheel_is_small_and_complete(distributions):
     assert re.findall(r"^Requires-Dist: (\w+)[^;\n]*$", metadata, re.MULTILINE) == ["numpy"]
     assert set(re.findall(r"dist-info/licenses/([^/\n]+)/.", "\n".join(names))) == {
         *("cli11", "fmt", "glslang", "libstdc++", "libvulkan-headers", "nanobind", "nlohmann_json"),
-        *("onnxruntime-cpp", "robin-map", "spirv-tools", "vulkan-memory-allocator", "xxhash", "zlib"),
+        *("onnxruntime-cpp", "robin-map", "spirv-tools", "vulkan-memory-allocator", "xxhash"),
+        *("libabseil", "libutf8proc", "miniz", "re2"),
     }
 
 
