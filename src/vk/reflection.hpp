@@ -1,4 +1,7 @@
 // What a shader needs, read from its SPIR-V, so that callers need not repeat it and cannot get it wrong.
+//
+// The reader is our own: SPIRV-Cross would add 1 MB to the wheel, and neither it nor SPIRV-Reflect reports
+// which buffers a shader stores to.
 #pragma once
 
 #include <pumice/vk_capabilities.hpp>
