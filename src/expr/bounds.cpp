@@ -37,7 +37,8 @@ int64_t divide_end(int64_t end, int64_t divisor) {
   return (end / divisor) - (end % divisor < 0 ? 1 : 0);
 }
 
-/// For a positive divisor. A dynamic one may also be zero, which gives zero.
+/// The bounds of `a / divisor`, rounded down. The divisor must be positive, except that a dynamic divisor may
+/// be zero at run time, in which case the quotient is zero.
 Interval floor_quotient(Interval a, Interval divisor) {
   if (divisor.low == divisor.high && divisor.low > 0) {
     return {divide_end(a.low, divisor.low), divide_end(a.high, divisor.low)};
@@ -54,7 +55,7 @@ Interval floor_remainder(Interval a, Interval divisor) {
   return {0, a.low >= 0 ? std::min(a.high, high) : high};
 }
 
-/// The bounds of the result if nothing wraps.
+/// The bounds of the node's value in unlimited precision, that is, if no integer overflows.
 Interval exact_bounds(const Node& node) {
   const auto of = [&](size_t position) { return node.operands[position].bounds(); };
   const auto divisor_is_positive = [&] { return node.type.is_index || of(1).low > 0; };
@@ -85,7 +86,8 @@ Interval range_of(Type type) {
 }
 
 Interval bounds_of(const Node& node) {
-  // An Interval cannot order uint64, so such values are never bounded.
+  // An Interval holds signed int64 values and cannot represent the upper half of uint64. So uint64 values,
+  // like floats, are always treated as unbounded.
   if (is_float(node.type) || node.type == ElementType::uint64) return {};
   if (node.op == Op::literal) return {node.payload.integer, node.payload.integer};
   const Interval exact = exact_bounds(node);

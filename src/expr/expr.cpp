@@ -1,5 +1,5 @@
-// The simplifying constructors. NaN and signed zeros come through; only the rules for powers, erf and tanh
-// may change a rounding.
+// The functions that build expressions, and simplify them as they do. Simplification preserves NaN and the
+// sign of zero. Only the rules for powers, erf and tanh may change how a result is rounded.
 #include "expr/expr.hpp"
 
 #include <algorithm>
@@ -26,7 +26,8 @@ Expr fold(Op op, Type type, const std::vector<Expr>& operands) {
   return {type, computed(op, type, operands, std::mem_fn(&Expr::payload))};
 }
 
-/// Gives a bare literal the type of the operand beside it.
+/// If the operands' types differ, converts the operand that is an untyped literal (the 1 in `x + 1`) to the
+/// type of the other operand. Any other mismatch is an internal error.
 void unify_types(Op op, Expr& a, Expr& b) {
   if (a.type() == b.type()) return;
   const auto adapts_to = [](const Expr& value, Type other) {
@@ -46,8 +47,9 @@ bool fits_32_bits(const Expr& value) {
   return value.bounds().low >= INT32_MIN && value.bounds().high <= INT32_MAX;
 }
 
-/// The same value as an index, if `value` is integer arithmetic on indices that loses nothing as one.
-/// This turns a model's int64 shape arithmetic back into dimensions.
+/// Rewrites `value` as an expression of the index type, if `value` is integer arithmetic on indices and the
+/// rewrite cannot change its result; otherwise returns nothing. This turns a model's int64 shape arithmetic
+/// back into dimensions. `done` caches the operands that have been rewritten.
 std::optional<Expr> as_exact_index(const Expr& value, std::unordered_map<Expr, Expr>& done) {
   if (value.uses_data()) return std::nullopt;
   if (value.type() == kIndex) return value;
@@ -55,7 +57,8 @@ std::optional<Expr> as_exact_index(const Expr& value, std::unordered_map<Expr, E
   if (!is_wide_dimension && !(is_integer(value.type().element) && fits_32_bits(value))) return std::nullopt;
   if (is_literal(value))
     return fits_32_bits(value) ? std::optional<Expr>(value.payload().integer) : std::nullopt;
-  // A narrower type's bounds are its whole range whenever it may have wrapped.
+  // Interval analysis reports the whole range of a type whenever a value may have wrapped. Indices never
+  // wrap, so a value with those bounds cannot be rewritten as an index.
   const Interval whole = range_of(value.type());
   if (!is_wide_dimension && value.bounds().low == whole.low && value.bounds().high == whole.high)
     return std::nullopt;
@@ -116,7 +119,8 @@ std::optional<Expr> simplify_logic(Op op, const Expr& a, const Expr& b) {
   return a == b ? std::optional(a) : std::nullopt;
 }
 
-/// Decides comparisons of integers that are really indices, or whose bounds lie apart.
+/// Simplifies a comparison, min or max of integers in two cases: both operands can be rewritten as indices,
+/// which have a stronger simplifier, or the operands' ranges do not overlap, which decides the result.
 std::optional<Expr> simplify_integer_order(Op op, const Expr& a, const Expr& b) {
   const auto a_index = as_exact_index(a);
   const auto b_index = as_exact_index(b);
@@ -130,7 +134,8 @@ std::optional<Expr> simplify_integer_order(Op op, const Expr& a, const Expr& b) 
   return (op == Op::min) == a_is_less ? a : b;
 }
 
-/// Small whole powers are products, which are exact for a negative base and far cheaper.
+/// Turns powers with the exponent 1, 2 or 3 into multiplications, which are far cheaper than `pow` and are
+/// also correct for a negative base.
 std::optional<Expr> simplify_power(const Expr& base, const Expr& exponent) {
   if (is_literal_of(exponent, 1)) return base;
   if (is_literal_of(exponent, 2)) return base * base;
@@ -138,7 +143,9 @@ std::optional<Expr> simplify_power(const Expr& base, const Expr& exponent) {
   return std::nullopt;
 }
 
-/// Integers always divide exactly, and so does a power of two whose inverse is one too.
+/// Replaces a correctly rounded division by a cheaper operation with the same result. Ordinary division of
+/// integers is already exact. Division by a float power of two becomes multiplication by its reciprocal,
+/// provided that the reciprocal is representable too.
 std::optional<Expr> simplify_exact_division(const Expr& a, const Expr& b) {
   int exponent = 0;
   const bool is_power_of_two =
@@ -166,7 +173,9 @@ std::optional<Expr> simplify(Op op, const std::vector<Expr>& operands) {
     case Op::round_to_type: return a.op() == op ? std::optional(a) : std::nullopt;
     case Op::power: return simplify_power(a, b);
     case Op::erf:
-    case Op::tanh:  // These are inexact themselves, and magnify no error.
+    case Op::tanh:
+      // erf and tanh are inexact themselves and do not magnify an error in their argument, so a correctly
+      // rounded division in the argument can become an ordinary, faster division.
       return a.op() == Op::divide_exactly ? std::optional(apply(op, {a[0] / a[1]})) : std::nullopt;
     case Op::multiply:
       if (is_literal_of(a, 1)) return b;
@@ -197,8 +206,9 @@ Expr cast(Type type, const Expr& value) {
   if (type == kIndex) {
     if (auto index = as_exact_index(value)) return *index;
   }
-  // An index that passed through int64 can be cast directly, unless a shader would then make a float of only
-  // 32 of a dimension's bits.
+  // `cast(type, cast(int64, index))` becomes `cast(type, index)`. The exception is a cast to a float of a
+  // dimension that may exceed 32 bits: shaders hold indices in 32 bits, so the direct cast would lose the
+  // dimension's upper bits.
   if (value.op() == Op::cast && value.type() == ElementType::int64 && value[0].type() == kIndex &&
       (!is_float(type) || !value.is_dimension() || fits_32_bits(value[0]))) {
     return cast(type, value[0]);

@@ -1,7 +1,9 @@
-// Scalar expressions: one immutable DAG serves dimensions, indices and the maths of operators.
+// Scalar expressions. One immutable DAG type represents tensor dimensions, indices and the arithmetic of
+// operators.
 //
-// A node is identified by a digest of its contents, so equal expressions compare and hash in constant time,
-// as interned ones would, with no table to own or lock. Every constructor simplifies.
+// A node is identified by a digest (a 128-bit hash) of its contents. So expressions compare and hash in
+// constant time, as interned expressions would, but there is no global table to own or lock. Every function
+// that builds an expression also simplifies it.
 #pragma once
 
 #include <concepts>
@@ -20,7 +22,8 @@ namespace pumice::expr {
 class Source;
 struct Node;
 
-/// Both ends are included. For an index, the ends of int64_t stand for "unbounded".
+/// The range of values that an integer expression can take, with both ends included. For an expression of the
+/// index type, INT64_MIN and INT64_MAX mean "unbounded".
 struct Interval {
   int64_t low = INT64_MIN;
   int64_t high = INT64_MAX;
@@ -28,10 +31,12 @@ struct Interval {
 
 class Expr {
  public:
-  /// A literal that takes the type of the operand beside it, as in `x + 1`; alone it is an index.
+  /// An integer literal. In a binary operation such as `x + 1` the literal takes the type of the other
+  /// operand; on its own it has the index type.
   template <std::integral T>
   Expr(T value) : Expr(kIndex, Scalar{.integer = static_cast<int64_t>(value)}) {}
-  /// A literal that takes the type of the operand beside it, as in `x * 0.5`; alone it is a float64.
+  /// A floating-point literal. In a binary operation such as `x * 0.5` the literal takes the float type of
+  /// the other operand; on its own it is a float64.
   Expr(double value) : Expr(ElementType::float64, Scalar{.real = value}) {}
   Expr(Type type, Scalar literal);
   explicit Expr(std::shared_ptr<const Node> node) : node_(std::move(node)) {}
@@ -47,31 +52,33 @@ class Expr {
   /// The value of an integer, index or boolean literal.
   [[nodiscard]] std::optional<int64_t> as_int() const;
   [[nodiscard]] std::optional<double> as_float() const;
-  /// What a load reads.
+  /// The tensor that this expression reads, if the expression is a load.
   [[nodiscard]] const std::shared_ptr<const Source>& source() const;
 
-  /// Bit n is set if the value depends on axis n.
+  /// A bit mask of the loop axes that the value depends on: bit n is set for axis n.
   [[nodiscard]] uint64_t axes() const;
   /// Whether the value depends on a load or a variable.
   [[nodiscard]] bool uses_data() const;
   [[nodiscard]] bool uses_symbols() const;
-  /// Whether the value follows from the symbols alone, so that the host can compute it.
+  /// Whether the value depends on no loop axis and no data, only on symbols (dynamic sizes) and literals, so
+  /// that the host can compute it before a run.
   [[nodiscard]] bool is_dimension() const { return axes() == 0 && !uses_data(); }
-  /// The nodes on its longest path, and those that a walk meets if it takes no note of shared ones. The
-  /// second saturates.
+  /// `depth` is the number of nodes on the longest path to a leaf. `tree_size` is the number of nodes if the
+  /// DAG were expanded into a tree, counting a shared node at each use; it saturates instead of overflowing.
   [[nodiscard]] int depth() const;
   [[nodiscard]] int tree_size() const;
-  /// Meaningful for integers, indices and booleans.
+  /// The range of values that the expression can take. Meaningful only for integers, indices and booleans.
   [[nodiscard]] Interval bounds() const;
 
-  /// Whether the two are the same expression; `equal` builds a comparison.
+  /// Whether the two expressions are structurally identical. To build an expression that compares two values,
+  /// use `equal` instead.
   bool operator==(const Expr& other) const { return digest() == other.digest(); }
 
  private:
   std::shared_ptr<const Node> node_;
 };
 
-/// What a load reads. The IR's tensors derive from it.
+/// The interface through which a load sees the tensor that it reads. The IR's tensors derive from this class.
 class Source {
  public:
   Source() = default;
@@ -81,43 +88,49 @@ class Source {
 
   [[nodiscard]] virtual Digest digest() const = 0;
   [[nodiscard]] virtual ElementType element_type() const = 0;
-  /// The element at `indices` as a literal, where that is known.
+  /// The element at `indices` as a literal if it is known at compile time, and otherwise nothing.
   [[nodiscard]] virtual std::optional<Expr> known_element(std::span<const Expr> indices) const = 0;
 };
 
 inline constexpr int kMostAxes = 64;
 
-/// A dynamic dimension, from 0 to 2^31 - 1. `example` is its value in the run that is being compiled.
+/// A size that is known only at run time, from 0 to 2^31 - 1. `example` is the symbol's value in the run that
+/// is being compiled.
 Expr symbol(int number, int64_t example);
-/// An index that runs from 0 to `extent` - 1. Each definition numbers its own axes from 0.
+/// A loop index that runs from 0 to `extent` - 1. Each tensor definition numbers its own axes from 0.
 Expr axis(int number, const Expr& extent);
-/// A value that a kernel supplies, such as a finished sum.
+/// A placeholder for a value that the surrounding kernel supplies, such as the result of a reduction.
 Expr variable(int number, Type type);
-/// An index out of range is safe and gives an unspecified value, so padding is a `select` around a load.
+/// Reads the element of `source` at `indices`. An index out of range is safe and gives an unspecified value,
+/// so padding can be written as a `select` around an unconditional load.
 Expr load(std::shared_ptr<const Source> source, std::vector<Expr> indices);
 
 /// The literal `value`, cast to `type`.
 Expr literal(Type type, const Expr& value);
 Expr boolean(bool value);
-/// The ends of a type's range; infinities for the floats that have them.
+/// The lowest and the highest value of a type. For float types that have infinities, these are the
+/// infinities.
 Expr lowest(Type type);
 Expr highest(Type type);
 
-/// Any operation on operands of one type (the condition of a select aside). op.hpp has their meanings.
+/// Builds the operation `op`, whose meaning is in op.hpp. All operands must have the same type, apart from
+/// the condition of a select.
 Expr apply(Op op, std::vector<Expr> operands);
-/// Floats are truncated and saturate; integers wrap, except that a cast to an index saturates at 32 bits.
-/// A float16 or bfloat16 result keeps float32's precision and range.
+/// Converts `value` to `type`. A float that becomes an integer is truncated and saturates. An integer that
+/// does not fit wraps, except that a cast to the index type saturates at 32 bits. A cast to float16 or
+/// bfloat16 does not round: the result keeps float32's precision and range.
 Expr cast(Type type, const Expr& value);
-/// The same, but such a result is rounded: what a model or a user means by a cast.
+/// Like `cast`, except that a float16 or bfloat16 result is really rounded to that type. This is what a model
+/// or a user means by a cast.
 Expr rounding_cast(Type type, const Expr& value);
-/// The same bits as an element of another type of that width.
+/// Reinterprets the bits of `value` as another element type of the same width.
 Expr bit_cast(ElementType type, const Expr& value);
 
 Expr operator+(const Expr& a, const Expr& b);
 Expr operator-(const Expr& a, const Expr& b);
 Expr operator*(const Expr& a, const Expr& b);
-/// On indices these round down, and the divisor must be positive or a literal. On other integers they
-/// truncate, as ONNX's Div does.
+/// On indices, `/` and `%` round the quotient down, and the divisor must be positive or a literal. On other
+/// integers they truncate the quotient toward zero, as ONNX's Div does.
 Expr operator/(const Expr& a, const Expr& b);
 Expr operator%(const Expr& a, const Expr& b);
 Expr operator-(const Expr& a);
@@ -141,7 +154,7 @@ Expr product(std::span<const Expr> factors);
 /// Whether simplification showed that the condition always holds.
 bool proven(const Expr& condition);
 
-/// `name_source` names what a load reads.
+/// Prints an expression. The callback `name_source` gives the name to print for each tensor that is loaded.
 std::string to_string(const Expr& expression, const std::function<std::string(const Source&)>& name_source);
 std::string to_string(const Expr& expression);
 

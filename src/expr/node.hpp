@@ -1,4 +1,4 @@
-// The inside of an expression. Only this layer includes it.
+// The internal representation of an expression. Only files in src/expr include this header.
 #pragma once
 
 #include <array>
@@ -14,7 +14,7 @@ struct Node {
   std::vector<Expr> operands;
   std::shared_ptr<const Source> source;
 
-  // These follow from the above.
+  // The remaining fields are derived from the fields above when the node is made.
   Digest digest;
   Interval bounds;
   uint64_t axes = 0;
@@ -24,11 +24,11 @@ struct Node {
   bool uses_symbols = false;
 };
 
-/// A node as given, without simplification.
+/// Makes a node exactly as given, without simplifying it.
 Expr make_node(Op op, Type type, std::vector<Expr> operands, Scalar payload = {},
                std::shared_ptr<const Source> source = nullptr);
 
-/// An operation on one value of each operand, as `value_of` gives them.
+/// Computes `op` on scalars and returns the result. The callback `value_of` gives the value of each operand.
 template <class OperandValue>
 Scalar computed(Op op, Type type, std::span<const Expr> operands, const OperandValue& value_of) {
   std::array<Scalar, 3> values{};
@@ -39,11 +39,11 @@ Scalar computed(Op op, Type type, std::span<const Expr> operands, const OperandV
   return result;
 }
 
-/// Throws UnsupportedError.
+/// Throws the UnsupportedError for an expression that exceeds the limits on depth, terms or factors.
 [[noreturn]] void fail_too_intricate();
 
 Interval bounds_of(const Node& node);
-/// Every value of an integer type, as far as an Interval can hold them.
+/// The whole range of an integer type. The 64-bit types give an unbounded Interval.
 Interval range_of(Type type);
 
 }  // namespace pumice::expr

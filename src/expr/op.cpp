@@ -15,7 +15,8 @@ namespace {
 using Operands = std::span<const Scalar* const>;
 using Results = std::span<Scalar>;
 
-/// Applies `function` to operands read as `In`. A floating result is a real, any other an integer.
+/// Applies `function` to each element of the operands, which are read as the C++ type `In`. A floating-point
+/// result is stored in `Scalar::real`, and any other result in `Scalar::integer`.
 template <class In, class Function>
 void each(Operands operands, Results results, Function function) {
   const auto read = [](Scalar value) {
@@ -107,7 +108,7 @@ uint64_t integer_power(T base, T exponent) {
   return result;
 }
 
-/// T is uint64_t for that type, and int64_t for every other.
+/// Computes an integer operation in 64 bits. T is uint64_t for uint64 operands, and int64_t for all others.
 template <class T>
 void compute_integers(Op op, Operands operands, Results results) {
   const auto with = [&](auto function) { each<T>(operands, results, function); };
@@ -160,7 +161,7 @@ void compute_cast(Type type, Operands operands, Results results) {
   if (type == ElementType::boolean) return with([](In a) { return a != 0; });
   if (type == ElementType::float64) return with([](In a) { return static_cast<double>(a); });
   if (type == ElementType::float32) return with([](In a) { return static_cast<float>(a); });
-  // An integer goes by way of float32, as it does on a GPU.
+  // An integer that is cast to a float narrower than float32 is first converted to float32, as on a GPU.
   using Wide = std::conditional_t<std::is_floating_point_v<In>, double, float>;
   if (is_half(type.element)) return with([](In a) { return to_odd_float(static_cast<Wide>(a)); });
   if (is_float(type)) return with([to = type.element](In a) { return rounded_to(to, static_cast<Wide>(a)); });
@@ -183,7 +184,8 @@ void compute_bit_cast(ElementType to, ElementType from, const Scalar* operands, 
   }
 }
 
-/// Rounds or wraps results that were computed in 64 bits.
+/// Reduces results that were computed in 64 bits to the width of `type`: integers wrap, and floats are
+/// rounded to float32.
 void narrow(Type type, Results results) {
   const int spare_bits = 64 - bit_size(type.element);
   if (spare_bits == 0 || type == ElementType::boolean) return;

@@ -21,7 +21,8 @@ bool term_precedes(const Term& a, const Term& b) {
                                               atom_precedes);
 }
 
-// Coefficients wrap rather than overflow; a result that fits is right all the same.
+// Arithmetic on coefficients wraps, to avoid the undefined behaviour of signed overflow. A final result that
+// fits 64 bits is still correct.
 int64_t wrapping_add(uint64_t a, uint64_t b) { return static_cast<int64_t>(a + b); }
 int64_t wrapping_multiply(uint64_t a, uint64_t b) { return static_cast<int64_t>(a * b); }
 
@@ -37,7 +38,8 @@ Term term_of(const Expr& index) {
   return {.atoms = {index}};
 }
 
-/// Dimensions are multiplied first, so that their product is one subexpression.
+/// Turns a term into an expression. The atoms that are dimensions come first in the term, so their product
+/// forms a single subexpression that depends on no loop axis.
 Expr expr_of(const Term& term) {
   std::optional<Expr> result;
   if (term.coefficient != 1 || term.atoms.empty()) result = term.coefficient;

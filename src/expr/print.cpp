@@ -1,4 +1,4 @@
-// Expressions as text, for people.
+// Prints expressions as human-readable text.
 #include <unordered_map>
 
 #include "expr/walk.hpp"
@@ -35,7 +35,8 @@ std::string literal_text(const Expr& node) {
 }  // namespace
 
 std::string to_string(const Expr& expression, const std::function<std::string(const Source&)>& name_source) {
-  // A DAG printed as a tree can grow exponentially, so long parts get a name.
+  // A DAG printed as a tree can grow exponentially. So a subexpression with a long text gets a name (e0, e1
+  // and so on), and is defined once in a trailing "where" clause.
   constexpr size_t kLongestInline = 120;
   std::unordered_map<Expr, std::string> texts;
   std::vector<std::string> named_parts;

@@ -16,10 +16,11 @@ bool is_far_from_wrapping(const Polynomial& sum) {
   });
 }
 
-/// A dimension that a non-negative atom never exceeds.
+/// An upper bound for a non-negative atom, as an expression of the dynamic sizes alone: `n - 1` for an axis
+/// of extent `n`. Returns nothing if no bound is known.
 std::optional<Expr> symbolic_maximum(const Expr& atom);
 
-/// A dimension that `sum` never falls below.
+/// A lower bound for `sum`, as a polynomial in the dynamic sizes alone. Returns nothing if no bound is known.
 std::optional<Polynomial> symbolic_minimum(const Polynomial& sum) {
   Polynomial minimum;
   for (const Term& term : sum.terms()) {
@@ -75,7 +76,9 @@ struct Division {
   Polynomial rest;
 };
 
-/// Moves to the quotient every multiple of the divisor that stands whole in the dividend.
+/// Splits the dividend into `quotient * divisor + rest`, by moving into the quotient each multiple of the
+/// divisor whose terms all appear in the dividend. For example, `8 * i + j` divided by 4 gives the quotient
+/// `2 * i` and the rest `j`. The rest may still be larger than the divisor.
 Division divide_terms(const Polynomial& dividend, const Polynomial& divisor) {
   Division division{.rest = dividend};
   for (const Term& term : dividend.terms()) {
@@ -94,7 +97,8 @@ Division divide_terms(const Polynomial& dividend, const Polynomial& divisor) {
   return division;
 }
 
-/// dividend = quotient * factor + rest and divisor = cofactor * factor, with 0 <= rest < factor.
+/// A factor that the divisor shares with part of the dividend, so that the division can be reduced: dividend
+/// = quotient * factor + rest and divisor = cofactor * factor, with 0 <= rest < factor.
 struct Factoring {
   Division division;
   Expr factor;
@@ -116,7 +120,8 @@ std::optional<Factoring> factor_out(const Polynomial& dividend, const Polynomial
   return std::nullopt;
 }
 
-/// For an atom `y % modulus`: modulus / divisor, if that is exact.
+/// If `atom` has the form `y % modulus` and the modulus is an exact multiple of `divisor`, returns
+/// `modulus / divisor`. Otherwise returns nothing.
 std::optional<Expr> modulus_over(const Expr& atom, const Polynomial& divisor) {
   if (atom.op() != Op::floor_modulo) return std::nullopt;
   const Division division = divide_terms(Polynomial(atom[1]), divisor);
@@ -124,7 +129,8 @@ std::optional<Expr> modulus_over(const Expr& atom, const Polynomial& divisor) {
   return division.quotient.to_expr();
 }
 
-/// Divides what is left once the multiples of the divisor are gone.
+/// Simplifies `rest / divisor`, where `rest` is what remains of a dividend after `divide_terms` has taken out
+/// the multiples of the divisor.
 Expr divide_rest(const Polynomial& rest, const Expr& divisor) {
   const Polynomial by(divisor);
   if (rest.is_zero() || is_below(rest, by)) return 0;
@@ -163,7 +169,7 @@ auto terms_with_divisions(const Polynomial& sum) {
                                [](const Term& term) { return std::ranges::any_of(term.atoms, is_division); });
 }
 
-/// Turns `x / d * d + x % d`, times anything, back into `x`.
+/// Finds `c * (x / d * d + x % d)` in the sum, for any multiplier `c`, and turns it back into `c * x`.
 Expr rejoin_divisions(const Polynomial& sum) {
   const auto before = terms_with_divisions(sum);
   if (before < 2) return sum.to_expr();
@@ -205,7 +211,8 @@ std::optional<Expr> compare(Op op, const Expr& left, const Expr& right) {
   }
 }
 
-/// `q * f + r < n * f` is `q < n` for 0 <= r < f, so that all the lanes of a vector share one test.
+/// Rewrites `q * f + r < n * f` as `q < n` when 0 <= r < f, for the vector widths f = 8 and f = 4. All the
+/// components of a vector then share one bounds test. Returns nothing if the comparison has another form.
 std::optional<Expr> compare_in_units(const Expr& left, const Expr& right) {
   const Polynomial sum = Polynomial(left) - Polynomial(right);
   for (const int64_t unit : {8, 4}) {

@@ -1,5 +1,6 @@
-// The algebra of indices, which removes the divisions that reshapes and tiling bring in and so shows which
-// accesses are contiguous and in range. Only this layer includes it.
+// The simplifier for index arithmetic. It removes the divisions and remainders that reshapes and tiling
+// introduce, which lets later passes see which accesses are contiguous and in range. For example, with 0 <= j
+// < 4, `(i * 4 + j) / 4` becomes `i`. Only files in src/expr include this header.
 #pragma once
 
 #include "expr/expr.hpp"

@@ -9,7 +9,8 @@
 namespace pumice::expr {
 namespace {
 
-/// Whether evaluating it stays within its operands.
+/// Whether a node that was read from a file is a well-formed part of a dimension: it reads no axis or data,
+/// and has the operands that its operation expects, so that evaluating it cannot read out of bounds.
 bool is_dimension_node(Op op, Type type, const std::vector<Expr>& operands) {
   if (type.is_index && type != kIndex) return false;
   switch (op) {

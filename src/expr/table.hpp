@@ -1,4 +1,5 @@
-// Dimensions as bytes: a table that has each node once, and positions in it.
+// Serialises dimension expressions. A table holds each distinct node once, and an expression is referred to
+// by its position in the table.
 #pragma once
 
 #include <unordered_map>
@@ -10,7 +11,7 @@ namespace pumice::expr {
 
 class DimensionTable {
  public:
-  /// Adds it if it is new.
+  /// Returns the position of `dimension` in the table, adding the dimension and its operands if they are new.
   size_t position_of(const Expr& dimension);
   void encode(Encoder& out) const;
 
@@ -19,10 +20,11 @@ class DimensionTable {
   std::unordered_map<Expr, size_t> positions_;
 };
 
-/// The nodes by their positions. Throws ModelError.
+/// Reads a table that `DimensionTable::encode` wrote, and returns the nodes in the order of their positions.
+/// Throws ModelError if the data is damaged.
 std::vector<Expr> decode_dimensions(Decoder& in);
 
-/// One that numbers may have. Throws ModelError.
+/// Reads an element type other than string. Throws ModelError for a string or an unknown type.
 ElementType decode_element_type(Decoder& in);
 
 }  // namespace pumice::expr

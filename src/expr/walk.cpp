@@ -20,13 +20,14 @@ void collect(const Expr& node, std::unordered_set<Expr>& seen, std::vector<Expr>
   order.push_back(node);
 }
 
-/// For a node that is not a leaf.
+/// Computes the operation of a node that is not a leaf. `value_of` gives the value of each operand.
 template <class OperandValue>
 Scalar computed(const Expr& node, const OperandValue& value_of) {
   return computed(node.op(), node.type(), node.operands(), value_of);
 }
 
-/// Most dimensions are small, so this walks them as trees and allocates nothing.
+/// Evaluates `node` by plain recursion, recomputing shared subexpressions. Most dimensions are small
+/// expressions, for which this is faster than caching because it allocates nothing.
 template <class SymbolValue>
 Scalar evaluate_with(const Expr& node, const SymbolValue& symbol_value) {
   if (node.op() == Op::literal) return node.payload();
@@ -75,7 +76,8 @@ Expr with_operands(const Expr& node, std::vector<Expr> operands) {
 
 Expr Rewriter::operator()(const Expr& expression) {
   if (const auto found = done_.find(expression); found != done_.end()) return found->second;
-  // A rule that inlines tensors can go far deeper than any one expression is.
+  // Limit the recursion here as well: a rule that inlines the definitions of tensors can recurse far deeper
+  // than the depth of any single expression.
   if (++depth_ > kDeepestExpression) fail_too_intricate();
   std::optional<Expr> result = replace_(expression, *this);
   if (!result) {

@@ -1,4 +1,4 @@
-// Traversals of expressions. Each handles a shared subexpression once.
+// Traversals of expressions. Each traversal handles a shared subexpression only once.
 #pragma once
 
 #include <unordered_map>
@@ -13,11 +13,12 @@ std::vector<Expr> nodes_of(const Expr& root);
 std::vector<Expr> loads_in(std::span<const Expr> roots);
 std::vector<Expr> loads_in(const Expr& root);
 
-/// The same operation on other operands, simplified anew.
+/// Rebuilds `node` with the same operation and the given operands, and simplifies the result.
 Expr with_operands(const Expr& node, std::vector<Expr> operands);
 
-/// Rebuilds expressions from the top down: a node for which `replace` has an answer is replaced by it, and
-/// any other is rebuilt on its rewritten operands. `replace` may call the rewriter again.
+/// Rewrites expressions from the root down. If the callback `replace` returns an expression for a node, that
+/// expression replaces the node. Otherwise the node's operands are rewritten and the node is rebuilt from
+/// them. `replace` may call the rewriter recursively.
 class Rewriter {
  public:
   using Rule = std::function<std::optional<Expr>(const Expr&, Rewriter&)>;
@@ -32,23 +33,26 @@ class Rewriter {
   int depth_ = 0;
 };
 
-/// A rewriter that replaces axis n by `indices[n]`, all at once.
+/// A rewriter that replaces each axis n by `indices[n]`. The substitutions are simultaneous: axes that occur
+/// inside `indices` are not replaced again.
 Rewriter axis_substitution(std::vector<Expr> indices);
 Expr substitute_axes(const Expr& expression, std::vector<Expr> indices);
 Expr substitute(const Expr& expression, const Expr& part, const Expr& replacement);
 
-/// The value of an integer or boolean expression for which `is_dimension` holds.
+/// Computes an integer or boolean expression for the given values of the symbols. The expression must depend
+/// on no axis and no data (see `Expr::is_dimension`).
 int64_t evaluate(const Expr& dimension, std::span<const int64_t> symbol_values);
 int64_t example_value(const Expr& dimension);
 
-/// Evaluates many dimensions for the same symbols' values, and each shared part once.
+/// Evaluates many dimension expressions for one set of symbol values. Results are cached, so that a shared
+/// subexpression is computed only once.
 class DimensionValues {
  public:
   explicit DimensionValues(std::span<const int64_t> symbol_values)
       : symbol_values_(symbol_values.begin(), symbol_values.end()) {}
 
   int64_t operator()(const Expr& dimension);
-  /// The same with one more symbol.
+  /// Returns a new evaluator whose symbol values are those of this evaluator, followed by `last_value`.
   [[nodiscard]] DimensionValues with(int64_t last_value) const;
 
  private:
