@@ -8,10 +8,12 @@
 namespace pumice::ir {
 namespace {
 
-/// A tensor holds elements, never indices.
+/// Casts a value of the index type to int64, since a tensor cannot have the index type. A value of any other
+/// type is unchanged.
 Expr as_element(const Expr& value) { return expr::cast(value.type().element, value); }
 
-/// Every definition passes through here, so a faulty lowering is caught where it makes the tensor.
+/// Checks the invariants of a new tensor and returns it. Every map, reduction and contraction is checked
+/// here, so that a faulty lowering fails at the point where it makes the tensor.
 Tensor verified(Tensor tensor, size_t axis_count, const Expr& body) {
   ensure(axis_count >= expr::kMostAxes || body.axes() >> axis_count == 0, "a body uses only its own axes");
   ensure(tensor.operands().size() <= kMostOperands, "a definition reads few enough tensors");
@@ -76,7 +78,8 @@ Tensor scatter(Reducer reducer, const Expr& size, const Tensor& positions, const
   ensure(example_shape(positions.shape()) == example_shape(updates.shape()), "each update has a position");
   const ElementType type = updates.type();
   const Expr identity = identity_of(reducer, type);
-  // Vulkan 1.1 has atomic operations on 32 bits only.
+  // A Scatter needs atomic operations, which Vulkan 1.1 has only for 32 bits. So for 64-bit types, each
+  // element of the result is a reduction that scans all the updates.
   if (type == int64 || type == uint64 || type == float64) {
     return reduce(reducer, {size}, updates.shape(), [&](const Indices& at, const Indices& over) {
       return expr::select(expr::equal(expr::cast(expr::kIndex, positions(over)), at[0]), updates(over),

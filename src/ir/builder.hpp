@@ -1,5 +1,6 @@
-// Defines tensors as functions of their indices. Lowerings are written in these terms, and never see
-// layouts, devices, or whether a tensor is constant.
+// Functions that define tensors by giving each element as a function of its indices. The lowerings of
+// operators are written with these functions, and never see memory layouts, devices, or whether a tensor is
+// constant.
 #pragma once
 
 #include "ir/guards.hpp"
@@ -7,21 +8,24 @@
 
 namespace pumice::ir {
 
-/// One definition may read this many tensors, so that it fits any device's bindings. An operator with
-/// more inputs combines them in steps; fusion joins the steps again where the device allows.
+/// The largest number of tensors that one definition may read, so that its kernel fits the buffer bindings of
+/// any device. An operator with more inputs combines them in several steps, and fusion merges those steps
+/// again where the device has enough bindings.
 inline constexpr size_t kMostOperands = 7;
 
 Tensor input(size_t position, ElementType type, Shape shape);
 Tensor constant(const StoredValue& value);
 
-/// The element type is the body's; an index becomes an int64.
+/// A tensor whose element at the indices `at` is `body(at)`. The element type is the type of that expression;
+/// the index type becomes int64.
 Tensor map(const Shape& shape, const std::function<Expr(const Indices&)>& body);
-/// `expr::cast` of each element, or `tensor` itself if it has that type.
+/// Casts each element to `type` with `expr::cast`. Returns `tensor` itself if it already has that type.
 Tensor converted(const Tensor& tensor, ElementType type);
-/// The caller has made sure that the sizes agree.
+/// The elements of `source` in a new shape. The caller must have checked that the element counts agree.
 Tensor reshape(const Tensor& source, Shape shape);
 
-/// `body(at, over)` gets the element's indices and those of the reduction.
+/// A tensor of `shape` whose elements are reductions over further axes of the sizes `extents`.
+/// `body(at, over)` gives the value to reduce, where `at` indexes the result and `over` the reduced axes.
 Tensor reduce(Reducer reducer, const Shape& shape, const Shape& extents,
               const std::function<Expr(const Indices& at, const Indices& over)>& body);
 
@@ -29,33 +33,39 @@ struct Factors {
   Expr left;
   Expr right;
 };
-/// Give every loop an axis of its own (a convolution's groups too, then reshape), and put the channels
-/// last in `extents`: tiling goes by which factor uses which axis.
+/// A tensor of `shape` whose elements are sums over `extents` of `left * right`, as in a matmul or a
+/// convolution. Tiling tells M, N, K and batch axes apart by which operand uses which axis. So give every
+/// loop an axis of its own (including a convolution's groups, and reshape the result afterwards), and put the
+/// channels last in `extents`.
 Tensor contract(const Shape& shape, const Shape& extents,
                 const std::function<Factors(const Indices& at, const Indices& over)>& factors);
 
-/// A tensor of `size` elements, where element p combines the `updates` whose entry in `positions` is p, in
-/// any order. A position out of range is skipped. On 64-bit updates the work is `size` times their count.
+/// A tensor of `size` elements, in which element p is the reduction, in any order, of those `updates` whose
+/// entry in `positions` is p. An update with a position out of range is skipped. 64-bit updates cannot use
+/// atomic operations, so for them the work is `size` times the number of updates.
 Tensor scatter(Reducer reducer, const Expr& size, const Tensor& positions, const Tensor& updates);
 
-/// The history of a state, of shape [steps + 1, ...]: `initial`, then what `next` makes of the state before.
-/// What depends on neither of its arguments is computed once. `step` must not reach a guard or a shape, and
-/// recurrences do not nest.
+/// Defines a recurrence, such as an RNN, and returns all its states as one tensor of shape [steps + 1, ...].
+/// The first state is `initial`, and each later state is `next(previous, step)`. Any tensor inside `next`
+/// that depends on neither `previous` nor `step` is computed only once. `step` must not be used in a guard or
+/// a shape, and `next` must not contain another recurrence.
 Tensor recur(const Tensor& initial, const Expr& steps,
              const std::function<Tensor(const Tensor& previous, const Expr& step)>& next);
 
 /// A tensor of rank 1 with these elements, such as the result of Shape.
 Tensor from_elements(ElementType type, const std::vector<Expr>& elements);
-/// The elements of a small tensor, in row-major order, as literals or expressions of dimensions, however
-/// they were computed. Nothing if they depend on an input's data, or the tensor is large or dynamic.
-/// `stand_in` may give, for an input, a tensor with the same elements that are known.
+/// Tries to find the elements of a small tensor at compile time, by inlining the definitions that compute it.
+/// Returns them in row-major order, as literals or expressions of dimensions. Returns nothing if they depend
+/// on an input's data, or if the tensor is large or has a dynamic shape. The optional `stand_in` may replace
+/// a graph input with an equal tensor whose elements are known at compile time.
 using StandIn = std::function<std::optional<Tensor>(const Tensor& input)>;
 std::optional<std::vector<Expr>> known_elements(const Tensor& tensor, const StandIn& stand_in = nullptr);
 
-/// Far above any shape, list of pads or list of split sizes.
+/// The largest tensor that `known_elements` handles. The limit is far above the length of any real shape,
+/// list of pads or list of split sizes.
 inline constexpr int64_t kMostKnownElements = 4096;
 
-/// NumPy's broadcasting. Throws ModelError if the shapes do not fit.
+/// The shape to which `a` and `b` broadcast by NumPy's rules. Throws ModelError if they are incompatible.
 Shape broadcast_shapes(Guards& guards, const Shape& a, const Shape& b);
 /// The element of `tensor`, broadcast to `shape`, at the indices `at`.
 Expr load_broadcast(Guards& guards, const Tensor& tensor, const Shape& shape, const Indices& at);

@@ -88,7 +88,7 @@ std::vector<int64_t> evaluate(const Shape& shape, std::span<const int64_t> symbo
   return sizes;
 }
 
-// With a stack of its own, since a model can be a chain of many thousand tensors.
+// Uses an explicit stack instead of recursion, since a model can be a chain of many thousands of tensors.
 std::vector<Tensor> topological_order(std::span<const Tensor> roots) {
   struct Visit {
     Tensor tensor;

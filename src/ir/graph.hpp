@@ -1,4 +1,4 @@
-// A lowered model.
+// The IR graph that a model is lowered to, and functions that traverse and rebuild it.
 #pragma once
 
 #include <unordered_map>
@@ -8,16 +8,16 @@
 
 namespace pumice::ir {
 
-/// A fault that only the data shows, such as an index out of range.
+/// A run-time check for an error that depends on the input data, such as a Gather index out of range.
 struct DataCheck {
-  /// An int32 of rank 0. If it is not zero, the run fails with an ArgumentError.
+  /// An int32 scalar. If its value is not zero, the run fails with an ArgumentError that carries `message`.
   Tensor failed;
   std::string message;
 };
 
 struct Graph {
-  /// Each dimension of an input is a literal or a bare symbol. Symbols are numbered from 0, and inputs may
-  /// share one. The name of the value in the model is the tensor's origin.
+  /// Each dimension of an input is a literal or a single symbol, never a larger expression. Symbols are
+  /// numbered from 0, and several inputs may share a symbol. An input's `origin()` is its name in the model.
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
   std::vector<DataCheck> checks;
@@ -26,7 +26,7 @@ struct Graph {
   std::vector<Tensor> kept_wide{};
 };
 
-/// All that a run computes: the outputs, then the `failed` of each check.
+/// Every tensor that a run must compute: the outputs, followed by the `failed` tensor of each check.
 std::vector<Tensor> results_of(const Graph& graph);
 
 /// Graphs with the same digest compile to the same program.
@@ -34,35 +34,41 @@ Digest digest_of_graph(const Graph& graph);
 
 std::vector<int64_t> evaluate(const Shape& shape, std::span<const int64_t> symbol_values);
 
-/// The sizes within which the tensor's indices count: those of its axes, of the axes that a Reshape merges,
-/// and of all that a reduction runs over.
+/// The extents of all the indices that computing the tensor involves: the size of each of its axes, the
+/// combined size of each group of axes that a Reshape merges, and the total number of elements in a
+/// reduction.
 Shape index_ranges(const Tensor& tensor);
 
-/// The roots and all that they read, operands before their users.
+/// The roots and all the tensors that they read, directly or indirectly, with operands before their users.
 std::vector<Tensor> topological_order(std::span<const Tensor> roots);
 
 using Replacements = std::unordered_map<Tensor, Tensor>;
 
-/// The same definition on the replacements of its operands, which must all have one.
+/// A copy of `tensor` that reads the replacements of its operands. Every operand must be in `replacements`.
 Tensor rebuilt(const Tensor& tensor, const Replacements& replacements);
 
-/// Gives the replacement of a tensor, whose operands all have theirs.
+/// A callback that returns the replacement for a tensor. It is called after all the tensor's operands have
+/// been entered in the given `Replacements`.
 using Rebuilder = std::function<Tensor(const Tensor&, const Replacements&)>;
-/// Rebuilds the graph from the inputs up. Its list of inputs stays.
+/// Replaces every tensor of the graph by what `rebuilder` returns for it, operands before their users.
+/// `Graph::inputs` is left unchanged.
 Graph rebuild(Graph graph, const Rebuilder& rebuilder);
 
-/// The same, where `replace` gets each tensor already rebuilt, and returns one of the same type and shape.
+/// Replaces every tensor of the graph, operands before their users. `replace` gets each tensor with its
+/// operands already replaced, and must return a tensor of the same type and shape.
 Graph transform(const Graph& graph, const std::function<Tensor(const Tensor&)>& replace);
 
-/// Rebuilds the roots from the inputs up, as above.
+/// Applies `replace` to the roots and all that they read, as `transform` does for a graph, and returns the
+/// replacements of the roots.
 std::vector<Tensor> transform(std::span<const Tensor> roots,
                               const std::function<Tensor(const Tensor&)>& replace);
 
 using SymbolValues = std::unordered_map<Expr, Expr>;
-/// The graph with these symbols replaced everywhere but in its guards. It must have no Recur.
+/// Substitutes the given values for symbols everywhere in the graph except in its guards. The graph must not
+/// contain a Recur.
 Graph specialised(Graph graph, const SymbolValues& symbols);
 
-/// One line per tensor.
+/// Prints the graph as text, with one line for each tensor.
 std::string to_string(const Graph& graph);
 
 }  // namespace pumice::ir

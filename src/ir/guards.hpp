@@ -1,20 +1,21 @@
-// What lowering assumed about dynamic dimensions.
+// Guards: the conditions on dynamic sizes that were assumed while a model was lowered.
 #pragma once
 
 #include "expr/expr.hpp"
 
 namespace pumice::ir {
 
-/// Answers questions that the simplifier cannot, from the symbols' example values, and remembers each
-/// answer. The lowered graph is valid for exactly those dimensions that give the same answers.
-/// Each answer narrows the graph, so prefer a form with min, max or select where there is one.
+/// Decides conditions on dynamic sizes that the simplifier cannot prove, by evaluating them for the symbols'
+/// example values, and records each outcome as a guard. The lowered graph is valid for exactly those sizes
+/// that give the same outcomes. Each guard makes the graph valid for fewer sizes, so prefer an expression
+/// with min, max or select where one exists.
 class Guards {
  public:
   Guards() = default;
   explicit Guards(std::vector<expr::Expr> conditions) : conditions_(std::move(conditions)) {}
 
   bool decide(const expr::Expr& condition);
-  /// Fixes the dimension at its example value.
+  /// Returns the dimension's example value, and adds a guard that the dimension equals that value.
   int64_t freeze(const expr::Expr& dimension);
 
   [[nodiscard]] bool hold_for(std::span<const int64_t> symbol_values) const;

@@ -1,4 +1,4 @@
-// Row-major index arithmetic; tensor.hpp and graph.hpp declare it.
+// Row-major index arithmetic. The functions are declared in tensor.hpp and graph.hpp.
 #include <algorithm>
 
 #include "expr/walk.hpp"
@@ -7,7 +7,8 @@
 namespace pumice::ir {
 namespace {
 
-/// The ends of the shortest runs of axes, from `from_start` and `to_start`, that have the same size.
+/// Finds the shortest run of axes of `from`, starting at `from_start`, and of `to`, starting at `to_start`,
+/// that hold the same number of elements. Returns the position just past each of the two runs.
 std::pair<size_t, size_t> next_group(const Shape& from, size_t from_start, const Shape& to, size_t to_start) {
   Expr from_size = 1;
   for (size_t from_end = from_start + 1; from_end < from.size(); ++from_end) {
@@ -58,8 +59,9 @@ Indices unflatten(const Expr& position, const Shape& shape) {
   return indices;
 }
 
-// Axes are matched in groups, so that those which the reshape leaves alone need no division, even where
-// their sizes are too involved for the simplifier.
+// The axes of the two shapes are matched in groups with equal element counts, and each group is converted on
+// its own. An axis that the reshape leaves alone then needs no division, even if its size is an expression
+// too complex for the simplifier to cancel.
 Indices reshape_indices(const Indices& indices, const Shape& from, const Shape& to) {
   Indices result;
   size_t from_start = 0;

@@ -1,4 +1,5 @@
-// Shape arithmetic needs no code in the operators: each element is inlined until only dimensions are left.
+// Finds the elements of small tensors at compile time. The definition of each element is inlined until only
+// literals and dimensions are left, so operators need no separate code to fold shape arithmetic.
 #include <algorithm>
 
 #include "expr/walk.hpp"
@@ -27,14 +28,16 @@ std::optional<Expr> unrolled(const Reduce& reduction, const Indices& at, expr::R
   return total;
 }
 
-/// Inlining a whole network would take long, and show only that its result is data.
-bool follows_product_of_data(const Tensor& tensor) {
+/// Whether the tensor depends on a matmul or convolution that is not constant. Such a tensor is not worth
+/// inlining: going through a whole network would take long, only to find that the result depends on data.
+bool depends_on_runtime_contraction(const Tensor& tensor) {
   return std::ranges::any_of(topological_order({&tensor, 1}), [](const Tensor& part) {
     return part.as<Contract>() != nullptr && !part.is_constant();
   });
 }
 
-/// Leaves a load in place where its element cannot be known.
+/// The rewrite rule that replaces a load by the definition of the element that it reads. A load whose element
+/// cannot be known at compile time stays a load.
 std::optional<Expr> inline_load(const Expr& node, const StandIn& stand_in, expr::Rewriter& inline_loads) {
   if (!node.uses_data()) return node;
   if (node.op() != expr::Op::load) return std::nullopt;
@@ -55,7 +58,7 @@ std::optional<Expr> inline_load(const Expr& node, const StandIn& stand_in, expr:
 
 std::optional<std::vector<Expr>> known_elements(const Tensor& tensor, const StandIn& stand_in) {
   const auto count = small_size(tensor.shape());
-  if (!count || follows_product_of_data(tensor)) return std::nullopt;
+  if (!count || depends_on_runtime_contraction(tensor)) return std::nullopt;
   expr::Rewriter inline_loads(
       [&](const Expr& node, expr::Rewriter& again) { return inline_load(node, stand_in, again); });
   std::vector<Expr> elements;

@@ -1,4 +1,4 @@
-// Graphs as text, for people; graph.hpp declares it.
+// Prints graphs as human-readable text. The function is declared in graph.hpp.
 #include <map>
 
 #include "ir/graph.hpp"

@@ -1,4 +1,5 @@
-// Traces a recurrence's step, and closes it over what it reads from outside; builder.hpp declares it.
+// Implements `recur` from builder.hpp. It calls the step function once on a placeholder, and turns the result
+// into a self-contained graph: tensors that the step reads from outside become arguments of that graph.
 #include <algorithm>
 #include <unordered_set>
 
@@ -15,7 +16,8 @@ bool mentions(const Tensor& tensor, const Expr& step) {
   return std::ranges::count(expr::nodes_of(expressions_in(tensor.definition())), step) > 0;
 }
 
-/// `placeholder` stands for the history in `next`.
+/// Builds the Recur for the traced step `next`, in which `placeholder` stands for the history of states.
+/// Tensors that do not vary from step to step are moved out of the step, and passed in as arguments.
 Recur closed(const Tensor& initial, const Tensor& next, const Tensor& placeholder, const Expr& step) {
   std::vector<Tensor> arguments;
   std::unordered_set<Tensor> varying{placeholder};
@@ -27,11 +29,13 @@ Recur closed(const Tensor& initial, const Tensor& next, const Tensor& placeholde
     ensure(tensor.as<Recur>() == nullptr, "recurrences do not nest");
     for (const Tensor& operand : tensor.operands()) {
       if (inside.contains(operand)) continue;
-      if (operand.is_constant()) {  // It stays inside, so that products can pack it.
+      if (operand.is_constant()) {
+        // A constant stays inside the step, so that a matmul there can pack it as weights.
         inside.emplace(operand, operand);
         continue;
       }
-      // An argument is stored in its own type, so a 16-bit float would be rounded, and could overflow.
+      // An argument is stored in memory in its own type, where a 16-bit float would be rounded and could
+      // overflow. So 16-bit floats are passed as float32.
       arguments.push_back(is_half(operand.type()) ? converted(operand, ElementType::float32) : operand);
       inside.emplace(operand, converted(input(arguments.size(), arguments.back().type(), operand.shape()),
                                         operand.type()));

@@ -74,8 +74,9 @@ struct Tensor::Node final : expr::Source {
   Node(const Node&) = default;
   Node& operator=(const Node&) = delete;
 
-  /// Destroying a chain of nodes recursively would overflow the stack, so the outermost destructor takes
-  /// over the operands of those that it sets off.
+  /// Destroying a long chain of tensors recursively would overflow the stack. So only the outermost
+  /// destructor on a thread releases operands, in a loop. The destructors that it triggers add their operands
+  /// to its list instead of releasing them.
   ~Node() override {
     static thread_local std::vector<Tensor>* to_release = nullptr;
     definition = Input{};
@@ -83,7 +84,8 @@ struct Tensor::Node final : expr::Source {
       try {
         std::ranges::move(operands, std::back_inserter(*to_release));
       } catch (const std::bad_alloc&) {
-        operands.clear();  // One level deeper, where it is tried again.
+        // The list cannot grow, so release the operands by recursion. Their destructors try the list again.
+        operands.clear();
       }
       return;
     }

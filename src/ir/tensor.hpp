@@ -14,8 +14,9 @@ using Indices = std::vector<Expr>;
 
 struct Definition;
 
-/// A cheap, immutable value that keeps alive all that it is computed from. Tensors with the same
-/// definition are equal, so common subgraphs are shared without a pass. builder.hpp makes them.
+/// An immutable tensor that is cheap to copy, and keeps alive all the tensors that it is computed from.
+/// Tensors with the same definition compare equal, so common subgraphs are shared without a CSE pass. Use the
+/// functions in builder.hpp to make tensors.
 class Tensor {
  public:
   Tensor(ElementType type, Shape shape, Definition definition);
@@ -27,20 +28,21 @@ class Tensor {
   [[nodiscard]] size_t rank() const { return shape().size(); }
   [[nodiscard]] Expr size() const { return expr::product(shape()); }
   [[nodiscard]] const Definition& definition() const;
-  /// The definition if it is a Kind, or null.
+  /// The definition if it is of the given kind, such as `Map`, and otherwise null.
   template <class Kind>
   [[nodiscard]] const Kind* as() const;
 
   /// The tensors that the definition reads, each once.
   [[nodiscard]] const std::vector<Tensor>& operands() const;
-  /// Whether neither an input, a symbol nor a recurrence has a part in it.
+  /// Whether the tensor can be computed at compile time: it depends on no input, symbol or recurrence.
   [[nodiscard]] bool is_constant() const;
 
-  /// The model's node that made it, for messages and profiles. It is untrusted text, and no part of equality.
+  /// The name of the model's node that made this tensor, for messages and profiles. The name is untrusted
+  /// text, and is ignored when tensors are compared.
   [[nodiscard]] const std::string& origin() const;
   [[nodiscard]] Tensor with_origin(std::string origin) const;
 
-  /// Loads one element; see expr::load for indices out of range.
+  /// An expression that loads one element. Indices out of range are safe; see `expr::load`.
   Expr operator()(Indices indices) const;
 
   [[nodiscard]] Digest digest() const;
@@ -52,7 +54,7 @@ class Tensor {
   std::shared_ptr<const Node> node_;
 };
 
-/// Supplied by each run, as `Graph::inputs[position]`.
+/// A tensor whose elements each run supplies. `position` is its index in `Graph::inputs`.
 struct Input {
   size_t position;
 };
@@ -61,53 +63,57 @@ struct Constant {
   StoredValue value;
 };
 
-/// Each element is `body`, in which axis n is the element's index n.
+/// A tensor whose every element is the expression `body`, in which axis n stands for the element's nth index.
 struct Map {
   Expr body;
 };
 
-/// The same elements in the same row-major order. Kept apart from Map so that chains cancel exactly.
+/// The elements of `source` in the same row-major order, in another shape. This is a separate kind from Map
+/// so that a chain of reshapes collapses exactly, without any index arithmetic.
 struct Reshape {
   Tensor source;
 };
 
 enum class Reducer : uint8_t { sum, product, min, max };
 
-/// Each element combines `body` over further axes, numbered after the tensor's own, of sizes `extents`.
+/// A tensor whose every element reduces `body` over further axes, whose sizes are `extents`. In `body`, the
+/// reduced axes are numbered after the tensor's own axes.
 struct Reduce {
   Reducer reducer;
   Shape extents;
   Expr body;
 };
 
-/// A sum of `left * right` over `extents`: every matrix product and convolution. It means what the Reduce
-/// of that product means, but keeps the factors apart so that they can be tiled. Weights go on the right.
+/// The sum of `left * right` over `extents`, which expresses every matmul and convolution. It has the same
+/// value as a Reduce of `left * right`, but keeps the two operands separate so that each can be tiled.
+/// Weights should be the right operand.
 struct Contract {
   Shape extents;
   Expr left;
   Expr right;
 };
 
-/// Element p, of rank 1, combines the `updates` whose entry in `positions` is p. Both have one shape; the
-/// positions are int32 and the updates take 32 bits.
+/// A tensor of rank 1, in which element p is the reduction of those `updates` whose entry in `positions` is
+/// p. `positions` and `updates` have the same shape. Positions are int32, and updates have a 32-bit type.
 struct Scatter {
   Reducer reducer;
   Tensor positions;
   Tensor updates;
 };
 
-/// The history of a state along axis 0: `initial`, and then `next` for each step. `next` is closed: its input
-/// 0 is the history so far, its further inputs are `arguments`, and the symbol `kStep` counts the steps from
-/// 0.
+/// A recurrence. The tensor holds all the states along axis 0: `initial`, and then the value of `next` at
+/// each step. `next` is a self-contained graph with inputs of its own: input 0 is the tensor of the states so
+/// far, and the further inputs are `arguments`. In `next`, the symbol `kStep` counts the steps from 0.
 struct Recur {
   Tensor initial;
   Tensor next;
   std::vector<Tensor> arguments;
 };
 
-/// The input `room`, with `element` written over `count` slices along `axis`, from `start` on. It lies in
-/// the input's own memory, so whoever reads the input must keep before `start`. In `element`, that axis
-/// counts from 0. Only `passes::with_appends` makes one, for a device.
+/// An in-place append to a KV cache: the graph input `cache`, with `count` slices along `axis` overwritten by
+/// `element`, beginning at slice `start`. The result shares the input's memory, so any other reader of the
+/// input may read only the slices before `start`. In `element`, the index along `axis` counts from 0 at the
+/// first new slice. Only `passes::with_appends` makes an Append, and only for running on a device.
 struct Append {
   Tensor room;
   size_t axis;
@@ -116,14 +122,15 @@ struct Append {
   Expr element;
 };
 
-/// What the first half of a kernel hands to the second, once a pass has split it. Only that first half says
-/// what the elements are.
+/// A scratch tensor for a kernel that a pass has split in two: the first kernel writes it and the second
+/// reads it. It has no definition of its elements; only the first kernel says what they are.
 struct Interim {
-  /// That of the tensor that the whole kernel writes.
+  /// The digest of the tensor that the unsplit kernel wrote, which tells scratch tensors apart.
   Digest result;
 };
 
-/// A symbol with a negative number counts from the end of the symbols' values.
+/// The number of the symbol that counts the steps of a Recur. A negative symbol number indexes the list of
+/// symbol values from the end, so the step is the last value in that list.
 inline constexpr int kStep = -1;
 
 struct Definition
@@ -136,33 +143,35 @@ const Kind* Tensor::as() const {
   return std::get_if<Kind>(&definition());
 }
 
-/// Axes `first`, `first` + 1 and so on, with these extents.
+/// One loop index for each of the extents, with the axis numbers `first`, `first` + 1 and so on.
 Indices axes_of(const Shape& extents, size_t first = 0);
 Indices joined(std::initializer_list<Indices> lists);
 /// `shape` with 1 for each axis that `value` does not depend on.
 Shape shape_spanned_by(const Expr& value, Shape shape);
-/// Whether it depends on the symbol `kStep`.
+/// Whether `value` depends on the symbol `kStep`, which counts the steps of a recurrence.
 bool uses_step(const Expr& value);
-/// The sizes in the run that is being compiled.
+/// The sizes of `shape` for the symbols' example values, that is, in the run that is being compiled.
 std::vector<int64_t> example_shape(const Shape& shape);
-/// The row-major position of `indices` in `shape`, and its inverse.
+/// `flatten` gives the row-major position of `indices` in `shape`, and `unflatten` is its inverse.
 Expr flatten(const Indices& indices, const Shape& shape);
 Indices unflatten(const Expr& position, const Shape& shape);
-/// Where the element at `indices` of shape `from` lies after a reshape to `to`.
+/// Given the `indices` of an element in the shape `from`, returns its indices after a reshape to `to`.
 Indices reshape_indices(const Indices& indices, const Shape& from, const Shape& to);
 
 /// The element of a Map or Reshape as an expression of its axes.
 Expr element_of(const Tensor& tensor);
-/// A Reduce as it is, and a Contract's meaning as one.
+/// The definition of a Reduce, or for a Contract the equivalent Reduce that sums `left * right`. Returns
+/// nothing for other kinds of tensor.
 std::optional<Reduce> as_reduction(const Tensor& tensor);
-/// The inputs of a Recur's `next`.
+/// For a tensor defined by a Recur, the Input tensors of its step graph `next`: the history of states, and
+/// then one for each argument.
 std::vector<Tensor> inputs_of_step(const Tensor& history);
 
-/// Those that a Map, Reduce, Contract or Append is made of.
+/// The expressions that a Map, Reduce, Contract or Append consists of. Empty for other definitions.
 std::vector<Expr> expressions_in(const Definition& definition);
 
 expr::Op operation_of(Reducer reducer);
-/// The result of reducing nothing.
+/// The identity element of the reducer, which is the result of an empty reduction: 0 for a sum, for example.
 Expr identity_of(Reducer reducer, expr::Type type);
 
 }  // namespace pumice::ir
