@@ -13,7 +13,8 @@ namespace {
 
 using expr::Scalar;
 
-// A codec reads and writes single elements. The common types have quick ones of their own.
+// A codec reads and writes single elements of one type. The common types each have a fast codec of their own,
+// and `GeneralCodec` handles the rest.
 
 template <class T>
 T read_as(const Value& tensor, uint64_t position) {
@@ -37,8 +38,9 @@ struct IntegerCodec {
   }
 };
 
-/// Only a NaN, whose bits must not change, takes the slow way.
-struct SingleCodec {
+/// Converts float32 with plain C++ casts. Only a NaN takes the slower general conversion, because a cast
+/// could change its bits.
+struct Float32Codec {
   static Scalar read(const Value& tensor, uint64_t position) {
     const auto element = read_as<float>(tensor, position);
     return {.real =
@@ -51,7 +53,7 @@ struct SingleCodec {
   }
 };
 
-struct DoubleCodec {
+struct Float64Codec {
   static Scalar read(const Value& tensor, uint64_t position) {
     return {.real = read_as<double>(tensor, position)};
   }
@@ -60,8 +62,9 @@ struct DoubleCodec {
   }
 };
 
-/// Weights are packed as float16 by the million, so normal values take a short cut.
-struct HalfCodec {
+/// Converts float16. Packing weights converts millions of values, so normal numbers are converted by inline
+/// bit arithmetic. Only zeros, subnormals, infinities and NaN take the slower general conversion.
+struct Float16Codec {
   static constexpr uint64_t kRebias = uint64_t{1023 - 15} << 52U;
   static constexpr unsigned kDroppedBits = 42;
 
@@ -100,9 +103,9 @@ struct GeneralCodec {
 template <class Action>
 void with_codec(ElementType type, const Action& action) {
   switch (type) {
-    case ElementType::float16: return action(HalfCodec());
-    case ElementType::float32: return action(SingleCodec());
-    case ElementType::float64: return action(DoubleCodec());
+    case ElementType::float16: return action(Float16Codec());
+    case ElementType::float32: return action(Float32Codec());
+    case ElementType::float64: return action(Float64Codec());
     case ElementType::int8: return action(IntegerCodec<int8_t>());
     case ElementType::int16: return action(IntegerCodec<int16_t>());
     case ElementType::int32: return action(IntegerCodec<int32_t>());
@@ -119,11 +122,12 @@ void gather(const Value& tensor, int64_t base, const Scalar* offsets, std::span<
     std::ranges::fill(results, Scalar{});
     return;
   }
-  // The spare bits of a packed tensor's last byte count as elements, which is harmless.
+  // The last position that may be read. For types narrower than a byte this counts the unused bits of the
+  // last byte as elements, which is harmless: a load out of range may give any value.
   const uint64_t last = (tensor.bytes().size() * 8 / bit_size(tensor.type())) - 1;
   with_codec(tensor.type(), [=, &tensor](auto codec) {
     for (size_t index = 0; index < results.size(); ++index) {
-      // A negative position wraps, and so is clamped too.
+      // In unsigned arithmetic a negative position wraps to a huge one, so `min` clamps it too.
       const uint64_t position = static_cast<uint64_t>(base) + static_cast<uint64_t>(offsets[index].integer);
       results[index] = codec.read(tensor, std::min(position, last));
     }

@@ -1,4 +1,5 @@
-// Moves blocks of elements between tensors in memory and the scalars that expressions compute with.
+// Converts blocks of elements between their stored form in a tensor and `expr::Scalar`, which the evaluator
+// computes with.
 #pragma once
 
 #include "expr/op.hpp"

@@ -24,7 +24,7 @@ Value reshaped(const Value& value, std::vector<int64_t> shape) {
   return {value.type(), std::move(shape), value.bytes(), std::make_shared<const Value>(value)};
 }
 
-/// In floating point, which no product of sizes overflows.
+/// The number of elements in `shape` for the symbols' example values, as a double so that it cannot overflow.
 double points_in(const ir::Shape& shape) {
   double points = 1;
   for (const expr::Expr& size : shape) points *= static_cast<double>(expr::example_value(size));
@@ -57,7 +57,8 @@ class Evaluator {
   }
 
  private:
-  /// `stored` is the type in which computed elements are kept.
+  /// Computes one tensor, whose operands have been computed already. The elements are stored as the type
+  /// `stored`, which may be wider than the tensor's own type.
   [[nodiscard]] Value compute(const Tensor& tensor, ElementType stored) const {
     std::vector<int64_t> shape = ir::evaluate(tensor.shape(), bindings_.symbols);
     if (const auto* input = tensor.as<ir::Input>()) {
@@ -87,7 +88,8 @@ class Evaluator {
   [[nodiscard]] Value compute_map(const expr::Expr& body, ElementType stored,
                                   const std::vector<int64_t>& shape) const {
     TensorWriter writer(stored, shape);
-    // The writer rounds anyway, and rounding twice is a third of the time that packing weights takes.
+    // Skip a final cast from one float type to the stored float type, because the writer rounds to that type
+    // anyway. Rounding twice would account for a third of the time that packing weights takes.
     const bool only_rounds =
         body.op() == expr::Op::cast && body.type() == stored && is_float(stored) && is_float(body[0].type());
     sweep(only_rounds ? body[0] : body, loops_over(shape), bindings_,

@@ -5,26 +5,29 @@
 
 namespace pumice::eval {
 
-/// Computes `roots`, given the graph's inputs by position and its symbols' values by number. It keeps no
-/// state, so any number of threads may call it.
+/// Computes the tensors `roots`. `inputs` holds the graph's inputs by position, and `symbols` holds the
+/// symbols' values by number. The function keeps no state, so any number of threads may call it.
 ///
-/// Float sums accumulate in float64, and 16-bit floats other than the results are kept in float32.
-/// A root that is an input or a constant, or a reshape of one, shares that value's memory, as equal roots do.
+/// Sums of floats accumulate in float64, and intermediate tensors of 16-bit floats are kept in float32. If a
+/// root is an input or a constant, or a reshape of either, its result shares that value's memory. The results
+/// of equal roots share their memory too.
 ///
-/// `is_cancelled` is asked every few milliseconds of work; once it says yes, this throws CancelledError.
+/// `is_cancelled` is polled every few milliseconds of work. If it returns true, CancelledError is thrown.
 std::vector<Value> evaluate(std::span<const ir::Tensor> roots, std::span<const Value> inputs = {},
                             std::span<const int64_t> symbols = {},
                             const std::function<bool()>& is_cancelled = nullptr);
 
-/// The points at which the tensor's own definition is evaluated, for the symbols' examples.
+/// Estimates the work of computing this tensor alone, without its operands: the number of elements times the
+/// length of the reduction, if any. Dynamic sizes count with their example values.
 double steps_of(const ir::Tensor& tensor);
 
-/// Whether the tensor is a constant that may be computed while a model is compiled.
+/// Whether the tensor is a constant that is small and cheap enough to be computed at compile time.
 bool can_fold(const ir::Tensor& tensor);
-/// The same elements, stored. Throws UnsupportedError unless `can_fold`.
+/// Computes a constant tensor, and returns an `ir::Constant` that holds the elements. Throws UnsupportedError
+/// unless `can_fold` is true for the tensor.
 ir::Tensor folded(const ir::Tensor& constant);
 
-/// Computes a tensor for which `is_constant` holds, whatever that costs.
+/// Computes a tensor for which `is_constant` holds. Unlike `folded`, this puts no limit on the work.
 inline Value value_of(const ir::Tensor& constant) { return evaluate({&constant, 1}).front(); }
 
 }  // namespace pumice::eval

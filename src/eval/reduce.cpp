@@ -16,7 +16,8 @@ Loops reduction_loops(const ir::Shape& extents, size_t rank, const Bindings& bin
   return loops_over(ir::evaluate(extents, bindings.symbols), rank);
 }
 
-/// Where each point of `loops` lies in a tensor of `shape`, with the other axes at 0.
+/// For each iteration of the loop nest `loops`, the row-major position in a tensor of `shape` that it
+/// indexes. Axes that have no loop are taken to be 0.
 std::vector<int64_t> positions_of(const Loops& loops, std::span<const int64_t> shape) {
   std::vector<int64_t> positions{0};
   for (const Loop& loop : loops) {
@@ -31,7 +32,7 @@ std::vector<int64_t> positions_of(const Loops& loops, std::span<const int64_t> s
 }
 
 double dot(const Scalar* left, const Scalar* right, int64_t length) {
-  // Independent sums keep the adders busy.
+  // Four independent accumulators let the CPU overlap the additions.
   std::array<double, 4> sums{};
   int64_t index = 0;
   for (; index + 4 <= length; index += 4) {
@@ -44,17 +45,17 @@ double dot(const Scalar* left, const Scalar* right, int64_t length) {
   return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
-/// A contraction's own axes as those of a batch of matrix products.
-struct ProductLoops {
+/// The output axes of a contraction, grouped as those of a batched matmul: batch, rows (M) and columns (N).
+struct MatmulLoops {
   Loops batch;
   Loops rows;
   Loops columns;
 };
 
-ProductLoops classify(const ir::Contract& contraction, std::span<const int64_t> shape) {
-  ProductLoops loops;
+MatmulLoops classify(const ir::Contract& contraction, std::span<const int64_t> shape) {
+  MatmulLoops loops;
   for (const Loop& loop : loops_over(shape)) {
-    const auto uses = [&](const expr::Expr& factor) { return ((factor.axes() >> loop.axis) & 1U) != 0; };
+    const auto uses = [&](const expr::Expr& operand) { return ((operand.axes() >> loop.axis) & 1U) != 0; };
     if (!uses(contraction.right)) {
       loops.rows.push_back(loop);
     } else {
@@ -75,7 +76,9 @@ std::vector<Scalar> reduce(const ir::Reduce& reduction, std::span<const int64_t>
   };
   std::vector<Scalar> totals(element_count(shape), ir::identity_of(reduction.reducer, type).payload());
   std::vector<Scalar> block;
-  // With the reduction outermost, a block is either a part of `totals` or several whole copies of it.
+  // The reduced axes are the outermost loops. So a block of values either covers a contiguous part of
+  // `totals`, or holds several consecutive runs that each cover all of `totals`. Such runs are first combined
+  // with each other, pairwise.
   const Loops loops = reduction_loops(reduction.extents, shape.size(), bindings) + loops_over(shape);
   sweep(reduction.body, loops, bindings, [&](int64_t start, std::span<const Scalar> values) {
     const size_t width = std::min(values.size(), totals.size());
@@ -109,14 +112,14 @@ std::vector<Scalar> contract(const ir::Contract& contraction, std::span<const in
                              const Bindings& bindings) {
   std::vector<Scalar> totals(element_count(shape), Scalar{.real = 0});
   if (totals.empty()) return totals;
-  const ProductLoops loops = classify(contraction, shape);
+  const MatmulLoops loops = classify(contraction, shape);
   const Loops summed = reduction_loops(contraction.extents, shape.size(), bindings);
-  const int64_t depth = point_count(summed);
+  const int64_t k_size = point_count(summed);
 
-  // The right factor is usually the weights, and is kept whole. The left, which for a convolution is many
-  // times its input, streams past it a few rows at a time.
+  // The right operand is usually the weights, and is evaluated into memory as a whole. The left operand is
+  // evaluated a few rows at a time, because for a convolution it is many times larger than the input image.
   const Loops right_loops = loops.batch + loops.columns + summed;
-  if (std::max(depth, point_count(right_loops)) > kMostHostElements) throw std::bad_alloc();
+  if (std::max(k_size, point_count(right_loops)) > kMostHostElements) throw std::bad_alloc();
   std::vector<Scalar> right(point_count(right_loops));
   sweep(contraction.right, right_loops, bindings,
         [&](int64_t start, std::span<const Scalar> values) { std::ranges::copy(values, &right[start]); });
@@ -126,18 +129,18 @@ std::vector<Scalar> contract(const ir::Contract& contraction, std::span<const in
   const int64_t rows = point_count(loops.rows);
   const int64_t columns = std::ssize(column_positions);
   const auto multiply_rows = [&](int64_t start, std::span<const Scalar> left) {
-    const int64_t first = start / depth;
-    const int64_t end = first + (std::ssize(left) / depth);
+    const int64_t first = start / k_size;
+    const int64_t end = first + (std::ssize(left) / k_size);
     for (int64_t column = 0; column < columns; ++column) {
       for (int64_t row = first; row < end; ++row) {
         totals[row_positions[row] + column_positions[column]].real =
-            dot(&left[(row - first) * depth], &right[((row / rows * columns) + column) * depth], depth);
+            dot(&left[(row - first) * k_size], &right[((row / rows * columns) + column) * k_size], k_size);
       }
     }
   };
   constexpr int64_t kRowsAtOnce = 8;
   sweep(contraction.left, loops.batch + loops.rows + summed, bindings, multiply_rows,
-        std::max(kBlockSize, kRowsAtOnce * depth));
+        std::max(kBlockSize, kRowsAtOnce * k_size));
   return totals;
 }
 

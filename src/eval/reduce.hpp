@@ -10,7 +10,8 @@ std::vector<expr::Scalar> reduce(const ir::Reduce& reduction, std::span<const in
 
 std::vector<expr::Scalar> scatter(const ir::Scatter& scatter, int64_t size, const Bindings& bindings);
 
-/// For floats only. Means the same as `reduce`, but evaluates each factor once rather than once a product.
+/// Evaluates a contraction of floats. The result is what `reduce` would give, but each element of the two
+/// operands is evaluated only once, not once for every multiplication that uses it.
 std::vector<expr::Scalar> contract(const ir::Contract& contraction, std::span<const int64_t> shape,
                                    const Bindings& bindings);
 

@@ -1,6 +1,7 @@
-// The expression becomes a list of steps, each with a register that holds its value for one block. A step
-// runs again only when an axis that it depends on has moved, so index arithmetic over the inner loops is
-// done once, and a step that depends on no axis of the block is computed for one point.
+// The expression is compiled into a list of steps, each with a buffer that holds its values for one block of
+// points. A step is recomputed only when an axis that it depends on has changed. So index arithmetic on the
+// inner loops alone is done only once, and a step that is constant within a block is computed for a single
+// point.
 #include "eval/sweep.hpp"
 
 #include <algorithm>
@@ -20,7 +21,8 @@ using expr::Scalar;
 
 uint64_t bit(int axis) { return uint64_t{1} << static_cast<unsigned>(axis); }
 
-/// How loops are cut into blocks: a block spans `chunk` turns of the loop `split`, and all loops inside it.
+/// Cuts a loop nest into blocks and iterates over them. A block spans `chunk_` iterations of the loop at
+/// level `split_`, and the whole of every loop inside that loop.
 class Blocking {
  public:
   Blocking(const Loops& loops, int64_t block_size) : loops_(loops), split_(loops.size() - 1) {
@@ -34,7 +36,7 @@ class Blocking {
     return std::min(chunk_, loops_[split_].extent - counters_[split_]) * inner_size_;
   }
 
-  /// The axes that vary within a block.
+  /// A bit mask of the axes that vary within a block.
   [[nodiscard]] uint64_t block_axes() const {
     uint64_t axes = 0;
     for (size_t level = chunk_ > 1 ? split_ : split_ + 1; level < loops_.size(); ++level)
@@ -49,7 +51,7 @@ class Blocking {
     return position * inner_size_;
   }
 
-  /// The values of `axis` at the first points of the block.
+  /// Fills `values` with the index along `axis` of each of the block's first `values.size()` points.
   void fill_axis(int64_t axis, std::span<Scalar> values) const {
     int64_t run = 1;
     size_t level = loops_.size() - 1;
@@ -64,8 +66,9 @@ class Blocking {
     }
   }
 
-  /// Moves to the next block and returns the axes that moved, or 0 at the end. The outermost loop turns
-  /// fastest and the split one slowest, since steps that depend only on the block's axes are the many.
+  /// Moves to the next block, and returns a bit mask of the axes that changed, or 0 after the last block. The
+  /// outermost loop advances fastest and the split loop slowest. Most steps depend only on the axes within a
+  /// block, and in this order those steps are recomputed least often.
   uint64_t advance() {
     uint64_t moved = 0;
     for (size_t level = 0; level <= split_; ++level) {
@@ -87,11 +90,12 @@ class Blocking {
 
 struct Step {
   enum class Kind : uint8_t {
-    constant,  // Is `parameter`.
-    axis,      // The axis numbered `parameter`.
+    constant,  // The value `parameter`.
+    axis,      // The index along the axis whose number is `parameter`.
     offset,    // operands[0] + operands[1] * `parameter`.
-    load,      // From `tensor`, at operands[0], which is the same for the whole block, + operands[1].
-    compute,   // The operation of `node`.
+    /// Reads `tensor` at the position operands[0] + operands[1]. operands[0] is the same for the whole block.
+    load,
+    compute,  // The operation of `node`, applied to the operands.
   };
 
   Kind kind = Kind::constant;
@@ -100,7 +104,8 @@ struct Step {
   Scalar parameter{};
   const Value* tensor = nullptr;
   std::optional<Expr> node;
-  /// One value, unless it varies within a block or a step that does reads it.
+  /// The step's results. Holds a value for each point of a block if the step varies within a block or is read
+  /// by a step that does, and otherwise a single value.
   std::vector<Scalar> values = std::vector<Scalar>(1);
 };
 
@@ -113,7 +118,8 @@ class Program {
     widen(steps_.size() - 1);
   }
 
-  /// Brings the result up to date after the axes `moved` did; the first call computes everything.
+  /// Returns the expression's values for the current block. Only the steps that depend on an axis in the bit
+  /// mask `moved` are recomputed, except that the first call computes every step.
   std::span<const Scalar> run(uint64_t moved) {
     const size_t size = blocking_.size();
     for (Step& step : steps_) {
@@ -159,7 +165,9 @@ class Program {
     return add(std::move(step));
   }
 
-  /// Sums the indices times their strides, keeping apart the terms that change seldom or not within a block.
+  /// Adds the steps for a load. The flat position is the sum of each index times its stride, built as two
+  /// sums: a base that is constant within a block, and offsets that vary within it. Terms that depend only on
+  /// the block's own axes are added first, so that their partial sum is seldom recomputed.
   size_t add_load(const Expr& load) {
     const Value& tensor = bindings_.tensors.at(ir::Tensor::read_by(load));
     std::vector<std::pair<size_t, int64_t>> terms;
@@ -197,7 +205,7 @@ class Program {
     }
   }
 
-  /// Unsigned, since an index out of range may make it wrap.
+  /// Computes `sums + terms * factor` in unsigned arithmetic, since an index out of range may make it wrap.
   static void add_scaled(const Scalar* sums, const Scalar* terms, uint64_t factor,
                          std::span<Scalar> results) {
     for (size_t point = 0; point < results.size(); ++point) {
