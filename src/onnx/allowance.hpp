@@ -1,4 +1,5 @@
-// A few bytes of a file can stand for a great many in memory. These refuse that with a ModelError.
+// Limits on what a model may expand to when it is read, since a few bytes of a file can describe a huge
+// structure in memory. Exceeding a limit throws ModelError.
 #pragma once
 
 #include <cstddef>
@@ -6,10 +7,11 @@
 
 namespace pumice::onnx {
 
-/// The memory that one model may still expand to.
+/// The memory budget for reading one model. `charge` throws ModelError once the budget is used up.
 class Allowance {
  public:
-  /// Roughly what a node, a declaration or a tensor without its elements takes from reading to lowering.
+  /// Roughly how much memory one node, declaration or tensor (not counting its elements) takes, from reading
+  /// through to lowering.
   static constexpr uint64_t kBytesPerNode = 1024;
 
   void charge(uint64_t bytes);
@@ -18,7 +20,8 @@ class Allowance {
   uint64_t spent_ = 0;
 };
 
-/// Bounds the recursion of the reader, and of everything that later walks subgraphs.
+/// Returns `depth + 1`, or throws ModelError if that is too deep. This bounds the recursion of the reader,
+/// and so of all the code that later walks subgraphs.
 int one_deeper(int depth);
 
 void require_modest_rank(size_t rank);

@@ -24,7 +24,8 @@ TypeFacts facts_of(const StoredTensor& tensor) {
   return {{tensor.value->type(), ValueKind::tensor}};
 }
 
-/// For an operator whose outputs come from its subgraphs: how many outputs of a subgraph precede those.
+/// For a control-flow operator, the number of subgraph outputs that come before those that become the node's
+/// outputs: 1 for Loop, whose body returns its condition first. Returns nothing for any other operator.
 std::optional<size_t> leading_subgraph_outputs(const Node& node) {
   if (!node.domain.empty()) return std::nullopt;
   if (node.op_type == "Loop") return 1;
@@ -34,7 +35,8 @@ std::optional<size_t> leading_subgraph_outputs(const Node& node) {
 
 std::optional<HostReason> host_reason(const Node& node, const Operator& entry,
                                       const std::vector<ValueType>& types) {
-  if (leading_subgraph_outputs(node)) return std::nullopt;  // These only direct other nodes.
+  // Control-flow nodes are not reported as host nodes: they compute nothing, and only run their subgraphs.
+  if (leading_subgraph_outputs(node)) return std::nullopt;
   if (!entry.lower) return HostReason::host_operator;
   const auto holds_no_numbers = [](const ValueType& type) {
     return type.element == ElementType::string || type.kind.value_or(ValueKind::tensor) != ValueKind::tensor;
@@ -82,7 +84,8 @@ class Checker {
     }
   }
 
-  /// `scope` starts with the graph's captures, and gains all that it defines.
+  /// Checks all the nodes of a graph. On entry `scope` holds the types of the values that the graph reads
+  /// from enclosing graphs; the types of the values that the graph defines are added to it.
   void check_graph(const Graph& graph, TypeScope& scope) {
     for (const Declaration& input : graph.inputs) scope.emplace(input.info.name, facts_of(input));
     for (const StoredTensor& initializer : graph.initializers)
@@ -115,7 +118,8 @@ class Checker {
     }
   }
 
-  /// A subgraph's inputs have the element types of the node's, of which Scan once had one more at the front.
+  /// Gives each subgraph input that declares no type the element type of the node's corresponding input. The
+  /// two lists are aligned at their ends, because Scan at opset 8 has one extra input at the front.
   static void assume_undeclared_inputs(const Node& node, const Graph& graph, TypeScope& outer,
                                        TypeScope& inner) {
     size_t position = std::max(node.inputs.size(), graph.inputs.size()) - graph.inputs.size();

@@ -1,5 +1,5 @@
-// The check of a whole model, subgraphs included, before anything is lowered or compiled. What depends on
-// shapes or on the device is refused later.
+// Checks that a whole model, including its subgraphs, is supported, before anything is lowered or compiled.
+// Problems that depend on shapes or on the device cannot be seen here, and are reported later.
 #pragma once
 
 #include "onnx/model.hpp"
@@ -11,22 +11,23 @@ namespace pumice::onnx {
 struct OperatorUse {
   std::string domain;
   std::string op_type;
-  /// 0 if the model does not import the domain.
+  /// The opset version that the model imports for the domain, or 0 if it does not import the domain.
   int64_t opset = 0;
   int64_t node_count = 0;
-  /// False if any of those nodes has a problem.
+  /// False if any node that uses this operator has a problem.
   bool supported = true;
 };
 
 /// One reason why the model cannot run, with all the nodes that it applies to.
 struct Problem {
-  /// These three are empty and 0, like `nodes`, for a problem with an input or output of the model.
+  /// For a problem with an input or output of the model, `domain`, `op_type` and `nodes` are empty and
+  /// `opset` is 0.
   std::string domain;
   std::string op_type;
   int64_t opset = 0;
-  /// Their labels, not quoted.
+  /// The labels of the affected nodes. They are raw text from the model, not yet quoted for printing.
   std::vector<std::string> nodes;
-  /// Safe to print.
+  /// Safe to print: any text from the model in it has been quoted.
   std::string reason;
   /// Whether the model breaks the ONNX specification, rather than needing something that Pumice lacks.
   bool invalid = false;
@@ -34,11 +35,11 @@ struct Problem {
 
 /// Why a node runs on the host.
 enum class HostReason : uint8_t {
-  /// Its operator is serial, or is not about tensors of numbers.
+  /// The operator has no GPU lowering, because it is inherently serial or does not work on numeric tensors.
   host_operator,
-  /// It reads or writes strings, sequences, maps or optionals.
+  /// The node reads or writes strings, sequences, maps or optionals.
   not_numbers,
-  /// It reads or writes float64, which matters only on a device without that type.
+  /// The node reads or writes float64, so it runs on the host if the device lacks that type.
   float64,
 };
 
@@ -47,28 +48,30 @@ struct HostUse {
   std::string domain;
   std::string op_type;
   HostReason reason;
-  /// Their labels, not quoted.
+  /// The labels of the nodes. They are raw text from the model, not yet quoted for printing.
   std::vector<std::string> nodes;
 };
 
 struct CheckReport {
   /// Ordered by domain, name and opset.
   std::vector<OperatorUse> operators;
-  /// In the order of the graph. The model passes if there is none.
+  /// In the order of the graph's nodes. The model passes the check if this list is empty.
   std::vector<Problem> problems;
-  /// In the order of the graph, as far as the types of values can be told without a run.
+  /// The nodes that will run on the host, in the order of the graph. The list may be incomplete, since the
+  /// types of some values are known only at run time.
   std::vector<HostUse> host_uses;
 };
 
 CheckReport check(const Model& model, const Registry& registry);
 
-/// Such as "nodes 'a', 'b' and 7 more".
+/// Lists node labels for a message, such as "nodes 'a', 'b' and 7 more".
 std::string describe_nodes(const std::vector<std::string>& labels);
 
 /// One message with a line for each problem, and the remedy. Empty if there is no problem.
 std::string describe_problems(const CheckReport& report);
 
-/// Throws that message: as ModelError if every problem is `invalid`, else as UnsupportedError.
+/// Checks the model, and throws the message of `describe_problems` if there is a problem: as ModelError if
+/// every problem is `invalid`, and otherwise as UnsupportedError.
 void require_supported(const Model& model, const Registry& registry);
 
 }  // namespace pumice::onnx

@@ -44,7 +44,8 @@ fs::path ExternalData::resolve(const std::string& location) const {
   if (relative.has_root_path() || *relative.begin() == "..") fail_outside(location);
   const fs::path folder = fs::canonical(fs::absolute(model_path_).parent_path());
   fs::path file = fs::canonical(folder / relative);
-  // In a Hugging Face cache, the model and its data are both links into another folder.
+  // In a Hugging Face cache, the model and its data are both symbolic links into another folder. So the
+  // folder that the model's link points into is allowed as well.
   if (!is_inside(file, folder) && !is_inside(file, fs::canonical(model_path_).parent_path())) {
     fail_outside(location);
   }
@@ -57,7 +58,8 @@ const Snapshot& ExternalData::file_at(const std::string& location) {
     fail<ModelError>("its data is in the separate file {}; load the model by its path", quote(location));
   }
   try {
-    // A streamed file stays open. Some models have a file for each tensor, more than a process may open.
+    // A file that is read on demand stays open, and some models have a file for each tensor, which is more
+    // than a process may keep open. So small files are always read into memory, even beyond the budget.
     constexpr uint64_t kNeverStreamedBytes = 4 << 20;
     const uint64_t budget = kMostModelBytesInMemory - std::min(bytes_opened_, kMostModelBytesInMemory);
     Snapshot file = Snapshot::of_file(resolve(location), std::max(budget, kNeverStreamedBytes));
@@ -74,7 +76,7 @@ Snapshot ExternalData::find(const std::map<std::string, std::string>& entries, s
   if (entries.contains(kInModelFile)) return model_file_.part(offset, number_entry(entries, "length", 0));
   const auto location = entries.find("location");
   if (location == entries.end()) fail<ModelError>("its external data has no location");
-  // Some writers give a length of 0 to mean "as the shape says".
+  // Some exporters write a length of 0 to mean that the length follows from the tensor's shape.
   if (const uint64_t length = number_entry(entries, "length", 0); length != 0 && length != size) {
     fail<ModelError>("its shape takes {} bytes, but its external data has the length {}", size, length);
   }

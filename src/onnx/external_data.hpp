@@ -7,23 +7,25 @@
 
 namespace pumice::onnx {
 
-/// So many bytes of a model's files are read into memory. The rest is streamed, so that a large model never
-/// lies in host memory as a whole.
+/// Up to this many bytes of a model's files are read into memory. Larger files are read on demand, so that a
+/// large model is never in host memory as a whole.
 inline constexpr uint64_t kMostModelBytesInMemory = 256 << 20;
 
-/// In a tensor's external_data, this key in place of a location stands for the model's own file.
+/// A key for a tensor's external_data entries. It takes the place of "location", and means that the data lies
+/// in the model's own file.
 inline constexpr const char* kInModelFile = "pumice.in_model_file";
 
 /// Opens each data file once. A model may only name files in or below its own folder.
 class ExternalData {
  public:
-  /// For a model that is not a file, and so can have no external data.
+  /// For a model that was not loaded from a file, and so can have no external data.
   ExternalData() = default;
   explicit ExternalData(std::filesystem::path model_path) : model_path_(std::move(model_path)) {}
-  /// For a model that brings its files along, by their locations.
+  /// For a model whose data files are already at hand, as in a compiled file. `files` is keyed by the
+  /// location that the model gives.
   explicit ExternalData(std::map<std::string, Snapshot> files) : files_(std::move(files)) {}
 
-  /// Sets what `kInModelFile` refers to.
+  /// Sets the contents of the model's own file, from which tensors marked with `kInModelFile` are read.
   void set_model_file(Snapshot contents) { model_file_ = std::move(contents); }
 
   /// The `size` bytes that a tensor's external_data entries point to. Throws ModelError.

@@ -10,7 +10,7 @@
 namespace pumice::onnx {
 namespace {
 
-/// For a model that does not import the default domain.
+/// The opset of the Identity nodes that inlining inserts, if the model does not import the default domain.
 constexpr int64_t kIdentityOpset = 21;
 
 using SharedGraph = std::shared_ptr<const Graph>;
@@ -25,7 +25,8 @@ std::vector<std::string> names_in(const Graph& graph) {
   return names;
 }
 
-/// Roughly what a copy takes. Tensors share their elements.
+/// Roughly how many bytes a copy of the attribute takes. A tensor's elements do not count, since copies share
+/// them.
 size_t bytes_of(const AttributeValue& value) {
   size_t bytes = sizeof(Attribute);
   if (const auto* one = std::get_if<std::string>(&value)) bytes += one->size();
@@ -37,13 +38,14 @@ size_t bytes_of(const AttributeValue& value) {
   return bytes;
 }
 
-/// One call of a function, or the main graph.
+/// The context in which nodes are inlined: one call of a function, or the main graph.
 struct Frame {
-  /// Both are null for the main graph, whose values keep their names.
+  /// `call` and `function` are both null for the main graph, whose values are not renamed.
   const Node* call = nullptr;
   const Function* function = nullptr;
   const Frame* caller = nullptr;
-  /// An input that the call leaves out has the empty name.
+  /// Maps each value's name in the function to its name after inlining. An input that the call leaves out
+  /// maps to the empty name.
   std::unordered_map<std::string, std::string> names{};
 
   [[nodiscard]] std::string renamed(const std::string& name) const {
@@ -118,7 +120,8 @@ class Inliner {
     append_call({&node, &called->second, &frame}, one_deeper(depth), nodes);
   }
 
-  /// Nothing for a reference to an attribute that has neither a value nor a default.
+  /// The value of an attribute after inlining. An attribute that refers to an attribute of the function takes
+  /// the call's value, or else the function's default. Returns nothing if neither exists.
   std::optional<AttributeValue> resolve(const Attribute& attribute, const Frame& frame, int depth) {
     if (attribute.reference.empty()) return expanded(attribute.value, frame, depth);
     if (frame.call == nullptr) {
@@ -139,7 +142,8 @@ class Inliner {
                             : value;
   }
 
-  /// A graph that is passed to a function is shared, but whatever walks the model meets it at each use.
+  /// Charges the memory budget for a graph that is passed to a function as an attribute. The graph is shared
+  /// and not copied, but every later pass over the model visits it once for each use.
   void charge_again(const Graph& graph, int depth) {
     for (const Node& node : graph.nodes) {
       allowance_.charge(Allowance::kBytesPerNode);
@@ -172,7 +176,8 @@ class Inliner {
     for (size_t position = 0; position < call.outputs.size(); ++position) {
       const std::string& wanted = call.outputs[position];
       if (wanted.empty()) continue;
-      // The function may return one of its inputs, or one value twice.
+      // If the function returns one of its inputs, or returns one value twice, that value already has a name.
+      // An Identity node then gives it the name that the caller wants.
       const auto [known, is_new] = frame.names.emplace(body.outputs[position].info.name, wanted);
       if (is_new) continue;
       nodes.push_back(
@@ -185,7 +190,8 @@ class Inliner {
   }
 
   const Functions& functions_;
-  /// Functions that each call the next one twice fit a few bytes, and would expand without end.
+  /// Limits the size of the result. A chain of functions that each call the next twice takes only a few bytes
+  /// in the file, but expands exponentially.
   Allowance& allowance_;
   int64_t identity_opset_ = kIdentityOpset;
   std::unordered_set<std::string> taken_;

@@ -1,4 +1,4 @@
-// The functions that a model defines for itself. Nothing after the reader sees them.
+// The functions that a model defines for itself. The reader inlines them, so no later stage sees them.
 #pragma once
 
 #include <tuple>
@@ -9,13 +9,13 @@
 namespace pumice::onnx {
 
 struct Function {
-  /// Its inputs and outputs have only names.
+  /// The inputs and outputs of the body have only names, and no types or shapes.
   Graph body;
   /// The values of attributes that a call leaves out.
   std::vector<Attribute> defaults;
 };
 
-/// By domain, name and overload.
+/// A model's functions, keyed by domain, name and overload.
 using Functions = std::map<std::tuple<std::string, std::string, std::string>, Function>;
 
 /// Replaces each call in the model's graph and its subgraphs with the function's nodes. Throws ModelError for

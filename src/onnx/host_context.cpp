@@ -11,7 +11,8 @@
 namespace pumice::onnx {
 namespace {
 
-/// For a node whose inputs are all constants.
+/// The surroundings for lowering a node whose inputs are all constants, so that any tensor that the lowering
+/// asks for can be computed at once.
 class Immediate final : public Surroundings {
  public:
   std::vector<ir::Expr> elements_of(const ir::Tensor& tensor) override {
@@ -19,10 +20,11 @@ class Immediate final : public Surroundings {
   }
   std::vector<ir::Tensor> inline_subgraph(const Graph& /*graph*/) override { throw NeedsHost(); }
   ir::Expr run_seed() override { return expr::literal(ElementType::uint32, std::random_device()()); }
-  ir::Expr turn() override { return expr::literal(ElementType::uint32, 0); }
+  ir::Expr iteration() override { return expr::literal(ElementType::uint32, 0); }
 };
 
-/// The node's inputs must outlive it.
+/// Converts a node's strings to int64 numbers that sort in the same order, and back. It holds views of the
+/// strings, so the node's inputs must outlive it.
 class StringNumbers {
  public:
   explicit StringNumbers(const HostContext& node) {

@@ -1,4 +1,4 @@
-// All that an operator's `run_on_host` function sees of its node.
+// The interface through which an operator's `run_on_host` function reads its inputs and sets its outputs.
 #pragma once
 
 #include <functional>
@@ -11,7 +11,8 @@ namespace pumice::onnx {
 class NodeContext;
 using OptionalValues = std::vector<std::optional<Value>>;
 
-/// What host operators have worked out from their attributes, by node. Safe to use from several threads.
+/// For each node that runs on the host, a cache of the data that it derives from its attributes, such as a
+/// lookup table. Safe to use from several threads.
 using PreparedNodes = ObjectCache<const Node*, std::shared_ptr<const void>>;
 
 class HostContext : public NodeView {
@@ -20,8 +21,8 @@ class HostContext : public NodeView {
 
   HostContext(const NodeView& view, OptionalValues inputs, PreparedNodes& prepared, RunSubgraph run_subgraph);
 
-  /// `T(node)`, made once for all runs. It may depend on the node's attributes alone, and a node may have
-  /// only one such type.
+  /// Returns an object of type T that is constructed from the node on first use, and cached for all later
+  /// runs. T may depend only on the node's attributes, and each node may use only one type T.
   template <class T>
   [[nodiscard]] const T& prepared() const {
     const NodeView& view = *this;
@@ -29,18 +30,18 @@ class HostContext : public NodeView {
         prepared_.get(&node(), [&] { return std::make_shared<const T>(view); })->get());
   }
 
-  /// Its bytes may be unaligned.
+  /// The input at `position`. Its bytes may be unaligned.
   [[nodiscard]] const Value& input(size_t position) const;
-  /// Those that are given.
+  /// All the inputs that the node has, without the optional inputs that it leaves out.
   [[nodiscard]] std::vector<Value> inputs() const;
 
-  /// The subgraph's own nodes run on the device, as any others do.
+  /// Runs a subgraph, such as a loop's body. Its nodes run on the device, like those of the main graph.
   std::vector<Value> run_subgraph(const Graph& graph, std::vector<Value> inputs) const {
     return run_subgraph_(graph, std::move(inputs));
   }
 
   [[nodiscard]] const OptionalValues& outputs() const { return outputs_; }
-  /// An output that the node does not have is dropped.
+  /// Sets an output. Does nothing if the node has no output at `position`.
   void set_output(Value value, size_t position = 0);
 
  private:
@@ -50,8 +51,9 @@ class HostContext : public NodeView {
   RunSubgraph run_subgraph_;
 };
 
-/// Sets the outputs by evaluating a lowering. It sees strings as int64 numbers in the same order, with 0 for
-/// the empty one.
+/// Runs a node on the host, by calling its `lower` function and computing the resulting tensors with the
+/// reference evaluator. `lower` sees each string as an int64 that sorts as the string does, with 0 for the
+/// empty string, and string outputs are converted back.
 void evaluate_on_host(HostContext& node, const std::function<void(NodeContext&)>& lower);
 
 }  // namespace pumice::onnx

@@ -8,7 +8,8 @@
 namespace pumice::onnx {
 namespace {
 
-/// Decides where a segment runs, where it ends, and what it hands on.
+/// Builds one segment: decides where it runs, at which node it ends, and which values it passes to later
+/// nodes.
 class SegmentCutter {
  public:
   SegmentCutter(const Definitions& definitions, const Scope& scope, size_t start, const LowerOptions& options)
@@ -46,13 +47,16 @@ class SegmentCutter {
     return false;
   }
 
-  /// Whether the segment runs at `place`, which its first computed node decides.
+  /// Returns whether the segment runs at `place`. A segment that has no computed node yet is first moved to
+  /// `place`, so its first computed node decides where it runs.
   bool settle(Segment::Place place) {
     if (segment_.computed_nodes == 0) segment_.place = place;
     return segment_.place == place;
   }
 
-  /// A constant that is an output of the graph is computed too, since the caller wants its elements.
+  /// Makes the values that later nodes or the caller read into outputs of the segment. Constants are passed
+  /// on as definitions, without being computed. The exception is a constant that is an output of the whole
+  /// graph and is not yet stored: the caller needs its elements, so the segment computes it.
   void add_outputs() {
     const Graph& graph = scope_.graph();
     std::unordered_set<std::string_view> returned;

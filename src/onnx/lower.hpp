@@ -1,4 +1,5 @@
-// Turns a graph's nodes into the IR, as many at a time as can run without a return to the host.
+// Lowers a graph's nodes to the IR, one segment at a time. A segment is a run of nodes that can execute
+// without returning to the host.
 #pragma once
 
 #include <set>
@@ -9,11 +10,12 @@
 
 namespace pumice::onnx {
 
-/// A model that has passed the check, and what its operators mean. Both must outlive this.
+/// A model that has passed the check, and the registry that defines its operators. Both must outlive this
+/// object.
 struct Definitions {
   const Model& model;
   const Registry& registry;
-  /// The nodes that are never narrowed to float16.
+  /// The nodes whose tensors must never be narrowed to float16.
   std::set<const Node*> kept_wide{};
 
   [[nodiscard]] const Operator& operator_of(const Node& node) const;
@@ -22,19 +24,22 @@ struct Definitions {
 
 struct LowerOptions {
   bool device_has_float64 = true;
-  /// Other lowerings from the same node, which tell the sizes that vary.
+  /// Segments that were lowered earlier from the same start node. An input axis that had another size in one
+  /// of them is made dynamic this time.
   std::span<const Segment* const> earlier{};
-  /// If given, these take the place of the symbols' values in the scope, for which the guards may then fail.
+  /// If not empty, the example values for the symbols, in place of the actual sizes in the scope. The
+  /// resulting guards may then fail for the scope's own values.
   std::span<const int64_t> examples{};
-  /// The labels of further nodes that are never narrowed to float16.
+  /// The labels of nodes that must not be narrowed to float16, in addition to `Definitions::kept_wide`.
   std::set<std::string> wide_nodes{};
 };
 
-/// Lowers the nodes of the scope's graph from `start` on, for the values that the scope has now. It stops
-/// before a node that runs elsewhere, or whose shape depends on data that the segment computes.
+/// Lowers one segment: the nodes of the scope's graph from position `start` on, for the values that the scope
+/// holds now. The segment ends before a node that must run in another place (device, evaluator or host), or
+/// whose shape depends on data that the segment itself computes.
 ///
-/// An error names the node, its operator, opset and input shapes. A node that does not fit its inputs is an
-/// ArgumentError if a dynamic size or data had a say in that, and a ModelError otherwise.
+/// An error names the node, its operator, its opset and its input shapes. If a node does not fit its inputs,
+/// the error is an ArgumentError when a dynamic size or input data was involved, and a ModelError otherwise.
 Segment lower(const Definitions& definitions, const Scope& scope, size_t start,
               const LowerOptions& options = {});
 

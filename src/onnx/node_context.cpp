@@ -110,11 +110,11 @@ ir::Tensor NodeContext::apply(const std::string& op_type, OptionalTensors inputs
 
 Expr NodeContext::random_seed() {
   if (!has_attribute("seed")) return surroundings_.run_seed();
-  // Dropout's seed is an integer, and the others' a float.
+  // The attribute `seed` is an integer for Dropout, and a float for the other random operators.
   const std::string seed = std::holds_alternative<float>(*node().attribute("seed"))
                                ? text("{}", attribute<float>("seed"))
                                : text("{}", integer("seed"));
-  return surroundings_.turn() + (digest_of(seed).low & UINT32_MAX);
+  return surroundings_.iteration() + (digest_of(seed).low & UINT32_MAX);
 }
 
 void NodeContext::set_output(ir::Tensor tensor, size_t position) {

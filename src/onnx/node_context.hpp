@@ -1,4 +1,4 @@
-// All that an operator's `lower` function sees of its node.
+// The interface through which an operator's `lower` function reads its inputs and sets its outputs.
 #pragma once
 
 #include "ir/graph.hpp"
@@ -9,17 +9,18 @@ namespace pumice::onnx {
 using ir::example_shape;
 using OptionalTensors = std::vector<std::optional<ir::Tensor>>;
 
-/// What a node can ask of whoever lowers it.
+/// The services that a node's lowering needs from the code that lowers the surrounding graph.
 class Surroundings {
  public:
   virtual ~Surroundings() = default;
-  /// For a tensor of fixed shape. May end the lowering by an exception, to start it anew with the elements.
+  /// Returns the elements of a tensor of fixed shape. If they must first be computed on the device, this
+  /// throws to abandon the lowering, which is started again once the elements have been read back.
   virtual std::vector<ir::Expr> elements_of(const ir::Tensor& tensor) = 0;
   virtual std::vector<ir::Tensor> inline_subgraph(const Graph& graph) = 0;
-  /// A uint32 that differs from call to call, and from run to run.
+  /// A uint32 random seed that differs for each call of this function, and for each run of the model.
   virtual ir::Expr run_seed() = 0;
-  /// A uint32 that differs between the turns of loops, but is alike in every run.
-  virtual ir::Expr turn() = 0;
+  /// A uint32 that differs between the iterations of loops, but takes the same values in every run.
+  virtual ir::Expr iteration() = 0;
 };
 
 /// Thrown for a node that cannot be lowered and must run on the host.
@@ -29,50 +30,61 @@ class NodeContext : public NodeView {
  public:
   NodeContext(const NodeView& view, OptionalTensors inputs, Surroundings& surroundings);
 
-  /// The node, its operator, opset and inputs.
+  /// Describes the node for an error message: its label, operator and opset, and the inputs' types and
+  /// shapes.
   [[nodiscard]] std::string describe() const;
 
   [[nodiscard]] const ir::Tensor& input(size_t position) const;
-  /// Those that are given.
+  /// All the inputs that the node has, without the optional inputs that it leaves out.
   [[nodiscard]] std::vector<ir::Tensor> inputs() const;
-  /// The only element of an input, which may be data.
+  /// Loads the value of an input that must have exactly one element. The value need not be known at compile
+  /// time.
   ir::Expr scalar(size_t position);
 
-  /// The elements of a small tensor that decides a shape, as literals or expressions of dimensions. If they
-  /// depend on data, each run stops here to read them from the device.
+  /// The elements of a small tensor that determines a shape, as literals or expressions of dimensions. If
+  /// they depend on computed data, each run stops before this node to read them back from the device.
   std::vector<ir::Expr> read_back(const ir::Tensor& tensor);
   std::vector<ir::Expr> known_values(size_t position) { return read_back(input(position)); }
   ir::Expr known_scalar(size_t position);
-  /// The same as indices, which saturate at 32 bits.
+  /// The elements of the input at `position`, as `known_values` gives them, cast to indices. The cast
+  /// saturates at 32 bits.
   ir::Indices known_indices(size_t position);
-  /// Also refuses a negative one.
+  /// The elements of the input at `position` as sizes: like `known_indices`, but a negative element is an
+  /// error.
   ir::Shape known_sizes(size_t position);
-  /// A list that old opsets give as an attribute and newer ones as an input. Empty if neither is given.
+  /// A list of integers that old opsets give as the attribute `attribute`, and newer opsets as the input at
+  /// `position`. Empty if the node has neither.
   ir::Indices list(std::string_view attribute, size_t position);
-  /// Fixes dimensions at their present values, for a lowering whose structure depends on them.
+  /// Returns the example values of these dimensions, and adds guards that the dimensions keep those values.
+  /// Use it when the structure of a lowering depends on the actual numbers.
   std::vector<int64_t> freeze(const ir::Indices& values);
 
-  /// The first output of an operator of the default domain, at its newest opset, so that one operator can be
-  /// defined by others. Its signature is not checked: it reads the attributes that it knows, those of older
-  /// opsets too.
+  /// Lowers the standard operator `op_type`, at its newest opset, on these inputs, and returns its first
+  /// output. This lets one operator be defined in terms of others. The signature is not checked: the operator
+  /// reads the attributes that it knows, including those of older opsets, and ignores the rest.
   ir::Tensor apply(const std::string& op_type, OptionalTensors inputs,
                    std::vector<Attribute> attributes = {});
 
-  /// The outputs of a subgraph that has no inputs.
+  /// Lowers a subgraph that has no inputs, such as a branch of If, into the current graph and returns its
+  /// outputs.
   std::vector<ir::Tensor> inline_subgraph(const Graph& graph) { return surroundings_.inline_subgraph(graph); }
-  /// Gives up, so that the operator's `run_on_host` is used.
+  /// Abandons the lowering of this node, so that the operator's `run_on_host` function runs it instead.
   [[noreturn]] static void defer_to_host() { throw NeedsHost(); }
-  /// A uint32 that follows from the attribute `seed` and the turn, or else differs by call and by run.
+  /// A uint32 seed for random numbers. If the node has the attribute `seed`, the value depends only on that
+  /// attribute and the loop iteration, so runs are reproducible. Otherwise it differs for each call and each
+  /// run.
   ir::Expr random_seed();
 
   [[nodiscard]] const OptionalTensors& outputs() const { return outputs_; }
-  /// An output that the node does not have is dropped.
+  /// Sets an output. Does nothing if the node has no output at `position`.
   void set_output(ir::Tensor tensor, size_t position = 0);
 
-  /// What this node alone assumes.
+  /// The conditions on dynamic sizes that the lowering of this node has assumed, without those of other
+  /// nodes.
   [[nodiscard]] ir::Guards& guards() { return outer_ != nullptr ? outer_->guards() : guards_; }
   bool decide(const ir::Expr& condition) { return guards().decide(condition); }
-  /// Throws ModelError unless a condition on dimensions holds; the graph is then valid only where it does.
+  /// Throws ModelError unless a condition on dimensions holds for their example values. The condition becomes
+  /// a guard, so the lowered graph is used only for sizes that satisfy it.
   template <class... Args>
   void require(const ir::Expr& condition, FormatString<Args...> pattern, const Args&... arguments) {
     if (!decide(condition)) fail<ModelError>(pattern, arguments...);
@@ -86,7 +98,8 @@ class NodeContext : public NodeView {
   void require_one_element(size_t position);
 
   Surroundings& surroundings_;
-  /// For a step of `apply`: the node that takes its guards and checks.
+  /// In a context that `apply` made for a helper operator, the context of the calling node, which collects
+  /// the guards and checks. Otherwise null.
   NodeContext* outer_ = nullptr;
   OptionalTensors inputs_;
   OptionalTensors outputs_;

@@ -16,7 +16,8 @@ using ir::Expr;
 using ir::Tensor;
 using Place = Segment::Place;
 
-/// A size that a model computes saturates at 32 bits, so the largest one is not to be trusted.
+/// Refuses a tensor with too many axes or elements. A size that a model computes saturates at INT32_MAX, so a
+/// size of INT32_MAX may really be larger, and is refused too.
 void require_addressable(const Tensor& tensor) {
   require_modest_rank(tensor.rank());
   const std::vector<int64_t> shape = example_shape(tensor.shape());
@@ -26,7 +27,7 @@ void require_addressable(const Tensor& tensor) {
   element_count(shape);
 }
 
-/// Whether a node has a float64 tensor: among its inputs, its outputs, or those that it makes on the way.
+/// Whether any of a node's inputs, outputs or intermediate tensors is float64.
 bool uses_float64(const OptionalTensors& inputs, const OptionalTensors& outputs) {
   std::unordered_set<Tensor> seen;
   for (const auto& input : inputs) {
@@ -53,7 +54,8 @@ void keep_guards(NodeContext& context, ir::Graph& graph) {
   for (const Expr& condition : context.guards().conditions()) graph.guards.decide(condition);
 }
 
-/// Layers often check the same positions or lengths, and the first of them would fail.
+/// Adds the node's run-time data checks to the graph, except those that the graph already has. A model's
+/// layers often check the same positions or lengths, and only the first of those checks would be reported.
 void keep_checks(const NodeContext& context, ir::Graph& graph) {
   std::vector<ir::DataCheck>& checks = graph.checks;
   for (const ir::DataCheck& check : context.checks()) {
@@ -61,7 +63,9 @@ void keep_checks(const NodeContext& context, ir::Graph& graph) {
   }
 }
 
-/// Takes the outputs and the steps that lead to them, which unlike other nodes' results have no origin.
+/// Marks a node's outputs and intermediate tensors as not to be narrowed to float16. The walk stops at
+/// tensors that have an origin: those are the results of other nodes, while this node's tensors have no
+/// origin yet.
 void keep_wide(const OptionalTensors& outputs, ir::Graph& graph) {
   std::unordered_set<Tensor> seen;
   const std::function<void(const Tensor&)> visit = [&](const Tensor& tensor) {
@@ -99,7 +103,8 @@ LoweredNode NodeLowering::lower_node(const Node& node) {
   try {
     std::vector<ValueType> types;
     for (const auto& input : inputs) types.push_back(input ? ValueType{input->type()} : ValueType{});
-    require_match(entry.signature, node, types);  // The check cannot tell every type before a run.
+    // Match the signature again, because the check of the whole model cannot tell every type before a run.
+    require_match(entry.signature, node, types);
     entry.lower(context);
     keep_guards(context, graph_);
     keep_checks(context, graph_);
@@ -172,7 +177,8 @@ std::vector<Expr> NodeLowering::elements_of(const Tensor& tensor) {
   return inputs_.known_elements(inputs_.read_back(request)).value();
 }
 
-/// A subgraph that would need a segment of its own makes its node run on the host.
+/// Lowers a subgraph into the current segment. If the subgraph would need a segment of its own, this throws
+/// NeedsHost, and the node that owns the subgraph is run by the host instead.
 std::vector<Tensor> NodeLowering::inline_subgraph(const Graph& graph) {
   names_.emplace_back();
   try {
@@ -203,7 +209,7 @@ std::vector<Tensor> NodeLowering::lower_subgraph(const Graph& graph) {
 
 Expr NodeLowering::run_seed() { return inputs_.number(SegmentInput::Source::random_seed) + seeds_taken_++; }
 
-Expr NodeLowering::turn() {
+Expr NodeLowering::iteration() {
   return scope_.is_main() ? expr::literal(ElementType::uint32, 0)
                           : inputs_.number(SegmentInput::Source::turn);
 }

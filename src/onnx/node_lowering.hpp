@@ -1,4 +1,5 @@
-// Turns one node after another into tensors, and knows what the names defined so far stand for.
+// Lowers nodes to IR tensors one after another, and keeps track of the tensor that each value's name stands
+// for.
 #pragma once
 
 #include <unordered_map>
@@ -9,33 +10,36 @@
 
 namespace pumice::onnx {
 
-/// Thrown for a node whose shapes depend on elements that the host does not have yet.
+/// Thrown when a node's shapes depend on the elements of a tensor that must first be computed and read back
+/// to the host.
 struct NeedsData : std::exception {
   NeedsData(ir::Tensor wanted, size_t key) : tensor(std::move(wanted)), request(key) {}
   ir::Tensor tensor;
-  /// The key in `Scope::read_backs` under which the node expects them.
+  /// The key in `Scope::read_backs` under which the node will look for the elements of `tensor`.
   size_t request;
 };
 
 struct LoweredNode {
   OptionalTensors outputs;
-  /// Absent if there is nothing to compute.
+  /// Where the node runs. Absent if all its outputs are constants, so that a run has nothing to compute.
   std::optional<Segment::Place> place;
 };
 
 class NodeLowering final : Surroundings {
  public:
-  /// The segment takes the inputs, guards and checks of the nodes. All four must outlive this.
+  /// The inputs, guards and checks of the lowered nodes are added to `segment`. All four arguments must
+  /// outlive this object.
   NodeLowering(const Definitions& definitions, const Scope& scope, const LowerOptions& options,
                Segment& segment);
 
-  /// Throws NeedsHost, NeedsData, or an error that names the node. The scope's read-backs are for the first
-  /// node of a segment only.
+  /// Lowers one node. Throws NeedsHost, NeedsData, or an error that names the node. `is_first` says whether
+  /// the node is the first of its segment; only that node may use the values in `Scope::read_backs`.
   LoweredNode lower(const Node& node, bool is_first);
-  /// Where to compute what `node` has asked for.
+  /// Decides where to compute the tensor whose elements `node` has asked for: on the device or in the
+  /// evaluator.
   Segment::Place place_for(const Node& node, const NeedsData& need);
 
-  /// Lets later nodes read the outputs.
+  /// Binds the names of the node's outputs to these tensors, so that later nodes can read them.
   void define(const Node& node, const OptionalTensors& outputs);
   [[nodiscard]] const ir::Tensor& defined(const std::string& name) const { return names_.front().at(name); }
 
@@ -45,7 +49,7 @@ class NodeLowering final : Surroundings {
   std::vector<ir::Expr> elements_of(const ir::Tensor& tensor) override;
   std::vector<ir::Tensor> inline_subgraph(const Graph& graph) override;
   ir::Expr run_seed() override;
-  ir::Expr turn() override;
+  ir::Expr iteration() override;
 
   LoweredNode lower_node(const Node& node);
   [[nodiscard]] LoweredNode finish_node(const Node& node, const OptionalTensors& inputs,
@@ -60,10 +64,11 @@ class NodeLowering final : Surroundings {
   const LowerOptions& options_;
   ir::Graph& graph_;
   SegmentInputs inputs_;
-  /// Of the scope's graph, and then of each subgraph that is being inlined.
+  /// A stack of name tables: first that of the scope's graph, then one for each subgraph that is being
+  /// inlined.
   std::vector<Names> names_ = std::vector<Names>(1);
   bool is_first_ = true;
-  /// How many tensors' elements the present node has asked for.
+  /// How many times the current node has asked for a tensor's elements. This numbers its read-back requests.
   size_t requests_ = 0;
   size_t data_reads_ = 0;
   int seeds_taken_ = 0;

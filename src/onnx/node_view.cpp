@@ -40,7 +40,7 @@ const Graph& NodeView::subgraph(std::string_view name) const {
   return *attribute<std::shared_ptr<const Graph>>(name);
 }
 
-void rethrow_at(const std::string& where, bool inputs_had_a_say) {
+void rethrow_at(const std::string& where, bool depends_on_inputs) {
   try {
     throw;
   } catch (const CancelledError&) {
@@ -52,7 +52,7 @@ void rethrow_at(const std::string& where, bool inputs_had_a_say) {
   } catch (const DeviceError& error) {
     fail<DeviceError>("{}: {}", where, error.what());
   } catch (const ModelError& error) {
-    if (!inputs_had_a_say) fail<ModelError>("{}: {}", where, error.what());
+    if (!depends_on_inputs) fail<ModelError>("{}: {}", where, error.what());
     fail<ArgumentError>("{}: {}; check the shapes and values of the model's inputs", where, error.what());
   } catch (const Error& error) {
     fail<ArgumentError>("{}: {}", where, error.what());

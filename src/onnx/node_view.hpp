@@ -1,4 +1,5 @@
-// What an operator sees of its node, whether it is lowered or runs on the host.
+// Read-only access to a node and its attributes, for both lowered operators and operators that run on the
+// host.
 #pragma once
 
 #include "onnx/signature.hpp"
@@ -6,7 +7,8 @@
 
 namespace pumice::onnx {
 
-/// A message thrown from an operator need not name the node: the caller adds that.
+/// A node with its operator's signature. An error that an operator throws need not name the node, because the
+/// caller adds that to the message.
 class NodeView {
  public:
   NodeView(const Node& node, const Signature& signature) : node_(node), signature_(signature) {}
@@ -14,32 +16,33 @@ class NodeView {
   [[nodiscard]] const Node& node() const { return node_; }
   [[nodiscard]] int64_t opset() const { return node_.opset; }
   [[nodiscard]] const Signature& signature() const { return signature_; }
-  /// The node, its operator and opset.
+  /// Names the node, its operator and its opset, for an error message.
   [[nodiscard]] std::string identify() const;
 
   [[nodiscard]] bool has_input(size_t position) const {
     return position < node_.inputs.size() && !node_.inputs[position].empty();
   }
   [[nodiscard]] std::string_view input_name(size_t position) const;
-  /// Counts the outputs that are left unnamed too.
+  /// The number of outputs, including optional outputs that the model skips by giving them an empty name.
   [[nodiscard]] size_t output_count() const { return node_.outputs.size(); }
 
   [[nodiscard]] bool has_attribute(std::string_view name) const { return node_.attribute(name) != nullptr; }
-  /// The signature has made sure of the attribute's kind.
+  /// The value of an attribute, or `fallback` if the node lacks it. The check against the signature has
+  /// already ensured that the attribute has the right kind.
   template <class T>
   [[nodiscard]] T attribute(std::string_view name, const T& fallback = {}) const {
     const AttributeValue* value = node_.attribute(name);
     return value != nullptr ? std::get<T>(*value) : fallback;
   }
   [[nodiscard]] int64_t integer(std::string_view name, int64_t fallback = 0) const;
-  /// An integer that must be positive and fit 32 bits.
+  /// An integer attribute that must be from 1 to INT32_MAX. Throws ModelError otherwise.
   [[nodiscard]] int64_t count(std::string_view name, int64_t fallback = 1) const;
   [[nodiscard]] bool flag(std::string_view name, bool fallback = false) const;
   [[nodiscard]] double real(std::string_view name, float fallback = 0) const;
   [[nodiscard]] std::string string(std::string_view name, std::string_view fallback) const;
   [[nodiscard]] std::vector<int64_t> integers(std::string_view name,
                                               const std::vector<int64_t>& fallback = {}) const;
-  /// For an attribute that the signature requires.
+  /// The graph in the attribute `name`, which the signature must require so that it is sure to exist.
   [[nodiscard]] const Graph& subgraph(std::string_view name) const;
 
  private:
@@ -47,8 +50,9 @@ class NodeView {
   const Signature& signature_;
 };
 
-/// For a catch block: throws the Error again with `where` before its message. One that blames the model
-/// becomes an ArgumentError if `inputs_had_a_say`.
-[[noreturn]] void rethrow_at(const std::string& where, bool inputs_had_a_say);
+/// Call this in a catch block: it rethrows the current Error with `where` before its message. If
+/// `depends_on_inputs` is true, a ModelError becomes an ArgumentError, since the caller's inputs may be at
+/// fault and not the model.
+[[noreturn]] void rethrow_at(const std::string& where, bool depends_on_inputs);
 
 }  // namespace pumice::onnx

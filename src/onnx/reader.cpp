@@ -34,7 +34,8 @@ std::string parse_domain(const Field& field) {
 
 using Opsets = std::map<std::string, int64_t>;
 
-/// The opsets that a model or a function imports, in its fields of this number.
+/// Reads the opsets that a model or a function imports. `number` is the field number of `opset_import` in
+/// `message`.
 Opsets parse_opsets(Bytes message, uint64_t number) {
   enum : uint8_t { kDomain = 1, kVersion = 2 };
   Opsets opsets;
@@ -51,8 +52,8 @@ Opsets parse_opsets(Bytes message, uint64_t number) {
   return opsets;
 }
 
-/// The value of an attribute that gives only its AttributeType: writers may leave out a zero or an empty
-/// list.
+/// The value of an attribute that has an AttributeType but no value field. Protobuf writers may omit a zero
+/// or an empty list, so the value is zero or empty.
 AttributeValue empty_attribute(int64_t type) {
   enum : uint8_t { kFloat = 1, kInt = 2, kString = 3, kFloats = 6, kInts = 7, kStrings = 8 };
   switch (type) {
@@ -72,7 +73,8 @@ std::vector<Element>& as_list(AttributeValue& value) {
   return list != nullptr ? *list : value.emplace<std::vector<Element>>();
 }
 
-/// Graph editors can leave an initializer in a file twice. The last one holds, as in ONNX Runtime.
+/// Graph editors can leave two initializers with the same name in a file. The last is kept, as in ONNX
+/// Runtime.
 void drop_replaced_initializers(Graph& graph) {
   std::unordered_map<std::string, size_t> copies;
   for (const StoredTensor& initializer : graph.initializers) ++copies[initializer.name];
@@ -98,7 +100,7 @@ void parse_graph_metadata(Bytes graph, ModelMetadata& metadata) {
   }
 }
 
-/// Parses the messages that can hold tensors.
+/// Parses the protobuf messages that can contain tensors: models, functions, graphs, nodes and attributes.
 class Parser {
  public:
   Parser(std::shared_ptr<const void> owner, ExternalData external_data)
@@ -115,14 +117,15 @@ class Parser {
 
   std::shared_ptr<const void> owner_;
   ExternalData external_data_;
-  /// Those of the model or the function that is being parsed.
+  /// The opsets imported by the model or the function that is being parsed.
   Opsets opsets_;
   Functions functions_;
   Allowance allowance_;
   bool has_references_ = false;
 };
 
-/// For a graph or a function, most of whose fields are nodes and declarations.
+/// Charges the memory budget the cost of one node for each field of a graph or function message, since most
+/// of those fields are nodes and declarations.
 void Parser::charge_for_each_field(Bytes message) {
   for ([[maybe_unused]] const Field& field : Fields(message)) allowance_.charge(Allowance::kBytesPerNode);
 }
@@ -293,14 +296,16 @@ Model Parser::parse_model(Bytes message) {
   return model;
 }
 
-/// Refuses the files that people mistake for a model. Each starts as no model can.
+/// Throws a helpful ModelError for the kinds of file that people mistake for an ONNX model. Each kind is
+/// recognised by leading bytes that no ONNX model can have.
 void refuse_other_formats(Bytes bytes) {
   struct Format {
     size_t offset;
     std::string_view magic;
     std::string_view diagnosis;
   };
-  // The high bytes of its header's length, and the start of that header.
+  // A safetensors file starts with the 8-byte length of its JSON header. This pattern matches the three high
+  // bytes of that length, and the first two characters of the header.
   static constexpr std::string_view kSafetensors("\0\0\0{\"", 5);
   static constexpr std::array kFormats{
       Format{4, "TFL3", "a TensorFlow Lite model; convert it to ONNX"},
@@ -318,11 +323,13 @@ void refuse_other_formats(Bytes bytes) {
   };
   const std::string_view contents = as_characters(bytes);
   if (contents.empty()) fail<ModelError>("it is empty; download or export it again");
-  // A model starts with its IR version, and a producer's name after that could look like anything.
+  // An ONNX model starts with 0x08, the tag of its IR version. Such a file is not tested further, since the
+  // producer's name that follows could match any pattern. Only a safetensors file, whose header length may
+  // also start with 0x08, is still tested.
   if (contents.front() == '\x08' &&
       !contents.substr(std::min<size_t>(5, contents.size())).starts_with(kSafetensors))
     return;
-  // Text may start with a byte-order mark and blank lines.
+  // A text file may start with a byte-order mark and white space, which are skipped.
   const size_t text_start = std::min(contents.find_first_not_of("\xef\xbb\xbf\r\n\t "), contents.size());
   for (const Format& format : kFormats) {
     const size_t offset = format.offset > 0 ? std::min(format.offset, contents.size()) : text_start;
@@ -331,7 +338,8 @@ void refuse_other_formats(Bytes bytes) {
 }
 
 void require_complete(const Model& model) {
-  // A file that is cut between two fields parses well, but lacks the later ones.
+  // A file that is truncated exactly between two protobuf fields parses without error, but lacks the later
+  // fields.
   if (model.graph.outputs.empty() || model.opsets.empty()) {
     fail<ModelError>("it has no {}, so it is cut short or not an ONNX model; download or export it again",
                      model.graph.outputs.empty() ? "graph with outputs" : "opset imports");
@@ -355,7 +363,8 @@ Model read_onnx(const Snapshot& file, ExternalData external_data) {
   return model;
 }
 
-/// `external_data` is for an ONNX file. A compiled one holds its own.
+/// Reads an ONNX file or a compiled file. `external_data` is used only for an ONNX file, since a compiled
+/// file contains its own external data.
 Model read_either_format(const Snapshot& file, ExternalData external_data) {
   if (!Archive::begins(file)) return read_onnx(file, std::move(external_data));
   const auto archive = std::make_shared<const Archive>(file);

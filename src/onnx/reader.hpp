@@ -1,5 +1,6 @@
-// Reads ONNX model files, and the model in a compiled one. Both functions throw ModelError; what is valid but
-// beyond Pumice is left for `check` to report.
+// Reads an ONNX model, from an .onnx file or from inside a compiled file. Both functions throw ModelError for
+// a malformed file. A model that is valid but unsupported is read without error, and `check` reports it
+// later.
 #pragma once
 
 #include <filesystem>
@@ -9,11 +10,12 @@
 
 namespace pumice::onnx {
 
-/// The model is a snapshot of the file and its external data: see support/snapshot.hpp.
+/// The model holds a snapshot of the file and its external data, so later changes to those files cannot alter
+/// it; see support/snapshot.hpp.
 Model read_model(const std::filesystem::path& path);
 
-/// Copies the bytes, once. An ONNX file's external data is refused, since there is no folder to confine it
-/// to.
+/// Reads a model from memory, and makes one copy of the bytes. An ONNX model with external data is refused,
+/// since there is no model folder to which the paths of its data files could be restricted.
 Model read_model(std::span<const std::byte> bytes);
 
 }  // namespace pumice::onnx

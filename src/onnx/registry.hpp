@@ -14,18 +14,19 @@ class NodeContext;
 /// The newest opset of the default domain that the standard operators have been checked against.
 inline constexpr int64_t kNewestOpset = 29;
 
-/// One meaning of an operator. It holds from opset `since` until the next entry of the same name takes
-/// over, but never past `newest`: a later opset may have changed the meaning.
+/// One version of an operator. The entry applies from opset `since` until the next entry with the same name
+/// begins, but never beyond opset `newest`, because a later opset may have changed the operator's meaning.
 struct Operator {
   std::string name;
   int64_t since = 1;
   Signature signature;
-  /// Defines the node's outputs in terms of its inputs. It may rely on the signature.
+  /// Defines the node's outputs as IR tensors in terms of its inputs. It may assume that the node matches the
+  /// signature.
   std::function<void(NodeContext&)> lower;
   std::string domain;
   int64_t newest = kNewestOpset;
-  /// Used where there is no `lower`, where an input is not a tensor of numbers, or where `lower` defers to
-  /// it.
+  /// Runs the node on the host. Used if there is no `lower`, if an input is not a numeric tensor, or if
+  /// `lower` calls `NodeContext::defer_to_host`.
   std::function<void(HostContext&)> run_on_host;
 };
 
@@ -34,14 +35,15 @@ class Registry {
   /// Every operator that Pumice ships.
   static const Registry& standard();
 
-  /// Replaces an entry with the same domain, name and `since`.
+  /// Adds an operator, replacing any existing entry with the same domain, name and `since`.
   void add(Operator entry);
-  /// For an operator that has no `lower`.
+  /// Adds an operator that always runs on the host, and so has no `lower` function.
   void add_on_host(std::string name, int64_t since, Signature signature,
                    std::function<void(HostContext&)> run);
 
-  /// The entry that holds at `opset`, or null. Tools forget to import the domains of the nodes that they add,
-  /// so outside the default domain the opset 0 finds an operator that has had only one meaning.
+  /// The entry that applies at `opset`, or null. Tools often forget to import the domain of a node that they
+  /// add, which leaves its opset 0. So outside the default domain, opset 0 finds an operator if it has only
+  /// one version.
   [[nodiscard]] const Operator* find(const std::string& domain, const std::string& name, int64_t opset) const;
   /// The entries of one operator, oldest first.
   [[nodiscard]] std::vector<const Operator*> versions(const std::string& domain,

@@ -1,4 +1,4 @@
-// The values of a graph while it runs.
+// The named values of a graph while the graph runs.
 #pragma once
 
 #include <unordered_map>
@@ -9,18 +9,20 @@
 namespace pumice::onnx {
 
 struct Operand {
-  /// On the host, in an application's buffer, or a constant that only the compiler holds.
+  /// A value on the host, a tensor in an application's device buffer, or a constant that exists only as an IR
+  /// definition.
   std::variant<Value, DeviceValue, ir::Tensor> content;
   /// Bit n is set if the size of axis n is expected to differ in other runs.
   uint64_t dynamic_axes = 0;
-  /// The model's type is float16, but the content is float32. That is how an intermediate passes from one
-  /// segment to the next, so that it cannot overflow there.
+  /// True if the value's type in the model is float16 but `content` holds float32. Intermediate float16
+  /// values pass from one segment to the next as float32, so that they cannot overflow on the way.
   bool is_widened_half = false;
 };
 
 class Scope {
  public:
-  /// `outer` is the scope around a subgraph. Both must outlive this one.
+  /// For a subgraph, `outer` is the scope of the enclosing graph. `graph` and `outer` must outlive this
+  /// scope.
   explicit Scope(const Graph& graph, const Scope* outer = nullptr) : graph_(graph), outer_(outer) {}
 
   [[nodiscard]] const Graph& graph() const { return graph_; }
@@ -29,14 +31,17 @@ class Scope {
   void set(const std::string& name, Operand operand) { operands_.insert_or_assign(name, std::move(operand)); }
   void erase(const std::string& name) { operands_.erase(name); }
   void clear() { operands_.clear(); }
-  /// What was fed or computed under this name, here or in a graph around. Null for an initializer.
+  /// The input or computed value with this name, in this graph or an enclosing graph. Returns null if the
+  /// name refers to an initializer.
   [[nodiscard]] const Operand* find(const std::string& name) const;
-  /// For a name that `find` does not know.
+  /// The initializer with this name. Call it only for a name for which `find` returns null.
   [[nodiscard]] const StoredValue& initializer(const std::string& name) const;
-  /// Whether the value of this name can be lowered: it is a tensor of numbers.
+  /// Whether the value with this name is a numeric tensor, which is the only kind of value that the IR can
+  /// hold.
   [[nodiscard]] bool is_numeric(const std::string& name) const;
 
-  /// What has been read back for the node that runs next, by the number of that node's request.
+  /// The tensors that were read back to the host because the next node's shapes depend on their elements. The
+  /// key counts that node's requests from 0.
   std::map<size_t, Value> read_backs;
 
  private:

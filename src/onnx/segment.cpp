@@ -11,7 +11,8 @@ namespace {
 
 using ir::Expr;
 
-/// Gives each symbol the first number that it meets, and holds all later ones to that.
+/// Finds the symbols' values from a run's inputs. The first occurrence of a symbol sets its value, and every
+/// later occurrence must have the same value.
 class Binder {
  public:
   bool bind(const SegmentInput& input, const ir::Tensor& tensor, const Scope& scope) {

@@ -1,4 +1,5 @@
-// A stretch of a graph's nodes that runs without a return to the host, and what its lowering assumed.
+// A segment: a run of a graph's nodes that executes without returning to the host, together with the
+// assumptions that its lowering made.
 #pragma once
 
 #include "ir/graph.hpp"
@@ -6,15 +7,17 @@
 
 namespace pumice::onnx {
 
-/// Where one input of a segment comes from. If its elements decided a shape, one of the last two says how.
+/// Where one input of a segment comes from. If the input's elements determined a shape, either `elements` or
+/// `fixed` records what the lowering assumed about them: `fixed` holds exact values that every run must
+/// match.
 struct SegmentInput {
   enum class Source : uint8_t { operand, read_back, random_seed, turn };
 
   Source source = Source::operand;
   std::string name{};
-  /// The key in `Scope::read_backs`.
+  /// For an input that was read back to the host, its key in `Scope::read_backs`.
   size_t request = 0;
-  /// Each is a literal, a symbol, or a symbol negated.
+  /// What the lowering used for each of the input's elements: a literal, a symbol, or a negated symbol.
   std::vector<ir::Expr> elements{};
   std::optional<Value> fixed{};
 };
@@ -22,39 +25,48 @@ struct SegmentInput {
 struct Segment {
   enum class Place : uint8_t {
     device,
-    /// The device lacks a type of its nodes.
+    /// The reference evaluator runs the segment on the host, because the device lacks a type that its nodes
+    /// use.
     evaluator,
-    /// It has no nodes: the one at `end` runs as a host operator.
+    /// The segment has no nodes. Instead, the node at position `end` runs as a host operator.
     host,
   };
 
   Place place = Place::device;
-  /// The position of the first node that it does not cover.
+  /// The position in the graph of the first node after the segment.
   size_t end = 0;
-  /// How many of its nodes are not constant.
+  /// How many of the segment's nodes have outputs that are not constants.
   int64_t computed_nodes = 0;
   ir::Graph graph;
 
-  /// As `graph.inputs`.
+  /// Where each of `graph.inputs` comes from, in the same order.
   std::vector<SegmentInput> inputs;
-  /// The constants of earlier segments that it has built in, and with no digest, the defaults of inputs.
+  /// The constants that are compiled into the segment and could differ in another run, by name. A constant
+  /// from an earlier segment has its digest. An entry without a digest is the default value of a model input,
+  /// so the segment is valid only while that input is not supplied.
   std::vector<std::pair<std::string, std::optional<Digest>>> constants_read;
 
-  /// The names of `graph.outputs`: all that it computes for later nodes or as the graph's outputs.
+  /// The names of `graph.outputs`: all the values that the segment computes for later nodes or as outputs of
+  /// the model's graph.
   std::vector<std::string> outputs;
-  /// Those of them that are `Operand::is_widened_half`.
+  /// The names in `outputs` that are float16 in the model but are passed on as float32; see
+  /// `Operand::is_widened_half`.
   std::set<std::string> widened_outputs;
-  /// If set, `graph.outputs` has one more: the answer to this request of the node at `end`.
+  /// If set, `graph.outputs` has one extra tensor at the end, whose elements the node at position `end` needs
+  /// for its shapes. The number is the key under which that tensor goes into `Scope::read_backs`.
   std::optional<size_t> read_back;
-  /// What later nodes read, but needs no computing.
+  /// The constant outputs of the segment's nodes that later nodes read. They are passed on as IR definitions,
+  /// so the segment does not compute them.
   std::vector<std::pair<std::string, ir::Tensor>> constants;
 };
 
-/// Element `index` as a number that a symbol or an integer literal could stand for.
+/// The element at `index` as an integer, which a symbol or an integer literal could stand for. Returns
+/// nothing for a float that is negative, fractional or too large for 32 bits.
 std::optional<int64_t> whole_number_at(const Value& value, int64_t index);
 
-/// The symbols' values for a run in `scope`, or nothing if its values do not fit the segment's inputs. The
-/// segment is valid there if its guards hold for them too.
+/// Matches the values in `scope` against the segment's inputs, and returns the values of the symbols, or
+/// nothing if the types, shapes or constants do not match. The segment may run only if its guards also hold
+/// for the returned values.
 std::optional<std::vector<int64_t>> bind(const Segment& segment, const Scope& scope);
 
 }  // namespace pumice::onnx

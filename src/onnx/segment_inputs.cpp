@@ -11,7 +11,8 @@ namespace {
 using ir::Expr;
 using ir::Tensor;
 
-/// Enough for the pads of eight axes. Each symbol may take a push constant.
+/// The largest input whose elements each become a symbol. The limit is enough for the pads of eight axes, and
+/// is kept low because each symbol may take up a push constant.
 constexpr int64_t kMostSymbolicElements = 16;
 
 const ValueInfo* find_declared(const std::vector<Declaration>& declarations, const std::string& name) {
@@ -20,7 +21,8 @@ const ValueInfo* find_declared(const std::vector<Declaration>& declarations, con
   return found == declarations.end() ? nullptr : &found->info;
 }
 
-/// The tensor whose elements this one merely repeats or rearranges.
+/// Follows reshapes and pure views, such as transposes and broadcasts, back to the tensor that supplies the
+/// elements.
 Tensor origin_of_elements(Tensor tensor) {
   while (tensor.as<ir::Reshape>() != nullptr ||
          (tensor.as<ir::Map>() != nullptr && tensor.as<ir::Map>()->body.op() == expr::Op::load &&
@@ -105,7 +107,9 @@ Expr SegmentInputs::symbol(const std::string& name, int64_t value) {
   return made;
 }
 
-/// -1 and the ends of the range usually have a meaning of their own.
+/// The expression that stands for one element of a small input: normally a symbol, negated for a negative
+/// number. -1 and numbers at or beyond the 32-bit limits stay literals, because they usually have a special
+/// meaning, such as "infer this size" or "to the end of the axis".
 Expr SegmentInputs::element_form(int64_t number) {
   if (number == -1 || number >= INT32_MAX || number <= -INT32_MAX)
     return expr::literal(ElementType::int64, number);
@@ -117,7 +121,9 @@ std::optional<Tensor> SegmentInputs::stand_in(const Tensor& input, bool is_asked
   const Value* value = values_.at(position);
   if (value == nullptr || value->size() > ir::kMostKnownElements) return std::nullopt;
   const bool is_few = value->size() <= kMostSymbolicElements;
-  // Anything else may be data that differs in every run, though what is asked for does not.
+  // Unless the input is itself the tensor whose elements were asked for, use only a small integer input of
+  // fixed size. Any other input may be data that differs in every run even though the requested elements do
+  // not, and assuming its values would force a new lowering each time.
   if (!is_asked_for && (!is_few || is_float(input.type()) || !input.size().as_int())) return std::nullopt;
 
   SegmentInput& assumed = segment_.inputs[position];

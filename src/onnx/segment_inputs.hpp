@@ -1,4 +1,5 @@
-// Turns the values that a segment reads into tensors, and notes in the segment what that assumes.
+// Turns the values that a segment reads into IR tensors, and records in the segment what was assumed about
+// their shapes and elements.
 #pragma once
 
 #include "onnx/segment.hpp"
@@ -7,22 +8,25 @@ namespace pumice::onnx {
 
 class SegmentInputs {
  public:
-  /// See `LowerOptions` for `earlier` and `examples`. All five must outlive this.
+  /// See `LowerOptions` for `earlier` and `examples`. All five arguments must outlive this object.
   SegmentInputs(const Model& model, const Scope& scope, std::span<const Segment* const> earlier,
                 std::span<const int64_t> examples, Segment& segment)
       : model_(model), scope_(scope), earlier_(earlier), examples_(examples), segment_(segment) {}
 
-  /// For a tensor of numbers in the scope; each name is asked for once.
+  /// The IR tensor for a numeric tensor in the scope. Call this at most once for each name.
   ///
-  /// An axis is a symbol if the model or its producer says that it is dynamic, or if an earlier lowering saw
-  /// another size. Axes share a symbol only if they have both the same declared name and the same size.
+  /// An axis becomes a symbol if the model, or the segment or node that produced the value, marks it as
+  /// dynamic, or if an earlier lowering saw another size for it. Two axes share a symbol only if they have
+  /// both the same declared name and the same size.
   ir::Tensor operand(const std::string& name);
   ir::Tensor read_back(size_t request);
-  /// The uint32 that each run supplies from this source.
+  /// Loads a uint32 scalar that each run supplies as an extra input: the random seed or the iteration
+  /// counter.
   ir::Expr number(SegmentInput::Source source);
 
-  /// The elements, if they follow from constants, dimensions, and small inputs that the host has at hand. The
-  /// integers among those become symbols, so that other values need no other lowering.
+  /// The elements of `tensor` if they follow from constants, dimensions, and small inputs whose values are on
+  /// the host; otherwise nothing. The integers in those small inputs become symbols, so that a run with other
+  /// values does not need a new lowering.
   std::optional<std::vector<ir::Expr>> known_elements(const ir::Tensor& tensor);
 
  private:
@@ -39,7 +43,7 @@ class SegmentInputs {
   std::span<const Segment* const> earlier_;
   std::span<const int64_t> examples_;
   Segment& segment_;
-  /// As the segment's inputs; null for those that are not on the host.
+  /// The value of each of the segment's inputs, in the same order. Null for an input that is not on the host.
   std::vector<const Value*> values_;
   std::map<std::pair<std::string, int64_t>, ir::Expr> named_symbols_;
   int symbol_count_ = 0;

@@ -20,7 +20,7 @@ struct KindFacts {
   bool (*matches)(const AttributeValue&);
 };
 
-/// In the order of AttributeKind.
+/// One entry for each AttributeKind, in the order of that enum.
 constexpr std::array kKinds{
     KindFacts{"an integer", holds<int64_t>},
     KindFacts{"a float", holds<float>},
@@ -69,7 +69,8 @@ class Matcher {
       if (const KnownType type = input_types[position].element) bind_input(*parameter, *type);
     }
     check_attributes();
-    // After an objection the types stay unknown, so that one fault is reported once.
+    // If the node has an objection, its output types stay unknown, so that the same fault is not reported
+    // again for the nodes that read those outputs.
     result_.output_types.resize(node_.outputs.size());
     for (size_t position = 0; result_.objections.empty() && position < node_.outputs.size(); ++position) {
       if (const Parameter* parameter = parameter_at(signature_.outputs, position)) {
@@ -81,7 +82,8 @@ class Matcher {
 
  private:
   void invalid(std::string reason) {
-    // Such a node may be right by a newer release of ONNX Runtime than the signature follows.
+    // A com.microsoft node that does not match may be valid for a newer release of ONNX Runtime than the
+    // signature follows. So it is reported as unsupported, and not as invalid.
     const bool is_certain = node_.domain != kContribDomain;
     result_.objections.push_back({std::move(reason), is_certain});
   }
@@ -193,7 +195,7 @@ class Matcher {
   const Signature& signature_;
   const Node& node_;
   std::map<char, ElementType> variables_;
-  /// The first input of each variable.
+  /// For each type variable, the type of the first input that uses the variable.
   std::map<char, ValueType> holders_;
   SignatureMatch result_;
 };

@@ -1,5 +1,6 @@
-// What an operator accepts, as far as that can be told without shapes. The texts in a signature are
-// views, so they must be literals or otherwise outlive the registry.
+// Signatures: the inputs, outputs and attributes that an operator accepts, as far as that can be checked
+// without shapes. The strings in a signature are views, so they must be literals or otherwise outlive the
+// registry.
 #pragma once
 
 #include <initializer_list>
@@ -8,8 +9,9 @@
 
 namespace pumice::onnx {
 
-/// A set of element types, and the kinds of value that may hold them: tensors, unless it says otherwise.
-/// Within a signature, the parameters whose sets have the same `variable` must all have one element type.
+/// The types that a parameter accepts: a set of element types, and the kinds of value that may hold them
+/// (only tensors, unless changed with `in`). Within a signature, all parameters whose sets have the same
+/// `variable` must have the same element type, as with ONNX's type variable T.
 class Types {
  public:
   constexpr Types(std::initializer_list<ElementType> members) {
@@ -21,14 +23,15 @@ class Types {
     other.kinds_ |= kinds_;
     return other;
   }
-  /// The same set, as the type variable of this name.
+  /// A copy of this set that is bound to the type variable `variable`, such as 'T'.
   [[nodiscard]] constexpr Types as(char variable) const {
     Types named = *this;
     named.variable_ = variable;
     return named;
   }
 
-  /// The same element types, in these kinds of value. `none` stands for an optional of the others.
+  /// A copy of this set that accepts these kinds of value. Listing `ValueKind::none` also allows an optional
+  /// that holds one of the other kinds.
   [[nodiscard]] constexpr Types in(std::initializer_list<ValueKind> kinds) const {
     Types held = *this;
     held.kinds_ = 0;
@@ -45,7 +48,7 @@ class Types {
 
   [[nodiscard]] constexpr bool allows(ValueKind kind) const { return (kinds_ & bit(kind)) != 0; }
   [[nodiscard]] constexpr bool contains(ElementType type) const { return (bits_ & bit(type)) != 0; }
-  /// Zero if the parameter's type is independent of the others.
+  /// The name of the type variable, or zero if the parameter's type is independent of the other parameters.
   [[nodiscard]] constexpr char variable() const { return variable_; }
   [[nodiscard]] std::vector<ElementType> members() const;
 
@@ -61,7 +64,8 @@ class Types {
 inline constexpr Types kAnyValue =
     Types::every().in({ValueKind::tensor, ValueKind::sequence, ValueKind::map, ValueKind::none});
 
-/// `variadic` means one or more. It and `any_number` are only for the last parameter.
+/// How many times a parameter may occur. `variadic` means one or more, and `any_number` means zero or more.
+/// Only the last parameter may use either of those two.
 enum class Presence : uint8_t { required, optional, variadic, any_number };
 
 struct Parameter {
@@ -81,7 +85,7 @@ enum class AttributeKind : uint8_t {
   graph,
   /// An integer that is a TensorProto.DataType.
   element_type,
-  /// A TypeProto, which is not kept.
+  /// A TypeProto. The reader does not keep its contents.
   type,
 };
 
@@ -95,12 +99,14 @@ struct AttributeRule {
 
 struct Signature {
   std::vector<Parameter> inputs;
-  /// An output has the only type in its set, or else that of the inputs that share its variable. So too its
-  /// kind.
+  /// An output's element type is the only type in its set, or if the set has several, the type of the inputs
+  /// with the same type variable. Its kind (tensor, sequence or map) is inferred in the same way.
   std::vector<Parameter> outputs;
-  /// A node with any other attribute is refused, since ignoring one could change the answer.
+  /// The attributes that the operator accepts. A node with any other attribute is refused, since ignoring an
+  /// attribute could change the result.
   std::vector<AttributeRule> attributes{};
-  /// Where attributes decide the type of the outputs that may have several, this tells it, if it answers.
+  /// An optional function for operators whose output type depends on attributes, such as Cast. If it returns
+  /// a type, every output that allows several element types gets that type.
   std::optional<ElementType> (*output_type)(const Node& node) = nullptr;
 };
 
@@ -111,32 +117,34 @@ struct Objection {
   bool invalid = false;
 };
 
-/// An element type, where it is known.
+/// An element type, or nothing if the type is not known before a run.
 using KnownType = std::optional<ElementType>;
 
-/// What is known of a value before a run.
+/// What is known about the type of a value before a run.
 struct ValueType {
   KnownType element{};
-  /// Never `none`.
+  /// Tensor, sequence or map, if known. Never `ValueKind::none`: `is_optional` marks an optional.
   std::optional<ValueKind> kind{};
   bool is_optional = false;
 };
 
-/// Such as "float32", or "a sequence of int64".
+/// Describes a type for a message, such as "float32" or "a sequence of int64".
 std::string to_string(const ValueType& type);
 
-/// Whether what is known of the two disagrees. A filled optional is its content, so being one does not count.
+/// Whether the two types disagree in an element type or kind that is known for both. `is_optional` is
+/// ignored, because an optional that holds a value is represented by that value itself.
 bool conflict(const ValueType& a, const ValueType& b);
 
 struct SignatureMatch {
   std::vector<Objection> objections;
-  /// One for each of the node's outputs.
+  /// The inferred type of each of the node's outputs.
   std::vector<ValueType> output_types;
 };
 
-/// Holds a node, with one entry in `input_types` for each of its inputs, to a signature.
+/// Checks a node against a signature, and infers the types of its outputs. `input_types` has one entry for
+/// each of the node's inputs.
 SignatureMatch match(const Signature& signature, const Node& node, std::span<const ValueType> input_types);
-/// Throws the first objection as an UnsupportedError.
+/// Like `match`, but throws the first objection, if there is any, as an UnsupportedError.
 SignatureMatch require_match(const Signature& signature, const Node& node,
                              std::span<const ValueType> input_types);
 

@@ -1,4 +1,5 @@
-// The part of a compiled file that every later release reads: the model as it was given, and the options.
+// The part of a compiled file that every later release can read: the original model, and the options that it
+// was compiled with.
 #pragma once
 
 #include "onnx/model.hpp"
@@ -8,7 +9,8 @@ namespace pumice::onnx {
 
 void write_source(const Source& source, const CompileOptions& options, ArchiveWriter& file);
 
-/// These throw ModelError.
+/// `source_in` and `options_in` read back what `write_source` wrote. Both throw ModelError for a damaged
+/// file.
 Source source_in(const Archive& file);
 CompileOptions options_in(const Archive& file);
 

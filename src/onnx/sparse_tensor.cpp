@@ -11,7 +11,8 @@ namespace {
 
 using Sizes = std::vector<int64_t>;
 
-/// The row-major position of each value. `indices` has one number for each, or one for each axis.
+/// The row-major position in the dense tensor of each of the `count` stored values. For each value, `indices`
+/// holds either its flat position, or one index for each axis.
 Sizes positions_of(const Value& indices, int64_t count, const Sizes& shape) {
   const Sizes extents = indices.shape().size() == 1 ? Sizes{element_count(shape)} : shape;
   if (!is_integer(indices.type()) ||

@@ -1,4 +1,4 @@
-// ONNX's SparseTensorProto, which Pumice makes dense as it reads.
+// Reads ONNX's SparseTensorProto, and converts it to a dense tensor.
 #pragma once
 
 #include "onnx/allowance.hpp"
@@ -7,7 +7,8 @@
 
 namespace pumice::onnx {
 
-/// Throws ModelError.
+/// Parses a SparseTensorProto into a dense tensor, whose size is charged to `allowance`. Throws ModelError if
+/// the message is malformed or the tensor is too large.
 StoredTensor parse_sparse_tensor(std::span<const std::byte> message, const std::shared_ptr<const void>& owner,
                                  ExternalData& external_data, Allowance& allowance);
 

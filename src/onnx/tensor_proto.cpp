@@ -19,7 +19,7 @@ struct TensorFields {
   std::vector<int64_t> shape;
   int64_t data_type = 0;
   wire::Bytes raw_data;
-  /// The pieces of float_data, int32_data and their like.
+  /// Each occurrence of the repeated fields float_data, int32_data, int64_data and so on, still encoded.
   std::vector<wire::Field> typed_data;
   bool is_external = false;
   std::map<std::string, std::string> external_entries;
@@ -54,11 +54,13 @@ TensorField typed_field_for(ElementType type) {
     case ElementType::int64: return kInt64Data;
     case ElementType::uint32:
     case ElementType::uint64: return kUint64Data;
-    default: return kInt32Data;  // Small floats too, as their bits, and packed types a byte at a time.
+    // int32_data also holds floats narrower than 32 bits, as bit patterns, and sub-byte types, packed with
+    // one byte in each entry.
+    default: return kInt32Data;
   }
 }
 
-/// Keeps the low `width` bytes of each integer.
+/// Decodes the integers in `piece`, and appends the low `width` bytes of each to `bytes`.
 void append_narrowed(const wire::Field& piece, size_t width, std::vector<std::byte>& bytes) {
   std::vector<int64_t> integers;
   piece.append_to(integers);
@@ -88,7 +90,8 @@ Value from_typed_data(const TensorFields& tensor, ElementType type,
   return adopt_bytes(type, tensor.shape, std::move(bytes));
 }
 
-/// ONNX's raw data packs these end to end, lowest bit first, while a Value has a byte for each.
+/// Whether `type` is a 6-bit float. ONNX's raw data packs 6-bit floats end to end, lowest bit first, while a
+/// Value stores each in a byte of its own.
 bool has_six_bits(ElementType type) {
   return type == ElementType::float6e2m3 || type == ElementType::float6e3m2;
 }
@@ -97,7 +100,8 @@ size_t raw_data_size(ElementType type, int64_t count) {
   return has_six_bits(type) ? ((count * 6) + 7) / 8 : byte_count(type, count);
 }
 
-/// Reads a stream of fields of `from` bits as `count` fields of `to` bits. Each field has a byte of its own.
+/// Treats the low `from` bits of each byte in `fields` as one bit stream, and cuts that stream into `count`
+/// fields of `to` bits. Each resulting field is returned in a byte of its own.
 std::vector<std::byte> regrouped_bits(wire::Bytes fields, unsigned from, unsigned to, size_t count) {
   std::vector<std::byte> result(count);
   for (size_t bit = 0; bit < std::min(fields.size() * from, count * to); ++bit)

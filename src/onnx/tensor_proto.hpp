@@ -1,4 +1,4 @@
-// ONNX's TensorProto.
+// Reads and writes ONNX's TensorProto.
 #pragma once
 
 #include <pumice/value.hpp>
@@ -26,11 +26,12 @@ enum TensorField : uint8_t {
 
 std::vector<std::byte> serialize_tensor(std::string_view name, const Value& value);
 
-/// The result refers to `message` where it can, and then holds `owner`. Throws ModelError.
+/// Parses a TensorProto. Where possible the result points into `message` instead of copying the elements, and
+/// then keeps `owner` alive. Throws ModelError for a malformed tensor.
 StoredTensor parse_tensor(std::span<const std::byte> message, const std::shared_ptr<const void>& owner,
                           ExternalData& external_data);
 
-/// These two are for a StringStringEntryProto.
+/// Parse and serialise a StringStringEntryProto, which is a pair of a key and a value.
 std::pair<std::string, std::string> parse_entry(std::span<const std::byte> message);
 std::vector<std::byte> serialize_entry(std::string_view key, std::string_view value);
 

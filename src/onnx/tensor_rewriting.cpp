@@ -21,7 +21,8 @@ struct Nesting {
   Message inner;
 };
 
-/// The paths of onnx.proto by which the reader reaches a tensor.
+/// The fields of onnx.proto that can lead to a tensor: field number `field` of an `outer` message holds an
+/// `inner` message.
 constexpr auto kNestings = std::to_array<Nesting>({
     {Message::model, 7, Message::graph},
     {Message::model, 25, Message::function},
@@ -38,19 +39,20 @@ constexpr auto kNestings = std::to_array<Nesting>({
     {Message::sparse_tensor, 2, Message::tensor},
 });
 
-/// A delimited field's payload, by its place in the model.
+/// The payload of a length-delimited protobuf field, given by its offset and size in the model file.
 struct Payload {
   uint64_t field;
   uint64_t offset;
   uint64_t size;
 };
 
-/// Appends the fields that replace a tensor's field and returns true, or returns false to keep the field.
+/// A callback for one field of a TensorProto. To replace the field, it appends the new fields to `tensor` and
+/// returns true. To keep the field, it returns false.
 using FieldRewriter = std::function<bool(const Payload& payload, Serialised& tensor)>;
 
 class ModelRewriter {
  public:
-  /// Fields of under `least_bytes` are kept without a look inside.
+  /// Fields shorter than `least_bytes` are copied unchanged, without being searched for tensors.
   ModelRewriter(const Snapshot& model, uint64_t least_bytes, FieldRewriter rewrite)
       : model_(model), least_bytes_(least_bytes), rewrite_(std::move(rewrite)) {}
 
@@ -83,7 +85,8 @@ class ModelRewriter {
     return true;
   }
 
-  /// Valid until the next call. It reads ahead, since most fields are small and offsets only grow.
+  /// Returns a range of the model's bytes, which stays valid until the next call. It reads ahead into a
+  /// buffer, since most fields are small and the offsets of successive calls only grow.
   wire::Bytes bytes_at(uint64_t offset, uint64_t size) {
     constexpr uint64_t kReadAhead = 32 << 10;
     if (offset + size > window_start_ + window_.bytes.size()) {

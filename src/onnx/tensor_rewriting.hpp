@@ -8,11 +8,12 @@
 
 namespace pumice::onnx {
 
-/// The model with each large tensor's raw data replaced by a reference to where it lies in `model`; see
-/// `kInModelFile`. That data is never read, so a streamed model can be parsed in little memory.
+/// Returns the serialised model with each large tensor's raw data replaced by its offset and length in
+/// `model`; see `kInModelFile`. The raw data is never read, so a large model file can be parsed in little
+/// memory.
 std::vector<std::byte> without_large_tensors(const Snapshot& model);
 
-/// The model with each location of external data replaced by its entry in `locations`.
+/// Returns the serialised model with each external data file's name replaced by its entry in `locations`.
 std::vector<std::byte> with_locations(const Snapshot& model,
                                       const std::map<std::string, std::string>& locations);
 

@@ -9,7 +9,8 @@
 namespace pumice::onnx {
 namespace {
 
-/// For each name that the graph defines, the index of the node that computes it, or kGiven.
+/// For each name that the graph defines, the index of the node that computes it, or `kGiven` for an input or
+/// an initializer.
 using Producers = std::unordered_map<std::string_view, size_t>;
 constexpr size_t kGiven = SIZE_MAX;
 

@@ -1,12 +1,13 @@
-// The order of a graph's nodes, and what the graph reads from outside itself.
+// Sorts a graph's nodes topologically, and finds the values that the graph reads from enclosing graphs.
 #pragma once
 
 #include "onnx/model.hpp"
 
 namespace pumice::onnx {
 
-/// Sorts `graph.nodes`, drops their trailing empty inputs, and fills their captures and the graph's, given
-/// those of the subgraphs. Throws ModelError for a cycle, or a name that is defined twice.
+/// Sorts `graph.nodes`, drops their trailing empty inputs, and fills in `captures` for each node and for the
+/// graph. The subgraphs' `captures` must already be filled in. Throws ModelError for a cycle, or for a name
+/// that is defined twice.
 void resolve_topology(Graph& graph);
 
 }  // namespace pumice::onnx

@@ -53,7 +53,8 @@ std::string spell_type(Bytes message, int depth) {
       case kSparseType: name = "sparse_tensor"; break;
       case kOptionalType: name = "optional"; break;
       case kDenotation: continue;
-      default: return text("value of kind {}", kind.number());  // An opaque one, or a kind newer than these.
+      // An opaque type, or a kind of type that is newer than those above.
+      default: return text("value of kind {}", kind.number());
     }
     const bool wraps_type = kind.number() == kSequenceType || kind.number() == kOptionalType;
     std::vector<std::string> parts;
@@ -69,7 +70,8 @@ std::string spell_type(Bytes message, int depth) {
   return {};
 }
 
-/// A field of the message that a TypeProto of this kind holds, if it is of that kind.
+/// If the TypeProto `type` is of the given kind (tensor, sequence and so on), returns the field `number` of
+/// that kind's message. Returns nothing if the type is of another kind or lacks the field.
 std::optional<Field> part_of(Bytes type, TypeField kind, uint64_t number) {
   std::optional<Field> found;
   for (const Field& field : Fields(type)) {
@@ -81,8 +83,8 @@ std::optional<Field> part_of(Bytes type, TypeField kind, uint64_t number) {
   return found;
 }
 
-/// Returns false for a type that Pumice lacks. It has optional(seq(map(key, tensor))), with any of the three
-/// outer layers left out.
+/// Fills in `declared` from a TypeProto, and returns false for a type that Pumice lacks. The supported types
+/// have the form optional(seq(map(key, tensor))), where any of the three outer layers may be left out.
 bool parse_type(Bytes type, Declaration& declared) {
   enum : uint8_t { kContent = 1, kKeyType = 1, kValueType = 2, kElemType = 1, kShape = 2 };
   ValueInfo& info = declared.info;

@@ -15,7 +15,8 @@ using wire::Bytes;
 using wire::Field;
 using wire::Fields;
 
-// Sequences and optionals number their fields, and the kinds of their contents, alike.
+// SequenceProto and OptionalProto use the same field numbers, and the same numbers for the kinds of their
+// contents, so one enum serves both.
 enum HolderField : uint8_t { kHolderName = 1, kContentKind = 2, kTensor = 3, kSequence = 5, kMap = 6 };
 enum MapField : uint8_t { kKeyType = 2, kKeys = 3, kStringKeys = 4, kValues = 5 };
 

@@ -39,7 +39,8 @@ uint64_t take_varint(Bytes& rest) {
   fail_malformed("a number is too long");
 }
 
-/// Takes only the length of a delimited field.
+/// Returns the size of the payload at the start of `rest`. For a delimited field, this consumes the length
+/// prefix from `rest`; it never consumes the payload itself.
 uint64_t payload_size(Bytes& rest, Encoding encoding) {
   switch (encoding) {
     case Encoding::varint: {

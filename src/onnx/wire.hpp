@@ -14,7 +14,7 @@ using Bytes = std::span<const std::byte>;
 
 enum class Encoding : uint8_t { varint = 0, fixed64 = 1, delimited = 2, fixed32 = 5 };
 
-/// One field of a message. An accessor throws if the field is encoded as something else.
+/// One field of a protobuf message. Each typed accessor throws ModelError if the field has another encoding.
 class Field {
  public:
   Field(uint64_t number, Encoding encoding, Bytes payload)
@@ -22,7 +22,7 @@ class Field {
 
   [[nodiscard]] uint64_t number() const { return number_; }
   [[nodiscard]] Encoding encoding() const { return encoding_; }
-  /// Whatever the encoding.
+  /// The bytes of the payload, whatever the field's encoding.
   [[nodiscard]] Bytes raw() const { return payload_; }
   [[nodiscard]] int64_t integer() const;
   [[nodiscard]] float real() const;
@@ -30,10 +30,12 @@ class Field {
   [[nodiscard]] Bytes bytes() const { return payload(Encoding::delimited); }
   [[nodiscard]] std::string string() const;
 
-  // A repeated field may be packed or not, and may come in several pieces.
+  // `append_to` adds this field's elements to a list. It accepts both the packed and the unpacked encoding of
+  // a repeated field, and must be called for each occurrence of the field in the message.
   void append_to(std::vector<int64_t>& integers) const;
   void append_to(std::vector<float>& reals) const;
-  /// The little-endian bytes of this piece of a repeated field.
+  /// The encoded, little-endian elements in this occurrence of a repeated field, whether it is packed or
+  /// holds a single element of the encoding `element`.
   [[nodiscard]] Bytes repeated_payload(Encoding element) const;
 
  private:
@@ -63,7 +65,7 @@ class Fields {
   bool finished_ = false;
 };
 
-/// What precedes a field's payload.
+/// The part of a protobuf field that precedes its payload: the key, and for a delimited field the length.
 struct FieldHeader {
   uint64_t number;
   Encoding encoding;
@@ -71,11 +73,11 @@ struct FieldHeader {
   uint64_t payload_bytes;
 };
 
-/// Two numbers of ten bytes each.
+/// The largest size of a field's header: a key and a length, which are varints of up to ten bytes each.
 inline constexpr size_t kMostHeaderBytes = 20;
 
-/// Of the field at the start of `bytes`, which need not hold its payload. `available` counts the bytes from
-/// there to the end of the message.
+/// Reads the header of the field at the start of `bytes`, which need not include the field's payload.
+/// `available` is the number of bytes from there to the end of the message, which the field must fit into.
 FieldHeader read_header(Bytes bytes, uint64_t available);
 
 void write_field(std::vector<std::byte>& message, const Field& field);
