@@ -1,4 +1,4 @@
-// Functions of one element.
+// Elementwise operators on one tensor: mathematical functions and activations.
 #include "onnx/ops/activations.hpp"
 
 #include <algorithm>
@@ -11,7 +11,7 @@
 namespace pumice::onnx::ops {
 namespace {
 
-/// Gets an element, and the node for its attributes and scalar inputs.
+/// Computes one output element from the input element `x`. `node` supplies attributes and scalar inputs.
 using Function = Expr (*)(const Expr& x, NodeContext& node);
 
 auto mapping(Function function) {
@@ -26,7 +26,8 @@ Expr primitive(const Expr& x, NodeContext& /*node*/) {
 }
 
 Expr hyperbolic_cosine(const Expr& x) {
-  // Halving after the exponential would overflow early. Taking 1 from 2 or more is exact.
+  // exp(|x|) overflows for some x where exp(|x|) / 2 is still finite. So from |x| = 2 on, that term is
+  // computed as exp(|x| - 1) * (e / 2); in that range the subtraction adds no rounding error.
   const Expr larger_half =
       select(less(abs(x), 2), exp(abs(x)) * 0.5, exp(abs(x) - 1) * (std::numbers::e / 2));
   return larger_half + (exp(-abs(x)) * 0.5);
@@ -34,7 +35,8 @@ Expr hyperbolic_cosine(const Expr& x) {
 
 Expr atan(const Expr& x) { return expr::apply(Op::atan, {x}); }
 
-/// `near` is an inverse hyperbolic function in a form whose squares overflow; far out, both are log(2x).
+/// Returns `near`, a formula for asinh(x) or acosh(x), unless x is so large that the formula could overflow.
+/// For such x, both functions equal log(2x), which is returned instead.
 Expr or_logarithm_far_out(const Expr& x, const Expr& near) {
   return select(less(1e9, x), log(x) + std::numbers::ln2, near);
 }
@@ -53,7 +55,7 @@ Expr inverse_tanh(const Expr& x, NodeContext& /*node*/) { return (log1p(x) - log
 Expr exponential_linear(const Expr& x, double alpha) { return select(less(x, 0), expm1(x) * alpha, x); }
 Expr hard_sigmoid(const Expr& x, double alpha, double beta) { return clamp((x * alpha) + beta, 0, 1); }
 
-// These forms keep their digits near both ends of the domain.
+// asin and acos are computed from atan, in forms that stay accurate near x = -1 and x = 1.
 Expr inverse_sine(const Expr& x, NodeContext& /*node*/) {
   return atan(x / (sqrt((1 - x) * (1 + x)) + 1)) * 2;
 }
@@ -70,8 +72,8 @@ Expr sign(const Expr& x, NodeContext& /*node*/) {
   return select(less(0, x), 1, not_positive);
 }
 
-/// On an integer the result is truncated, so it is 1 only once float32 rounds it to that, as in ONNX's
-/// evaluator.
+/// erf of an integer is computed in float32 and truncated, as in ONNX's reference evaluator. So the result is
+/// 0 unless the input is large enough for float32 to round erf to 1 or -1.
 Expr error_function(const Expr& x, NodeContext& /*node*/) {
   const ElementType type = x.type().element;
   return is_float(type) ? expr::apply(Op::erf, {x}) : cast(type, expr::apply(Op::erf, {cast(float32, x)}));
@@ -102,7 +104,7 @@ constexpr std::array kActivations{
                [](const Expr& x, double alpha, double beta) { return tanh(x * beta) * alpha; }},
 };
 
-/// The activation that has the operator's name.
+/// Applies the activation from `kActivations` that has the same name as the node's operator.
 Expr named_activation(const Expr& x, NodeContext& node) {
   const Activation activation = activation_named(node.node().op_type);
   return activation.function(x, node.real("alpha", activation.alpha), node.real("beta", activation.beta));
@@ -139,7 +141,7 @@ Expr clip_by_inputs(const Expr& x, NodeContext& node) {
   return node.has_input(2) ? min(raised, node.scalar(2)) : raised;
 }
 
-/// An activation of the first input, which is the gate, times the second.
+/// Returns the lowering of a gated activation such as SwiGLU: `function(A) * B`, for the inputs A and B.
 auto gating(Function function) {
   return [function](NodeContext& node) {
     require_shape(node, node.input(1), node.input(0).shape(), "the input B");

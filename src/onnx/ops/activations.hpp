@@ -1,4 +1,4 @@
-// The activations that other operators have built in.
+// Activation functions that other operators apply as one of their steps, as LSTM and FusedConv do.
 #pragma once
 
 #include "onnx/ops/common.hpp"
@@ -7,7 +7,7 @@ namespace pumice::onnx::ops {
 
 struct Activation {
   std::string_view name;
-  /// How many of `alpha` and `beta` it uses.
+  /// How many parameters the function uses: 0, 1 (`alpha`) or 2 (`alpha` and `beta`).
   int parameter_count;
   float alpha;
   float beta;
@@ -16,8 +16,8 @@ struct Activation {
   Expr operator()(const Expr& x) const { return function(x, alpha, beta); }
 };
 
-/// One of those that recurrent operators may name, in any case, with its default parameters. Throws
-/// UnsupportedError.
+/// Looks up an activation that recurrent operators may name, ignoring letter case, and returns it with its
+/// default parameters. Throws UnsupportedError for an unknown name.
 Activation activation_named(std::string_view name);
 
 inline Expr sigmoid(const Expr& x) { return 1 / (exp(-x) + 1); }

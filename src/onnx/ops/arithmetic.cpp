@@ -1,4 +1,4 @@
-// Functions of the elements of several tensors, which are broadcast against each other.
+// Elementwise operators on several tensors, which are broadcast against each other.
 #include <algorithm>
 
 #include "onnx/ops/common.hpp"
@@ -18,7 +18,9 @@ Expr reversed(const Expr& a, const Expr& b) {
   return expr::apply(op, {b, a});
 }
 
-/// Before opset 7, the attribute `axis` could line the second input up with inner axes of the first.
+/// The second input, ready for NumPy broadcasting. Before opset 7, the attribute `axis` could align the
+/// second input with the first input's axes from `axis` on, so trailing axes of size 1 are added for that
+/// case.
 Tensor second_operand(const NodeContext& node) {
   if (!node.flag("broadcast") || !node.has_attribute("axis") || node.input(1).rank() == 0)
     return node.input(1);
@@ -34,13 +36,15 @@ Expr power(const Expr& base, const Expr& exponent) {
   }
   const Expr whole = cast(base.type(), exponent);
   if (!is_float(exponent.type())) return pow(base, whole);
-  // Whole powers stay in integers, where a result just below the true one cannot be truncated.
+  // The base is an integer and the exponent a float. If the exponent is a whole number, the power is computed
+  // in integers: a float result just below the true value would be truncated to the wrong integer.
   const Expr real = widened(exponent);
   return select(equal(cast(real.type(), whole), real), pow(base, whole),
                 cast(base.type(), pow(cast(real.type(), base), real)));
 }
 
-/// Has the sign of the divisor, even where it is zero.
+/// The remainder of a division that rounds down, as Python's `%`. The result has the sign of the divisor,
+/// even when the result is a floating-point zero.
 Expr floored_remainder(const Expr& a, const Expr& b) {
   if (!is_float(a.type())) return expr::apply(Op::floor_modulo, {a, b});
   const Expr rest = expr::apply(Op::remainder, {a, b});
@@ -56,7 +60,8 @@ void lower_mod(NodeContext& node) {
                           truncates ? binary_primitive<Op::remainder> : floored_remainder));
 }
 
-/// Signed numbers are shifted as unsigned ones, among which a negative distance is too large.
+/// Signed numbers are shifted as unsigned numbers of the same width. A negative distance then counts as a
+/// very large one, which shifts all the bits out.
 void lower_bit_shift(NodeContext& node) {
   const ElementType type = node.input(0).type();
   const std::vector<ElementType> candidates = kUnsigned.members();
@@ -64,7 +69,8 @@ void lower_bit_shift(NodeContext& node) {
   const bool is_left = node.string("direction", "") == "LEFT";
   node.set_output(combine(node, node.input(0), node.input(1), [&](const Expr& x, const Expr& distance) {
     if (is_left) return cast(type, shift_left(cast(bits, x), cast(bits, distance)));
-    // Inverting a negative number before and after makes the zeros that come in copies of its sign.
+    // An arithmetic right shift, made from a logical shift: a negative number is inverted before and after,
+    // so that the zeros that are shifted in become copies of the sign bit.
     const Expr sign = is_signed(type) ? -cast(type, less(x, 0)) : expr::literal(type, 0);
     return bit_xor(cast(type, shift_right(cast(bits, bit_xor(x, sign)), cast(bits, distance))), sign);
   }));
@@ -72,7 +78,7 @@ void lower_bit_shift(NodeContext& node) {
 
 void lower_prelu(NodeContext& node) {
   const Tensor& x = node.input(0);
-  // Before opset 7, a list of slopes had one for each channel.
+  // Before opset 7, a slope of rank 1 had one element for each channel (axis 1), not for the last axis.
   const bool per_channel = node.opset() < 7 && node.input(1).rank() == 1 && x.rank() > 1;
   const Tensor slope = per_channel ? with_trailing_axes(node.input(1), x.rank() - 1) : node.input(1);
   node.set_output(ir::map(x.shape(), [&](const Indices& at) {

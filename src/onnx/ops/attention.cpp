@@ -6,7 +6,8 @@
 namespace pumice::onnx::ops {
 namespace {
 
-/// How many heads of `many` share one of `few`.
+/// The number of query heads (in `many`) that share each key or value head (in `few`), as in grouped-query
+/// attention.
 Expr sharing(NodeContext& node, const Tensor& many, const Tensor& few) {
   const Expr& heads = few.shape()[1];
   node.require(less(0, heads) && equal(many.shape()[1] % heads, 0),
@@ -22,7 +23,8 @@ Tensor heads_of(NodeContext& node, size_t position, std::string_view count) {
   return x.rank() == 4 ? x : split_heads(node, x, node.count(count));
 }
 
-/// A mask that is shorter than the keys hides the rest of them.
+/// The score at `at` with the input attn_mask applied. If the mask's last axis is shorter than the number of
+/// keys, the keys beyond its end are masked out.
 Expr with_mask(NodeContext& node, const Tensor& scores, const Indices& at) {
   const Tensor& mask = node.input(3);
   require_rank(mask, 1);
@@ -34,14 +36,17 @@ Expr with_mask(NodeContext& node, const Tensor& scores, const Indices& at) {
                                 : masked(scores(at) + cast(scores.type(), element), is_covered);
 }
 
-/// Where among the keys a query stands. The queries follow the past keys, or are the last of the valid ones.
+/// The position of the query at `at` in the sequence of keys, for causal and window masks. With past keys
+/// (input 4), the queries come after them. With nonpad_kv_seqlen (input 6), the queries are aligned with the
+/// last keys that are not padding.
 Expr query_position(const NodeContext& node, const Shape& shape, const Indices& at) {
   if (node.has_input(4)) return at[2] + node.input(4).shape()[2];
   return node.has_input(6) ? at[2] + clamp(to_index(node.input(6)({at[0]})), 0, INT32_MAX / 2) - shape[2]
                            : at[2];
 }
 
-/// Whether a key is at most the size of a window away. A size of -1 sets no limit.
+/// Whether a key at `distance` from the query lies within the sliding window whose size is in `attribute`. A
+/// size of -1 sets no limit.
 Expr is_in_window(const NodeContext& node, std::string_view attribute, const Expr& distance) {
   const int64_t size = node.integer(attribute, -1);
   if (size < -1) fail<ModelError>("its {} is {}, but must be -1 or more", attribute, size);

@@ -1,31 +1,33 @@
-// The steps that all attention operators share. Tensors have the axes batch, head, position and feature.
+// The steps that all attention operators share. Unless stated otherwise, tensors have the shape [batch, head,
+// position, feature].
 #pragma once
 
 #include "onnx/ops/rows.hpp"
 
 namespace pumice::onnx::ops {
 
-/// From [batch, position, heads * features], and back.
+/// `split_heads` turns [batch, position, heads * features] into [batch, head, position, feature], and
+/// `merged_heads` is its inverse.
 Tensor split_heads(NodeContext& node, const Tensor& x, int64_t heads);
 Tensor merged_heads(const Tensor& x);
-/// Some of the last axis.
+/// The slice of `count` elements along the last axis of `x`, beginning at index `first`.
 Tensor features(const Tensor& x, const Expr& first, const Expr& count);
 
 struct Rotation {
-  /// As [batch, position, features / 2].
+  /// The cosines and sines of a rotary embedding, each of shape [batch, position, features / 2].
   Tensor cosines;
   Tensor sines;
-  /// How many of a head's features turn.
+  /// How many of each head's leading features are rotated. The remaining features are unchanged.
   Expr features;
   bool interleaves;
 };
 Tensor rotated(NodeContext& node, const Tensor& x, const Rotation& rotation);
 
-/// `past`, if there is one, and then `x`.
+/// Concatenates the cache `past` and `x` along the position axis (axis 2). Returns `x` if there is no past.
 Tensor after_past(NodeContext& node, const std::optional<Tensor>& past, const Tensor& x);
 
-/// The products of queries and keys, in float32 at least, times `scale` or else 1 over the root of the
-/// features. Several heads of queries may share one of keys.
+/// The matmul of the queries with the transposed keys, multiplied by `scale`, which defaults to 1 /
+/// sqrt(features per head). The result is float32 or wider. Several query heads may share one key head.
 Tensor attention_scores(NodeContext& node, const Tensor& queries, const Tensor& keys,
                         std::optional<double> scale);
 Tensor weighted_values(NodeContext& node, const Tensor& weights, const Tensor& values);

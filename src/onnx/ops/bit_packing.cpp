@@ -1,5 +1,6 @@
-// Pack and Unpack. Along an axis, each group of codes is one number, with the codes as its digits. These
-// numbers lie end to end in a stream of bits, lowest first, which is cut into words.
+// Pack and Unpack. The values along an axis are split into groups, and each group is encoded as one number
+// whose digits in base `radix` are the values. These numbers are laid end to end in a stream of bits, lowest
+// bit first, and the stream is cut into the words of the packed tensor.
 #include <bit>
 
 #include "onnx/ops/parallel.hpp"
@@ -7,14 +8,14 @@
 namespace pumice::onnx::ops {
 namespace {
 
-struct CodeGroups {
+struct ValueGroups {
   int64_t radix;
   int64_t size;
-  /// The bits of a group's number.
+  /// The number of bits that one encoded group takes.
   int width;
 };
 
-CodeGroups code_groups(const NodeContext& node) {
+ValueGroups value_groups(const NodeContext& node) {
   const bool has_radix = node.has_attribute("radix");
   if (has_radix == node.has_attribute("bits") || has_radix != node.has_attribute("group_size"))
     fail<ModelError>("it needs either the attribute bits, or both radix and group_size");
@@ -28,19 +29,21 @@ CodeGroups code_groups(const NodeContext& node) {
   return {radix, size, static_cast<int>(std::bit_width(static_cast<uint64_t>(limit - 1)))};
 }
 
-ElementType type_for(const CodeGroups& groups) { return groups.width > 32 ? uint64 : uint32; }
+ElementType type_for(const ValueGroups& groups) { return groups.width > 32 ? uint64 : uint32; }
 
-/// How many numbers of `to` bits hold `count` numbers of `from` bits. The count of bits is never formed, as
-/// it may not fit an index.
+/// How many numbers of `to` bits are needed to hold `count` numbers of `from` bits. The formula avoids
+/// computing the total number of bits, which may overflow a 32-bit index.
 Expr recut_count(const Expr& count, int from, int to) {
   return (count / to * from) + ceil_div(count % to * from, to);
 }
 
-/// Reads rows of numbers of `from` bits as `count` numbers of `to` bits. The type must hold either.
+/// Treats each row, whose elements have `from` bits, as one bit stream, and cuts it into `count` numbers of
+/// `to` bits. The element type of `rows` must be wide enough for both widths.
 Tensor recut(const Tensor& rows, int from, int to, const Expr& count) {
   const ElementType type = rows.type();
   return ir::map({rows.shape()[0], count}, [&](const Indices& at) {
-    // The cuts coincide after every `from` results, which take `to` sources.
+    // Every `from` results take exactly `to` source elements, so the pattern repeats with that period.
+    // Counting bits only within one period keeps the indices small.
     const Expr first_bit = at[1] % from * to;
     const Expr first_source = (at[1] / from * to) + (first_bit / from);
     const Expr skipped = cast(type, first_bit % from);
@@ -57,13 +60,13 @@ KnownType word_type(const Node& node) { return type_attribute(node, "output_type
 void lower_pack(NodeContext& node) {
   const Tensor& x = node.input(0);
   const size_t axis = resolve_axis(node.integer("axis", -1), x.rank());
-  const CodeGroups groups = code_groups(node);
-  const Tensor codes = converted(rows_along(x, axis), type_for(groups));
+  const ValueGroups groups = value_groups(node);
+  const Tensor values = converted(rows_along(x, axis), type_for(groups));
   const Tensor numbers =
-      ir::map({codes.shape()[0], ceil_div(codes.shape()[1], groups.size)}, [&](const Indices& at) {
-        Expr number = expr::literal(codes.type(), 0);
+      ir::map({values.shape()[0], ceil_div(values.shape()[1], groups.size)}, [&](const Indices& at) {
+        Expr number = expr::literal(values.type(), 0);
         for (int64_t digit = groups.size; digit-- > 0;)
-          number = (number * groups.radix) + load_or_zero(codes, {at[0], (at[1] * groups.size) + digit});
+          number = (number * groups.radix) + load_or_zero(values, {at[0], (at[1] * groups.size) + digit});
         return number;
       });
   const ElementType word = word_type(node.node()).value();
@@ -75,7 +78,7 @@ void lower_pack(NodeContext& node) {
 void lower_unpack(NodeContext& node) {
   const Tensor& x = node.input(0);
   const size_t axis = resolve_axis(node.integer("axis", -1), x.rank());
-  const CodeGroups groups = code_groups(node);
+  const ValueGroups groups = value_groups(node);
   const Expr wanted = to_index(node.known_scalar(1));
   node.require(less_equal(0, wanted), "its count is negative");
   const Expr count = max(wanted, 0);
@@ -85,12 +88,12 @@ void lower_unpack(NodeContext& node) {
                 "the input");
   const Tensor numbers =
       recut(converted(rows_along(x, axis), type_for(groups)), word_bits, groups.width, group_count);
-  const Tensor codes = ir::map({numbers.shape()[0], count}, [&](const Indices& at) {
+  const Tensor values = ir::map({numbers.shape()[0], count}, [&](const Indices& at) {
     const Expr radix = expr::literal(numbers.type(), groups.radix);
     return cast(uint8, numbers({at[0], at[1] / groups.size}) /
                            pow(radix, cast(numbers.type(), at[1] % groups.size)) % radix);
   });
-  node.set_output(from_rows(codes, x.shape(), axis));
+  node.set_output(from_rows(values, x.shape(), axis));
 }
 
 }  // namespace

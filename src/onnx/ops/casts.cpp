@@ -45,7 +45,8 @@ std::optional<Number> parsed_as(std::string_view written) {
                                                                         : std::nullopt;
 }
 
-/// Whole numbers do not go by way of a double, which would round the large ones.
+/// Parses each string as a `Number`. A string that is an integer is parsed directly as one, and not by way of
+/// a double, which would round large integers.
 template <class Number>
 Value parsed(const Value& strings) {
   std::vector<Number> numbers;
@@ -65,7 +66,7 @@ Tensor cast_tensor(const NodeView& node, const Tensor& x, ElementType type) {
              : map_elements(x, [&](const Expr& value) { return cast_as_node_says(node, type, value); });
 }
 
-/// Only CastLike has a second input.
+/// The type to cast to: for CastLike the type of the second input, and otherwise the attribute `to`.
 template <class Context>
 ElementType target_of(const Context& node) {
   return node.has_input(1) ? node.input(1).type() : static_cast<ElementType>(node.integer("to"));
@@ -104,7 +105,8 @@ KnownType type_named_to(const Node& node) { return type_attribute(node, "to"); }
 
 Expr cast_as_node_says(const NodeView& node, ElementType type, const Expr& value) {
   if (type == float8e8m0) return to_power_of_two(node, value);
-  // ONNX leaves a float that is out of range undefined. It wraps here, as an integer does.
+  // ONNX leaves it undefined what a float that is out of range becomes in an integer type narrower than a
+  // byte. Going through int32 makes the float wrap, as an integer input does.
   if (is_integer(type) && bit_size(type) < 8) return cast(type, cast(int32, value));
   if (!kFloat8s.contains(type) || !node.flag("saturate", true)) return rounding_cast(type, value);
   const Expr real = cast(real_type(value.type().element), value);

@@ -5,7 +5,8 @@
 namespace pumice::onnx::ops {
 namespace {
 
-/// By heads; `keys` and `values` include the past.
+/// The operands of attention, each of shape [batch, head, position, feature]. `keys` and `values` include the
+/// past positions from the KV cache.
 struct Operands {
   Tensor queries;
   Tensor keys;
@@ -13,8 +14,9 @@ struct Operands {
   Expr past_length = 0;
 };
 
-/// The mask holds each sequence's end, and perhaps after those its start; or a flag for each key; or one for
-/// each pair.
+/// Whether the mask lets the query at `at` attend to the key at `at`. A mask of rank 1 holds the end position
+/// of each sequence, optionally followed by the start position of each sequence. A mask of rank 2 holds a
+/// flag for each key, and a mask of rank 3 a flag for each pair of query and key.
 Expr is_unmasked(NodeContext& node, const Tensor& mask, const Shape& shape, const Indices& at) {
   require_rank(mask, 1);
   if (mask.rank() == 2)
@@ -43,21 +45,22 @@ void attend(NodeContext& node, const Operands& operands, const std::optional<Ten
     if (mask)
       score = select(is_unmasked(node, *mask, scores.shape(), at), score,
                      score + node.real("mask_filter_value", -10000));
-    // A single query sees all the keys.
+    // The causal mask hides later keys, except that when there is only one query, it sees all the keys.
     const Expr is_earlier = less_equal(at[3], at[2] + operands.past_length) || equal(scores.shape()[2], 1);
     return node.flag("unidirectional") ? masked(score, is_earlier) : score;
   });
   node.set_output(merged_heads(weighted_values(node, masked_softmax(biased), operands.values)));
 }
 
-/// `x` without `axis`, at that index.
+/// The slice of `x` at `index` along `axis`, with that axis removed.
 Tensor item_of(const Tensor& x, size_t axis, int64_t index) {
   return ir::map(joined({part(x.shape(), 0, axis), part(x.shape(), axis + 1)}),
                  [&](const Indices& at) { return x(joined({part(at, 0, axis), {index}, part(at, axis)})); });
 }
 
-/// `projected` has the queries, keys and values side by side. `past` and the output present hold keys, then
-/// values.
+/// Self-attention on `projected`, which holds the queries, keys and values concatenated along its last axis.
+/// The input `past` and the output `present` hold the keys at index 0 of their first axis, and the values at
+/// index 1.
 void attend_to_self(NodeContext& node, const Tensor& projected, const std::optional<Tensor>& past,
                     const std::optional<Tensor>& mask, const std::optional<Tensor>& bias) {
   require_rank(projected, 3, 3);
@@ -96,12 +99,13 @@ void lower_contrib_attention(NodeContext& node) {
 }
 
 void lower_quantized_attention(NodeContext& node) {
-  const Tensor product = real_product(node, Quantized::of(node, 0, 3, 6), Quantized::of(node, 1, 4, 7));
+  const Tensor product = dequantized_matmul(node, Quantized::of(node, 0, 3, 6), Quantized::of(node, 1, 4, 7));
   const Tensor projected = node.apply("Add", {converted(product, node.input(2).type()), node.input(2)});
   attend_to_self(node, projected, optional_input(node, 8), optional_input(node, 5), std::nullopt);
 }
 
-/// The queries, keys or values as [batch, head, position, feature]. An input of 5 axes packs several of them.
+/// Returns the queries, keys or values (`which` is 0, 1 or 2) as [batch, head, position, feature]. An input
+/// of rank 5 packs several operands along axis 3: either all three, or the keys and values.
 Tensor operand_of(NodeContext& node, size_t which) {
   const size_t holder = node.has_input(which) ? which : node.has_input(1) ? 1 : 0;
   const Tensor& x = node.input(holder);
@@ -119,7 +123,8 @@ void lower_multi_head_attention(NodeContext& node) {
   for (size_t which = 0; which < 3; ++which) {
     const Tensor x = parts.emplace_back(operand_of(node, which));
     const Expr width = x.shape()[1] * x.shape()[3];
-    // Keys and values that come by heads are from a cache, and have had their bias.
+    // Keys and values of rank 4 are already split into heads. They come from a KV cache, and already include
+    // the bias.
     if (node.has_input(3) && !(node.has_input(which) && node.input(which).rank() == 4)) {
       parts.back() = node.apply("Add", {x, ir::reshape(features(flattened(node.input(3)), first_bias, width),
                                                        {x.shape()[1], 1, x.shape()[3]})});
@@ -169,14 +174,14 @@ void add_contrib_attention(Registry& registry) {
                attributes},
               lower_contrib_attention);
   add_contrib(registry, "QAttention",
-              {{{"input", kBytes.as('A')},
-                {"weight", kBytes.as('B')},
+              {{{"input", kInt8s.as('A')},
+                {"weight", kInt8s.as('B')},
                 {"bias", kFloatT},
                 {"input_scale", kFloatT},
                 {"weight_scale", kFloatT},
                 kMask,
-                {"input_zero_point", kBytes.as('A'), optional},
-                {"weight_zero_point", kBytes.as('B'), optional},
+                {"input_zero_point", kInt8s.as('A'), optional},
+                {"weight_zero_point", kInt8s.as('B'), optional},
                 kPast},
                {kOutput, kPresent},
                attributes},

@@ -1,4 +1,5 @@
-// Weights of 2, 4 or 8 bits with a scale for each block, in the domain com.microsoft.
+// Operators of the domain com.microsoft on block-quantised weights: values of 2, 4 or 8 bits, with one scale
+// for each block.
 #include <bit>
 
 #include "onnx/ops/gathers.hpp"
@@ -6,8 +7,9 @@
 namespace pumice::onnx::ops {
 namespace {
 
-/// The codes that bytes hold along the last axis, the first in the lowest bits.
-Tensor codes_in(const Tensor& bytes, int64_t bits) {
+/// Unpacks the quantised values of `bits` bits that each byte holds, along the last axis. The first value of
+/// a byte is in its lowest bits.
+Tensor unpacked_values(const Tensor& bytes, int64_t bits) {
   if (bits == 8) return bytes;
   require_rank(bytes, 1);
   const ElementType type = bits == 4 ? uint4 : uint2;
@@ -33,7 +35,8 @@ int64_t block_size_of(const NodeContext& node) {
   return size;
 }
 
-/// Writers differ in which axes they merge.
+/// Reshapes `x`, which comes from the input at `position`, to the matrix `shape`. Only the element count is
+/// checked, because exporters differ in which axes of these inputs they merge.
 Tensor as_matrix(NodeContext& node, const Tensor& x, const Shape& shape, size_t position) {
   node.require(equal(x.size(), expr::product(shape)), "its input {} does not fit K, N, bits and block_size",
                node.input_name(position));
@@ -45,21 +48,21 @@ void lower_blocked_matmul(NodeContext& node) {
   const int64_t bits = node.integer("bits", 4);
   const int64_t block = block_size_of(node);
   const Expr columns = node.count("N");
-  const Expr depth = node.count("K");
-  const Expr blocks = ceil_div(depth, block);
+  const Expr k_size = node.count("K");
+  const Expr blocks = ceil_div(k_size, block);
   if (node.has_input(4)) fail<UnsupportedError>("its input g_idx is not supported");
-  const Tensor codes = as_matrix(node, codes_in(node.input(1), bits), {columns, blocks * block}, 1);
+  const Tensor integers = as_matrix(node, unpacked_values(node.input(1), bits), {columns, blocks * block}, 1);
   const Tensor scales = as_matrix(node, node.input(2), {columns, blocks}, 2);
   std::optional<Tensor> zeros = optional_input(node, 3);
   if (zeros) {
     zeros = zeros->type() == uint8
-                ? as_matrix(node, codes_in(*zeros, bits), {columns, round_up(blocks, 8 / bits)}, 3)
+                ? as_matrix(node, unpacked_values(*zeros, bits), {columns, round_up(blocks, 8 / bits)}, 3)
                 : as_matrix(node, *zeros, {columns, blocks}, 3);
   }
-  const Tensor weights = ir::map({depth, columns}, [&](const Indices& at) {
+  const Tensor weights = ir::map({k_size, columns}, [&](const Indices& at) {
     const Indices of_block{at[1], at[0] / block};
     const Expr zero = zeros ? cast(float32, (*zeros)(of_block)) : expr::literal(float32, 1 << (bits - 1));
-    return cast(a.type(), (cast(float32, codes({at[1], at[0]})) - zero) * cast(float32, scales(of_block)));
+    return cast(a.type(), (cast(float32, integers({at[1], at[0]})) - zero) * cast(float32, scales(of_block)));
   });
   const Tensor product = node.apply("MatMul", {a, weights});
   if (node.has_input(5)) require_shape(node, node.input(5), {columns}, "the bias");
@@ -69,12 +72,12 @@ void lower_blocked_matmul(NodeContext& node) {
 void lower_blocked_gather(NodeContext& node) {
   const bool is_in_bytes = node.input(0).type() == uint8;
   const int64_t bits = node.integer("bits", 4);
-  const auto unpacked = [&](const Tensor& x) { return is_in_bytes ? codes_in(x, bits) : x; };
-  const Tensor codes = unpacked(node.input(0));
-  const size_t axis = resolve_axis(node.integer("quantize_axis", 1), codes.rank());
+  const auto unpacked = [&](const Tensor& x) { return is_in_bytes ? unpacked_values(x, bits) : x; };
+  const Tensor integers = unpacked(node.input(0));
+  const size_t axis = resolve_axis(node.integer("quantize_axis", 1), integers.rank());
   const int64_t block = block_size_of(node);
   const Tensor& scales = node.input(2);
-  require_shape(node, scales, replaced(codes.shape(), axis, ceil_div(codes.shape()[axis], block)),
+  require_shape(node, scales, replaced(integers.shape(), axis, ceil_div(integers.shape()[axis], block)),
                 "the input scales");
   const std::optional<Tensor> zeros =
       node.has_input(3) ? std::optional(unpacked(node.input(3))) : std::nullopt;
@@ -86,21 +89,21 @@ void lower_blocked_gather(NodeContext& node) {
   }
 
   const Tensor& indices = node.input(1);
-  const size_t gathered = resolve_axis(node.integer("gather_axis"), codes.rank());
+  const size_t gathered = resolve_axis(node.integer("gather_axis"), integers.rank());
   const size_t after = gathered + indices.rank();
-  const Expr& size = codes.shape()[gathered];
+  const Expr& size = integers.shape()[gathered];
   const Shape shape =
-      joined({part(codes.shape(), 0, gathered), indices.shape(), part(codes.shape(), gathered + 1)});
+      joined({part(integers.shape(), 0, gathered), indices.shape(), part(integers.shape(), gathered + 1)});
   node.set_output(ir::map(shape, [&](const Indices& at) {
     const Expr row = resolve_index(indices(part(at, gathered, after)), size);
     const Indices from = joined({part(at, 0, gathered), {row}, part(at, after)});
     const Indices of_block = replaced(from, axis, from[axis] / block);
     const Expr zero =
         zeros ? cast(float32, (*zeros)(of_block)) : expr::literal(float32, is_in_bytes ? 1 << (bits - 1) : 0);
-    // Unlike Gather, it gives zeros for an index out of range.
+    // Unlike Gather, this operator gives zeros for an index out of range instead of failing.
     return cast(scales.type(),
                 select(in_range(row, size),
-                       (cast(float32, codes(from)) - zero) * cast(float32, scales(of_block)), 0));
+                       (cast(float32, integers(from)) - zero) * cast(float32, scales(of_block)), 0));
   }));
 }
 
@@ -122,20 +125,22 @@ void add_contrib_blocked(Registry& registry) {
                 {"K", Kind::integer, "", required},
                 {"N", Kind::integer, "", required},
                 {"block_size", Kind::integer, "", required},
-                // It allows a lower precision, and asks for none.
+                // accuracy_level permits a lower precision but does not require it, so it is ignored.
                 {"accuracy_level", Kind::integer},
                 {"weight_prepacked", Kind::integer, "0"}}},
               lower_blocked_matmul);
-  constexpr Types kCodes = Types{int4, uint4, uint8}.as('Q');
-  add_contrib(
-      registry, "GatherBlockQuantized",
-      {{{"data", kCodes}, {"indices", kIndexTypes}, {"scales", kRealT}, {"zero_points", kCodes, optional}},
-       {{"output", kRealT}},
-       {kBits,
-        {"block_size", Kind::integer},
-        {"gather_axis", Kind::integer},
-        {"quantize_axis", Kind::integer}}},
-      lower_blocked_gather);
+  constexpr Types kQuantizedT = Types{int4, uint4, uint8}.as('Q');
+  add_contrib(registry, "GatherBlockQuantized",
+              {{{"data", kQuantizedT},
+                {"indices", kIndexTypes},
+                {"scales", kRealT},
+                {"zero_points", kQuantizedT, optional}},
+               {{"output", kRealT}},
+               {kBits,
+                {"block_size", Kind::integer},
+                {"gather_axis", Kind::integer},
+                {"quantize_axis", Kind::integer}}},
+              lower_blocked_gather);
 }
 
 }  // namespace pumice::onnx::ops

@@ -1,10 +1,11 @@
-// The attention of decoders as onnxruntime-genai writes them, in the domain com.microsoft.
+// The attention operators of decoder models as onnxruntime-genai exports them, in the domain com.microsoft.
 #include "onnx/ops/attention.hpp"
 
 namespace pumice::onnx::ops {
 namespace {
 
-/// From the caches at `first_cache` and after it, for positions of shape [batch or 1, length].
+/// Looks up the rotary embedding for `positions`, of shape [batch or 1, length]. The node's input
+/// `first_cache` is the table of cosines, and the next input is the table of sines.
 Rotation rotation_at(NodeContext& node, size_t first_cache, const Tensor& positions, bool interleaves) {
   const auto rows = [&](const Tensor& cache) {
     require_rank(cache, 2, 2);
@@ -44,7 +45,7 @@ void lower_contrib_rotary_embedding(NodeContext& node) {
   node.set_output(merged_heads(rotated(node, x, rotation)));
 }
 
-/// Each sequence of a batch has its own length, and padding after it.
+/// Lowers GroupQueryAttention. Each sequence of a batch has its own length, and is padded at the end.
 class GroupQueryAttention {
  public:
   explicit GroupQueryAttention(NodeContext& node)
@@ -83,7 +84,8 @@ class GroupQueryAttention {
     return node.input(0).shape()[1];
   }
 
-  /// The queries, keys and values, by heads. The first input may hold all three.
+  /// The queries, keys and values, each as [batch, head, position, feature]. If the node has no separate key
+  /// input, its first input holds all three, concatenated along the last axis.
   std::vector<Tensor> operands() {
     const std::array counts{node_.count("num_heads"), node_.count("kv_num_heads"),
                             node_.count("kv_num_heads")};
@@ -104,7 +106,8 @@ class GroupQueryAttention {
   }
 
   [[nodiscard]] Expr is_first_prompt() const { return equal(length_, total_); }
-  /// Where the tokens of a sequence end, and where the new ones begin.
+  /// For one sequence of the batch, `end` is its total number of tokens, and `start` is the position of its
+  /// first new token.
   [[nodiscard]] Expr end(const Expr& sequence) const {
     return to_index(flattened(node_.input(5))({sequence})) + 1;
   }
@@ -115,7 +118,8 @@ class GroupQueryAttention {
   Tensor positions(const Expr& batch) {
     if (node_.has_input(9)) {
       require_shape(node_, node_.input(9), {batch, length_}, "the input position_ids");
-      // For a first prompt only the first counts, as the operator's schema says.
+      // For the first prompt of a sequence, the operator's schema says that only the first position id
+      // counts. The other positions follow consecutively from that id.
       const Tensor& given = node_.input(9);
       return ir::map(given.shape(), [&](const Indices& at) {
         return select(is_first_prompt(), given({0, 0}) + cast(int64, at[1]), given(at));
@@ -124,7 +128,8 @@ class GroupQueryAttention {
     return ir::map({batch, length_}, [&](const Indices& at) { return start(at[0]) + at[1]; });
   }
 
-  /// A model may not declare the size of a head, so an empty past may have any.
+  /// Whether the node has a past KV cache at `input` to which `added` can be appended. An empty past with
+  /// another head size counts as absent: a model need not declare the head size, so a caller may pass any.
   bool has_past(size_t input, const Tensor& added) {
     if (!node_.has_input(input)) return false;
     require_rank(node_.input(input), 4, 4);
@@ -132,7 +137,9 @@ class GroupQueryAttention {
     return node_.decide(equal(shape[3], added.shape()[3])) || !node_.decide(equal(shape[2], 0));
   }
 
-  /// It is as long as the past where that has room for all, as a buffer of the greatest length does.
+  /// The updated KV cache: the past, with the new keys or values `added` written after each sequence's
+  /// tokens. If the past already has the capacity for all the tokens, as a buffer preallocated to the maximum
+  /// length does, the result has the same length as the past.
   Tensor present(size_t past_input, const Tensor& added) {
     node_.require(less_equal(length_, total_), "its total length is less than that of its query");
     if (!has_past(past_input, added)) {
@@ -206,7 +213,8 @@ void add_contrib_decoder(Registry& registry) {
         {"causal", Kind::integer, "1"},
         {"k_quant_type", Kind::string, "NONE"},
         {"v_quant_type", Kind::string, "NONE"},
-        {"qk_norm_epsilon", Kind::real},  // It acts only on inputs that are not supported.
+        // qk_norm_epsilon is ignored, because it affects only inputs that are not supported.
+        {"qk_norm_epsilon", Kind::real},
         {"qk_output", Kind::integer, "0"},
         {"sliding_window_cache", Kind::integer, "0"},
         {"smooth_softmax", Kind::integer, "-1|0"}}},

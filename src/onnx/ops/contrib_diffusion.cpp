@@ -1,6 +1,6 @@
-// The operators of com.microsoft that ONNX Runtime's optimiser writes into diffusion models. Their images
-// have the channels last. They are transposed here, which costs nothing, as the compiler chooses layouts
-// itself.
+// The operators of com.microsoft that ONNX Runtime's optimiser writes into diffusion models. Their images are
+// channels-last, and are transposed here to channels-first and back. The transposes cost nothing at run time,
+// because the compiler chooses memory layouts itself.
 #include <algorithm>
 
 #include "onnx/ops/activations.hpp"
@@ -22,7 +22,7 @@ Tensor with_channels_last(const Tensor& x) {
   return transposed(x, order);
 }
 
-/// The weights have their input channels last too.
+/// NhwcConv is Conv on a channels-last image. Its weights also have their input channels on the last axis.
 void lower_nhwc_conv(NodeContext& node) {
   node.set_output(with_channels_last(node.apply(
       "Conv",
@@ -30,7 +30,7 @@ void lower_nhwc_conv(NodeContext& node) {
       node.node().attributes)));
 }
 
-/// GroupNorm, and SkipGroupNorm, which first adds two more inputs.
+/// Lowers GroupNorm and SkipGroupNorm. SkipGroupNorm first adds its inputs `skip` and `bias` to the image.
 void lower_contrib_group_norm(NodeContext& node) {
   const bool is_last = node.flag("channels_last", true);
   const auto taken = [&](const Tensor& x) { return is_last && x.rank() > 2 ? with_channels_first(x) : x; };

@@ -1,5 +1,5 @@
-// The operators that ONNX Runtime's optimiser fuses, in the domain com.microsoft. They are taken apart again
-// here.
+// The fused operators that ONNX Runtime's optimiser writes, in the domain com.microsoft. Each is lowered as
+// the sequence of standard operators that it was fused from.
 #include <algorithm>
 
 #include "onnx/ops/activations.hpp"
@@ -49,7 +49,8 @@ void lower_fused_gemm(NodeContext& node) {
   node.set_output(activated(node, sums, parameters));
 }
 
-/// `moves_batch` first takes axis 0 to just before the last.
+/// Applies FusedMatMul's transposes to one operand. `moves_batch` first moves axis 0 to just before the last
+/// axis, and `transposes` then swaps the last two axes.
 Tensor oriented(const Tensor& x, bool transposes, bool moves_batch) {
   if (x.rank() < 2) return x;
   std::vector<size_t> order = axis_range(0, x.rank());
@@ -130,7 +131,7 @@ void lower_embed_norm(NodeContext& node) {
   node.set_output(sum, 2);
 }
 
-void add_products(Registry& registry) {
+void add_fused_conv_and_matmuls(Registry& registry) {
   const std::vector<Parameter> result{{"Y", kFloatT}};
   constexpr AttributeRule kActivation{"activation", Kind::string,
                                       "|Relu|Tanh|Sigmoid|Softplus|Softsign|LeakyRelu|ThresholdedRelu|Elu|"
@@ -189,7 +190,7 @@ void add_norms(Registry& registry) {
 }  // namespace
 
 void add_contrib_fused(Registry& registry) {
-  add_products(registry);
+  add_fused_conv_and_matmuls(registry);
   add_norms(registry);
   const auto biased = [](Presence presence) {
     return Signature{{{"X", kFloatT}, {"bias", kFloatT, presence}}, {{"Y", kFloatT}}};

@@ -1,19 +1,20 @@
-// What ONNX Runtime's quantiser writes in the domain com.microsoft.
+// The quantised operators that ONNX Runtime's quantisation tool writes, in the domain com.microsoft.
 #include "onnx/ops/quantization.hpp"
 #include "onnx/ops/window.hpp"
 
 namespace pumice::onnx::ops {
 namespace {
 
-constexpr Types kByteT = kBytes.as('T');
+constexpr Types kInt8T = kInt8s.as('T');
 constexpr Types kScale{float32};
 
-/// For inputs that are followed by their scale and zero point.
+/// Dequantises the input at `position`, whose scale and zero point are the next two inputs.
 Tensor real_input(NodeContext& node, size_t position) {
   return dequantized(node, Quantized::of(node, position, position + 1, position + 2));
 }
 
-/// Runs `function` with the channels first, wherever the node has them.
+/// Applies `function`, which expects a channels-first image, to `x`. If the node has the attribute
+/// channels_last, `x` is transposed before the call and the result is transposed back.
 Tensor with_channels_first(const NodeContext& node, const Tensor& x,
                            const std::function<Tensor(const Tensor&)>& function) {
   if (!node.flag("channels_last")) return function(x);
@@ -26,7 +27,8 @@ Tensor with_channels_first(const NodeContext& node, const Tensor& x,
   return transposed(function(transposed(x, first)), last);
 }
 
-/// The operator whose name follows "QLinear", on the real numbers.
+/// Applies the float operator that corresponds to the node, such as Add for QLinearAdd, to dequantised
+/// inputs.
 Tensor on_reals(NodeContext& node, OptionalTensors inputs) {
   return node.apply(node.node().op_type.substr(std::string_view("QLinear").size()), std::move(inputs),
                     node.node().attributes);
@@ -43,7 +45,8 @@ void lower_quantized_binary(NodeContext& node) {
       quantized(node, on_reals(node, {real_input(node, 0), real_input(node, 3)}), 6, node.input(0).type()));
 }
 
-/// Before opset 13, a row is `axis` and all the axes after it.
+/// The attribute `opset` selects the version of Softmax. Before opset 13, Softmax normalises over `axis` and
+/// all the later axes together.
 void lower_quantized_softmax(NodeContext& node) {
   const Tensor x = real_input(node, 0);
   const size_t axis = resolve_axis(node.integer("axis", -1), x.rank());
@@ -87,20 +90,21 @@ void set_with_bias(NodeContext& node, const Tensor& product, size_t bias, Elemen
 }
 
 void lower_dynamic_matmul(NodeContext& node) {
-  set_with_bias(node,
-                real_product(node, quantized_by_range(node, node.input(0)), Quantized::of(node, 1, 2, 3)), 4,
-                float32);
+  set_with_bias(
+      node, dequantized_matmul(node, quantized_by_range(node, node.input(0)), Quantized::of(node, 1, 2, 3)),
+      4, float32);
 }
 
-/// The optimiser may give the scales in either order, so a list is never taken to be one for each row.
+/// ONNX Runtime's optimiser may swap the scales of A and B. So a scale of rank 1 always applies to the
+/// columns of the result, even when it is given as A's scale, and never to the rows.
 void lower_matmul_to_float(NodeContext& node) {
-  set_with_bias(node, real_product(node, Quantized::of(node, 0, 2, 4), Quantized::of(node, 1, 3, 5)), 6,
+  set_with_bias(node, dequantized_matmul(node, Quantized::of(node, 0, 2, 4), Quantized::of(node, 1, 3, 5)), 6,
                 node.input(2).type());
 }
 
-void add_quantized_products(Registry& registry) {
-  constexpr Types kA = kBytes.as('A');
-  constexpr Types kB = kBytes.as('B');
+void add_quantized_matmuls(Registry& registry) {
+  constexpr Types kA = kInt8s.as('A');
+  constexpr Types kB = kInt8s.as('B');
   add_contrib(registry, "QGemm",
               {{{"A", kA},
                 {"a_scale", kScale},
@@ -110,8 +114,8 @@ void add_quantized_products(Registry& registry) {
                 {"b_zero_point", kB},
                 {"C", {int32}, optional},
                 {"y_scale", kScale, optional},
-                {"y_zero_point", kByteT, optional}},
-               {{"Y", (kBytes | kScale).as('T')}},
+                {"y_zero_point", kInt8T, optional}},
+               {{"Y", (kInt8s | kScale).as('T')}},
                {{"alpha", Kind::real}, {"transA", Kind::integer}, {"transB", Kind::integer}},
                [](const Node& node) { return node.inputs.size() > 7 ? std::nullopt : KnownType(float32); }},
               lower_quantized_gemm);
@@ -138,10 +142,10 @@ void add_quantized_products(Registry& registry) {
 }  // namespace
 
 void add_contrib_quantized(Registry& registry) {
-  add_quantized_products(registry);
-  constexpr Parameter kZero{"zero_point", kByteT, optional};
-  const std::vector<Parameter> result{{"Y", kByteT}};
-  const std::vector<Parameter> unary{{"X", kByteT}, {"X_scale", kScale}, kZero, {"Y_scale", kScale}, kZero};
+  add_quantized_matmuls(registry);
+  constexpr Parameter kZero{"zero_point", kInt8T, optional};
+  const std::vector<Parameter> result{{"Y", kInt8T}};
+  const std::vector<Parameter> unary{{"X", kInt8T}, {"X_scale", kScale}, kZero, {"Y_scale", kScale}, kZero};
   constexpr AttributeRule kChannelsLast{"channels_last", Kind::integer};
   add_contrib(registry, "QLinearSigmoid", {unary, result}, lower_quantized_unary);
   add_contrib(registry, "QLinearLeakyRelu", {unary, result, {{"alpha", Kind::real}}}, lower_quantized_unary);
@@ -160,14 +164,14 @@ void add_contrib_quantized(Registry& registry) {
               {unary, result, {{"axis", Kind::integer}, {"opset", Kind::integer, "", required}}},
               lower_quantized_softmax);
 
-  std::vector<Parameter> binary{{"A", kByteT}, {"A_scale", kScale}, kZero, {"B", kByteT}, {"B_scale", kScale},
+  std::vector<Parameter> binary{{"A", kInt8T}, {"A_scale", kScale}, kZero, {"B", kInt8T}, {"B_scale", kScale},
                                 kZero,         {"C_scale", kScale}, kZero};
   add_contrib(registry, "QLinearAdd", {binary, result}, lower_quantized_binary);
   add_contrib(registry, "QLinearMul", {binary, result}, lower_quantized_binary);
   binary.insert(binary.begin(), {"condition", kBoolean});
   add_contrib(registry, "QLinearWhere", {binary, result}, lower_quantized_where);
   add_contrib(registry, "QLinearConcat",
-              {{{"Y_scale", kScale}, {"Y_zero_point", kByteT}, {"inputs", kBytes | kScale, variadic}},
+              {{{"Y_scale", kScale}, {"Y_zero_point", kInt8T}, {"inputs", kInt8s | kScale, variadic}},
                result,
                {{"axis", Kind::integer, "", required}}},
               lower_quantized_concat);

@@ -1,10 +1,11 @@
-// Small operators on tensors in the domain com.microsoft. Most were there before ONNX had them.
+// Small tensor operators of the domain com.microsoft. Most are older forms of operators that ONNX now has.
 #include "onnx/ops/common.hpp"
 
 namespace pumice::onnx::ops {
 namespace {
 
-/// The differences are squared, since the usual matrix product would lose the digits of a small distance.
+/// Lowers CDist by summing squared differences directly. The usual expansion into a matmul, |a|^2 + |b|^2 -
+/// 2ab, would lose the precision of a small distance to cancellation.
 void lower_distances(NodeContext& node) {
   const Tensor& a = node.input(0);
   const Tensor& b = node.input(1);

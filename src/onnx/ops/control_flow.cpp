@@ -1,4 +1,5 @@
-// Operators with subgraphs. The host only steers them: the subgraphs' nodes run on the device.
+// Control-flow operators: If, Loop, Scan and SequenceMap. The host only decides which subgraph runs and how
+// often; the subgraphs' nodes run on the device.
 #include <algorithm>
 
 #include "onnx/ops/host_values.hpp"
@@ -46,7 +47,8 @@ void run_if(HostContext& node) {
   set_outputs(node, node.run_subgraph(branch(node, is_true(node.input(0))), {}));
 }
 
-/// With no items, their type and shape are those of the `example`, or else what the body declares.
+/// Stacks the items along a new `axis`. If there are no items, returns an empty tensor. Its type and other
+/// sizes come from `example` if that is given, and otherwise from the declaration of the body's output.
 Value stack_or_empty(const Values& items, int64_t axis, const Declaration& declared,
                      const Value* example = nullptr) {
   if (!items.empty()) return stack(items, resolve_axis(axis, items.front().shape().size() + 1));
@@ -64,19 +66,22 @@ Value stack_or_empty(const Values& items, int64_t axis, const Declaration& decla
   return zeros(type, shape);
 }
 
-/// A body may declare its counter and its condition as vectors of one element, and then gets them so.
+/// Gives the loop counter or the condition the shape that the body declares for its input at `position`: a
+/// scalar, or a vector of one element.
 Value shaped_as_declared(const Value& number, const Graph& body, size_t position) {
   const bool is_vector = position < body.inputs.size() && body.inputs[position].info.shape &&
                          !body.inputs[position].info.shape->empty();
   return Value::copy_of(number.type(), std::vector<int64_t>(is_vector ? 1 : 0, 1), number.bytes());
 }
 
-/// Nothing is known of an empty optional.
+/// The type of a value. An empty optional has an unknown type, which conflicts with no other type.
 ValueType type_of(const Value& value) {
   return value.kind() == ValueKind::none ? ValueType{} : ValueType{value.type(), value.kind()};
 }
 
-/// The model's check trusts a body's declarations, and that its state keeps its type.
+/// Throws ModelError if a value that enters or leaves a loop's body has the wrong type. This is checked at
+/// run time because the check of the model assumes that the body's declarations are right, and that
+/// loop-carried values keep their types.
 void require_type(const Value& value, const ValueType& expected, const Declaration& of) {
   if (const ValueType actual = type_of(value); conflict(actual, expected))
     fail<ModelError>("its body's value {} must be {}, but is {}", quote(of.info.name), expected, actual);
@@ -89,7 +94,8 @@ void require_declared_types(const Values& values, const std::vector<Declaration>
   }
 }
 
-/// Runs a body again and again: its first outputs replace the state, and the others are collected.
+/// Runs the iterations of a Loop, Scan or SequenceMap. The body's first outputs become the loop-carried state
+/// for the next iteration, and its other outputs are collected into one list each.
 class Iteration {
  public:
   Iteration(const HostContext& node, Values state)
@@ -116,17 +122,18 @@ class Iteration {
     for (size_t i = 0; i < collected_.size(); ++i) collected_[i].push_back(results[state_.size() + i]);
   }
 
-  /// For an iteration that takes no step: learns the shapes of what it would collect from a step whose
-  /// results are dropped. That is needed only where the body does not declare them.
-  void rehearse(const Values& before, const Values& after) {
+  /// For a loop that runs zero iterations, finds the types and shapes of the outputs that it would collect,
+  /// by running the body once and discarding the results. This is skipped if the body declares them all.
+  void dry_run(const Values& before, const Values& after) {
     const auto is_declared = [](const Declaration& output) { return output.has_type && output.info.shape; };
     if (std::ranges::all_of(std::span(body_.outputs).subspan(state_.size()), is_declared)) return;
-    Iteration rehearsal(node_, state_);
+    Iteration trial(node_, state_);
     try {
-      rehearsal.step(before, after);
-      for (const Values& items : rehearsal.collected_) examples_.push_back(items.front());
+      trial.step(before, after);
+      for (const Values& items : trial.collected_) examples_.push_back(items.front());
     } catch (const ArgumentError&) {  // NOLINT(bugprone-empty-catch)
-      // The model never asked for this step, so it may well be impossible, such as on an empty input.
+      // The model never asked for this iteration, so the body may well fail, for example on an empty input.
+      // The error is ignored, and the body's declarations are used instead.
     } catch (const ModelError&) {  // NOLINT(bugprone-empty-catch)
     }
   }
@@ -135,7 +142,8 @@ class Iteration {
     return body_.outputs[state_.size() + i];
   }
 
-  /// The state, then each collection stacked along its axis.
+  /// The loop's outputs: the final state, followed by each list of collected values, stacked along its entry
+  /// in `axes`.
   [[nodiscard]] Values results(const std::vector<int64_t>& axes) const {
     Values values = state_;
     for (size_t i = 0; i < collected_.size(); ++i)
@@ -163,9 +171,9 @@ void run_loop(HostContext& node) {
   const auto counter = [&](int64_t step) {
     return shaped_as_declared(Value({}, std::vector{step}), body, 0);
   };
-  if (!starts || most_steps <= 0) iteration.rehearse({counter(0)}, {});
-  // ONNX's text ignores the body's condition where the node has none. Exporters rely on ONNX Runtime, which
-  // obeys it.
+  if (!starts || most_steps <= 0) iteration.dry_run({counter(0)}, {});
+  // ONNX's specification says to ignore the condition that the body returns if the node has no condition
+  // input. ONNX Runtime obeys that condition anyway, and exporters rely on this, so it is obeyed here too.
   for (int64_t step = 0; step < most_steps && is_true(iteration.state().front()); ++step)
     iteration.step({counter(step)}, {});
   const Values results = iteration.results(std::vector<int64_t>(iteration.collected().size()));
@@ -184,7 +192,8 @@ size_t scanned_count(const HostContext& node, size_t input_count) {
   return count;
 }
 
-/// One step for each item of the lists, which must be equally long.
+/// Runs one iteration for each position in the lists, passing the body one item from each list. The lists
+/// must be equally long.
 void step_through(Iteration& iteration, const std::vector<Values>& lists) {
   for (const Values& list : lists) {
     if (list.size() != lists.front().size()) {
@@ -220,13 +229,14 @@ void run_scan(HostContext& node) {
   reverse_each(lists, one_each(node, "scan_input_directions", scanned));
   Iteration iteration(node, inputs_between(node, 0, states));
   step_through(iteration, lists);
-  if (!blank_items.empty()) iteration.rehearse({}, blank_items);
+  if (!blank_items.empty()) iteration.dry_run({}, blank_items);
   const size_t collected = iteration.collected().size();
   reverse_each(iteration.collected(), one_each(node, "scan_output_directions", collected));
   set_outputs(node, iteration.results(one_each(node, "scan_output_axes", collected)));
 }
 
-/// `inputs` are those of one item of the batch. What lies beyond `length` in a result is 0.
+/// Runs an opset 8 Scan on one item of the batch, whose inputs are `inputs`. If `length` is given, only that
+/// many steps are run, and the collected outputs are padded with zeros to the full length.
 Values scan_one_of_batch(const HostContext& node, Values inputs, std::optional<int64_t> length) {
   const size_t scanned = scanned_count(node, inputs.size());
   std::vector<Values> lists;
@@ -249,7 +259,7 @@ Values scan_one_of_batch(const HostContext& node, Values inputs, std::optional<i
   return iteration.results(std::vector<int64_t>(iteration.collected().size()));
 }
 
-/// Opset 8, where every input and output has a batch axis first.
+/// Runs Scan as opset 8 defines it, where every input and output has a leading batch axis.
 void run_batched_scan(HostContext& node) {
   std::vector<Values> batches;
   for (const Value& input : inputs_between(node, 1, node.node().inputs.size())) {

@@ -1,12 +1,13 @@
-// Convolutions, as contractions of the image with the weights, and Col2Im, which is a transposed one without
-// weights.
+// Convolutions, which are lowered to contractions of the image with the weights. Also Col2Im, which is like a
+// transposed convolution without weights.
 #include "onnx/ops/sampling.hpp"
 #include "onnx/ops/window.hpp"
 
 namespace pumice::onnx::ops {
 namespace {
 
-/// The indices of one product. The channels count within their group.
+/// The indices of one multiplication in a convolution. `position` is the output pixel and `tap` is the
+/// position in the filter. Both channel indices count from the start of their group.
 struct Point {
   Expr batch;
   Expr group;
@@ -18,13 +19,15 @@ struct Point {
 
 struct ConvolutionSizes {
   int64_t groups;
-  /// These two are for one group.
+  /// `input_channels` and `output_channels` are the numbers of channels in one group.
   Expr input_channels;
   Expr output_channels;
   Shape kernel;
 };
 
-/// The weights have the channels of all groups on axis 0, and those of one group on axis 1.
+/// Checks the shapes of the image and the weights against each other, and returns the convolution's sizes.
+/// Axis 0 of the weights spans the channels of all groups, and axis 1 the channels of one group. Axis 0 holds
+/// the output channels, or the input channels if the convolution is `transposed`.
 ConvolutionSizes checked_sizes(NodeContext& node, bool transposed) {
   const Tensor& x = node.input(0);
   const Tensor& weights = node.input(1);
@@ -43,7 +46,8 @@ ConvolutionSizes checked_sizes(NodeContext& node, bool transposed) {
   return sizes;
 }
 
-/// Sums the products, and adds the bias.
+/// Sets the node's output to a convolution with the spatial shape `output`, plus the bias if the node has
+/// one. The callback `factors` gives the image element and the weight to multiply at each point.
 void convolve(NodeContext& node, const ConvolutionSizes& sizes, const Shape& output,
               const std::function<ir::Factors(const Point&)>& factors, size_t bias_position = 2) {
   const Expr& batch = node.input(0).shape()[0];
@@ -80,7 +84,8 @@ void lower_conv(NodeContext& node) {
   });
 }
 
-/// Each output gathers from the inputs whose window covers it.
+/// Lowers ConvTranspose as a gather and not a scatter: each output element sums over the input elements whose
+/// window covers it.
 void lower_conv_transpose(NodeContext& node) {
   const Tensor& x = node.input(0);
   const ConvolutionSizes sizes = checked_sizes(node, true);
@@ -93,7 +98,8 @@ void lower_conv_transpose(NodeContext& node) {
   });
 }
 
-/// The input under each tap, moved by its offset and scaled by its mask, of shape [batch, channel, output...,
+/// Samples the image for DeformConv. Each tap (position in the filter) is moved by its offset, read with
+/// linear interpolation, and multiplied by its mask. The result has the shape [batch, channel, output...,
 /// tap].
 Tensor deformed_taps(NodeContext& node, const Window& window, const Shape& kernel) {
   const Tensor& x = node.input(0);

@@ -6,7 +6,8 @@
 namespace pumice::onnx::ops {
 namespace {
 
-/// A letter for each axis. The axes of an ellipsis are the numbers 1, 2 and so on, counted from the last.
+/// The label of each axis of an Einsum operand, one character each. A named axis has its letter. The axes of
+/// an ellipsis have the character codes 1, 2 and so on, counted from the ellipsis's last axis.
 using AxisLabels = std::string;
 constexpr std::string_view kEllipsis = "...";
 constexpr char kFirstLetter = 'A';
@@ -58,7 +59,9 @@ AxisLabels distinct(const AxisLabels& labels) {
   return first_uses;
 }
 
-/// Without a term of its own, the result has the ellipsis, then the letters that occur once, in order.
+/// The labels of the result's axes, from `term`, the part of the equation after "->". If the equation has no
+/// such part, the result has the axes of the ellipsis, then the letters that occur only once, in sorted
+/// order.
 AxisLabels result_labels(const std::optional<std::string>& term, const AxisLabels& all) {
   AxisLabels once;
   size_t ellipsis_rank = 0;
@@ -74,14 +77,14 @@ AxisLabels result_labels(const std::optional<std::string>& term, const AxisLabel
   return result;
 }
 
-/// The entries of `values`, which are in the order of `labels`, for the labels `wanted`.
+/// Picks one entry of `values` for each label in `wanted`. `values[i]` belongs to the label `labels[i]`.
 Indices by_labels(const Indices& values, const AxisLabels& labels, const AxisLabels& wanted) {
   Indices chosen;
   for (const char label : wanted) chosen.push_back(values.at(labels.find(label)));
   return chosen;
 }
 
-/// Multiplies one or two operands, and sums over all their labels but `kept`.
+/// Multiplies the operands (one or two), and sums over every axis whose label is not in `kept`.
 Tensor sum_products(NodeContext& node, std::span<const Operand> operands, const AxisLabels& kept) {
   const AxisLabels labels = distinct(kept + labels_of(operands));
   Shape sizes(labels.size(), 1);

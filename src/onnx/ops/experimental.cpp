@@ -17,7 +17,8 @@ void lower_image_scaler(NodeContext& node) {
   }));
 }
 
-/// `border` is the left, top, right and bottom margin. `scale`, a height and a width, replaces the last two.
+/// The attribute `border` holds the left, top, right and bottom margins. If the attribute `scale` is given,
+/// it holds the height and width of the result, and the right and bottom margins are ignored.
 void lower_crop(NodeContext& node) {
   const Tensor& x = node.input(0);
   require_rank(x, 4, 4);

@@ -3,7 +3,7 @@
 namespace pumice::onnx {
 
 const Registry& Registry::standard() {
-  // Never destroyed, so that a session may outlive `main`.
+  // The registry is deliberately never destroyed, so that a session may still use it after `main` returns.
   static const Registry* const registry = [] {
     using namespace ops;
     auto* all = new Registry;
@@ -29,7 +29,7 @@ const Registry& Registry::standard() {
                            add_gguf,
                            add_linear_attention,
                            add_losses,
-                           add_matrix_products,
+                           add_matmuls,
                            add_ml_encoders,
                            add_ml_svm,
                            add_ml_tensors,

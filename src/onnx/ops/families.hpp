@@ -1,4 +1,5 @@
-// Each family of operators has a file in this folder, which defines one of these functions.
+// Each family of operators has a file in this folder, which defines one of these functions to register the
+// family's operators.
 #pragma once
 
 #include "onnx/registry.hpp"
@@ -27,7 +28,7 @@ void add_generators(Registry& registry);
 void add_gguf(Registry& registry);
 void add_linear_attention(Registry& registry);
 void add_losses(Registry& registry);
-void add_matrix_products(Registry& registry);
+void add_matmuls(Registry& registry);
 void add_ml_encoders(Registry& registry);
 void add_ml_svm(Registry& registry);
 void add_ml_tensors(Registry& registry);

@@ -61,7 +61,8 @@ void Forest::read_tests(const NodeView& node, const std::vector<int64_t>& tests)
   }
 }
 
-/// A node goes by the ids of its tree and itself. A tree's first node is its root.
+/// Reads the attributes of TreeEnsembleRegressor and TreeEnsembleClassifier, which identify each tree node by
+/// a tree id and a node id. The first node listed for a tree is its root.
 void Forest::read_by_ids(const NodeView& node) {
   constexpr std::array<std::string_view, 8> kTests{"BRANCH_LEQ", "BRANCH_LT",  "BRANCH_GTE",    "BRANCH_GT",
                                                    "BRANCH_EQ",  "BRANCH_NEQ", "BRANCH_MEMBER", "LEAF"};
@@ -103,7 +104,8 @@ void Forest::read_by_ids(const NodeView& node) {
     add_vote(find(vote_trees[i], vote_ids[i]), targets[i], weights[i]);
 }
 
-/// Nodes and leaves are separate lists. Here the leaves follow the nodes.
+/// Reads the attributes of TreeEnsemble, which lists inner nodes and leaves separately and refers to them by
+/// position. In `nodes_`, the leaves are stored after the inner nodes.
 void Forest::read_by_positions(const NodeView& node) {
   aggregate_ = static_cast<Aggregate>(node.integer("aggregate_function", 1));
   const std::optional<Value> modes = first_given(node.node(), {"nodes_modes"});
@@ -124,7 +126,8 @@ void Forest::read_by_positions(const NodeView& node) {
   link("true", &TreeNode::if_true);
   link("false", &TreeNode::if_false);
 
-  // The sets come in the order of their nodes, and a NaN ends each.
+  // membership_values holds the set of each node that tests for membership, in the order of those nodes. A
+  // NaN ends each set.
   const std::optional<Value> sets = first_given(node.node(), {"membership_values"});
   const std::vector<double> members = sets ? reals_of(*sets) : std::vector<double>();
   auto member = members.begin();

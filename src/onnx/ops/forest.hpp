@@ -1,4 +1,5 @@
-// An ensemble of decision trees, read from the attributes of either generation of ai.onnx.ml's operators.
+// An ensemble of decision trees, read from the attributes of an ai.onnx.ml node: either TreeEnsemble, or the
+// older TreeEnsembleRegressor and TreeEnsembleClassifier.
 #pragma once
 
 #include "onnx/node_view.hpp"
@@ -7,19 +8,21 @@ namespace pumice::onnx::ops {
 
 class Forest {
  public:
-  /// Throws ModelError unless every number is in range. A cycle is found only when a row reaches it.
+  /// Throws ModelError if an index in the attributes is out of range. A cycle in a tree is not detected here,
+  /// but only when the evaluation of an input row runs into it.
   explicit Forest(const NodeView& node);
 
   [[nodiscard]] int64_t target_count() const { return target_count_; }
-  /// The target of every vote, if they all have the same.
+  /// If all the leaves vote for the same target (an output column or class), returns that target.
   [[nodiscard]] std::optional<int64_t> only_target() const;
   [[nodiscard]] bool has_negative_votes() const;
 
-  /// The aggregated votes, a row for each row of the features. A target without any vote gets 0.
+  /// Runs every tree on each row of `features` and aggregates the leaves' votes. Returns a row-major matrix
+  /// with a row for each input row and a column for each target. A target that gets no vote scores 0.
   [[nodiscard]] std::vector<double> scores(const Value& features) const;
 
  private:
-  /// In the order of TreeEnsemble's numbers.
+  /// The test that a tree node makes. The values match the numbers in TreeEnsemble's attribute nodes_modes.
   enum class Test : uint8_t { at_most, below, at_least, above, equal, unequal, member, leaf };
   enum class Aggregate : uint8_t { average, sum, min, max };
 

@@ -1,10 +1,11 @@
-// Operators that read at indices which are themselves data.
+// Gather and related operators, which read at indices that come from another tensor.
 #include "onnx/ops/gathers.hpp"
 
 namespace pumice::onnx::ops {
 namespace {
 
-/// The message serves every run, so it cannot give a dynamic size.
+/// The sizes of a shape as text for a run-time error message. The message is written once, during lowering,
+/// for all runs, so a dynamic size is shown as "?".
 std::vector<std::string> describe_sizes(const Shape& shape) {
   std::vector<std::string> sizes;
   for (const Expr& size : shape) sizes.push_back(size.as_int() ? to_string(size) : "?");
@@ -56,7 +57,8 @@ void lower_reverse_sequence(NodeContext& node) {
   }));
 }
 
-/// An index out of range is allowed, and matches no position.
+/// In OneHot, an index out of range is not an error: it matches no position, so its row holds only the "off"
+/// value.
 void lower_one_hot(NodeContext& node) {
   const Tensor& indices = node.input(0);
   const Expr depth = to_index(node.known_scalar(1));

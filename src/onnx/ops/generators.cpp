@@ -6,7 +6,8 @@
 namespace pumice::onnx::ops {
 namespace {
 
-/// The value of a node's only attribute, whichever that is.
+/// The value of a node's only attribute, whatever its name: Constant may have `value`, `value_int`,
+/// `value_floats` and so on. Returns nothing unless the node has exactly one attribute.
 std::optional<StoredValue> only_value(const Node& node) {
   if (node.attributes.size() != 1) return std::nullopt;
   const AttributeValue& attribute = node.attributes.front().value;
@@ -46,7 +47,7 @@ void lower_size(NodeContext& node) {
   node.set_output(ir::map({}, [&](const Indices&) { return node.input(0).size(); }));
 }
 
-/// ceil((limit - start) / delta), in 64 bits.
+/// The number of elements in a Range: ceil((limit - start) / delta), computed in int64 or float64.
 Expr step_count(const Expr& start, const Expr& limit, const Expr& delta) {
   const ElementType wide = is_float(start.type()) ? float64 : int64;
   const Expr distance = cast(wide, limit) - cast(wide, start);
@@ -103,7 +104,8 @@ void add_generators(Registry& registry) {
        lower_shape});
   registry.add({"Size", 1, {{{"data", kAllTypes}}, {{"size", kInt64}}}, lower_size});
   constexpr Types kStep = (kFloats | Types{int16, int32, int64}).as('T');
-  // Each element is computed on its own, in float32 at least, whatever `stash_type` says.
+  // The attribute `stash_type` is ignored: each element is computed directly as start + i * delta, and floats
+  // always use float32 or wider.
   registry.add({"Range",
                 11,
                 {{{"start", kStep}, {"limit", kStep}, {"delta", kStep}},

@@ -8,22 +8,24 @@
 namespace pumice::onnx::ops {
 namespace {
 
-/// One block. Offsets count its bytes, and integer fields are uint32.
+/// Reads the fields of one GGUF block. Offsets are in bytes from the start of the block, and unsigned integer
+/// fields are returned as uint32.
 class GgufBlock {
  public:
   GgufBlock(Tensor blocks, Expr number) : blocks_(std::move(blocks)), number_(std::move(number)) {}
 
   [[nodiscard]] Expr byte(const Expr& offset) const { return cast(uint32, blocks_({number_, offset})); }
   [[nodiscard]] Expr signed_byte(const Expr& offset) const { return cast(float32, cast(int8, byte(offset))); }
-  [[nodiscard]] Expr half(int offset) const {
+  [[nodiscard]] Expr float16_at(int offset) const {
     return cast(float32, bit_cast(float16, cast(uint16, pair(offset))));
   }
-  [[nodiscard]] Expr single(int offset) const {
+  [[nodiscard]] Expr float32_at(int offset) const {
     return bit_cast(float32, pair(offset) + shift_left(pair(offset + 2), 16));
   }
 
-  /// Field `index` of a list whose fields have `bits` bits. Each `span` bytes hold `span` fields in their
-  /// lowest bits, the next `span` fields in the bits above those, and so on.
+  /// Reads entry `index` of an array of `bits`-bit fields that starts at byte `offset`. The fields are
+  /// interleaved in groups of `span` bytes: a group's first `span` fields are in the lowest bits of its
+  /// bytes, the next `span` fields are in the bits above those, and so on.
   [[nodiscard]] Expr field(int offset, int bits, int span, const Expr& index) const {
     const int per_byte = 8 / bits;
     const Expr holder = byte(offset + (index / (span * per_byte) * span) + (index % span));
@@ -37,103 +39,111 @@ class GgufBlock {
   Expr number_;
 };
 
-Expr as_single(const Expr& integer) { return cast(float32, integer); }
+Expr as_float32(const Expr& integer) { return cast(float32, integer); }
 
-Expr five_bit_code(const GgufBlock& b, int offset, const Expr& i) {
-  return as_single(b.field(offset + 4, 4, 16, i) + (b.field(offset, 1, 1, i) * 16));
+Expr five_bit_value(const GgufBlock& b, int offset, const Expr& i) {
+  return as_float32(b.field(offset + 4, 4, 16, i) + (b.field(offset, 1, 1, i) * 16));
 }
 
-/// The 16 unevenly spaced levels of the IQ4 formats.
-Expr iq4_level(const Expr& code) {
+/// Maps a 4-bit quantised value of the IQ4 formats to one of their 16 unevenly spaced levels.
+Expr iq4_level(const Expr& value) {
   const Value levels(
       {16}, std::vector<float>{-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113});
-  return ir::constant(levels)({to_index(code)});
+  return ir::constant(levels)({to_index(value)});
 }
 
-Expr fp4_level(const Expr& code) { return as_single(bit_cast(float4e2m1, cast(uint4, code))); }
+Expr fp4_level(const Expr& value) { return as_float32(bit_cast(float4e2m1, cast(uint4, value))); }
 
 Expr q2_k(const GgufBlock& b, const Expr& i) {
   const Expr scales = b.byte(i / 16);
-  return (b.half(80) * as_single(scales % 16) * as_single(b.field(16, 2, 32, i))) -
-         (b.half(82) * as_single(scales / 16));
+  return (b.float16_at(80) * as_float32(scales % 16) * as_float32(b.field(16, 2, 32, i))) -
+         (b.float16_at(82) * as_float32(scales / 16));
 }
 
 Expr q3_k(const GgufBlock& b, const Expr& i) {
   const Expr scale = b.field(96, 4, 8, i / 16) + (b.field(104, 2, 4, i / 16) * 16);
-  const Expr code = b.field(32, 2, 32, i) + (b.field(0, 1, 32, i) * 4);
-  return b.half(108) * (as_single(scale) - 32) * (as_single(code) - 4);
+  const Expr value = b.field(32, 2, 32, i) + (b.field(0, 1, 32, i) * 4);
+  return b.float16_at(108) * (as_float32(scale) - 32) * (as_float32(value) - 4);
 }
 
-/// For Q4_K and Q5_K, where each 32 elements have a scale and a minimum of 6 bits. Those of the first four
-/// groups have a byte each, whose spare bits complete the nibbles of the last four.
-Expr with_k_scales(const GgufBlock& b, const Expr& i, const Expr& code) {
+/// Dequantises `value`, which is element `i` of a Q4_K or Q5_K block. Each group of 32 elements has a 6-bit
+/// scale and a 6-bit minimum. For groups 0 to 3, each of these numbers is the low 6 bits of a byte. For
+/// groups 4 to 7, the low 4 bits are a nibble in bytes 12 to 15, and the high 2 bits are the spare top bits
+/// of the bytes of groups 0 to 3.
+Expr with_k_scales(const GgufBlock& b, const Expr& i, const Expr& value) {
   const Expr group = i / 32;
   const auto six_bits = [&](int which) {
     const Expr own = b.byte(4 + (4 * which) + (group % 4));
-    return as_single(
+    return as_float32(
         select(less(group, 4), own % 64, b.field(12, 4, 4, (4 * which) + (group % 4)) + (own / 64 * 16)));
   };
-  return (b.half(0) * six_bits(0) * as_single(code)) - (b.half(2) * six_bits(1));
+  return (b.float16_at(0) * six_bits(0) * as_float32(value)) - (b.float16_at(2) * six_bits(1));
 }
 
 Expr q6_k(const GgufBlock& b, const Expr& i) {
-  const Expr code = b.field(0, 4, 64, i) + (b.field(128, 2, 32, i) * 16);
-  return b.half(208) * b.signed_byte(192 + (i / 16)) * (as_single(code) - 32);
+  const Expr value = b.field(0, 4, 64, i) + (b.field(128, 2, 32, i) * 16);
+  return b.float16_at(208) * b.signed_byte(192 + (i / 16)) * (as_float32(value) - 32);
 }
 
 Expr iq4_xs(const GgufBlock& b, const Expr& i) {
   const Expr scale = b.field(4, 4, 1, i / 32) + (b.field(2, 2, 1, i / 32) * 16);
-  return b.half(0) * (as_single(scale) - 32) * iq4_level(b.field(8, 4, 16, i));
+  return b.float16_at(0) * (as_float32(scale) - 32) * iq4_level(b.field(8, 4, 16, i));
 }
 
-/// A byte is a fraction of 256, whose digits in base 3 are the codes. The bytes come in runs of 32, 16 and 4,
-/// and all first digits of a run come before its second ones.
+/// Decodes element `i` of a TQ1_0 block of ternary values. Each byte, read as the fraction byte / 256, holds
+/// several values as its digits in base 3. The bytes form runs of 32, 16 and 4. Within a run, the elements
+/// are ordered with the first digits of all its bytes, then all the second digits, and so on.
 Expr tq1_0(const GgufBlock& b, const Expr& i) {
   const auto by_run = [&](const Expr& first, const Expr& second, const Expr& third) {
     return select(less(i, 160), first, select(less(i, 240), second, third));
   };
   const Expr fraction = b.byte(by_run(i % 32, 32 + (i % 16), 48 + (i % 4)));
   const Expr digit = by_run(i / 32, (i / 16) - 10, (i / 4) - 60);
-  return b.half(52) *
-         (as_single(fraction * pow(expr::literal(uint32, 3), cast(uint32, digit)) % 256 * 3 / 256) - 1);
+  return b.float16_at(52) *
+         (as_float32(fraction * pow(expr::literal(uint32, 3), cast(uint32, digit)) % 256 * 3 / 256) - 1);
 }
 
-/// The scale is 2 to the power of its byte less 127, and never NaN. It is formed halved, so that it stays
-/// finite.
+/// Decodes element `i` of an MXFP4 block. The scale is 2^(e - 127), where e is the block's first byte, and e
+/// = 255 does not mean NaN. 2^128 would overflow float32, so half the scale is built from bits, and the
+/// element is doubled instead.
 Expr mxfp4(const GgufBlock& b, const Expr& i) {
   const Expr exponent = b.byte(0);
   const Expr bits = select(less(exponent, 2), shift_left(exponent + 1, 21), shift_left(exponent - 1, 23));
   return bit_cast(float32, bits) * (fp4_level(b.field(1, 4, 16, i)) * 2);
 }
 
-/// Each 16 elements have an unsigned E4M3 scale, whose NaN counts as 0.
+/// Decodes element `i` of an NVFP4 block. Each group of 16 elements has an unsigned E4M3 float as its scale,
+/// and a scale that is NaN counts as 0.
 Expr nvfp4(const GgufBlock& b, const Expr& i) {
-  const Expr code = b.byte(i / 16);
-  const Expr size = code % 128;
+  const Expr value = b.byte(i / 16);
+  const Expr size = value % 128;
   const Expr scale =
-      select(less(size, 8), as_single(size) * 0x1p-9, bit_cast(float32, shift_left(size + (120 * 8), 20)));
-  return select(equal(code, 127), 0, scale) * fp4_level(b.field(4, 4, 8, i));
+      select(less(size, 8), as_float32(size) * 0x1p-9, bit_cast(float32, shift_left(size + (120 * 8), 20)));
+  return select(equal(value, 127), 0, scale) * fp4_level(b.field(4, 4, 8, i));
 }
 
 struct GgufFormat {
   std::string_view name;
   int elements;
   int bytes;
-  /// Element `i` of a block, as a float32.
+  /// Decodes element `i` of a block to float32.
   Expr (*decode)(const GgufBlock& b, const Expr& i);
 };
 
 constexpr std::array<GgufFormat, 20> kGgufFormats{{
     {"gguf:q1_0", 128, 18,
-     [](auto& b, auto& i) { return b.half(0) * ((as_single(b.field(2, 1, 1, i)) * 2) - 1); }},
-    {"gguf:q2_0", 64, 18, [](auto& b, auto& i) { return b.half(0) * (as_single(b.field(2, 2, 1, i)) - 1); }},
-    {"gguf:q4_0", 32, 18, [](auto& b, auto& i) { return b.half(0) * (as_single(b.field(2, 4, 16, i)) - 8); }},
+     [](auto& b, auto& i) { return b.float16_at(0) * ((as_float32(b.field(2, 1, 1, i)) * 2) - 1); }},
+    {"gguf:q2_0", 64, 18,
+     [](auto& b, auto& i) { return b.float16_at(0) * (as_float32(b.field(2, 2, 1, i)) - 1); }},
+    {"gguf:q4_0", 32, 18,
+     [](auto& b, auto& i) { return b.float16_at(0) * (as_float32(b.field(2, 4, 16, i)) - 8); }},
     {"gguf:q4_1", 32, 20,
-     [](auto& b, auto& i) { return (b.half(0) * as_single(b.field(4, 4, 16, i))) + b.half(2); }},
-    {"gguf:q5_0", 32, 22, [](auto& b, auto& i) { return b.half(0) * (five_bit_code(b, 2, i) - 16); }},
-    {"gguf:q5_1", 32, 24, [](auto& b, auto& i) { return (b.half(0) * five_bit_code(b, 4, i)) + b.half(2); }},
-    {"gguf:q8_0", 32, 34, [](auto& b, auto& i) { return b.half(0) * b.signed_byte(2 + i); }},
-    {"gguf:q8_1", 32, 36, [](auto& b, auto& i) { return b.half(0) * b.signed_byte(4 + i); }},
+     [](auto& b, auto& i) { return (b.float16_at(0) * as_float32(b.field(4, 4, 16, i))) + b.float16_at(2); }},
+    {"gguf:q5_0", 32, 22, [](auto& b, auto& i) { return b.float16_at(0) * (five_bit_value(b, 2, i) - 16); }},
+    {"gguf:q5_1", 32, 24,
+     [](auto& b, auto& i) { return (b.float16_at(0) * five_bit_value(b, 4, i)) + b.float16_at(2); }},
+    {"gguf:q8_0", 32, 34, [](auto& b, auto& i) { return b.float16_at(0) * b.signed_byte(2 + i); }},
+    {"gguf:q8_1", 32, 36, [](auto& b, auto& i) { return b.float16_at(0) * b.signed_byte(4 + i); }},
     {"gguf:q2_k", 256, 84, q2_k},
     {"gguf:q3_k", 256, 110, q3_k},
     {"gguf:q4_k", 256, 144, [](auto& b, auto& i) { return with_k_scales(b, i, b.field(16, 4, 32, i)); }},
@@ -142,12 +152,13 @@ constexpr std::array<GgufFormat, 20> kGgufFormats{{
        return with_k_scales(b, i, b.field(48, 4, 32, i) + (b.field(16, 1, 32, i) * 16));
      }},
     {"gguf:q6_k", 256, 210, q6_k},
-    {"gguf:q8_k", 256, 292, [](auto& b, auto& i) { return b.single(0) * b.signed_byte(4 + i); }},
-    {"gguf:iq4_nl", 32, 18, [](auto& b, auto& i) { return b.half(0) * iq4_level(b.field(2, 4, 16, i)); }},
+    {"gguf:q8_k", 256, 292, [](auto& b, auto& i) { return b.float32_at(0) * b.signed_byte(4 + i); }},
+    {"gguf:iq4_nl", 32, 18,
+     [](auto& b, auto& i) { return b.float16_at(0) * iq4_level(b.field(2, 4, 16, i)); }},
     {"gguf:iq4_xs", 256, 136, iq4_xs},
     {"gguf:tq1_0", 256, 54, tq1_0},
     {"gguf:tq2_0", 256, 66,
-     [](auto& b, auto& i) { return b.half(64) * (as_single(b.field(0, 2, 32, i)) - 1); }},
+     [](auto& b, auto& i) { return b.float16_at(64) * (as_float32(b.field(0, 2, 32, i)) - 1); }},
     {"gguf:mxfp4", 32, 17, mxfp4},
     {"gguf:nvfp4", 64, 36, nvfp4},
 }};
@@ -171,7 +182,7 @@ void lower_dequantize_packed(NodeContext& node) {
 }  // namespace
 
 void add_gguf(Registry& registry) {
-  // Never destroyed, since a signature only refers to its texts.
+  // The list of format names is deliberately never destroyed, since the signature holds only a view of it.
   static const auto* const names = [] {
     std::vector<std::string_view> all;
     for (const GgufFormat& format : kGgufFormats) all.push_back(format.name);

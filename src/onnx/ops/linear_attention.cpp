@@ -1,5 +1,5 @@
 // The layers of language models that carry a state of fixed size instead of a KV cache: linear attention, and
-// the causal convolution before it.
+// the causal convolution that precedes it in such models.
 #include "onnx/ops/activations.hpp"
 #include "onnx/ops/attention.hpp"
 
@@ -33,8 +33,8 @@ void lower_causal_conv(NodeContext& node) {
   node.set_output(features(samples, x.shape()[2], state_shape[2]), 1);
 }
 
-/// Goes through the tokens one at a time, in float32. A state has the axes batch, head, key feature and value
-/// feature.
+/// Lowers LinearAttention as a recurrence that handles one token in each step, in float32. The state has the
+/// shape [batch, head, key feature, value feature].
 class LinearAttention {
  public:
   explicit LinearAttention(NodeContext& node)
@@ -83,8 +83,8 @@ class LinearAttention {
     return split_heads(node_, converted(node_.input(position), float32), heads);
   }
 
-  /// The decay or the update rate, as [batch, token, head, key feature]. The input has a number for each
-  /// head, or else `other_width` numbers.
+  /// Broadcasts the input at `position`, which is the decay or the update rate, to [batch, token, head, key
+  /// feature]. The input's last axis has either one element for each head, or `other_width` elements.
   std::optional<Tensor> gate(size_t position, bool is_needed, const Expr& other_width) {
     if (node_.has_input(position) != is_needed) {
       fail<ModelError>("its update_rule {} the input {}", is_needed ? "needs" : "does not take",
@@ -109,7 +109,8 @@ class LinearAttention {
     const Tensor decayed = ir::map(state_shape_, [&](const Indices& at) {
       return decays_ ? state(at) * exp((*decays_)({at[0], token, at[1], at[2]})) : state(at);
     });
-    // What the state gives for this key already. The delta rule stores only the difference from it.
+    // `recalled` is the value that the state already predicts for this token's key. The delta rule adds only
+    // the difference between the token's value and that prediction to the state.
     const Rows by_value(state_shape_, {2});
     const Tensor recalled =
         by_value.reduce(Reducer::sum, [&](const Indices& at) { return decayed(at) * key(at); });
@@ -120,7 +121,8 @@ class LinearAttention {
     });
   }
 
-  /// As [batch, head, token, value feature]. Either the queries or the states may have the fewer heads.
+  /// Multiplies each token's query by the state after that token, giving [batch, head, token, value feature].
+  /// Several query heads may share one state head, or several state heads may share one query head.
   [[nodiscard]] Tensor outputs(const Tensor& history) const {
     const int64_t query_heads = node_.count("q_num_heads");
     const int64_t heads = std::max(query_heads, state_heads_);

@@ -1,4 +1,4 @@
-// Losses, which models also use to score a given answer.
+// Loss operators. They are needed for inference too, since models use them to score a given answer.
 #include "onnx/ops/rows.hpp"
 
 namespace pumice::onnx::ops {

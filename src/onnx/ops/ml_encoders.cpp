@@ -8,7 +8,8 @@
 namespace pumice::onnx::ops {
 namespace {
 
-/// Finds numbers or strings in a list. A NaN finds a NaN, and of equal keys the last counts.
+/// A lookup table from keys, which are numbers or strings, to their positions in a list. A NaN matches a NaN
+/// key. If a key occurs more than once, its last position is used.
 class Keys {
  public:
   explicit Keys(const Value& keys) : are_strings_(keys.type() == string), count_(keys.size()) {
@@ -17,7 +18,8 @@ class Keys {
 
   [[nodiscard]] int64_t count() const { return count_; }
 
-  /// `count()` for an element that is not a key.
+  /// Returns the position among the keys of each element of `tensor`, or `count()` for an element that is not
+  /// a key.
   [[nodiscard]] std::vector<int64_t> find(const Value& tensor) const {
     if (are_strings_ != (tensor.type() == string))
       fail<ModelError>("its keys are not of the type of its input");
@@ -68,7 +70,7 @@ struct Table {
   [[nodiscard]] Value look_up(const Value& x) const { return picked(values, keys.find(x), x.shape()); }
 
   Keys keys;
-  /// The default comes last.
+  /// The value for each key, followed by the default value for inputs that match no key.
   Value values;
 };
 
@@ -84,7 +86,8 @@ KnownType encoded_type(const Node& node) {
   return values ? KnownType(values->type()) : std::nullopt;
 }
 
-/// CategoryMapper, and LabelEncoder at opset 1, whose numbers are the positions of its strings.
+/// The tables of CategoryMapper and of LabelEncoder at opset 1, which map strings to numbers and numbers to
+/// strings. LabelEncoder lists no numbers: each string's number is its position in the list.
 struct TwoWayTable {
   explicit TwoWayTable(const NodeView& node)
       : TwoWayTable(node, required_list(node, {"cats_strings", "classes_strings"})) {}

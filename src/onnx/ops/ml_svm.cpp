@@ -1,4 +1,5 @@
-// The support-vector machines of ai.onnx.ml. ONNX says little about them; their attributes are libsvm's.
+// The support-vector machines of ai.onnx.ml. ONNX barely specifies them; their attributes have the meanings
+// that libsvm gives them.
 #include <algorithm>
 #include <cmath>
 
@@ -16,7 +17,7 @@ Tensor matrix_attribute(const NodeView& node, std::string_view name, int64_t row
   return ir::constant(Value({rows, std::ssize(numbers) / rows}, numbers));
 }
 
-/// The kernel function of each row of `x` with each row of `vectors`.
+/// Evaluates the SVM kernel function, such as "RBF", for every pair of a row of `x` and a row of `vectors`.
 Tensor kernel_values(const NodeView& node, const Tensor& x, const Tensor& vectors, std::string_view kernel) {
   const Expr& features = vectors.shape()[1];
   if (expr::example_value(x.shape()[1]) != features.as_int())
@@ -41,7 +42,7 @@ Tensor kernel_values(const NodeView& node, const Tensor& x, const Tensor& vector
   });
 }
 
-/// Without support vectors, the coefficients are the weights of a linear model.
+/// If the node has no support vectors, it is a linear model, and `coefficients` holds the features' weights.
 void lower_svm_regressor(NodeContext& node) {
   const Tensor x = as_rows(node.input(0));
   node.guards().freeze(x.shape()[1]);
@@ -58,12 +59,14 @@ void lower_svm_regressor(NodeContext& node) {
   }));
 }
 
-/// One probability for each class, from `wins[i][j]`, that of class i in a choice between i and j. This is
-/// the second method of Wu, Lin and Weng (2004), and it stops where libsvm does, so that the results agree.
+/// Combines pairwise probabilities into one probability for each class. `wins[i][j]` is the probability of
+/// class i in a choice between only i and j. This is the second method of Wu, Lin and Weng (2004), with
+/// libsvm's stopping rule so that the results agree with libsvm's.
 std::vector<double> coupled_probabilities(const std::vector<std::vector<double>>& wins) {
   const size_t count = wins.size();
   std::vector<double> shares(count, 1 / static_cast<double>(count));
-  // The method minimises p'Qp. These are an element of Qp, and that form.
+  // The method minimises the quadratic form p'Qp, where p is `shares` and the matrix Q follows from `wins`.
+  // `gradient(i)` is element i of Qp, and `objective()` is p'Qp.
   const auto gradient = [&](size_t i) {
     double sum = 0;
     for (size_t j = 0; j < count; ++j)
@@ -92,7 +95,8 @@ std::vector<double> coupled_probabilities(const std::vector<std::vector<double>>
   return shares;
 }
 
-/// Has a decision function for each pair of classes, and gives the class that wins the most pairs.
+/// A one-against-one classifier: it evaluates a decision function for each pair of classes, and predicts the
+/// class that wins the most pairs.
 class SvmClassifier {
  public:
   explicit SvmClassifier(const NodeView& node)
@@ -138,7 +142,8 @@ class SvmClassifier {
   }
 
  private:
-  /// What the support vectors of class `own` add to the decision between it and class `other`.
+  /// The part that the support vectors of class `own` contribute to the decision function between the classes
+  /// `own` and `other`.
   [[nodiscard]] double contribution(std::span<const double> kernels, size_t own, size_t other) const {
     const size_t row = (other < own ? other : other - 1) * starts_.back();
     double sum = 0;
@@ -147,7 +152,9 @@ class SvmClassifier {
     return sum;
   }
 
-  /// Returns the class. Appends the probabilities to `scores` if the model has them, and else the decisions.
+  /// Classifies one row, given its kernel values, and returns the index of the winning class. Appends the
+  /// class probabilities to `scores` if the model has Platt scaling, and otherwise the pairwise decision
+  /// values.
   int64_t classify(std::span<const double> kernels, Reals& scores) const {
     constexpr double kLeastChance = 1e-7;
     std::vector<int> votes(classes_);
@@ -175,12 +182,14 @@ class SvmClassifier {
 
   Value labels_;
   size_t classes_;
-  /// Where each class's support vectors begin, and then their count.
+  /// The index of each class's first support vector, followed by the total number of support vectors.
   std::vector<size_t> starts_{0};
   std::optional<Tensor> vectors_;
-  /// For each support vector, a column with a coefficient against each of the other classes.
+  /// A row-major matrix with one column for each support vector. A column holds that vector's coefficient
+  /// against each of the other classes.
   Reals coefficients_;
-  // One for each pair of classes.
+  // Each of these three lists has one entry for each pair of classes. The Platt lists are empty if the model
+  // gives no probabilities.
   Reals offsets_;
   Reals platt_slopes_;
   Reals platt_offsets_;

@@ -9,7 +9,8 @@
 namespace pumice::onnx::ops {
 namespace {
 
-/// The inverse of the normal distribution function: Winitzki's estimate, then Newton's method.
+/// The inverse of the standard normal CDF, computed from Winitzki's approximation of the inverse of erf and
+/// refined by two Newton steps.
 Expr probit(const Expr& probability) {
   constexpr double kA = 0.147;
   const Expr target = abs((probability * 2) - 1);
@@ -27,7 +28,8 @@ Expr probit(const Expr& probability) {
                 std::numbers::sqrt2);
 }
 
-/// An attribute with one number for all features, or one for each.
+/// The value of a list attribute for the feature at `at`. The list holds either one number for all features,
+/// or one for each feature. Returns `fallback` if the node has none of the attributes in `names`.
 Expr per_feature(NodeContext& node, std::initializer_list<std::string_view> names, const Indices& at,
                  double fallback) {
   const std::optional<Value> list = first_given(node.node(), names);
@@ -85,7 +87,8 @@ void lower_feature_extractor(NodeContext& node) {
                              {{"axis", int64_t{-1}}}));
 }
 
-/// Each input is cut or padded to its stated width.
+/// Concatenates the inputs' features. Each input is first truncated or padded with zeros to its width in the
+/// attribute `inputdimensions`.
 void lower_feature_vectorizer(NodeContext& node) {
   const std::vector<int64_t> widths = sizes_attribute(node, "inputdimensions", node.inputs().size(), 0);
   OptionalTensors parts;
@@ -126,7 +129,7 @@ void lower_linear_regressor(NodeContext& node) {
   node.set_output(post_transformed(scores, node.string("post_transform", "NONE")));
 }
 
-/// Its labels may be strings.
+/// LinearClassifier runs on the host because its labels may be strings.
 void run_linear_classifier(HostContext& node) {
   const Value& labels = node.prepared<Labels>();
   const Tensor scores = linear_scores(node, ir::constant(node.input(0)));

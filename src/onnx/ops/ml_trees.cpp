@@ -1,4 +1,4 @@
-// The tree ensembles of ai.onnx.ml. A walk through a tree is serial, so they run on the host.
+// The tree ensembles of ai.onnx.ml. Walking down a tree is serial work, so these operators run on the host.
 #include <array>
 
 #include "onnx/ops/forest.hpp"
@@ -31,15 +31,18 @@ void run_regressor(HostContext& node) {
       value_of(converted(post_transformed(scores, node.string("post_transform", "NONE")), float32)));
 }
 
-/// Two classes may have votes for one only. Those are the second's probability, or its margin if they can be
-/// negative or are transformed.
+/// A TreeEnsembleClassifier. With two classes, the trees may vote for only one target, and that score then
+/// belongs to the second class. The score s is a probability, so that the first class gets 1 - s, unless
+/// votes can be negative or a post_transform follows. In that case s is a margin, and the first class gets
+/// -s.
 struct Classifier {
   explicit Classifier(const NodeView& node)
       : forest(node),
         labels(class_labels(node.node())),
         only_target(labels.size() == 2 ? forest.only_target() : std::nullopt),
         gives_margin(forest.has_negative_votes() || node.string("post_transform", "NONE") != "NONE") {
-    if (node.string("post_transform", "NONE") == "PROBIT") gives_margin = false;  // It takes probabilities.
+    // PROBIT is the one transform whose input is a probability, not a margin.
+    if (node.string("post_transform", "NONE") == "PROBIT") gives_margin = false;
   }
 
   Forest forest;

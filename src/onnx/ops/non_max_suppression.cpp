@@ -1,4 +1,5 @@
-// Each box's fate depends on all the better ones, so this runs on the host.
+// NonMaxSuppression. Whether a box is kept depends on which boxes with higher scores were kept, so the
+// operator is serial and runs on the host.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -50,7 +51,8 @@ struct Limits {
   std::optional<float> score;
 };
 
-/// The best first, and of equal ones the earliest.
+/// The indices of the boxes that survive suppression, by descending score. Boxes with equal scores keep their
+/// original order.
 std::vector<int64_t> kept_boxes(std::span<const Box> boxes, std::span<const float> scores,
                                 const Limits& limits) {
   std::vector<int64_t> candidates;

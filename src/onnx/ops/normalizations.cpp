@@ -1,5 +1,6 @@
-// Normalisations. Statistics are never kept in float16, and variances are taken about the mean, so that
-// neither large values nor a large mean spoil them.
+// Normalisation operators. Means and variances are never kept in float16, where large values would overflow.
+// A variance is computed from the deviations from the mean, not as E[x^2] - E[x]^2, so that a large mean does
+// not cancel its digits.
 #include <algorithm>
 
 #include "onnx/ops/rows.hpp"
@@ -20,7 +21,7 @@ Tensor inverse_root(const NodeContext& node, const Tensor& variance) {
 
 struct Centred {
   Tensor mean;
-  /// The input less its mean.
+  /// The input minus its mean.
   Tensor deviations;
 };
 
@@ -40,7 +41,7 @@ Tensor standardize(const NodeContext& node, const Tensor& x, const std::vector<s
   return scale_rows(deviations, rows, inverse_root(node, mean_square(deviations, rows)));
 }
 
-/// `x * scale + bias`, as `type`; the two are broadcast to the shape of `x`.
+/// Computes `x * scale + bias` and casts it to `type`. `scale` and `bias` are broadcast to the shape of `x`.
 Tensor affine(NodeContext& node, const Tensor& x, const Tensor& scale, const std::optional<Tensor>& bias,
               ElementType type) {
   return ir::map(x.shape(), [&](const Indices& at) {
@@ -53,7 +54,7 @@ Tensor affine(NodeContext& node, const Tensor& x, const Tensor& scale, const std
   });
 }
 
-/// Applies a scale and a bias whose first axis lies along axis 1 of `x`.
+/// Applies a scale and a bias for each channel: their first axis is aligned with axis 1 of `x`.
 Tensor channel_affine(NodeContext& node, const Tensor& x, const Tensor& scale, const Tensor& bias) {
   return affine(node, x, with_trailing_axes(scale, x.rank() - 1), with_trailing_axes(bias, x.rank() - 1),
                 node.input(0).type());
@@ -65,8 +66,9 @@ void require_parameters(NodeContext& node, const Shape& shape) {
     require_shape(node, parameter, shape, "a parameter");
 }
 
-/// Also gives the running mean and variance, moved toward those of the batch. Before opset 14 it gives the
-/// batch's mean too and, as ONNX Runtime does for `saved_var`, the inverse of its deviation.
+/// BatchNormalization in training mode, which normalises with the batch's own statistics. It also outputs the
+/// running mean and variance, updated with those statistics. Before opset 14 there are two more outputs: the
+/// batch's mean, and `saved_var`, which as in ONNX Runtime holds the inverse of the standard deviation.
 void normalize_by_batch(NodeContext& node, const Tensor& x) {
   std::vector<size_t> axes = axis_range(1, x.rank());
   axes.front() = 0;
@@ -97,13 +99,15 @@ void lower_batch_norm(NodeContext& node) {
   };
   const bool gives_statistics =
       std::ranges::any_of(axis_range(1, 5), [&](size_t position) { return has_output(node, position); });
-  // Before opset 14, the outputs alone tell the mode.
+  // Before opset 14 there is no attribute training_mode: a node is in training mode if it has outputs for the
+  // statistics.
   if (node.flag("training_mode", gives_statistics && node.opset() < 14 && !node.flag("is_test"))) {
     if (shape.size() > 1) fail<UnsupportedError>("training mode is supported only where spatial is 1");
     return normalize_by_batch(node, x);
   }
   if (gives_statistics) fail<ModelError>("it has running statistics only in training mode");
-  // Tensors of their own, so that they fold into constants, and from there into a convolution's weights.
+  // The scale and the shift are separate tensors so that they can be folded into constants, and then into the
+  // weights of a preceding convolution.
   const Tensor scale = ir::map(shape, [&](const Indices& at) {
     return parameter(1, at) / sqrt(parameter(4, at) + node.real("epsilon", kDefaultEpsilon));
   });
@@ -129,7 +133,8 @@ void lower_group_norm(NodeContext& node) {
   const Tensor grouped =
       ir::reshape(x, joined({{x.shape()[0], groups, channels / groups}, part(x.shape(), 2)}));
   const Tensor standard = standardize(node, grouped, axis_range(2, grouped.rank()));
-  // Opset 21 moved the scale and the bias from the groups to the channels.
+  // Before opset 21, the scale and the bias have one element for each group; from 21 on, one for each
+  // channel.
   const Tensor to_scale = node.opset() < 21 ? standard : ir::reshape(standard, x.shape());
   require_parameters(node, {to_scale.shape()[1]});
   node.set_output(ir::reshape(channel_affine(node, to_scale, node.input(1), node.input(2)), x.shape()));
@@ -207,7 +212,8 @@ void lower_local_response_norm(NodeContext& node) {
 void add_normalizations(Registry& registry) {
   constexpr AttributeRule kEpsilon{"epsilon", Kind::real};
   constexpr AttributeRule kAxis{"axis", Kind::integer};
-  // Statistics are computed in float32 at least, whatever this says.
+  // The attribute stash_type is accepted but does not change the arithmetic: statistics are always computed
+  // in float32 or wider.
   constexpr AttributeRule kStashType{"stash_type", Kind::element_type};
   const std::vector<Parameter> scaled{{"X", kFloatT}, {"scale", kFloatT}, {"bias", kFloatT}};
   const std::vector<Parameter> result{{"Y", kFloatT}};
@@ -228,8 +234,8 @@ void add_normalizations(Registry& registry) {
                 18,
                 {scaled, result, {kEpsilon, kStashType, {"num_groups", Kind::integer, "", required}}},
                 lower_group_norm});
-  // It is standard from opset 17 on. ONNX Runtime's optimiser writes it into older models too, where the
-  // input may have a type of its own.
+  // LayerNormalization is standard only from opset 17 on, but ONNX Runtime's optimiser also writes it into
+  // older models. In those models, the input may have another type than the scale.
   registry.add({"LayerNormalization",
                 1,
                 {{{"X", kFloats}, {"Scale", kFloatT}, {"B", kFloatT, optional}},
@@ -240,7 +246,8 @@ void add_normalizations(Registry& registry) {
                 23,
                 {{{"X", kFloats}, {"scale", kFloatT}}, result, {kAxis, kEpsilon, kStashType}},
                 lower_rms_norm});
-  // ONNX Runtime's optimiser writes this into the default domain.
+  // SimplifiedLayerNormalization is not standard ONNX, but ONNX Runtime's optimiser writes it into the
+  // default domain.
   registry.add({"SimplifiedLayerNormalization",
                 1,
                 {{{"X", kFloats}, {"scale", kFloatT}},

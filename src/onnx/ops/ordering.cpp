@@ -56,7 +56,8 @@ void lower_non_zero(NodeContext& node) {
   }));
 }
 
-/// Without the attribute `axis`, the operators below work on all the elements in a row.
+/// The input and the axis that Compress and Unique work along. Without the attribute `axis`, they work on the
+/// flattened input.
 std::pair<Tensor, size_t> input_and_axis(const NodeContext& node) {
   const Tensor& x = node.input(0);
   return node.has_attribute("axis") ? std::pair(x, resolve_axis(node.integer("axis"), x.rank()))
@@ -73,7 +74,9 @@ void lower_compress(NodeContext& node) {
 
 Expr are_same(const Expr& a, const Expr& b) { return equal(a, b) || (is_nan(a) && is_nan(b)); }
 
-/// A key for each slice that sorts as the slices do: how many of them go before it.
+/// Returns a scalar sort key for each slice of `x` along `axis`, so that sorting the keys sorts the slices
+/// lexicographically. A slice's key is the number of slices that sort before it. A tensor of rank 1 is its
+/// own keys.
 Tensor slice_keys(const Tensor& x, size_t axis) {
   if (x.rank() == 1) return x;
   const Tensor columns = rows_along(x, axis);
@@ -91,7 +94,7 @@ Tensor slice_keys(const Tensor& x, size_t axis) {
   });
 }
 
-/// `x[positions[i]]` becomes `values[i]`, for positions that are a permutation.
+/// Returns the tensor with `result[positions[i]] = values[i]`. `positions` must be a permutation.
 Tensor placed(const Tensor& values, const Tensor& positions) {
   return ir::scatter(Reducer::sum, values.size(), positions, values);
 }

@@ -7,15 +7,17 @@
 namespace pumice::onnx::ops {
 namespace {
 
-/// An associative operation.
+/// The associative operation of a prefix scan, given both as a reduction over rows and as a function of two
+/// values.
 struct Combination {
   Expr identity;
   std::function<Tensor(const Rows&, const Rows::Element&)> of_rows;
   std::function<Expr(const Expr&, const Expr&)> of_two;
 };
 
-/// Combines blocks, takes the prefixes of those totals, and goes on from them within each block. Three levels
-/// are enough for any length, so a dynamic one needs no guard.
+/// A hierarchical prefix scan. It reduces each block of a row to a total, scans those totals recursively, and
+/// combines the result with a scan within each block. Three levels are enough for any length, so a row of
+/// dynamic length needs no guard.
 Tensor prefixes_by_blocks(const Combination& combine, const Tensor& rows, bool is_inclusive, int levels = 3) {
   constexpr int64_t kBlock = 128;
   const Expr& count = rows.shape()[0];
@@ -27,7 +29,8 @@ Tensor prefixes_by_blocks(const Combination& combine, const Tensor& rows, bool i
     return select(less(source, at[1] + (is_inclusive ? 1 : 0)), rows({at[0], source}), combine.identity);
   });
   if (is_direct) return within;
-  // The last block's total is never needed, so what lies beyond the row does not matter.
+  // The last block may reach beyond the row and read unspecified values. That is harmless, because no element
+  // uses the last block's total.
   const Tensor totals =
       combine.of_rows(Rows({count, ceil_div(length, kBlock), kBlock}, {2}, false),
                       [&](const Indices& at) { return rows({at[0], (at[1] * kBlock) + at[2]}); });
@@ -38,7 +41,7 @@ Tensor prefixes_by_blocks(const Combination& combine, const Tensor& rows, bool i
 }
 
 Expr log_add_exp(const Expr& a, const Expr& b) {
-  // The difference of two equal infinities is NaN.
+  // Equal arguments are handled separately, because `a - b` would be NaN for two equal infinities.
   return max(a, b) + log1p(exp(select(equal(a, b), 0, -abs(a - b))));
 }
 
@@ -46,8 +49,9 @@ Expr precedes(const Expr& a, const Expr& b, bool is_descending) {
   return is_descending ? less(b, a) || (is_nan(a) && !is_nan(b)) : less(a, b) || (is_nan(b) && !is_nan(a));
 }
 
-/// Merges each `ways` sorted runs of `run` keys, a power of two. A key's new place is the count of those that
-/// go before it, which a binary search finds in each of the runs.
+/// One pass of a merge sort: merges every `ways` consecutive sorted runs of `run` keys into one run. `run`
+/// must be a power of two. A key's new position is the number of keys that sort before it, which a binary
+/// search finds in each of the merged runs.
 Sorted merged(const Sorted& runs, int64_t run, int64_t ways, bool is_descending) {
   const Tensor& keys = runs.keys;
   const Shape& shape = keys.shape();
@@ -113,7 +117,8 @@ Tensor log_sum_exp_prefixes(const Tensor& rows) {
 Sorted sorted(NodeContext& node, const Tensor& rows, bool is_descending) {
   constexpr int64_t kFirstWays = 128;
   constexpr int64_t kWays = 16;
-  // A dynamic length gets the passes for this many, so that it seldom needs another lowering.
+  // A row of dynamic length gets enough merge passes for at least this many keys, so that a longer row in a
+  // later run seldom needs a new lowering.
   constexpr int64_t kUsualLength = kFirstWays * kWays * kWays;
   const Expr& length = rows.shape()[1];
   Sorted runs = merged({rows, ir::map(rows.shape(), [](const Indices& at) { return cast(int32, at[1]); })}, 1,

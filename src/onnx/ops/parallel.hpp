@@ -1,30 +1,34 @@
-// Prefixes, sorting and compaction, made of maps, reductions and scatters. Each works on the rows of a
-// matrix.
+// Parallel prefix scans, sorting and stream compaction, built from the IR's maps, reductions and scatters.
+// The scans and the sort work on each row of a matrix.
 #pragma once
 
 #include "onnx/ops/common.hpp"
 
 namespace pumice::onnx::ops {
 
-/// `x` as a matrix whose rows run along `axis`, and the reverse, for rows of any length.
+/// `rows_along` rearranges `x` into a matrix whose rows run along `axis`. `from_rows` is the inverse, for a
+/// tensor of the original `shape`, and allows the length of the rows to have changed.
 Tensor rows_along(const Tensor& x, size_t axis);
 Tensor from_rows(const Tensor& rows, const Shape& shape, size_t axis);
 
-/// Each element combines those before it in its row, and itself too if `is_inclusive`.
+/// A prefix scan of each row: an element of the result reduces the elements before it in its row, and also
+/// the element itself if `is_inclusive`.
 Tensor prefixes(Reducer reducer, const Tensor& rows, bool is_inclusive);
-/// Inclusive, for floats of 32 bits or more.
+/// An inclusive prefix scan of each row with log(sum(exp(x))). The elements must be floats of 32 bits or
+/// more.
 Tensor log_sum_exp_prefixes(const Tensor& rows);
 
 struct Sorted {
   Tensor keys;
-  /// Where each key was in its row, as int32.
+  /// For each sorted key, its index in its row before sorting, as int32.
   Tensor origins;
 };
 
-/// Equal keys keep their order, and NaN is the greatest.
+/// Sorts each row. The sort is stable, and NaN counts as greater than any number.
 Sorted sorted(NodeContext& node, const Tensor& rows, bool is_descending);
 
-/// The positions, as int32, at which a boolean tensor of rank 1 is true. Their count is read back.
+/// The positions, as int32, at which a boolean tensor of rank 1 is true. Their number is the size of the
+/// result, so each run reads it back to the host.
 Tensor positions_of_true(NodeContext& node, const Tensor& flags);
 
 }  // namespace pumice::onnx::ops

@@ -5,7 +5,7 @@
 namespace pumice::onnx::ops {
 namespace {
 
-/// The node's input, and the window that its attributes describe.
+/// The input of a pooling node, together with the sliding window that the node's attributes describe.
 class Pool {
  public:
   explicit Pool(NodeContext& node)
@@ -15,7 +15,8 @@ class Pool {
 
   [[nodiscard]] const Window& window() const { return window_; }
 
-  /// `body` gets the output's indices and the tap's.
+  /// Reduces over each window. `body` gets the indices of the output element, and those of the tap, which is
+  /// the position within the window.
   [[nodiscard]] Tensor reduce(Reducer reducer,
                               const std::function<Expr(const Indices& at, const Indices& tap)>& body) const {
     return ir::reduce(reducer, joined({part(x_.shape(), 0, 2), window_.output()}), kernel_, body);
@@ -39,7 +40,7 @@ class Pool {
   Window window_;
 };
 
-/// The flat position in the input of each window's first maximum.
+/// MaxPool's output Indices: for each window, the position of its first maximum in the flattened input.
 Tensor positions_of_maxima(const NodeContext& node, const Pool& pool, const Tensor& maxima) {
   const Tensor& x = node.input(0);
   const Shape image = part(x.shape(), 2);
@@ -67,7 +68,9 @@ void lower_max_pool(NodeContext& node) {
   if (node.output_count() > 1) node.set_output(positions_of_maxima(node, pool, maxima), 1);
 }
 
-/// How many taps count toward an average. Those that ceil_mode hangs beyond the padding never do.
+/// The number of window positions along one axis that count toward the divisor of an average. Padding counts
+/// only if `counts_padding`. With ceil_mode a window may reach beyond the padding, and those positions never
+/// count.
 Expr counted_taps(const WindowAxis& axis, const Expr& position, bool counts_padding) {
   const Expr start = axis.source(position, 0);
   const Expr low = counts_padding ? -axis.pad_before : 0;

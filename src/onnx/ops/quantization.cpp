@@ -19,8 +19,9 @@ Tensor times(NodeContext& node, const Tensor& a, const Tensor& b) {
                  [](const Expr& x, const Expr& y) { return cast(float32, x) * cast(float32, y); });
 }
 
-/// The scale or zero point of an element of input 0: one for all, one for each index of an axis, or one for
-/// each block.
+/// The scale or zero point (the input at `position`) that applies to the element of input 0 at `at`. It may
+/// be given for the whole tensor, for each index of an axis, or for each block along that axis. An absent
+/// zero point is 0.
 Expr parameter_of(NodeContext& node, size_t position, const Indices& at) {
   const std::optional<Tensor> parameter = parameter_at(node, position);
   if (!parameter) return expr::literal(float32, 0);
@@ -35,7 +36,8 @@ Expr parameter_of(NodeContext& node, size_t position, const Indices& at) {
   return cast(float32, (*parameter)(is_blocked ? replaced(at, axis, at[axis] / block) : Indices{at[axis]}));
 }
 
-/// 0 stands for none.
+/// The element type that an integer attribute names, which must be in `allowed`. Returns nothing if the
+/// attribute is absent or 0.
 KnownType stated_type(const NodeView& node, std::string_view attribute, Types allowed) {
   const KnownType type = type_attribute(node.node(), attribute);
   if (node.integer(attribute) != 0 && !(type && allowed.contains(*type))) {
@@ -44,7 +46,7 @@ KnownType stated_type(const NodeView& node, std::string_view attribute, Types al
   return type;
 }
 
-constexpr Types kQuantized = kBytes | kFloat8s | Types{int16, uint16, int32,      int4,       uint4,
+constexpr Types kQuantized = kInt8s | kFloat8s | Types{int16, uint16, int32,      int4,       uint4,
                                                        int2,  uint2,  float6e2m3, float6e3m2, float4e2m1};
 
 KnownType quantized_type(const Node& node) {
@@ -85,35 +87,38 @@ void lower_dynamic_quantize(NodeContext& node) {
   node.set_output(zero_point.value(), 2);
 }
 
-/// An operand of MatMulInteger or ConvInteger, which has no scale.
+/// An operand of MatMulInteger or ConvInteger with its zero point. These operators have no scales, so the
+/// scale is 1.
 Quantized unscaled(NodeContext& node, size_t position) {
   return {node.input(position), scalar_tensor(expr::literal(float32, 1)), parameter_at(node, position + 2)};
 }
 
-/// Sums of 256 products of bytes stay below 2^24, so the depth is cut into such parts, which are added as
-/// integers.
+/// MatMulInteger must be exact, but is computed in float32. A sum of 256 products of 8-bit values stays below
+/// 2^24, so float32 holds it exactly. So K is split into chunks of 256, and the chunks' results are added as
+/// int32.
 void lower_matmul_integer(NodeContext& node) {
-  constexpr int64_t kExactDepth = 256;
+  constexpr int64_t kMostExactK = 256;
   const Tensor a = centred(node, unscaled(node, 0).along(1));
   const Tensor b = centred(node, unscaled(node, 1));
   require_rank(a, 1);
   if (a.rank() < 2 || b.rank() < 2)
     return node.set_output(node.apply("MatMul", {converted(a, int32), converted(b, int32)}));
-  const Expr& depth = a.shape().back();
-  node.require(equal(depth, b.shape()[b.rank() - 2]), "the inner sizes differ");
-  const auto in_parts = [&](const Tensor& matrix, size_t depth_axis) {
-    Shape shape = replaced(matrix.shape(), depth_axis, min(depth, kExactDepth));
-    shape.insert(shape.end() - 2, ceil_div(depth, kExactDepth));
+  const Expr& k_size = a.shape().back();
+  node.require(equal(k_size, b.shape()[b.rank() - 2]), "the inner sizes differ");
+  const auto in_chunks = [&](const Tensor& matrix, size_t k_axis) {
+    Shape shape = replaced(matrix.shape(), k_axis, min(k_size, kMostExactK));
+    shape.insert(shape.end() - 2, ceil_div(k_size, kMostExactK));
     return ir::map(shape, [&](Indices at) {
-      at[depth_axis + 1] = at[depth_axis + 1] + (at[at.size() - 3] * kExactDepth);
+      at[k_axis + 1] = at[k_axis + 1] + (at[at.size() - 3] * kMostExactK);
       at.erase(at.end() - 3);
       return load_or_zero(matrix, at);
     });
   };
-  const Tensor products = node.apply("MatMul", {in_parts(a, a.rank() - 1), in_parts(b, b.rank() - 2)});
-  // Rounding makes this the product's epilogue, so that the sums are never stored as float16.
-  const Tensor parts = map_elements(products, [](const Expr& sum) { return cast(int32, round(sum)); });
-  node.set_output(Rows(parts.shape(), {parts.rank() - 3}, false).reduce(Reducer::sum, parts));
+  const Tensor products = node.apply("MatMul", {in_chunks(a, a.rank() - 1), in_chunks(b, b.rank() - 2)});
+  // The `round` changes no value, but makes this map the matmul's epilogue, where a bare cast would be fused
+  // into its reader. So the sums are stored as int32, and never as float16, which would round them.
+  const Tensor chunk_sums = map_elements(products, [](const Expr& sum) { return cast(int32, round(sum)); });
+  node.set_output(Rows(chunk_sums.shape(), {chunk_sums.rank() - 3}, false).reduce(Reducer::sum, chunk_sums));
 }
 
 void lower_conv_integer(NodeContext& node) {
@@ -124,7 +129,8 @@ void lower_conv_integer(NodeContext& node) {
       node.apply("Conv", {converted(x, int32), converted(weights, int32)}, node.node().attributes));
 }
 
-/// The scale of the sums, over that of the output.
+/// Quantises the sums of QLinearMatMul or QLinearConv for the output. The sums, whose scale is `scale`, are
+/// multiplied by `scale / y_scale`, rounded, and shifted by y_zero_point.
 Tensor requantized(NodeContext& node, const Tensor& sums, const Tensor& scale) {
   const Tensor factor =
       combine(node, scale, converted(parameter_at(node, 6).value(), float32), divide_exactly);
@@ -233,7 +239,7 @@ Quantized quantized_by_range(NodeContext& node, const Tensor& real, size_t first
   return {rounded(node, combine(node, real, scale, divide_exactly), zero_point, uint8), scale, zero_point};
 }
 
-Tensor real_product(NodeContext& node, const Quantized& a, const Quantized& b) {
+Tensor dequantized_matmul(NodeContext& node, const Quantized& a, const Quantized& b) {
   return times(node, node.apply("MatMul", {centred(node, a), centred(node, b)}),
                times(node, a.scale, b.scale));
 }
@@ -242,14 +248,14 @@ void add_quantization(Registry& registry) {
   add_conversions(registry);
   const std::vector<AttributeRule> convolution =
       window_attributes({{"group", Kind::integer}, {"kernel_shape", Kind::integers}});
-  const std::vector<Parameter> integers{{"A", kBytes.as('A')},
-                                        {"B", kBytes.as('B')},
-                                        {"a_zero_point", kBytes.as('A'), optional},
-                                        {"b_zero_point", kBytes.as('B'), optional}};
+  const std::vector<Parameter> integers{{"A", kInt8s.as('A')},
+                                        {"B", kInt8s.as('B')},
+                                        {"a_zero_point", kInt8s.as('A'), optional},
+                                        {"b_zero_point", kInt8s.as('B'), optional}};
   registry.add({"MatMulInteger", 10, {integers, {{"Y", {int32}}}}, lower_matmul_integer});
   registry.add({"ConvInteger", 10, {integers, {{"Y", {int32}}}, convolution}, lower_conv_integer});
 
-  constexpr Types kSmall = kBytes | kFloat8s;
+  constexpr Types kSmall = kInt8s | kFloat8s;
   std::vector<Parameter> scaled{{"a", kSmall.as('A')},
                                 {"a_scale", kFloats},
                                 {"a_zero_point", kSmall.as('A')},

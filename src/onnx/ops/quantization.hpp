@@ -1,38 +1,44 @@
 // The steps that quantised operators are made of.
 //
-// Integers less their zero points are multiplied as float32, which is exact below 2^24 and uses the tiled
-// kernels.
+// Most operators multiply the quantised values, minus their zero points, as float32. That is exact while the
+// sums stay below 2^24, and lets those operators use the tiled matmul kernels.
 #pragma once
 
 #include "onnx/ops/common.hpp"
 
 namespace pumice::onnx::ops {
 
-inline constexpr Types kBytes{int8, uint8};
+inline constexpr Types kInt8s{int8, uint8};
 
-/// A tensor of integers, and what they mean. The last two broadcast to the first.
+/// A quantised tensor, whose real values are (integers - zero_point) * scale. `scale` and `zero_point`
+/// broadcast to the shape of `integers`.
 struct Quantized {
   Tensor integers;
   Tensor scale;
   std::optional<Tensor> zero_point;
 
-  /// From a node's inputs at these positions. A parameter with one element gets the rank 0.
+  /// Takes the three tensors from the node's inputs at these positions. A scale or zero point with only one
+  /// element is reshaped to rank 0.
   static Quantized of(NodeContext& node, size_t integers, size_t scale, size_t zero_point);
-  /// Lines a list of parameters up with the axis that has `trailing` axes after it.
+  /// Returns a copy in which a scale or zero point of rank 1 broadcasts along the axis of `integers` that has
+  /// `trailing` axes after it.
   [[nodiscard]] Quantized along(size_t trailing) const;
 };
 
-/// The integers less their zero point, as float32.
+/// The quantised values minus their zero point, as float32.
 Tensor centred(NodeContext& node, const Quantized& x);
 Tensor dequantized(NodeContext& node, const Quantized& x);
-/// Rounds, adds the zero point, and saturates to `type`.
+/// Finishes quantising `steps`, which are real values already divided by the scale: rounds them, adds the
+/// zero point, and saturates to `type`.
 Tensor rounded(NodeContext& node, const Tensor& steps, const std::optional<Tensor>& zero_point,
                ElementType type);
-/// By the scale and the optional zero point at `position` and after it.
+/// Quantises `real` to `type`, with the scale in the node's input `position` and the optional zero point in
+/// the next input.
 Tensor quantized(NodeContext& node, const Tensor& real, size_t position, ElementType type);
-/// As DynamicQuantizeLinear, with parameters of their own for each index of the axes before `first_axis`.
+/// Quantises to uint8 with a scale and zero point computed from the data's range, as DynamicQuantizeLinear
+/// does. Each index of the axes before `first_axis` gets its own scale and zero point.
 Quantized quantized_by_range(NodeContext& node, const Tensor& real, size_t first_axis = 0);
-/// The product of the real matrices, as float32.
-Tensor real_product(NodeContext& node, const Quantized& a, const Quantized& b);
+/// The matmul of the real values that two quantised matrices stand for, as float32.
+Tensor dequantized_matmul(NodeContext& node, const Quantized& a, const Quantized& b);
 
 }  // namespace pumice::onnx::ops

@@ -1,5 +1,5 @@
-// Random numbers. Each is a hash of the seed and its position, so it does not matter where or how often it is
-// computed.
+// The random operators. Each number is a hash of the seed and the element's position, so the result does not
+// depend on which kernel computes the element, or how many times.
 #include "onnx/ops/random.hpp"
 
 #include <numbers>
@@ -15,12 +15,15 @@ Expr mixed(Expr bits) {
   return fold(16);
 }
 
-/// Each `stream` gives other numbers.
+/// A uniform random number for the element at `at`. Different values of `stream` give independent numbers for
+/// the same element.
 Expr uniform(NodeContext& node, const Shape& shape, const Indices& at, int stream = 0) {
   return uniform_at(node.random_seed() + (0x9e3779b9LL * stream), ir::flatten(at, shape));
 }
 
-/// The operators whose names end in Like take the shape, and the type too, from an input.
+/// Sets the output to a tensor whose elements come from `draw`. An operator with an input, such as
+/// RandomNormalLike, takes its shape and its default type from that input; the others take them from
+/// attributes.
 void fill(NodeContext& node, const std::function<Expr(const Shape&, const Indices&)>& draw) {
   const std::vector<int64_t> stated = node.integers("shape");
   element_count(stated);
@@ -37,7 +40,7 @@ void lower_uniform(NodeContext& node) {
   });
 }
 
-/// By Box and Muller's method.
+/// Draws normally distributed numbers by the Box-Muller transform.
 void lower_normal(NodeContext& node) {
   fill(node, [&](const Shape& shape, const Indices& at) {
     const Expr standard = sqrt(log(uniform(node, shape, at)) * -2) *
@@ -74,7 +77,8 @@ void lower_dropout(NodeContext& node) {
 
 KnownType class_type(const Node& node) { return type_attribute(node, "dtype").value_or(int32); }
 
-/// The class whose logarithm of probability is greatest after Gumbel noise is added.
+/// Samples by the Gumbel-max trick: adds Gumbel noise to each class's log-probability, and takes the class
+/// with the largest sum.
 void lower_multinomial(NodeContext& node) {
   const Tensor& x = node.input(0);
   require_rank(x, 2, 2);

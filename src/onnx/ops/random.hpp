@@ -5,7 +5,8 @@
 
 namespace pumice::onnx::ops {
 
-/// A float32 strictly between 0 and 1, from a uint32 and an index.
+/// A uniform random float32 strictly between 0 and 1, computed by hashing the uint32 `seed` with the index
+/// `position`.
 Expr uniform_at(const Expr& seed, const Expr& position);
 
 }  // namespace pumice::onnx::ops

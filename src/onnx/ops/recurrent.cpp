@@ -1,4 +1,5 @@
-// RNN, GRU and LSTM. The inputs of all steps are multiplied at once, and both directions step together.
+// RNN, GRU and LSTM. The inputs of all time steps are multiplied by W in one matmul before the recurrence,
+// and the two directions of a bidirectional layer advance together in each step.
 #include "onnx/ops/activations.hpp"
 #include "onnx/ops/quantization.hpp"
 
@@ -18,7 +19,9 @@ enum Input : uint8_t {
   kScaleOfR = 10
 };
 
-// DynamicQuantizeLSTM has quantised, transposed weights, and rounds what it multiplies them with.
+// `weights_of` and `as_multiplied` handle DynamicQuantizeLSTM, and change nothing for the other operators.
+// That operator stores its weights quantised and transposed, and also quantises the input and the hidden
+// state before it multiplies them by the weights.
 Tensor weights_of(NodeContext& node, Input input) {
   require_rank(node.input(input), 3, 3);
   if (!node.has_input(kScaleOfW)) return node.input(input);
@@ -32,14 +35,16 @@ Tensor as_multiplied(NodeContext& node, const Tensor& x, size_t first_axis) {
   return node.has_input(kScaleOfW) ? dequantized(node, quantized_by_range(node, x, first_axis)) : x;
 }
 
-/// Those of all directions, one after the other. Each takes the next of the parameters that it uses.
+/// The node's activation functions: all those of the first direction, then all those of the second. Each
+/// activation that has parameters takes the next unused entries of activation_alpha and activation_beta.
 std::vector<Activation> activations_of(const NodeContext& node, const std::vector<std::string>& usual,
                                        size_t directions) {
   auto names = node.attribute<std::vector<std::string>>("activations");
   if (names.empty()) {
     while (names.size() < usual.size() * directions) names.push_back(usual[names.size() % usual.size()]);
   }
-  // RNN's default names two, however many directions there are.
+  // Only too few names are an error. Extra names are allowed, because RNN's default value for the attribute
+  // lists two activations even when there is only one direction.
   if (names.size() < usual.size() * directions)
     require_count(names.size(), usual.size() * directions, "activations");
   const auto alphas = node.attribute<std::vector<float>>("activation_alpha");
@@ -55,12 +60,14 @@ std::vector<Activation> activations_of(const NodeContext& node, const std::vecto
   return activations;
 }
 
-/// What the three operators share. A state has the axes part, direction, batch and unit, where part 0 is the
-/// hidden state, and `at` below holds the last three.
+/// The lowering that RNN, GRU and LSTM share. The state has the shape [part, direction, batch, unit], where
+/// part 0 is the hidden state and part 1 is LSTM's cell state. In this class, a parameter named `at` holds
+/// the indices [direction, batch, unit].
 class Recurrence {
  public:
   using Element = std::function<Expr(const Indices& at)>;
-  /// Gives the element of the next state at [part, direction, batch, unit].
+  /// Given the previous state and the step number, returns a function that computes the element of the next
+  /// state at [part, direction, batch, unit].
   using Step = std::function<Element(const Tensor& previous, const Expr& step)>;
 
   Recurrence(NodeContext& node, int64_t gates, const std::vector<std::string>& usual_activations)
@@ -89,13 +96,14 @@ class Recurrence {
     return cast(x_.type(), node_.input(input)(at));
   }
 
-  /// The input's product with W, with its bias.
+  /// One element of the matmul of this step's input with the weights W, plus W's bias if there is one.
   [[nodiscard]] Expr input_term(const Indices& at, const Expr& step) const {
     const Expr product = inputs_({mirrored(at, step), at[1], at[0], at[2]});
     return node_.has_input(kBias) ? product + real(kBias, {at[0], at[2]}) : product;
   }
 
-  /// The products of `hidden` with some gates of R, with their bias.
+  /// The matmul of the hidden state `state` with the recurrent weights R, plus R's bias if there is one, for
+  /// `gate_count` gates beginning at `first_gate`.
   [[nodiscard]] Tensor hidden_terms(const Tensor& state, int64_t first_gate, int64_t gate_count) const {
     const Tensor hidden = as_multiplied(node_, state, 1);
     Tensor sums = ir::contract(shape(gate_count), {units_}, [&](const Indices& at, const Indices& over) {
@@ -108,7 +116,7 @@ class Recurrence {
     });
   }
 
-  /// Both terms of the first gates, before their activation.
+  /// The values of the first `gate_count` gates before their activation: the input term plus the hidden term.
   [[nodiscard]] Tensor gate_sums(const Tensor& previous, const Expr& step, int64_t gate_count) const {
     const Tensor terms = hidden_terms(
         ir::map(shape(1), [&](const Indices& at) { return previous(joined({{0}, at})); }), 0, gate_count);
@@ -125,7 +133,8 @@ class Recurrence {
     return activate(activation, at, node_.has_attribute("clip") ? clamp(sum, -limit, limit) : sum);
   }
 
-  /// A sequence that has ended keeps its state.
+  /// Builds the recurrence from the step function `next`, and sets the node's outputs. Once a sequence of the
+  /// batch has reached its own length, its state stays unchanged in the remaining steps.
   void run(int64_t parts, const Step& next) const {
     const Tensor start = initial_state(parts);
     const Tensor history = ir::recur(start, x_.shape()[0], [&](const Tensor& previous, const Expr& step) {
@@ -171,7 +180,8 @@ class Recurrence {
     return node_.has_input(kLengths) ? less(time, length(at)) : expr::boolean(true);
   }
 
-  /// The time that a step reads, and the step that reads a time.
+  /// Converts a step number to the time index that the step reads, or the other way round. The two are equal
+  /// in the forward direction, and mirrored within the sequence's length in the reverse direction.
   [[nodiscard]] Expr mirrored(const Indices& at, const Expr& index) const {
     return select(expr::boolean(direction_ == "reverse") || equal(at[0], 1), length(at) - 1 - index, index);
   }
@@ -216,7 +226,7 @@ class Recurrence {
   Expr units_;
   std::vector<Activation> activations_;
   size_t activations_each_;
-  /// [time, batch, direction, gate and unit]
+  /// The matmul of the input with W for all time steps, of shape [time, batch, direction, gates * units].
   Tensor inputs_;
 };
 
@@ -229,7 +239,7 @@ void lower_rnn(NodeContext& node) {
   });
 }
 
-/// The gates are update, reset and hidden.
+/// A GRU's gates are numbered 0 for update, 1 for reset and 2 for hidden.
 void lower_gru(NodeContext& node) {
   const Recurrence cell(node, 3, {"Sigmoid", "Tanh"});
   const bool resets_after = node.flag("linear_before_reset");
@@ -252,7 +262,7 @@ void lower_gru(NodeContext& node) {
   });
 }
 
-/// The gates are input, output, forget and cell.
+/// An LSTM's gates are numbered 0 for input, 1 for output, 2 for forget and 3 for cell.
 void lower_lstm(NodeContext& node) {
   const Recurrence cell(node, 4, {"Sigmoid", "Tanh", "Tanh"});
   cell.run(2, [&](const Tensor& previous, const Expr& step) {
@@ -301,10 +311,10 @@ void add_recurrent(Registry& registry) {
   signature.outputs.push_back({"Y_c", kFloatT, optional});
   registry.add({"LSTM", 1, signature, lower_lstm});
   signature.inputs[kX].types = Types{float32}.as('T');
-  signature.inputs[kW].types = signature.inputs[kR].types = kBytes;
+  signature.inputs[kW].types = signature.inputs[kR].types = kInt8s;
   signature.inputs.insert(
       signature.inputs.end(),
-      {{"W_scale", kFloatT}, {"W_zero_point", kBytes}, {"R_scale", kFloatT}, {"R_zero_point", kBytes}});
+      {{"W_scale", kFloatT}, {"W_zero_point", kInt8s}, {"R_scale", kFloatT}, {"R_zero_point", kInt8s}});
   add_contrib(registry, "DynamicQuantizeLSTM", signature, lower_lstm);
 }
 

@@ -4,7 +4,7 @@
 namespace pumice::onnx::ops {
 namespace {
 
-/// The result may be of a wider type than `x`.
+/// Reduces each row of `x`. The result may have a wider type than `x`; the caller converts it back.
 using Reduction = Tensor (*)(const Tensor& x, const Rows& rows);
 
 template <Reducer reducer>
@@ -15,7 +15,8 @@ Tensor plain(const Tensor& x, const Rows& rows) {
 
 Tensor maximum(const Tensor& x, const Rows& rows) {
   const Tensor largest = plain<Reducer::max>(x, rows);
-  // Of no booleans at all, the largest is false.
+  // Booleans are reduced as int32, whose maximum over an empty row is INT32_MIN. Testing for a positive value
+  // makes that result false, where a plain cast would make it true.
   return x.type() == boolean ? map_elements(largest, [](const Expr& value) { return less(0, value); })
                              : largest;
 }
@@ -56,7 +57,8 @@ void lower_reduction(NodeContext& node, Reduction reduction) {
   node.set_output(converted(reduction(x, Rows(x.shape(), axes, node.flag("keepdims", true))), x.type()));
 }
 
-/// Where along `axis` each row has its first, or last, least or greatest element; as int32.
+/// The index along `axis`, as int32, of each row's minimum or maximum, as `reducer` says. If several elements
+/// tie, the first is taken, or the last if `last` is true.
 Tensor position_of_extreme(const Tensor& x, const Rows& rows, size_t axis, Reducer reducer, bool last) {
   const Tensor extreme = rows.reduce(reducer, x);
   return rows.reduce(last ? Reducer::max : Reducer::min, [&](const Indices& at) {
@@ -100,7 +102,8 @@ Tensor hardmax(const Tensor& x, size_t axis) {
   });
 }
 
-/// Before opset 13, a row is `axis` and all the axes after it.
+/// Lowers Softmax, LogSoftmax or Hardmax. Before opset 13, these work over `axis` and all the later axes
+/// together; from opset 13 on, over `axis` alone.
 void lower_rowwise(NodeContext& node, RowFunction function) {
   const Tensor& x = node.input(0);
   const bool flattens = node.opset() < 13;

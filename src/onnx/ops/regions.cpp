@@ -1,11 +1,12 @@
-// Pooling over regions of interest. A region's size is data, so the loops run as far as the largest one
-// needs.
+// Pooling over regions of interest. The size of each region is known only at run time, so the loops are made
+// long enough for the largest region.
 #include "onnx/ops/sampling.hpp"
 
 namespace pumice::onnx::ops {
 namespace {
 
-/// The largest `count(region, axis)` for the height, then for the width.
+/// The loop extents that the largest region needs: the maximum of `count(region, axis)` over all regions, for
+/// the height and for the width. Each run reads these two numbers back to the host.
 Shape most_steps(NodeContext& node, const Expr& regions,
                  const std::function<Expr(const Expr& region, const Expr& axis)>& count) {
   const Tensor most = ir::reduce(
@@ -17,10 +18,11 @@ Shape most_steps(NodeContext& node, const Expr& regions,
   return steps;
 }
 
-/// `axis` is 0 for the height and 1 for the width.
+/// Selects `pair[axis]` for an `axis` that is an expression: 0 for the height and 1 for the width.
 Expr by_axis(const Expr& axis, const Shape& pair) { return select(equal(axis, 0), pair[0], pair[1]); }
 
-/// Where the samples of RoiAlign lie along one axis.
+/// Where RoiAlign samples a region along one axis: the region's start, the size of each output bin, and the
+/// number of samples in a bin.
 struct Samples {
   Expr start;
   Expr bin;
@@ -41,7 +43,8 @@ Samples samples_of(const NodeContext& node, const Shape& output, const Expr& reg
                                              : to_index(expr::apply(Op::ceil, {bin}))};
 }
 
-/// In the mode "max", ONNX takes the largest of the weighted corners, and not of the interpolated samples.
+/// In the mode "max", ONNX takes the maximum over the four weighted corner pixels of every sample, and not
+/// over the bilinearly interpolated samples.
 void lower_roi_align(NodeContext& node) {
   constexpr int64_t kMostSamples = 4096;
   const Tensor& x = node.input(0);
@@ -104,7 +107,7 @@ void lower_max_roi_pool(NodeContext& node) {
       "a batch index is out of range");
   const std::vector<int64_t> pooled = sizes_attribute(node, "pooled_shape", 2, 1);
   const Shape output(pooled.begin(), pooled.end());
-  // Halves round away from zero.
+  // Scales a region's corner and rounds it to the nearest integer, with ties away from zero.
   const auto corner = [&](const Expr& region, const Expr& column) {
     const Expr scaled = widened(rois({region, column})) * node.real("spatial_scale", 1);
     return clamp(to_index(scaled + select(less(scaled, 0), expr::literal(scaled.type(), -0.5), 0.5)),

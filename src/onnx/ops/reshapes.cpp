@@ -36,7 +36,8 @@ void lower_reshape(NodeContext& node) {
     if (node.decide(less(0, others))) {
       shape[*inferred] = x.size() / others;
     } else {
-      // Any size would fit an empty tensor. ONNX Runtime takes the one that keeps the product of the others.
+      // The other sizes include a 0, so any size for the -1 axis would fit. ONNX Runtime picks the size that
+      // makes the product of the non-zero sizes the same as in the input.
       require(expr::boolean(node.flag("allowzero")) &&
               equal(product_without_zeros(x.shape()) % product_without_zeros(shape), 0));
       shape[*inferred] = product_without_zeros(x.shape()) / product_without_zeros(shape);
@@ -106,7 +107,7 @@ void lower_tile(NodeContext& node) {
   for (size_t axis = 0; axis < x.rank(); ++axis) shape[axis] = shape[axis] * x.shape()[axis];
   node.set_output(ir::map(shape, [&](const Indices& at) {
     Indices source;
-    // An empty axis has no index to wrap, so the divisor is positive.
+    // The divisor is positive whenever this is evaluated: if an input axis is empty, so is the output.
     for (size_t axis = 0; axis < x.rank(); ++axis) source.push_back(at[axis] % x.shape()[axis]);
     return x(source);
   }));
@@ -144,7 +145,7 @@ void lower_space_to_depth(NodeContext& node) {
   node.set_output(ir::reshape(blocks, {in[0], in[1] * (block * block), height, width}));
 }
 
-/// A tensor and a list of integers in, and a tensor out.
+/// The signature of an operator that takes a tensor and an int64 list called `name`, and returns a tensor.
 Signature with_list(std::string_view name, Presence presence = required,
                     std::vector<AttributeRule> attributes = {}) {
   return {{{"data", kAnyT}, {name, kInt64, presence}}, {{"output", kAnyT}}, std::move(attributes)};

@@ -1,8 +1,8 @@
-// Resize and Upsample, one axis at a time.
+// Resize and Upsample, lowered one axis at a time.
 //
-// Source coordinates are exact fractions of indices wherever those fit 32 bits. A GPU's division is not
-// correctly rounded, so in floats a coordinate that lies exactly on a pixel, or between two, could fall on
-// either side.
+// Source coordinates are computed as exact integer fractions wherever those fit 32 bits. A GPU's float
+// division is not correctly rounded, so in floats, a coordinate that lies exactly on a pixel or halfway
+// between two pixels could be rounded to the wrong side.
 #include <cmath>
 #include <numeric>
 
@@ -11,7 +11,8 @@
 namespace pumice::onnx::ops {
 namespace {
 
-/// Both parts are indices, or both are float32. The denominator is positive.
+/// A coordinate or a scale as a fraction. The numerator and denominator are either both indices, which makes
+/// the fraction exact, or both float32. The denominator is positive.
 struct Fraction {
   Expr numerator;
   Expr denominator;
@@ -28,7 +29,7 @@ struct Fraction {
   [[nodiscard]] Fraction plus_halves(int halves) const {
     return {(numerator * 2) + (denominator * halves), denominator * 2};
   }
-  /// What `rounded_down` drops.
+  /// The fractional part, which `rounded_down` drops, as a float of `type`.
   [[nodiscard]] Expr rest(expr::Type type) const {
     return is_exact() ? Fraction{numerator % denominator, denominator}.real(type)
                       : cast(type, real() - floor(real()));
@@ -41,7 +42,8 @@ Fraction ratio(const Expr& output, const Expr& input) {
   return {output / common, input / common};
 }
 
-/// The simple fraction that a scale such as 0.6 was rounded from, if there is one.
+/// Recovers the simple fraction that a float32 scale was rounded from, such as 3 / 5 for 0.6. If there is no
+/// such fraction, returns the inexact fraction `scale` / 1.
 Fraction as_fraction(const Expr& scale) {
   constexpr int64_t kLargestPart = 1024;
   const double value = scale.as_float().value_or(0);
@@ -58,14 +60,15 @@ struct ResizedAxis {
   size_t axis;
   Expr input;
   Expr output;
-  /// As the model gives it, which may differ from `output` / `input`.
+  /// The scale as the model gives it, which may differ from `output` / `input` because `output` is rounded.
   Fraction scale{1, 1};
-  /// The region that tf_crop_and_resize samples, as parts of the axis.
+  /// The region that tf_crop_and_resize samples, in coordinates that run from 0 to 1 along the axis.
   Expr crop_start = expr::literal(float32, 0);
   Expr crop_end = expr::literal(float32, 1);
 };
 
-/// Opset 11 brought the choice; before it, coordinates were asymmetric.
+/// The attribute coordinate_transformation_mode exists from opset 11 on. Older opsets always use
+/// "asymmetric".
 std::string coordinate_mode(const NodeContext& node) {
   return node.string("coordinate_transformation_mode", node.opset() < 11 ? "asymmetric" : "half_pixel");
 }
@@ -149,12 +152,13 @@ Fraction crop_coordinate(const ResizedAxis& axis, const Expr& index) {
   return {(axis.crop_start * cast(float32, axis.input - 1)) + offset, expr::literal(float32, 1)};
 }
 
-/// Where in the input the output's `index` lies.
+/// The coordinate in the input that corresponds to `index` in the output, along one axis.
 Fraction source_coordinate(NodeContext& node, const ResizedAxis& axis, const Expr& index) {
   const std::string mode = coordinate_mode(node);
   if (mode == "tf_crop_and_resize") return crop_coordinate(axis, index);
   Fraction scale = mode == "align_corners" ? ratio(max(axis.output - 1, 1), axis.input - 1) : axis.scale;
-  // No numerator below is more than eight times this product.
+  // Fall back to floats if the exact fractions could overflow 32 bits. No numerator that is computed below
+  // exceeds eight times the product that is tested here.
   if (scale.is_exact() &&
       !node.decide(less((axis.output + 1) * max(scale.numerator, scale.denominator), INT32_MAX / 8))) {
     scale = scale.inexact();
@@ -172,7 +176,8 @@ Fraction source_coordinate(NodeContext& node, const ResizedAxis& axis, const Exp
 
 Expr nearest_index(NodeContext& node, const ResizedAxis& axis, const Fraction& coordinate) {
   std::string mode = node.string("nearest_mode", "round_prefer_floor");
-  // Old opsets leave the rounding open; this is what ONNX Runtime does.
+  // Opsets before 11 do not specify the rounding. As ONNX Runtime does, round up when the axis shrinks, and
+  // down otherwise.
   if (node.opset() < 11)
     mode = node.decide(less(axis.scale.numerator, axis.scale.denominator)) ? "ceil" : "floor";
   if (mode == "floor") return coordinate.rounded_down();
@@ -187,12 +192,13 @@ Expr filter_weight(const NodeContext& node, const Expr& distance) {
   return select(less(x, 2), cubic_weight(x, node.real("cubic_coeff_a", -0.75F)), 0);
 }
 
-/// `sample` loads the input at an index of this axis.
+/// Interpolates the input at `coordinate` along one axis, with a linear or cubic filter. The callback
+/// `sample` loads the input at a given index of that axis.
 Expr interpolate(NodeContext& node, const ResizedAxis& axis, const Fraction& coordinate,
                  const std::function<Expr(const Expr&)>& sample) {
   const bool antialias = node.flag("antialias");
   const bool exclude_outside = node.flag("exclude_outside");
-  // Antialiasing stretches the filter by as much as the axis shrinks.
+  // With antialiasing, the filter is widened by the same ratio by which the axis shrinks.
   const Expr squeeze = antialias ? min(axis.scale.real(), 1) : expr::literal(float32, 1);
   const int radius = node.string("mode", "") == "cubic" ? 2 : 1;
   const int64_t reach = node.guards().freeze(to_index(expr::apply(Op::ceil, {radius / squeeze})));
@@ -226,13 +232,15 @@ Tensor resize_axis(NodeContext& node, const Tensor& x, const ResizedAxis& axis) 
   });
 }
 
-/// Replaces what tf_crop_and_resize sampled from outside the input.
+/// For tf_crop_and_resize, replaces each element whose source coordinate lies outside the input with the
+/// attribute extrapolation_value.
 Tensor extrapolated(const NodeContext& node, const Tensor& resized, const std::vector<ResizedAxis>& axes) {
   return ir::map(resized.shape(), [&](const Indices& at) {
     Expr inside = expr::boolean(true);
     for (const ResizedAxis& axis : axes) {
       const Expr coordinate = crop_coordinate(axis, at[axis.axis]).real();
-      // The last coordinate of a whole axis must not be rounded past its end.
+      // Allow a few units in the last place beyond the last pixel. Otherwise, when the crop covers the whole
+      // axis, a rounding error could put its last coordinate outside the input.
       const Expr last = cast(float32, axis.input - 1) * (1 + 0x1p-21);
       inside = inside && less_equal(0, coordinate) && less_equal(coordinate, last);
     }

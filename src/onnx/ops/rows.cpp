@@ -36,8 +36,9 @@ Tensor Rows::mean(const Element& element) const {
 }
 
 Tensor Rows::log_sum_exp_of_shifted(const Element& shifted) const {
-  // Each maximum adds exactly 1, beside which the small terms would be rounded away, so they are counted
-  // apart.
+  // An element that equals the row's maximum adds exp(0) = 1 to the sum, beside which small terms would be
+  // rounded away. So the maxima are counted separately from the other terms, and log1p restores one of the
+  // 1s.
   const Tensor maxima = reduce(
       Reducer::sum, [&](const Indices& at) { return cast(shifted(at).type(), equal(shifted(at), 0)); });
   const Tensor others = reduce(
@@ -62,7 +63,8 @@ Tensor masked_softmax(const Tensor& scores) {
     return exp(scores(at) - select(equal(shift, expr::lowest(shift.type())), 0, shift));
   });
   const Tensor totals = rows.reduce(Reducer::sum, powers);
-  // Any other total is 1 at least.
+  // A fully masked row has the total 0, and `max` avoids dividing by it. Every other row has a total of at
+  // least 1, which `max` leaves unchanged.
   return ir::map(scores.shape(),
                  [&](const Indices& at) { return powers(at) / max(totals(rows.row_of(at)), 0.5); });
 }

@@ -10,18 +10,21 @@ class Rows {
  public:
   using Element = std::function<Expr(const Indices& at)>;
 
-  /// With `keep_dims`, a tensor of one value a row has the reduced axes with size 1; else it lacks them.
+  /// A reduction gives a tensor with one value for each row. With `keep_dims`, that tensor keeps the reduced
+  /// axes, with size 1; otherwise it lacks them.
   Rows(Shape shape, const std::vector<size_t>& reduced_axes, bool keep_dims = true);
 
-  /// One value a row. `element` gets indices into the whole shape.
+  /// Reduces each row to one value. `element` gives the value to reduce, and takes indices into the full
+  /// shape.
   [[nodiscard]] Tensor reduce(Reducer reducer, const Element& element) const;
   [[nodiscard]] Tensor mean(const Element& element) const;
-  /// log(sum(exp(element))), for elements from which their row's maximum has been subtracted. A result near
-  /// zero keeps its digits.
+  /// log(sum(exp(x))) of each row, for elements from which the row's maximum has already been subtracted. A
+  /// result near zero keeps its full relative precision.
   [[nodiscard]] Tensor log_sum_exp_of_shifted(const Element& shifted) const;
-  /// The same for any floats of 32 bits or more.
+  /// log(sum(exp(x))) of each row, without overflow. The elements must be floats of 32 bits or more.
   [[nodiscard]] Tensor log_sum_exp(const Element& element) const;
-  /// The indices, in such a tensor, of the row that holds the element at `at`.
+  /// Given an element's indices `at` in the full shape, returns the indices of its row in the result of a
+  /// reduction.
   [[nodiscard]] Indices row_of(const Indices& at) const { return per_row(at, 0); }
 
  private:
@@ -33,7 +36,8 @@ class Rows {
   Shape extents_;
 };
 
-/// Along the last axis. Unlike in ONNX's Softmax, a row is 0 where every score is minus infinity.
+/// Softmax along the last axis. A row in which every score is minus infinity (fully masked) gives zeros,
+/// where ONNX's Softmax would give NaN.
 Tensor masked_softmax(const Tensor& scores);
 
 }  // namespace pumice::onnx::ops

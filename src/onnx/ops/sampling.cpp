@@ -1,16 +1,19 @@
-// Sampling at coordinates that are data, and making those coordinates.
+// GridSample, which samples an image at coordinates from another tensor, and AffineGrid, which computes such
+// coordinates.
 #include "onnx/ops/sampling.hpp"
 
 namespace pumice::onnx::ops {
 namespace {
 
-/// Leaves room for arithmetic on the index.
-Expr far_index(const Expr& whole) { return clamp(to_index(whole), -(1 << 29), 1 << 29); }
+/// Converts a whole-numbered float to an index, clamped to +-2^29 so that further arithmetic on the index
+/// cannot overflow 32 bits.
+Expr clamped_index(const Expr& whole) { return clamp(to_index(whole), -(1 << 29), 1 << 29); }
 
-/// `which` is from 0 to 3.
+/// One of the four taps of a cubic interpolation at `coordinate`. `which` counts them from 0 to 3, from the
+/// lowest index up.
 Tap cubic_tap(const Expr& coordinate, const Expr& which) {
   const Expr distance = abs(coordinate - floor(coordinate) - cast(coordinate.type(), which - 1));
-  return {far_index(floor(coordinate)) + which - 1, cubic_weight(distance, -0.75)};
+  return {clamped_index(floor(coordinate)) + which - 1, cubic_weight(distance, -0.75)};
 }
 
 void lower_grid_sample(NodeContext& node) {
@@ -36,7 +39,7 @@ void lower_grid_sample(NodeContext& node) {
           const Expr from_start = cast(type, grid(joined({{at[0]}, part(at, 2), {rank - 1 - axis}}))) + 1;
           const Expr coordinate =
               aligns ? from_start * 0.5 * cast(type, size - 1) : ((from_start * cast(type, size)) - 1) * 0.5;
-          const Tap tap = taps == 1 ? Tap{far_index(round(coordinate)), expr::literal(type, 1)}
+          const Tap tap = taps == 1 ? Tap{clamped_index(round(coordinate)), expr::literal(type, 1)}
                                     : (taps == 2 ? linear_tap : cubic_tap)(coordinate, which[axis]);
           source.push_back(padding == "zeros"    ? tap.index
                            : padding == "border" ? clamp(tap.index, 0, size - 1)
@@ -73,7 +76,7 @@ void lower_affine_grid(NodeContext& node) {
 
 Tap linear_tap(const Expr& coordinate, const Expr& which) {
   const Expr rest = coordinate - floor(coordinate);
-  return {far_index(floor(coordinate)) + which, select(equal(which, 0), 1 - rest, rest)};
+  return {clamped_index(floor(coordinate)) + which, select(equal(which, 0), 1 - rest, rest)};
 }
 
 Expr cubic_weight(const Expr& distance, double a) {

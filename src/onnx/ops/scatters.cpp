@@ -1,5 +1,5 @@
-// Operators that write at indices which are data. Where several updates meet without a reduction, the last
-// one wins.
+// Scatter and related operators, which write at indices that come from another tensor. If several updates go
+// to the same position and the node has no reduction, the last update wins.
 #include "onnx/host_context.hpp"
 #include "onnx/ops/gathers.hpp"
 #include "onnx/ops/window.hpp"
@@ -7,11 +7,13 @@
 namespace pumice::onnx::ops {
 namespace {
 
-/// Gives the place in the data of an update. Given only the leading indices of one, it gives those of the
-/// place.
+/// Maps the indices of an update to the indices in the data that it is written to. Given only the leading
+/// indices, which select a whole slice of updates, it returns only the leading indices in the data.
 using Target = std::function<Indices(const Indices& at)>;
 
-/// The updates come in slices, of the last `slice_rank` axes, so only a number for each slice is scattered.
+/// Returns `data` with the updates written over it. The updates come in slices that span the last
+/// `slice_rank` axes, so the scatter handles only one integer for each slice: it finds the number of the last
+/// update for each position. The result then gathers from that update.
 Tensor overwritten(const Tensor& data, const Tensor& updates, size_t slice_rank, const Target& target) {
   const Shape slices = part(updates.shape(), 0, updates.rank() - slice_rank);
   const Shape places = part(data.shape(), 0, data.rank() - slice_rank);
@@ -28,7 +30,8 @@ Tensor overwritten(const Tensor& data, const Tensor& updates, size_t slice_rank,
   });
 }
 
-/// Each element of `data` with the updates that `positions` sends to it. All three are flat.
+/// Combines each element of `data`, by `reducer`, with the updates that `positions` sends to that element.
+/// All three tensors have rank 1.
 Tensor reduced_into(Reducer reducer, const Tensor& data, const Tensor& positions, const Tensor& updates) {
   const Tensor combined = ir::scatter(reducer, data.size(), positions, updates);
   return ir::map(data.shape(), [&](const Indices& at) {
@@ -36,7 +39,8 @@ Tensor reduced_into(Reducer reducer, const Tensor& data, const Tensor& positions
   });
 }
 
-/// The same for the mean, which integers round down.
+/// Replaces each element of `data` by the mean of itself and the updates that `positions` sends to it. A mean
+/// of integers is rounded down. All three tensors have rank 1.
 Tensor averaged_into(const Tensor& data, const Tensor& positions, const Tensor& updates) {
   const auto ones = [](const Tensor& like) {
     return map_elements(like, [](const Expr&) { return expr::literal(int32, 1); });
@@ -55,7 +59,8 @@ Tensor averaged_into(const Tensor& data, const Tensor& positions, const Tensor& 
     const Tensor sums = sum_of([](const Expr& value, const Expr&) { return value; });
     return ir::map(data.shape(), [&](const Indices& at) { return divide_exactly(sums(at), counts(at)); });
   }
-  // The sum of the integers could overflow, so each is divided first, and the remainders are summed apart.
+  // The sum of the integers could overflow. So each integer is divided by the count first, and the quotients
+  // and the remainders are summed separately.
   const Tensor wholes =
       sum_of([](const Expr& a, const Expr& b) { return expr::apply(Op::floor_divide, {a, b}); });
   const Tensor rests =

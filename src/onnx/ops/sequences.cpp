@@ -1,4 +1,5 @@
-// Sequences and optionals. They live on the host, and share their tensors' elements.
+// Operators on sequences and optionals. These values live on the host, and share the memory of their tensors
+// instead of copying it.
 #include <algorithm>
 #include <numeric>
 
@@ -12,7 +13,8 @@ using Values = std::vector<Value>;
 
 Values items_of(const Value& sequence) { return {sequence.items().begin(), sequence.items().end()}; }
 
-/// The position at this input, which may count from the end, or else `last`, the greatest that is allowed.
+/// Reads a position in the sequence from the input `input`; a negative position counts from the end. `last`
+/// is the greatest position allowed, and also the default if the input is absent.
 int64_t position_in(const HostContext& node, size_t input, int64_t last) {
   const int64_t length = std::ssize(node.input(0).items());
   const int64_t given =
@@ -78,7 +80,8 @@ void add_optionals(Registry& registry) {
   registry.add_on_host(
       "Optional", 15, {{{"input", kHeld, optional}}, {{"output", kHeld}}, {{"type", Kind::type}}},
       [](HostContext& node) { node.set_output(node.has_input(0) ? node.input(0) : Value::none()); });
-  // A tensor of numbers is a filled optional, so these two need the host only for other values.
+  // An optional that holds a numeric tensor is represented by the tensor itself. So the next two operators
+  // can be lowered for numeric tensors, and run on the host only for other values.
   registry.add(
       {.name = "OptionalHasElement",
        .since = 15,

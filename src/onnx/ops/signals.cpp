@@ -1,4 +1,5 @@
-// Fourier transforms, as matrix products, and the windows and filters that go with them.
+// Fourier transforms, which are lowered to matmuls, and the window functions and mel filters that go with
+// them.
 #include <algorithm>
 #include <numbers>
 
@@ -13,9 +14,10 @@ struct Rotation {
   Expr sine;
 };
 
-/// By `parts` of a turn that has `whole` of them. Whole quarters are taken out in integers, so that they are
-/// as exact as in float64. They are no more so, since models get a phase by dividing the parts of a result:
-/// with a sine of exactly 0 for half a turn, the weak highest frequency would often give 0 / 0.
+/// The cosine and sine of the angle 2 pi * parts / whole. Multiples of a right angle are removed in integer
+/// arithmetic, and float64's rounding error in pi / 2 is then deliberately put back, so that sin(pi) is about
+/// 1e-16, as in float64, and not exactly 0. Models compute a phase by dividing the imaginary and real parts
+/// of a transform, and with an exact 0, the weak highest frequency would often give 0 / 0.
 Rotation rotation(ElementType type, const Expr& parts, const Expr& whole) {
   const Expr fourfold = parts % whole * 4;
   const Expr quarters = (fourfold + (whole / 2)) / whole;
@@ -23,20 +25,22 @@ Rotation rotation(ElementType type, const Expr& parts, const Expr& whole) {
   const Expr angle =
       (cast(type, fourfold - (quarters * whole)) * (std::numbers::pi / 2) / cast(type, whole)) -
       (cast(type, quarters) * kErrorOfQuarter);
-  const auto sine_after = [&](const Expr& turned) {
+  const auto sine_after = [&](const Expr& quarter_count) {
     const Expr size =
-        select(equal(turned % 2, 0), expr::apply(Op::sin, {angle}), expr::apply(Op::cos, {angle}));
-    return select(less(turned % 4, 2), size, -size);
+        select(equal(quarter_count % 2, 0), expr::apply(Op::sin, {angle}), expr::apply(Op::cos, {angle}));
+    return select(less(quarter_count % 4, 2), size, -size);
   };
   return {sine_after(quarters + 1), sine_after(quarters)};
 }
 
-/// What the part `from` of a complex number, 0 for the real one, adds to the part `to` of the rotated number.
-Expr turned_part(const Rotation& by, const Expr& from, const Expr& to, bool is_inverse) {
+/// One entry of the 2x2 matrix that rotates a complex number: the weight with which component `from` of the
+/// input adds to component `to` of the output. Component 0 is the real part, and 1 the imaginary part.
+Expr rotation_entry(const Rotation& by, const Expr& from, const Expr& to, bool is_inverse) {
   return select(equal(from, to), by.cosine, select(equal(to, is_inverse ? 1 : 0), by.sine, -by.sine));
 }
 
-/// The factor that leaves the smallest matrices, or 1.
+/// The largest divisor of `length` that is at most its square root, which splits a transform into the
+/// smallest matrices. Returns 1 for a prime length.
 int64_t balanced_factor(int64_t length) {
   int64_t best = 1;
   for (int64_t factor = 2; factor * factor <= length; ++factor) {
@@ -45,8 +49,9 @@ int64_t balanced_factor(int64_t length) {
   return best;
 }
 
-/// Transforms [rows, length, 1 or 2] into [rows, length, 2], unscaled. A long one is split by Cooley and
-/// Tukey's method.
+/// The discrete Fourier transform of each row, without scaling. `x` has the shape [rows, length, 1] if real
+/// or [rows, length, 2] if complex, and the result is [rows, length, 2]. A long transform is split
+/// recursively by the Cooley-Tukey method.
 Tensor transformed(NodeContext& node, const Tensor& x, bool is_inverse) {
   constexpr int64_t kLongestUnsplit = 256;
   constexpr int64_t kLongestSquarable = 46340;
@@ -61,8 +66,9 @@ Tensor transformed(NodeContext& node, const Tensor& x, bool is_inverse) {
     if (length.as_int() > kLongestSquarable)
       fail<UnsupportedError>("its length has the prime factor {}, above {}", length, kLongestSquarable);
     return ir::contract({rows, length, 2}, part(x.shape(), 1), [&](const Indices& at, const Indices& over) {
-      return ir::Factors{x(joined({{at[0]}, over})), turned_part(rotation(x.type(), at[1] * over[0], length),
-                                                                 over[1], at[2], is_inverse)};
+      return ir::Factors{
+          x(joined({{at[0]}, over})),
+          rotation_entry(rotation(x.type(), at[1] * over[0], length), over[1], at[2], is_inverse)};
     });
   }
   const Expr second = length / first;
@@ -72,14 +78,15 @@ Tensor transformed(NodeContext& node, const Tensor& x, bool is_inverse) {
                   {rows, second, first, 2});
   const Tensor twisted = ir::map({rows, first, second, 2}, [&](const Indices& at) {
     const Rotation by = rotation(x.type(), at[1] * at[2], length);
-    return (inner({at[0], at[2], at[1], 0}) * turned_part(by, 0, at[3], is_inverse)) +
-           (inner({at[0], at[2], at[1], 1}) * turned_part(by, 1, at[3], is_inverse));
+    return (inner({at[0], at[2], at[1], 0}) * rotation_entry(by, 0, at[3], is_inverse)) +
+           (inner({at[0], at[2], at[1], 1}) * rotation_entry(by, 1, at[3], is_inverse));
   });
   const Tensor outer = transformed(node, ir::reshape(twisted, {rows * first, second, 2}), is_inverse);
   return ir::reshape(transposed(ir::reshape(outer, twisted.shape()), {0, 2, 1, 3}), {rows, length, 2});
 }
 
-/// The same for [..., length, 1 or 2].
+/// The unscaled discrete Fourier transform of a tensor of shape [..., length, 1 or 2], with any number of
+/// leading axes. The result has the shape [..., length, 2].
 Tensor transformed_rows(NodeContext& node, const Tensor& x, bool is_inverse) {
   const Shape leading = part(x.shape(), 0, x.rank() - 2);
   const Expr& length = x.shape()[leading.size()];
@@ -89,7 +96,8 @@ Tensor transformed_rows(NodeContext& node, const Tensor& x, bool is_inverse) {
       joined({leading, {length, 2}}));
 }
 
-/// In float32 at least, with the size of its last axis fixed.
+/// The node's input signal, as float32 or wider. The size of its last axis, 1 for real and 2 for complex
+/// numbers, is made a compile-time constant.
 Tensor signal_of(NodeContext& node) {
   const Tensor& x = node.input(0);
   require_rank(x, 2);
@@ -156,7 +164,8 @@ void lower_stft(NodeContext& node) {
 
 KnownType stated_type(const Node& node) { return type_attribute(node, "output_datatype").value_or(float32); }
 
-/// a0 - a1 cos(t) + a2 cos(2t)
+/// Lowers a cosine-sum window (Hann, Hamming or Blackman): element i is a0 - a1 cos(t) + a2 cos(2t), where t
+/// = 2 pi i / period.
 void lower_window(NodeContext& node, double a0, double a1, double a2) {
   const Expr size = to_index(node.known_scalar(0));
   node.require(less_equal(0, size), "its size is negative");
@@ -168,7 +177,9 @@ void lower_window(NodeContext& node, double a0, double a1, double a2) {
   }));
 }
 
-/// An edge is rounded down to a bin, so constant ones are computed here, in float64.
+/// The frequency bins at the edges of the mel filters. Each edge is rounded down to a whole bin, so a small
+/// error can move it by one. So if all the inputs are constant, the edges are computed during lowering, in
+/// float64.
 Tensor mel_edges(NodeContext& node, const Expr& count) {
   const bool is_constant = std::ranges::all_of(node.inputs(), &Tensor::is_constant);
   const auto real = [&](size_t position) {

@@ -13,13 +13,15 @@ struct Range {
   int64_t step = 1;
 };
 
-/// Where an end of a slice lies, between `low` and `high`; a negative one counts from `size`.
+/// Turns the start or end of a slice into a position, clamped between `low` and `high`. A negative value
+/// counts from the end of the axis, whose length is `size`.
 Expr resolve_end(NodeContext& node, const Expr& end, const Expr& size, const Expr& low, const Expr& high) {
   if (end.as_int() == INT32_MAX) return high;
   if (end.as_int() == INT32_MIN) return min(low, high);
   const bool from_back = node.decide(less(end, 0));
   Expr position = from_back ? end + size : end;
-  // An end that the model computed is nearly always within the axis, and keeps later sizes simple.
+  // A bound that the model computed from dynamic sizes nearly always lies within the axis. Assuming so with a
+  // guard, instead of clamping, keeps the expressions for later sizes simple.
   if (!end.as_int() && node.decide(less_equal(low, position) && less_equal(position, high))) return position;
   return clamp(position, low, high);
 }
@@ -48,7 +50,8 @@ Tensor sliced(const Tensor& x, const std::vector<Range>& ranges) {
   });
 }
 
-/// The axes that the list at `position` names, or else the first `count`.
+/// The axes listed by the attribute `axes` or the input at `position`. If neither is given, the first `count`
+/// axes.
 std::vector<size_t> chosen_axes(NodeContext& node, size_t position, size_t count) {
   std::vector<int64_t> axes = node.freeze(node.list("axes", position));
   if (axes.empty()) {
@@ -138,8 +141,8 @@ void lower_concat(NodeContext& node) {
   std::vector<Tensor> inputs = node.inputs();
   const Tensor widest = *std::ranges::max_element(inputs, {}, &Tensor::rank);
   const size_t axis = resolve_axis(node.integer("axis"), widest.rank());
-  // ONNX Runtime skips an input that adds nothing, whatever its other sizes, and exporters rely on that for
-  // an empty KV cache. Asking which add nothing makes guards, so it is done only where the shapes disagree.
+  // ONNX Runtime skips an empty input whatever its other sizes are, and exporters rely on that for an empty
+  // KV cache. Testing which inputs are empty adds guards, so it is done only if the shapes disagree.
   const auto fits = [&](const Tensor& x) { return can_be_joined(node, widest, x, axis); };
   const auto adds_nothing = [&](const Tensor& x) {
     return node.decide(equal(x.rank() == widest.rank() ? x.shape()[axis] : x.size(), 0));
@@ -157,7 +160,8 @@ void lower_concat(NodeContext& node) {
   node.set_output(parts.empty() ? first : concatenated(parts, axis));
 }
 
-/// Brings an index from outside an axis of `size` elements back in.
+/// Maps an index outside an axis of `size` elements to the element that Pad copies in the mode "edge", "wrap"
+/// or "reflect".
 Expr fold_index(std::string_view mode, const Expr& index, const Expr& size) {
   if (mode == "edge") return clamp(index, 0, size - 1);
   if (mode == "wrap") return index % size;
@@ -180,7 +184,8 @@ std::vector<Margins> margins_of(NodeContext& node) {
   return margins;
 }
 
-/// A negative margin cuts the input before the rest is mirrored, repeated or wrapped.
+/// The input index that Pad reads for the output `index`, in the modes "edge", "wrap" and "reflect". A
+/// negative pad first crops the input, and only the remaining elements are repeated, wrapped or mirrored.
 Expr folded_source(NodeContext& node, std::string_view mode, const Expr& index, const Expr& size,
                    const Margins& margins) {
   if (proven(less_equal(margins.before, 0) && less_equal(margins.after, 0))) return index - margins.before;
@@ -217,7 +222,8 @@ void lower_pad(NodeContext& node) {
   }));
 }
 
-/// An odd one is cut or added at the end.
+/// If the number of elements to crop or pad along an axis is odd, the extra element is cropped or padded at
+/// the end of the axis.
 void lower_center_crop_pad(NodeContext& node) {
   const Tensor& x = node.input(0);
   const Shape sizes = node.known_sizes(1);
@@ -239,7 +245,8 @@ void lower_trilu(NodeContext& node) {
   require_rank(x, 2);
   const Expr diagonal = node.has_input(1) ? to_index(node.scalar(1)) : 0;
   node.set_output(ir::map(x.shape(), [&](const Indices& at) {
-    // As int32, since the diagonal may be at the very end of that range.
+    // Compare as int32 values and not as indices, since the diagonal may be at the very limit of the 32-bit
+    // range, where index arithmetic on it could overflow.
     const Expr offset = cast(int32, at.back() - at[at.size() - 2]);
     const Expr limit = cast(int32, diagonal);
     return select(node.flag("upper", true) ? less_equal(limit, offset) : less_equal(offset, limit), x(at), 0);

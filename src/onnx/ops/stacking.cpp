@@ -9,7 +9,7 @@ namespace {
 
 using Sizes = std::vector<int64_t>;
 
-/// The same elements.
+/// The elements of `tensor` in another shape. A numeric tensor shares its memory with the result.
 Value reshaped(const Value& tensor, Sizes shape) {
   if (tensor.kind() != ValueKind::tensor) fail<ModelError>("only tensors can be stacked");
   if (tensor.type() == ElementType::string)
@@ -17,8 +17,9 @@ Value reshaped(const Value& tensor, Sizes shape) {
   return {tensor.type(), std::move(shape), tensor.bytes(), std::make_shared<const Value>(tensor)};
 }
 
-/// How often the axis comes round, or 0 if there are no elements.
-int64_t rounds_of(const Sizes& shape, size_t axis) {
+/// The product of the sizes before `axis`, which is how many times a row-major walk runs through that axis.
+/// Returns 0 for an empty tensor.
+int64_t outer_size_of(const Sizes& shape, size_t axis) {
   return element_count(shape) == 0 ? 0 : element_count(std::span(shape).first(axis));
 }
 
@@ -37,10 +38,11 @@ Value concatenate(std::span<const Value> items, size_t axis) {
     length += shape[axis];
   }
   shape[axis] = length;
-  const int64_t rounds = rounds_of(shape, axis);
+  const int64_t outer_size = outer_size_of(shape, axis);
   TensorBuilder joined(first.type());
-  for (int64_t round = 0; round < rounds; ++round) {
-    for (const Value& item : items) joined.append(item, round * (item.size() / rounds), item.size() / rounds);
+  for (int64_t outer = 0; outer < outer_size; ++outer) {
+    for (const Value& item : items)
+      joined.append(item, outer * (item.size() / outer_size), item.size() / outer_size);
   }
   return std::move(joined).finish(std::move(shape));
 }
@@ -60,13 +62,13 @@ Value stack(std::span<const Value> items, size_t axis) {
 std::vector<Value> split(const Value& tensor, size_t axis, const std::vector<int64_t>& lengths) {
   const Sizes& whole = tensor.shape();
   const int64_t run = element_count(std::span(whole).subspan(axis + 1));
-  const int64_t rounds = rounds_of(whole, axis);
+  const int64_t outer_size = outer_size_of(whole, axis);
   std::vector<Value> parts;
   int64_t start = 0;
   for (const int64_t length : lengths) {
     TensorBuilder part(tensor.type());
-    for (int64_t round = 0; round < rounds; ++round)
-      part.append(tensor, ((round * whole[axis]) + start) * run, length * run);
+    for (int64_t outer = 0; outer < outer_size; ++outer)
+      part.append(tensor, ((outer * whole[axis]) + start) * run, length * run);
     Sizes shape = whole;
     shape[axis] = length;
     parts.push_back(std::move(part).finish(std::move(shape)));

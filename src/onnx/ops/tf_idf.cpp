@@ -1,4 +1,4 @@
-// Counting the n-grams of a fixed pool.
+// TfIdfVectorizer, which counts how often each n-gram of a fixed vocabulary (the "pool") occurs in its input.
 #include <algorithm>
 #include <utility>
 
@@ -44,7 +44,7 @@ struct GramPool {
   }
 
   std::map<Tokens, int64_t> columns;
-  /// By column.
+  /// The weight of each column of the output.
   std::vector<float> weights;
   bool is_of_strings;
   int64_t longest;
@@ -56,7 +56,7 @@ void count_row(const NodeView& node, const GramPool& pool, std::span<const std::
   const int64_t length = std::ssize(row);
   const int64_t longest = std::min(node.count("max_gram_length"), pool.longest);
   for (int64_t skip = 0; skip <= node.integer("max_skip_count") && skip < length; ++skip) {
-    // A single token is counted once, whatever the skip.
+    // Skipping tokens makes no difference to a 1-gram, so 1-grams are counted only in the pass with no skip.
     const int64_t shortest = std::max<int64_t>(node.count("min_gram_length"), skip > 0 ? 2 : 1);
     for (int64_t start = 0; start < length; ++start) {
       Tokens gram;

@@ -5,20 +5,22 @@ namespace {
 
 bool pads_to_same_size(const NodeContext& node) { return node.string("auto_pad", "").starts_with("SAME"); }
 
-/// An odd one goes after the axis for SAME_UPPER, and before it otherwise.
+/// Splits the total padding `wanted` evenly between the two ends of the axis. If the total is odd, the extra
+/// element goes at the end for SAME_UPPER, and at the start otherwise.
 void share_padding(const NodeContext& node, const Expr& wanted, WindowAxis& axis) {
   const Expr total = max(wanted, 0);
   axis.pad_before = node.string("auto_pad", "") == "SAME_UPPER" ? total / 2 : total - (total / 2);
   axis.pad_after = total - axis.pad_before;
 }
 
-/// How far a window can move.
+/// How far the window can slide: the length of the padded input minus the span of the window.
 Expr slack_of(const WindowAxis& axis) { return axis.input + axis.pad_before + axis.pad_after - axis.reach(); }
 
 Expr position_count(const WindowAxis& axis, bool ceil_mode) {
   const Expr slack = slack_of(axis);
   if (!ceil_mode) return (slack / axis.stride) + 1;
-  // A window may hang over the end, but not start beyond the input.
+  // With ceil_mode, the last window may reach beyond the padding, but it must not start beyond the end of the
+  // input.
   return min(ceil_div(slack, axis.stride) + 1, ceil_div(axis.input + axis.pad_before, axis.stride));
 }
 
@@ -69,7 +71,8 @@ Window Window::transposed(NodeContext& node, const Shape& input, const Shape& ke
   Window window(node, input, kernel);
   const size_t rank = input.size();
   const std::vector<int64_t> extra = sizes_attribute(node, "output_padding", rank, 0);
-  // Some exporters put the batch and the channels before the spatial sizes.
+  // output_shape should list only the spatial sizes, but some exporters put the batch and channel sizes
+  // first.
   const size_t given = node.integers("output_shape").size();
   const std::vector<int64_t> sizes =
       sizes_attribute(node, "output_shape", given == rank + 2 ? given : rank, 0);

@@ -1,4 +1,4 @@
-// Matrix products and determinants.
+// Matmul operators (MatMul, Gemm and GroupedMatMul), and the determinant.
 #include <cmath>
 
 #include "onnx/ops/common.hpp"
@@ -6,12 +6,13 @@
 namespace pumice::onnx::ops {
 namespace {
 
-void require_same_depth(NodeContext& node, const Expr& left, const Expr& right) {
+void require_same_k(NodeContext& node, const Expr& left, const Expr& right) {
   node.require(equal(left, right), "the inner sizes {} and {} differ", expr::example_value(left),
                expr::example_value(right));
 }
 
-/// As NumPy's matmul: a vector has no axis of rows or columns, and leading axes are broadcast.
+/// Follows NumPy's matmul: leading axes are broadcast as batch axes, and an operand of rank 1 contributes no
+/// M or N axis to the result.
 void lower_matmul(NodeContext& node) {
   const Tensor& a = node.input(0);
   const Tensor& b = node.input(1);
@@ -24,15 +25,15 @@ void lower_matmul(NodeContext& node) {
       ir::broadcast_shapes(node.guards(), part(a.shape(), 0, leading(a)), part(b.shape(), 0, leading(b)));
   const Shape rows = part(a.shape(), leading(a), a.rank() - 1);
   const Shape columns = part(b.shape(), leading(b) + 1);
-  const Shape depth{b.shape()[leading(b)]};
-  require_same_depth(node, a.shape().back(), depth[0]);
+  const Shape k_extent{b.shape()[leading(b)]};
+  require_same_k(node, a.shape().back(), k_extent[0]);
   node.set_output(
-      ir::contract(joined({batch, rows, columns}), depth, [&](const Indices& at, const Indices& over) {
+      ir::contract(joined({batch, rows, columns}), k_extent, [&](const Indices& at, const Indices& over) {
         const size_t first_column = batch.size() + rows.size();
         return ir::Factors{
-            ir::load_broadcast(node.guards(), a, joined({batch, rows, depth}),
+            ir::load_broadcast(node.guards(), a, joined({batch, rows, k_extent}),
                                joined({part(at, 0, first_column), over})),
-            ir::load_broadcast(node.guards(), b, joined({batch, depth, columns}),
+            ir::load_broadcast(node.guards(), b, joined({batch, k_extent, columns}),
                                joined({part(at, 0, batch.size()), over, part(at, first_column)}))};
       }));
 }
@@ -49,7 +50,7 @@ void lower_gemm(NodeContext& node) {
   };
   const Shape left = oriented("transA", a.shape());
   const Shape right = oriented("transB", b.shape());
-  require_same_depth(node, left.back(), right[0]);
+  require_same_k(node, left.back(), right[0]);
   const size_t last = a.rank() - 1;
   const Tensor product =
       ir::contract(replaced(left, last, right[1]), {right[0]}, [&](const Indices& at, const Indices& over) {
@@ -58,7 +59,8 @@ void lower_gemm(NodeContext& node) {
       });
   const double beta = node.has_input(2) ? node.real("beta", 1) : 0;
   const double alpha = node.real("alpha", 1);
-  // Integers stay exact unless a factor is a fraction.
+  // An integer Gemm stays in exact integer arithmetic unless alpha or beta has a fractional part, in which
+  // case the scaling is done in float32.
   const bool is_exact = is_float(a.type()) || (alpha == std::trunc(alpha) && beta == std::trunc(beta));
   const auto times = [&](const Expr& x, double factor) {
     return is_exact ? x * expr::literal(x.type(), factor) : cast(float32, x) * factor;
@@ -81,7 +83,7 @@ void lower_grouped_matmul(NodeContext& node) {
   require_rank(groups, 2, 2);
   const Tensor weights = node.flag("transB") ? transposed(node.input(1), {0, 2, 1}) : node.input(1);
   const Shape& sizes = weights.shape();
-  require_same_depth(node, tokens.shape()[1], sizes[1]);
+  require_same_k(node, tokens.shape()[1], sizes[1]);
   require_shape(node, groups, {tokens.shape()[0], groups.shape()[1]}, "the input group_indices");
   if (node.has_input(3)) require_shape(node, node.input(3), {sizes[0], sizes[2]}, "the input bias");
   const auto group_at = [&](const Indices& at) { return to_index(groups({at[0], at[1]})); };
@@ -97,8 +99,8 @@ void lower_grouped_matmul(NodeContext& node) {
   }));
 }
 
-/// One step of Gaussian elimination with row pivoting. A row that is swapped down changes its sign, so the
-/// determinant stays.
+/// One step of Gaussian elimination with partial pivoting. Swapping two rows would negate the determinant, so
+/// the row that is swapped down is negated too, which leaves the determinant unchanged.
 Tensor eliminate_column(const Tensor& matrices, const Expr& column) {
   const Shape& shape = matrices.shape();
   const auto height_at = [&](const Indices& at, const Indices& row) {
@@ -141,13 +143,13 @@ void lower_determinant(NodeContext& node) {
 
 }  // namespace
 
-void add_matrix_products(Registry& registry) {
-  constexpr Types kFactor = (kFloats | Types{int32, int64, uint32, uint64}).as('T');
-  registry.add({"MatMul", 1, {{{"A", kFactor}, {"B", kFactor}}, {{"Y", kFactor}}}, lower_matmul});
+void add_matmuls(Registry& registry) {
+  constexpr Types kOperandT = (kFloats | Types{int32, int64, uint32, uint64}).as('T');
+  registry.add({"MatMul", 1, {{{"A", kOperandT}, {"B", kOperandT}}, {{"Y", kOperandT}}}, lower_matmul});
   registry.add({"Gemm",
                 6,
-                {{{"A", kFactor}, {"B", kFactor}, {"C", kFactor, optional}},
-                 {{"Y", kFactor}},
+                {{{"A", kOperandT}, {"B", kOperandT}, {"C", kOperandT, optional}},
+                 {{"Y", kOperandT}},
                  {{"alpha", Kind::real},
                   {"beta", Kind::real},
                   {"transA", Kind::integer},
