@@ -42,6 +42,7 @@ add_dependencies(support_tests pool_module)
 set_property(SOURCE support/thread_pool_test.cpp
              PROPERTY COMPILE_DEFINITIONS PUMICE_POOL_MODULE="$<TARGET_FILE:pool_module>")
 
+target_include_directories(cli_tensors_tests PRIVATE ${PROJECT_SOURCE_DIR}/cli)
 if(TARGET vk_tests)
   target_link_libraries(vk_tests PRIVATE Vulkan::Headers)
 endif()

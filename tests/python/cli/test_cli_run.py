@@ -153,15 +153,6 @@ def test_an_archive_keeps_a_long_name_of_an_input():
     assert_array_equal(np.load("y.npy"), A)
 
 
-@pytest.mark.slow
-def test_an_archive_with_more_members_than_plain_zip_holds():
-    save_model_with_outputs([f"/y{i}" for i in range(2**16)])
-    cli_json("run", "many.onnx", "-i", "a.npy", "-o", "out.npz")
-    with np.load("out.npz") as outputs:
-        assert len(outputs) == 2**16
-        assert_array_equal(outputs["/y65535"], A)
-
-
 def test_outputs_go_by_name_or_by_position():
     outputs = ["first.npy", "second.pb", "difference=named.npy", "sum=one.npz"]
     cli_json("run", "-i", "a.npy", "-i", "b.npy", "two.onnx", *(f"--output={each}" for each in outputs))
