@@ -85,7 +85,7 @@ Json read_json(const std::filesystem::path& path) {
   const SharedBytes file = read_file(path);
   const std::string_view bytes = as_characters(file.bytes);
   // JSON starts with an ASCII character, so without a mark the zero byte shows the order.
-  const bool is_big_endian = bytes.starts_with("\xfe\xff") || bytes.find('\0') == 0;
+  const bool is_big_endian = bytes.starts_with("\xfe\xff") || bytes.starts_with('\0');
   const bool is_little_endian = bytes.starts_with("\xff\xfe") || bytes.find('\0') == 1;
   if (!is_big_endian && !is_little_endian) return Json::parse(bytes);
   std::u16string units;

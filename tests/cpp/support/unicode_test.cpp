@@ -1,5 +1,7 @@
 #include "support/unicode.hpp"
 
+#include <algorithm>
+
 #include "test_support.hpp"
 
 namespace pumice::testing {
