@@ -59,12 +59,12 @@ bool compile(const Arguments& arguments) {
   if (!model.archive || !is_same_file(path, arguments.model))
     refuse_to_replace(path, files_read(model, arguments));
   onnx::require_supported(model, onnx::Registry::standard());  // Before a missing GPU can hide that.
-  const auto rehearse = [&](Session& session, const RunOptions& options) {
+  const auto run_model = [&](Session& session, const RunOptions& options) {
     status.show("compiling");
     run_on_arguments(session, read_or_generate(session.inputs(), arguments), arguments, options);
   };
   const auto [target, programs, shaders] =
-      runtime::precompile(model, arguments.session, target_of(arguments), rehearse, path, status.progress());
+      runtime::precompile(model, arguments.session, target_of(arguments), run_model, path, status.progress());
   status.close();
 
   const uintmax_t bytes = fs::file_size(path);

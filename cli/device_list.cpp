@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "support/bytes.hpp"
+#include "support/element_type.hpp"
 #include "support/fail.hpp"
 #include "support/snapshot.hpp"
 #include "vk/private_api.hpp"
@@ -43,6 +44,30 @@ std::array<uint8_t, 16> parse_uuid(std::string digits) {
   return uuid;
 }
 
+ElementType element_type_named(const std::string& name) {
+  if (const std::optional<ElementType> type = element_type_from_name(name)) return *type;
+  throw std::range_error("there is no element type " + name);
+}
+
+std::vector<vk::CooperativeMatrix> parse_cooperative_matrices(const Json& listed,
+                                                              const vk::Features& features) {
+  using enum ElementType;
+  std::vector<vk::CooperativeMatrix> matrices;
+  const auto add = [&](ElementType operand, ElementType accumulator, const Json& shape) {
+    matrices.push_back({operand, accumulator, shape.at(0), shape.at(1), shape.at(2)});
+  };
+  if (listed.contains("cooperative_matrices")) {
+    for (const Json& matrix : listed.at("cooperative_matrices"))
+      add(element_type_named(matrix.at("operand")), element_type_named(matrix.at("accumulator")),
+          matrix.at("shape"));
+    return matrices;
+  }
+  // Release 0.1.0 listed only the float16 shapes. It reported int8 only for a device with this one shape.
+  for (const Json& shape : listed.at("fragment_shapes")) add(float16, float32, shape);
+  if (features.cooperative_matrix_int8) add(int8, int32, Json::array({16, 16, 32}));
+  return matrices;
+}
+
 vk::Capabilities parse_device(const Json& listed) {
   const std::string vulkan = listed.at("vulkan");
   vk::Capabilities device{.name = listed.at("name"),
@@ -61,8 +86,7 @@ vk::Capabilities parse_device(const Json& listed) {
                [&](const char* name, auto& limit) { listed.at("limits").at(name).get_to(limit); });
   device.features = vk::detail::features_where(
       [&](std::string_view name) { return listed.at("features").value(name, false); });
-  for (const Json& shape : listed.at("fragment_shapes"))
-    device.fragment_shapes.push_back({shape.at(0), shape.at(1), shape.at(2)});
+  device.cooperative_matrices = parse_cooperative_matrices(listed, device.features);
   return device;
 }
 
@@ -109,8 +133,13 @@ Json device_json(const vk::Capabilities& device, size_t index, bool is_default) 
   Json features = Json::object();
   for (const auto& [name, present] : vk::list_features(device.features))
     features[std::string(name)] = present;
-  Json fragments = Json::array();
-  for (const auto& [m, n, k] : device.fragment_shapes) fragments.push_back({m, n, k});
+  Json matrices = Json::array();
+  Json float16_shapes = Json::array();
+  for (const auto& [operand, accumulator, m, n, k] : device.cooperative_matrices) {
+    matrices.push_back(
+        {{"operand", to_string(operand)}, {"accumulator", to_string(accumulator)}, {"shape", {m, n, k}}});
+    if (operand == ElementType::float16) float16_shapes.push_back({m, n, k});
+  }
   return {{"index", index},
           {"name", device.name},
           {"uuid", vk::detail::uuid_of(device)},
@@ -125,7 +154,8 @@ Json device_json(const vk::Capabilities& device, size_t index, bool is_default) 
           {"subgroup_size_range", {device.min_subgroup_size, device.max_subgroup_size}},
           {"limits", limits_json(device.limits)},
           {"features", features},
-          {"fragment_shapes", fragments},
+          {"cooperative_matrices", matrices},
+          {"fragment_shapes", float16_shapes},
           {"quirks", device.quirks}};
 }
 

@@ -4,6 +4,7 @@
 #include "commands.hpp"
 #include "device_list.hpp"
 #include "report.hpp"
+#include "support/element_type.hpp"
 #include "vk/private_api.hpp"
 
 namespace pumice::cli {
@@ -30,10 +31,11 @@ void print_device(const vk::Capabilities& device, size_t index, bool is_default)
   print_list("memory", {text("{} MiB", device.memory_bytes >> 20U)});
   print_list("subgroup size", {text("{} ({} to {})", device.subgroup_size, device.min_subgroup_size,
                                     device.max_subgroup_size)});
-  std::vector<std::string> fragments;
-  fragments.reserve(device.fragment_shapes.size());
-  for (const auto& [m, n, k] : device.fragment_shapes) fragments.push_back(text("{}x{}x{}", m, n, k));
-  print_list("fragment shapes", fragments);
+  std::vector<std::string> matrices;
+  matrices.reserve(device.cooperative_matrices.size());
+  for (const auto& [operand, accumulator, m, n, k] : device.cooperative_matrices)
+    matrices.push_back(text("{} {}x{}x{}", operand, m, n, k));
+  print_list("matrix shapes", matrices);
   std::vector<std::string> present;
   std::vector<std::string> absent;
   for (const auto& [name, has] : vk::list_features(device.features))

@@ -182,7 +182,9 @@ class CommandLine {
     add_resident(parser);
     parser.add_option("--after", arguments_.stage, "The stage whose result is shown")
         ->capture_default_str()
-        ->check(CLI::IsMember({"lower", "simplify", "fuse", "narrow", "layout", "glsl", "memory"}));
+        ->check(CLI::IsMember({"lower", "append", "int8", "simplify", "copy-inputs", "fuse", "repeats",
+                               "unread", "narrow", "layout", "inline-operands", "split", "gates", "prologues",
+                               "schedule", "glsl", "memory"}));
   }
 
   CLI::App app_{"Runs ONNX models on any Vulkan GPU.", "pumice"};

@@ -20,7 +20,7 @@ double per_second(int64_t count, const KernelTiming& kernel) {
 Json kernel_json(const KernelTiming& kernel) {
   return {{"kernel", kernel.summary},
           {"nodes", kernel.nodes},
-          {"wave", kernel.wave},
+          {"wave", kernel.barrier_group},
           {"microseconds", kernel.microseconds},
           {"flops", kernel.operations},
           {"bytes", kernel.bytes},
@@ -56,7 +56,7 @@ std::string some_nodes(const std::vector<std::string>& nodes) {
 void print_table(const std::vector<KernelTiming>& kernels, double total) {
   print("{:>5} {:>9} {:>6} {:>9} {:>7}  kernel: nodes", "wave", "us", "%", "GFLOP/s", "GB/s");
   for (const KernelTiming& kernel : kernels) {
-    print("{:5} {:9.1f} {:6.1f} {:9.0f} {:7.0f}  {}: {}", kernel.wave, kernel.microseconds,
+    print("{:5} {:9.1f} {:6.1f} {:9.0f} {:7.0f}  {}: {}", kernel.barrier_group, kernel.microseconds,
           total > 0 ? 100 * kernel.microseconds / total : 0, per_second(kernel.operations, kernel) / 1e9,
           per_second(kernel.bytes, kernel) / 1e9, kernel.summary, some_nodes(kernel.nodes));
   }

@@ -11,7 +11,7 @@ namespace pumice::cli {
 using runtime::KernelTiming;
 
 TimedSession::TimedSession(onnx::Model model, const Arguments& arguments, StatusLine& status,
-                           std::shared_ptr<const codegen::Tuning> tuning)
+                           std::shared_ptr<const schedule::Tuning> tuning)
     : arguments_(arguments),
       session_(status.open(std::move(model), arguments.session,
                            {.on_timings = [this](const auto& submission) { append(submission); },
@@ -23,11 +23,11 @@ TimedSession::TimedSession(onnx::Model model, const Arguments& arguments, Status
 void TimedSession::append(const std::vector<KernelTiming>& submission) {
   const double start =
       kernels_.empty() ? 0 : kernels_.back().start_microseconds + kernels_.back().microseconds;
-  const size_t first_wave = kernels_.empty() ? 0 : kernels_.back().wave + 1;
+  const size_t first_group = kernels_.empty() ? 0 : kernels_.back().barrier_group + 1;
   for (const KernelTiming& kernel : submission) {
     kernels_.push_back(kernel);
     kernels_.back().start_microseconds += start;
-    kernels_.back().wave += first_wave;
+    kernels_.back().barrier_group += first_group;
   }
 }
 

@@ -16,7 +16,7 @@ class TimedSession {
  public:
   /// With null `tuning`, that in the cache is used. Throws ArgumentError for the evaluator.
   TimedSession(onnx::Model model, const Arguments& arguments, StatusLine& status,
-               std::shared_ptr<const codegen::Tuning> tuning = nullptr);
+               std::shared_ptr<const schedule::Tuning> tuning = nullptr);
 
   [[nodiscard]] const Session& session() const { return session_; }
   Measurement measure(const Feeds& feeds, int runs);

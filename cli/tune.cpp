@@ -14,9 +14,9 @@
 namespace pumice::cli {
 namespace {
 
-using codegen::Tile;
-using codegen::Tuning;
-using codegen::Workload;
+using schedule::Tile;
+using schedule::Tuning;
+using schedule::Workload;
 
 /// A smaller gain may be noise.
 constexpr double kLeastGain = 1.03;
@@ -24,7 +24,8 @@ constexpr double kLeastGain = 1.03;
 struct Timed {
   Tile tile;
   std::string summary;
-  /// Of all the dispatches with one workload.
+  /// The total of all dispatches with one workload. The merges of split-K add to the time, but not to the
+  /// count.
   double microseconds = 0;
   int dispatches = 0;
 };
@@ -36,7 +37,7 @@ std::map<Workload, Timed> by_workload(const Measurement& measurement) {
     Timed& timed =
         times.try_emplace(kernel.tiled->workload, Timed{kernel.tiled->tile, kernel.summary}).first->second;
     timed.microseconds += kernel.microseconds;
-    ++timed.dispatches;
+    if (!kernel.tiled->is_merge) ++timed.dispatches;
   }
   return times;
 }
@@ -62,7 +63,7 @@ class Tuner {
   void try_all_tiles() {
     size_t trials = 0;
     for (const runtime::KernelTiming& kernel : before_.kernels)
-      trials = std::max(trials, kernel.tiled ? kernel.tiled->legal_tiles : 0);
+      trials = std::max(trials, kernel.tiled ? kernel.tiled->trials : 0);
     for (size_t trial = 0; trial < trials; ++trial) {
       status_.show(text("tile {} of {}", trial + 1, trials));
       const std::optional<Measurement> measurement = checked({.trial = trial}, text("tile {}", trial + 1));
@@ -112,11 +113,12 @@ class Tuner {
     for (const auto& [workload, times] : times_) {
       Json tiles = Json::array();
       for (const auto& [tile, summary, microseconds, dispatches] : times) {
-        const auto& [workers, fragments, stages] = tile;
+        const auto& [workers, fragments, stages, k_splits] = tile;
         tiles.push_back({{"kernel", summary},
-                         {"workers", {workers.rows, workers.columns, workers.depth}},
-                         {"fragments", {fragments.rows, fragments.columns, fragments.depth}},
+                         {"workers", {workers.m, workers.n, workers.k}},
+                         {"fragments", {fragments.m, fragments.n, fragments.k}},
                          {"stages", stages},
+                         {"k_splits", k_splits},
                          {"microseconds", microseconds / dispatches}});
       }
       kernels.push_back({{"size", workload.size},

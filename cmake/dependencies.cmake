@@ -39,7 +39,11 @@ endfunction()
 
 set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
-pumice_require(glslang glslang_FOUND find_package glslang 16 CONFIG QUIET)
+# glslang's package accepts only its own major version. Debian 13 has 15.
+find_package(glslang 15 CONFIG QUIET)
+if(NOT glslang_FOUND)
+  pumice_require(glslang glslang_FOUND find_package glslang 16 CONFIG QUIET)
+endif()
 pumice_require(libvulkan-headers VulkanHeaders_FOUND find_package VulkanHeaders 1.4 CONFIG QUIET)
 pumice_require(vulkan-memory-allocator PUMICE_VMA_INCLUDE
                find_path PUMICE_VMA_INCLUDE vk_mem_alloc.h PATH_SUFFIXES vma VALIDATOR pumice_is_recent_vma)

@@ -15,7 +15,7 @@ std::string domain_named(const std::string& name) { return name == "ai.onnx" ? "
 template <class Element>
 std::vector<Element> attribute_elements(const Api& api, const OrtOpAttr* attribute, OrtOpAttrType type) {
   size_t bytes = 0;
-  // Asked with no room, it tells the size and fails.
+  // Given an empty buffer, the call fails, but reports the size that it needs.
   api->ReleaseStatus(api->ReadOpAttr(attribute, type, nullptr, 0, &bytes));
   std::vector<Element> elements(bytes / sizeof(Element));
   if (bytes > 0) api.check(api->ReadOpAttr(attribute, type, elements.data(), bytes, &bytes));

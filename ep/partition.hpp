@@ -9,7 +9,8 @@ namespace pumice::ep {
 struct Claims {
   /// Each becomes one session. No path leaves a group and comes back to it.
   std::vector<Nodes> groups;
-  /// Ifs that cannot be in a group. ONNX Runtime's own kernel steers them, in our name.
+  /// Ifs that cannot be in a group. They are assigned to our provider, but ONNX Runtime's own If kernel runs
+  /// them.
   Nodes branches;
 };
 

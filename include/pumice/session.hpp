@@ -42,8 +42,8 @@ struct SessionOptions {
 };
 
 struct RunOptions {
-  /// Asked on the calling thread before each submission, host operator and turn of a loop, and often while
-  /// shaders compile or the reference evaluator works. Once it says yes, the run throws CancelledError.
+  /// Asked on the calling thread before each submission, host operator and iteration of a loop, and often
+  /// while shaders compile or the reference evaluator works. Once it says yes, the run throws CancelledError.
   std::function<bool()> is_cancelled{};
 };
 

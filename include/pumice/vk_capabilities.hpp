@@ -10,6 +10,10 @@
 #include <utility>
 #include <vector>
 
+namespace pumice {
+enum class ElementType : uint8_t;  // See <pumice/value.hpp>.
+}
+
 namespace pumice::vk {
 
 /// In order of preference.
@@ -37,7 +41,7 @@ struct Features {
   bool subgroup_size_control = false;
   bool memory_model = false;
   bool cooperative_matrix = false;
-  /// Also of a 16 x 32 and a 32 x 16 matrix of signed bytes, summed in int32.
+  /// Cooperative matrices of int8 operands with int32 accumulators.
   bool cooperative_matrix_int8 = false;
   /// Of four signed bytes in a word. A GPU counts only if its hardware does that.
   bool integer_dot_product = false;
@@ -77,12 +81,14 @@ struct Limits {
   double submission_cost = 0;
 };
 
-/// A cooperative-matrix product of an m x k and a k x n float16 matrix, summed in float32 by a subgroup.
-struct FragmentShape {
+/// A matmul that a subgroup can do with cooperative matrices: C[m, n] += A[m, k] * B[k, n].
+struct CooperativeMatrix {
+  ElementType operand{};
+  ElementType accumulator{};
   uint32_t m = 0;
   uint32_t n = 0;
   uint32_t k = 0;
-  bool operator==(const FragmentShape&) const = default;
+  bool operator==(const CooperativeMatrix&) const = default;
 };
 
 struct Version {
@@ -121,7 +127,7 @@ struct Capabilities {
   Limits limits;
   Features features;
   /// Empty without `features.cooperative_matrix`.
-  std::vector<FragmentShape> fragment_shapes;
+  std::vector<CooperativeMatrix> cooperative_matrices;
   /// The driver faults for which a feature was switched off.
   std::vector<std::string> quirks;
 };

@@ -14,7 +14,7 @@ from pumice._engine import Engine
 from pumice._session import InferenceSession
 from pumice._values import dtype_named
 
-# A longer prompt goes in parts, which bounds the memory for its logits.
+# A longer prompt is prefilled in chunks, which bounds the memory for its logits.
 _PROMPT_PART = 256
 # The host prepares one step while the device works on another.
 _STEPS_IN_FLIGHT = 2

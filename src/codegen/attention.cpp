@@ -2,133 +2,116 @@
 
 #include <limits>
 
-#include "codegen/attention_tiles.hpp"
 #include "codegen/tiled.hpp"
-#include "support/rounding.hpp"
+#include "codegen_shaders.inc"
 
 namespace pumice::codegen {
 namespace {
 
-class AttentionWriter {
- public:
-  AttentionWriter(const passes::Kernel& kernel, const passes::StorageMap& storage, const Target& target)
-      : kernel_(kernel),
-        attention_(kernel.attention.value()),
-        axes_(roles_of(attention_, kernel.outer)),
-        storage_(storage),
-        target_(target),
-        head_{Counter(attention_.depth).elements().as_int().value(),
-              Counter(axes_.columns).elements().as_int().value()},
-        form_(form_for(target, kernel.multiplies_halves, true)) {
-    if (legal_tiles(head_, form_, target).empty()) form_ = {};
-  }
+using passes::count_of;
+using schedule::LinearIndex;
+using schedule::Point;
 
-  [[nodiscard]] std::vector<Variant> variants() const {
-    const auto cost = [&](const ProductSize& size, const Tile& tile) {
-      return estimated_cycles(size, head_, form_, tile, target_);
-    };
-    return tiled_variants({size(), legal_tiles(head_, form_, target_), cost}, target_,
-                          [&](const Tile& tile) { return write(tile); });
+class AttentionPrinter {
+ public:
+  AttentionPrinter(const passes::Kernel& kernel, const schedule::AttentionMapping& mapping,
+                   ShaderBuilder& builder)
+      : kernel_(kernel),
+        attention_(*kernel.as<passes::Attention>()),
+        axes_(roles_of(attention_, kernel.outer)),
+        mapping_(mapping),
+        builder_(builder),
+        shader_(kernel, axes_, mapping.unit, mapping.tile, mapping.store_width, builder) {}
+
+  Shader print() {
+    const target::MatrixUnit& unit = mapping_.unit;
+    const schedule::Tile& tile = mapping_.tile;
+    const int width = unit.format.vector_width();
+    const Expr keys = count_of(kernel_.inner);
+    const Expr head_size = count_of(attention_.head_axes);
+    const Expr padded_keys = expr::round_up(keys, tile.size(unit).n * tile.workers.k);
+    const Expr padded_head = expr::round_up(head_size, unit.fragment().k);
+    const Expr padded_columns = expr::round_up(count_of(axes_.n), tile.workers.n * unit.fragment().n);
+
+    shader_.define_size("HEAD_SIZE", head_size);
+    shader_.define_size("KEYS", keys);
+    add_normalising_hook();
+    add_load_hook("load_query",
+                  {attention_.query, axes_.m, count_of(axes_.m), attention_.head_axes, padded_head, width});
+    add_load_hook("load_key",
+                  {attention_.key, kernel_.inner, keys, attention_.head_axes, padded_head, width});
+    add_load_hook("load_value", {attention_.value, kernel_.inner, padded_keys, axes_.n, padded_columns,
+                                 unit.layout ? 4 : width});
+    add_score_hook(padded_keys);
+    // One workgroup computes all the columns of its queries.
+    return shader_.finish(unit.layout ? glsl::attention_direct : glsl::attention_shared, 1);
   }
 
  private:
-  [[nodiscard]] ProductSize size() const {
-    return {Counter(axes_.batch).elements(), Counter(axes_.rows).elements(),
-            Counter(kernel_.inner).elements(), head_.depth};
-  }
-
-  /// A hook that reads `element` at one of `own_count` points of `own`, in vectors along `along`.
+  /// The queries, the keys or the values. Each of them is one line, which is loaded in vectors.
   struct Operand {
     Expr element;
-    ir::Indices own;
-    Expr own_count;
-    ir::Indices along;
-    int64_t padded_length;
-    int lanes;
+    /// The axes that count the lines, and the number of lines that the template may ask for.
+    ir::Indices line_axes;
+    Expr lines;
+    /// The axes along a line, and the length up to which the template may ask for elements.
+    ir::Indices element_axes;
+    Expr padded_length;
+    int width;
   };
 
-  void add_load_hook(std::string_view name, const Operand& operand, TiledShader& source) const {
-    const ir::Shape ranges{size().batches, operand.own_count, operand.padded_length / operand.lanes};
-    source.add_load_hook(name, ranges, operand.lanes, [&](const ir::Indices& at, int lane) {
+  void add_load_hook(std::string_view name, const Operand& operand) {
+    const ir::Shape ranges{count_of(axes_.batch), operand.lines, operand.padded_length / operand.width};
+    shader_.add_load_hook(name, ranges, operand.width, [&](const ir::Indices& at, int component) {
       Point point;
-      Counter(axes_.batch).place(at[0], 0, point);
-      const Expr is_valid = Counter(operand.own).place(at[1], 0, point) &&
-                            Counter(operand.along, operand.lanes).place(at[2], lane, point);
-      return TiledShader::Loaded{expr::select(is_valid, at_point(std::move(point))(operand.element), 0)};
+      LinearIndex(axes_.batch).place(at[0], 0, point);
+      const Expr is_valid = LinearIndex(operand.line_axes).place(at[1], 0, point) &&
+                            LinearIndex(operand.element_axes, operand.width).place(at[2], component, point);
+      return TiledShader::LoadedElement{
+          expr::select(is_valid, schedule::at_point(std::move(point))(operand.element), 0)};
     });
   }
 
-  void add_score_hook(const Expr& padded_keys, TiledShader& source) const {
-    const ir::Indices at = ir::axes_of({size().batches, size().rows, padded_keys / 4});
-    auto names = argument_names(at, {"batch", "row", "key_quad"});
+  void add_score_hook(const Expr& padded_keys) {
+    const ir::Indices at = ir::axes_of({count_of(axes_.batch), count_of(axes_.m), padded_keys / 4});
+    auto names = argument_names(at, {"batch", "row", "first_key_over_4"});
     std::vector<Expr> scores;
-    for (int lane = 0; lane < 4; ++lane) {
-      Point point{{attention_.product, expr::variable(lane, attention_.product.type())}};
-      names.emplace(point.at(attention_.product), text("products[{}]", lane));
-      Counter(axes_.batch).place(at[0], 0, point);
-      Counter(axes_.rows).place(at[1], 0, point);
-      const Expr is_valid = Counter(kernel_.inner, 4).place(at[2], lane, point);
-      scores.push_back(expr::select(is_valid, at_point(std::move(point))(attention_.score),
+    for (int component = 0; component < 4; ++component) {
+      Point point{{attention_.dot, expr::variable(component, attention_.dot.type())}};
+      names.emplace(point.at(attention_.dot), text("dots[{}]", component));
+      LinearIndex(axes_.batch).place(at[0], 0, point);
+      LinearIndex(axes_.m).place(at[1], 0, point);
+      const Expr is_valid = LinearIndex(kernel_.inner, 4).place(at[2], component, point);
+      scores.push_back(expr::select(is_valid, schedule::at_point(std::move(point))(attention_.score),
                                     -std::numeric_limits<double>::infinity()));
     }
-    Block block(source.interface(), std::move(names));
+    CodeBlock block(builder_, std::move(names));
     block.statement(text("return uintBitsToFloat({});", block.packed(ElementType::float32, scores)));
-    source.add(text("vec4 score(int batch, int row, int key_quad, vec4 products) {{\n{}}}\n", block.code()));
+    shader_.add(
+        text("vec4 score(int batch, int row, int first_key_over_4, vec4 dots) {{\n{}}}\n", block.code()));
   }
 
-  void add_mean_hook(TiledShader& source) const {
+  void add_normalising_hook() {
     const Expr total = expr::variable(0, ElementType::float32);
-    Block block(source.interface(), {{total, "total"}});
+    CodeBlock block(builder_, {{total, "total"}});
     block.statement(
         text("return {} ? vec4(0.0) : sums * (1.0 / total);", block.value(is_zero_row(kernel_, total))));
-    source.add(text("vec4 mean_of(vec4 sums, float total) {{\n{}}}\n", block.code()));
-  }
-
-  [[nodiscard]] Shader write(const Tile& tile) const {
-    const bool is_in_quads = form_.kind == Form::Kind::quads;
-    const Extent3 tile_size = form_.size_of(tile);
-    const auto [batches, rows, keys, depth] = size();
-    const Expr padded_keys = expr::round_up(keys, tile_size.columns * tile.workers.depth);
-    const int64_t padded_depth = rounded_up(head_.depth, form_.fragment.depth);
-    const int64_t padded_columns = rounded_up(head_.columns, tile.workers.columns * form_.fragment.columns);
-
-    TiledShader source(kernel_, axes_, storage_, target_, form_, tile);
-    source.define("DEPTH", depth);
-    source.define_size("KEYS", keys);
-    add_mean_hook(source);
-    add_load_hook("load_query",
-                  {attention_.factors.left, axes_.rows, rows, attention_.depth, padded_depth, form_.vector},
-                  source);
-    add_load_hook(
-        "load_key",
-        {attention_.factors.right, kernel_.inner, keys, attention_.depth, padded_depth, form_.vector},
-        source);
-    add_load_hook("load_value",
-                  {attention_.value, kernel_.inner, padded_keys, axes_.columns, padded_columns,
-                   is_in_quads ? 4 : form_.vector},
-                  source);
-    add_score_hook(padded_keys, source);
-    Shader shader = source.finish(is_in_quads ? "attention_in_quads" : "attention", 1);
-    shader.summary = {
-        "attention", size().all(),
-        text("in tiles of {}", std::array{tile_size.rows, tile_size.columns * tile.workers.depth})};
-    return shader;
+    shader_.add(text("vec4 normalised(vec4 sums, float total) {{\n{}}}\n", block.code()));
   }
 
   const passes::Kernel& kernel_;
   const passes::Attention& attention_;
-  passes::ProductAxes axes_;
-  const passes::StorageMap& storage_;
-  const Target& target_;
-  Head head_;
-  Form form_;
+  passes::MatmulAxes axes_;
+  const schedule::AttentionMapping& mapping_;
+  ShaderBuilder& builder_;
+  TiledShader shader_;
 };
 
 }  // namespace
 
-std::vector<Variant> generate_attention(const passes::Kernel& kernel, const passes::StorageMap& storage,
-                                        const Target& target) {
-  return AttentionWriter(kernel, storage, target).variants();
+Shader print_mapping(const schedule::Dispatch& dispatch, const schedule::AttentionMapping& mapping,
+                     ShaderBuilder& builder) {
+  return AttentionPrinter(dispatch.kernel, mapping, builder).print();
 }
 
 }  // namespace pumice::codegen

@@ -1,11 +1,12 @@
+// Prints tiled attention: the hooks for queries, keys, values and scores, and then the template that suits
+// the matrix unit.
 #pragma once
 
-#include "codegen/shader.hpp"
+#include "codegen/shader_builder.hpp"
 
 namespace pumice::codegen {
 
-/// Fills in shaders/attention.glsl, or attention_in_quads.glsl.
-std::vector<Variant> generate_attention(const passes::Kernel& kernel, const passes::StorageMap& storage,
-                                        const Target& target);
+Shader print_mapping(const schedule::Dispatch& dispatch, const schedule::AttentionMapping& mapping,
+                     ShaderBuilder& builder);
 
 }  // namespace pumice::codegen

@@ -1,11 +1,1 @@
-# Each shaders/NAME.glsl becomes an entry {"NAME", "its text"} in templates.inc, which templates.cpp includes.
-file(GLOB templates CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/shaders/*.glsl)
-set(entries "")
-foreach(template IN LISTS templates)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${template})
-  cmake_path(GET template STEM template_name)
-  file(READ ${template} template_text)
-  string(APPEND entries "{\"${template_name}\", R\"glsl(${template_text})glsl\"},\n")
-endforeach()
-file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/shaders/templates.inc CONTENT "@entries@" @ONLY)
-target_include_directories(pumice_codegen PRIVATE ${PROJECT_BINARY_DIR}/shaders)
+pumice_embed_shaders(codegen)

@@ -3,15 +3,18 @@
 #include <algorithm>
 #include <bit>
 
-#include "codegen/loop_schedules.hpp"
+#include "codegen/code_block.hpp"
 #include "codegen/spelling.hpp"
-#include "support/format.hpp"
+#include "schedule/loops.hpp"
 
 namespace pumice::codegen {
 namespace {
 
 using passes::Kernel;
-using passes::Stage;
+using passes::Reduction;
+using schedule::LinearIndex;
+using schedule::LoopMapping;
+using schedule::Point;
 
 constexpr const char* kCompareAndSwap = R"(for (uint held = {0};;) {{
     uint wanted = {1};
@@ -20,304 +23,315 @@ constexpr const char* kCompareAndSwap = R"(for (uint held = {0};;) {{
     held = found;
   }})";
 
-class LoopWriter {
+/// In the printed shader, `point` counts through the outer axes and `iteration` through the inner axes, each
+/// in vectors if the kernel's vector axis is among them. `index_in_cluster` tells apart the invocations that
+/// share a point.
+class LoopPrinter {
  public:
-  LoopWriter(const Kernel& kernel, Interface& interface, const Schedule& schedule)
+  LoopPrinter(const Kernel& kernel, const LoopMapping& mapping, ShaderBuilder& builder)
       : kernel_(kernel),
-        interface_(interface),
-        schedule_(schedule),
-        items_(counter_over(kernel, schedule.item_axes(kernel.outer), interface.storage())),
-        steps_(counter_over(kernel, kernel.inner, interface.storage())),
-        item_(expr::axis(0, items_.vectors())),
-        step_(expr::axis(1, steps_.vectors())),
-        invocations_(schedule.invocations),
-        team_(schedule.team),
-        windows_(schedule.coarsened_axis ? kNeighboursAtOnce : 1),
-        subgroup_(team_ > 1 && interface.target().has_shuffles ? interface.target().subgroup_size : 1) {
-    for (const auto& [axis, name] : {std::pair(item_, "item"), std::pair(step_, "step")}) {
-      if (axis.op() == expr::Op::axis) names_.emplace(axis, name);
-    }
-  }
+        reductions_(reductions_of(kernel)),
+        mapping_(mapping),
+        builder_(builder),
+        outer_(schedule::index_over(kernel, mapped_outer_axes(kernel, mapping), mapping.vector_width)),
+        inner_(schedule::index_over(kernel, kernel.inner, mapping.vector_width)),
+        iterations_(kernel.split ? kernel.split->length / inner_.width() : inner_.vectors()),
+        point_(expr::axis(0, outer_.vectors())),
+        iteration_(expr::axis(1, iterations_)),
+        cluster_size_(mapping.cluster_size),
+        clusters_(mapping.workgroup_size / mapping.cluster_size),
+        coarsening_(mapping.coarsened_axis ? LoopMapping::kCoarsening : 1),
+        names_(argument_names({point_, iteration_}, {"point", "iteration"})) {}
 
-  Shader write() {
-    const std::string prologue = kernel_.prologue ? write_prologue(kernel_, interface_, invocations_) : "";
-    if (kernel_.prologue) code_ += "  prologue();\n";
-    write_start();
-    for (const Stage& stage : kernel_.stages) write_stage(stage);
-    if (kernel_.accumulates) {
-      write_accumulation(*kernel_.accumulates);
+  /// `prologue` is the text of the function `prologue()`, or empty.
+  Shader print(const std::string& prologue) {
+    if (!prologue.empty()) code_ += "  prologue();\n";
+    print_start();
+    for (const Reduction& reduction : reductions_) print_reduction(reduction);
+    if (const auto* scatter = kernel_.as<passes::Scatter>()) {
+      print_scatter(scatter->reducer);
     } else {
-      write_store();
+      print_store();
     }
-    Shader shader = interface_.finish(invocations_, "", prologue + "void main() {\n" + code_ + "}\n");
-    shader.groups = expr::ceil_div(items_.vectors(), invocations_ / team_);
-    shader.summary = {
-        "loops",
-        {expr::product(passes::extents_of(kernel_.outer)), expr::product(passes::extents_of(kernel_.inner))},
-        text("in teams of {}{}", team_, windows_ > 1 ? text(", {} at once", windows_) : "")};
-    return shader;
+    return builder_.finish(mapping_.workgroup_size, prologue + "void main() {\n" + code_ + "}\n",
+                           expr::ceil_div(outer_.vectors(), clusters_));
   }
 
-  /// For a team that is the whole workgroup.
-  std::string write_as_prologue() {
-    code_ += text("  int invocation = {}, member = invocation;\n", interface_.invocation_for_shuffles());
-    for (const Stage& stage : kernel_.stages) write_stage(stage);
-    write_loop(stores());
+  /// Returns the body of `prologue()`. The cluster must be the whole workgroup.
+  std::string print_as_prologue() {
+    code_ +=
+        text("  int invocation = {}, index_in_cluster = invocation;\n", builder_.invocation_for_shuffles());
+    for (const Reduction& reduction : reductions_) print_reduction(reduction);
+    print_loop(stores());
     return code_ + "  barrier();\n";
   }
 
  private:
-  /// Neighbouring invocations go along the vector axis, so that their accesses coalesce.
-  [[nodiscard]] bool members_are_neighbours() const { return items_.lanes() == 1; }
+  /// Neighbouring invocations go along the vector axis, so that their loads coalesce. If that is an inner
+  /// axis, a cluster is a run of neighbours. If it is an outer axis, neighbours belong to different clusters.
+  [[nodiscard]] bool cluster_is_contiguous() const { return outer_.width() == 1; }
 
+  /// Whether a cluster can span several subgroups, and so must combine its results through shared memory.
   [[nodiscard]] bool has_barriers() const {
-    return team_ > 1 && (members_are_neighbours() ? team_ : invocations_) > subgroup_;
+    return cluster_size_ > 1 &&
+           (cluster_is_contiguous() ? cluster_size_ : mapping_.workgroup_size) > builder_.shuffle_reach();
   }
 
-  [[nodiscard]] Block new_block() { return {interface_, names_}; }
+  [[nodiscard]] CodeBlock new_block() { return {builder_, names_}; }
 
-  /// An invocation has a total for each lane of each window, if the lanes are different items.
-  [[nodiscard]] int totals_per_stage() const { return windows_ * items_.lanes(); }
+  /// For each reduction, an invocation has one accumulator for each output element that it works on.
+  [[nodiscard]] int accumulator_count() const { return coarsening_ * outer_.width(); }
 
-  [[nodiscard]] Expr total_of(const Stage& stage, int number) const {
-    const int64_t first = stage.result.payload().integer * totals_per_stage();
-    return expr::variable(static_cast<int>(first + number), stage.result.type());
+  [[nodiscard]] Expr accumulator_of(const Reduction& reduction, int number) const {
+    const int64_t first = reduction.result.payload().integer * accumulator_count();
+    return expr::variable(static_cast<int>(first + number), reduction.result.type());
   }
 
+  /// One scalar that an invocation works on in an iteration.
   struct Element {
+    /// Expresses the kernel's axes by `point` and `iteration`, and its results by this element's
+    /// accumulators.
     expr::Rewriter rewrite;
-    int total;
-    Expr window_is_valid;
-    Expr item_is_valid;
-    Expr step_is_valid;
+    int accumulator;
+    // Each is false where the element lies beyond the end of those axes.
+    Expr coarsened_is_valid;
+    Expr outer_is_valid;
+    Expr inner_is_valid;
   };
 
-  [[nodiscard]] Element element_at(int window, int lane) const {
+  /// `neighbour` counts along the coarsened axis, and `component` along the vector axis.
+  [[nodiscard]] Element element_at(int neighbour, int component) const {
     Point point;
-    const Expr item_is_valid = items_.place(item_, lane % items_.lanes(), point);
-    const Expr step_is_valid = steps_.place(step_, lane % steps_.lanes(), point);
-    Expr window_is_valid = expr::boolean(true);
-    if (const auto& axis = schedule_.coarsened_axis) {
-      const Expr index = (point.at(schedule_.coarse_axis()) * windows_) + window;
+    const Expr outer_is_valid = outer_.place(point_, component % outer_.width(), point);
+    const Expr first_iteration = kernel_.split ? point.at(kernel_.split->axis) * iterations_ : 0;
+    const Expr inner_is_valid = inner_.place(first_iteration + iteration_, component % inner_.width(), point);
+    Expr coarsened_is_valid = expr::boolean(true);
+    if (const auto& axis = mapping_.coarsened_axis) {
+      const Expr index = (point.at(coarse_axis_of(kernel_, mapping_)) * coarsening_) + neighbour;
       point.emplace(*axis, index);
-      window_is_valid = expr::less(index, (*axis)[0]);
+      coarsened_is_valid = expr::less(index, (*axis)[0]);
     }
-    const int total = (window * items_.lanes()) + (lane % items_.lanes());
-    for (const Stage& stage : kernel_.stages) point.emplace(stage.result, total_of(stage, total));
-    return {at_point(std::move(point)), total, window_is_valid, item_is_valid, step_is_valid};
+    const int accumulator = (neighbour * outer_.width()) + (component % outer_.width());
+    for (const Reduction& reduction : reductions_)
+      point.emplace(reduction.result, accumulator_of(reduction, accumulator));
+    return {schedule::at_point(std::move(point)), accumulator, coarsened_is_valid, outer_is_valid,
+            inner_is_valid};
   }
 
-  void write_start() {
-    const int per_group = invocations_ / team_;
-    Block block = new_block();
-    block.statement(text("int invocation = {};",
-                         team_ > 1 ? interface_.invocation_for_shuffles() : "int(gl_LocalInvocationIndex)"));
-    const std::string low = text("invocation & {}", (members_are_neighbours() ? team_ : per_group) - 1);
-    const std::string high =
-        text("invocation >> {}", std::countr_zero<unsigned>(members_are_neighbours() ? team_ : per_group));
-    block.statement(text("int member = {};", members_are_neighbours() ? low : high));
+  void print_start() {
+    CodeBlock block = new_block();
+    block.statement(text("int invocation = {};", cluster_size_ > 1 ? builder_.invocation_for_shuffles()
+                                                                   : "int(gl_LocalInvocationIndex)"));
+    const int low_count = cluster_is_contiguous() ? cluster_size_ : clusters_;
+    const std::string low = text("invocation & {}", low_count - 1);
+    const std::string high = text("invocation >> {}", std::countr_zero<unsigned>(low_count));
+    block.statement(text("int index_in_cluster = {};", cluster_is_contiguous() ? low : high));
     block.statement(
-        text("int item = group_number() * {} + ({});", per_group, members_are_neighbours() ? high : low));
-    const std::string count = block.value(items_.vectors());
-    // Invocations beyond the end repeat the last item, since they must reach the barriers.
-    block.statement(text("bool is_spare = item >= {};", count));
-    block.statement(!has_barriers() ? "if (is_spare) return;" : text("item = min(item, {} - 1);", count));
+        text("int point = group_number() * {} + ({});", clusters_, cluster_is_contiguous() ? high : low));
+    const std::string count = block.value(outer_.vectors());
+    // Every invocation must reach a barrier. So if there are any, those beyond the last point compute that
+    // point again.
+    block.statement(text("bool is_spare = point >= {};", count));
+    block.statement(!has_barriers() ? "if (is_spare) return;" : text("point = min(point, {} - 1);", count));
     code_ += block.code();
   }
 
-  /// A short loop is unrolled, so that all its loads are in flight at once, and later loops find them in
-  /// registers.
-  void write_loop(const Block& body) {
-    const int64_t most_turns = team_ > 1 ? 8 : windows_ > 1 ? INT32_MAX : kShortLoop;
-    const auto turns = expr::ceil_div(steps_.vectors(), team_).as_int();
-    Block head = new_block();
-    const std::string count = head.value(steps_.vectors());
-    if (turns && *turns <= most_turns) {
-      head.statement(text("EACH(turn, {}) {{", *turns));
-      head.statement(team_ == 1 ? "int step = turn;" : text("int step = member + turn * {};", team_));
-      if ((steps_.vectors() % team_).as_int() != 0) head.statement(text("if (step >= {}) break;", count));
+  /// Prints the inner loop around `body`. The invocations of a cluster take its iterations in rotation.
+  void print_loop(const CodeBlock& body) {
+    const auto rounds = expr::ceil_div(iterations_, cluster_size_).as_int();
+    CodeBlock head = new_block();
+    const std::string count = head.value(iterations_);
+    if (rounds && *rounds <= mapping_.most_unrolled_iterations) {
+      head.statement(text("EACH(unrolled, {}) {{", *rounds));
+      head.statement(cluster_size_ == 1
+                         ? "int iteration = unrolled;"
+                         : text("int iteration = index_in_cluster + unrolled * {};", cluster_size_));
+      if ((iterations_ % cluster_size_).as_int() != 0)
+        head.statement(text("if (iteration >= {}) break;", count));
     } else {
-      head.statement(
-          text("for (int step = {}; step < {}; step += {}) {{", team_ == 1 ? "0" : "member", count, team_));
+      head.statement(text("for (int iteration = {}; iteration < {}; iteration += {}) {{",
+                          cluster_size_ == 1 ? "0" : "index_in_cluster", count, cluster_size_));
     }
     code_ += head.code() + body.code() + "  }\n";
   }
 
-  void write_stage(const Stage& stage) {
-    const Expr identity = ir::identity_of(stage.reducer, stage.result.type());
-    std::vector<Expr> totals;
-    std::vector<std::string> names;
-    for (int number = 0; number < totals_per_stage(); ++number) {
-      totals.push_back(total_of(stage, number));
-      names_.emplace(totals.back(), names.emplace_back(interface_.fresh_name()));
-      code_ += text("  {} {} = {};\n", glsl_type(identity.type()), names.back(), glsl_literal(identity));
+  void print_reduction(const Reduction& reduction) {
+    const Expr identity = ir::identity_of(reduction.reducer, reduction.result.type());
+    std::vector<Expr> updated;
+    std::vector<std::string> accumulators;
+    for (int number = 0; number < accumulator_count(); ++number) {
+      updated.push_back(accumulator_of(reduction, number));
+      names_.emplace(updated.back(), accumulators.emplace_back(builder_.fresh_name()));
+      code_ +=
+          text("  {} {} = {};\n", glsl_type(identity.type()), accumulators.back(), glsl_literal(identity));
     }
-    for (int window = 0; window < windows_; ++window) {
-      for (int lane = 0; lane < std::max(items_.lanes(), steps_.lanes()); ++lane) {
-        Element element = element_at(window, lane);
-        const Expr value = expr::select(element.step_is_valid, element.rewrite(stage.body), identity);
-        totals[element.total] = expr::apply(ir::operation_of(stage.reducer), {totals[element.total], value});
+    for (int neighbour = 0; neighbour < coarsening_; ++neighbour) {
+      for (int component = 0; component < std::max(outer_.width(), inner_.width()); ++component) {
+        Element element = element_at(neighbour, component);
+        const Expr term = expr::select(element.inner_is_valid, element.rewrite(reduction.term), identity);
+        updated[element.accumulator] =
+            expr::apply(ir::operation_of(reduction.reducer), {updated[element.accumulator], term});
       }
     }
-    Block body = new_block();
-    for (size_t i = 0; i < totals.size(); ++i)
-      body.statement(text("{} = {};", names[i], body.value(totals[i])));
-    write_loop(body);
-    if (team_ > 1) write_combine(stage, names);
+    CodeBlock body = new_block();
+    for (size_t i = 0; i < updated.size(); ++i)
+      body.statement(text("{} = {};", accumulators[i], body.value(updated[i])));
+    print_loop(body);
+    if (cluster_size_ > 1) print_all_reduce(reduction, accumulators);
   }
 
-  static std::string combined(const Stage& stage, const std::string& a, const std::string& b) {
-    return glsl_operation(
-        expr::apply(ir::operation_of(stage.reducer), {stage.result, expr::variable(-1, stage.result.type())}),
-        {a, b});
+  static std::string combined(const Reduction& reduction, const std::string& a, const std::string& b) {
+    const Expr other = expr::variable(-1, reduction.result.type());
+    return glsl_operation(expr::apply(ir::operation_of(reduction.reducer), {reduction.result, other}),
+                          {a, b});
   }
 
-  /// Gives every member the team's totals: by shuffles as far as a subgroup reaches, then through shared
-  /// memory.
-  void write_combine(const Stage& stage, const std::vector<std::string>& totals) {
-    int stride = members_are_neighbours() ? 1 : invocations_ / team_;
-    int parts = team_;
-    for (; parts > 1 && stride < subgroup_; parts /= 2, stride *= 2) {
-      for (const std::string& total : totals) {
+  /// Combines the accumulators of a cluster, and leaves the totals in every invocation of it. It uses
+  /// shuffles within a subgroup, and shared memory between subgroups.
+  void print_all_reduce(const Reduction& reduction, const std::vector<std::string>& accumulators) {
+    int stride = cluster_is_contiguous() ? 1 : clusters_;
+    int partials = cluster_size_;
+    for (; partials > 1 && stride < builder_.shuffle_reach(); partials /= 2, stride *= 2) {
+      for (const std::string& accumulator : accumulators) {
         code_ += text("  {{ {} other = subgroupShuffleXor({}, {}u); {} = {}; }}\n",
-                      glsl_type(stage.result.type()), total, stride, total, combined(stage, total, "other"));
+                      glsl_type(reduction.result.type()), accumulator, stride, accumulator,
+                      combined(reduction, accumulator, "other"));
       }
     }
-    if (parts > 1) write_shared_combine(stage, totals, parts, stride);
+    if (partials > 1) print_shared_all_reduce(reduction, accumulators, partials, stride);
   }
 
-  /// The parts lie `stride` invocations apart. They are halved until few are left, which each member then
-  /// reads. Stages of one type share an array, so shared memory does not grow with their number.
-  void write_shared_combine(const Stage& stage, const std::vector<std::string>& totals, int parts,
-                            int stride) {
-    const std::string type = glsl_type(stage.result.type());
-    const std::string name = text("parts_of_{}_{}", totals.size(), type);
-    if (!interface_.declare(text("shared {} {}[{}][{}];", type, name, totals.size(), invocations_)))
+  /// The cluster still has `partials` partial results, in invocations that are `stride` apart. A tree
+  /// reduction halves their number until at most four are left, and every invocation then combines those for
+  /// itself.
+  void print_shared_all_reduce(const Reduction& reduction, const std::vector<std::string>& accumulators,
+                               int partials, int stride) {
+    const std::string type = glsl_type(reduction.result.type());
+    // Reductions of one type share an array, so that shared memory does not grow with their number. Before
+    // the array is used again, a barrier waits for its last readers.
+    const std::string name = text("partials_{}_{}", accumulators.size(), type);
+    if (!builder_.declare(
+            text("shared {} {}[{}][{}];", type, name, accumulators.size(), mapping_.workgroup_size)))
       code_ += "  barrier();\n";
-    const int few = std::min(parts, 4);
-    const std::string mine = text("(invocation & {})", stride * (parts - 1));
+    const int few = std::min(partials, 4);
+    const std::string own_offset = text("(invocation & {})", stride * (partials - 1));
     std::string publish;
     std::string halve;
     std::string collect;
-    for (size_t i = 0; i < totals.size(); ++i) {
+    for (size_t i = 0; i < accumulators.size(); ++i) {
+      const std::string& accumulator = accumulators[i];
       const std::string array = text("{}[{}]", name, i);
-      const auto part = [&](std::string_view number) {
-        return text("{}[invocation - {} + {} * {}]", array, mine, number, stride);
+      const auto partial = [&](std::string_view number) {
+        return text("{}[invocation - {} + {} * {}]", array, own_offset, number, stride);
       };
-      publish += text("  {}[invocation] = {};\n", array, totals[i]);
-      halve += text(" {}[invocation] = {} = {};", array, totals[i],
-                    combined(stage, totals[i], text("{}[invocation + rest]", array)));
-      collect += text("  {0} = {1};\n  EACH(other, {2}) {0} = {3};\n", totals[i], part("0"), few - 1,
-                      combined(stage, totals[i], part("(other + 1)")));
+      publish += text("  {}[invocation] = {};\n", array, accumulator);
+      halve += text(" {}[invocation] = {} = {};", array, accumulator,
+                    combined(reduction, accumulator, text("{}[invocation + rest]", array)));
+      collect += text("  {0} = {1};\n  EACH(other, {2}) {0} = {3};\n", accumulator, partial("0"), few - 1,
+                      combined(reduction, accumulator, partial("(other + 1)")));
     }
     code_ += publish;
-    if (parts > few) {
+    if (partials > few) {
       code_ += text(
           "  [[unroll]] for (int rest = {}; rest >= {}; rest >>= 1) {{\n    barrier();\n    if ({} < rest) "
           "{{{} }}\n  }}\n",
-          stride * parts / 2, stride * few, mine, halve);
+          stride * partials / 2, stride * few, own_offset, halve);
     }
     code_ += "  barrier();\n" + collect;
   }
 
-  /// Windows that have a single lane make one vector between them.
-  Block stores() {
-    const bool stores_rows = codegen::stores_rows(kernel_);
-    const bool windows_are_lanes = windows_ > 1 && items_.lanes() == 1;
-    const int lane_count =
-        windows_are_lanes ? windows_ : std::max(items_.lanes(), stores_rows ? steps_.lanes() : 1);
-    Block block = new_block();
-    for (int window = 0; window < (windows_are_lanes ? 1 : windows_); ++window) {
-      std::vector<Lane> lanes;
-      for (int lane = 0; lane < lane_count; ++lane) {
-        Element element = windows_are_lanes ? element_at(lane, 0) : element_at(window, lane);
-        if (lane == 0 && !expr::proven(element.window_is_valid))
-          block.statement(text("if (!{}) return;", block.value(element.window_is_valid)));
-        Expr is_valid = element.item_is_valid;
-        if (stores_rows) is_valid = is_valid && element.step_is_valid;
-        if (windows_are_lanes) is_valid = is_valid && element.window_is_valid;
-        lanes.push_back({element.rewrite(kernel_.output_index), element.rewrite(kernel_.value), is_valid});
+  /// Returns the statements that store an invocation's results, or one iteration's results if the kernel
+  /// stores rows.
+  CodeBlock stores() {
+    const bool has_rows = stores_rows(kernel_);
+    // If the points are not vectors already, the neighbours along the coarsened axis are stored together as
+    // one vector.
+    const bool neighbours_form_vector = coarsening_ > 1 && outer_.width() == 1;
+    const int width =
+        neighbours_form_vector ? coarsening_ : std::max(outer_.width(), has_rows ? inner_.width() : 1);
+    CodeBlock block = new_block();
+    for (int neighbour = 0; neighbour < (neighbours_form_vector ? 1 : coarsening_); ++neighbour) {
+      std::vector<StoredElement> components;
+      for (int component = 0; component < width; ++component) {
+        Element element =
+            neighbours_form_vector ? element_at(component, 0) : element_at(neighbour, component);
+        if (component == 0 && !expr::proven(element.coarsened_is_valid))
+          block.statement(text("if (!{}) return;", block.value(element.coarsened_is_valid)));
+        Expr is_valid = element.outer_is_valid;
+        if (has_rows) is_valid = is_valid && element.inner_is_valid;
+        if (neighbours_form_vector) is_valid = is_valid && element.coarsened_is_valid;
+        components.push_back(
+            {element.rewrite(kernel_.output_index), element.rewrite(kernel_.value), is_valid});
       }
-      block.store(kernel_.output, lanes, spare_lanes_are_padding(kernel_, interface_.storage(), lane_count));
+      block.store(kernel_.output, components,
+                  schedule::can_store_into_padding(kernel_, builder_.storage(), width));
     }
     return block;
   }
 
-  void write_store() {
-    const bool stores_rows = codegen::stores_rows(kernel_);
-    const Block block = stores();
+  void print_store() {
+    const CodeBlock block = stores();
     if (has_barriers()) code_ += "  if (is_spare) return;\n";
-    if (team_ > 1 && !stores_rows) code_ += "  if (member != 0) return;\n";
-    if (stores_rows) {
-      write_loop(block);
-    } else {
-      code_ += block.code();
+    if (stores_rows(kernel_)) {
+      print_loop(block);
+      return;
     }
+    if (cluster_size_ > 1) code_ += "  if (index_in_cluster != 0) return;\n";
+    code_ += block.code();
   }
 
-  /// Only a sum of integers has an atomic operation that every device offers on a word.
-  void write_accumulation(ir::Reducer reducer) {
+  /// Every device can add integers atomically. All other reducers and types use a compare-and-swap loop.
+  void print_scatter(ir::Reducer reducer) {
     Element element = element_at(0, 0);
     const Expr position = element.rewrite(kernel_.output_index.front());
     const Expr update = element.rewrite(kernel_.value);
-    Block block = new_block();
+    CodeBlock block = new_block();
     block.statement(text("if (!{}) return;", block.value(expr::in_range(position, kernel_.output.size()))));
     const std::string value = block.value(update);
-    const bool is_real = is_float(update.type());
-    const Expr combined = expr::apply(ir::operation_of(reducer),
-                                      {expr::variable(0, update.type()), expr::variable(1, update.type())});
+    const Expr operation = expr::apply(ir::operation_of(reducer),
+                                       {expr::variable(0, update.type()), expr::variable(1, update.type())});
     const std::string held = glsl_from_bits(update.type().element, "held");
-    block.statement(interface_.write(kernel_.output, 1, block.value(position), [&](const std::string& word) {
-      if (reducer == ir::Reducer::sum && !is_real) return text("atomicAdd({}, uint({}));", word, value);
+    block.statement(builder_.write(kernel_.output, 1, block.value(position), [&](const std::string& word) {
+      if (reducer == ir::Reducer::sum && !is_float(update.type()))
+        return text("atomicAdd({}, uint({}));", word, value);
       return text(kCompareAndSwap, word,
-                  glsl_to_bits(update.type().element, glsl_operation(combined, {held, value})));
+                  glsl_to_bits(update.type().element, glsl_operation(operation, {held, value})));
     }));
     code_ += block.code();
   }
 
   const Kernel& kernel_;
-  Interface& interface_;
-  Schedule schedule_;
-  Counter items_;
-  Counter steps_;
-  Expr item_;
-  Expr step_;
-  int invocations_;
-  int team_;
-  int windows_;
-  /// The invocations that shuffles reach.
-  int subgroup_;
+  std::vector<Reduction> reductions_;
+  const LoopMapping& mapping_;
+  ShaderBuilder& builder_;
+  LinearIndex outer_;
+  LinearIndex inner_;
+  /// The iterations of one cluster. A split kernel's cluster runs only those of its own split.
+  Expr iterations_;
+  Expr point_;
+  Expr iteration_;
+  int cluster_size_;
+  /// The clusters in a workgroup.
+  int clusters_;
+  /// The neighbouring points that one cluster computes.
+  int coarsening_;
   std::unordered_map<Expr, std::string> names_;
   std::string code_;
 };
 
 }  // namespace
 
-std::vector<Variant> generate_loops(const Kernel& kernel, const passes::StorageMap& storage,
-                                    const Target& target) {
-  std::vector<Variant> variants;
-  for (const auto& [is_best, schedule] : schedules_for(kernel, storage, target)) {
-    if (is_best.as_int() == 0) continue;
-    Interface interface(kernel.output, storage, target);
-    variants.push_back({is_best, LoopWriter(kernel, interface, schedule).write()});
-    if (expr::proven(is_best)) break;
-  }
-  return variants;
+Shader print_mapping(const schedule::Dispatch& dispatch, const LoopMapping& mapping, ShaderBuilder& builder) {
+  const std::string prologue = dispatch.kernel.prologue ? print_prologue(dispatch, builder) : "";
+  return LoopPrinter(dispatch.kernel, mapping, builder).print(prologue);
 }
 
-std::string write_prologue(const Kernel& kernel, Interface& interface, int invocations) {
-  if (!kernel.prologue) return "void prologue() {}\n";
-  interface.keep_in_shared_memory(kernel.prologue->output);
-  LoopWriter writer(*kernel.prologue, interface, {.team = invocations, .invocations = invocations});
-  return "void prologue() {\n" + writer.write_as_prologue() + "}\n";
-}
-
-int prologue_bytes(const Kernel& kernel, const passes::StorageMap& storage, const Target& target) {
-  if (!kernel.prologue) return 0;
-  std::set<std::string> types;
-  for (const Stage& stage : kernel.prologue->stages) types.insert(glsl_type(stage.result.type()));
-  const int64_t for_stages = std::ssize(types) * target.group_invocations * 8;
-  return static_cast<int>(storage.bytes(kernel.prologue->output).as_int().value() + for_stages);
+std::string print_prologue(const schedule::Dispatch& dispatch, ShaderBuilder& builder) {
+  if (!dispatch.prologue_mapping) return "void prologue() {}\n";
+  const Kernel& prologue = *dispatch.kernel.prologue;
+  builder.keep_in_shared_memory(prologue.output);
+  return "void prologue() {\n" +
+         LoopPrinter(prologue, *dispatch.prologue_mapping, builder).print_as_prologue() + "}\n";
 }
 
 }  // namespace pumice::codegen

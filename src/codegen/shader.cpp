@@ -3,32 +3,46 @@
 #include <algorithm>
 
 #include "codegen/attention.hpp"
-#include "codegen/attention_in_parts.hpp"
-#include "codegen/interface.hpp"
+#include "codegen/decode_attention.hpp"
 #include "codegen/loops.hpp"
-#include "codegen/matrix_product.hpp"
+#include "codegen/matmul.hpp"
+#include "codegen/tiled.hpp"
+#include "codegen_shaders.inc"
 #include "expr/walk.hpp"
+#include "support/fail.hpp"
 
 namespace pumice::codegen {
 
-int parts_of(const Expr& bytes, const Target& target) {
-  return static_cast<int>(
-      std::clamp<int64_t>(((expr::example_value(bytes) - 1) / target.part_bytes()) + 1, 1, kMostParts));
+int bindings_for(const Expr& bytes, const target::Limits& limits) {
+  const int64_t needed = ((expr::example_value(bytes) - 1) / limits.bytes_per_binding()) + 1;
+  return static_cast<int>(std::clamp<int64_t>(needed, 1, kMostBindingsPerTensor));
 }
 
-std::vector<Variant> generate(const passes::Kernel& kernel, const passes::StorageMap& storage,
-                              const Target& target) try {
-  if (kernel.attention && kernel.attention->parts > 1)
-    return {{expr::boolean(true), generate_attention_in_parts(kernel, storage, target)}};
-  if (kernel.attention) return generate_attention(kernel, storage, target);
-  const auto axes = passes::as_matrix_product(kernel);
-  if (!axes) return generate_loops(kernel, storage, target);
-  return generate_matrix_product(kernel, *axes, storage, target);
-} catch (const TooManyParameters&) {
-  if (target.passes_only_symbols) throw;
-  Target sparing = target;
-  sparing.passes_only_symbols = true;
-  return generate(kernel, storage, sparing);
+Shader print(const schedule::Dispatch& dispatch, const ShaderEnvironment& environment) {
+  const auto print_with = [&](Parameters parameters) {
+    ShaderBuilder builder(dispatch, environment, parameters);
+    return std::visit([&](const auto& mapping) { return print_mapping(dispatch, mapping, builder); },
+                      dispatch.mapping);
+  };
+  const auto most = static_cast<size_t>(environment.device.limits.push_bytes / 4);
+  Shader shader = print_with(Parameters::derived_sizes);
+  if (shader.parameters.size() > most) shader = print_with(Parameters::only_symbols);
+  if (shader.parameters.size() > most) {
+    fail<UnsupportedError>(
+        "a kernel depends on {} dynamic sizes, but the device passes at most {}; export the model with fewer "
+        "dynamic axes",
+        shader.parameters.size(), most);
+  }
+  return shader;
+}
+
+std::string print_layout_probe(const target::MatrixUnit& unit) {
+  return text(R"(#version 450
+#extension GL_EXT_control_flow_attributes : require
+#define EACH(i, count) [[unroll]] for (int i = 0; i < (count); ++i)
+layout(local_size_x = {}) in;
+{}{})",
+              unit.worker_size, unit_definitions(unit), glsl::layout_probe);
 }
 
 }  // namespace pumice::codegen

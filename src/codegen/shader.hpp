@@ -1,73 +1,54 @@
-// From a kernel to GLSL.
+// The printer: turns one scheduled dispatch into a GLSL compute shader. Every choice that affects speed was
+// made by the scheduler.
 #pragma once
 
-#include "codegen/target.hpp"
-#include "passes/storage.hpp"
+#include "schedule/schedule.hpp"
 
 namespace pumice::codegen {
 
 using ir::Expr;
 using ir::Tensor;
 
-inline constexpr int kMostParts = 32;
+/// A tensor that is larger than one storage binding can cover takes several, up to this many.
+inline constexpr int kMostBindingsPerTensor = 32;
 /// The bindings that a tensor of this size takes, at the dimensions that are being compiled.
-int parts_of(const Expr& bytes, const Target& target);
+int bindings_for(const Expr& bytes, const target::Limits& limits);
 
-struct ProductSize {
-  Expr batches;
-  Expr rows;
-  Expr columns;
-  Expr depth;
-
-  [[nodiscard]] std::vector<Expr> all() const { return {batches, rows, columns, depth}; }
+/// What all the shaders of one program have in common.
+struct ShaderEnvironment {
+  const target::DeviceFacts& device;
+  const passes::StorageMap& storage;
+  /// If true, parameters come in a uniform buffer and not as push constants. The host can then change them
+  /// without recording the commands again.
+  bool has_parameter_buffer = false;
 };
 
-/// What tuning needs to know of a shader; see `Workload`.
-struct Tiling {
-  Digest kernel;
-  ProductSize size;
-  Tile tile;
-  size_t legal_tiles = 0;
-};
-
-/// What a shader does, for people. The three parts read as one phrase.
-struct Summary {
-  std::string kind;
-  std::vector<Expr> sizes;
-  std::string schedule;
-};
-
-/// A compute shader, and what a dispatch of it needs. Names from the model never reach the text, so
-/// kernels that do the same work have the same text and share a pipeline.
+/// A compute shader, and what a dispatch of it needs. No name from the model reaches the text, so kernels
+/// that do the same work have the same text and share a pipeline.
 struct Shader {
   std::string glsl;
-  /// The size that its subgroups must have, or 0.
+  /// The size that its subgroups must have, or 0 if any size will do.
   int subgroup_size = 0;
   /// In the order of their bindings. The first is written and the others are read.
   std::vector<Tensor> buffers;
-  /// Whether one more binding follows those: a word that it sets to 1 if it narrows a finite value to
-  /// infinity.
+  /// Whether one more binding follows the buffers: a word that the shader sets to 1 if a finite value
+  /// overflows float16.
   bool has_overflow_flag = false;
-  /// Dimensions, each of which gives its low 32 bits as a parameter.
+  /// The dimensions that the host passes to the shader. Each is passed as its low 32 bits.
   std::vector<Expr> parameters;
-  /// Dimensions that must fit 32 bits for it to be right.
-  std::vector<Expr> narrow_sizes;
-  /// The count of workgroups. They are numbered row by row on a grid of any shape, and those beyond the
-  /// count do nothing.
-  Expr groups = 0;
-  Summary summary;
-  /// Present for a tiled kernel on a target with `tuning`.
-  std::optional<Tiling> tiling;
+  /// The shader is right only while each of these dimensions fits 32 bits.
+  std::vector<Expr> must_fit_32_bits;
+  /// The number of workgroups. They are numbered row by row on a grid of any shape. If the grid has more than
+  /// this, the extra ones do nothing.
+  Expr workgroups = 0;
 };
 
-/// Every variant is right for all dimensions; `is_best` only says when it is faster than those after it.
-struct Variant {
-  Expr is_best;
-  Shader shader;
-};
+/// Throws UnsupportedError if the kernel needs more than the device has, such as float64 or too many
+/// bindings.
+Shader print(const schedule::Dispatch& dispatch, const ShaderEnvironment& environment);
 
-/// The last variant's `is_best` is true. Throws UnsupportedError for what the GPU cannot compute.
-std::vector<Variant> generate(const passes::Kernel& kernel, const passes::StorageMap& storage,
-                              const Target& target);
+/// A shader for one workgroup of one worker. Each invocation writes 1 to its word of binding 0 if the device
+/// holds the unit's fragments in the unit's lane layout.
+std::string print_layout_probe(const target::MatrixUnit& unit);
 
 }  // namespace pumice::codegen

@@ -26,8 +26,8 @@ std::string wrapped(Type type, const std::string& value) {
   return is_integer(type.element) && bits < 32 ? text("bitfieldExtract({}, 0, {})", value, bits) : value;
 }
 
-/// NVIDIA's driver can give all invocations the first one's result if they take bitfieldExtract of the same
-/// word at different offsets. So an offset that is no literal is applied by a shift.
+/// If invocations call bitfieldExtract on the same word with different offsets, NVIDIA's driver can give them
+/// all the first invocation's result. So an offset that is not a literal is applied with a shift instead.
 std::string bit_field(const std::string& word, const std::string& offset, int bits) {
   const bool is_literal = offset.find_first_not_of("0123456789") == std::string::npos;
   return is_literal ? text("bitfieldExtract({}, {}, {})", word, offset, bits)
@@ -48,7 +48,7 @@ std::string rounded(ElementType type, const std::string& single) {
 std::string cast_between_floats(ElementType to, ElementType from, const std::string& value) {
   if (to == ElementType::float32 || to == ElementType::float64) return call(glsl_type(to), {value});
   const std::string single = from == ElementType::float64 ? call("to_odd_float", {value}) : value;
-  return is_half(to) ? single : rounded(to, single);
+  return is_16_bit_float(to) ? single : rounded(to, single);
 }
 
 std::string float_to_integer(Type to, const std::string& value) {
@@ -91,7 +91,7 @@ const char* bitwise_infix_of(Op op) {
   }
 }
 
-/// What GLSL's own operators do right for every type of one word.
+/// The GLSL operator for an operation, if that operator is right for every 32-bit type. Otherwise null.
 const char* infix_of(Op op) {
   switch (op) {
     case Op::add: return "+";
@@ -106,7 +106,8 @@ const char* infix_of(Op op) {
   }
 }
 
-/// See `divide_float` in the prelude. With a small dividend, such a quotient is subnormal anyway.
+/// Vulkan's division may give 0 for a divisor above 2^126, so such a division needs `divide_float` from the
+/// prelude. If the dividend is at most 1, the true quotient is subnormal, and 0 is close enough.
 bool may_have_huge_divisor(const Expr& quotient) {
   const auto is_at_most = [](const Expr& value, double most) {
     return std::abs(value.as_float().value_or(INFINITY)) <= most;
@@ -128,7 +129,8 @@ std::string float_operation(const Expr& node, const Names& operands) {
   }
 }
 
-/// Most indices are known not to be negative and most divisors are literals, which compilers handle well.
+/// Prints the floor division or modulo of an index without the usual corrections for negative numbers. That
+/// is possible if the divisor is a power of two, or if the dividend is never negative.
 std::optional<std::string> plain_division(const Expr& node, const Names& operands) {
   const bool wants_quotient = node.op() == Op::floor_divide;
   const auto divisor = static_cast<uint64_t>(node[1].as_int().value_or(0));
@@ -151,8 +153,9 @@ std::string integer_operation(const Expr& node, const Names& operands) {
   return call(text("{}_{}", op, glsl_type(node.type())), operands);
 }
 
-/// Drivers take `x - x` and `x * 0` for 0 and `x / x` for 1, some even when asked to keep infinities. So the
-/// operand that would let them is hidden.
+/// Drivers fold `x - x` and `x * 0` to 0, and `x / x` to 1, which is wrong for infinities and NaNs. Some do
+/// so even if the shader asks them to preserve those. Wrapping one operand in `opaque` stops the driver from
+/// seeing the pattern.
 void hide_from_folding(const Expr& node, Names& operands) {
   const bool may_cancel =
       (node.op() == Op::subtract || node.op() == Op::divide) && !node[0].as_float() && !node[1].as_float();

@@ -1,77 +1,55 @@
-// What products and attention share: the text around a template, and a variant for each tile that is chosen.
+// What tiled matmuls and tiled attention share: the macros and hooks that come before their templates.
+// shaders/tile.glsl lists them.
 #pragma once
 
-#include "codegen/form.hpp"
-#include "codegen/lanes.hpp"
-#include "support/format.hpp"
+#include "codegen/code_block.hpp"
 
 namespace pumice::codegen {
 
-/// The macros and hooks of one tiled shader.
+/// The macros and the helpers through which a template uses a matrix unit.
+std::string unit_definitions(const target::MatrixUnit& unit);
+
 class TiledShader {
  public:
-  TiledShader(const passes::Kernel& kernel, const passes::ProductAxes& axes,
-              const passes::StorageMap& storage, const Target& target, const Form& form, const Tile& tile);
-
-  [[nodiscard]] Interface& interface() { return interface_; }
+  /// `store_width` is as in schedule::MatmulMapping.
+  TiledShader(const passes::Kernel& kernel, passes::MatmulAxes axes, const target::MatrixUnit& unit,
+              const schedule::Tile& tile, int store_width, ShaderBuilder& builder);
 
   template <class Value>
   void define(std::string_view name, const Value& value) {
-    code_ += text("#define {} {}\n", name, value);
+    code_ += definition(name, value);
   }
-  /// A literal, unless the size is dynamic.
-  void define_size(std::string_view name, const Expr& size) { define(name, interface_.size(size)); }
+  /// Defines the macro as a literal if the size is fixed, and otherwise as a parameter.
+  void define_size(std::string_view name, const Expr& size) { define(name, builder_.size(size)); }
   void add(std::string_view code) { code_ += code; }
 
-  struct Loaded {
-    Expr element;
-    /// False where the element is padding that reaches no result, and may be anything.
+  struct LoadedElement {
+    Expr value;
+    /// False where the element is padding that affects no result, so that it may have any value.
     Expr is_used = expr::boolean(true);
   };
-  using LaneValue = std::function<Loaded(const ir::Indices& arguments, int lane)>;
-  /// `uvecN name(int batch, int own, int depth)`, whose arguments stay below `ranges`, and whose result holds
-  /// `lanes` elements of the form's factors.
-  void add_load_hook(std::string_view name, const ir::Shape& ranges, int lanes, const LaneValue& element);
+  using ElementAt = std::function<LoadedElement(const ir::Indices& arguments, int component)>;
+  /// Adds the hook `name(int batch, int line, int k)`, which returns `width` operand elements packed into a
+  /// vector of words. The template must keep each argument below its entry in `ranges`.
+  void add_load_hook(std::string_view name, const ir::Shape& ranges, int width, const ElementAt& element_at);
 
-  /// Adds the store hooks and the template. A tile spans `tiled_columns` of the result.
-  Shader finish(std::string_view template_name, const Expr& tiled_columns);
+  /// Adds the hooks that store, and then the template. `column_tiles` is the number of workgroups that cover
+  /// N.
+  Shader finish(std::string_view template_text, const Expr& column_tiles);
 
  private:
-  /// `finish` turns a vector of sums into results, and `store` writes those. They are apart so that a
-  /// template can have the loads of many vectors in flight: no driver moves a load ahead of a store.
+  /// Adds `epilogue`, which turns a vector of accumulators into results, and `store`, which writes those.
+  /// Drivers do not move a load ahead of a store. With two hooks, a template can first issue the epilogue's
+  /// loads for many vectors, and then store them all.
   void add_store_hooks();
-  [[nodiscard]] bool uses_dot_products() const {
-    return form_.kind == Form::Kind::registers && form_.factor_type() == ElementType::int8 &&
-           interface_.target().has_integer_dot_product;
-  }
 
   const passes::Kernel& kernel_;
-  const passes::ProductAxes& axes_;
-  Form form_;
-  Tile tile_;
-  Interface interface_;
+  passes::MatmulAxes axes_;
+  const target::MatrixUnit& unit_;
+  schedule::Tile tile_;
+  int store_width_;
+  ShaderBuilder& builder_;
   std::string code_;
 };
-
-/// The columns that one store writes: 8 of float16 or of bytes where they fit, and else 4.
-int store_lanes(const passes::Kernel& kernel, const passes::ProductAxes& axes,
-                const passes::StorageMap& storage);
-
-/// Names for those of a hook's arguments that are not the literal 0.
-std::unordered_map<Expr, std::string> argument_names(const ir::Indices& arguments,
-                                                     const std::vector<std::string>& names);
-
-struct TileSpace {
-  ProductSize size;
-  /// Not empty.
-  std::vector<Tile> legal;
-  /// The time that a tile is expected to take at some size, in any unit.
-  std::function<Expr(const ProductSize&, const Tile&)> cost;
-};
-
-/// One variant for a fixed size; for a dynamic one, the few tiles that win as it grows. Tuned tiles come
-/// first.
-std::vector<Variant> tiled_variants(const TileSpace& space, const Target& target,
-                                    const std::function<Shader(const Tile&)>& write);
 
 }  // namespace pumice::codegen

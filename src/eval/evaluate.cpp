@@ -45,7 +45,7 @@ class Evaluator {
       for (const Tensor& operand : tensor.operands()) ++readers[operand];
     }
     for (const Tensor& tensor : order) {
-      const bool widen = is_half(tensor.type()) && readers[tensor] > 0;
+      const bool widen = is_16_bit_float(tensor.type()) && readers[tensor] > 0;
       bindings_.tensors.emplace(tensor, compute(tensor, widen ? ElementType::float32 : tensor.type()));
       for (const Tensor& operand : tensor.operands()) {
         if (--readers[operand] == 0 && !kept.contains(operand)) bindings_.tensors.erase(operand);
@@ -139,7 +139,7 @@ std::vector<Value> evaluate(std::span<const Tensor> roots, std::span<const Value
   return Evaluator(inputs, symbols, is_cancelled ? &is_cancelled : nullptr).run(roots);
 }
 
-double steps_of(const Tensor& tensor) {
+double work_of(const Tensor& tensor) {
   if (tensor.as<ir::Constant>() != nullptr || tensor.as<ir::Reshape>() != nullptr) return 0;
   const auto reduction = ir::as_reduction(tensor);
   return points_in(tensor.shape()) * (reduction ? std::max(1.0, points_in(reduction->extents)) : 1);
@@ -149,8 +149,8 @@ bool can_fold(const Tensor& tensor) {
   if (!tensor.is_constant()) return false;
   double steps = 0;
   for (const Tensor& part : ir::topological_order({&tensor, 1})) {
-    if (steps_of(part) > 0 && points_in(part.shape()) > kMostFoldedElements) return false;
-    steps += steps_of(part);
+    if (work_of(part) > 0 && points_in(part.shape()) > kMostFoldedElements) return false;
+    steps += work_of(part);
   }
   return steps <= kMostFoldingSteps;
 }

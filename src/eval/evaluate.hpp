@@ -19,7 +19,7 @@ std::vector<Value> evaluate(std::span<const ir::Tensor> roots, std::span<const V
 
 /// Estimates the work of computing this tensor alone, without its operands: the number of elements times the
 /// length of the reduction, if any. Dynamic sizes count with their example values.
-double steps_of(const ir::Tensor& tensor);
+double work_of(const ir::Tensor& tensor);
 
 /// Whether the tensor is a constant that is small and cheap enough to be computed at compile time.
 bool can_fold(const ir::Tensor& tensor);

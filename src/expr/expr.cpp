@@ -217,7 +217,7 @@ Expr cast(Type type, const Expr& value) {
 }
 
 Expr rounding_cast(Type type, const Expr& value) {
-  return is_half(type.element) ? apply(Op::round_to_type, {cast(type, value)}) : cast(type, value);
+  return is_16_bit_float(type.element) ? apply(Op::round_to_type, {cast(type, value)}) : cast(type, value);
 }
 
 Expr bit_cast(ElementType type, const Expr& value) {
@@ -231,7 +231,7 @@ Expr bit_cast(ElementType type, const Expr& value) {
 
 Expr literal(Type type, const Expr& value) {
   ensure(is_literal(value), "the value is a literal");
-  if (is_half(type.element)) return {type, cast(ElementType::float32, value).payload()};
+  if (is_16_bit_float(type.element)) return {type, cast(ElementType::float32, value).payload()};
   return cast(type, value);
 }
 

@@ -163,7 +163,7 @@ void compute_cast(Type type, Operands operands, Results results) {
   if (type == ElementType::float32) return with([](In a) { return static_cast<float>(a); });
   // An integer that is cast to a float narrower than float32 is first converted to float32, as on a GPU.
   using Wide = std::conditional_t<std::is_floating_point_v<In>, double, float>;
-  if (is_half(type.element)) return with([](In a) { return to_odd_float(static_cast<Wide>(a)); });
+  if (is_16_bit_float(type.element)) return with([](In a) { return to_odd_float(static_cast<Wide>(a)); });
   if (is_float(type)) return with([to = type.element](In a) { return rounded_to(to, static_cast<Wide>(a)); });
   if constexpr (std::is_floating_point_v<In>) {
     with([type](double a) { return saturated_integer(a, type); });

@@ -37,7 +37,7 @@ Definition redirected(Definition definition, const Replacements& replacements, c
     for (Tensor& argument : recur->arguments) argument = replacements.at(argument);
   }
   if (auto* append = std::get_if<Append>(&definition)) {
-    *append = {replacements.at(append->room), append->axis, redirect(append->start), redirect(append->count),
+    *append = {replacements.at(append->cache), append->axis, redirect(append->start), redirect(append->count),
                redirect(append->element)};
   }
   return definition;
@@ -76,7 +76,7 @@ Digest digest_of_graph(const Graph& graph) {
   const auto add = [&](const auto& part) { parts.digest(part.digest()); };
   parts.list(graph.inputs, add);
   parts.list(results_of(graph), add);
-  parts.list(graph.kept_wide, add);
+  parts.list(graph.kept_float32, add);
   parts.list(graph.guards.conditions(), add);
   return digest_of(parts.bytes());
 }
@@ -115,11 +115,11 @@ std::vector<Tensor> topological_order(std::span<const Tensor> roots) {
 
 Graph rebuild(Graph graph, const Rebuilder& rebuilder) {
   std::vector<Tensor> roots = results_of(graph);
-  roots.insert(roots.end(), graph.kept_wide.begin(), graph.kept_wide.end());
+  roots.insert(roots.end(), graph.kept_float32.begin(), graph.kept_float32.end());
   const Replacements replacements = replacements_for(roots, rebuilder);
   for (Tensor& output : graph.outputs) output = replacements.at(output);
   for (DataCheck& check : graph.checks) check.failed = replacements.at(check.failed);
-  for (Tensor& kept : graph.kept_wide) kept = replacements.at(kept);
+  for (Tensor& kept : graph.kept_float32) kept = replacements.at(kept);
   return graph;
 }
 

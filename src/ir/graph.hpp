@@ -23,7 +23,7 @@ struct Graph {
   std::vector<DataCheck> checks;
   Guards guards;
   /// Tensors that the user wants computed without narrowing to float16.
-  std::vector<Tensor> kept_wide{};
+  std::vector<Tensor> kept_float32{};
 };
 
 /// Every tensor that a run must compute: the outputs, followed by the `failed` tensor of each check.

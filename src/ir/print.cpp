@@ -40,7 +40,7 @@ class Printer {
     }
     if (const auto* recur = tensor.as<Recur>()) return recurrence(*recur);
     if (const auto* append = tensor.as<Append>()) {
-      return text("append to {} along axis {} from {} for {} of {}", name(append->room), append->axis,
+      return text("append to {} along axis {} from {} for {} of {}", name(append->cache), append->axis,
                   append->start, append->count, print(append->element));
     }
     return "constant";

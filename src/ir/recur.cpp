@@ -36,7 +36,8 @@ Recur closed(const Tensor& initial, const Tensor& next, const Tensor& placeholde
       }
       // An argument is stored in memory in its own type, where a 16-bit float would be rounded and could
       // overflow. So 16-bit floats are passed as float32.
-      arguments.push_back(is_half(operand.type()) ? converted(operand, ElementType::float32) : operand);
+      arguments.push_back(is_16_bit_float(operand.type()) ? converted(operand, ElementType::float32)
+                                                          : operand);
       inside.emplace(operand, converted(input(arguments.size(), arguments.back().type(), operand.shape()),
                                         operand.type()));
     }

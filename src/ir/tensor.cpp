@@ -29,8 +29,8 @@ Digest digest_of_tensor(ElementType type, const Shape& shape, const Definition& 
     for (const Tensor& argument : recur->arguments) parts.push_back(argument.digest());
   }
   if (const auto* append = std::get_if<Append>(&definition))
-    parts.insert(parts.end(), {append->room.digest(), {append->axis, 0}});
-  if (const auto* interim = std::get_if<Interim>(&definition)) parts.push_back(interim->result);
+    parts.insert(parts.end(), {append->cache.digest(), {append->axis, 0}});
+  if (const auto* scratch = std::get_if<Scratch>(&definition)) parts.push_back(scratch->identity);
   return digest_of(std::as_bytes(std::span(parts)));
 }
 
@@ -47,7 +47,7 @@ std::vector<Tensor> tensors_read_by(const Definition& definition) {
     add(recur->initial);
     std::ranges::for_each(recur->arguments, add);
   } else if (const auto* append = std::get_if<Append>(&definition)) {
-    add(append->room);
+    add(append->cache);
   }
   for (const Expr& node : expr::nodes_of(expressions_in(definition))) {
     if (node.op() == expr::Op::load) add(Tensor::read_by(node));
@@ -66,7 +66,7 @@ struct Tensor::Node final : expr::Source {
         content(digest_of_tensor(type, shape, definition)),
         is_constant(!std::holds_alternative<Input>(definition) &&
                     !std::holds_alternative<Recur>(definition) &&
-                    !std::holds_alternative<Interim>(definition) &&
+                    !std::holds_alternative<Scratch>(definition) &&
                     std::ranges::none_of(shape, &Expr::uses_symbols) &&
                     std::ranges::none_of(expressions_in(definition), &Expr::uses_symbols) &&
                     std::ranges::all_of(operands, &Tensor::is_constant)) {}

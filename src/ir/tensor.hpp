@@ -115,18 +115,19 @@ struct Recur {
 /// input may read only the slices before `start`. In `element`, the index along `axis` counts from 0 at the
 /// first new slice. Only `passes::with_appends` makes an Append, and only for running on a device.
 struct Append {
-  Tensor room;
+  Tensor cache;
   size_t axis;
   Expr start;
   Expr count;
   Expr element;
 };
 
-/// A scratch tensor for a kernel that a pass has split in two: the first kernel writes it and the second
-/// reads it. It has no definition of its elements; only the first kernel says what they are.
-struct Interim {
-  /// The digest of the tensor that the unsplit kernel wrote, which tells scratch tensors apart.
-  Digest result;
+/// Carries values between the dispatches that compute one kernel, such as the partial sums of split-K. It has
+/// no definition of its elements; only the dispatch that writes it says what they are. Only the scheduler
+/// makes one.
+struct Scratch {
+  /// Tells scratch tensors of the same type and shape apart.
+  Digest identity;
 };
 
 /// The number of the symbol that counts the steps of a Recur. A negative symbol number indexes the list of
@@ -134,7 +135,7 @@ struct Interim {
 inline constexpr int kStep = -1;
 
 struct Definition
-    : std::variant<Input, Constant, Map, Reshape, Reduce, Contract, Scatter, Recur, Append, Interim> {
+    : std::variant<Input, Constant, Map, Reshape, Reduce, Contract, Scatter, Recur, Append, Scratch> {
   using variant::variant;
 };
 

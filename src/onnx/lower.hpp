@@ -16,7 +16,7 @@ struct Definitions {
   const Model& model;
   const Registry& registry;
   /// The nodes whose tensors must never be narrowed to float16.
-  std::set<const Node*> kept_wide{};
+  std::set<const Node*> kept_float32{};
 
   [[nodiscard]] const Operator& operator_of(const Node& node) const;
   [[nodiscard]] NodeView view_of(const Node& node) const;
@@ -30,8 +30,8 @@ struct LowerOptions {
   /// If not empty, the example values for the symbols, in place of the actual sizes in the scope. The
   /// resulting guards may then fail for the scope's own values.
   std::span<const int64_t> examples{};
-  /// The labels of nodes that must not be narrowed to float16, in addition to `Definitions::kept_wide`.
-  std::set<std::string> wide_nodes{};
+  /// The labels of nodes that must not be narrowed to float16, in addition to `Definitions::kept_float32`.
+  std::set<std::string> float32_nodes{};
 };
 
 /// Lowers one segment: the nodes of the scope's graph from position `start` on, for the values that the scope

@@ -70,7 +70,7 @@ void keep_wide(const OptionalTensors& outputs, ir::Graph& graph) {
   std::unordered_set<Tensor> seen;
   const std::function<void(const Tensor&)> visit = [&](const Tensor& tensor) {
     if (!tensor.origin().empty() || !seen.insert(tensor).second) return;
-    graph.kept_wide.push_back(tensor);
+    graph.kept_float32.push_back(tensor);
     std::ranges::for_each(tensor.operands(), visit);
   };
   for (const auto& output : outputs) {
@@ -108,7 +108,7 @@ LoweredNode NodeLowering::lower_node(const Node& node) {
     entry.lower(context);
     keep_guards(context, graph_);
     keep_checks(context, graph_);
-    if (definitions_.kept_wide.contains(&node) || options_.wide_nodes.contains(label(node)))
+    if (definitions_.kept_float32.contains(&node) || options_.float32_nodes.contains(label(node)))
       keep_wide(context.outputs(), graph_);
     return finish_node(node, inputs, context.outputs());
   } catch (const Error&) {
@@ -211,7 +211,7 @@ Expr NodeLowering::run_seed() { return inputs_.number(SegmentInput::Source::rand
 
 Expr NodeLowering::iteration() {
   return scope_.is_main() ? expr::literal(ElementType::uint32, 0)
-                          : inputs_.number(SegmentInput::Source::turn);
+                          : inputs_.number(SegmentInput::Source::iteration);
 }
 
 }  // namespace pumice::onnx

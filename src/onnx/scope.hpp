@@ -16,7 +16,7 @@ struct Operand {
   uint64_t dynamic_axes = 0;
   /// True if the value's type in the model is float16 but `content` holds float32. Intermediate float16
   /// values pass from one segment to the next as float32, so that they cannot overflow on the way.
-  bool is_widened_half = false;
+  bool is_float16_as_float32 = false;
 };
 
 class Scope {

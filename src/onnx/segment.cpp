@@ -16,7 +16,7 @@ using ir::Expr;
 class Binder {
  public:
   bool bind(const SegmentInput& input, const ir::Tensor& tensor, const Scope& scope) {
-    if (input.source == SegmentInput::Source::random_seed || input.source == SegmentInput::Source::turn)
+    if (input.source == SegmentInput::Source::random_seed || input.source == SegmentInput::Source::iteration)
       return true;
     if (input.source == SegmentInput::Source::read_back) {
       const auto found = scope.read_backs.find(input.request);

@@ -11,7 +11,7 @@ namespace pumice::onnx {
 /// `fixed` records what the lowering assumed about them: `fixed` holds exact values that every run must
 /// match.
 struct SegmentInput {
-  enum class Source : uint8_t { operand, read_back, random_seed, turn };
+  enum class Source : uint8_t { operand, read_back, random_seed, iteration };
 
   Source source = Source::operand;
   std::string name{};
@@ -50,7 +50,7 @@ struct Segment {
   /// the model's graph.
   std::vector<std::string> outputs;
   /// The names in `outputs` that are float16 in the model but are passed on as float32; see
-  /// `Operand::is_widened_half`.
+  /// `Operand::is_float16_as_float32`.
   std::set<std::string> widened_outputs;
   /// If set, `graph.outputs` has one extra tensor at the end, whose elements the node at position `end` needs
   /// for its shapes. The number is the key under which that tensor goes into `Scope::read_backs`.

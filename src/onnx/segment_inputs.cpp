@@ -48,7 +48,7 @@ Tensor SegmentInputs::operand(const std::string& name) {
   if (const auto* value = std::get_if<Value>(&operand->content)) {
     const Tensor input =
         add({.name = name}, value->type(), shape_of(name, value->shape(), operand->dynamic_axes), value);
-    return operand->is_widened_half ? ir::converted(input, ElementType::float16) : input;
+    return operand->is_float16_as_float32 ? ir::converted(input, ElementType::float16) : input;
   }
   const auto& bound = std::get<DeviceValue>(operand->content);
   return add({.name = name}, bound.type, shape_of(name, bound.shape, operand->dynamic_axes), nullptr);

@@ -14,7 +14,9 @@ using expr::Op;
 using ir::Expr;
 using ir::Tensor;
 
-/// Room grows by this many slices. Moving all the rest then costs less than two runs that read it.
+/// A cache's capacity grows by up to this many slices at a time. Growing copies the cache, which costs about
+/// as much as two steps that read it, so once in 256 steps is negligible. Caches with large slices grow by
+/// fewer, to save memory.
 constexpr int64_t kMostSpareSlices = 256;
 constexpr int64_t kMostSpareElements = int64_t{1} << 22;
 
@@ -31,7 +33,8 @@ std::optional<Continuation> as_continuation(const Tensor& output, size_t positio
   const auto axis = static_cast<size_t>(is_old[0].payload().integer);
   ir::Shape shape = input.shape();
   const Expr added = output.shape()[axis] - shape[axis];
-  if (shape[axis].as_int()) return std::nullopt;  // The output could never be fed back.
+  if (shape[axis].as_int())
+    return std::nullopt;  // With a fixed length, the longer output could not be the next input.
   const bool may_keep_all = is_old[1] == shape[axis] || is_old[1].uses_data();
   shape[axis] = output.shape()[axis];
   if (input.as<ir::Input>() == nullptr || ir::example_shape(shape) != ir::example_shape(output.shape()) ||
@@ -41,7 +44,7 @@ std::optional<Continuation> as_continuation(const Tensor& output, size_t positio
   return Continuation{position, input.as<ir::Input>()->position, axis};
 }
 
-/// That of the new slices.
+/// The shape of the slices that one run appends.
 ir::Shape added_shape(const ir::Graph& graph, const Continuation& continuation) {
   ir::Shape shape = graph.outputs[continuation.output].shape();
   Expr& length = shape[continuation.axis];
@@ -55,7 +58,8 @@ std::vector<Expr> symbols_in(std::span<const Expr> sizes) {
   return symbols;
 }
 
-/// The same for all, so that tensors of one length have one room.
+/// The unit to which capacities are rounded up. All caches use the same, so that equal lengths give equal
+/// capacities.
 int64_t spare_slices(const ir::Graph& graph, std::span<const Continuation> continuations) {
   int64_t slices = kMostSpareSlices;
   for (const Continuation& continuation : continuations) {
@@ -67,7 +71,7 @@ int64_t spare_slices(const ir::Graph& graph, std::span<const Continuation> conti
   return static_cast<int64_t>(std::bit_floor<uint64_t>(slices));
 }
 
-/// Rebuilds a graph from its inputs up.
+/// Rebuilds the graph, with each continued input and output replaced by a view of one cache tensor.
 class Appender {
  public:
   Appender(const ir::Graph& graph, std::span<const Continuation> continuations) : graph_(graph) {
@@ -76,8 +80,8 @@ class Appender {
       const Tensor& old = graph.inputs[continuation.input];
       ir::Shape shape = graph.outputs[continuation.output].shape();
       shape[continuation.axis] = expr::round_up(shape[continuation.axis], unit);
-      const Tensor room = ir::input(continuation.input, old.type(), shape).with_origin(old.origin());
-      rooms_.emplace(old, room);
+      const Tensor cache = ir::input(continuation.input, old.type(), shape).with_origin(old.origin());
+      caches_.emplace(old, cache);
       continuations_.emplace(graph.outputs[continuation.output], continuation);
     }
   }
@@ -87,7 +91,7 @@ class Appender {
       return replaced(original, ir::rebuilt(original, replacements));
     });
     for (Tensor& input : result.inputs) {
-      if (rooms_.contains(input)) input = rooms_.at(input);
+      if (caches_.contains(input)) input = caches_.at(input);
     }
     for (const auto& [output, appended] : appended_) result.outputs[output] = appended;
     for (const Tensor& broken : broken_assumptions_) result.checks.push_back({broken, ""});
@@ -96,13 +100,13 @@ class Appender {
 
  private:
   Tensor replaced(const Tensor& original, const Tensor& rebuilt) {
-    const auto part_of = [&](const Tensor& whole) {
+    const auto view_of = [&](const Tensor& whole) {
       return ir::map(original.shape(), whole).with_origin(original.origin());
     };
-    if (const auto room = rooms_.find(original); room != rooms_.end()) return part_of(room->second);
+    if (const auto cache = caches_.find(original); cache != caches_.end()) return view_of(cache->second);
     const auto found = continuations_.find(original);
     if (found == continuations_.end()) return rebuilt;
-    return part_of(appended_.emplace_back(found->second.output, append(rebuilt, found->second)).second);
+    return view_of(appended_.emplace_back(found->second.output, append(rebuilt, found->second)).second);
   }
 
   Tensor append(const Tensor& output, const Continuation& continuation) {
@@ -115,9 +119,9 @@ class Appender {
     const ir::Shape added = added_shape(graph_, continuation);
     ir::Indices at = ir::axes_of(added);
     at[continuation.axis] = at[continuation.axis] + start;
-    const Tensor& room = rooms_.at(old);
-    return Tensor(old.type(), room.shape(),
-                  ir::Append{room, continuation.axis, start, added[continuation.axis],
+    const Tensor& cache = caches_.at(old);
+    return Tensor(old.type(), cache.shape(),
+                  ir::Append{cache, continuation.axis, start, added[continuation.axis],
                              expr::substitute_axes(body[2], at)})
         .with_origin(output.origin());
   }
@@ -132,7 +136,7 @@ class Appender {
   }
 
   const ir::Graph& graph_;
-  ir::Replacements rooms_;
+  ir::Replacements caches_;
   std::unordered_map<Tensor, Continuation> continuations_;
   std::vector<std::pair<size_t, Tensor>> appended_;
   std::vector<Tensor> broken_assumptions_;

@@ -16,6 +16,7 @@ int64_t operations_in(const Expr& value) {
   });
 }
 
+/// The product of the extents of those `axes` whose bits are set in `used`.
 Expr points_of(const ir::Indices& axes, uint64_t used = UINT64_MAX) {
   Expr count = 1;
   for (const Expr& axis : axes) {
@@ -25,46 +26,56 @@ Expr points_of(const ir::Indices& axes, uint64_t used = UINT64_MAX) {
 }
 
 Expr operations_of(const Kernel& kernel) {
-  const Expr outer = points_of(kernel.outer);
-  const Expr steps = outer * points_of(kernel.inner);
-  Expr count = outer * points_of(kernel.inner, axes_in(kernel.output_index)) * operations_in(kernel.value);
-  if (const auto& attention = kernel.attention) {
-    const ProductAxes axes = roles_of(*attention, kernel.outer);
-    const Expr scores =
-        points_of(axes.batch) * points_of(axes.rows) * points_of(kernel.inner) / attention->parts;
-    return count + (2 * scores * (points_of(axes.columns) + points_of(attention->depth)));
+  // The splits share out the inner iterations, so they do not multiply them.
+  const uint64_t unsplit = kernel.split ? ~kernel.split->axis.axes() : UINT64_MAX;
+  Expr count = points_of(kernel.outer) * points_of(kernel.inner, axes_in(kernel.output_index)) *
+               operations_in(kernel.value);
+  if (kernel.prologue) count = count + operations_of(*kernel.prologue);
+  if (const auto* attention = kernel.as<Attention>()) {
+    const MatmulAxes axes = roles_of(*attention, kernel.outer);
+    const Expr scores = points_of(axes.batch) * points_of(axes.m, unsplit) * points_of(kernel.inner);
+    return count + (2 * scores * (points_of(axes.n) + points_of(attention->head_axes)));
   }
-  for (const Stage& stage : kernel.stages) count = count + (steps * (operations_in(stage.body) + 1));
+  const Expr iterations = points_of(kernel.outer, unsplit) * points_of(kernel.inner);
+  for (const Reduction& reduction : reductions_of(kernel))
+    count = count + (iterations * (operations_in(reduction.term) + 1));
   return count;
 }
 
-/// Of a table or a slice, only the part that the loops can reach.
-Expr bytes_of(const Kernel& kernel, const StorageMap& storage) {
+/// If the kernel reads only a slice of a tensor, or some rows of a table, only as many elements count as its
+/// loops reach.
+Expr bits_read_by(const Kernel& kernel, const StorageMap& storage) {
+  const auto* attention = kernel.as<Attention>();
   const ir::Indices axes =
-      ir::joined({kernel.outer, kernel.inner, kernel.attention ? kernel.attention->depth : ir::Indices()});
+      ir::joined({kernel.outer, kernel.inner, attention != nullptr ? attention->head_axes : ir::Indices()});
   std::unordered_map<Tensor, Expr> reached;
-  for (const Expr& load : loads_of(kernel)) {
+  for (const Expr& load : expr::loads_in(expressions_of(kernel))) {
     Expr& count = reached.try_emplace(Tensor::read_by(load), 0).first->second;
     count = count + points_of(axes, load.axes());
   }
-  Expr bits = points_of(axes, axes_in(kernel.output_index)) * bit_size(storage.of(kernel.output).type);
-  std::unordered_set<Tensor> halved;
-  if (kernel.multiplies_halves && as_matrix_product(kernel)) {
-    for (const Expr& load : multiplied_loads(kernel)) {
-      const Tensor factor = Tensor::read_by(load);
-      if (factor.is_constant() && !holds_codes(factor)) halved.insert(factor);
-    }
+  Expr bits = 0;
+  if (kernel.prologue) {
+    reached.erase(kernel.prologue->output);
+    bits = bits_read_by(*kernel.prologue, storage);
   }
+  // A matmul reads its float weights from a packed copy, which has the operand type.
+  std::unordered_set<Tensor> packed;
+  if (kernel.operand_type == ElementType::float16 && as_matmul(kernel))
+    packed = tensors_in(operand_loads(kernel));
+  std::erase_if(packed,
+                [](const Tensor& tensor) { return !tensor.is_constant() || is_quantised_weight(tensor); });
   for (const auto& [tensor, count] : reached)
     bits = bits + (expr::min(count, tensor.size()) *
-                   (halved.contains(tensor) ? 16 : bit_size(storage.of(tensor).type)));
-  return bits / 8;
+                   bit_size(packed.contains(tensor) ? kernel.operand_type : storage.of(tensor).type));
+  return bits;
 }
 
 }  // namespace
 
 Cost cost_of(const Kernel& kernel, const StorageMap& storage) {
-  return {operations_of(kernel), bytes_of(kernel, storage)};
+  const Expr stored = points_of(ir::joined({kernel.outer, kernel.inner}), axes_in(kernel.output_index));
+  return {operations_of(kernel),
+          (bits_read_by(kernel, storage) + (stored * bit_size(storage.of(kernel.output).type))) / 8};
 }
 
 }  // namespace pumice::passes

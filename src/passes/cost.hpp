@@ -1,3 +1,5 @@
+// Counts a kernel's work. Profiles report it, and it decides where a long run is cut into several
+// submissions.
 #pragma once
 
 #include "passes/storage.hpp"
@@ -6,9 +8,9 @@ namespace pumice::passes {
 
 /// The least that a kernel has to do, whatever its schedule.
 struct Cost {
-  /// On floats. A multiplication and its addition are two, and a function such as exp is one.
+  /// Floating-point operations. A multiply-add counts as two, and a function such as exp as one.
   Expr operations = 0;
-  /// Each element that it reads or writes, once.
+  /// The bytes of device memory that it reads and writes, with each element counted once.
   Expr bytes = 0;
 };
 

@@ -5,15 +5,15 @@
 
 #include "expr/walk.hpp"
 #include "ir/graph.hpp"
-#include "passes/draft.hpp"
 #include "passes/in_place.hpp"
+#include "passes/kernel_builder.hpp"
 #include "passes/view.hpp"
 
 namespace pumice::passes {
 namespace {
 
-/// One operation between a tensor and a smaller one, such as its mean, which costs less than to store the
-/// result.
+/// Whether the tensor is one operation between a tensor and a smaller, broadcast one, as in x - mean.
+/// Computing that twice costs less than storing it.
 bool is_cheap(const Tensor& tensor) {
   const auto* map = tensor.as<ir::Map>();
   if (map == nullptr) return false;
@@ -25,41 +25,42 @@ bool is_cheap(const Tensor& tensor) {
          (loads[0].axes() == map->body.axes()) != (loads[1].axes() == map->body.axes());
 }
 
-/// What follows from a tensor's operands.
+/// Properties of a tensor that are derived from those of its operands.
 struct Facts {
-  /// The longest path from an input.
+  /// The length of the longest path from an input or a constant to the tensor.
   size_t depth = 0;
-  /// It is a Contract, or could be part of one's epilogue.
-  bool follows_product = false;
-  /// It is computed from indices and dimensions alone, in a few steps, as masks and positions are.
+  /// The tensor is a matmul's result, or could be computed in a matmul's epilogue.
+  bool follows_matmul = false;
+  /// The tensor is computed in a few steps from indices and dimensions alone, without any load, as a causal
+  /// mask is.
   bool is_generated = false;
 };
 
 class Fuser {
  public:
-  Fuser(const std::vector<Tensor>& results, size_t most_buffers, HeadLimit fits)
-      : results_(results.begin(), results.end()),
-        order_(ir::topological_order(results)),
-        most_buffers_(most_buffers),
-        fits_(std::move(fits)) {
+  Fuser(const std::vector<Tensor>& stored, size_t most_tensors, AttentionLimit attention_fits)
+      : stored_(stored.begin(), stored.end()),
+        order_(ir::topological_order(stored)),
+        most_tensors_(most_tensors),
+        attention_fits_(std::move(attention_fits)) {
     for (const Tensor& tensor : order_) {
       for (const Tensor& operand : tensor.operands()) ++user_counts_[operand];
     }
     for (const Tensor& tensor : order_) facts_.emplace(tensor, facts_of(tensor));
-    // Of two products that meet in a sum, the deeper one is then met first and takes the sum as its
-    // epilogue, which leaves the other free to run early.
+    // When the results of two matmuls are added, only one can have the addition as its epilogue. With this
+    // order it is the one further from the inputs, so the other can run early, beside other kernels.
     std::ranges::stable_sort(order_, {}, [&](const Tensor& tensor) { return facts_.at(tensor).depth; });
   }
 
-  /// Users come first, so that all who need a tensor are known when its turn comes.
+  /// Visits the tensors from the results backwards, so that every load of a tensor is known when it is
+  /// visited.
   std::vector<Kernel> run() {
     for (const Tensor& tensor : std::views::reverse(order_)) {
       const bool is_given = tensor.as<ir::Input>() != nullptr || tensor.as<ir::Constant>() != nullptr;
-      if (!is_given && !is_written_in_place(tensor) &&
-          (results_.contains(tensor) || !fuse_into_users(tensor)))
-        start_draft(tensor);
+      if (!is_given && !is_written_in_place(tensor) && (stored_.contains(tensor) || !fuse_into_users(tensor)))
+        start_kernel(tensor);
     }
-    std::vector<Kernel> kernels = finish_live_drafts();
+    std::vector<Kernel> kernels = finish_live_kernels();
     for (const Tensor& tensor : order_) {
       if (is_written_in_place(tensor))
         std::ranges::move(kernels_in_place(tensor), std::back_inserter(kernels));
@@ -71,76 +72,75 @@ class Fuser {
 
  private:
   struct Use {
-    size_t draft;
-    Need need;
+    size_t builder;
+    PendingLoad pending;
   };
 
   [[nodiscard]] Facts facts_of(const Tensor& tensor) const {
     constexpr size_t kDeepestGenerated = 32;
-    Facts facts{.follows_product = tensor.as<ir::Contract>() != nullptr,
+    Facts facts{.follows_matmul = tensor.as<ir::Contract>() != nullptr,
                 .is_generated = is_computed_by_element(tensor)};
     for (const Tensor& operand : tensor.operands()) {
       facts.depth = std::max(facts.depth, facts_.at(operand).depth + 1);
       facts.is_generated &= facts_.at(operand).is_generated && facts.depth < kDeepestGenerated;
     }
     if (!is_computed_by_element(tensor)) return facts;
-    facts.follows_product =
-        std::ranges::any_of(expr::loads_in(ir::element_of(tensor)), [&](const Expr& load) {
-          const Tensor operand = Tensor::read_by(load);
-          return facts_.at(operand).follows_product && user_counts_.at(operand) == 1 &&
-                 inverse_of(tensor, load);
-        });
+    facts.follows_matmul = std::ranges::any_of(expr::loads_in(ir::element_of(tensor)), [&](const Expr& load) {
+      const Tensor operand = Tensor::read_by(load);
+      return facts_.at(operand).follows_matmul && user_counts_.at(operand) == 1 && inverse_of(tensor, load);
+    });
     return facts;
   }
 
-  void note(size_t draft, const std::vector<Need>& needs) {
-    for (const Need& need : needs) {
-      std::vector<Use>& uses = uses_[Tensor::read_by(need.load)];
+  void note(size_t builder, const std::vector<PendingLoad>& loads) {
+    for (const PendingLoad& pending : loads) {
+      std::vector<Use>& uses = uses_[Tensor::read_by(pending.load)];
       const auto same = std::ranges::find_if(
-          uses, [&](const Use& use) { return use.draft == draft && use.need.load == need.load; });
+          uses, [&](const Use& use) { return use.builder == builder && use.pending.load == pending.load; });
       if (same == uses.end()) {
-        uses.push_back({draft, need});
+        uses.push_back({builder, pending});
         continue;
       }
-      same->need.place = std::max(same->need.place, need.place);
-      if (!same->need.inverse) same->need.inverse = need.inverse;
+      same->pending.place = std::max(same->pending.place, pending.place);
+      if (!same->pending.inverse) same->pending.inverse = pending.inverse;
     }
   }
 
-  void start_draft(const Tensor& tensor) {
-    Draft& draft = drafts_.emplace_back(tensor);
-    const Need whole = draft.first_need();
+  void start_kernel(const Tensor& tensor) {
+    KernelBuilder& builder = builders_.emplace_back(tensor);
+    const PendingLoad whole = builder.first_load();
     const bool is_by_element = is_computed_by_element(Tensor::read_by(whole.load));
-    note(drafts_.size() - 1, is_by_element ? draft.take_inline(whole) : anchor(draft, whole));
+    note(builders_.size() - 1, is_by_element ? builder.fuse_inline(whole) : fuse_reduction(builder, whole));
   }
 
-  std::vector<Need> anchor(Draft& draft, const Need& need) const {
-    const std::optional<FoundAttention> found = find_attention(Tensor::read_by(need.load), fits_);
-    const bool attends = found && draft.has_room_for(found->attention, most_buffers_);
-    return attends ? draft.take_attention(need, *found) : draft.take_anchor(need);
+  std::vector<PendingLoad> fuse_reduction(KernelBuilder& builder, const PendingLoad& pending) const {
+    const std::optional<FoundAttention> found =
+        find_attention(Tensor::read_by(pending.load), attention_fits_);
+    const bool attends = found && builder.can_take(found->attention, most_tensors_);
+    return attends ? builder.fuse_attention(pending, *found) : builder.fuse_as_root(pending);
   }
 
   bool fuse_into_users(const Tensor& tensor) {
     const std::vector<Use> uses = std::move(uses_[tensor]);
-    const auto has_room = [&](const Use& use) {
-      return drafts_[use.draft].has_room_for(tensor, most_buffers_);
+    const auto can_take_it = [&](const Use& use) {
+      return builders_[use.builder].can_take(tensor, most_tensors_);
     };
-    if (!std::ranges::all_of(uses, has_room)) return false;
+    if (!std::ranges::all_of(uses, can_take_it)) return false;
     if (uses.empty() || is_view(tensor) || facts_.at(tensor).is_generated || is_dequantised(tensor)) {
-      for (const Use& use : uses) note(use.draft, drafts_[use.draft].take_inline(use.need));
+      for (const Use& use : uses) note(use.builder, builders_[use.builder].fuse_inline(use.pending));
       return true;
     }
     if (uses.size() > 1) return is_cheap(tensor) && inline_into_all(tensor, uses);
 
-    const auto& [number, need] = uses.front();
-    Draft& draft = drafts_[number];
+    const auto& [number, pending] = uses.front();
+    KernelBuilder& builder = builders_[number];
     if (is_computed_by_element(tensor)) {
-      if (!is_worth_inlining(tensor, draft, need)) return false;
-      note(number, draft.take_inline(need));
-    } else if (draft.can_anchor(need)) {
-      note(number, anchor(draft, need));
-    } else if (draft.can_stage(need)) {
-      note(number, draft.take_stage(need));
+      if (!is_worth_inlining(tensor, builder, pending)) return false;
+      note(number, builder.fuse_inline(pending));
+    } else if (builder.can_fuse_as_root(pending)) {
+      note(number, fuse_reduction(builder, pending));
+    } else if (builder.can_fuse_along_rows(pending)) {
+      note(number, builder.fuse_along_rows(pending));
     } else {
       return false;
     }
@@ -150,28 +150,31 @@ class Fuser {
   bool inline_into_all(const Tensor& tensor, const std::vector<Use>& uses) {
     constexpr size_t kMostUses = 2;
     const auto is_worth_it = [&](const Use& use) {
-      return is_worth_inlining(tensor, drafts_[use.draft], use.need);
+      return is_worth_inlining(tensor, builders_[use.builder], use.pending);
     };
-    if (uses.size() > kMostUses || facts_.at(tensor).follows_product ||
+    if (uses.size() > kMostUses || facts_.at(tensor).follows_matmul ||
         !std::ranges::all_of(uses, is_worth_it))
       return false;
-    for (const Use& use : uses) note(use.draft, drafts_[use.draft].take_inline(use.need));
+    for (const Use& use : uses) note(use.builder, builders_[use.builder].fuse_inline(use.pending));
     return true;
   }
 
-  [[nodiscard]] bool is_worth_inlining(const Tensor& tensor, const Draft& draft, const Need& need) const {
-    if (need.place == Place::factor || (need.place == Place::reduction && draft.revisits(tensor)))
+  [[nodiscard]] bool is_worth_inlining(const Tensor& tensor, const KernelBuilder& builder,
+                                       const PendingLoad& pending) const {
+    if (pending.place == Place::operand || (pending.place == Place::reduction && builder.revisits(tensor)))
       return false;
-    // If the product has to be stored anyway, it may as well do this work on the way out.
-    return !facts_.at(tensor).follows_product || draft.can_anchor(need);
+    // If this kernel cannot also take in the matmul before `tensor`, that matmul gets a kernel of its own.
+    // The work is then free in the matmul's epilogue, so it is left there.
+    return !facts_.at(tensor).follows_matmul || builder.can_fuse_as_root(pending);
   }
 
-  /// Simplification can drop the last load of a tensor that already has a draft.
-  [[nodiscard]] std::vector<Kernel> finish_live_drafts() const {
-    std::unordered_set<Tensor> live = results_;
+  /// Leaves out the kernels whose output nobody reads. Simplifying an inlined expression can remove the last
+  /// load of a tensor after its kernel was started.
+  [[nodiscard]] std::vector<Kernel> finish_live_kernels() const {
+    std::unordered_set<Tensor> live = stored_;
     std::vector<Kernel> kernels;
-    for (const Draft& draft : drafts_) {
-      Kernel kernel = draft.finish();
+    for (const KernelBuilder& builder : builders_) {
+      Kernel kernel = builder.finish();
       if (!live.contains(kernel.output)) continue;
       for (const Expr& load : loads_of(kernel)) live.insert(Tensor::read_by(load));
       kernels.push_back(std::move(kernel));
@@ -180,20 +183,21 @@ class Fuser {
     return kernels;
   }
 
-  std::unordered_set<Tensor> results_;
+  std::unordered_set<Tensor> stored_;
   std::vector<Tensor> order_;
-  size_t most_buffers_;
-  HeadLimit fits_;
+  size_t most_tensors_;
+  AttentionLimit attention_fits_;
   std::unordered_map<Tensor, int> user_counts_;
   std::unordered_map<Tensor, Facts> facts_;
   std::unordered_map<Tensor, std::vector<Use>> uses_;
-  std::vector<Draft> drafts_;
+  std::vector<KernelBuilder> builders_;
 };
 
 }  // namespace
 
-std::vector<Kernel> fuse(const std::vector<Tensor>& results, size_t most_buffers, const HeadLimit& fits) {
-  return Fuser(results, most_buffers, fits).run();
+std::vector<Kernel> fuse(const std::vector<Tensor>& stored, size_t most_tensors,
+                         const AttentionLimit& attention_fits) {
+  return Fuser(stored, most_tensors, attention_fits).run();
 }
 
 }  // namespace pumice::passes

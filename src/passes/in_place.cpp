@@ -11,14 +11,15 @@ std::vector<Kernel> kernels_in_place(const Tensor& tensor) {
     const ir::Indices axes = ir::axes_of(recur->initial.shape());
     ir::Indices index = axes;
     index.insert(index.begin(), 0);
-    return {writing(tensor, axes, index, recur->initial(axes))};
+    return {elementwise_kernel(tensor, axes, index, recur->initial(axes))};
   }
   const auto& [reducer, positions, updates] = *tensor.as<ir::Scatter>();
   const ir::Indices all = ir::axes_of(tensor.shape());
   const ir::Indices each = ir::axes_of(updates.shape());
-  Kernel update = writing(tensor, each, {expr::cast(expr::kIndex, positions(each))}, updates(each));
-  update.accumulates = reducer;
-  return {writing(tensor, all, all, ir::identity_of(reducer, tensor.type())), update};
+  Kernel update =
+      elementwise_kernel(tensor, each, {expr::cast(expr::kIndex, positions(each))}, updates(each));
+  update.body = Scatter{reducer};
+  return {elementwise_kernel(tensor, all, all, ir::identity_of(reducer, tensor.type())), update};
 }
 
 }  // namespace pumice::passes

@@ -1,14 +1,17 @@
-// Scatters and recurrences: tensors that several dispatches write, one after another.
+// Scatters and recurrences, which are the only tensors that several dispatches write, one after another.
 #pragma once
 
 #include "passes/kernel.hpp"
 
 namespace pumice::passes {
 
-/// Such a tensor and its operands are stored, row-major and in their own types.
+/// Whether the tensor is an ir::Scatter or an ir::Recur. Such a tensor and its operands are always stored,
+/// row-major and in their own types.
 bool is_written_in_place(const Tensor& tensor);
 
-/// For a Scatter, the fill and then the updates. For a Recur, only the copy of the first state.
+/// For a Scatter, returns a kernel that fills it with the reducer's identity, and one that applies the
+/// updates. For a Recur, returns only the kernel that copies the first state; `KernelGraph::steps` has the
+/// rest.
 std::vector<Kernel> kernels_in_place(const Tensor& tensor);
 
 }  // namespace pumice::passes

@@ -1,7 +1,9 @@
-// What fusion makes: loop nests that each write one stored tensor.
+// A kernel is a loop nest that writes one stored tensor. Fusion makes kernels, and all later stages work on
+// them.
 #pragma once
 
 #include <unordered_set>
+#include <variant>
 
 #include "expr/walk.hpp"
 #include "ir/builder.hpp"
@@ -11,107 +13,179 @@ namespace pumice::passes {
 using ir::Expr;
 using ir::Tensor;
 
-/// One reduction over a kernel's inner axes.
-struct Stage {
+/// Combines `term` over all the kernel's inner axes.
+struct Reduction {
   ir::Reducer reducer;
-  Expr body;
-  /// The variable by which later stages and the kernel's value refer to the result.
+  Expr term;
+  /// The variable through which later reductions, and the kernel's value, read the result.
   Expr result;
 };
 
-/// The mean of `value` over the keys, which are a kernel's one inner axis, weighed by the softmax of `score`.
-struct Attention {
-  ir::Indices depth;
-  /// A query and a key.
-  ir::Factors factors;
-  /// The variable by which `score` refers to their product, summed over the depth.
-  Expr product;
-  Expr score;
-  Expr value;
-  /// Which rows give zeros rather than NaN: those whose scores are all minus infinity, or any that would.
-  enum class Zeroes : uint8_t { none, masked, nan } zeroes = Zeroes::none;
-  /// Above 1, the last outer axis shares the keys out into so many parts. The kernel then stores no mean, but
-  /// for each part the weighted sums, and in the `kStatistics` columns after them its largest score and its
-  /// weights' total.
-  int parts = 1;
-  /// Bits of outer axes, from `assign_roles`; the others are rows. They are kept, since an operand that turns
-  /// out to be a broadcast no longer shows them.
-  uint64_t batch_axes = 0;
-  uint64_t column_axes = 0;
-
-  static constexpr int kStatistics = 4;
+/// Runs its reductions one after another. An elementwise kernel has none, and a softmax has two.
+struct Loops {
+  std::vector<Reduction> reductions;
 };
 
-/// For each point of the outer axes, runs the stages in order and then stores `value` at `output_index`.
-/// Where that index uses the inner axes too, as in softmax, the store runs over them as well.
-/// Every load that is left reads a stored tensor.
+/// The sum of `a * b` over the inner axes: a matmul or a convolution. The operands are kept apart so that
+/// they can be tiled. Weights are usually `b`.
+struct Contraction {
+  Expr a;
+  Expr b;
+  /// The variable through which the kernel's value reads the sum.
+  Expr result;
+};
+
+/// softmax(score(query . key)) . value, where the kernel's only inner axis counts the keys.
+struct Attention {
+  /// The axes along which a query and a key are multiplied. They are neither outer nor inner axes of the
+  /// kernel.
+  ir::Indices head_axes;
+  Expr query;
+  Expr key;
+  /// The variable through which `score` reads the dot product of a query and a key.
+  Expr dot;
+  /// The input of the softmax: `dot` with any scale, bias, cap and mask.
+  Expr score;
+  Expr value;
+  /// The variable through which the kernel's value reads the weighted mean of the values.
+  Expr result;
+
+  /// A plain softmax gives NaN for a query whose scores are all minus infinity. Models often ask for zeros
+  /// instead.
+  enum class ZeroRows : uint8_t { never, if_all_masked, if_nan } zero_rows = ZeroRows::never;
+  /// The outer axes that count batches and heads, and those that count a value's columns, as in `Expr::axes`.
+  /// All other outer axes count queries. They are recorded once, because inlining a broadcast operand later
+  /// can remove an axis from the expressions, and its role could then no longer be told from them.
+  uint64_t batch_axes = 0;
+  uint64_t column_axes = 0;
+};
+
+/// Combines the kernel's value atomically with what the output already holds. An index out of range is
+/// skipped.
+struct Scatter {
+  ir::Reducer reducer;
+};
+
+using Body = std::variant<Loops, Contraction, Attention, Scatter>;
+
+/// Marks the first half of a split reduction, which computes partial results; see schedule/split.hpp.
+struct Split {
+  /// The outer axis that counts the splits.
+  Expr axis;
+  /// The inner axes are counted through as one index. Split s covers its values from s * length up to (s + 1)
+  /// * length.
+  Expr length;
+};
+
+/// For each point of the outer axes, runs the body and then stores `value` at `output_index`. If that index
+/// uses inner axes too, as in a softmax, the store loops over them as well. Every load in a kernel reads a
+/// stored tensor.
 struct Kernel {
-  /// Axis expressions, outermost first. Those of extent 1 are left out.
+  /// Axis expressions, outermost first. Axes of extent 1 are left out.
   ir::Indices outer;
   ir::Indices inner;
-  std::vector<Stage> stages;
-  /// Present if the only stage is a Contract: the two factors of its body.
-  std::optional<ir::Factors> factors;
-  /// Present if the only stage is this, rather than the plain sum of its body, which is the value.
-  std::optional<Attention> attention;
+  Body body = Loops{};
 
   Tensor output;
   ir::Indices output_index;
+  /// For a Contraction or Attention, this is the epilogue.
   Expr value;
 
-  /// If set, the value is combined atomically with what the output holds, and an index out of range is
-  /// skipped.
-  std::optional<ir::Reducer> accumulates;
-
-  /// The axis along which an invocation handles several neighbours at once. Layout sets it.
+  /// The axis along which one invocation handles several neighbouring elements. `choose_layouts` sets it.
   std::optional<Expr> vector_axis;
-  /// Whether the factors are rounded to float16 before they are multiplied. `choose_types` sets it.
-  bool multiplies_halves = false;
-  /// What each workgroup runs first, into shared memory. It has only inner axes, and stores whole vectors.
+  /// The narrowest type to which a Contraction or Attention may round its operands. `choose_types` sets it.
+  ElementType operand_type = ElementType::float32;
+
+  /// Only the scheduler sets this.
+  std::optional<Split> split;
+  /// A kernel that each workgroup runs first, keeping its result in shared memory. It has axes of its own,
+  /// and all of them are inner axes. Only the scheduler sets this.
   std::shared_ptr<const Kernel> prologue;
-  /// The tensors whose definitions went into it.
+
+  /// The tensors whose definitions were fused into this kernel.
   std::vector<Tensor> fused;
-  /// The model's nodes that made them.
+  /// The names of the model's nodes that made those tensors.
   std::vector<std::string> origins;
+
+  /// Returns null if the body is of another kind.
+  template <class Kind>
+  [[nodiscard]] const Kind* as() const {
+    return std::get_if<Kind>(&body);
+  }
+  template <class Kind>
+  [[nodiscard]] Kind* as() {
+    return std::get_if<Kind>(&body);
+  }
 };
+
+// ---- Traversal. One function in kernel.cpp lists a kernel's expressions, and all of these use it. ----
+
+/// The expressions of the body, then the value and the output index. The prologue's are not among them, since
+/// it has its own axes.
+std::vector<Expr> expressions_of(const Kernel& kernel);
+std::vector<Expr> expressions_of(const Body& body);
+/// Replaces each of those expressions.
+void rewrite_all(Kernel& kernel, expr::Rewriter& rewrite);
+void rewrite_all(Body& body, expr::Rewriter& rewrite);
+/// Every load from device memory. That includes the prologue's loads, but not the loads of the prologue's
+/// result.
+std::vector<Expr> loads_of(const Kernel& kernel);
+/// The tensors that these loads read.
+std::unordered_set<Tensor> tensors_in(const std::vector<Expr>& loads);
+
+// ---- Questions about a kernel ----
+
+/// Whether the body is Loops without any reduction.
+bool is_elementwise(const Kernel& kernel);
+/// Whether the store loops over the inner axes too, as in a softmax or a norm.
+bool stores_rows(const Kernel& kernel);
+/// The reductions of Loops, or the one sum that a Contraction stands for. Other bodies give none.
+std::vector<Reduction> reductions_of(const Kernel& kernel);
+/// The variables through which the kernel's value can read what the body computed.
+std::vector<Expr> results_of(const Body& body);
+/// The loads in A and B of a Contraction, or in the queries, keys and values of Attention.
+std::vector<Expr> operand_loads(const Kernel& kernel);
+/// Whether the kernel is a Contraction of signed int8 values, summed in int32.
+bool multiplies_int8(const Kernel& kernel);
+/// The condition under which Attention gives zeros for a query whose weights add up to `total`.
+Expr is_zero_row(const Kernel& kernel, const Expr& total);
+
+/// The outer axes of a matmul, by their roles. Only A depends on the `m` axes, only B on the `n` axes, and
+/// both on the batch axes.
+struct MatmulAxes {
+  ir::Indices batch;
+  ir::Indices m;
+  ir::Indices n;
+};
+
+/// Returns nothing unless the kernel is a Contraction that gains from tiling: its operands are floats or
+/// int8, and each element of A is used for several columns. A depthwise convolution is not, for example.
+std::optional<MatmulAxes> as_matmul(const Kernel& kernel);
+/// For Attention, `m` counts the queries and `n` the columns of a value.
+MatmulAxes roles_of(const Attention& attention, const ir::Indices& outer);
+/// Sets `batch_axes` and `column_axes`, from which operands depend on each outer axis.
+void assign_roles(Attention& attention, const ir::Indices& outer);
+
+// ---- Axes ----
 
 ir::Shape extents_of(const ir::Indices& axes);
+/// The product of the extents.
+Expr count_of(const ir::Indices& axes);
+/// An axis of extent 1 is the literal 0, so this keeps only the real axis expressions.
 ir::Indices without_unit_axes(ir::Indices axes);
-/// The union of `Expr::axes`.
+/// The union of `Expr::axes` over the expressions.
 uint64_t axes_in(const std::vector<Expr>& expressions);
-std::vector<Expr> expressions_of(const Attention& attention);
-Attention rewritten(Attention attention, expr::Rewriter& rewrite);
-void rewrite_all(Kernel& kernel, expr::Rewriter& rewrite);
-/// For a kernel that takes over the work of `source`.
-void put_origins_before(Kernel& kernel, const Kernel& source);
-/// Whether attention gives zeros for a row whose weights have this total.
-Expr is_zero_row(const Kernel& kernel, const Expr& total);
-/// The loads of the stages, then those of the value.
-std::vector<Expr> loads_of(const Kernel& kernel);
-/// Those of the factors of a Contract, or of the queries, keys and values of attention.
-std::vector<Expr> multiplied_loads(const Kernel& kernel);
-/// What those loads read.
-std::unordered_set<Tensor> tensors_in(const std::vector<Expr>& loads);
-/// A kernel without stages that stores `value` at `index`, for each point of the axes.
-Kernel writing(const Tensor& output, const ir::Indices& axes, ir::Indices index, const Expr& value);
-/// A kernel without stages that stores `value` where `whole` does, as the second half of it.
+/// An axis whose number the kernel does not use yet.
+Expr unused_axis(const Kernel& kernel, const Expr& extent);
+
+// ---- Making kernels ----
+
+/// A kernel that stores `value` at `index`, for each point of the axes.
+Kernel elementwise_kernel(const Tensor& output, const ir::Indices& axes, ir::Indices index,
+                          const Expr& value);
+/// An elementwise kernel that stores `value` to the same elements as `whole` does.
 Kernel epilogue_of(const Kernel& whole, const Expr& value);
-/// Whether it is a Contract of signed bytes.
-bool multiplies_bytes(const Kernel& kernel);
-
-/// The outer axes of a matrix product, by which factor depends on them.
-struct ProductAxes {
-  ir::Indices batch;
-  ir::Indices rows;
-  ir::Indices columns;
-};
-
-/// Nothing unless tiling pays: the factors are floats or bytes, and several columns share each left element.
-/// A depthwise convolution is a plain reduction.
-std::optional<ProductAxes> as_matrix_product(const Kernel& kernel);
-/// The rows are the queries, and the columns those of the values.
-ProductAxes roles_of(const Attention& attention, const ir::Indices& outer);
-/// By which operands use each of the outer axes.
-void assign_roles(Attention& attention, const ir::Indices& outer);
+/// Records that `kernel` now also does the work of `source`, by putting the source's origins first.
+void prepend_origins(Kernel& kernel, const Kernel& source);
 
 }  // namespace pumice::passes

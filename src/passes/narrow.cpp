@@ -4,15 +4,16 @@
 #include <cmath>
 
 #include "expr/walk.hpp"
-#include "passes/half_range.hpp"
-#include "passes/integer_products.hpp"
+#include "passes/float16_range.hpp"
+#include "passes/int8_matmuls.hpp"
 #include "support/element_type.hpp"
 #include "support/parallel.hpp"
 
 namespace pumice::passes {
 namespace {
 
-/// Unlike a pooling window, which is short and moves with the outer axes.
+/// Whether a reduction reads this load along a whole axis, as a norm does. A pooling window does not count:
+/// it is short, and its position depends on the outer axes.
 bool runs_along_whole_axis(const Expr& load, const Kernel& kernel) {
   constexpr int64_t kLongestWindow = 31;
   const uint64_t inner = axes_in(kernel.inner);
@@ -22,84 +23,85 @@ bool runs_along_whole_axis(const Expr& load, const Kernel& kernel) {
   });
 }
 
-bool may_narrow(ElementType type, bool float32_may_narrow) {
-  return type == ElementType::float16 || (type == ElementType::float32 && float32_may_narrow);
-}
-
-bool is_kept_wide(const Kernel& kernel, const NarrowingRules& rules) {
+bool is_kept_float32(const Kernel& kernel, const NarrowingRules& rules) {
   return std::ranges::any_of(kernel.fused,
-                             [&](const Tensor& each) { return rules.kept_wide.contains(each); }) ||
+                             [&](const Tensor& each) { return rules.kept_float32.contains(each); }) ||
          tensors_in(loads_of(kernel)).size() + 1 >= rules.bindings;
 }
 
-/// The host packs weights, so no shader would notice their overflow.
-bool has_weight_beyond_half(const Kernel& kernel) {
-  const auto is_beyond = [](const Expr& factor) {
-    const auto is_stored = [](const Expr& load) {
-      return Tensor::read_by(load).as<ir::Constant>() != nullptr;
-    };
-    const std::vector<Expr> loads = expr::loads_in(factor);
-    return !loads.empty() && std::ranges::all_of(loads, is_stored) && may_overflow_half(factor, {});
-  };
-  return kernel.factors && (is_beyond(kernel.factors->left) || is_beyond(kernel.factors->right));
+bool has_matmul(const Kernel& kernel) {
+  return kernel.as<Contraction>() != nullptr || kernel.as<Attention>() != nullptr;
 }
 
-void choose_product_types(std::vector<Kernel>& kernels, const NarrowingRules& rules) {
-  std::unordered_set<Tensor> wide_results;
-  const auto is_wide = [&](const Expr& load) { return wide_results.contains(Tensor::read_by(load)); };
+bool multiplies_int8_differences(const Kernel& kernel) {
+  const auto* contraction = kernel.as<Contraction>();
+  return contraction != nullptr && is_int8_difference(contraction->a) && is_int8_difference(contraction->b);
+}
+
+/// The host converts weights to float16 when it packs them, so no shader would notice if one overflowed.
+bool has_weight_beyond_float16(const Kernel& kernel) {
+  const auto is_beyond = [](const Expr& operand) {
+    const auto is_weight = [](const Expr& load) {
+      return Tensor::read_by(load).as<ir::Constant>() != nullptr;
+    };
+    const std::vector<Expr> loads = expr::loads_in(operand);
+    return !loads.empty() && std::ranges::all_of(loads, is_weight) && may_overflow_float16(operand, {});
+  };
+  return kernel.as<Contraction>() != nullptr && std::ranges::any_of(expressions_of(kernel.body), is_beyond);
+}
+
+void choose_operand_types(std::vector<Kernel>& kernels, const NarrowingRules& rules) {
+  std::unordered_set<Tensor> wide_outputs;
+  const auto is_wide = [&](const Expr& load) { return wide_outputs.contains(Tensor::read_by(load)); };
+  std::vector<Kernel*> in_float16;
   for (Kernel& kernel : kernels) {
-    if (is_kept_wide(kernel, rules)) {
-      wide_results.insert(kernel.output);
-    } else if (kernel.factors && is_centred_byte(kernel.factors->left) &&
-               is_centred_byte(kernel.factors->right)) {
-      kernel.multiplies_halves = true;
-    } else if (kernel.factors || kernel.attention) {
-      const Stage& product = kernel.stages.front();
-      kernel.multiplies_halves = may_narrow(product.result.type().element, rules.float32_may_narrow) &&
-                                 std::ranges::none_of(multiplied_loads(kernel), is_wide);
+    const bool stays_wide = is_kept_float32(kernel, rules);
+    if (stays_wide) wide_outputs.insert(kernel.output);
+    if (multiplies_int8(kernel)) {
+      kernel.operand_type = ElementType::int8;
+    } else if (!stays_wide && multiplies_int8_differences(kernel)) {
+      kernel.operand_type = ElementType::float16;
+    } else if (!stays_wide && has_matmul(kernel) && std::ranges::none_of(operand_loads(kernel), is_wide)) {
+      kernel.operand_type = rules.precision.operand_type_for(results_of(kernel.body).front().type().element);
     }
+    if (kernel.operand_type == ElementType::float16) in_float16.push_back(&kernel);
   }
-  if (std::ranges::none_of(kernels, &Kernel::multiplies_halves)) return;
-  parallel_for(kernels.size(), [&](size_t i) {
-    if (kernels[i].multiplies_halves && has_weight_beyond_half(kernels[i]))
-      kernels[i].multiplies_halves = false;
+  parallel_for(in_float16.size(), [&](size_t i) {
+    if (has_weight_beyond_float16(*in_float16[i])) in_float16[i]->operand_type = ElementType::float32;
   });
 }
 
-/// The tensors at products, less those that need their range.
+/// Returns the operands and results of matmuls, without those that need float32's range or precision.
 std::unordered_set<Tensor> worth_narrowing(const std::vector<Kernel>& kernels, const NarrowingRules& rules) {
-  std::unordered_set<Tensor> at_products;
+  std::unordered_set<Tensor> at_matmuls;
   std::unordered_set<Tensor> wide;
   for (const Kernel& kernel : kernels) {
-    if (is_kept_wide(kernel, rules)) {
+    if (is_kept_float32(kernel, rules)) {
       wide.insert(kernel.output);
-      for (const Expr& load : loads_of(kernel)) wide.insert(Tensor::read_by(load));
+      wide.merge(tensors_in(loads_of(kernel)));
     }
-    if (kernel.attention) {
-      for (const Expr& mask : expr::loads_in(kernel.attention->score)) wide.insert(Tensor::read_by(mask));
-      if (kernel.attention->parts > 1) wide.insert(kernel.output);
-    }
-    if (kernel.factors || kernel.attention) {
-      const bool has_bare_sums = kernel.factors && is_centred_byte(kernel.factors->left) &&
-                                 kernel.value == kernel.stages.front().result;
-      (has_bare_sums ? wide : at_products).insert(kernel.output);
-      for (const Expr& load : multiplied_loads(kernel)) at_products.insert(Tensor::read_by(load));
+    if (const auto* attention = kernel.as<Attention>())
+      wide.merge(tensors_in(expr::loads_in(attention->score)));
+    if (has_matmul(kernel)) {
+      // Sums of int8 products are far beyond float16 until the epilogue has scaled them.
+      const bool stores_unscaled_sums =
+          multiplies_int8_differences(kernel) && kernel.value == results_of(kernel.body).front();
+      (stores_unscaled_sums ? wide : at_matmuls).insert(kernel.output);
+      at_matmuls.merge(tensors_in(operand_loads(kernel)));
       continue;
     }
-    for (const Stage& stage : kernel.stages) {
-      for (const Expr& load : expr::loads_in(stage.body)) {
-        if (runs_along_whole_axis(load, kernel)) wide.insert(Tensor::read_by(load));
-      }
+    for (const Expr& load : expr::loads_in(expressions_of(kernel.body))) {
+      if (runs_along_whole_axis(load, kernel)) wide.insert(Tensor::read_by(load));
     }
   }
-  for (const Tensor& tensor : wide) at_products.erase(tensor);
-  return at_products;
+  for (const Tensor& tensor : wide) at_matmuls.erase(tensor);
+  return at_matmuls;
 }
 
-/// A correctly rounded quotient takes many instructions, and shows only through a step such as floor. So it
-/// is given up where it reaches `value` by smooth operations alone, and `value` is about to be rounded far
-/// more.
-Expr with_quick_quotients(const Expr& value) {
+/// Replaces correctly rounded divisions, which take many instructions, by the GPU's plain ones. The caller
+/// knows that `value` is about to be rounded to float16, which hides the difference. A division is kept if it
+/// feeds a discontinuous function such as floor, which would turn a tiny difference into a whole step.
+Expr with_approximate_division(const Expr& value) {
   using expr::Op;
   return expr::Rewriter([](const Expr& node, expr::Rewriter& again) -> std::optional<Expr> {
     if (!is_float(node.type())) return node;
@@ -117,8 +119,8 @@ Expr with_quick_quotients(const Expr& value) {
   })(value);
 }
 
-/// A product by the reciprocal may move a tie by one step.
-Expr with_quick_quantisation(const Expr& value) {
+/// Turns round(x / scale) into round(x * (1 / scale)); see `PrecisionPolicy::may_quantise_by_reciprocal`.
+Expr with_quantisation_by_reciprocal(const Expr& value) {
   return expr::Rewriter([](const Expr& node, expr::Rewriter& again) -> std::optional<Expr> {
     if (node.op() == expr::Op::load) return node;
     if (node.op() != expr::Op::round || node[0].op() != expr::Op::divide_exactly) return std::nullopt;
@@ -130,24 +132,27 @@ Expr with_quick_quantisation(const Expr& value) {
 
 }  // namespace
 
-void choose_types(std::vector<Kernel>& kernels, const std::unordered_set<Tensor>& results,
-                  const NarrowingRules& rules, StorageMap& storage) {
-  choose_product_types(kernels, rules);
-  const std::unordered_set<Tensor> candidates = worth_narrowing(kernels, rules);
-  for (Kernel& kernel : kernels) {
-    if (kernel.attention && kernel.multiplies_halves)
-      kernel.attention->score = with_quick_quotients(kernel.attention->score);
+void choose_types(KernelGraph& graph, const NarrowingRules& rules) {
+  choose_operand_types(graph.kernels, rules);
+  const std::unordered_set<Tensor> candidates = worth_narrowing(graph.kernels, rules);
+  for (Kernel& kernel : graph.kernels) {
+    if (auto* attention = kernel.as<Attention>();
+        attention != nullptr && kernel.operand_type == ElementType::float16)
+      attention->score = with_approximate_division(attention->score);
     const Tensor& tensor = kernel.output;
-    if (rules.float32_may_narrow &&
-        (multiplies_bytes(kernel) || (kernel.factors && is_byte(tensor.type()))) &&
-        !is_kept_wide(kernel, rules))
-      kernel.value = with_quick_quantisation(kernel.value);
-    const bool is_narrowable = may_narrow(tensor.type(), rules.float32_may_narrow);
-    if (results.contains(tensor)) storage.mark_as_result(tensor);
-    if (results.contains(tensor) || !(is_narrowable || is_half(tensor.type()))) continue;
-    const bool narrows = is_narrowable && candidates.contains(tensor);
-    storage.set(tensor, {.type = narrows ? ElementType::float16 : ElementType::float32});
-    if (narrows) kernel.value = with_quick_quotients(kernel.value);
+    const bool quantises =
+        multiplies_int8(kernel) || (kernel.as<Contraction>() != nullptr && is_byte(tensor.type()));
+    if (quantises && rules.precision.may_quantise_by_reciprocal() && !is_kept_float32(kernel, rules))
+      kernel.value = with_quantisation_by_reciprocal(kernel.value);
+    if (graph.pinned.contains(tensor)) {
+      graph.storage.mark_as_result(tensor);
+      continue;
+    }
+    const bool may_narrow = rules.precision.operand_type_for(tensor.type()) == ElementType::float16;
+    if (!may_narrow && !is_16_bit_float(tensor.type())) continue;
+    const bool narrows = may_narrow && candidates.contains(tensor);
+    graph.storage.set(tensor, {.type = narrows ? ElementType::float16 : ElementType::float32});
+    if (narrows) kernel.value = with_approximate_division(kernel.value);
   }
 }
 

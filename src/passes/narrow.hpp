@@ -1,27 +1,30 @@
+// Chooses the type in which each intermediate float tensor is stored, and the type in which each matmul
+// multiplies.
+//
+// Float16 halves the memory traffic and reaches the matrix units, but has little range and precision. So it
+// is used only for the operands and results of matmuls, and only where the precision policy allows it.
+// Everything else is stored as float32, even in a float16 model. That includes masks, and whatever a sum, a
+// norm or a softmax reads.
+//
+//   before:  h: float32 = relu(matmul(x, w1));  s: float32 = matmul(h, w2);  y = softmax(s)
+//   after:   h is stored as float16, s stays float32, and both matmuls multiply float16 operands
 #pragma once
 
-#include <unordered_set>
-
-#include "passes/storage.hpp"
+#include "passes/kernel_graph.hpp"
+#include "target/compile_options.hpp"
 
 namespace pumice::passes {
 
 struct NarrowingRules {
-  bool float32_may_narrow = false;
-  /// A kernel that computes one of these reads, multiplies and writes nothing as float16, and a product takes
-  /// its result as it is.
-  std::unordered_set<Tensor> kept_wide;
+  target::PrecisionPolicy precision;
+  /// Tensors that must not be narrowed. A kernel that computes one of them reads, multiplies and writes
+  /// nothing as float16, and a matmul that reads its output does not round that output either.
+  std::unordered_set<Tensor> kept_float32;
   /// The device's storage bindings. A kernel that needs them all is kept wide too, since it has none left for
   /// its overflow flag.
   size_t bindings;
 };
 
-/// Chooses the type in which each intermediate float tensor is stored, and each product multiplies.
-///
-/// Float16 is used where it buys speed, at the operands and results of products, and only if the tensor is
-/// float16 already or `float32_may_narrow`. What feeds a sum, a norm or a softmax stays float32, as does
-/// everything else, so masks and statistics keep their range. So does a weight that float16 cannot hold.
-void choose_types(std::vector<Kernel>& kernels, const std::unordered_set<Tensor>& results,
-                  const NarrowingRules& rules, StorageMap& storage);
+void choose_types(KernelGraph& graph, const NarrowingRules& rules);
 
 }  // namespace pumice::passes

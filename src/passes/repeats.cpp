@@ -5,7 +5,7 @@
 namespace pumice::passes {
 namespace {
 
-/// For each tensor, a bit for each axis along which only the first slice is there.
+/// For each tensor, bit i is set if only the first slice along its axis i is computed.
 using Repeats = std::unordered_map<Tensor, uint64_t>;
 
 void read_first_slices(Kernel& kernel, const Repeats& repeats) {
@@ -22,7 +22,8 @@ void read_first_slices(Kernel& kernel, const Repeats& repeats) {
   rewrite_all(kernel, redirect);
 }
 
-/// Returns the axes that the kernel no longer runs along.
+/// Shrinks each loop that the kernel's value does not depend on to at most one iteration. Returns those axes
+/// as bits.
 uint64_t write_first_slice(Kernel& kernel) {
   const uint64_t unused = axes_in(kernel.outer) & ~kernel.value.axes();
   for (size_t i = 0; i < kernel.output_index.size(); ++i) {
@@ -35,16 +36,15 @@ uint64_t write_first_slice(Kernel& kernel) {
 
 }  // namespace
 
-void skip_repeats(std::vector<Kernel>& kernels, const std::unordered_set<Tensor>& whole) {
-  // The axes of a product's factors tell its rows from its columns.
-  std::unordered_set<Tensor> needed_whole = whole;
-  for (const Kernel& kernel : kernels) {
-    for (const Expr& load : multiplied_loads(kernel)) needed_whole.insert(Tensor::read_by(load));
-  }
+void skip_repeats(KernelGraph& graph) {
+  // A matmul's axes get their roles from which operand depends on them, so its operands must keep all their
+  // indices.
+  std::unordered_set<Tensor> needed_whole = graph.pinned;
+  for (const Kernel& kernel : graph.kernels) needed_whole.merge(tensors_in(operand_loads(kernel)));
   Repeats repeats;
-  for (Kernel& kernel : kernels) {
+  for (Kernel& kernel : graph.kernels) {
     if (!repeats.empty()) read_first_slices(kernel, repeats);
-    const bool is_map = kernel.stages.empty() && kernel.output_index == ir::axes_of(kernel.output.shape());
+    const bool is_map = is_elementwise(kernel) && kernel.output_index == ir::axes_of(kernel.output.shape());
     if (!is_map || needed_whole.contains(kernel.output)) continue;
     if (const uint64_t axes = write_first_slice(kernel)) repeats.emplace(kernel.output, axes);
   }

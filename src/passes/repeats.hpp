@@ -1,13 +1,15 @@
+// Avoids computing a tensor many times over when fusion shows that it is constant along an axis, as an
+// expanded attention mask is. Only the first slice along that axis is computed, and the readers load from
+// that slice.
+//
+//   before:  mask[i, j] = f(keep[j]) for all i, j;    y[i, j] = s[i, j] + mask[i, j]
+//   after:   mask[0, j] = f(keep[j]) for all j;       y[i, j] = s[i, j] + mask[0, j]
 #pragma once
 
-#include <unordered_set>
-
-#include "passes/kernel.hpp"
+#include "passes/kernel_graph.hpp"
 
 namespace pumice::passes {
 
-/// Where fusion shows that a tensor repeats along an axis, as an expanded mask does, only its first slice is
-/// computed, and its readers take that. Tensors in `whole` are left alone.
-void skip_repeats(std::vector<Kernel>& kernels, const std::unordered_set<Tensor>& whole);
+void skip_repeats(KernelGraph& graph);
 
 }  // namespace pumice::passes

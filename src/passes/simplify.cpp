@@ -11,17 +11,19 @@ namespace {
 
 using ir::Tensor;
 
-/// A constant of this many elements is too small to matter, whatever it was computed from.
+/// A folded constant of up to this many elements takes too little memory to matter, even if its sources were
+/// smaller.
 constexpr int64_t kSmall = 4096;
-/// Heavier reductions are quicker on the GPU in every run than once on the host.
+/// A constant reduction with more iterations than this is not folded. Running it on the GPU in every run
+/// costs less than the wait for the host to compute it once.
 constexpr double kMostReductionSteps = 1 << 24;
 
 int64_t count(const ir::Expr& size) { return expr::example_value(size); }
 
 int64_t stored_elements_behind(const Tensor& tensor) {
   int64_t total = 0;
-  for (const Tensor& part : ir::topological_order({&tensor, 1})) {
-    if (part.as<ir::Constant>() != nullptr) total += count(part.size());
+  for (const Tensor& source : ir::topological_order({&tensor, 1})) {
+    if (source.as<ir::Constant>() != nullptr) total += count(source.size());
   }
   return total;
 }
@@ -31,8 +33,8 @@ bool is_worth_folding(const Tensor& tensor) {
     return false;
   const int64_t size = count(tensor.size());
   if ((is_view(tensor) && size > 1) || is_dequantised(tensor)) return false;
-  for (const Tensor& part : ir::topological_order({&tensor, 1})) {
-    if (ir::as_reduction(part) && eval::steps_of(part) > kMostReductionSteps) return false;
+  for (const Tensor& source : ir::topological_order({&tensor, 1})) {
+    if (ir::as_reduction(source) && eval::work_of(source) > kMostReductionSteps) return false;
   }
   return (size <= kSmall || size <= stored_elements_behind(tensor)) && eval::can_fold(tensor);
 }
@@ -41,7 +43,8 @@ Tensor filled(const Tensor& tensor, const ir::Expr& value) {
   return ir::map(tensor.shape(), [&](const ir::Indices&) { return value; }).with_origin(tensor.origin());
 }
 
-/// A float16 constant that overflows is kept as float32, as it would be inside a kernel.
+/// Inside a kernel, float16 arithmetic has float32's range. So that folding changes no result, a float16
+/// constant whose values would overflow is kept as float32.
 Tensor folded_without_overflow(const Tensor& tensor) {
   if (tensor.type() != ElementType::float16) return eval::folded(tensor);
   Tensor narrow = eval::folded(tensor);

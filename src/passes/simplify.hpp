@@ -1,13 +1,17 @@
+// Constant folding: computes once, on the host, what does not depend on the inputs. It also removes work on
+// empty tensors.
+//
+//   before:  y = x * (gamma / sqrt(variance + epsilon))
+//   after:   y = x * folded_constant
+//
+// Folding never makes a large constant from small ones. A mere view of a constant, such as a transposed
+// weight, is not folded either: its reader will pack it anyway, so folding would copy the weight twice.
 #pragma once
 
 #include "ir/graph.hpp"
 
 namespace pumice::passes {
 
-/// Computes on the host what does not depend on the inputs, and removes work on empty tensors.
-///
-/// A constant never grows, and a mere view of one, such as a transposed weight, is left for its reader to
-/// pack, so that a weight is not copied twice.
 ir::Graph simplify(const ir::Graph& graph);
 
 }  // namespace pumice::passes

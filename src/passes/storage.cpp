@@ -45,11 +45,11 @@ Expr StorageMap::bytes(const Tensor& tensor) const {
 }
 
 bool StorageMap::is_contiguous(const Expr& load, const Expr& axis) const {
-  const Expr quad = expr::axis(static_cast<int>(axis.payload().integer), expr::ceil_div(axis[0], 4));
-  const auto position_of_lane = [&](int lane) {
-    return expr::substitute(position(load), axis, (quad * 4) + lane);
+  const Expr vector = expr::axis(static_cast<int>(axis.payload().integer), expr::ceil_div(axis[0], 4));
+  const auto position_of_component = [&](int component) {
+    return expr::substitute(position(load), axis, (vector * 4) + component);
   };
-  return (position_of_lane(1) - position_of_lane(0)).as_int() == 1;
+  return (position_of_component(1) - position_of_component(0)).as_int() == 1;
 }
 
 bool StorageMap::reads_along(const Expr& value, const Expr& axis) const {

@@ -1,4 +1,4 @@
-// How stored tensors lie in memory. Operators and fusion never see this.
+// How stored tensors lie in device memory. Operators and fusion never see this.
 #pragma once
 
 #include <unordered_map>
@@ -7,40 +7,43 @@
 
 namespace pumice::passes {
 
-/// Row-major, except that one axis may be moved to the end and padded: channels last is axis 1 moved.
+/// A tensor is stored row-major, except that one axis may be moved to the end and padded to whole vectors.
+/// For an NCHW image, moving axis 1 gives channels last.
 struct Storage {
   ElementType type;
-  /// Absent for the plain row-major order that the host uses.
+  /// The axis that is moved. Absent for the plain row-major order that the host uses.
   std::optional<size_t> innermost;
 };
 
 class StorageMap {
  public:
   void set(const Tensor& tensor, const Storage& storage) { chosen_.insert_or_assign(tensor, storage); }
-  /// Row-major in the tensor's own type, unless something else was set.
+  /// A tensor for which nothing was set is row-major, in its own type.
   [[nodiscard]] Storage of(const Tensor& tensor) const;
 
-  /// A result has the type that the model declares, so an infinity is the right value for its overflow. In
-  /// any other float16 tensor an overflow must be noticed.
+  /// A result has the type that the model declares. So if a value overflows a float16 result, infinity is the
+  /// right answer, whereas an overflow in any other float16 tensor must be reported.
   void mark_as_result(const Tensor& tensor) { results_.insert(tensor); }
   [[nodiscard]] bool is_result(const Tensor& tensor) const { return results_.contains(tensor); }
 
-  /// Positions are counted in elements.
+  /// The offset of an element from the start of its tensor, counted in elements.
   [[nodiscard]] Expr position(const Tensor& tensor, const ir::Indices& indices) const;
   [[nodiscard]] Expr position(const Expr& load) const {
     return position(Tensor::read_by(load), load.operands());
   }
-  /// The shape in memory, padding included.
+  /// The shape in memory: in the stored order of axes, and with padding.
   [[nodiscard]] ir::Shape stored_shape(const Tensor& tensor) const;
-  /// A multiple of 16 and never 0, so that any vector that holds an element lies inside.
+  /// The size of the tensor's buffer. It is a multiple of 16 and never 0, so a shader may load any whole
+  /// vector that holds one of the elements.
   [[nodiscard]] Expr bytes(const Tensor& tensor) const;
 
-  /// Whether neighbours along `axis` are neighbours in memory for this load.
+  /// Whether a step of 1 along the kernel's `axis` moves this load to the next element in memory.
   [[nodiscard]] bool is_contiguous(const Expr& load, const Expr& axis) const;
-  /// Whether that is so for any load in `value`.
+  /// Whether any load in `value` is contiguous along `axis`.
   [[nodiscard]] bool reads_along(const Expr& value, const Expr& axis) const;
 
-  /// A row-major tensor with the bytes that a constant has in memory.
+  /// Returns a row-major tensor whose elements are what must be uploaded for this constant: converted to the
+  /// stored type, rearranged and padded.
   [[nodiscard]] Tensor image_of(const Tensor& constant) const;
 
  private:

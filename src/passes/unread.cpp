@@ -8,9 +8,10 @@
 namespace pumice::passes {
 namespace {
 
-/// Runs the kernel at one index of an outer axis.
+/// Makes the kernel compute only the elements at which its outer `axis` equals `index`.
 void fix_axis(Kernel& kernel, const Expr& axis, const Expr& index) {
-  // An index may be out of range, where a reader pads or a dynamic size is 0. Then nothing must be written.
+  // The index may be out of range, if the reader pads or a dynamic size is 0. The kernel must then write
+  // nothing, so the loop runs `count` times: once or not at all.
   const Expr count = expr::select(expr::in_range(index, axis[0]), 1, 0);
   if (count.as_int() == 0) return;
   expr::Rewriter fix([&](const Expr& node, expr::Rewriter&) -> std::optional<Expr> {
@@ -23,20 +24,20 @@ void fix_axis(Kernel& kernel, const Expr& axis, const Expr& index) {
     kernel.outer.insert(kernel.outer.begin(), expr::axis(static_cast<int>(axis.payload().integer), count));
 }
 
-/// A product keeps its columns, which are what it writes in vectors.
+/// A matmul or attention can lose rows, but keeps its columns, since its templates store vectors along them.
 ir::Indices fixable_axes(const Kernel& kernel) {
-  if (kernel.attention) return roles_of(*kernel.attention, kernel.outer).rows;
-  const std::optional<ProductAxes> product = as_matrix_product(kernel);
-  return product ? product->rows : kernel.outer;
+  if (const auto* attention = kernel.as<Attention>()) return roles_of(*attention, kernel.outer).m;
+  const std::optional<MatmulAxes> matmul = as_matmul(kernel);
+  return matmul ? matmul->m : kernel.outer;
 }
 
 }  // namespace
 
-void skip_unread(std::vector<Kernel>& kernels, const std::unordered_set<Tensor>& whole) {
+void skip_unread(KernelGraph& graph) {
   std::unordered_map<Tensor, std::vector<Expr>> reads;
-  for (Kernel& kernel : std::views::reverse(kernels)) {
+  for (Kernel& kernel : std::views::reverse(graph.kernels)) {
     const std::vector<Expr> loads =
-        whole.contains(kernel.output) ? std::vector<Expr>() : std::move(reads[kernel.output]);
+        graph.pinned.contains(kernel.output) ? std::vector<Expr>() : std::move(reads[kernel.output]);
     for (size_t i = 0; !loads.empty() && i < kernel.output.rank(); ++i) {
       const Expr& index = loads.front()[i];
       const Expr axis = kernel.output_index[i];

@@ -1,13 +1,15 @@
+// Skips the elements that nobody reads. If all readers of a tensor take the same single slice, as a
+// classifier takes the first token, only that slice is computed. The saving then carries back through the
+// kernels before.
+//
+//   before:  h[i, c] = f(x[i, c]) for all i, c;    y[c] = h[0, c]
+//   after:   h[0, c] = f(x[0, c]) for all c;       y[c] = h[0, c]
 #pragma once
 
-#include <unordered_set>
-
-#include "passes/kernel.hpp"
+#include "passes/kernel_graph.hpp"
 
 namespace pumice::passes {
 
-/// Where all the readers of a tensor take one and the same slice, as a classifier takes the first token, only
-/// that slice is computed, and so on back through the kernels before. Tensors in `whole` are left alone.
-void skip_unread(std::vector<Kernel>& kernels, const std::unordered_set<Tensor>& whole);
+void skip_unread(KernelGraph& graph);
 
 }  // namespace pumice::passes

@@ -25,22 +25,23 @@ bool is_view(const ir::Tensor& tensor) {
   });
 }
 
-bool holds_codes(const ir::Tensor& tensor) {
-  constexpr int64_t kFewestCodes = 4096;
+bool is_quantised_weight(const ir::Tensor& tensor) {
+  constexpr int64_t kFewestElements = 4096;
   return tensor.as<ir::Constant>() != nullptr && bit_size(tensor.type()) <= 8 &&
-         tensor.type() != ElementType::boolean && tensor.size().as_int() > kFewestCodes;
+         tensor.type() != ElementType::boolean && tensor.size().as_int() > kFewestElements;
 }
 
 bool is_dequantised(const ir::Tensor& tensor) {
   constexpr size_t kMostSteps = 16;
   if (!tensor.is_constant() || !is_computed_by_element(tensor) || bit_size(tensor.type()) <= 8) return false;
-  const std::vector<ir::Tensor> parts = ir::topological_order({&tensor, 1});
-  const auto is_simple = [](const ir::Tensor& part) {
-    return is_computed_by_element(part) || part.as<ir::Constant>() != nullptr;
+  const std::vector<ir::Tensor> sources = ir::topological_order({&tensor, 1});
+  const auto is_simple = [](const ir::Tensor& source) {
+    return is_computed_by_element(source) || source.as<ir::Constant>() != nullptr;
   };
-  return parts.size() <= kMostSteps && std::ranges::all_of(parts, is_simple) &&
-         std::ranges::any_of(parts, [&](const ir::Tensor& part) {
-           return holds_codes(part) && part.size().as_int() <= expr::example_value(tensor.size()) * 2;
+  return sources.size() <= kMostSteps && std::ranges::all_of(sources, is_simple) &&
+         std::ranges::any_of(sources, [&](const ir::Tensor& source) {
+           return is_quantised_weight(source) &&
+                  source.size().as_int() <= expr::example_value(tensor.size()) * 2;
          });
 }
 

@@ -1,4 +1,5 @@
-// Offsets for buffers in one block of memory, shared between those whose lives do not overlap.
+// Places buffers in one block of memory, the arena. Buffers whose lifetimes do not overlap may get the same
+// bytes.
 #pragma once
 
 #include <cstddef>
@@ -8,7 +9,8 @@
 
 namespace pumice::plan {
 
-/// Lives are counted in waves, both ends included, so that sharing memory never calls for another barrier.
+/// The first and the last barrier group that use a buffer. Since lifetimes are counted in barrier groups,
+/// there is always a barrier already between two buffers that share memory.
 struct Lifetime {
   size_t first;
   size_t last;
@@ -19,7 +21,7 @@ struct Arena {
   /// One for each lifetime.
   std::vector<int64_t> offsets;
   int64_t bytes = 0;
-  /// The most that lives in any one wave.
+  /// The most bytes that are in use during any one barrier group.
   int64_t live_bytes = 0;
 };
 

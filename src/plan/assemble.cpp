@@ -4,76 +4,75 @@
 #include <map>
 
 #include "passes/in_place.hpp"
+#include "passes/verify.hpp"
 #include "support/element_type.hpp"
-#include "support/fail.hpp"
 #include "support/parallel.hpp"
 
 namespace pumice::plan {
 namespace {
 
 using ir::Tensor;
-using Variants = std::vector<codegen::Variant>;
+using passes::Kernel;
 
-std::string names_of_nodes(const passes::Kernel& kernel) {
-  std::vector<std::string> names;
-  names.reserve(kernel.origins.size());
-  for (const std::string& origin : kernel.origins) names.push_back(quote(origin));
-  return join(names, ", ");
-}
+struct PrintedDispatch {
+  const schedule::Dispatch* scheduled;
+  codegen::Shader shader;
+  Digest digest;
+};
 
-/// For each kernel, how many products have its left factor, as those for queries, keys and values do. They
-/// run in one wave, so each is tiled for its share of the device, and none has to be merged with the others.
-std::vector<int> count_siblings(const std::vector<passes::Kernel>& kernels) {
-  const auto family_of = [](const passes::Kernel& kernel) -> std::optional<Tensor> {
-    if (!as_matrix_product(kernel)) return std::nullopt;
-    const std::vector<Expr> loads = multiplied_loads(kernel);
-    const bool has_weights = loads.size() == 2 && Tensor::read_by(loads[1]).is_constant();
-    return has_weights ? std::optional(Tensor::read_by(loads[0])) : std::nullopt;
-  };
-  std::vector<std::optional<Tensor>> families;
-  std::unordered_map<Tensor, std::unordered_map<Expr, int>> sizes;
-  for (const passes::Kernel& kernel : kernels) {
-    if (const auto& family = families.emplace_back(family_of(kernel))) ++sizes[*family][kernel.output.size()];
-  }
-  std::vector<int> counts;
-  for (size_t i = 0; i < kernels.size(); ++i)
-    counts.push_back(families[i] ? sizes[families[i].value()][kernels[i].output.size()] : 1);
-  return counts;
-}
+struct PrintedCandidate {
+  Expr condition;
+  std::vector<PrintedDispatch> dispatches;
+};
 
-std::vector<Variants> generate_all(const passes::KernelGraph& graph, const codegen::Target& target) {
-  const std::vector<int> siblings = count_siblings(graph.kernels);
-  std::vector<Variants> variants(graph.kernels.size());
-  parallel_for(variants.size(), [&](size_t i) {
-    codegen::Target share = target;
-    share.cores = std::max(target.cores / siblings[i], 1);
-    try {
-      variants[i] = codegen::generate(graph.kernels[i], graph.storage, share);
-    } catch (const UnsupportedError& error) {
-      fail<UnsupportedError>("in the nodes [{}]: {}", names_of_nodes(graph.kernels[i]), error.what());
+using PrintedKernel = std::vector<PrintedCandidate>;
+
+/// Prints the candidates that a run could use: those without a rejected shader, up to the first that serves
+/// every size.
+PrintedKernel print_usable(const schedule::Candidates& candidates,
+                           const codegen::ShaderEnvironment& environment,
+                           const RejectedShaders& rejected) try {
+  PrintedKernel usable;
+  for (const schedule::Candidate& candidate : candidates) {
+    PrintedCandidate printed{candidate.condition, {}};
+    bool is_rejected = false;
+    for (const schedule::Dispatch& dispatch : candidate.dispatches) {
+      codegen::Shader shader = codegen::print(dispatch, environment);
+      const Digest digest = digest_of(shader.glsl);
+      is_rejected |= rejected.contains(digest);
+      printed.dispatches.push_back({&dispatch, std::move(shader), digest});
     }
-  });
-  return variants;
+    if (is_rejected && &candidate != &candidates.back()) continue;
+    usable.push_back(std::move(printed));
+    if (expr::proven(candidate.condition)) break;
+  }
+  return usable;
+} catch (const UnsupportedError& error) {
+  fail<UnsupportedError>("in the nodes [{}]: {}", quoted_origins(last_kernel_of(candidates)), error.what());
 }
 
-/// The program that is being made, and what all its graphs share.
-struct Compilation {
-  codegen::Target target;
-  Program program{};
+/// What the main graph and the graphs of its recurrences share while they are assembled.
+struct Assembly {
+  const target::DeviceFacts& device;
+  const RejectedShaders& rejected;
+  Program& program;
+  passes::IndexLimit index_limit{program.size_guards};
   std::map<Digest, size_t> shader_numbers{};
 };
 
-/// Turns one graph of kernels into a step.
+/// Turns one graph into a step of the program.
 class Assembler {
  public:
   /// `inputs` are the buffers of the graph's inputs, if they exist already.
-  Assembler(Compilation& compilation, const passes::KernelGraph& graph, std::span<const size_t> inputs = {})
-      : compilation_(compilation), program_(compilation.program), graph_(graph) {
+  Assembler(Assembly& assembly, const schedule::ScheduledGraph& graph, std::span<const size_t> inputs = {})
+      : assembly_(assembly), program_(assembly.program), graph_(graph) {
     for (size_t i = 0; i < inputs.size(); ++i) buffer_numbers_.emplace(graph.inputs[i], inputs[i]);
     for (const Tensor& input : graph.inputs) buffer_of(input, false);
-    for (const passes::Kernel& kernel : graph.kernels) buffer_of(kernel.output, false);
+    for (const schedule::Candidates& candidates : graph.kernels)
+      buffer_of(last_kernel_of(candidates).output, false);
   }
 
+  /// A tensor that is neither an input nor written by a dispatch is a weight.
   std::vector<size_t> buffers_of(const std::vector<Tensor>& tensors) {
     std::vector<size_t> buffers;
     for (const Tensor& tensor : tensors) buffers.push_back(buffer_of(tensor, true));
@@ -81,136 +80,150 @@ class Assembler {
   }
 
   Sequence assemble() {
-    const std::vector<Variants> variants = generate_all(graph_, compilation_.target);
-    for (size_t i = 0; i < variants.size(); ++i) {
-      if (graph_.kernels[i].output.size().as_int() != 0) add_kernel(graph_.kernels[i], variants[i]);
+    const codegen::ShaderEnvironment environment{assembly_.device, graph_.storage,
+                                                 program_.has_parameter_buffer};
+    std::vector<PrintedKernel> printed(graph_.kernels.size());
+    parallel_for(printed.size(), [&](size_t i) {
+      printed[i] = print_usable(graph_.kernels[i], environment, assembly_.rejected);
+    });
+    for (size_t i = 0; i < printed.size(); ++i) {
+      const Kernel& kernel = last_kernel_of(graph_.kernels[i]);
+      if (kernel.output.size().as_int() != 0) add_kernel(kernel, printed[i]);
     }
-    return {{std::make_move_iterator(waves_.begin()), std::make_move_iterator(waves_.end())}};
+    return {{std::make_move_iterator(groups_.begin()), std::make_move_iterator(groups_.end())}};
   }
 
  private:
-  /// A step joins the first wave after those that write what it uses. It writes the first of those.
+  /// Puts a step into the earliest barrier group that comes after all the writers of the tensors that it
+  /// uses. The step itself writes the first tensor in `used`.
   void add(Step step, const std::vector<Tensor>& used) {
-    size_t wave = 0;
-    for (const Tensor& tensor : used) wave = std::max(wave, ready_in_[tensor]);
-    // Its room is one range to the barriers, though those who read it keep to other slices.
-    if (const auto* append = used.front().as<ir::Append>()) wave = std::max(wave, unused_in_[append->room]);
-    ready_in_[used.front()] = wave + 1;
-    for (const Tensor& tensor : used) unused_in_[tensor] = std::max(unused_in_[tensor], wave + 1);
-    if (wave == waves_.size()) waves_.emplace_back();
-    waves_[wave].steps.push_back(std::move(step));
+    size_t group = 0;
+    for (const Tensor& tensor : used) group = std::max(group, written_before_[tensor]);
+    // An append writes other slices of the KV cache than its readers read. But barriers are tracked for whole
+    // buffers, so the append must still come after those readers.
+    if (const auto* append = used.front().as<ir::Append>())
+      group = std::max(group, used_before_[append->cache]);
+    written_before_[used.front()] = group + 1;
+    for (const Tensor& tensor : used) used_before_[tensor] = std::max(used_before_[tensor], group + 1);
+    if (group == groups_.size()) groups_.emplace_back();
+    groups_[group].steps.push_back(std::move(step));
   }
 
-  void add_kernel(const passes::Kernel& kernel, const Variants& variants) {
-    std::vector<Tensor> used;
-    for (const codegen::Variant& variant : variants)
-      std::ranges::copy(variant.shader.buffers, std::back_inserter(used));
-    for (const Tensor& tensor : used) {
-      if (tensor.as<ir::Map>() != nullptr && !tensor.is_constant() && !buffer_numbers_.contains(tensor))
-        add_packing(tensor, kernel);
+  void add_kernel(const Kernel& kernel, const PrintedKernel& candidates) {
+    std::vector<Tensor> used{kernel.output};
+    bool has_overflow_flag = false;
+    for (const PrintedCandidate& candidate : candidates) {
+      for (const PrintedDispatch& dispatch : candidate.dispatches) {
+        buffer_of(dispatch.scheduled->kernel.output, false);
+        std::ranges::copy(dispatch.shader.buffers, std::back_inserter(used));
+        has_overflow_flag |= dispatch.shader.has_overflow_flag;
+      }
     }
-    add(step_of(kernel, variants, add_overflow_check(kernel, variants)), used);
+    if (has_overflow_flag)
+      program_.overflow_checks.push_back(
+          {kernel.origins, shader_number(candidates.front().dispatches.front())});
+    add(step_of(candidates), used);
     if (kernel.output.as<ir::Recur>() != nullptr) add_recurrence(kernel.output);
-  }
-
-  /// A shader may ask for a rearranged copy of what its kernel reads.
-  void add_packing(const Tensor& packed, const passes::Kernel& reader) {
-    const ir::Indices axes = ir::axes_of(packed.shape());
-    passes::Kernel kernel = passes::writing(packed, axes, axes, packed.as<ir::Map>()->body);
-    kernel.vector_axis = axes.back();
-    kernel.origins = reader.origins;
-    buffer_of(packed, false);
-    add_kernel(kernel, codegen::generate(kernel, graph_.storage, compilation_.target));
   }
 
   void add_recurrence(const Tensor& history) {
     std::vector<Tensor> used = history.as<ir::Recur>()->arguments;
     used.insert(used.begin(), history);
-    Step body = Assembler(compilation_, *graph_.steps.at(history), buffers_of(used)).assemble();
+    Step body = Assembler(assembly_, *graph_.steps.at(history), buffers_of(used)).assemble();
     add(Repeat{history.shape().front() - 1, std::make_shared<Step>(std::move(body))}, used);
   }
 
   size_t buffer_of(const Tensor& tensor, bool is_weight_if_new) {
-    if (const auto* append = tensor.as<ir::Append>()) return buffer_of(append->room, false);
+    if (const auto* append = tensor.as<ir::Append>()) return buffer_of(append->cache, false);
     const auto [entry, is_new] = buffer_numbers_.try_emplace(tensor, program_.buffers.size());
     if (is_new) {
-      const Expr bytes = graph_.storage.bytes(tensor);
-      const int parts = codegen::parts_of(bytes, compilation_.target);
-      program_.size_guards.decide(less_equal(bytes, parts * compilation_.target.part_bytes()));
+      assembly_.index_limit.check_stored(tensor, graph_.storage);
       const Tensor held = is_weight_if_new ? graph_.storage.image_of(tensor) : tensor;
-      program_.buffers.push_back({held, bytes, is_weight_if_new ? std::optional(held.digest()) : std::nullopt,
-                                  parts,
-                                  bit_size(tensor.type()) >= 32 && !passes::is_written_in_place(tensor)});
+      // Elements of under 32 bits may be stored with atomics, which read the buffer too.
+      program_.buffers.push_back(
+          {held, graph_.storage.bytes(tensor), is_weight_if_new ? std::optional(held.digest()) : std::nullopt,
+           guarded_bindings(tensor), bit_size(tensor.type()) >= 32 && !passes::is_written_in_place(tensor)});
     }
     return entry->second;
   }
 
-  size_t shader_number(const codegen::Shader& shader) {
+  /// Returns the bindings that the tensor takes, and adds the guard that it does not outgrow them.
+  int guarded_bindings(const Tensor& tensor) {
+    const target::Limits& limits = assembly_.device.limits;
+    const Expr bytes = graph_.storage.bytes(tensor);
+    const int bindings = codegen::bindings_for(bytes, limits);
+    if (program_.size_guards.decide(less_equal(bytes, bindings * limits.bytes_per_binding())))
+      return bindings;
+    fail<UnsupportedError>(
+        "the {} tensor {} of shape {} takes {} bytes, but one tensor may have at most {} bytes on this "
+        "device; use a smaller batch or input",
+        tensor.type(), quote(tensor.origin()), ir::example_shape(tensor.shape()), expr::example_value(bytes),
+        bindings * limits.bytes_per_binding());
+  }
+
+  size_t shader_number(const PrintedDispatch& printed) {
     const auto [entry, is_new] =
-        compilation_.shader_numbers.try_emplace(digest_of(shader.glsl), program_.shaders.size());
-    if (is_new) program_.shaders.push_back({shader.glsl, entry->first, shader.subgroup_size});
+        assembly_.shader_numbers.try_emplace(printed.digest, program_.shaders.size());
+    if (is_new)
+      program_.shaders.push_back({printed.shader.glsl, printed.digest, printed.shader.subgroup_size});
     return entry->second;
   }
 
-  /// The variants share it.
-  std::optional<size_t> add_overflow_check(const passes::Kernel& kernel, const Variants& variants) {
-    if (std::ranges::none_of(variants, [](const auto& each) { return each.shader.has_overflow_flag; }))
-      return std::nullopt;
-    program_.overflow_checks.push_back({kernel.origins, shader_number(variants.front().shader)});
-    return program_.overflow_checks.size() - 1;
-  }
-
-  Dispatch dispatch_of(const passes::Kernel& kernel, const codegen::Shader& shader,
-                       std::optional<size_t> overflow_check) {
-    for (const Expr& size : shader.narrow_sizes) {
-      if (program_.size_guards.decide(less_equal(INT32_MIN, size) && less_equal(size, INT32_MAX))) continue;
-      fail<UnsupportedError>(
-          "in the nodes [{}]: a size is {}, but a GPU counts to {}; use a smaller batch or input",
-          names_of_nodes(kernel), expr::example_value(size), INT32_MAX);
-    }
+  /// If the shader has an overflow flag, its kernel's entry must be the last in `Program::overflow_checks`.
+  Dispatch dispatch_of(const PrintedDispatch& printed) {
+    const codegen::Shader& shader = printed.shader;
+    const Kernel& kernel = printed.scheduled->kernel;
+    const schedule::Summary& summary = printed.scheduled->summary;
+    for (const Expr& dimension : shader.must_fit_32_bits)
+      assembly_.index_limit.check_dimension(dimension, kernel);
     for (const Tensor& read : std::span(shader.buffers).subspan(1))
       program_.buffers[buffer_of(read, true)].is_only_written = false;
-    return {.shader = shader_number(shader),
-            .buffers = buffers_of(shader.buffers),
-            .overflow_check = shader.has_overflow_flag ? overflow_check : std::nullopt,
-            .parameters = shader.parameters,
-            .groups = shader.groups,
-            .cost = cost_of(kernel, graph_.storage),
-            .tiling = shader.tiling,
-            .summary = shader.summary,
-            .nodes = kernel.origins,
-            .label = text("{} {} {}: {}", shader.summary.kind, shader.summary.sizes, shader.summary.schedule,
-                          names_of_nodes(kernel))};
+    return {
+        .shader = shader_number(printed),
+        .buffers = buffers_of(shader.buffers),
+        .overflow_check =
+            shader.has_overflow_flag ? std::optional(program_.overflow_checks.size() - 1) : std::nullopt,
+        .parameters = shader.parameters,
+        .workgroups = shader.workgroups,
+        .cost = cost_of(kernel, graph_.storage),
+        .tuning_tag = printed.scheduled->tuning_tag,
+        .summary = summary,
+        .nodes = kernel.origins,
+        .label = text("{} {} {}: {}", summary.kind, summary.sizes, summary.mapping, quoted_origins(kernel))};
   }
 
-  Step step_of(const passes::Kernel& kernel, std::span<const codegen::Variant> variants,
-               std::optional<size_t> overflow_check) {
-    Step first = dispatch_of(kernel, variants.front().shader, overflow_check);
-    if (variants.size() == 1) return first;
-    return Branch{variants.front().is_best, std::make_shared<Step>(std::move(first)),
-                  std::make_shared<Step>(step_of(kernel, variants.subspan(1), overflow_check))};
+  /// Chains the candidates into branches, so that a run takes the first whose condition holds.
+  Step step_of(std::span<const PrintedCandidate> candidates) {
+    Sequence sequence;
+    for (const PrintedDispatch& dispatch : candidates.front().dispatches)
+      sequence.steps.emplace_back(dispatch_of(dispatch));
+    Step first = sequence.steps.size() == 1 ? std::move(sequence.steps.front()) : Step(std::move(sequence));
+    if (candidates.size() == 1) return first;
+    return Branch{candidates.front().condition, std::make_shared<Step>(std::move(first)),
+                  std::make_shared<Step>(step_of(candidates.subspan(1)))};
   }
 
-  Compilation& compilation_;
+  Assembly& assembly_;
   Program& program_;
-  const passes::KernelGraph& graph_;
+  const schedule::ScheduledGraph& graph_;
   std::unordered_map<Tensor, size_t> buffer_numbers_;
 
-  std::unordered_map<Tensor, size_t> ready_in_;
-  std::unordered_map<Tensor, size_t> unused_in_;
-  std::vector<Wave> waves_;
+  // For each tensor, the first barrier group that comes after its last writer, and the first after its last
+  // use of any kind.
+  std::unordered_map<Tensor, size_t> written_before_;
+  std::unordered_map<Tensor, size_t> used_before_;
+  std::vector<BarrierGroup> groups_;
 };
 
 }  // namespace
 
-Program assemble(const passes::KernelGraph& kernels, const codegen::Target& target, ir::Guards size_guards) {
-  Compilation compilation{
-      target, {.size_guards = std::move(size_guards), .has_parameter_buffer = target.has_parameter_buffer}};
-  Assembler assembler(compilation, kernels);
-  compilation.program.inputs = assembler.buffers_of(kernels.inputs);
-  compilation.program.results = assembler.buffers_of(kernels.results);
-  compilation.program.root = assembler.assemble();
-  return std::move(compilation.program);
+void assemble(const schedule::ScheduledGraph& graph, const target::DeviceFacts& device,
+              const RejectedShaders& rejected, Program& program) {
+  Assembly assembly{device, rejected, program};
+  Assembler assembler(assembly, graph);
+  program.inputs = assembler.buffers_of(graph.inputs);
+  program.results = assembler.buffers_of(graph.results);
+  program.root = assembler.assemble();
 }
 
 }  // namespace pumice::plan

@@ -1,92 +1,78 @@
-// The driver of the compiler.
-#include <algorithm>
-#include <unordered_set>
+#include "plan/compile.hpp"
 
-#include "codegen/attention_tiles.hpp"
+#include <algorithm>
+
+#include "passes/verify.hpp"
 #include "plan/assemble.hpp"
 #include "plan/print.hpp"
-#include "support/fail.hpp"
+#include "schedule/scheduler.hpp"
 
 namespace pumice::plan {
 namespace {
 
 using ir::Tensor;
 
-/// The most bindings that one tensor takes.
-int most_parts(const passes::KernelGraph& graph, const codegen::Target& target) {
+/// The most bindings that any one stored tensor takes.
+size_t most_bindings_of_a_tensor(const passes::KernelGraph& graph, const target::Limits& limits) {
   int most = 1;
   const auto count = [&](const Tensor& tensor) {
-    most = std::max(most, codegen::parts_of(graph.storage.bytes(tensor), target));
+    most = std::max(most, codegen::bindings_for(graph.storage.bytes(tensor), limits));
   };
   for (const passes::Kernel& kernel : graph.kernels) {
     count(kernel.output);
     for (const Expr& load : loads_of(kernel)) count(Tensor::read_by(load));
-    if (!kernel.prologue) continue;
-    for (const Expr& load : loads_of(*kernel.prologue)) count(Tensor::read_by(load));
   }
   return most;
 }
 
-bool has_float16(const ir::Graph& graph) {
-  return std::ranges::count(ir::topological_order(ir::results_of(graph)), ElementType::float16,
-                            &Tensor::type) > 0;
+bool may_need_overflow_flags(const ir::Graph& graph, const target::PrecisionPolicy& precision) {
+  return std::ranges::any_of(ir::topological_order(ir::results_of(graph)), [&](const Tensor& tensor) {
+    return precision.operand_type_for(tensor.type()) == ElementType::float16;
+  });
 }
 
-/// Fusion counts tensors, so it is done again with a lower limit if some of them take several bindings.
-passes::KernelGraph kernels_for(const ir::Graph& graph, const codegen::Target& target,
-                                passes::Options options) {
-  // More buffers in one kernel would gain little, and slow every binding down.
-  constexpr int kMostBuffers = 16;
-  const int overflow_flags = options.float32_may_narrow || has_float16(graph) ? 1 : 0;
-  const int for_tensors = target.storage_buffers - overflow_flags;
-  options.most_buffers = std::min(for_tensors, kMostBuffers);
-  options.bindings = target.storage_buffers;
-  options.prologue_bytes = target.shared_bytes / 2;
-  if (target.quads != codegen::Quads::none && target.quads_take_bytes) {
-    options.byte_products = passes::ByteProducts::with_weights;
-  } else if (target.has_integer_dot_product && !target.fragment) {
-    options.byte_products = passes::ByteProducts::all;
-  }
-  options.attention_fits = [&](int64_t depth, int64_t columns) {
-    return codegen::attention_fits(depth, columns, target);
-  };
-  passes::KernelGraph kernels = passes::optimise(graph, options);
-  const auto room = static_cast<size_t>(for_tensors / most_parts(kernels, target));
-  if (room >= options.most_buffers) return kernels;
-  options.most_buffers = room;
-  return passes::optimise(graph, options);
+/// Fusion limits the tensors of a kernel, but the device limits its bindings. Only after the passes is it
+/// known whether some tensor is so large that it takes several bindings. In that case the passes run again,
+/// with a lower limit.
+passes::KernelGraph kernels_for(const ir::Graph& graph, const target::DeviceFacts& device,
+                                const schedule::PerformanceModel& model,
+                                const target::CompileOptions& options) {
+  passes::FusionLimits limits = schedule::fusion_limits(device, model);
+  const size_t for_tensors = limits.bindings - (may_need_overflow_flags(graph, options.precision) ? 1 : 0);
+  limits.most_tensors = std::min(limits.most_tensors, for_tensors);
+  passes::KernelGraph kernels = passes::optimise(graph, limits, options);
+  const size_t sure_to_fit = for_tensors / most_bindings_of_a_tensor(kernels, device.limits);
+  if (sure_to_fit >= limits.most_tensors) return kernels;
+  limits.most_tensors = sure_to_fit;
+  return passes::optimise(graph, limits, options);
 }
 
-/// Shaders count in 32 bits, also in a tensor that is never stored.
-ir::Guards guard_indices(const ir::Graph& graph) {
+ir::Guards index_guards_of(const ir::Graph& graph) {
   ir::Guards guards;
-  std::unordered_set<Expr> seen;
-  for (const Tensor& tensor : ir::topological_order(ir::results_of(graph))) {
-    for (const Expr& range : ir::index_ranges(tensor)) {
-      if (!seen.insert(range).second || guards.decide(less_equal(range, INT32_MAX))) continue;
-      fail<UnsupportedError>(
-          "the tensor {} of shape {} needs an index up to {}, but a GPU counts to {}; use a smaller batch or "
-          "input",
-          quote(tensor.origin()), ir::example_shape(tensor.shape()), expr::example_value(range), INT32_MAX);
-    }
-  }
+  passes::IndexLimit(guards).check(graph);
   return guards;
 }
 
+bool is_append(const Tensor& tensor) { return tensor.as<ir::Append>() != nullptr; }
+
 }  // namespace
 
-Program compile(const ir::Graph& graph, const codegen::Target& target, bool float32_may_narrow,
-                const passes::Debugging& debugging) {
-  ir::Guards size_guards = guard_indices(graph);
-  const passes::KernelGraph kernels =
-      kernels_for(graph, target, {.float32_may_narrow = float32_may_narrow, .debugging = debugging});
-  const auto appends = [](const Tensor& output) { return output.as<ir::Append>() != nullptr; };
-  codegen::Target for_shaders = target;
-  // The steps of a recurrence are counted out when it is recorded.
-  for_shaders.has_parameter_buffer = std::ranges::any_of(graph.outputs, appends) && kernels.steps.empty();
-  Program program = assemble(kernels, for_shaders, std::move(size_guards));
-  program.shares_memory = !debugging.unoptimised;
-  if (debugging.observer) debugging.observer("glsl", describe_shaders(program));
+Compilation::Compilation(const ir::Graph& graph, const target::DeviceFacts& device,
+                         const schedule::PerformanceModel& model, target::CompileOptions options)
+    : device_(device),
+      options_(std::move(options)),
+      size_guards_(index_guards_of(graph)),
+      scheduled_(schedule::schedule(kernels_for(graph, device, model, options_), device, model, options_)),
+      // A recurrence is unrolled when it is recorded, so its recording serves only one set of dimensions
+      // anyway.
+      has_parameter_buffer_(std::ranges::any_of(graph.outputs, is_append) && scheduled_.steps.empty()) {}
+
+Program Compilation::program(const RejectedShaders& rejected) const {
+  Program program{.size_guards = size_guards_,
+                  .shares_memory = !options_.unoptimised,
+                  .has_parameter_buffer = has_parameter_buffer_};
+  assemble(scheduled_, device_, rejected, program);
+  if (options_.on_dump) options_.on_dump("glsl", describe_shaders(program));
   return program;
 }
 

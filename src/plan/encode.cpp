@@ -6,7 +6,7 @@
 namespace pumice::plan {
 namespace {
 
-/// Each member writes what the Reader's of the same name reads.
+/// Each function here has a function of the same name in Reader, which reads what it writes.
 class Writer {
  public:
   Encoder run(const Program& program) && {
@@ -45,7 +45,7 @@ class Writer {
     dimension(buffer.bytes);
     out_.number(buffer.weight ? 1 : 0);
     if (buffer.weight) out_.digest(*buffer.weight);
-    out_.number(buffer.parts);
+    out_.number(buffer.bindings);
     out_.number(buffer.is_only_written ? 1 : 0);
   }
 
@@ -68,12 +68,12 @@ class Writer {
     out_.number(dispatch.overflow_check ? 1 : 0);
     if (dispatch.overflow_check) out_.number(*dispatch.overflow_check);
     dimensions(dispatch.parameters);
-    dimension(dispatch.groups);
+    dimension(dispatch.workgroups);
     dimension(dispatch.cost.operations);
     dimension(dispatch.cost.bytes);
     out_.string(dispatch.summary.kind);
     dimensions(dispatch.summary.sizes);
-    out_.string(dispatch.summary.schedule);
+    out_.string(dispatch.summary.mapping);
     strings(dispatch.nodes);
     out_.string(dispatch.label);
   }
@@ -86,8 +86,8 @@ class Writer {
     out_.number(any.index());
     if (const auto* sequence = std::get_if<Sequence>(&any)) {
       steps(sequence->steps);
-    } else if (const auto* wave = std::get_if<Wave>(&any)) {
-      steps(wave->steps);
+    } else if (const auto* barrier_group = std::get_if<BarrierGroup>(&any)) {
+      steps(barrier_group->steps);
     } else if (const auto* branch = std::get_if<Branch>(&any)) {
       dimension(branch->condition);
       step(*branch->if_true);
@@ -104,7 +104,8 @@ class Writer {
   expr::DimensionTable table_;
 };
 
-/// It relies on a braced list being evaluated in order.
+/// Several fields are often read within one braced list. That is safe, because C++ evaluates such a list from
+/// left to right.
 class Reader {
  public:
   explicit Reader(std::span<const std::byte> bytes) : in_(bytes), table_(expr::decode_dimensions(in_)) {}
@@ -144,7 +145,7 @@ class Reader {
     return {.tensor = ir::Tensor(type, shape, ir::Input{}).with_origin(in_.string()),
             .bytes = dimension(),
             .weight = in_.flag() ? std::optional(in_.digest()) : std::nullopt,
-            .parts = at_most(codegen::kMostParts),
+            .bindings = at_most(codegen::kMostBindingsPerTensor),
             .is_only_written = in_.flag()};
   }
 
@@ -164,7 +165,7 @@ class Reader {
                   .overflow_check =
                       in_.flag() ? std::optional(in_.below(program_.overflow_checks.size())) : std::nullopt,
                   .parameters = dimensions(),
-                  .groups = dimension(),
+                  .workgroups = dimension(),
                   .cost = {dimension(), dimension()},
                   .summary = {in_.string(), dimensions(), in_.string()},
                   .nodes = strings(),
@@ -182,7 +183,7 @@ class Reader {
     const auto inner = [&] { return std::make_shared<const Step>(step(depth + 1)); };
     switch (in_.below(std::variant_size_v<Step::variant>)) {
       case 0: return Sequence{steps(depth)};
-      case 1: return Wave{steps(depth)};
+      case 1: return BarrierGroup{steps(depth)};
       case 2: return Branch{dimension(), inner(), inner()};
       case 3: return Repeat{dimension(), inner()};
       default: return dispatch();

@@ -1,4 +1,5 @@
-// Programs as bytes, without their shaders and weights. Only the build that wrote one may read it.
+// Converts a program to bytes and back, for compiled files. Its shaders and weights are stored separately.
+// The encoding is no stable format: only the build of Pumice that wrote it may read it.
 #pragma once
 
 #include "plan/program.hpp"
@@ -8,7 +9,8 @@ namespace pumice::plan {
 
 Encoder encode(const Program& program);
 
-/// Throws ModelError unless every position in it names something.
+/// Throws ModelError if the bytes are damaged, for example if a dispatch refers to a buffer that does not
+/// exist.
 Program decode(std::span<const std::byte> bytes);
 
 }  // namespace pumice::plan

@@ -5,13 +5,13 @@
 namespace pumice::plan {
 namespace {
 
-/// `comments` has an entry for each shader.
+/// Adds the label of each dispatch in `step` to the comment of its shader.
 void note_dispatches(const Step& step, std::vector<std::string>& comments) {
   const auto note_all = [&](const std::vector<Step>& steps) {
     for (const Step& each : steps) note_dispatches(each, comments);
   };
   if (const auto* sequence = std::get_if<Sequence>(&step)) note_all(sequence->steps);
-  if (const auto* wave = std::get_if<Wave>(&step)) note_all(wave->steps);
+  if (const auto* barrier_group = std::get_if<BarrierGroup>(&step)) note_all(barrier_group->steps);
   if (const auto* branch = std::get_if<Branch>(&step)) note_all({*branch->if_true, *branch->if_false});
   if (const auto* repeat = std::get_if<Repeat>(&step)) note_dispatches(*repeat->body, comments);
   if (const auto* dispatch = std::get_if<Dispatch>(&step))
@@ -41,9 +41,9 @@ std::string describe_memory(const Program& program, const RunPlan& plan) {
   }
   for (const Launch& launch : plan.launches) {
     const Dispatch& dispatch = *launch.dispatch;
-    lines +=
-        text("wave {}: shader {} on the grid {} writes {} from {}  # {}\n", launch.wave, dispatch.shader,
-             launch.grid, dispatch.buffers.front(), std::span(dispatch.buffers).subspan(1), dispatch.label);
+    lines += text("barrier group {}: shader {} on the grid {} writes {} from {}  # {}\n",
+                  launch.barrier_group, dispatch.shader, launch.grid, dispatch.buffers.front(),
+                  std::span(dispatch.buffers).subspan(1), dispatch.label);
   }
   return lines;
 }

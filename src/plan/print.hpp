@@ -8,7 +8,7 @@ namespace pumice::plan {
 /// Each distinct shader, after comments that name its dispatches.
 std::string describe_shaders(const Program& program);
 
-/// Where each buffer lies, and what each wave dispatches.
+/// Where each buffer lies, and what each barrier group dispatches.
 std::string describe_memory(const Program& program, const RunPlan& plan);
 
 }  // namespace pumice::plan

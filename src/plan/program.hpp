@@ -1,41 +1,46 @@
-// A compiled model, for all the dimensions that its guards allow. It is plain data, and knows no device.
+// A compiled model, valid for all the dimensions that its guards allow. It is plain data, with no Vulkan
+// object in it.
 #pragma once
 
 #include <variant>
 
 #include "codegen/shader.hpp"
+#include "ir/guards.hpp"
 #include "passes/cost.hpp"
-#include "passes/optimise.hpp"
 
 namespace pumice::plan {
 
 using ir::Expr;
 
 struct ShaderSource {
-  /// Empty in a program that was decoded, whose shaders are found by `digest`, which is that of this text.
+  /// Empty in a program that was read from a compiled file. Its SPIR-V is then found by `digest`.
   std::string glsl;
+  /// The digest of the GLSL text.
   Digest digest;
-  /// The size that its subgroups must have, or 0.
+  /// The size that its subgroups must have, or 0 if any size will do.
   int subgroup_size = 0;
 };
 
 struct Buffer {
-  /// What it holds. For a weight, the elements of this tensor are the bytes to upload. In a program that was
-  /// decoded it has only the type and shape.
+  /// The tensor that the buffer holds. For a weight, the elements of this tensor are exactly the bytes to
+  /// upload. In a program that was read from a compiled file, it has only a type and a shape.
   ir::Tensor tensor;
   /// A positive multiple of 16.
   Expr bytes;
-  /// For a weight, the digest of that tensor, by which programs share it.
+  /// Present for a weight: the digest of `tensor`. Programs whose weights have the same digest share one copy
+  /// on the device.
   std::optional<Digest> weight;
-  /// The bindings that it takes in a shader, each for `Target::part_bytes` of it.
-  int parts = 1;
-  /// No shader reads it, not even in an atomic operation, so slow memory costs little.
+  /// How many storage bindings a shader needs to cover the buffer; see `target::Limits::bytes_per_binding`.
+  int bindings = 1;
+  /// True if no shader reads the buffer, not even in an atomic operation. It can then lie in host memory at
+  /// little cost.
   bool is_only_written = false;
 };
 
 struct Step;
 
 struct Dispatch {
+  /// A position in `Program::shaders`.
   size_t shader;
   /// Positions in `Program::buffers`, in the order of their bindings. The first is written and the others are
   /// read.
@@ -43,70 +48,72 @@ struct Dispatch {
   /// A position in `Program::overflow_checks`, if the shader has an overflow flag.
   std::optional<size_t> overflow_check;
   std::vector<Expr> parameters;
-  Expr groups;
+  Expr workgroups;
   passes::Cost cost;
-  std::optional<codegen::Tiling> tiling;
-  codegen::Summary summary;
+  std::optional<schedule::TuningTag> tuning_tag;
+  schedule::Summary summary;
   /// The model's names for the nodes that it computes.
   std::vector<std::string> nodes;
-  /// Both of those, safe to print.
+  /// The summary and the nodes as one line, with the names escaped so that it is safe to print.
   std::string label;
 };
 
-/// Runs one of two steps, by a condition on the dimensions.
+/// Runs one of two steps, chosen by a condition on the dimensions.
 struct Branch {
   Expr condition;
   std::shared_ptr<const Step> if_true;
   std::shared_ptr<const Step> if_false;
 };
 
-/// Steps that do not depend on each other, so that no barrier lies between them.
-struct Wave {
+/// Steps that do not depend on each other, so that they need no barrier between them.
+struct BarrierGroup {
   std::vector<Step> steps;
 };
 
-/// Steps that each see what those before wrote.
+/// Steps that run in order. Each can read what the earlier ones wrote.
 struct Sequence {
   std::vector<Step> steps;
 };
 
-/// Runs `body` `count` times, in each of which the symbol `ir::kStep` tells how many came before.
+/// Runs `body` `count` times. Within it, the symbol `ir::kStep` is the number of the iteration, counted from
+/// 0.
 struct Repeat {
   Expr count;
   std::shared_ptr<const Step> body;
 };
 
-struct Step : std::variant<Sequence, Wave, Branch, Repeat, Dispatch> {
+struct Step : std::variant<Sequence, BarrierGroup, Branch, Repeat, Dispatch> {
   using variant::variant;
 };
 
-/// A kernel that narrows values to float16, and has a flag to tell that one of them overflowed.
+/// Stands for a kernel that narrows values to float16. Its shaders share one flag, which they set if a value
+/// overflows.
 struct OverflowCheck {
-  /// As `Dispatch::nodes`.
+  /// The model's names for the nodes that the kernel computes.
   std::vector<std::string> nodes;
-  /// Of its first variant. The kernels that do the same work in other layers have the same.
+  /// The kernel's first shader. Kernels that do the same work in other layers of the model have the same one,
+  /// so that the runtime can widen them all together.
   size_t shader;
 };
 
 struct Program {
   std::vector<ShaderSource> shaders;
   std::vector<Buffer> buffers;
-  /// Positions in `buffers`, as the graph's inputs and as `ir::results_of`. Two results may share one, and
-  /// an Append has that of its input.
+  /// Positions in `buffers`, in the order of the graph's inputs and of `ir::results_of`. Two results may
+  /// share a buffer, and the result of an ir::Append has the buffer of the input that it appends to.
   std::vector<size_t> inputs;
   std::vector<size_t> results;
-  /// Producers first.
+  /// A kernel comes after the kernels whose outputs it reads.
   std::vector<OverflowCheck> overflow_checks;
   Step root;
-  /// That each buffer fits its parts, and each index 32 bits. Larger dimensions need another program.
+  /// The conditions under which every buffer fits its bindings, and every index fits 32 bits. Dimensions that
+  /// break them need another program.
   ir::Guards size_guards;
+  /// Whether buffers whose lifetimes do not overlap may share memory.
   bool shares_memory = true;
-  /// See `Target`. Set where the graph appends, since its dimensions then change in every run.
+  /// See `codegen::ShaderEnvironment`. It is set if the graph appends to a KV cache, since a dimension then
+  /// changes in every run.
   bool has_parameter_buffer = false;
 };
-
-/// The whole compiler after lowering: passes, then a shader for each kernel, then the order to run them in.
-Program compile(const ir::Graph& graph, const codegen::Target& target, bool float32_may_narrow,
-                const passes::Debugging& debugging = {});
 
 }  // namespace pumice::plan

@@ -1,8 +1,8 @@
 #include "runtime/engine.hpp"
 
 #include "onnx/check.hpp"
+#include "runtime/device_facts.hpp"
 #include "runtime/feeds.hpp"
-#include "runtime/target.hpp"
 #include "runtime/tuning_file.hpp"
 #include "support/fail.hpp"
 #include "support/settings.hpp"
@@ -15,7 +15,7 @@ onnx::Model supported(onnx::Model model, const onnx::Registry& registry) {
   return model;
 }
 
-std::set<const onnx::Node*> nodes_to_keep_wide(const onnx::Model& model, const SessionOptions& options) {
+std::set<const onnx::Node*> nodes_to_keep_float32(const onnx::Model& model, const SessionOptions& options) {
   for (const std::string& label : options.keep_fp32) {
     if (!onnx::nodes_labelled(model.graph, label).empty()) continue;
     fail<ArgumentError>("the model has no node {} to keep in fp32; use a name that `pumice verify` shows",
@@ -31,20 +31,22 @@ std::shared_ptr<GpuRunner> runner_for(const onnx::Model& model, const SessionOpt
                                       const Hooks& hooks) {
   const std::optional<vk::Device> device = device_for(options);
   if (!device) return nullptr;
-  const passes::Debugging debugging{read_settings().unoptimised, hooks.observer};
-  const bool must_compile = debugging.unoptimised || hooks.observer || hooks.tuning || hooks.rehearsal;
+  const Settings settings = read_settings();
+  const bool must_compile = settings.unoptimised || hooks.observer || hooks.tuning || hooks.discovery;
   Precompiled precompiled(must_compile ? nullptr : model.archive);
-  const codegen::Target target =
-      precompiled.settle_target(target_for(*device, precompiled), device->capabilities());
+  const vk::Capabilities& capabilities = device->capabilities();
+  target::DeviceFacts facts = precompiled.settle_facts(facts_of(*device, precompiled), capabilities);
   return std::make_shared<GpuRunner>(
-      *device,
-      RunnerOptions{.target = target,
-                    .float32_may_narrow = compile_options(options, model).precision == Precision::fp16,
-                    .debugging = debugging,
-                    .progress = hooks.progress,
-                    .on_timings = hooks.on_timings,
-                    .tuning = hooks.tuning ? hooks.tuning : load_tuning(device->capabilities()),
-                    .precompiled = precompiled});
+      *device, RunnerOptions{.facts = std::move(facts),
+                             .performance = performance_model_for(
+                                 capabilities, hooks.tuning ? hooks.tuning : load_tuning(capabilities)),
+                             .compile = {.precision = compile_options(options, model).precision,
+                                         .unoptimised = settings.unoptimised,
+                                         .verifies = settings.validate,
+                                         .on_dump = hooks.observer},
+                             .progress = hooks.progress,
+                             .on_timings = hooks.on_timings,
+                             .precompiled = precompiled});
 }
 
 }  // namespace
@@ -67,9 +69,9 @@ Engine::Engine(onnx::Model read, std::shared_ptr<const onnx::Registry> operators
                const SessionOptions& options, const Hooks& hooks)
     : registry(std::move(operators)),
       model(supported(std::move(read), *registry)),
-      definitions{model, *registry, nodes_to_keep_wide(model, options)},
+      definitions{model, *registry, nodes_to_keep_float32(model, options)},
       runner(runner_for(model, options, hooks)),
-      lowerings(definitions, runner.get(), hooks.rehearsal) {
+      lowerings(definitions, runner.get(), hooks.discovery) {
   const std::optional<InputShapes> shapes = fixed_input_shapes(model.graph);
   if (!shapes || hooks.may_never_run) return;
   onnx::Scope scope(model.graph);

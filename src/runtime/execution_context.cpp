@@ -22,23 +22,24 @@ bool shares_host_memory(const vk::Capabilities& device) {
   return device.features.unified_memory && device.kind != vk::DeviceKind::discrete;
 }
 
-/// The first buffer is the written one. A part beyond the end is never reached, but must be bound to
-/// something.
-void add_bindings(const vk::BufferRange& whole, int parts, uint64_t part_bytes,
+/// Adds the `count` bindings that cover one buffer. A dispatch's first buffer is the one that it writes. The
+/// shader never reaches a binding that starts beyond the end of the buffer, but Vulkan needs it to be bound
+/// to something.
+void add_bindings(const vk::BufferRange& whole, int count, uint64_t bytes_per_binding,
                   std::vector<vk::Binding>& bindings) {
   const bool is_written = bindings.empty();
-  for (int part = 0; part < parts; ++part) {
-    const uint64_t offset = part * part_bytes < whole.size() ? part * part_bytes : 0;
-    bindings.push_back({whole.part(offset, std::min(part_bytes, whole.size() - offset)), is_written});
+  for (int i = 0; i < count; ++i) {
+    const uint64_t offset = i * bytes_per_binding < whole.size() ? i * bytes_per_binding : 0;
+    bindings.push_back({whole.part(offset, std::min(bytes_per_binding, whole.size() - offset)), is_written});
   }
 }
 
 }  // namespace
 
-ExecutionContext::ExecutionContext(vk::Device device, const codegen::Target& target,
+ExecutionContext::ExecutionContext(vk::Device device, target::DeviceFacts facts,
                                    std::shared_ptr<Counters> counters, bool timestamps)
     : device_(std::move(device)),
-      target_(target),
+      facts_(std::move(facts)),
       counters_(std::move(counters)),
       timestamps_(timestamps),
       inputs_{device_.capabilities().features.mappable_memory && !shares_host_memory(device_.capabilities())
@@ -74,7 +75,7 @@ Value ExecutionContext::result(size_t position) const {
 }
 
 uint64_t ExecutionContext::overflow_flag_offset(size_t check) const {
-  return check * std::max<uint64_t>(target_.binding_alignment, sizeof(uint32_t));
+  return check * std::max<uint64_t>(facts_.binding_alignment, sizeof(uint32_t));
 }
 
 std::vector<size_t> ExecutionContext::overflows() const {
@@ -114,14 +115,14 @@ std::vector<KernelTiming> ExecutionContext::timings() const {
   for (const vk::Timing& time : replay.recording.timings()) {
     const plan::Launch& launch = replay.launches.at(timings.size());
     const plan::Dispatch& dispatch = *launch.dispatch;
-    const auto& [kind, sizes, schedule] = dispatch.summary;
-    timings.push_back({text("{} {} {}", kind, ir::evaluate(sizes, replay.arguments.symbol_values), schedule),
-                       dispatch.nodes, launch.wave, time.start_microseconds, time.microseconds,
+    const auto& [kind, sizes, mapping] = dispatch.summary;
+    timings.push_back({text("{} {} {}", kind, ir::evaluate(sizes, replay.arguments.symbol_values), mapping),
+                       dispatch.nodes, launch.barrier_group, time.start_microseconds, time.microseconds,
                        launch.operations, launch.bytes});
-    if (const auto& tiling = dispatch.tiling) {
-      codegen::Workload workload{tiling->kernel};
-      std::ranges::transform(tiling->size.all(), workload.size.begin(), std::ref(value));
-      timings.back().tiled = {workload, tiling->tile, tiling->legal_tiles};
+    if (const auto& tag = dispatch.tuning_tag) {
+      schedule::Workload workload{tag->kernel};
+      std::ranges::transform(tag->size.all(), workload.size.begin(), std::ref(value));
+      timings.back().tiled = {workload, tag->tile, tag->trials, tag->is_merge};
     }
   }
   return timings;
@@ -138,7 +139,8 @@ bool ExecutionContext::recall(const RunArguments& arguments, expr::DimensionValu
         before.copies != arguments.copies)
       return false;
     return replay.planned_values == arguments.symbol_values ||
-           (replay.leeway && replay.planned_values == arguments.roomy_values && replay.leeway->allows(value));
+           (replay.capacity && replay.planned_values == arguments.capacity_values &&
+            replay.capacity->allows(value));
   });
   if (found == replays_.end()) return false;
   found->arguments.symbol_values = arguments.symbol_values;
@@ -146,7 +148,7 @@ bool ExecutionContext::recall(const RunArguments& arguments, expr::DimensionValu
   return true;
 }
 
-void ExecutionContext::make_room_for(const RunArguments& arguments) {
+void ExecutionContext::evict_for(const RunArguments& arguments) {
   ptrdiff_t seen = 0;
   replays_.remove_if([&](const Replay& replay) {
     return replay.arguments.loaded == arguments.loaded && ++seen == kMostReplaysOfAProgram;
@@ -162,29 +164,32 @@ ExecutionContext::Planned ExecutionContext::plan_for(const RunArguments& argumen
                                                      const std::vector<int64_t>& values) const {
   // Shaders use some inputs and results where the host does, with no copy between.
   const plan::Program& program = arguments.loaded->program;
-  std::set<size_t> elsewhere;
-  if (reads_staged_inputs()) elsewhere.insert(program.inputs.begin(), program.inputs.end());
+  std::set<size_t> supplied;
+  if (reads_staged_inputs()) supplied.insert(program.inputs.begin(), program.inputs.end());
   for (const size_t result : program.results) {
     const plan::Buffer& buffer = program.buffers[result];
     if (shares_host_memory(device_.capabilities()) ||
         (buffer.is_only_written && expr::evaluate(buffer.bytes, values) <= kMostDirectResultBytes))
-      elsewhere.insert(result);
+      supplied.insert(result);
   }
-  for (const auto& [buffer, range] : arguments.bound) elsewhere.insert(buffer);
-  Planned planned{values, plan::plan_run(program, values, target_, elsewhere)};
+  for (const auto& [buffer, range] : arguments.bound) supplied.insert(buffer);
+  Planned planned{values, plan::plan_run(program, values, facts_, supplied)};
   if (program.has_parameter_buffer) {
-    planned.leeway.emplace(program, planned.plan,
-                           static_cast<int64_t>(device_.capabilities().limits.parameter_alignment));
+    planned.capacity.emplace(program, planned.plan,
+                             static_cast<int64_t>(device_.capabilities().limits.parameter_alignment));
   }
   return planned;
 }
 
 ExecutionContext::Planned ExecutionContext::plan_ahead(const RunArguments& arguments,
                                                        expr::DimensionValues& value) const {
-  if (arguments.loaded->program.has_parameter_buffer && !arguments.roomy_values.empty()) {
+  const plan::Program& program = arguments.loaded->program;
+  if (program.has_parameter_buffer && !arguments.capacity_values.empty()) {
     try {
-      Planned roomy = plan_for(arguments, arguments.roomy_values);
-      if (roomy.leeway.value().allows(value)) return roomy;
+      if (program.size_guards.hold_for(arguments.capacity_values)) {
+        Planned when_full = plan_for(arguments, arguments.capacity_values);
+        if (when_full.capacity.value().allows(value)) return when_full;
+      }
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): those dimensions are a guess.
     }
   }
@@ -193,15 +198,15 @@ ExecutionContext::Planned ExecutionContext::plan_ahead(const RunArguments& argum
 
 plan::RunPlan ExecutionContext::prepare(const RunArguments& arguments, Planned planned) {
   const plan::Program& program = arguments.loaded->program;
-  auto& [values, plan, leeway] = planned;
+  auto& [values, plan, capacity] = planned;
   grow(arena_, plan.arena_bytes, vk::Memory::device);
   grow(overflow_flags_, overflow_flag_offset(program.overflow_checks.size()));
-  const int64_t parameter_bytes = leeway ? leeway->parameter_bytes() : 0;
+  const int64_t parameter_bytes = capacity ? capacity->parameter_bytes() : 0;
   if (!reads_staged_inputs()) grow(parameters_, parameter_bytes, vk::Memory::device);
 
   std::map<size_t, Staged> staged;
   int64_t staged_bytes = 0;
-  const int64_t alignment = std::max<int64_t>(target_.binding_alignment, 64);
+  const int64_t alignment = std::max<int64_t>(facts_.binding_alignment, 64);
   const auto aligned = [&](int64_t bytes) { return rounded_up(bytes, alignment); };
   for (auto [staging, buffers, bytes] : {std::tuple(&inputs_, &program.inputs, aligned(parameter_bytes)),
                                          std::tuple(&results_, &program.results, int64_t{0})}) {
@@ -214,10 +219,10 @@ plan::RunPlan ExecutionContext::prepare(const RunArguments& arguments, Planned p
     staged_bytes += bytes;
   }
 
-  make_room_for(arguments);
+  evict_for(arguments);
   // A long run gains little from an early start, and could not be cancelled after it.
-  const bool is_short = plan.cost <= target_.submission_cost;
-  replays_.push_front({arguments, std::move(values), std::move(leeway), std::move(staged),
+  const bool is_short = plan.cost <= facts_.submission_cost;
+  replays_.push_front({arguments, std::move(values), std::move(capacity), std::move(staged),
                        vk::Recording(device_, {.run_while_recording = is_short, .timestamps = timestamps_}),
                        static_cast<int64_t>(plan.launches.size()), staged_bytes});
   if (timestamps_) replays_.front().launches = plan.launches;
@@ -246,7 +251,7 @@ void ExecutionContext::grow(Staging& staging, uint64_t bytes) {
 void ExecutionContext::stage_inputs(std::span<const Value* const> inputs,
                                     expr::DimensionValues& value) const {
   const Replay& replay = replays_.front();
-  if (replay.leeway) replay.leeway->write_parameters(value, inputs_.mapping.bytes());
+  if (replay.capacity) replay.capacity->write_parameters(value, inputs_.mapping.bytes());
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i] == nullptr) continue;
     const uint64_t offset = replay.staged.at(replay.arguments.loaded->program.inputs[i]).offset;
@@ -268,13 +273,13 @@ vk::BufferRange ExecutionContext::range_of(size_t buffer, const plan::RunPlan& p
   if (const Weight& weight = arguments.loaded->weights[buffer]) return weight->range();
   const auto bound = arguments.bound.find(buffer);
   if (bound == arguments.bound.end()) return staged_range(buffer, plan);
-  // A roomy plan may expect more of it than this run has.
+  // A plan for a full KV cache may expect more bytes than this run has bound.
   return bound->second.part(0, std::min<uint64_t>(bytes, bound->second.size()));
 }
 
 vk::BufferRange ExecutionContext::record_parameters() {
   Replay& replay = replays_.front();
-  const uint64_t bytes = replay.leeway ? replay.leeway->parameter_bytes() : 0;
+  const uint64_t bytes = replay.capacity ? replay.capacity->parameter_bytes() : 0;
   if (bytes == 0) return {};
   if (reads_staged_inputs()) return inputs_.buffer.range(0, bytes);
   replay.recording.copy(inputs_.buffer.range(0, bytes), parameters_.range(0, bytes));
@@ -292,8 +297,8 @@ void ExecutionContext::record(const plan::RunPlan& plan) {
   for (const plan::Launch& launch : plan.launches) {
     std::vector<vk::Binding> bindings;
     for (const size_t buffer : launch.dispatch->buffers) {
-      add_bindings(range_of(buffer, plan), loaded.program.buffers[buffer].parts, target_.part_bytes(),
-                   bindings);
+      add_bindings(range_of(buffer, plan), loaded.program.buffers[buffer].bindings,
+                   facts_.limits.bytes_per_binding(), bindings);
     }
     if (const std::optional<size_t> check = launch.dispatch->overflow_check)
       bindings.push_back(
@@ -301,10 +306,10 @@ void ExecutionContext::record(const plan::RunPlan& plan) {
     replay.recording.dispatch(
         {.pipeline = loaded.pipelines[launch.dispatch->shader],
          .buffers = std::move(bindings),
-         .parameters = replay.leeway ? parameters.part(replay.leeway->offset_of(*launch.dispatch),
-                                                       plan::parameter_bytes_of(*launch.dispatch))
-                                     : vk::BufferRange(),
-         .push = replay.leeway ? std::span<const std::byte>() : std::as_bytes(std::span(launch.parameters)),
+         .parameters = replay.capacity ? parameters.part(replay.capacity->offset_of(*launch.dispatch),
+                                                         plan::parameter_bytes_of(*launch.dispatch))
+                                       : vk::BufferRange(),
+         .push = replay.capacity ? std::span<const std::byte>() : std::as_bytes(std::span(launch.parameters)),
          .groups = launch.grid,
          .cost = launch.cost,
          .label = launch.dispatch->label});

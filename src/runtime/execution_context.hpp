@@ -5,7 +5,7 @@
 #include <list>
 #include <pumice/session.hpp>
 
-#include "plan/leeway.hpp"
+#include "plan/plan_capacity.hpp"
 #include "runtime/kernel_timing.hpp"
 #include "runtime/weights.hpp"
 
@@ -26,9 +26,9 @@ struct RunArguments {
   std::map<size_t, vk::BufferRange> bound{};
   /// Results that are copied to an application's buffer as well, since one buffer serves several outputs.
   std::vector<std::pair<size_t, vk::BufferRange>> copies{};
-  /// With a parameter buffer, the dimensions to record for if they are not empty. They should be larger, and
-  /// the same for many runs.
-  std::vector<int64_t> roomy_values{};
+  /// For a program with a parameter buffer: the symbols' values once the KV cache is full. If they are given,
+  /// the run is recorded for them, so that the runs up to then can replay the same recording.
+  std::vector<int64_t> capacity_values{};
   /// Bound buffers that come and go. A recording is dropped with any of them, since it would keep it alive.
   std::vector<std::weak_ptr<const vk::Buffer>> borrowed{};
 };
@@ -43,7 +43,7 @@ struct Counters {
 /// An arena, staging memory, and the recordings that use them. It belongs to no thread.
 class ExecutionContext {
  public:
-  ExecutionContext(vk::Device device, const codegen::Target& target, std::shared_ptr<Counters> counters,
+  ExecutionContext(vk::Device device, target::DeviceFacts facts, std::shared_ptr<Counters> counters,
                    bool timestamps);
   ExecutionContext(const ExecutionContext&) = delete;
   ExecutionContext& operator=(const ExecutionContext&) = delete;
@@ -84,7 +84,7 @@ class ExecutionContext {
     RunArguments arguments;
     std::vector<int64_t> planned_values;
     /// Present with a parameter buffer, which lies at the start of the inputs' staging memory.
-    std::optional<plan::Leeway> leeway;
+    std::optional<plan::PlanCapacity> capacity;
     std::map<size_t, Staged> staged;
     vk::Recording recording;
     int64_t dispatches = 0;
@@ -96,7 +96,7 @@ class ExecutionContext {
   struct Planned {
     std::vector<int64_t> values;
     plan::RunPlan plan;
-    std::optional<plan::Leeway> leeway{};
+    std::optional<plan::PlanCapacity> capacity{};
   };
 
   [[nodiscard]] Value staged_value(size_t buffer) const;
@@ -104,7 +104,7 @@ class ExecutionContext {
   [[nodiscard]] uint64_t overflow_flag_offset(size_t check) const;
   void clear_overflow_flags() const;
   bool recall(const RunArguments& arguments, expr::DimensionValues& value);
-  void make_room_for(const RunArguments& arguments);
+  void evict_for(const RunArguments& arguments);
   [[nodiscard]] bool reads_staged_inputs() const;
   [[nodiscard]] Planned plan_for(const RunArguments& arguments, const std::vector<int64_t>& values) const;
   [[nodiscard]] Planned plan_ahead(const RunArguments& arguments, expr::DimensionValues& value) const;
@@ -119,7 +119,7 @@ class ExecutionContext {
   [[nodiscard]] vk::BufferRange range_of(size_t buffer, const plan::RunPlan& plan) const;
 
   vk::Device device_;
-  codegen::Target target_;
+  target::DeviceFacts facts_;
   std::shared_ptr<Counters> counters_;
   bool timestamps_;
   vk::Buffer arena_;

@@ -1,5 +1,7 @@
 #include "runtime/gpu_runner.hpp"
 
+#include <utility>
+
 #include "plan/print.hpp"
 #include "vk/private_api.hpp"
 
@@ -8,22 +10,6 @@ namespace {
 
 /// A run never waits for a context, since one thread may hold many runs; only the idle ones are bounded.
 constexpr size_t kMostIdleContexts = 16;
-
-class PipelineFailure : public DeviceError {
- public:
-  using DeviceError::DeviceError;
-};
-
-/// For a driver whose compiler has failed: the smallest tiles, and no feature that only gains speed.
-codegen::Target simplest(codegen::Target target) {
-  target.wants_small_shaders = true;
-  target.has_integer_dot_product = target.has_shuffles = false;
-  target.half_conversion = codegen::HalfConversion::by_integers;
-  target.fragment.reset();
-  target.quads = codegen::Quads::none;
-  target.tuning = nullptr;
-  return target;
-}
 
 }  // namespace
 
@@ -53,16 +39,20 @@ void GpuRunner::report(std::string_view task, size_t done, size_t total) const {
 }
 
 std::vector<vk::Pipeline> GpuRunner::build_pipelines(const plan::Program& program,
-                                                     const std::stop_token& stop) const {
+                                                     const std::stop_token& stop,
+                                                     std::vector<Failure>& failures) const {
   std::atomic<size_t> built = 0;
   const auto on_built = [&] {
     if (stop.stop_requested()) throw CancelledError("nobody waits for these pipelines");
     report("building shaders", ++built, program.shaders.size());
   };
+  std::mutex failures_mutex;
+  const auto on_failure = [&](size_t shader, const DeviceError& error) {
+    const std::scoped_lock lock(failures_mutex);
+    failures.push_back({program.shaders[shader].digest, std::make_exception_ptr(error)});
+  };
   try {
-    return precompiled().pipelines(device_, program.shaders, on_built);
-  } catch (const DeviceError& error) {
-    throw PipelineFailure(error.what());
+    return precompiled().pipelines(device_, program.shaders, on_built, on_failure);
   } catch (const ArgumentError& error) {
     throw InternalError(std::string("internal error, please report it: a generated shader is faulty: ") +
                         error.what());
@@ -70,36 +60,52 @@ std::vector<vk::Pipeline> GpuRunner::build_pipelines(const plan::Program& progra
 }
 
 std::optional<plan::Program> GpuRunner::precompiled_program(const ir::Graph& graph) const {
-  return precompiled().program_for(graph, options_.float32_may_narrow);
+  return precompiled().program_for(graph, options_.compile.precision.precision());
 }
 
 std::shared_ptr<const LoadedProgram> GpuRunner::load(const ir::Graph& graph,
                                                      const IsCancelled& is_cancelled) {
-  if (options_.debugging.observer) options_.debugging.observer("lower", to_string(graph));
   std::shared_ptr<const LoadedProgram> loaded;
-  try {
-    std::optional<plan::Program> ready = precompiled_program(graph);
-    loaded = load(ready ? std::move(*ready) : compile(graph, options_.target), is_cancelled);
-    if (ready) ++counters_->precompiled_programs;
-  } catch (const PipelineFailure&) {
-    loaded = load(compile(graph, simplest(options_.target)), is_cancelled);
-    ++counters_->simplified_programs;
+  std::vector<Failure> failures;
+  if (std::optional<plan::Program> ready = precompiled_program(graph)) {
+    loaded = try_to_load(std::move(*ready), is_cancelled, failures);
+    if (failures.empty()) ++counters_->precompiled_programs;
+  }
+  if (!loaded || !failures.empty()) {
+    report("compiling");
+    const plan::Compilation compilation(graph, options_.facts, options_.performance, options_.compile);
+    plan::RejectedShaders rejected;
+    do {
+      for (const auto& [shader, error] : std::exchange(failures, {})) {
+        // A rejected shader is tried again only if its kernel has no other candidate left.
+        if (!rejected.insert(shader).second) std::rethrow_exception(error);
+      }
+      loaded
+          .reset();  // The next candidates may pack their weights differently, and both copies might not fit.
+      loaded = try_to_load(compilation.program(rejected), is_cancelled, failures);
+    } while (!failures.empty());
+    if (!rejected.empty()) ++counters_->simplified_programs;
   }
   report("");
   return loaded;
 }
 
-plan::Program GpuRunner::compile(const ir::Graph& graph, const codegen::Target& target) const {
-  report("compiling");
-  return plan::compile(graph, target, options_.float32_may_narrow, options_.debugging);
+std::shared_ptr<const LoadedProgram> GpuRunner::load(plan::Program program, const IsCancelled& is_cancelled) {
+  std::vector<Failure> failures;
+  std::shared_ptr<const LoadedProgram> loaded = try_to_load(std::move(program), is_cancelled, failures);
+  if (!failures.empty()) std::rethrow_exception(failures.front().error);
+  return loaded;
 }
 
-std::shared_ptr<const LoadedProgram> GpuRunner::load(plan::Program program, const IsCancelled& is_cancelled) {
+std::shared_ptr<const LoadedProgram> GpuRunner::try_to_load(plan::Program program,
+                                                            const IsCancelled& is_cancelled,
+                                                            std::vector<Failure>& failures) {
   auto loaded = std::make_shared<LoadedProgram>(std::move(program));
   CancellableTask<std::vector<vk::Pipeline>> pipelines(
-      [&](const std::stop_token& stop) { return build_pipelines(loaded->program, stop); });
+      [&](const std::stop_token& stop) { return build_pipelines(loaded->program, stop, failures); });
   loaded->weights = weights_.load(loaded->program, device_, precompiled(), is_cancelled);
   loaded->pipelines = pipelines.get(is_cancelled);
+  if (!failures.empty()) return loaded;
   const std::scoped_lock lock(shaders_mutex_);
   for (const plan::ShaderSource& shader : loaded->program.shaders) shaders_seen_.insert(shader.digest);
   return loaded;
@@ -107,10 +113,10 @@ std::shared_ptr<const LoadedProgram> GpuRunner::load(plan::Program program, cons
 
 GpuRun GpuRunner::start(const RunArguments& arguments, std::span<const Value* const> inputs,
                         const RunOptions& options) {
-  if (options_.debugging.observer) {
+  if (options_.compile.on_dump) {
     const plan::Program& program = arguments.loaded->program;
-    options_.debugging.observer(
-        "memory", describe_memory(program, plan_run(program, arguments.symbol_values, options_.target)));
+    options_.compile.on_dump(
+        "memory", describe_memory(program, plan_run(program, arguments.symbol_values, options_.facts)));
   }
   // If this throws, the context goes too, and with it any half-made recording.
   std::unique_ptr<ExecutionContext> context = lease();
@@ -133,7 +139,7 @@ std::map<std::string, int64_t> GpuRunner::stats() const {
 std::unique_ptr<ExecutionContext> GpuRunner::lease() {
   const std::scoped_lock lock(pool_mutex_);
   if (idle_.empty())
-    return std::make_unique<ExecutionContext>(device_, options_.target, counters_,
+    return std::make_unique<ExecutionContext>(device_, options_.facts, counters_,
                                               options_.on_timings != nullptr);
   std::unique_ptr<ExecutionContext> context = std::move(idle_.back());
   idle_.pop_back();

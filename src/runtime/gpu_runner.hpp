@@ -4,6 +4,7 @@
 #include <mutex>
 #include <stop_token>
 
+#include "plan/compile.hpp"
 #include "runtime/execution_context.hpp"
 #include "runtime/resident.hpp"
 #include "runtime/session_opener.hpp"
@@ -34,13 +35,11 @@ class GpuRun {
 };
 
 struct RunnerOptions {
-  codegen::Target target;
-  bool float32_may_narrow = false;
-  passes::Debugging debugging{};
+  target::DeviceFacts facts;
+  schedule::PerformanceModel performance;
+  target::CompileOptions compile{};
   Progress progress{};
   TimingObserver on_timings{};
-  /// What `target.tuning` is made to point to.
-  std::shared_ptr<const codegen::Tuning> tuning{};
   Precompiled precompiled{};
 };
 
@@ -48,19 +47,20 @@ struct RunnerOptions {
 class GpuRunner : public std::enable_shared_from_this<GpuRunner> {
  public:
   GpuRunner(vk::Device device, RunnerOptions options)
-      : device_(std::move(device)), options_(std::move(options)) {
-    options_.target.tuning = options_.tuning.get();
-  }
+      : device_(std::move(device)), options_(std::move(options)) {}
 
   [[nodiscard]] const vk::Device& device() const { return device_; }
-  [[nodiscard]] const codegen::Target& target() const { return options_.target; }
+  [[nodiscard]] const target::DeviceFacts& facts() const { return options_.facts; }
+  [[nodiscard]] const target::CompileOptions& compile_options() const { return options_.compile; }
   [[nodiscard]] ResidentPool& residents() { return residents_; }
   [[nodiscard]] const Precompiled& precompiled() const { return options_.precompiled; }
 
   [[nodiscard]] std::optional<plan::Program> precompiled_program(const ir::Graph& graph) const;
-  /// Compiles it unless it is precompiled. If the driver fails to build a pipeline, it tries once more with
-  /// simpler shaders. Cancelling it waits for the shaders that the driver is working on.
+  /// Compiles the graph unless it is precompiled. If the driver fails to build a shader, the kernel that
+  /// needs it takes its next candidate schedule. Cancelling waits for the shaders that the driver is working
+  /// on.
   std::shared_ptr<const LoadedProgram> load(const ir::Graph& graph, const IsCancelled& is_cancelled = {});
+  /// Throws DeviceError if the driver fails to build any of its shaders.
   std::shared_ptr<const LoadedProgram> load(plan::Program program, const IsCancelled& is_cancelled = {});
   /// `inputs` has null for those that are bound.
   GpuRun start(const RunArguments& arguments, std::span<const Value* const> inputs,
@@ -71,9 +71,16 @@ class GpuRunner : public std::enable_shared_from_this<GpuRunner> {
  private:
   friend class GpuRun;
   void report(std::string_view task, size_t done = 0, size_t total = 0) const;
-  [[nodiscard]] plan::Program compile(const ir::Graph& graph, const codegen::Target& target) const;
+  struct Failure {
+    Digest shader;
+    std::exception_ptr error;
+  };
+  /// The pipelines that are listed in `failures` are empty in the result.
+  std::shared_ptr<const LoadedProgram> try_to_load(plan::Program program, const IsCancelled& is_cancelled,
+                                                   std::vector<Failure>& failures);
   [[nodiscard]] std::vector<vk::Pipeline> build_pipelines(const plan::Program& program,
-                                                          const std::stop_token& stop) const;
+                                                          const std::stop_token& stop,
+                                                          std::vector<Failure>& failures) const;
   std::unique_ptr<ExecutionContext> lease();
   void give_back(std::unique_ptr<ExecutionContext> context);
 

@@ -158,7 +158,7 @@ std::vector<Value> Interpreter::run_subgraph(const onnx::Graph& graph, std::vect
   if (inputs.size() != graph.inputs.size()) {
     fail<ModelError>("its subgraph has {} inputs, but is given {}", graph.inputs.size(), inputs.size());
   }
-  ++turns_;
+  ++iterations_;
   Scope scope(graph, &outer);
   for (size_t i = 0; i < inputs.size(); ++i) scope.set(graph.inputs[i].info.name, {std::move(inputs[i])});
   if (const std::optional<SegmentRun> last = run(scope)) take_results(*last, scope);
@@ -183,7 +183,7 @@ Value Interpreter::result(const Scope& scope, const std::optional<SegmentRun>& l
 Value Interpreter::on_host(const Scope& scope, const std::string& name) {
   Value content = content_on_host(scope, name);
   const Operand* operand = scope.find(name);
-  if (operand == nullptr || !operand->is_widened_half) return content;
+  if (operand == nullptr || !operand->is_float16_as_float32) return content;
   return eval::value_of(ir::converted(ir::constant(std::move(content)), ElementType::float16));
 }
 
@@ -204,7 +204,7 @@ Value Interpreter::content_on_host(const Scope& scope, const std::string& name) 
 Value Interpreter::input_on_host(const SegmentInput& input, const Scope& scope) {
   switch (input.source) {
     case SegmentInput::Source::random_seed: return new_random_seed();
-    case SegmentInput::Source::turn: return {{}, std::vector{turns_}};
+    case SegmentInput::Source::iteration: return {{}, std::vector{iterations_}};
     case SegmentInput::Source::read_back: return scope.read_backs.at(input.request);
     case SegmentInput::Source::operand: break;
   }
@@ -255,7 +255,7 @@ void Interpreter::bind_appends(const BoundLowering& bound, const Scope& scope, R
   if (lowering.appends.empty()) return;
   ResidentPool& pool = lowerings_.runner()->residents();
   const plan::Program& program = lowering.loaded->program;
-  arguments.roomy_values = lowering.growth.when_full(bound.symbol_values);
+  arguments.capacity_values = lowering.growth.when_full(bound.symbol_values);
   for (const auto& [output, input, axis] : lowering.appends) {
     const SegmentInput& source = lowering.segment.inputs[input];
     const Resident* kept = resident(scope, source.name);

@@ -97,7 +97,7 @@ class Interpreter {
   std::map<std::string, DeviceValue> placed_outputs_;
   RunCounts counts_;
   /// The subgraphs that have been started.
-  uint32_t turns_ = 0;
+  uint32_t iterations_ = 0;
 };
 
 }  // namespace pumice::runtime

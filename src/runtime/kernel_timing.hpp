@@ -1,10 +1,11 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "codegen/tuning.hpp"
+#include "schedule/tile.hpp"
 
 namespace pumice::runtime {
 
@@ -12,7 +13,7 @@ namespace pumice::runtime {
 struct KernelTiming {
   std::string summary;
   std::vector<std::string> nodes;
-  size_t wave = 0;
+  size_t barrier_group = 0;
   /// From the start of the submission's first dispatch.
   double start_microseconds = 0;
   double microseconds = 0;
@@ -21,11 +22,13 @@ struct KernelTiming {
   int64_t bytes = 0;
 
   struct Tiled {
-    codegen::Workload workload;
-    codegen::Tile tile;
-    size_t legal_tiles = 0;
+    schedule::Workload workload;
+    schedule::Tile tile;
+    /// These two are as in `schedule::TuningTag`.
+    size_t trials = 0;
+    bool is_merge = false;
   };
-  /// Present for a tiled kernel in a session with a `codegen::Tuning`.
+  /// Present for a tiled kernel in a session with a `schedule::Tuning`.
   std::optional<Tiled> tiled;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "passes/verify.hpp"
 #include "support/fail.hpp"
 
 namespace pumice::runtime {
@@ -61,10 +62,10 @@ void Lowerings::widen(const Lowering& lowering, std::span<const size_t> overflow
 
   const bool was_whole = widened.reach == Widening::whole_segment;
   if (!was_whole) widened.reach = std::max(static_cast<Widening>(static_cast<int>(widened.reach) + 1), least);
-  const size_t known = wide_nodes_.size();
-  wide_nodes_.merge(
+  const size_t known = float32_nodes_.size();
+  float32_nodes_.merge(
       nodes_to_widen(widened.reach, lowering.segment.graph, lowering.loaded->program, overflows));
-  ensure(!was_whole || wide_nodes_.size() > known, "a segment whose nodes are all wide cannot overflow");
+  ensure(!was_whole || float32_nodes_.size() > known, "a segment whose nodes are all wide cannot overflow");
   ++widened.count;
 }
 
@@ -89,14 +90,14 @@ Lowering Lowerings::lower(const SegmentStart& start, const onnx::Scope& scope,
   std::unique_lock listing(list_mutex_);
   const Forms earlier_forms = forms_[start];
   const int widenings = widened_[start].count;
-  onnx::LowerOptions options{.examples = examples, .wide_nodes = wide_nodes_};
+  onnx::LowerOptions options{.examples = examples, .float32_nodes = float32_nodes_};
   listing.unlock();
 
   std::vector<const onnx::Segment*> earlier;
   for (const Form& form : earlier_forms) earlier.push_back(&form.lowering->segment);
   options.earlier = earlier;
   options.device_has_float64 =
-      rehearsal_ ? rehearsal_->has_float64 : runner_ == nullptr || runner_->target().has_float64;
+      discovery_ ? discovery_->has_float64 : runner_ == nullptr || runner_->facts().features.float64;
   return {onnx::lower(definitions_, scope, start.node, options), start, widenings};
 }
 
@@ -125,6 +126,7 @@ std::optional<Lowering> Lowerings::lower_as_precompiled(const SegmentStart& star
 void Lowerings::compile(Lowering& lowering, const std::set<std::string>& kept,
                         const IsCancelled& is_cancelled) {
   ir::Graph& graph = lowering.segment.graph;
+  passes::finish_pass("lower", graph, runner_->compile_options());
   lowering.continuations = passes::find_continuations(graph);
   lowering.appends = lowering.appends_for(kept);
   if (lowering.appends.empty()) {
@@ -132,6 +134,7 @@ void Lowerings::compile(Lowering& lowering, const std::set<std::string>& kept,
     return;
   }
   const ir::Graph appending = passes::with_appends(graph, lowering.appends);
+  passes::finish_pass("append", appending, runner_->compile_options());
   graph.guards = appending.guards;
   lowering.growth = {graph, appending, lowering.appends};
   lowering.loaded = runner_->load(appending, is_cancelled);
@@ -145,8 +148,8 @@ BoundLowering Lowerings::load(Lowering made, const onnx::Scope& scope, const std
   ensure(symbol_values.has_value(), "a segment is valid for the values that it was lowered for");
   if (lowered.place != onnx::Segment::Place::host) ++count_;
   if (lowered.place == onnx::Segment::Place::device && !results_of(lowered.graph).empty()) {
-    if (rehearsal_) {
-      rehearsal_->on_segment({lowered, place_of(scope, lowering->start.node), symbol_values.value(),
+    if (discovery_) {
+      discovery_->on_segment({lowered, place_of(scope, lowering->start.node), symbol_values.value(),
                               scope.is_main() && lowered.end == scope.graph().nodes.size()});
     }
     if (runner_ != nullptr) compile(*lowering, kept, is_cancelled);

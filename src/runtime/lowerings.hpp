@@ -44,8 +44,8 @@ struct BoundLowering {
 class Lowerings {
  public:
   /// `runner` is null for the reference evaluator, and must outlive this.
-  Lowerings(onnx::Definitions definitions, GpuRunner* runner, std::optional<Rehearsal> rehearsal)
-      : definitions_(std::move(definitions)), runner_(runner), rehearsal_(std::move(rehearsal)) {}
+  Lowerings(onnx::Definitions definitions, GpuRunner* runner, std::optional<Discovery> discovery)
+      : definitions_(std::move(definitions)), runner_(runner), discovery_(std::move(discovery)) {}
 
   [[nodiscard]] const onnx::Definitions& definitions() const { return definitions_; }
   [[nodiscard]] GpuRunner* runner() const { return runner_; }
@@ -89,7 +89,7 @@ class Lowerings {
 
   onnx::Definitions definitions_;
   GpuRunner* runner_;
-  std::optional<Rehearsal> rehearsal_;
+  std::optional<Discovery> discovery_;
   onnx::PreparedNodes prepared_nodes_;
   std::atomic<int64_t> count_ = 0;
   std::atomic<int64_t> overflow_count_ = 0;
@@ -99,7 +99,7 @@ class Lowerings {
   std::mutex list_mutex_;
   std::map<SegmentStart, Forms> forms_;
   std::map<SegmentStart, Widened> widened_;
-  std::set<std::string> wide_nodes_;
+  std::set<std::string> float32_nodes_;
 };
 
 }  // namespace pumice::runtime

@@ -9,7 +9,7 @@ namespace pumice {
 using runtime::Recovery;
 
 // A caller that drops its runs, and reads only its own buffers, still gets right values from the next one on.
-PendingRun::State::~State() {
+runtime::StartedRun::~StartedRun() {
   try {
     if (bound_outputs) bound_outputs->wait();
     if (recovery == Recovery::by_user && !os::is_forked_child()) widen_if_overflowed();
@@ -17,7 +17,7 @@ PendingRun::State::~State() {
   }
 }
 
-std::optional<std::vector<std::string>> PendingRun::State::widen_if_overflowed() {
+std::optional<std::vector<std::string>> runtime::StartedRun::widen_if_overflowed() {
   if (!last_segment || recovery == Recovery::at_once || std::exchange(is_checked_, true)) return std::nullopt;
   const std::vector<size_t> overflows = last_segment->overflows();
   if (overflows.empty()) return std::nullopt;
@@ -27,7 +27,7 @@ std::optional<std::vector<std::string>> PendingRun::State::widen_if_overflowed()
   return lowering.loaded->program.overflow_checks[overflows.front()].nodes;
 }
 
-std::vector<Value> PendingRun::State::finish() {
+std::vector<Value> runtime::StartedRun::finish() {
   if (bound_outputs) bound_outputs->wait();
   const DeviceBindings no_bindings;
   runtime::Keeping nothing;

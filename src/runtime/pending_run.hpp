@@ -14,30 +14,27 @@ enum class Recovery : uint8_t {
   /// `PendingRun::get` runs it again. For a run whose inputs and outputs are all on the host.
   in_get,
   /// Later work may have used the outputs already, so `get` throws OverflowError. The session is widened so
-  /// far
-  /// that the same run then succeeds.
+  /// far that the same run then succeeds.
   by_user,
   /// The same for a caller that tries again by itself, so the session is widened by as little as may do.
   by_caller_in_steps,
 };
 
-}  // namespace runtime
-
-struct PendingRun::State {
-  State(std::shared_ptr<runtime::Engine> owner, onnx::Scope values, runtime::Recovery how)
+struct StartedRun {
+  StartedRun(std::shared_ptr<Engine> owner, onnx::Scope values, Recovery how)
       : engine(std::move(owner)), scope(std::move(values)), recovery(how) {}
-  State(const State&) = delete;
-  State& operator=(const State&) = delete;
-  ~State();
+  StartedRun(const StartedRun&) = delete;
+  StartedRun& operator=(const StartedRun&) = delete;
+  ~StartedRun();
 
   /// Waits and returns the outputs.
   std::vector<Value> finish();
 
-  std::shared_ptr<runtime::Engine> engine;
+  std::shared_ptr<Engine> engine;
   /// Once the run has been started it lacks the feeds, whose memory is the caller's.
   onnx::Scope scope;
-  runtime::Recovery recovery;
-  std::optional<runtime::SegmentRun> last_segment;
+  Recovery recovery;
+  std::optional<SegmentRun> last_segment;
   std::optional<vk::Submission> bound_outputs;
   /// Each is at hand already, or the name of a result of the last segment.
   std::vector<std::variant<Value, std::string>> outputs;
@@ -48,6 +45,13 @@ struct PendingRun::State {
   std::optional<std::vector<std::string>> widen_if_overflowed();
 
   bool is_checked_ = false;
+};
+
+}  // namespace runtime
+
+/// A class that is nested in an exported one is exported too, so this has no functions of its own.
+struct PendingRun::State : runtime::StartedRun {
+  using StartedRun::StartedRun;
 };
 
 }  // namespace pumice

@@ -2,10 +2,10 @@
 
 #include "onnx/segment.hpp"
 #include "onnx/source_sections.hpp"
+#include "plan/compile.hpp"
 #include "plan/encode.hpp"
-#include "plan/run_plan.hpp"
 #include "runtime/build_identity.hpp"
-#include "runtime/target.hpp"
+#include "runtime/device_facts.hpp"
 #include "runtime/tuning_file.hpp"
 #include "runtime/weights.hpp"
 #include "support/fail.hpp"
@@ -31,20 +31,20 @@ class Precompiler {
         options_(options),
         device_(std::get_if<vk::Device>(&target)),
         capabilities_(capabilities_of(target)),
-        target_(device_ != nullptr ? target_for(*device_) : expected_target(capabilities_)),
-        tuning_(load_tuning(capabilities_)),
+        facts_(device_ != nullptr ? facts_of(*device_) : expected_facts(capabilities_)),
+        performance_(performance_model_for(capabilities_, load_tuning(capabilities_))),
         file_(path) {
-    target_.tuning = tuning_.get();
     file_.add(section::kBuild, build_identity());
     if (const auto* profile = std::get_if<std::string>(&target)) {
       file_.add(section::kProfile, *profile);
     } else {
-      file_.add(section::kDevice, describe(target_, capabilities_.spirv));
+      file_.add(section::kDevice, describe(facts_, capabilities_));
     }
-    for (const plan::ShaderSource& probe : probes_for(capabilities_)) shaders_.emplace(probe.digest, probe);
+    for (const plan::ShaderSource& probe : layout_probes_for(capabilities_))
+      shaders_.emplace(probe.digest, probe);
   }
 
-  void add_programs(const Rehearse& rehearse, const Progress& progress) {
+  void add_programs(const RunModel& run_model, const Progress& progress) {
     bool has_seen_the_end = false;
     const auto on_segment = [&](const LoweredSegment& lowered) {
       add_program(lowered);
@@ -54,9 +54,9 @@ class Precompiler {
     options.device = kReferenceDevice;
     options.vulkan_device = device_ != nullptr ? std::optional(*device_) : std::nullopt;
     Session session = SessionOpener::open(
-        model_, options, {.progress = progress, .rehearsal = {{target_.has_float64, on_segment}}});
+        model_, options, {.progress = progress, .discovery = {{facts_.features.float64, on_segment}}});
     try {
-      rehearse(session, {.is_cancelled = [&] { return has_seen_the_end; }});
+      run_model(session, {.is_cancelled = [&] { return has_seen_the_end; }});
     } catch (const CancelledError&) {
       return;  // The rest of the run would tell nothing.
     }
@@ -72,10 +72,10 @@ class Precompiler {
 
  private:
   void add_program(const LoweredSegment& lowered) {
-    const bool may_narrow = compile_options(options_, model_).precision == Precision::fp16;
-    const plan::Program program = plan::compile(lowered.segment.graph, target_, may_narrow);
-    plan::plan_run(program, lowered.symbol_values, target_);  // Refuses a tensor that the target cannot hold.
-    file_.add(section::program(lowered.segment.graph, may_narrow), plan::encode(program).bytes());
+    const Precision precision = compile_options(options_, model_).precision;
+    const plan::Program program =
+        plan::compile(lowered.segment.graph, facts_, performance_, {.precision = precision});
+    file_.add(section::program(lowered.segment.graph, precision), plan::encode(program).bytes());
     Encoder examples;
     examples.list(lowered.symbol_values, [&](int64_t value) { examples.number(value); });
     file_.add(text("{}{}", section::examples_at(lowered.place), programs_++), examples.bytes());
@@ -124,8 +124,8 @@ class Precompiler {
   /// Null unless it is at hand.
   const vk::Device* device_;
   vk::Capabilities capabilities_;
-  codegen::Target target_;
-  std::shared_ptr<const codegen::Tuning> tuning_;
+  target::DeviceFacts facts_;
+  schedule::PerformanceModel performance_;
   ArchiveWriter file_;
   size_t programs_ = 0;
   std::map<Digest, plan::ShaderSource> shaders_;
@@ -135,10 +135,10 @@ class Precompiler {
 }  // namespace
 
 CompileReport precompile(const onnx::Model& model, const SessionOptions& options, const CompileTarget& target,
-                         const Rehearse& rehearse, const std::filesystem::path& path,
+                         const RunModel& run_model, const std::filesystem::path& path,
                          const Progress& progress) {
   Precompiler compiler(model, options, target, path);
-  compiler.add_programs(rehearse, progress);
+  compiler.add_programs(run_model, progress);
   return compiler.finish();
 }
 

@@ -10,7 +10,7 @@ using CompileTarget = std::variant<vk::Device, vk::Capabilities, std::string>;
 
 /// Runs the session once, with these options. Which segments a model has can depend on its data, so a run
 /// finds them: on the device if that is at hand, and else on the evaluator, up to the last one.
-using Rehearse = std::function<void(Session& session, const RunOptions& options)>;
+using RunModel = std::function<void(Session& session, const RunOptions& options)>;
 
 struct CompileReport {
   /// The name of the device or the profile.
@@ -21,7 +21,7 @@ struct CompileReport {
 
 /// Of `options` it takes the precision and the nodes to keep.
 CompileReport precompile(const onnx::Model& model, const SessionOptions& options, const CompileTarget& target,
-                         const Rehearse& rehearse, const std::filesystem::path& path,
+                         const RunModel& run_model, const std::filesystem::path& path,
                          const Progress& progress = {});
 
 }  // namespace pumice::runtime

@@ -4,20 +4,18 @@
 
 #include "plan/encode.hpp"
 #include "runtime/build_identity.hpp"
-#include "runtime/target.hpp"
+#include "runtime/device_facts.hpp"
 #include "support/archive.hpp"
 #include "support/bytes.hpp"
 #include "support/format.hpp"
 #include "support/precision.hpp"
-#include "vk/private_api.hpp"
 
 namespace pumice::runtime {
 
 std::string section::examples_at(std::string_view place) {
   return text("compiled/examples/{}/", digest_of(place));
 }
-std::string section::program(const ir::Graph& graph, bool float32_may_narrow) {
-  const Precision precision = float32_may_narrow ? Precision::fp16 : Precision::model;
+std::string section::program(const ir::Graph& graph, Precision precision) {
   return text("compiled/program/{}/{}", ir::digest_of_graph(graph), precision_name(precision));
 }
 std::string section::spirv(const Digest& glsl) { return text("compiled/spirv/{}", glsl); }
@@ -47,15 +45,16 @@ Precompiled::Precompiled(std::shared_ptr<const Archive> archive) : archive_(std:
   if (as_characters(read(section::kBuild).bytes) != build_identity()) archive_.reset();
 }
 
-codegen::Target Precompiled::settle_target(const codegen::Target& own, const vk::Capabilities& device) {
+target::DeviceFacts Precompiled::settle_facts(const target::DeviceFacts& own,
+                                              const vk::Capabilities& device) {
   if (const auto name = find(section::kProfile)) {
     const vk::Capabilities profile =
         vk::detail::capabilities_of_profile(std::string(as_characters(name->read().bytes)));
-    const std::optional<codegen::Target> lowered = lowered_to(own, expected_target(profile));
+    const std::optional<target::DeviceFacts> lowered = lowered_to(own, expected_facts(profile));
     programs_suit_ = lowered && profile.spirv <= device.spirv;
     return programs_suit_ ? lowered.value() : own;
   }
-  programs_suit_ = as_characters(read(section::kDevice).bytes) == describe(own, device.spirv);
+  programs_suit_ = as_characters(read(section::kDevice).bytes) == describe(own, device);
   return own;
 }
 
@@ -70,8 +69,8 @@ std::vector<std::vector<int64_t>> Precompiled::examples_at(std::string_view plac
   return all;
 }
 
-std::optional<plan::Program> Precompiled::program_for(const ir::Graph& graph, bool float32_may_narrow) const {
-  const auto bytes = programs_suit_ ? find(section::program(graph, float32_may_narrow)) : std::nullopt;
+std::optional<plan::Program> Precompiled::program_for(const ir::Graph& graph, Precision precision) const {
+  const auto bytes = programs_suit_ ? find(section::program(graph, precision)) : std::nullopt;
   if (!bytes) return std::nullopt;
   plan::Program program = plan::decode(bytes->read().bytes);
   require_intact(
@@ -90,7 +89,8 @@ std::optional<Snapshot> Precompiled::weight(const Digest& tensor) const {
 
 std::vector<vk::Pipeline> Precompiled::pipelines(const vk::Device& device,
                                                  std::span<const plan::ShaderSource> shaders,
-                                                 const std::function<void()>& on_built) const {
+                                                 const std::function<void()>& on_built,
+                                                 const vk::detail::OnPipelineFailure& on_failure) const {
   std::vector<vk::PipelineSource> sources;
   std::vector<SharedBytes> held;
   std::vector<std::string_view> driver_code;
@@ -100,7 +100,7 @@ std::vector<vk::Pipeline> Precompiled::pipelines(const vk::Device& device,
     if (!source.spirv.empty()) source.glsl.clear();
     driver_code.push_back(as_characters(held.emplace_back(read(section::driver_code(shader.digest))).bytes));
   }
-  return vk::detail::pipelines_from(device, sources, driver_code, on_built);
+  return vk::detail::pipelines_from(device, sources, driver_code, on_built, on_failure);
 }
 
 std::optional<Snapshot> Precompiled::find(const std::string& name) const {

@@ -4,7 +4,9 @@
 
 #include <pumice/vk.hpp>
 
+#include "ir/graph.hpp"
 #include "plan/program.hpp"
+#include "vk/private_api.hpp"
 
 namespace pumice {
 class Archive;
@@ -20,7 +22,7 @@ inline constexpr const char* kDevice = "compiled/device";
 inline constexpr const char* kProfile = "compiled/profile";
 /// Under this, each section lists the symbols' values at which a segment was lowered.
 std::string examples_at(std::string_view place);
-std::string program(const ir::Graph& graph, bool float32_may_narrow);
+std::string program(const ir::Graph& graph, Precision precision);
 std::string spirv(const Digest& glsl);
 std::string driver_code(const Digest& glsl);
 std::string weight(const Digest& tensor);
@@ -36,20 +38,21 @@ class Precompiled {
   /// `archive` may be null.
   explicit Precompiled(std::shared_ptr<const Archive> archive);
 
-  /// The target to compile for on a device whose own is `own`. From then on, programs are found if they suit
-  /// it.
-  codegen::Target settle_target(const codegen::Target& own, const vk::Capabilities& device);
+  /// Returns the facts to compile with on a device whose own are `own`: those of the file's profile if the
+  /// device can use it, and otherwise its own. From then on, the file's programs are found only if they suit
+  /// the device.
+  target::DeviceFacts settle_facts(const target::DeviceFacts& own, const vk::Capabilities& device);
 
   [[nodiscard]] std::vector<std::vector<int64_t>> examples_at(std::string_view place) const;
   /// Its shaders and weights are here too.
-  [[nodiscard]] std::optional<plan::Program> program_for(const ir::Graph& graph,
-                                                         bool float32_may_narrow) const;
+  [[nodiscard]] std::optional<plan::Program> program_for(const ir::Graph& graph, Precision precision) const;
   [[nodiscard]] std::optional<Snapshot> weight(const Digest& tensor) const;
 
-  /// Like `vk::Device::pipelines`. GLSL is compiled only where the file has no SPIR-V for it.
+  /// Like `vk::detail::pipelines_from`. GLSL is compiled only where the file has no SPIR-V for it.
   [[nodiscard]] std::vector<vk::Pipeline> pipelines(const vk::Device& device,
                                                     std::span<const plan::ShaderSource> shaders,
-                                                    const std::function<void()>& on_built = nullptr) const;
+                                                    const std::function<void()>& on_built,
+                                                    const vk::detail::OnPipelineFailure& on_failure) const;
 
  private:
   [[nodiscard]] std::optional<Snapshot> find(const std::string& name) const;

@@ -9,7 +9,7 @@
 namespace pumice::runtime {
 
 bool Resident::is_dense() const {
-  return room_->shape == shape_ || element_count(std::span(shape_).first(room_->axis)) == 1;
+  return allocation_->shape == shape_ || element_count(std::span(shape_).first(allocation_->axis)) == 1;
 }
 
 Value Resident::download() const {
@@ -18,14 +18,14 @@ Value Resident::download() const {
 
 void Resident::copy_to(const Resident& other) const {
   if (element_count(shape_) == 0) return;
-  const size_t axis = room_->shape == shape_ ? other.room_->axis : room_->axis;
+  const size_t axis = allocation_->shape == shape_ ? other.allocation_->axis : allocation_->axis;
   const auto bytes_from_axis = [&](const std::vector<int64_t>& shape) {
     return byte_count(type_, element_count(std::span(shape).subspan(axis)));
   };
   const uint64_t bytes = bytes_from_axis(shape_);
   for (int64_t row = 0; row < element_count(std::span(shape_).first(axis)); ++row) {
-    device().stream().copy(buffer()->range(row * bytes_from_axis(room_->shape), bytes),
-                           other.buffer()->range(row * bytes_from_axis(other.room_->shape), bytes));
+    device().stream().copy(buffer()->range(row * bytes_from_axis(allocation_->shape), bytes),
+                           other.buffer()->range(row * bytes_from_axis(other.allocation_->shape), bytes));
   }
   device().stream().flush();
 }
@@ -41,7 +41,7 @@ Resident ResidentPool::allocate(ElementType type, const std::vector<int64_t>& sh
     std::erase_if(buffers_, is_idle);
     found = buffers_.insert(buffers_.end(), std::make_shared<vk::Buffer>(device_, bytes));
   }
-  return {type, shape, std::make_shared<Resident::Room>(device_, *found, shape, 0, 0)};
+  return {type, shape, std::make_shared<Resident::Allocation>(device_, *found, shape, 0, 0)};
 }
 
 Resident ResidentPool::upload(const Value& value) {
@@ -58,21 +58,22 @@ Resident ResidentPool::copy(const Resident& tensor) {
 }
 
 Resident ResidentPool::continued(const Resident& old, size_t axis, int64_t length,
-                                 const std::vector<int64_t>& room) {
+                                 const std::vector<int64_t>& capacity) {
   std::vector<int64_t> shape = old.shape();
   int64_t used = std::exchange(shape[axis], length);
-  const bool is_same_axis = old.room_->axis == axis;
-  if (is_same_axis && old.room_->shape == room && old.room_->used.compare_exchange_strong(used, length))
-    return {old.type(), std::move(shape), old.room_};
+  const bool is_same_axis = old.allocation_->axis == axis;
+  if (is_same_axis && old.allocation_->shape == capacity &&
+      old.allocation_->used.compare_exchange_strong(used, length))
+    return {old.type(), std::move(shape), old.allocation_};
 
-  // A first room may be wanted in every run. A later one is outgrown for good, and the pool would only hold
-  // it.
-  const auto buffer = old.room_->used == 0
-                          ? allocate(old.type(), room).buffer()
-                          : std::make_shared<const vk::Buffer>(device_, bytes_to_bind(old.type(), room));
+  // Every new sequence needs a buffer of the first capacity, so that one comes from the pool. A larger buffer
+  // is outgrown for good, and the pool would only hold on to it.
+  const auto buffer = old.allocation_->used == 0
+                          ? allocate(old.type(), capacity).buffer()
+                          : std::make_shared<const vk::Buffer>(device_, bytes_to_bind(old.type(), capacity));
   Resident moved(old.type(), std::move(shape),
-                 std::make_shared<Resident::Room>(device_, buffer, room, axis, length));
-  (is_same_axis || old.room_->shape == old.shape() ? old : copy(old)).copy_to(moved);
+                 std::make_shared<Resident::Allocation>(device_, buffer, capacity, axis, length));
+  (is_same_axis || old.allocation_->shape == old.shape() ? old : copy(old)).copy_to(moved);
   return moved;
 }
 

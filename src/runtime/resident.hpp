@@ -8,19 +8,21 @@
 
 namespace pumice::runtime {
 
-/// An immutable tensor in device memory; copies share it. It may be the first slices of a larger room, and a
-/// longer tensor may continue it there.
+/// An immutable tensor in device memory; copies share it. Its allocation may have spare capacity along one
+/// axis, as a KV cache's has, into which a longer tensor can continue it.
 class Resident {
  public:
   [[nodiscard]] ElementType type() const { return type_; }
   [[nodiscard]] const std::vector<int64_t>& shape() const { return shape_; }
-  [[nodiscard]] const vk::Device& device() const { return room_->device; }
-  [[nodiscard]] const std::shared_ptr<const vk::Buffer>& buffer() const { return room_->buffer; }
+  [[nodiscard]] const vk::Device& device() const { return allocation_->device; }
+  [[nodiscard]] const std::shared_ptr<const vk::Buffer>& buffer() const { return allocation_->buffer; }
 
   /// Whether the elements lie row-major at the start of the buffer.
   [[nodiscard]] bool is_dense() const;
   /// Whether it is dense, and nothing else sees its buffer, so that its owner may write there.
-  [[nodiscard]] bool is_exclusive() const { return room_.use_count() == 1 && room_->shape == shape_; }
+  [[nodiscard]] bool is_exclusive() const {
+    return allocation_.use_count() == 1 && allocation_->shape == shape_;
+  }
   /// The range is the whole buffer, and so the same for all that share it.
   [[nodiscard]] DeviceValue value() const { return {type_, shape_, buffer()->range()}; }
   [[nodiscard]] Value download() const;
@@ -28,7 +30,7 @@ class Resident {
  private:
   friend class ResidentPool;
 
-  struct Room {
+  struct Allocation {
     vk::Device device;
     std::shared_ptr<const vk::Buffer> buffer;
     std::vector<int64_t> shape;
@@ -37,14 +39,14 @@ class Resident {
     std::atomic<int64_t> used;
   };
 
-  Resident(ElementType type, std::vector<int64_t> shape, std::shared_ptr<Room> room)
-      : type_(type), shape_(std::move(shape)), room_(std::move(room)) {}
-  /// Into the first slices of a tensor whose room differs along one axis at most.
+  Resident(ElementType type, std::vector<int64_t> shape, std::shared_ptr<Allocation> allocation)
+      : type_(type), shape_(std::move(shape)), allocation_(std::move(allocation)) {}
+  /// Copies into the first slices of `other`. Their allocations may differ in shape along one axis at most.
   void copy_to(const Resident& other) const;
 
   ElementType type_;
   std::vector<int64_t> shape_;
-  std::shared_ptr<Room> room_;
+  std::shared_ptr<Allocation> allocation_;
 };
 
 /// Hands a buffer out again once its tensor has gone. A session records commands for each set of buffers that
@@ -60,10 +62,10 @@ class ResidentPool {
   Resident upload(const Value& value);
   /// An exclusive one.
   Resident copy(const Resident& tensor);
-  /// A tensor that is `length` long along `axis` and begins as `old` does, in a room of that shape. The rest
-  /// of it is for the caller to write. It shares the memory of `old`, unless that is full or was continued
-  /// before.
-  Resident continued(const Resident& old, size_t axis, int64_t length, const std::vector<int64_t>& room);
+  /// Returns a tensor that is `length` long along `axis` and begins as `old` does, in an allocation of the
+  /// shape `capacity`. The caller writes the rest of it. It shares the memory of `old`, unless that is full
+  /// or was continued before.
+  Resident continued(const Resident& old, size_t axis, int64_t length, const std::vector<int64_t>& capacity);
 
  private:
   vk::Device device_;

@@ -31,22 +31,22 @@ struct LoweredSegment {
   bool ends_the_model;
 };
 
-/// A run whose purpose is to find a model's segments.
-struct Rehearsal {
+/// Makes a run report the model's segments, so that they can be compiled ahead of time.
+struct Discovery {
   /// Of the device that they are for, which need not be the session's.
   bool has_float64;
   std::function<void(const LoweredSegment&)> on_segment;
 };
 
 struct Hooks {
-  /// See `passes::Observer`.
+  /// See `target::DumpObserver`.
   std::function<void(std::string_view stage, const std::string& result)> observer{};
   Progress progress{};
   /// If set, every dispatch is timed.
   TimingObserver on_timings{};
   /// Takes the place of the tuning in the cache.
-  std::shared_ptr<const codegen::Tuning> tuning{};
-  std::optional<Rehearsal> rehearsal{};
+  std::shared_ptr<const schedule::Tuning> tuning{};
+  std::optional<Discovery> discovery{};
   /// Leaves all lowering to the first run, since the shapes in a branch that is never taken need not fit.
   bool may_never_run = false;
   /// Can end the compile of a model whose shapes are fixed. The session does not keep it.

@@ -9,7 +9,7 @@
 namespace pumice::runtime {
 namespace {
 
-/// In a folder of their own, where they never make room for shaders: they took minutes to find.
+/// Tiles have a folder of their own, so that new shaders never evict them: they took minutes to find.
 DiskCache tuning_cache() {
   constexpr uint64_t kMostBytes = 64 << 20;
   const std::string folder = read_settings().cache_folder;
@@ -17,7 +17,7 @@ DiskCache tuning_cache() {
 }
 
 std::string key_of(const vk::Capabilities& device) {
-  return text("Pumice {} tiles for {} with {}", PUMICE_VERSION, device.name, device.driver);
+  return text("Pumice {} tiles and splits for {} with {}", PUMICE_VERSION, device.name, device.driver);
 }
 
 /// Calls `visit` with each number of an entry, in the order of a line of the file.
@@ -27,32 +27,33 @@ void visit_numbers(Workload& workload, Tile& tile, const Visit& visit) {
   visit(workload.kernel.high);
   for (auto& size : workload.size) visit(size);
   for (auto* extent : {&tile.workers, &tile.fragments}) {
-    for (auto* size : {&extent->rows, &extent->columns, &extent->depth}) visit(*size);
+    for (auto* size : {&extent->m, &extent->n, &extent->k}) visit(*size);
   }
   visit(tile.stages);
+  visit(tile.k_splits);
 }
 
 }  // namespace
 
-codegen::Tuning parse_tuning(const std::string& contents) {
-  codegen::Tuning tuning;
+schedule::Tuning parse_tuning(const std::string& contents) {
+  schedule::Tuning tuning;
   std::istringstream numbers(contents);
   numbers.imbue(std::locale::classic());
   while (true) {
-    codegen::Workload workload;
-    codegen::Tile tile;
+    schedule::Workload workload;
+    schedule::Tile tile;
     visit_numbers(workload, tile, [&](auto& number) { numbers >> number; });
     if (!numbers) return tuning;
     tuning.winners.emplace(workload, tile);
   }
 }
 
-std::shared_ptr<const codegen::Tuning> load_tuning(const vk::Capabilities& device) {
+std::shared_ptr<const schedule::Tuning> load_tuning(const vk::Capabilities& device) {
   const std::optional<std::string> contents = tuning_cache().load(key_of(device));
-  return contents ? std::make_shared<const codegen::Tuning>(parse_tuning(*contents)) : nullptr;
+  return contents ? std::make_shared<const schedule::Tuning>(parse_tuning(*contents)) : nullptr;
 }
 
-void store_tuning(const vk::Capabilities& device, const codegen::Tuning& tuning) {
+void store_tuning(const vk::Capabilities& device, const schedule::Tuning& tuning) {
   std::string contents;
   for (const auto& [workload, tile] : tuning.winners) {
     visit_numbers(workload, tile, [&](auto number) { contents += text("{} ", number); });

@@ -7,6 +7,7 @@
 
 #include <set>
 
+#include "ir/graph.hpp"
 #include "plan/program.hpp"
 
 namespace pumice::runtime {

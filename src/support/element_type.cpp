@@ -67,7 +67,9 @@ int bit_size(ElementType type) { return facts(type).bits; }
 size_t byte_count(ElementType type, int64_t count) { return ((count * bit_size(type)) + 7) / 8; }
 size_t byte_size(ElementType type) { return byte_count(type, 1); }
 bool is_float(ElementType type) { return facts(type).family == Family::floating; }
-bool is_half(ElementType type) { return type == ElementType::float16 || type == ElementType::bfloat16; }
+bool is_16_bit_float(ElementType type) {
+  return type == ElementType::float16 || type == ElementType::bfloat16;
+}
 bool is_signed(ElementType type) { return is_float(type) || facts(type).family == Family::signed_integer; }
 bool is_integer(ElementType type) { return !is_float(type) && facts(type).family != Family::other; }
 

@@ -15,7 +15,7 @@ size_t byte_count(ElementType type, int64_t count);
 size_t byte_size(ElementType type);
 bool is_float(ElementType type);
 /// float16 and bfloat16. Maths on them is done, and its results are kept, in float32.
-bool is_half(ElementType type);
+bool is_16_bit_float(ElementType type);
 /// Booleans are not integers.
 bool is_integer(ElementType type);
 inline bool is_byte(ElementType type) { return type == ElementType::int8 || type == ElementType::uint8; }

@@ -41,7 +41,7 @@ FloatRange range_in(ElementType type, std::span<const std::byte> bytes) {
 
 FloatRange range_of_floats(ElementType type, std::span<const std::byte> bytes) {
   ensure(is_float(type) && bit_size(type) >= 16, "the tensor has floats of 16 bits or more");
-  if (is_half(type)) return range_in<int16_t>(type, bytes);
+  if (is_16_bit_float(type)) return range_in<int16_t>(type, bytes);
   return type == ElementType::float32 ? range_in<int32_t>(type, bytes) : range_in<int64_t>(type, bytes);
 }
 

@@ -22,6 +22,7 @@ struct DeviceState {
 
   std::shared_ptr<Context> context;
   Pipelines pipelines;
+  ObjectCache<std::string, bool> probes;
   ThreadMap<Stream> streams;
 };
 
@@ -98,13 +99,18 @@ std::string driver_code_of(const Device& device, const PipelineSource& source) {
 
 std::vector<Pipeline> pipelines_from(const Device& device, std::span<const PipelineSource> sources,
                                      std::span<const std::string_view> driver_code,
-                                     const std::function<void()>& on_built) {
+                                     const std::function<void()>& on_built,
+                                     const OnPipelineFailure& on_failure) {
   Context& context = context_of(device);
   std::vector<Pipeline> pipelines;
   pipelines.reserve(sources.size());
-  for (auto& built : Bridge::state(device)->pipelines.get(sources, driver_code, on_built))
-    pipelines.push_back(Bridge::wrap(context, std::move(built)));
+  for (auto& built : Bridge::state(device)->pipelines.get(sources, driver_code, on_built, on_failure))
+    pipelines.push_back(built ? Bridge::wrap(context, std::move(built)) : Pipeline());
   return pipelines;
+}
+
+bool probe_once(const Device& device, const std::string& name, const std::function<bool()>& probe) {
+  return *Bridge::state(device)->probes.get(name, probe);
 }
 
 bool is_lost(const Device& device) { return Bridge::state(device)->context->queue().has_failed(); }

@@ -55,6 +55,11 @@ std::vector<uint32_t> compile_glsl(const std::string& source, Version spirv, std
 
 void warm_up_glsl_compiler() { compile_glsl("#version 450\nvoid main() {}", {1, 5}, "warm-up"); }
 
+Version glsl_compiler_version() {
+  const glslang::Version version = glslang::GetVersion();
+  return {static_cast<uint32_t>(version.major), static_cast<uint32_t>(version.minor)};
+}
+
 std::string glsl_compiler_identity() {
   const glslang::Version version = glslang::GetVersion();
   return text("Pumice {} glslang {}.{}.{}", PUMICE_VERSION, version.major, version.minor, version.patch);

@@ -1,6 +1,7 @@
 #include "vk/physical_device.hpp"
 
 #include <algorithm>
+#include <pumice/value.hpp>
 
 #include "support/fail.hpp"
 
@@ -222,25 +223,37 @@ Features read_features(const InstanceApi& api, const PhysicalDevice& device, con
   return features;
 }
 
-void read_fragment_shapes(const InstanceApi& api, VkPhysicalDevice handle, Capabilities& capabilities) {
+/// The pairs of operand and accumulator type that shaders can use with the features that Pumice enables.
+struct MatrixTypes {
+  VkComponentTypeKHR vulkan_operand;
+  VkComponentTypeKHR vulkan_accumulator;
+  ElementType operand;
+  ElementType accumulator;
+};
+
+constexpr auto kMatrixTypes = std::to_array<MatrixTypes>({
+    {VK_COMPONENT_TYPE_FLOAT16_KHR, VK_COMPONENT_TYPE_FLOAT32_KHR, ElementType::float16,
+     ElementType::float32},
+    {VK_COMPONENT_TYPE_SINT8_KHR, VK_COMPONENT_TYPE_SINT32_KHR, ElementType::int8, ElementType::int32},
+});
+
+void read_cooperative_matrices(const InstanceApi& api, VkPhysicalDevice handle, Capabilities& capabilities) {
   if (api.GetPhysicalDeviceCooperativeMatrixPropertiesKHR == nullptr) return;
   const auto query = [&](auto... out) {
-    check(api.GetPhysicalDeviceCooperativeMatrixPropertiesKHR(handle, out...), "list fragment shapes");
+    check(api.GetPhysicalDeviceCooperativeMatrixPropertiesKHR(handle, out...), "list cooperative matrices");
   };
   const VkCooperativeMatrixPropertiesKHR blank{.sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR,
                                                .scope = VK_SCOPE_DEVICE_KHR};
   for (const auto& offer : enumerate(query, blank)) {
-    const auto has_types = [&](VkComponentTypeKHR factors, VkComponentTypeKHR sums) {
-      return offer.AType == factors && offer.BType == factors && offer.CType == sums &&
-             offer.ResultType == sums && offer.scope == VK_SCOPE_SUBGROUP_KHR &&
-             offer.saturatingAccumulation == VK_FALSE;
-    };
-    const FragmentShape shape{.m = offer.MSize, .n = offer.NSize, .k = offer.KSize};
-    if (has_types(VK_COMPONENT_TYPE_FLOAT16_KHR, VK_COMPONENT_TYPE_FLOAT32_KHR))
-      capabilities.fragment_shapes.push_back(shape);
-    if (has_types(VK_COMPONENT_TYPE_SINT8_KHR, VK_COMPONENT_TYPE_SINT32_KHR) &&
-        shape == FragmentShape{16, 16, 32})
-      capabilities.features.cooperative_matrix_int8 = true;
+    if (offer.scope != VK_SCOPE_SUBGROUP_KHR || offer.saturatingAccumulation != VK_FALSE ||
+        offer.AType != offer.BType || offer.CType != offer.ResultType)
+      continue;
+    for (const MatrixTypes& types : kMatrixTypes) {
+      if (offer.AType != types.vulkan_operand || offer.CType != types.vulkan_accumulator) continue;
+      capabilities.cooperative_matrices.push_back(
+          {types.operand, types.accumulator, offer.MSize, offer.NSize, offer.KSize});
+      capabilities.features.cooperative_matrix_int8 |= types.operand == ElementType::int8;
+    }
   }
 }
 
@@ -329,7 +342,7 @@ std::optional<PhysicalDevice> probe(const Driver& driver, VkPhysicalDevice handl
   const Properties properties(api, device);
   read_properties(properties, device);
   capabilities.features = read_features(api, device, properties);
-  if (capabilities.features.cooperative_matrix) read_fragment_shapes(api, handle, capabilities);
+  if (capabilities.features.cooperative_matrix) read_cooperative_matrices(api, handle, capabilities);
   read_memory(api, device);
   lower(capabilities, properties.driver.driverID, driver.configuration().profile);
   device.cache_identity = cache_identity(basics, capabilities);

@@ -179,13 +179,18 @@ Pipelines::Pipelines(const Context& context)
 
 std::vector<std::shared_ptr<const PipelineState>> Pipelines::get(
     std::span<const PipelineSource> sources, std::span<const std::string_view> driver_code,
-    const std::function<void()>& on_built) {
+    const std::function<void()>& on_built, const OnPipelineFailure& on_failure) {
   std::vector<std::shared_ptr<const PipelineState>> built(sources.size());
   parallel_for(sources.size(), [&](size_t index) {
     const PipelineSource& source = sources[index];
-    built[index] = pipelines_.get(
-        {{source.glsl, source.spirv}, source.subgroup_size, source.full_subgroups, source.sliceable},
-        [&] { return build(source, driver_code.empty() ? "" : driver_code[index]); });
+    try {
+      built[index] = pipelines_.get(
+          {{source.glsl, source.spirv}, source.subgroup_size, source.full_subgroups, source.sliceable},
+          [&] { return build(source, driver_code.empty() ? "" : driver_code[index]); });
+    } catch (const DeviceError& error) {
+      if (!on_failure) throw;
+      on_failure(index, error);
+    }
     if (on_built) on_built();
   });
   if (pipelines_.size() > kMostPipelinesKept) trim();

@@ -8,6 +8,7 @@
 #include "support/disk_cache.hpp"
 #include "support/object_cache.hpp"
 #include "vk/api.hpp"
+#include "vk/private_api.hpp"
 #include "vk/reflection.hpp"
 
 namespace pumice::vk::detail {
@@ -42,7 +43,8 @@ class Pipelines {
   /// Builds those that are missing in parallel. See private_api.hpp for `driver_code`, which may be empty.
   std::vector<std::shared_ptr<const PipelineState>> get(std::span<const PipelineSource> sources,
                                                         std::span<const std::string_view> driver_code,
-                                                        const std::function<void()>& on_built);
+                                                        const std::function<void()>& on_built,
+                                                        const OnPipelineFailure& on_failure);
   std::string driver_code_of(const PipelineSource& source);
   void trim();
   void add_stats(std::map<std::string, int64_t>& stats) const;

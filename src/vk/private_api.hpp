@@ -1,6 +1,7 @@
 // What the engine needs of this layer beyond <pumice/vk.hpp>. None of it is promised to users.
 #pragma once
 
+#include <pumice/error.hpp>
 #include <pumice/vk.hpp>
 
 namespace pumice::vk::detail {
@@ -9,10 +10,18 @@ namespace pumice::vk::detail {
 /// will take it back.
 std::string driver_code_of(const Device& device, const PipelineSource& source);
 
-/// Like `Device::pipelines`, given for each source what `driver_code_of` gave on any device, or nothing.
+/// Told of a pipeline that the driver has failed to build. Several threads may call it at once.
+using OnPipelineFailure = std::function<void(size_t source, const DeviceError& error)>;
+
+/// Like `Device::pipelines`, given for each source what `driver_code_of` gave on any device, or nothing. With
+/// `on_failure`, a pipeline that the driver fails to build is left empty, and the others are still built.
 std::vector<Pipeline> pipelines_from(const Device& device, std::span<const PipelineSource> sources,
                                      std::span<const std::string_view> driver_code,
-                                     const std::function<void()>& on_built);
+                                     const std::function<void()>& on_built,
+                                     const OnPipelineFailure& on_failure = {});
+
+/// Returns the verdict of `probe`. It is called only the first time that this device is asked about `name`.
+bool probe_once(const Device& device, const std::string& name, const std::function<bool()>& probe);
 
 /// Whether no work can succeed on it any more.
 bool is_lost(const Device& device);

@@ -1,6 +1,7 @@
 #include "vk/profile.hpp"
 
 #include <algorithm>
+#include <pumice/value.hpp>
 
 #include "support/fail.hpp"
 #include "vk/private_api.hpp"
@@ -115,11 +116,34 @@ constexpr Features features_like(std::initializer_list<bool Features::*> present
 struct NamedProfile {
   std::string_view name;
   detail::Profile profile;
+  /// What a compile for the profile assumes. A real device that the profile lowers keeps the shapes that it
+  /// has.
+  std::optional<CooperativeMatrix> cooperative_matrix{};
 };
+
+/// Adds what float16 cooperative matrices need, and the exact float16 conversions that all such GPUs have.
+constexpr NamedProfile with_cooperative_matrices(std::string_view name, detail::Profile profile, uint32_t m) {
+  Features& features = profile.features;
+  features.cooperative_matrix = features.float16 = features.storage_16bit = features.memory_model = true;
+  features.preserve_specials_float16 = features.preserve_subnormals_float16 = features.round_to_even_float16 =
+      true;
+  return {name, profile, CooperativeMatrix{ElementType::float16, ElementType::float32, m, 16, 16}};
+}
 
 /// Each but the floor is like a modest device of its kind, by published reports.
 constexpr auto kProfiles = [] {
   using F = Features;
+  const detail::Profile intel_xe{
+      {1, 3},
+      limits_like(1024, 32, 31, 1024, 2048),
+      features_like({&F::subgroup_shuffle, &F::subgroup_size_control, &F::integer_dot_product,
+                     &F::push_descriptors, &F::mappable_memory, &F::unified_memory}),
+      kIntegratedSpeed};
+  const detail::Profile amd_rdna2{{1, 3},
+                                  limits_like(1024, 32, 31, 2048, 2048),
+                                  features_like({&F::float64, &F::subgroup_shuffle, &F::subgroup_size_control,
+                                                 &F::integer_dot_product, &F::push_descriptors}),
+                                  kDiscreteSpeed};
   return std::to_array<NamedProfile>({
       {"floor", {{1, 1}, kFloorLimits}},
       {"raspberry-pi",
@@ -139,18 +163,12 @@ constexpr auto kProfiles = [] {
         features_like({&F::subgroup_shuffle, &F::subgroup_size_control, &F::push_descriptors,
                        &F::mappable_memory, &F::unified_memory}),
         kAppleSpeed}},
-      {"intel",
-       {{1, 3},
-        limits_like(1024, 32, 31, 1024, 2048),
-        features_like({&F::subgroup_shuffle, &F::subgroup_size_control, &F::integer_dot_product,
-                       &F::push_descriptors, &F::mappable_memory, &F::unified_memory}),
-        kIntegratedSpeed}},
-      {"amd",
-       {{1, 3},
-        limits_like(1024, 32, 31, 2048, 2048),
-        features_like({&F::float64, &F::subgroup_shuffle, &F::subgroup_size_control, &F::integer_dot_product,
-                       &F::push_descriptors}),
-        kDiscreteSpeed}},
+      // Xe2 and later.
+      with_cooperative_matrices("intel", intel_xe, 8),
+      // RDNA3 and later.
+      with_cooperative_matrices("amd", amd_rdna2, 16),
+      {"intel-xe", intel_xe},
+      {"amd-rdna2", amd_rdna2},
   });
 }();
 
@@ -205,10 +223,13 @@ void lower_limits(Limits& limits, const Limits& most) {
 void drop_dependants(Capabilities& device) {
   Features& features = device.features;
   features.cooperative_matrix &= features.float16 && features.storage_16bit && features.memory_model &&
-                                 features.subgroup_size_control && !device.fragment_shapes.empty();
+                                 features.subgroup_size_control && !device.cooperative_matrices.empty();
   features.cooperative_matrix_int8 &= features.cooperative_matrix && features.int8;
   features.unified_memory &= features.mappable_memory;
-  if (!features.cooperative_matrix) device.fragment_shapes.clear();
+  std::erase_if(device.cooperative_matrices, [&](const CooperativeMatrix& matrix) {
+    return !(matrix.operand == ElementType::int8 ? features.cooperative_matrix_int8
+                                                 : features.cooperative_matrix);
+  });
   if (!features.subgroup_size_control) {
     device.min_subgroup_size = device.max_subgroup_size = device.subgroup_size;
   }
@@ -302,14 +323,19 @@ std::vector<std::string_view> detail::profile_names() {
 Capabilities detail::capabilities_of_profile(const std::string& name) {
   constexpr uint32_t kSubgroupSize = 32;  // Which all those offer whose profile lets a pipeline choose.
   const Profile profile = make_profile(name, {});
-  return {.name = name,
-          .vulkan = profile.vulkan,
-          .spirv = spirv_for(profile.vulkan),
-          .subgroup_size = kSubgroupSize,
-          .min_subgroup_size = kSubgroupSize,
-          .max_subgroup_size = kSubgroupSize,
-          .limits = profile.limits,
-          .features = profile.features};
+  Capabilities device{.name = name,
+                      .vulkan = profile.vulkan,
+                      .spirv = spirv_for(profile.vulkan),
+                      .subgroup_size = kSubgroupSize,
+                      .min_subgroup_size = kSubgroupSize,
+                      .max_subgroup_size = kSubgroupSize,
+                      .limits = profile.limits,
+                      .features = profile.features};
+  for (const NamedProfile& named : kProfiles) {
+    if (named.name == name && named.cooperative_matrix)
+      device.cooperative_matrices.push_back(*named.cooperative_matrix);
+  }
+  return device;
 }
 
 }  // namespace pumice::vk

@@ -11,8 +11,8 @@ class Ring {
 
   [[nodiscard]] uint64_t block_bytes() const { return block_bytes_; }
   /// What is left of the current block.
-  [[nodiscard]] uint64_t room() const { return block_bytes_ - used_; }
-  /// At most `room()` bytes, aligned for any binding.
+  [[nodiscard]] uint64_t free_bytes() const { return block_bytes_ - used_; }
+  /// At most `free_bytes()` bytes, aligned for any binding.
   BufferRange take(uint64_t size);
 
   /// Goes on to the next block, once the GPU is done with that. `fence` must follow every use of the

@@ -97,11 +97,11 @@ struct StreamState {
   /// `wanted` bytes of a ring if they fit its current block, and otherwise a multiple of `granule`.
   BufferRange take(Ring& ring, uint64_t wanted, uint64_t granule) {
     if (!pending && (!last_fence || last_fence->done())) ring.rewind();
-    if (ring.room() < std::min(wanted, granule)) {
+    if (ring.free_bytes() < std::min(wanted, granule)) {
       if (pending) record([](Recorder& recorder) { recorder.cut(); });
       ring.advance(last_fence);
     }
-    return ring.take(wanted <= ring.room() ? wanted : ring.room() / granule * granule);
+    return ring.take(wanted <= ring.free_bytes() ? wanted : ring.free_bytes() / granule * granule);
   }
 
   /// Whether the host can write the buffer now, with no command left that should see the old contents.

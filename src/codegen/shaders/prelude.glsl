@@ -1,11 +1,11 @@
-// What every shader may call. Each function gives the result that expr/op.hpp defines, where GLSL's own
-// is undefined or promises too little. The compiler drops those that a shader does not use.
+// Functions that every shader may call. Each gives the result that expr/op.hpp defines for an operation, where GLSL's own
+// is undefined or less accurate. The shader compiler drops the functions that a shader does not use.
 
 #define EACH(i, count) [[unroll]] for (int i = 0; i < (count); ++i)
 
 int group_number() { return int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x); }
 
-// ---- Integers of one word. GLSL leaves % undefined on negative numbers. ----
+// ---- Integers of 32 bits. GLSL leaves % undefined on negative numbers. ----
 
 uint shift_left_uint(uint a, uint b) { return b < 32u ? a << b : 0u; }
 uint shift_right_uint(uint a, uint b) { return b < 32u ? a >> b : 0u; }
@@ -34,13 +34,7 @@ int power_int(int base, int exponent) {
   return exponent < 0 && base != 1 && base != -1 ? 0 : int(power_uint(uint(base), uint(exponent)));
 }
 
-// Of four signed bytes in each word.
-int dot_bytes_plainly(int a, int b) {
-  ivec4 products = (ivec4(a << 24, a << 16, a << 8, a) >> 24) * (ivec4(b << 24, b << 16, b << 8, b) >> 24);
-  return products.x + products.y + products.z + products.w;
-}
-
-// ---- Integers of two words: x is the low one. ----
+// ---- Integers of 64 bits, as a uvec2 with the low word in x ----
 
 uvec2 widen(uint x) { return uvec2(x, 0u); }
 uvec2 widen(int x) { return uvec2(x, x >> 31); }
@@ -130,7 +124,8 @@ int uint64_to_index(uvec2 a) { return a.y != 0u ? 0x7fffffff : int(min(a.x, 0x7f
 int int64_to_index(uvec2 a) {
   return a == widen(int(a.x)) ? int(a.x) : is_negative(a) ? int(0x80000000u) : 0x7fffffff;
 }
-// The bits that are cut off leave a trace in the lowest, so that there is only one rounding.
+// Keeps the top 32 bits, and sets the lowest of them if any dropped bit was set (a sticky bit). Converting that to float
+// then rounds as converting all 64 bits would.
 float uint64_to_float(uvec2 a) {
   int cut = findMSB(a.y) + 1;
   uint top = shift_right_uint64(a, widen(cut)).x | uint(shift_left_uint(a.x, uint(32 - cut)) != 0u);
@@ -150,7 +145,8 @@ float int64_to_float(uvec2 a) { return is_negative(a) ? -uint64_to_float(negate_
 #define LN_2 real(0.6931471805599453lf)
 #define LOG2_E real(1.4426950408889634lf)
 
-// Two words before the point, and enough after it for the largest double.
+// The binary digits of 2 / pi, for reducing large angles: two words before the binary point, and enough after it for the
+// largest double.
 const uint two_over_pi[] = {
     0x00000000u, 0x00000000u, 0xa2f9836eu, 0x4e441529u, 0xfc2757d1u, 0xf534ddc0u, 0xdb629599u, 0x3c439041u,
     0xfe5163abu, 0xdebbc561u, 0xb7246e3au, 0x424dd2e0u, 0x06492eeau, 0x09d1921cu, 0xfe1deb1cu, 0xb129a73eu,
@@ -158,11 +154,13 @@ const uint two_over_pi[] = {
     0x1ff897ffu, 0xde05980fu, 0xef2f118bu, 0x5a0a6d1fu, 0x6d367ecfu, 0x27cb09b7u, 0x4f463f66u, 0x9e5fea2du,
     0x7527bac7u, 0xebe5f17bu, 0x3d0739f7u, 0x8a5292eau, 0x6bfb5fb1u, 0x1f8d5d08u, 0x56033046u};
 
-// The same value, which the compiler cannot know, since every grid is one workgroup deep.
+// Returns x unchanged, in a way that hides its value from the driver's optimiser. Pumice always dispatches with a z size
+// of 1, so the term is 0, but the driver cannot know that.
 uint opaque(uint x) { return x | (gl_NumWorkGroups.z - 1u); }
 float opaque(float x) { return uintBitsToFloat(opaque(floatBitsToUint(x))); }
 
-// A driver may assume that there are no NaNs or subnormals, but not that there are no such bit patterns.
+// These test the bits as integers, because a driver may optimise float comparisons as if there were no NaNs or subnormals.
+// size_bits gives the bits of the absolute value.
 uint size_bits(float x) { return floatBitsToUint(x) & 0x7fffffffu; }
 bool is_nan_float(float x) { return size_bits(x) > 0x7f800000u; }
 bool is_finite(float x) { return size_bits(x) < 0x7f800000u; }
@@ -174,13 +172,13 @@ float with_sign_of(float x, float size) {
 }
 float upper_half(float x) { return uintBitsToFloat(floatBitsToUint(x) & 0xfffff000u); }
 
-// A normal number's size as digits * 2^exponent, where the digits are an integer.
+// Writes the absolute value of a normal number as digits * 2^exponent, and returns the integer `digits`.
 uvec2 digits_of(float x, out int exponent) {
   exponent = int(size_bits(x) >> 23) - 150;
   return uvec2((size_bits(x) & 0x7fffffu) | 0x800000u, 0u);
 }
 
-// A size as fraction * 2^exponent, where the fraction is within a factor of the root of 2 from 1.
+// Writes the absolute value as fraction * 2^exponent, and returns the fraction, which lies between sqrt(1/2) and sqrt(2).
 float fraction_of(float x, out int exponent) {
   bool is_subnormal = size_bits(x) < 0x800000u;
   uint bits = size_bits(is_subnormal ? float(size_bits(x)) : x);
@@ -198,8 +196,9 @@ float divide_float(float a, float b) {
   return (a * scale) / (b * scale);
 }
 
-// GLSL's quotients and roots may be a few units off, which moves what is rounded to an integer next. These
-// two correct an estimate by its remainder, which is small enough to be exact in integers that wrap.
+// GLSL's division and square root may be wrong by a few units in the last place. That matters if the result is then rounded
+// to an integer, as in quantisation. The next two functions round correctly: they take the GPU's estimate, compute its
+// remainder exactly in wrapping integer arithmetic, and correct the estimate by it.
 float divide_exactly_float(float a, float b) {
   int a_exponent, b_exponent;
   int top = int(digits_of(a, a_exponent).x), bottom = int(digits_of(b, b_exponent).x);
@@ -234,8 +233,9 @@ float tanh_float(float x) {
   return abs(x) < 0.25 || is_nan_float(x) ? series : far;
 }
 
-#ifdef STORES_HALVES
-// A fit that is within 6e-7, and takes a third of the work, which shows in the epilogue of a product.
+#ifdef STORES_FLOAT16
+// The result will be rounded to float16, so a polynomial fit with an error of 6e-7 is enough. It takes a third of the work,
+// which speeds up a matmul with a GELU epilogue.
 float erf_float(float x) {
   float size = abs(x);
   float slope = -1.62788901 + size * (-0.91850936 + size * (-0.148665642 + size * (0.0295900536 - size * 0.00294416113)));

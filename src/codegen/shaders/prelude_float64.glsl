@@ -19,7 +19,8 @@ double upper_half(double x) { return packDouble2x32(unpackDouble2x32(x) & uvec2(
 double uint64_to_double(uvec2 a) { return double(a.y) * 4294967296.0 + double(a.x); }
 double int64_to_double(uvec2 a) { return double(int(a.y)) * 4294967296.0 + double(a.x); }
 
-// An inexact result is odd, so that rounding it further is as good as rounding `x` once.
+// Converts to float with round-to-odd: an inexact result has its lowest bit set. Rounding that to a narrower type then gives
+// the same as rounding `x` to it directly.
 float to_odd_float(double x) {
   float nearest = float(x);
   double size = abs(double(nearest));
@@ -67,7 +68,7 @@ double tanh_float(double x) {
   return is_nan_float(x) ? x : with_sign_of(x, excess / (excess + 2.0));
 }
 
-// Near 0 a series whose terms are all positive, and beyond that the continued fraction of erfc.
+// Near 0 this sums a series whose terms are all positive, so nothing cancels. Elsewhere it uses the continued fraction of erfc.
 double erf_float(double x) {
   double size = min(abs(x), 10.0), bell = exp_float(-size * size) * 0.5641895835477563lf;
   double series = 1.0, fraction = size;

@@ -4,7 +4,7 @@
 // GLSL's packHalf2x16 will not do: it may round toward zero, as it does on AMD and Adreno, whatever the
 // execution mode says. Both it and unpackHalf2x16 may flush subnormals, unless the device promises otherwise.
 
-#ifdef NATIVE_HALVES
+#ifdef NATIVE_FLOAT16
 uint pack_halves(vec2 pair) { return packFloat2x16(f16vec2(pair)); }
 vec2 unpack_halves(uint word) { return vec2(unpackFloat2x16(word)); }
 #else
@@ -25,11 +25,11 @@ vec2 unpack_halves(uint word) {
 }
 #endif
 
-// Mesa drops a conversion that is followed by its inverse, so the compiler must not see that it is.
+// Mesa's optimiser removes a conversion to float16 that is followed by one back to float32. `opaque` hides the pair from it.
 float round_to_half(float x) { return unpack_halves(opaque(pack_halves(vec2(x, 0.0)))).x; }
 
-// Noticing an overflow costs two integer instructions for each value that is narrowed. The shift drops the sign,
-// and the addition wraps infinities and NaNs around to small numbers: they were not finite to begin with.
+// To detect an overflow, each invocation tracks the largest finite magnitude that it narrows, as an integer. The shift drops
+// the sign bit. The addition makes infinities and NaNs wrap around to small numbers, since narrowing them is no overflow.
 uint largest_narrowed = 0u;
 uint overflow_order(float x) { return (floatBitsToUint(x) << 1) + 0x01000000u; }
 void note_narrowed(float x) { largest_narrowed = max(largest_narrowed, overflow_order(x)); }

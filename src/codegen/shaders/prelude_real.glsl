@@ -38,7 +38,7 @@ real odd_series(real q, int terms) {
   return sum;
 }
 
-// log((1 + s) / (1 - s)), for a quotient within a factor of the root of 2 from 1.
+// Returns log((1 + s) / (1 - s)). That quotient must lie between sqrt(1/2) and sqrt(2).
 real log_of_quotient(real s) { return 2.0 * (s + s * odd_series(s * s, FOR_TYPE(4, 10))); }
 
 real log_float(real x) {
@@ -53,7 +53,7 @@ real log1p_float(real x) {
   return x > -0.29 && x < 0.41 ? log_of_quotient(x / (x + 2.0)) : log_float(x + 1.0);
 }
 
-// For a size up to 0.35.
+// The Taylor series of exp(x) - 1, which is accurate for abs(x) up to 0.35.
 real expm1_series(real x) {
   const int last = FOR_TYPE(7, 14);
   real sum = 1.0;
@@ -63,14 +63,14 @@ real expm1_series(real x) {
 
 real expm1_float(real x) { return abs(x) < 0.35 ? expm1_series(x) : exp_float(x) - 1.0; }
 
-// In two steps, so that the exponent may lie beyond those that `real` has.
+// Multiplies by two powers of two in turn, so that 2^exponent itself need not fit the type `real`.
 real times_power_of_two(real x, int exponent) {
   precise real result = x * POWER_OF_TWO(exponent >> 1) * POWER_OF_TWO(exponent - (exponent >> 1));
   return result;
 }
 
-// The exponent magnifies any error in log2(base), so that is kept as a high and a low part. The product of
-// two upper halves is exact.
+// Computes exp2(exponent * log2(base)). The multiplication magnifies any error in the logarithm, so the logarithm is kept
+// as the sum of a high and a low float. upper_half keeps half of a mantissa, so the product of two such values is exact.
 real power_of_positive(real base, real exponent) {
   const real log2_e_high = real(FOR_TYPE(1.4423828125lf, 1.44269502162933349609375lf));
   const real log2_e_low = real(FOR_TYPE(3.1222838896340733e-4lf, 1.9259629911266175e-8lf));
@@ -102,7 +102,8 @@ real power_float(real base, real exponent) {
   } else if (exponent == 0.5) {
     size = sqrt_float(base);
   } else if (is_whole && abs(exponent) <= FOR_TYPE(16.0, 34.0)) {
-    // Multiplied out, so that exact results are exact. Beyond this only powers of two have any.
+    // A small integer exponent uses repeated multiplication, so that a result like 3^5 is exact. With a larger exponent, only
+    // a base that is a power of two has an exact result.
     real square = abs(base);
     for (int rest = int(abs(exponent)); rest != 0; rest >>= 1, square *= square) {
       if ((rest & 1) != 0) size *= square;
@@ -124,8 +125,9 @@ real atan_float(real x) {
   return is_nan_float(x) ? x : with_sign_of(x, angle);
 }
 
-// What is left of an angle of any size after the nearest count of quarter turns, by Payne and Hanek's method:
-// multiply in integers by those bits of 2 / pi that give neither whole turns nor too little to matter.
+// Payne-Hanek range reduction: subtracts the nearest multiple of pi / 2 from an angle of any size, and sets `quarters` to
+// that multiple. It multiplies the mantissa, in integers, by a window of the bits of 2 / pi. Bits before the window would
+// only add whole turns, and bits after it are too small to matter.
 real without_quarter_turns(real size, out int quarters) {
   const int words = FOR_TYPE(3, 6);
   int exponent;
@@ -145,7 +147,7 @@ real without_quarter_turns(real size, out int quarters) {
       carry = high + first_carry + second_carry;
     }
   }
-  // The top two bits count quarter turns. A fraction above one half is measured back from the next.
+  // The top two bits count quarter turns. Adding a half rounds that count to the nearest, so the rest may be negative.
   quarters = int((product[0] + 0x20000000u) >> 30);
   uint flip = uint(int(product[0] << 2) >> 31);
   real fraction = 0.0;

@@ -114,7 +114,9 @@ Tensor map_elements(const Tensor& tensor, const std::function<Expr(const Expr&)>
   return ir::map(tensor.shape(), [&](const Indices& at) { return function(tensor(at)); });
 }
 
-Expr widened(const Expr& value) { return is_half(value.type().element) ? cast(float32, value) : value; }
+Expr widened(const Expr& value) {
+  return is_16_bit_float(value.type().element) ? cast(float32, value) : value;
+}
 
 Tensor transposed(const Tensor& x, const std::vector<size_t>& order) {
   Shape shape;

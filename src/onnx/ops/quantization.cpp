@@ -62,7 +62,7 @@ void lower_quantize(NodeContext& node) {
     fail<ModelError>("its output_dtype is not that of its zero point");
   const ElementType precision = stated_type(node, "precision", kFloats).value_or(node.input(1).type());
   const auto at_precision = [&](const Expr& value) {
-    return is_half(precision) ? cast(float32, rounding_cast(precision, value)) : value;
+    return is_16_bit_float(precision) ? cast(float32, rounding_cast(precision, value)) : value;
   };
   node.set_output(ir::map(x.shape(), [&](const Indices& at) {
     const Expr steps = at_precision(

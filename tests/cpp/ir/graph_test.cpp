@@ -64,8 +64,8 @@ TEST(Ir, SoDoThoseOfEveryOtherKind) {
                                                 ir::Append{a, 0, 2, 1, x},
                                                 ir::Append{a, 0, 1, 2, x},
                                                 ir::Append{a, 0, 1, 1, y},
-                                                ir::Interim{a.digest()},
-                                                ir::Interim{b.digest()}};
+                                                ir::Scratch{a.digest()},
+                                                ir::Scratch{b.digest()}};
   std::set<Digest> digests;
   for (const ir::Definition& definition : definitions)
     digests.insert(Tensor(ElementType::float32, {4}, definition).digest());

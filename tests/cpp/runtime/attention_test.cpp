@@ -32,20 +32,34 @@ TEST_P(Kernels, AttentionOfAnyLengthIsOneDispatch) {
   EXPECT_EQ(dispatches_, 1);
 }
 
-TEST_P(Kernels, AttentionWithEveryTile) {
-  const Tensor x = input({150, 16});
+Tensor self_attention(const Tensor& x) {
   const auto heads = [&](unsigned seed) {
     const Tensor split = ir::reshape(scaled(matmul(x, weight({16, 80}, seed)), 0.4), {150, 2, 40});
     return ir::map({2, 150, 40}, [&](const Indices& at) { return split({at[1], at[0], at[2]}); });
   };
-  const Tensor attended = ir::reshape(mixed(softmax(scores_of(heads(1), heads(2)), 2), heads(3)), {300, 40});
-  const size_t quad_tiles = target_.wants_small_shaders ? 2 : 8;
-  expect_agreement_with_every_tile(matmul(attended, weight({40, 8})), GetParam().has_quads ? quad_tiles : 2);
+  return ir::reshape(mixed(softmax(scores_of(heads(1), heads(2)), 2), heads(3)), {300, 40});
+}
+
+TEST_P(Kernels, AttentionWithEveryTile) {
+  if (performance_.minimises_compile_time) {
+    for (schedule::UnitModel& unit : performance_.units)
+      unit.attention_tiles.resize(std::min<size_t>(unit.attention_tiles.size(), 2));
+  }
+  use_only_matmul_tile({{1, 2, 1}, {1, 1, 1}, 2});
+  expect_agreement_with_every_tile(matmul(self_attention(input({150, 16})), weight({40, 8})));
+}
+
+TEST_P(Kernels, SlowlyAttentionWithEveryTileOfGpus) {
+  use_the_tiles_of_gpus();
+  use_only_matmul_tile({{1, 2, 1}, {1, 1, 1}, 2});
+  expect_agreement_with_every_tile(matmul(self_attention(input({150, 16})), weight({40, 8})));
 }
 
 TEST_P(Kernels, AttentionWithSeveralFragmentsOfQueries) {
-  if (!GetParam().has_quads) GTEST_SKIP() << "only the template in quads has them";
-  target_.forced_tile = codegen::Tile{{3, 1, 1}, {2, 1, 1}, 2};
+  if (!GetParam().has_layout) GTEST_SKIP() << "only the template for a lane layout has them";
+  for (schedule::UnitModel& unit : performance_.units) {
+    if (unit.kind == target::UnitKind::known_layout) unit.attention_tiles = {{{3, 1, 1}, {2, 1, 1}, 2}};
+  }
   expect_agreement({mixed(softmax(scores_of(input({1, 70, 8}), input({1, 45, 8})), 2), input({1, 45, 8}))});
 }
 
@@ -88,7 +102,7 @@ TEST_P(Kernels, OneQueryWithHeadsOfAnyWidth) {
   }
 }
 
-TEST_P(Kernels, TheNextProductMergesThePartsOfOneQuery) {
+TEST_P(Kernels, TheNextMatmulMergesTheSplitsOfOneQuery) {
   const Tensor scores = scores_of(input({4, 1, 16}), input({4, n_, 16}));
   const Tensor attended = ir::reshape(mixed(softmax(scores, 2), input({4, n_, 16})), {1, 64});
   expect_agreement({matmul(attended, weight({64, 50}))}, {{0, 3}, {0, 200}});
@@ -120,7 +134,7 @@ TEST_P(Kernels, AnExpandedMaskIsComputedOnceForAllRows) {
   const Tensor mask = ir::map({m_, n_}, [&](const Indices& at) { return keeps({at[1]}) * 9; });
   const Tensor scores = add(scores_of(input({1, m_, 8}), input({1, n_, 8})), mask);
   graph_.outputs = {mixed(softmax(scores, 2), input({1, n_, 8})), relu(mask)};
-  const std::vector<passes::Kernel> kernels = passes::optimise(graph_, {}).kernels;
+  const std::vector<passes::Kernel> kernels = passes::optimise(graph_, {}, {}).kernels;
   EXPECT_EQ(ir::example_shape(passes::extents_of(kernels.front().outer)), (Symbols{1, 9}));
   expect_agreement(graph_.outputs, {{0, 5}, {19, 37}});
 }
@@ -133,7 +147,7 @@ TEST_P(Kernels, OnlyTheTokenThatIsReadIsComputed) {
       return expr::select(expr::in_range(token, m_), attended({at[0], token, at[1]}), 0);
     });
     graph_.outputs = {picked};
-    const std::vector<passes::Kernel> kernels = passes::optimise(graph_, {}).kernels;
+    const std::vector<passes::Kernel> kernels = passes::optimise(graph_, {}, {}).kernels;
     EXPECT_EQ(example_value(expr::product(passes::extents_of(kernels.front().outer))), 2 * 9);
     expect_agreement({picked}, {{0}, {2}, {21}});
   }

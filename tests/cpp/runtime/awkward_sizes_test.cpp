@@ -2,15 +2,13 @@
 #include <algorithm>
 #include <cstring>
 
-#include "codegen/attention_tiles.hpp"
-#include "codegen/tiles.hpp"
 #include "plan/run_plan.hpp"
 #include "runtime/kernels.hpp"
 
 namespace pumice::testing {
 namespace {
 
-/// From -2 to 2, so that every sum of products is exact in every form.
+/// From -2 to 2, so that every sum of products is exact on every matrix unit.
 Value small_integers(std::vector<int64_t> shape) {
   std::vector<float> elements(element_count(shape));
   std::minstd_rand random(elements.size());
@@ -18,28 +16,35 @@ Value small_integers(std::vector<int64_t> shape) {
   return {std::move(shape), elements};
 }
 
-class Products : public Kernels {
+class Matmuls : public Kernels {
  protected:
   /// Each two of M, N and K meet in every pair of `sizes`.
   void expect_exact_within_guards(const std::vector<int64_t>& sizes) {
-    const Tensor left = input({m_, k_});
-    const Tensor product = matmul(left, input({k_, n_}));
-    std::vector<codegen::Tile> tiles = legal_tiles(form_for(target_, GetParam().narrows, false), target_);
-    tiles.push_back({{1, 1, 2}, {2, 1, 1}, 2});
-    for (const codegen::Tile& tile : tiles) {
-      target_.forced_tile = tile;
-      const auto loaded = load({product});
+    const Tensor a = input({m_, k_});
+    expect_exact_with_every_tile(matmul(a, input({k_, n_})), [&](const auto& loaded) {
       for (size_t i = 0; i < sizes.size(); ++i) {
         for (size_t j = 0; j < sizes.size(); ++j)
           expect_exact(loaded, {sizes[i], sizes[j], sizes[(i + j + 2) % sizes.size()]});
       }
+    });
+  }
+
+  template <class Check>
+  void expect_exact_with_every_tile(const Tensor& product, const Check& check) {
+    const size_t trials = count_trials({product});
+    for (size_t trial = 0; trial < trials; ++trial) {
+      use_trial(trial);
+      check(load({product}));
     }
+    use_only_matmul_tile({{1, 1, 2}, {2, 2, 1}, 2});
+    check(load({product}));
   }
 
   void expect_exact(const std::shared_ptr<const runtime::LoadedProgram>& loaded, const Symbols& mnk) {
     constexpr uint64_t kGuardBytes = 4096;
     constexpr std::byte kGuard{0xA5};
-    const std::vector<Value> inputs{small_integers({mnk[0], mnk[2]}), small_integers({mnk[2], mnk[1]})};
+    std::vector<Value> inputs;
+    for (const Tensor& one : graph_.inputs) inputs.push_back(small_integers(ir::evaluate(one.shape(), mnk)));
     const Value expected = eval::evaluate(graph_.outputs, inputs, mnk).front();
     std::vector wanted(expected.bytes().size() + (2 * kGuardBytes), kGuard);
     const vk::Buffer frame(device_, wanted.size(), vk::Memory::host);
@@ -53,27 +58,37 @@ class Products : public Kernels {
   }
 };
 
-TEST_P(Products, StayWithinTheirResult) { expect_exact_within_guards({1, 9, 33}); }
-TEST_P(Products, SlowlyTryEverySize) { expect_exact_within_guards({1, 2, 7, 8, 9, 31, 33, 127, 129, 2049}); }
+TEST_P(Matmuls, StayWithinTheirResult) { expect_exact_within_guards({1, 9, 33}); }
+/// Only a matmul with weights uses a lane layout, and only one with a fixed K uses split-K.
+TEST_P(Matmuls, WithWeightsStayWithinTheirResult) {
+  facts_.cores.count = 8;
+  expect_exact_with_every_tile(matmul(input({m_, 600}), ir::constant(small_integers({600, 33}))),
+                               [&](const auto& loaded) {
+                                 for (const int64_t rows : {1, 9, 33}) expect_exact(loaded, {rows});
+                               });
+}
 
-INSTANTIATE_TEST_SUITE_P(, Products,
+TEST_P(Matmuls, SlowlyTryEverySize) { expect_exact_within_guards({1, 2, 7, 8, 9, 31, 33, 127, 129, 2049}); }
+
+INSTANTIATE_TEST_SUITE_P(, Matmuls,
                          ::testing::Values(Mode{"fp32", false, false}, Mode{"fp16", false, true},
+                                           Mode{"fp16_with_layout", false, true, true},
                                            Mode{"floor_fp16", true, true}),
                          ::testing::PrintToStringParamName());
 
 TEST_P(Kernels, HugeDispatchesCanBeSlicedToFitAPhonesWatchdog) {
-  target_.submission_cost = 3e9;
-  target_.cores = 2;  // No slice has fewer workgroups, since it would end no sooner.
-  const int64_t head = codegen::attention_fits(64, 64, target_) ? 64 : 16;
+  facts_.submission_cost = 3e9;
+  facts_.cores.count = 2;  // No slice has fewer workgroups, since it would end no sooner.
+  const int64_t head = fusion_limits(facts_, performance_).attention_fits({32768, 64, 64}) ? 64 : 16;
   const Tensor tokens = input({32768, head});
   graph_.outputs = {
       conv(input({1, 64, 512, 512}), weight({64, 64, 3, 3})),
       matmul(softmax(matmul(tokens, transposed(input({32768, head}))), 1), input({32768, head}))};
-  const plan::Program program = plan::compile(graph_, target_, GetParam().narrows, {});
-  const plan::RunPlan plan = plan::plan_run(program, {}, target_);
-  EXPECT_GT(plan.cost, (head == 16 ? 25 : 90) * target_.submission_cost);
+  const plan::Program program = plan::compile(graph_, facts_, performance_, options());
+  const plan::RunPlan plan = plan::plan_run(program, {}, facts_);
+  EXPECT_GT(plan.cost, (head == 16 ? 25 : 90) * facts_.submission_cost);
   for (const plan::Launch& launch : plan.launches)
-    EXPECT_LE(launch.cost / launch.grid[1], target_.submission_cost) << launch.dispatch->label;
+    EXPECT_LE(launch.cost / launch.grid[1], facts_.submission_cost) << launch.dispatch->label;
 }
 
 }  // namespace

@@ -1,7 +1,6 @@
 // The kernels of a decoder's step, and those on quantised tensors.
 #include <algorithm>
 
-#include "codegen/tiles.hpp"
 #include "plan/print.hpp"
 #include "runtime/kernels.hpp"
 
@@ -20,12 +19,6 @@ Tensor codes(ElementType type, const std::vector<int64_t>& shape) {
 Tensor real(const Tensor& codes, int zero, double scale) {
   return ir::map(codes.shape(),
                  [&](const Indices& at) { return (expr::cast(float32, codes(at)) - zero) * scale; });
-}
-
-bool has_shader_with(const runtime::LoadedProgram& loaded, std::string_view code) {
-  return std::ranges::any_of(loaded.program.shaders, [&](const plan::ShaderSource& shader) {
-    return shader.glsl.find(code) != std::string::npos;
-  });
 }
 
 TEST_P(Kernels, OneRowTimesAMatrix) {
@@ -49,7 +42,7 @@ Tensor packed_weight(int64_t depth, int64_t columns) {
   });
 }
 
-TEST_P(Kernels, TheNormOfOneRowIsAPrologueOfItsProducts) {
+TEST_P(Kernels, TheNormOfOneRowIsAPrologueOfItsMatmuls) {
   for (const int width : {30, 64, 1100}) {
     const Tensor normed = rms_norm(input({1, width}));
     expect_agreement({matmul(normed, weight({width, 70})), matmul(normed, weight({width, 200}, 2))});
@@ -60,10 +53,15 @@ TEST_P(Kernels, TheNormOfOneRowIsAPrologueOfItsProducts) {
 }
 
 TEST_P(Kernels, APrologueSuitsEveryTile) {
-  expect_agreement_with_every_tile(matmul(rms_norm(input({1, 200})), weight({200, 90})), 6);
+  expect_agreement_with_every_tile(matmul(rms_norm(input({1, 200})), weight({200, 90})));
 }
 
-TEST_P(Kernels, OnlyItsProductCanReadAPrologue) {
+TEST_P(Kernels, SlowlyAPrologueSuitsEveryTileOfGpus) {
+  use_the_tiles_of_gpus();
+  expect_agreement_with_every_tile(matmul(rms_norm(input({1, 200})), weight({200, 90})));
+}
+
+TEST_P(Kernels, OnlyItsMatmulCanReadAPrologue) {
   const Tensor normed = rms_norm(input({1, 64}));
   const Tensor product = matmul(normed, weight({64, 64}));
   expect_agreement({product, normed});
@@ -78,7 +76,7 @@ TEST_P(Kernels, OnlyItsProductCanReadAPrologue) {
   expect_agreement({picked});
 }
 
-TEST_P(Kernels, GatedProductsOfOneRowShareAWave) {
+TEST_P(Kernels, GatedMatmulsOfOneRowShareABarrierGroup) {
   const Tensor normed = rms_norm(input({1, 64}));
   const Tensor gate = relu(matmul(normed, weight({64, 100})));
   const Tensor up = matmul(normed, weight({64, 100}, 2));
@@ -89,12 +87,12 @@ TEST_P(Kernels, GatedProductsOfOneRowShareAWave) {
   EXPECT_EQ(std::get<plan::Sequence>(load({down})->program.root).steps.size(), 2U);
 }
 
-TEST_P(Kernels, ATeamTakesSeveralColumnsOfPackedWeights) {
-  target_.cores = 1;
+TEST_P(Kernels, AClusterTakesSeveralColumnsOfPackedWeights) {
+  facts_.cores.count = 1;
   for (const auto& [depth, columns] : {std::pair(256, 70), std::pair(1056, 40)}) {
     const Tensor product = relu(matmul(input({1, depth}), packed_weight(depth, columns)));
     expect_agreement({product});
-    EXPECT_NE(plan::describe_shaders(load({product})->program).find("4 at once"), std::string::npos);
+    EXPECT_NE(plan::describe_shaders(load({product})->program).find("4 points each"), std::string::npos);
   }
 }
 
@@ -107,7 +105,7 @@ TEST_P(Kernels, PackedWeightsServeAnyCountOfRows) {
   for (const runtime::Weight& stored : loaded->weights) EXPECT_LE(stored ? stored->size() : 0, 50 * 96 / 2);
 }
 
-TEST_P(Kernels, ConvolutionsOfBytesWithEveryTile) {
+TEST_P(Kernels, ConvolutionsOfInt8WithEveryTile) {
   const auto quantised = [](const Tensor& x, ElementType type, double scale, int zero) {
     return ir::map(x.shape(), [&](const Indices& at) {
       const Expr steps = expr::apply(expr::Op::divide_exactly, {x(at), expr::literal(float32, scale)});
@@ -120,17 +118,19 @@ TEST_P(Kernels, ConvolutionsOfBytesWithEveryTile) {
       quantised(conv(real(image, 120, 1), real(codes(int8, {48, 3, 3, 3}), 0, 1)), int8, 511, -5);
   const Tensor second =
       quantised(conv(real(first, -5, 1), real(codes(int8, {40, 48, 3, 3}), 0, 1)), uint8, 1023, 99);
-  const codegen::Form form = form_for_bytes(target_, true);
-  expect_agreement_with_every_tile(
-      second, form.kind == codegen::Form::Kind::quads ? legal_tiles(form, target_).size() : 1);
+  if (GetParam().has_layout) {
+    expect_agreement_with_every_tile(second);
+  } else {
+    expect_agreement({second});
+  }
   EXPECT_EQ(has_shader_with(*load({second}), ", 5.11000000e+02)"), !GetParam().narrows) << "a true division";
-  if (form.kind != codegen::Form::Kind::quads) return;
+  if (!GetParam().has_layout) return;
   const auto stem = load({real(first, -5, 1)});
   EXPECT_EQ(has_shader_with(*stem, ", 5.11000000e+02)"), !GetParam().narrows) << "also into floats";
   EXPECT_FALSE(has_shader_with(*stem, "= bitfieldExtract(int(t")) << "three channels are loaded as a word";
 }
 
-TEST_P(Kernels, ProductsOfBytesAreExactInEveryForm) {
+TEST_P(Kernels, MatmulsOfInt8AreExactOnEveryUnit) {
   const Tensor x = input({m_, 90});
   const Tensor bytes =
       ir::map(x.shape(), [&](const Indices& at) { return expr::cast(uint8, (x(at) * 128) + 128); });
@@ -140,21 +140,44 @@ TEST_P(Kernels, ProductsOfBytesAreExactInEveryForm) {
   const std::vector outputs{exactly(matmul(real(bytes, 3, 0.5), real(codes(int8, {90, 70}), 0, 0.25))),
                             exactly(matmul(real(bytes, 128, 1), real(codes(uint8, {90, 13}), 200, 0.5)))};
   expect_agreement(outputs, {{1}, {45}});
-  EXPECT_EQ(has_shader_with(*load(outputs), "GL_KHR_cooperative_matrix"),
-            target_.fragment && target_.quads != codegen::Quads::emulated);
+  EXPECT_EQ(has_shader_with(*load(outputs), "#define FRAGMENT_K 64"), GetParam().has_layout);
 
-  EXPECT_EQ(has_shader_with(*load(outputs), "#define FRAGMENT_DEPTH 64"),
-            GetParam().has_quads && target_.quads_take_bytes);
-  target_.quads_take_bytes = false;
+  std::vector<target::MatrixUnit>& units = facts_.matrix_units;
+  std::erase_if(units, [](const target::MatrixUnit& unit) { return unit.name == "int8 mma"; });
   expect_agreement(outputs, {{1}, {45}});
+  EXPECT_EQ(has_shader_with(*load(outputs), "#define Operand float16_t"), facts_.has_cooperative_matrices());
 
-  target_.fragment.reset();
-  target_.quads = codegen::Quads::none;
+  std::erase_if(units,
+                [](const target::MatrixUnit& unit) { return unit.kind != target::UnitKind::per_invocation; });
   for (size_t trial = 0; trial < 2; ++trial) {
-    tuning_ = std::make_shared<codegen::Tuning>(codegen::Tuning{.trial = trial});
+    use_trial(trial);
     expect_agreement(outputs, {{1}, {45}});
   }
-  EXPECT_EQ(has_shader_with(*load(outputs), "GL_EXT_integer_dot_product"), target_.has_integer_dot_product);
+  EXPECT_EQ(has_shader_with(*load(outputs), "#define HAS_DOT_PRODUCT 1"), units.front().needs_dot_product);
+}
+
+TEST_P(Kernels, SplitKOfQuantisedOperands) {
+  facts_.cores.count = 24;
+  const Tensor x = input({m_, 1056});
+  const Tensor bytes =
+      ir::map(x.shape(), [&](const Indices& at) { return expr::cast(uint8, (x(at) * 128) + 128); });
+  for (const Tensor& product : {matmul(x, packed_weight(1056, 40)),
+                                matmul(real(bytes, 3, 0.5), real(codes(int8, {1056, 20}), 0, 0.25))}) {
+    use_trial(count_trials({product}) - 1);
+    expect_agreement({product}, {{2}, {21}});
+    EXPECT_NE(plan::describe_shaders(load({product})->program).find(" splits"), std::string::npos);
+  }
+}
+
+TEST_P(Kernels, SlowlyEveryInt8TileOfGpus) {
+  use_the_tiles_of_gpus();
+  if (!GetParam().has_layout)
+    std::erase_if(facts_.matrix_units,
+                  [](const auto& unit) { return unit.kind != target::UnitKind::per_invocation; });
+  const Tensor x = input({70, 300});
+  const Tensor bytes =
+      ir::map(x.shape(), [&](const Indices& at) { return expr::cast(uint8, (x(at) * 128) + 128); });
+  expect_agreement_with_every_tile(matmul(real(bytes, 3, 0.5), real(codes(int8, {300, 72}), 0, 0.25)));
 }
 
 }  // namespace

@@ -23,11 +23,11 @@ class Halves : public Kernels {
  protected:
   std::vector<Value> run(std::vector<Tensor> outputs, const std::vector<Value>& inputs, bool is_careless) {
     graph_.outputs = std::move(outputs);
-    plan::Program program = plan::compile(graph_, target_, true);
+    plan::Program program = plan::compile(graph_, facts_, performance_, options());
     for (plan::ShaderSource& shader : program.shaders) {
       if (is_careless) shader.glsl.insert(shader.glsl.find("layout(local_size_x"), kCarelessBuiltIns);
     }
-    runner_ = std::make_shared<runtime::GpuRunner>(device_, runtime::RunnerOptions{.target = target_});
+    runner_ = std::make_shared<runtime::GpuRunner>(device_, runtime::RunnerOptions{facts_, performance_});
     const runtime::GpuRun done =
         runner_->start({.loaded = runner_->load(std::move(program))}, pointers_to(inputs));
     overflows_ = done.finish().overflows();
@@ -73,7 +73,7 @@ TEST_P(Halves, StoresAndCastsRoundToEvenThoughTheBuiltInsDoNot) {
   EXPECT_TRUE(overflows_.empty());  // An infinity is right for an output, and for a cast.
 }
 
-TEST_P(Halves, ProductsAndAttentionDoNotDependOnTheBuiltIns) {
+TEST_P(Halves, MatmulsAndAttentionDoNotDependOnTheBuiltIns) {
   const Tensor x = input({32, 32});
   const Tensor hidden = matmul(matmul(x, weight({32, 32})), x);
   const Tensor attended = matmul(softmax(matmul(hidden, x), 1), x);
@@ -98,7 +98,7 @@ TEST_P(Halves, OnlyAFiniteValueThatBecomesInfiniteSetsTheFlag) {
 
 INSTANTIATE_TEST_SUITE_P(, Halves,
                          ::testing::Values(Mode{"fp16", false, true},
-                                           Mode{"fp16_in_quads", false, true, true},
+                                           Mode{"fp16_with_layout", false, true, true},
                                            Mode{"floor_fp16", true, true}),
                          ::testing::PrintToStringParamName());
 

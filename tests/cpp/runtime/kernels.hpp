@@ -6,8 +6,10 @@
 #include "eval/evaluate.hpp"
 #include "gpu_test.hpp"
 #include "graphs.hpp"
+#include "runtime/device_facts.hpp"
+#include "runtime/emulated_units.hpp"
 #include "runtime/gpu_runner.hpp"
-#include "runtime/target.hpp"
+#include "schedule/scheduler.hpp"
 
 namespace pumice::testing {
 
@@ -17,8 +19,8 @@ struct Mode {
   const char* name;
   bool is_floor;
   bool narrows;
-  /// Emulated where the device has none.
-  bool has_quads = false;
+  /// Whether the matrix units with a lane layout are used. They are emulated if the device has none.
+  bool has_layout = false;
 };
 
 // NOLINTNEXTLINE(readability-identifier-naming): GoogleTest's name
@@ -27,11 +29,53 @@ inline void PrintTo(const Mode& mode, std::ostream* stream) { *stream << mode.na
 class Kernels : public GpuTest, public ::testing::WithParamInterface<Mode> {
  protected:
   Kernels() {
-    if (!GetParam().has_quads) target_.quads = codegen::Quads::none;
-    if (GetParam().has_quads && target_.quads == codegen::Quads::none) {
-      target_.quads = codegen::Quads::emulated;
-      target_.quads_take_bytes = true;
+    // Many tests count dispatches, so a matmul is split only where a test asks for a trial that does so.
+    for (schedule::UnitModel& unit : performance_.units) unit.split_k = {.merge_cycles = INT32_MAX};
+    std::vector<target::MatrixUnit>& units = facts_.matrix_units;
+    if (!GetParam().has_layout) {
+      std::erase_if(units, [](const target::MatrixUnit& unit) { return unit.layout.has_value(); });
+    } else if (!units.front().layout) {
+      units.insert(units.begin(), {emulated("float16 mma"), emulated("int8 mma")});
+      emulates_ = true;
     }
+  }
+
+  [[nodiscard]] static target::CompileOptions options() {
+    return {.precision = GetParam().narrows ? Precision::fp16 : Precision::model, .verifies = true};
+  }
+
+  /// A software driver has tables of its own, since it takes minutes to compile the tiles of real GPUs.
+  void use_the_tiles_of_gpus() {
+    performance_.units = schedule::gpu_model().units;
+    if (!emulates_) return;
+    // The emulation needs 32 bytes of shared memory for each invocation, which the scheduler does not know.
+    facts_.limits.shared_bytes -= 32 * 256;
+    facts_.limits.workgroup_size = std::min<int64_t>(facts_.limits.workgroup_size, 256);
+  }
+
+  void use_only_matmul_tile(const schedule::Tile& tile) {
+    for (schedule::UnitModel& unit : performance_.units) unit.matmul_tiles = unit.split_k.tiles = {tile};
+  }
+
+  /// Makes each tiled kernel take that one of its possible tiles. Those with split-K come last.
+  void use_trial(size_t trial) {
+    performance_.tuning = std::make_shared<schedule::Tuning>(schedule::Tuning{.trial = trial});
+  }
+
+  /// How many values of `use_trial` give different programs.
+  size_t count_trials(std::vector<Tensor> outputs) {
+    graph_.outputs = std::move(outputs);
+    use_trial(0);
+    const target::CompileOptions chosen = options();
+    size_t trials = 0;
+    for (const auto& candidates :
+         schedule::schedule(passes::optimise(graph_, fusion_limits(facts_, performance_), chosen), facts_,
+                            performance_, chosen)
+             .kernels) {
+      if (const auto& tag = candidates.front().dispatches.front().tuning_tag)
+        trials = std::max(trials, tag->trials);
+    }
+    return trials;
   }
 
   Tensor input(ir::Shape shape) { return add_input(graph_, std::move(shape)); }
@@ -48,21 +92,20 @@ class Kernels : public GpuTest, public ::testing::WithParamInterface<Mode> {
     }
   }
 
-  /// The same with each tile that is legal for its kernels.
-  void expect_agreement_with_every_tile(const Tensor& output, size_t tiles,
-                                        const std::vector<Symbols>& sizes = {{}}) {
-    for (size_t trial = 0; trial < tiles; ++trial) {
+  /// The same with each tile that `pumice tune` would try for its kernels.
+  void expect_agreement_with_every_tile(const Tensor& output, const std::vector<Symbols>& sizes = {{}}) {
+    const size_t trials = std::max<size_t>(count_trials({output}), 1);
+    for (size_t trial = 0; trial < trials; ++trial) {
       SCOPED_TRACE(trial);
-      tuning_ = std::make_shared<codegen::Tuning>(codegen::Tuning{.trial = trial});
+      use_trial(trial);
       expect_agreement({output}, sizes);
     }
   }
 
   std::shared_ptr<const runtime::LoadedProgram> load(std::vector<Tensor> outputs) {
     graph_.outputs = std::move(outputs);
-    runner_ = std::make_shared<runtime::GpuRunner>(
-        device_, runtime::RunnerOptions{
-                     .target = target_, .float32_may_narrow = GetParam().narrows, .tuning = tuning_});
+    runner_ = std::make_shared<runtime::GpuRunner>(device_,
+                                                   runtime::RunnerOptions{facts_, performance_, options()});
     return runner_->load(graph_);
   }
 
@@ -100,14 +143,20 @@ class Kernels : public GpuTest, public ::testing::WithParamInterface<Mode> {
   }
 
   vk::Device device_ = GetParam().is_floor ? vk::Instance({.profile = "floor"}).device() : device();
-  codegen::Target target_ = runtime::target_for(device_);
+  target::DeviceFacts facts_ = runtime::facts_of(device_);
+  schedule::PerformanceModel performance_ = runtime::performance_model_for(device_.capabilities());
+  bool emulates_ = false;
   std::shared_ptr<runtime::GpuRunner> runner_;
-  std::shared_ptr<codegen::Tuning> tuning_;
   int64_t dispatches_ = 0;
   ir::Graph graph_;
   Expr m_ = expr::symbol(0, 9);
   Expr n_ = expr::symbol(1, 9);
   Expr k_ = expr::symbol(2, 9);
 };
+
+inline bool has_shader_with(const runtime::LoadedProgram& loaded, std::string_view code) {
+  return std::ranges::any_of(loaded.program.shaders,
+                             [&](const plan::ShaderSource& shader) { return contains(shader.glsl, code); });
+}
 
 }  // namespace pumice::testing

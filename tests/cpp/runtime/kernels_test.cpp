@@ -1,51 +1,92 @@
-// Products, loops and scatters.
+// Matmuls, loops and scatters.
 #include "runtime/kernels.hpp"
-
-#include "codegen/tiles.hpp"
 
 namespace pumice::testing {
 namespace {
 
-TEST_P(Kernels, ProductsOfAnySizeWithFactorsEitherWayRound) {
+TEST_P(Kernels, MatmulsOfAnySizeWithOperandsEitherWayRound) {
   const Tensor a = input({m_, k_});
   const Tensor b = input({k_, n_});
   expect_agreement({matmul(a, b), matmul(transposed(input({k_, m_})), transposed(input({n_, k_})))},
                    {{1, 1, 1}, {7, 9, 2}, {33, 31, 129}, {8, 64, 32}, {5, 6, 0}, {0, 6, 3}});
 }
 
-TEST_P(Kernels, AFactorThatManyRowsShareIsPackedInEachRun) {
+TEST_P(Kernels, AnOperandThatManyRowsShareIsPackedInEachRun) {
   const Expr rows = expr::symbol(0, 2048);
   const Expr columns = expr::symbol(1, 1024);
   const Expr depth = expr::symbol(2, 1024);
   const Tensor product = matmul(input({rows, depth}), input({depth, columns}));
   expect_agreement({relu(product)}, {{5, 6, 0}, {0, 6, 3}, {1, 1, 1}, {33, 70, 129}});
-  EXPECT_EQ(dispatches_, GetParam().has_quads ? 2 : 1);
+  EXPECT_EQ(dispatches_, GetParam().has_layout ? 2 : 1);
 }
 
-TEST_P(Kernels, ProductsWithPackedWeightsOnEitherSide) {
+TEST_P(Kernels, MatmulsWithPackedWeightsOnEitherSide) {
   const Tensor hidden = relu(add(matmul(input({m_, 37}), weight({37, 21})), weight({21})));
   expect_agreement({matmul(weight({13, 21}), transposed(hidden))}, {{1}, {50}});
 }
 
-TEST_P(Kernels, TilesThatSplitTheDepthOrHaveTwoStages) {
+TEST_P(Kernels, TilesThatSplitKOrHaveTwoStages) {
   const Tensor product = matmul(input({37, 150}), weight({150, 41}));
-  for (const codegen::Tile& tile : {codegen::Tile{{1, 2, 3}, {2, 1, 1}, 2},
-                                    codegen::Tile{{3, 1, 1}, {1, 1, 2}, GetParam().has_quads ? 0 : 1}}) {
-    target_.forced_tile = tile;
+  for (const schedule::Tile& tile : {schedule::Tile{{1, 2, 3}, {2, 1, 1}, 2},
+                                     schedule::Tile{{3, 1, 1}, {1, 2, 2}, GetParam().has_layout ? 0 : 1}}) {
+    use_only_matmul_tile(tile);
     expect_agreement({product});
   }
 }
 
-/// A software driver has a table of its own, since it would take minutes to compile these.
-TEST_P(Kernels, EveryTileInTheTable) {
-  const Tensor x = input({1, 24, 13, 11});
-  const Tensor result = conv(relu(conv(x, weight({72, 24, 3, 3}))), weight({133, 72, 3, 3}));
-  expect_agreement_with_every_tile(result,
-                                   legal_tiles(form_for(target_, GetParam().narrows, true), target_).size());
+Tensor two_convolutions(const Tensor& x) {
+  return conv(relu(conv(x, weight({72, 24, 3, 3}))), weight({133, 72, 3, 3}));
+}
+
+TEST_P(Kernels, EveryTileInTheDevicesTable) {
+  expect_agreement_with_every_tile(two_convolutions(input({1, 24, 13, 11})));
+}
+
+TEST_P(Kernels, SlowlyEveryTileOfGpus) {
+  use_the_tiles_of_gpus();
+  expect_agreement_with_every_tile(two_convolutions(input({1, 24, 13, 11})));
+}
+
+TEST_P(Kernels, SplitKWithEveryKindOfOperand) {
+  facts_.cores.count = 24;
+  const auto expect_split = [&](const Tensor& output, const std::vector<Symbols>& sizes, int dispatches) {
+    use_trial(count_trials({output}) - 1);
+    expect_agreement({output}, sizes);
+    EXPECT_EQ(dispatches_, dispatches);
+  };
+  // No K here is a multiple of the splits' length, so the last split runs past the end.
+  expect_split(relu(add(matmul(input({m_, 1001}), weight({1001, 21})), weight({21}))), {{1}, {9}, {70}}, 2);
+  graph_.inputs.clear();
+  expect_split(matmul(transposed(input({1100, m_})), input({1100, 12})), {{3}, {40}}, 2);
+  graph_.inputs.clear();
+  expect_split(conv(input({1, 130, 5, 4}), weight({10, 130, 3, 3})), {{}}, 3);
+  graph_.inputs.clear();
+  const Tensor a = input({2, 9, 900});
+  const Tensor b = weight({2, 900, 8});
+  expect_split(ir::contract({2, 9, 8}, {900},
+                            [&](const Indices& at, const Indices& k) {
+                              return ir::Factors{a({at[0], at[1], k[0]}), b({at[0], k[0], at[2]})};
+                            }),
+               {{}}, 2);
+}
+
+TEST_P(Kernels, ANewNumberFormatAndMatrixUnitNeedOnlyTheirRowsAndHelpers) {
+  facts_.matrix_units.insert(facts_.matrix_units.begin(), kBfloat16Unit);
+  performance_.units.insert(performance_.units.begin(),
+                            {kBfloat16Unit.kind, ElementType::bfloat16, {{{2, 2, 2}, {1, 1, 1}, 1}}});
+  // Small integers, so that rounding the operands to bfloat16 changes nothing.
+  const auto whole = [](const Tensor& x) {
+    return ir::map(x.shape(), [&](const Indices& at) {
+      return cast(ElementType::bfloat16, expr::apply(expr::Op::floor, {x(at) * 2}));
+    });
+  };
+  const Tensor product = matmul(whole(input({m_, 37})), whole(weight({37, 21})));
+  expect_agreement({product}, {{1}, {19}});
+  EXPECT_TRUE(has_shader_with(*load({product}), "operand_in"));
 }
 
 TEST_P(Kernels, WindowsSideBySide) {
-  target_.cores = 0;  // So that any image is large enough.
+  facts_.cores.count = 0;  // So that any image is large enough.
   const Tensor first = conv(input({2, 8, m_, n_}), weight({20, 8, 1, 1}));
   const Tensor depthwise = relu(conv(first, weight({20, 1, 3, 3})));
   expect_agreement({conv(depthwise, weight({4, 20, 1, 1}))}, {{1, 1}, {3, 8}, {5, 13}});
@@ -95,13 +136,13 @@ TEST_P(Kernels, NarrowElementsThatShareWords) {
 }
 
 TEST_P(Kernels, GridsBeyondOneRowOfWorkgroups) {
-  target_.groups_per_axis = 3;
+  facts_.limits.workgroups_per_axis = 3;
   const Tensor x = input({700, 9});
   expect_agreement({relu(x), softmax(x, 1), matmul(x, weight({9, 5}))});
 }
 
 TEST_P(Kernels, TensorsThatTakeSeveralBindings) {
-  target_.binding_bytes = 4096;
+  facts_.limits.binding_bytes = 4096;
   m_ = expr::symbol(0, 50);
   const Tensor x = input({m_, 36});
   const Tensor hidden = relu(matmul(x, weight({36, 40})));
@@ -156,7 +197,7 @@ TEST_P(Kernels, DimensionsKeepAllTheirBits) {
 
 INSTANTIATE_TEST_SUITE_P(, Kernels,
                          ::testing::Values(Mode{"fp32", false, false}, Mode{"fp16", false, true},
-                                           Mode{"fp16_in_quads", false, true, true},
+                                           Mode{"fp16_with_layout", false, true, true},
                                            Mode{"floor_fp16", true, true}),
                          ::testing::PrintToStringParamName());
 

@@ -13,7 +13,7 @@ using runtime::KernelTiming;
 class Tuning : public GpuTest {
  protected:
   /// The product of a checked run, in a new session.
-  KernelTiming::Tiled product_with(int64_t rows, std::shared_ptr<const codegen::Tuning> tuning = nullptr) {
+  KernelTiming::Tiled product_with(int64_t rows, std::shared_ptr<const schedule::Tuning> tuning = nullptr) {
     std::optional<KernelTiming::Tiled> product;
     const runtime::Hooks hooks{.on_timings = [&](const auto& timings) { product = timings.at(0).tiled; },
                                .tuning = std::move(tuning)};
@@ -23,9 +23,9 @@ class Tuning : public GpuTest {
   }
 
   /// A legal tile that is not the default.
-  codegen::Tile other_tile() {
+  schedule::Tile other_tile() {
     const auto tile_of = [&](size_t trial) {
-      return product_with(3, std::make_shared<codegen::Tuning>(codegen::Tuning{.trial = trial})).tile;
+      return product_with(3, std::make_shared<schedule::Tuning>(schedule::Tuning{.trial = trial})).tile;
     };
     return tile_of(0) != untuned_.tile ? tile_of(0) : tile_of(1);
   }
@@ -34,19 +34,25 @@ class Tuning : public GpuTest {
   TemporaryFolder folder_;
   ScopedVariable setting_{"PUMICE_CACHE_DIR", folder_.path()};
   CountingModel counting_{.layers = 1};
-  KernelTiming::Tiled untuned_ = product_with(3, std::make_shared<codegen::Tuning>());
+  KernelTiming::Tiled untuned_ = product_with(3, std::make_shared<schedule::Tuning>());
 };
 
 TEST_F(Tuning, AStoredTileIsUsedAtItsOwnSizeOnly) {
-  const codegen::Tile other = other_tile();
+  const schedule::Tile other = other_tile();
   runtime::store_tuning(device_, {.winners = {{untuned_.workload, other}}});
   EXPECT_EQ(product_with(3).tile, other);
-  EXPECT_EQ(product_with(4).tile, product_with(4, std::make_shared<codegen::Tuning>()).tile);
+  EXPECT_EQ(product_with(4).tile, product_with(4, std::make_shared<schedule::Tuning>()).tile);
 }
 
 TEST_F(Tuning, ATileThatIsNotLegalIsPassedOver) {
   runtime::store_tuning(device_, {.winners = {{untuned_.workload, {{0, 999, -1}, {1, 1, 1}}}}});
   EXPECT_EQ(product_with(3).tile, untuned_.tile);
+  for (const int k_splits : {0, -1, 1000}) {
+    schedule::Tile tile = other_tile();
+    tile.k_splits = k_splits;
+    runtime::store_tuning(device_, {.winners = {{untuned_.workload, tile}}});
+    EXPECT_EQ(product_with(3).tile, untuned_.tile);
+  }
 }
 
 TEST_F(Tuning, ThoseOfAnotherDriverOrADamagedFileAreNotFound) {

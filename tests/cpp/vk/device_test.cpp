@@ -1,4 +1,5 @@
 #include <fstream>
+#include <pumice/value.hpp>
 #include <thread>
 
 #include "vk/kernels.hpp"
@@ -49,8 +50,9 @@ TEST(Selection, TakesAUuidAndRanksAGpuOfTwoDriversOnce) {
 TEST(Quirks, SwitchOffFeaturesOnWideLavapipeOnly) {
   const vk::detail::Profile native = vk::detail::make_profile("", {});
   const auto lowered = [&](VkDriverId driver, uint32_t subgroup_size) {
-    vk::Capabilities device{
-        .subgroup_size = subgroup_size, .features = native.features, .fragment_shapes = {{8, 8, 8}}};
+    vk::Capabilities device{.subgroup_size = subgroup_size,
+                            .features = native.features,
+                            .cooperative_matrices = {{ElementType::float16, ElementType::float32, 8, 8, 8}}};
     lower(device, driver, native);
     return device;
   };
@@ -58,7 +60,7 @@ TEST(Quirks, SwitchOffFeaturesOnWideLavapipeOnly) {
   EXPECT_TRUE(lowered(VK_DRIVER_ID_NVIDIA_PROPRIETARY, 32).features.cooperative_matrix);
   const vk::Capabilities wide = lowered(VK_DRIVER_ID_MESA_LLVMPIPE, 16);
   EXPECT_FALSE(wide.features.cooperative_matrix);
-  EXPECT_TRUE(wide.fragment_shapes.empty());
+  EXPECT_TRUE(wide.cooperative_matrices.empty());
   EXPECT_FALSE(wide.features.float64);
   EXPECT_EQ(wide.quirks.size(), 2);
 }
@@ -83,7 +85,7 @@ TEST_F(Devices, AreListedWithoutBeingOpened) {
   EXPECT_EQ(listed.name, device().capabilities().name);
   EXPECT_GE(listed.limits.shared_bytes, 16384);
   EXPECT_GT(listed.subgroup_size, 0);
-  EXPECT_EQ(listed.fragment_shapes.empty(), !listed.features.cooperative_matrix);
+  EXPECT_EQ(listed.cooperative_matrices.empty(), !listed.features.cooperative_matrix);
 }
 
 TEST_F(Devices, TheFloorHasVulkan11sLimitsAndNoFeature) {

@@ -1,5 +1,6 @@
 #include <condition_variable>
 #include <fstream>
+#include <pumice/value.hpp>
 #include <thread>
 
 #include "vk/glsl.hpp"
@@ -129,7 +130,8 @@ TEST_F(Pipelines, MultiplyCooperativeMatricesOfAListedShape) {
   const vk::Device gpu = open({});
   const vk::Capabilities& offered = gpu.capabilities();
   if (!offered.features.cooperative_matrix) GTEST_SKIP() << "the device has no cooperative matrices";
-  const auto [m, n, k] = offered.fragment_shapes.front();
+  const auto [operand, accumulator, m, n, k] =
+      *std::ranges::find(offered.cooperative_matrices, ElementType::float16, &vk::CooperativeMatrix::operand);
   const std::string source = shader(
       R"(#extension GL_KHR_cooperative_matrix : require
          #extension GL_KHR_memory_scope_semantics : require

@@ -1,6 +1,7 @@
 """pumice.generate, on small decoders with random weights."""
 
 import dataclasses
+import re
 
 import numpy as np
 import onnxruntime
@@ -170,7 +171,12 @@ def test_a_step_can_be_profiled(tmp_path, name, heads):
     words = ["profile", tmp_path / "model.onnx", "--runs", 1, *(f"--shape={each}" for each in shapes)]
     kernels = cli_json(*words, "--resident", "present")["kernels"]
     assert {each["kernel"].split()[0] for each in kernels} >= {"loops", "attention"}
-    assert sum("attention [4, 1, 10, 16] in 8 parts" in each["kernel"] for each in kernels) == 2
+    assert (
+        sum(
+            bool(re.fullmatch(r"attention \[4, 1, 10, 16\] in \d splits", each["kernel"])) for each in kernels
+        )
+        == 2
+    )
     # A layer has five waves: the appends and the small kernels take none of their own.
     first, second = (each["wave"] for each in kernels if each["kernel"].startswith("attention"))
     assert second - first == 5

@@ -38,6 +38,8 @@ def test_devices_lists_the_one_that_sessions_use():
     assert default["name"] == pumice.InferenceSession(TWO_BY_TWO).device_name()
     assert default["limits"]["shared_bytes"] >= 16384
     assert default["features"]["cooperative_matrix"] == bool(default["fragment_shapes"])
+    matrices = default["cooperative_matrices"]
+    assert [each["shape"] for each in matrices if each["operand"] == "float16"] == default["fragment_shapes"]
     listing = cli("devices").stdout
     assert f"{default['index']}: {default['name']}  (default)" in listing
     for word in [

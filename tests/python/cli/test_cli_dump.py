@@ -25,12 +25,18 @@ def model(tmp_path_factory):
     ("stage", "present", "absent"),
     [
         ("lower", "contract over [8]", "for ["),
+        ("int8", "contract over [8]", "for ["),
         ("simplify", "map 4", "for ["),
-        ("fuse", "reduce add for", "stored as"),
+        ("copy-inputs", "map 4", "for ["),
+        *((stage, "reduce add for", "stored as") for stage in ("fuse", "repeats", "unread")),
         ("narrow", "stored as float16", "innermost"),
-        ("layout", "axis 1 innermost", "#version"),
+        *(
+            (stage, "axis 1 innermost", "#version")
+            for stage in ("layout", "inline-operands", "split", "gates", "prologues")
+        ),
+        ("schedule", "if the driver fails", "#version"),
         ("glsl", "'dense', 'scale'", "arena"),
-        ("memory", "wave 1: shader", "#version"),
+        ("memory", "barrier group 1: shader", "#version"),
     ],
 )
 def test_each_stage_is_shown_for_each_segment(model, stage, present, absent):

@@ -17,9 +17,9 @@ ODD_NAME = 'first "product"\n\x1b[2J'
 @pytest.fixture
 def model(tmp_path, monkeypatch):
     monkeypatch.setenv("PUMICE_CACHE_DIR", str(tmp_path / "cache"))
-    graph = "g (float[rows, 512] x) => (float[rows, 8] y) { p = MatMul(x, w) y = Softmax(p) }"
+    graph = "g (float[rows, 128] x) => (float[rows, 8] y) { p = MatMul(x, w) y = Softmax(p) }"
     model = onnx.load_from_string(make_model(graph))
-    weights = np.random.default_rng(0).standard_normal((512, 8), np.float32) / 20
+    weights = np.random.default_rng(0).standard_normal((128, 8), np.float32) / 20
     model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
     model.graph.node[0].name = ODD_NAME
     onnx.save(model, tmp_path / "model.onnx")
@@ -27,11 +27,11 @@ def model(tmp_path, monkeypatch):
 
 
 def test_each_kernel_has_its_time_nodes_and_rates(model):
-    result = cli_json("profile", model, "--shape", "6,512", "--runs", 3)
+    result = cli_json("profile", model, "--shape", "6,128", "--runs", 3)
     product, softmax = result["kernels"]
-    assert product["kernel"].startswith("product [1, 6, 8, 512]")
+    assert product["kernel"].startswith("matmul [1, 6, 8, 128]")
     assert (product["nodes"], softmax["nodes"]) == ([ODD_NAME], ["y"])
-    assert (product["flops"], product["bytes"]) == (2 * 6 * 8 * 512, 4 * (6 * 512 + 512 * 8 + 6 * 8))
+    assert (product["flops"], product["bytes"]) == (2 * 6 * 8 * 128, 4 * (6 * 128 + 128 * 8 + 6 * 8))
     assert softmax["bytes"] == 2 * 4 * 6 * 8
     seconds = product["microseconds"] / 1e6
     assert product["flops_per_second"] == pytest.approx(product["flops"] / seconds)
@@ -77,14 +77,14 @@ def test_later_sessions_use_what_tune_chose(model):
     def tile_in(summary):
         return re.search(r"tiles of (.*)", summary)[1]
 
-    result = cli_json("tune", model, "--shape", "6,512", "--runs", 3)
+    result = cli_json("tune", model, "--shape", "6,128", "--runs", 3)
     (kernel,) = result["kernels"]
-    assert (kernel["size"], result["rejected"]) == ([1, 6, 8, 512], [])
+    assert (kernel["size"], result["rejected"]) == ([1, 6, 8, 128], [])
     assert len({tile_in(each["kernel"]) for each in kernel["tiles"]}) > 1
     default, best = kernel["tiles"][0], min(kernel["tiles"], key=lambda each: each["microseconds"])
-    used = cli_json("profile", model, "--shape", "6,512", "--runs", 1)["kernels"][0]
+    used = cli_json("profile", model, "--shape", "6,128", "--runs", 1)["kernels"][0]
     assert used["kernel"] == (best if kernel["is_tuned"] else default)["kernel"]
-    assert cli("verify", model, "--shape", "7,512").returncode == 0
+    assert cli("verify", model, "--shape", "7,128").returncode == 0
 
 
 def test_tune_says_when_it_cannot_keep_its_results(model, monkeypatch):

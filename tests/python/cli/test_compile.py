@@ -194,7 +194,11 @@ def test_a_list_of_devices_that_release_0_1_0_wrote_is_a_target(compiled):
 
 def test_a_file_for_another_device_still_runs(compiled, tmp_path):
     other = cli_json("devices")[0] | {"name": "Another", "vendor": "NVIDIA", "kind": "discrete", "cores": 7}
-    other |= {"subgroup_size": 32, "subgroup_size_range": [32, 32], "fragment_shapes": [[16, 16, 16]]}
+    other |= {
+        "subgroup_size": 32,
+        "subgroup_size_range": [32, 32],
+    }
+    other["cooperative_matrices"] = [{"operand": "float16", "accumulator": "float32", "shape": [16, 16, 16]}]
     (tmp_path / "devices.json").write_text(json.dumps([*cli_json("devices"), other]))
     file = compiled(
         NEARLY_ONE, "--target", tmp_path / "devices.json", "--device", "another", "--precision", "fp16"

@@ -64,7 +64,7 @@ def test_every_form_is_exact(monkeypatch, tmp_path, name, disabled):
     shaders = cli("dump", path, "-i", tmp_path / "x.npy", "--after", "glsl").stdout
     features = cli_json("devices")[0]["features"]
     if not features["cooperative_matrix"]:
-        assert ("GL_EXT_integer_dot_product" in shaders) == features["integer_dot_product"]
+        assert ("on int8 dot products" in shaders) == features["integer_dot_product"]
     elif name != "ConvInteger":
         assert "GL_KHR_cooperative_matrix" in shaders
 

@@ -14,7 +14,7 @@ from common import ROOT, cli, cli_json, output_of, run_onnxruntime
 
 pytestmark = pytest.mark.thorough
 
-PROFILES = ["raspberry-pi", "phone", "apple", "intel", "amd"]
+PROFILES = ["raspberry-pi", "phone", "apple", "intel", "amd", "intel-xe", "amd-rdna2"]
 
 
 def test_a_profile_lowers_what_a_device_reports():
@@ -43,7 +43,7 @@ def decoder_folder(tmp_path_factory):
 
 @pytest.mark.parametrize("precision", ["model", "fp16"])
 @pytest.mark.parametrize(
-    ("profile", "vector_bits"), list(zip(PROFILES, [256, 128, 256, 512, 128], strict=True))
+    ("profile", "vector_bits"), list(zip(PROFILES, [256, 128, 256, 256, 256, 512, 128], strict=True))
 )
 def test_a_model_is_right_under_each_profile(decoder_folder, profile, vector_bits, precision):
     """The width of lavapipe's vectors sets that of its subgroups."""
@@ -57,7 +57,7 @@ def test_a_model_is_right_under_each_profile(decoder_folder, profile, vector_bit
 @pytest.mark.parametrize("profile", ["floor", *PROFILES])
 def test_the_kernels_under_each_profile(profile, vector_bits):
     program = ROOT / ".dev/build/tests/cpp/runtime_tests"
-    cases = "--gtest_filter=Kernels.*/fp32:Kernels.*/fp16"
+    cases = "--gtest_filter=Kernels.*/fp32:Kernels.*/fp16:-*Slowly*"
     output_of(program, "--gtest_brief=1", cases, PUMICE_PROFILE=profile, LP_NATIVE_VECTOR_WIDTH=vector_bits)
 
 

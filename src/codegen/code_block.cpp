@@ -1,0 +1,291 @@
+#include "codegen/code_block.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "codegen/spelling.hpp"
+#include "passes/float16_range.hpp"
+#include "support/element_type.hpp"
+#include "support/fail.hpp"
+
+namespace pumice::codegen {
+namespace {
+
+using expr::Op;
+
+/// Strips the conversions that make no difference to a value that is about to be packed as float16. A shader
+/// holds all these types as float32, so a cast among them does nothing, and packing rounds to float16 anyway.
+Expr without_conversions(const Expr& value) {
+  const auto is_held_as_float32 = [](expr::Type type) {
+    return type == ElementType::float32 || is_16_bit_float(type.element);
+  };
+  const bool is_skipped = (value.op() == Op::cast && is_held_as_float32(value[0].type())) ||
+                          (value.op() == Op::round_to_type && value.type() == ElementType::float16);
+  return is_skipped && is_held_as_float32(value.type()) ? without_conversions(value[0]) : value;
+}
+
+auto assignment_of(std::span<const std::string> words) {
+  return [words](const std::string& vector) {
+    return text("{} = {}({});", vector, word_vector_type(static_cast<int>(words.size())), join(words, ", "));
+  };
+}
+
+}  // namespace
+
+CodeBlock::CodeBlock(ShaderBuilder& builder, std::unordered_map<Expr, std::string> names)
+    : builder_(builder), names_(std::move(names)) {}
+
+void CodeBlock::statement(const std::string& line) { code_ += "  " + line + "\n"; }
+
+std::string CodeBlock::let(const std::string& type, const std::string& definition) {
+  const auto [entry, is_new] = defined_.try_emplace(type + definition);
+  if (is_new) {
+    entry->second = builder_.fresh_name();
+    statement(text("{} {} = {};", type, entry->second, definition));
+  }
+  return entry->second;
+}
+
+std::string CodeBlock::value(const Expr& expression) {
+  if (const auto found = names_.find(expression); found != names_.end()) return found->second;
+  return names_.emplace(expression, compute(expression)).first->second;
+}
+
+std::string CodeBlock::compute(const Expr& expression) {
+  if (expression.type() == ElementType::float64) builder_.use_float64();
+  if (expression.op() == Op::round_to_type) builder_.use_float16();
+  if (expression.op() == Op::literal) return glsl_literal(expression);
+  if (builder_.is_parameter(expression)) return builder_.parameter(expression);
+  ensure(expression.op() >= Op::load, "every axis and variable has a name");
+  const std::string type = glsl_type(expression.type());
+  if (expression.op() == Op::load) return let(type, load(expression, stored_type(expression)));
+  if (expression.op() == Op::bit_cast && expression[0].op() == Op::load &&
+      expression[0].type() == stored_type(expression[0])) {
+    return let(type, load(expression[0], expression.type().element));
+  }
+  std::vector<std::string> operands;
+  // The low 32 bits of a sum or a product are right even if an operand has lost its higher bits. Other
+  // operations need them all.
+  const bool may_wrap = expression.op() == Op::add || expression.op() == Op::multiply;
+  for (const Expr& operand : expression.operands()) {
+    if (!may_wrap) builder_.require_exact(operand);
+    operands.push_back(value(operand));
+  }
+  return let(type, glsl_operation(expression, operands));
+}
+
+// A position that cannot be proved to lie inside the tensor is clamped. So even an index that comes from bad
+// data never reads outside the buffer.
+std::string CodeBlock::word_at(const Tensor& tensor, const Expr& position) {
+  int words = 4;
+  while (!(position % words).as_int()) words /= 2;
+  const Expr index = position / words;
+  const passes::StorageMap& storage = builder_.storage();
+  const Expr length = expr::ceil_div(
+      expr::product(storage.stored_shape(tensor)) * bit_size(storage.of(tensor).type), 32 * words);
+  std::string subscript = value(index);
+  if (!expr::proven(expr::in_range(index, length))) {
+    const auto asked = length.as_int() ? std::nullopt : builder_.length(tensor, words);
+    subscript =
+        text("min(uint({}), uint({}))", subscript, asked ? *asked + " - 1" : value(max(length, 1) - 1));
+  }
+  const std::string vector = let(word_vector_type(words), builder_.read(tensor, words, subscript));
+  return words == 1 ? vector : text("{}[{}]", vector, position % words);
+}
+
+ElementType CodeBlock::stored_type(const Expr& load) const {
+  return builder_.storage().of(Tensor::read_by(load)).type;
+}
+
+std::string CodeBlock::load(const Expr& node, ElementType as) {
+  const Tensor tensor = Tensor::read_by(node);
+  const Expr position = builder_.storage().position(node);
+  const int64_t bits = bit_size(as);
+  if (bits == 64) {
+    const std::string low = word_at(tensor, position * 2);
+    return glsl_from_bits(as, text("uvec2({}, {})", low, word_at(tensor, (position * 2) + 1)));
+  }
+  const std::string word = word_at(tensor, position / (32 / bits));
+  const Expr place = position % (32 / bits);
+  if (as == ElementType::float16 && as == stored_type(node)) {
+    builder_.use_float16();
+    return place.as_int() ? text("{}[{}]", let("vec2", text("unpack_halves({})", word)), place)
+                          : text("unpack_halves({} >> {}).x", word, value(place * 16));
+  }
+  return glsl_from_bits(as, word, value(place * bits));
+}
+
+// Packs two values as float16. If they are a pair of float16 that already shares a word in memory, that word
+// is copied, with no conversion to float32 and back.
+std::string CodeBlock::float16_word(const Expr& low, const Expr& high) {
+  const Expr& a = without_conversions(low);
+  const Expr& b = without_conversions(high);
+  if (a == expr::literal(a.type(), 0) && b == expr::literal(b.type(), 0)) return "0u";
+  if (a.op() == Op::select && b.op() == Op::select && a[0] == b[0]) {
+    const std::string condition = value(a[0]);
+    const std::string if_true = float16_word(a[1], b[1]);
+    return let("uint", text("{} ? {} : {}", condition, if_true, float16_word(a[2], b[2])));
+  }
+  const passes::StorageMap& storage = builder_.storage();
+  if (a.op() == Op::load && b.op() == Op::load && Tensor::read_by(a) == Tensor::read_by(b) &&
+      storage.of(Tensor::read_by(a)).type == ElementType::float16) {
+    const Expr position = storage.position(a);
+    if ((position % 2).as_int() == 0 && storage.position(b) == position + 1) {
+      return word_at(Tensor::read_by(a), position / 2);
+    }
+  }
+  builder_.use_float16();
+  const std::string first = value(a);
+  return let("uint", text("pack_halves(vec2({}, {}))", first, value(b)));
+}
+
+// Computes four 8-bit values as one word, without taking them apart. That works for literals and loads, and
+// for casts between 8-bit types, XORs, and selects with one condition for all four. Returns nothing for any
+// other expression.
+std::optional<std::string> CodeBlock::byte_word(std::span<const Expr> four) {
+  const Expr& first = four.front();
+  if (!std::ranges::all_of(four, [&](const Expr& each) { return each.op() == first.op(); }))
+    return std::nullopt;
+  const auto operand = [&](size_t position) {
+    return byte_word(std::array{four[0][position], four[1][position], four[2][position], four[3][position]});
+  };
+  if (first.op() == Op::literal) {
+    uint32_t word = 0;
+    for (size_t i = 0; i < four.size(); ++i) word |= (four[i].payload().integer & 0xff) << (8 * i);
+    return text("{}u", word);
+  }
+  if (first.op() == Op::cast || first.op() == Op::bit_cast) {
+    const bool keeps_bits =
+        std::ranges::all_of(four, [](const Expr& each) { return is_byte(each[0].type().element); });
+    return keeps_bits ? operand(0) : std::nullopt;
+  }
+  if (first.op() == Op::load) return loaded_byte_word(four);
+  const bool is_one_choice = first.op() == Op::select &&
+                             std::ranges::all_of(four, [&](const Expr& each) { return each[0] == first[0]; });
+  if (!is_one_choice && first.op() != Op::bit_xor) return std::nullopt;
+  const auto a = operand(is_one_choice ? 1 : 0);
+  const auto b = a ? operand(is_one_choice ? 2 : 1) : std::nullopt;
+  if (!a || !b) return std::nullopt;
+  return let("uint", is_one_choice ? text("{} ? {} : {}", value(first[0]), *a, *b) : text("{} ^ {}", *a, *b));
+}
+
+std::optional<std::string> CodeBlock::loaded_byte_word(std::span<const Expr> four) {
+  const Tensor tensor = Tensor::read_by(four.front());
+  const Expr position = builder_.storage().position(four.front());
+  if (!is_byte(tensor.type())) return std::nullopt;
+  if (std::ranges::count(four, four.front()) == 4)
+    return let("uint", text("(uint({}) & 255u) * 0x01010101u", value(four.front())));
+  for (size_t i = 0; i < four.size(); ++i) {
+    if (Tensor::read_by(four[i]) != tensor || builder_.storage().position(four[i]) != position + i)
+      return std::nullopt;
+  }
+  return (position % 4).as_int() == 0 ? std::optional(word_at(tensor, position / 4)) : std::nullopt;
+}
+
+std::vector<std::string> CodeBlock::words_of(ElementType type, const std::vector<Expr>& values) {
+  const int64_t bits = bit_size(type);
+  const size_t per_word = std::max<int64_t>(32 / bits, 1);
+  std::vector<std::string> words;
+  for (size_t first = 0; first < values.size(); first += per_word) {
+    // A bit cast must keep the bits of a NaN, which a conversion from float32 could change. It takes the last
+    // branch.
+    if (type == ElementType::float16 && values[first].op() != Op::bit_cast) {
+      words.push_back(float16_word(values[first],
+                                   first + 1 < values.size() ? values[first + 1] : expr::literal(type, 0)));
+    } else if (bits == 32) {
+      words.push_back(glsl_to_bits(type, value(values[first])));
+    } else if (bits == 64) {
+      const std::string pair = let("uvec2", glsl_to_bits(type, value(values[first])));
+      words.insert(words.end(), {pair + ".x", pair + ".y"});
+    } else if (const auto word = is_byte(type) && first + 4 <= values.size()
+                                     ? byte_word(std::span(values).subspan(first, 4))
+                                     : std::nullopt) {
+      words.push_back(*word);
+    } else {
+      std::vector<std::string> fields;
+      for (size_t i = 0; i < per_word && first + i < values.size(); ++i) {
+        fields.push_back(text("{} << {}", glsl_to_bits(type, value(values[first + i])), i * bits));
+      }
+      words.push_back(let("uint", join(fields, " | ")));
+    }
+  }
+  return words;
+}
+
+std::string CodeBlock::packed(ElementType type, const std::vector<Expr>& components) {
+  const std::vector<std::string> words = words_of(type, components);
+  return text("{}({})", word_vector_type(static_cast<int>(words.size())), join(words, ", "));
+}
+
+void CodeBlock::check_overflow(const Expr& element, const Expr& is_valid) {
+  const Expr checked = expr::select(is_valid, element, 0);
+  if (!passes::may_overflow_float16(checked, builder_.storage())) return;
+  builder_.use_float16();
+  builder_.use_overflow_flag();
+  statement(text("note_narrowed({});", value(checked)));
+}
+
+void CodeBlock::store_words(const Tensor& tensor, const Expr& first_word,
+                            const std::vector<std::string>& words) {
+  const int width = std::min(static_cast<int>(words.size()), 4);
+  for (size_t first = 0; first < words.size(); first += width) {
+    statement(builder_.write(tensor, width, value((first_word + first) / width),
+                             assignment_of(std::span(words).subspan(first, width))));
+  }
+}
+
+void CodeBlock::store_one(const Tensor& tensor, const Expr& position, const Expr& element,
+                          const Expr& is_valid) {
+  if (is_valid.as_int() == 0) return;
+  const ElementType type = builder_.storage().of(tensor).type;
+  const int64_t bits = bit_size(type);
+  const std::vector<std::string> words = words_of(type, {element});
+  const std::string guard = expr::proven(is_valid) ? "" : text("if ({}) ", value(is_valid));
+  if (bits >= 32) {
+    statement(guard +
+              builder_.write(tensor, static_cast<int>(words.size()), value(position), assignment_of(words)));
+    return;
+  }
+  // Another invocation may be writing the other elements in this word, so the element is changed with
+  // atomics.
+  const std::string shift = value((position % (32 / bits)) * bits);
+  statement(guard + builder_.write(tensor, 1, value(position / (32 / bits)), [&](const std::string& word) {
+    return text("{{ atomicAnd({0}, ~({2}u << {1})); atomicOr({0}, {3} << {1}); }}", word, shift,
+                (1U << bits) - 1, words.front());
+  }));
+}
+
+void CodeBlock::store(const Tensor& tensor, const std::vector<StoredElement>& components,
+                      bool invalid_are_padding) {
+  const passes::StorageMap& storage = builder_.storage();
+  const ElementType type = storage.of(tensor).type;
+  const auto count = static_cast<int64_t>(components.size());
+  const Expr first = storage.position(tensor, components.front().index);
+  bool is_one_vector = count * bit_size(type) >= 32 && (first % count).as_int() == 0;
+  std::vector<Expr> values;
+  for (const StoredElement& component : components) {
+    is_one_vector = is_one_vector && (invalid_are_padding || expr::proven(component.is_valid)) &&
+                    storage.position(tensor, component.index) == first + values.size();
+    values.push_back(component.value);
+    if (type == ElementType::float16 && !storage.is_result(tensor))
+      check_overflow(component.value, component.is_valid);
+  }
+  if (is_one_vector) {
+    store_words(tensor, first * bit_size(type) / 32, words_of(type, values));
+    return;
+  }
+  for (size_t i = 0; i < components.size(); ++i) {
+    store_one(tensor, storage.position(tensor, components[i].index), values[i], components[i].is_valid);
+  }
+}
+
+std::unordered_map<Expr, std::string> argument_names(const ir::Indices& arguments,
+                                                     const std::vector<std::string>& names) {
+  std::unordered_map<Expr, std::string> named;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (arguments[i].op() == Op::axis) named.emplace(arguments[i], names[i]);
+  }
+  return named;
+}
+
+}  // namespace pumice::codegen

@@ -1,0 +1,156 @@
+#include "codegen/matmul.hpp"
+
+#include "codegen/loops.hpp"
+#include "codegen/tiled.hpp"
+#include "codegen_shaders.inc"
+#include "schedule/matmul_indexing.hpp"
+
+namespace pumice::codegen {
+namespace {
+
+using schedule::LinearIndex;
+using schedule::MatmulOperand;
+
+/// The templates know nothing of split-K. To them each split is one more batch, whose K is the length of a
+/// split. The hooks take the template's batch number apart again, and add the start of the split to the index
+/// along K.
+class MatmulPrinter {
+ public:
+  MatmulPrinter(const schedule::Dispatch& dispatch, const schedule::MatmulMapping& mapping,
+                ShaderBuilder& builder)
+      : dispatch_(dispatch),
+        mapping_(mapping),
+        unit_(mapping.unit),
+        builder_(builder),
+        indexing_(dispatch.kernel, unit_, mapping.store_width),
+        splits_(mapping.tile.k_splits),
+        // If K is 0, the template still takes one step, over zeros.
+        k_steps_(expr::max(
+            expr::ceil_div(dispatch.kernel.split ? dispatch.kernel.split->length : indexing_.size().k,
+                           tile_size().k),
+            1)),
+        shader_(dispatch.kernel, template_axes(), unit_, mapping.tile, mapping.store_width, builder) {}
+
+  Shader print() {
+    if (unit_.layout) shader_.add(print_prologue(dispatch_, builder_));
+    shader_.define("A_IS_K_MAJOR", mapping_.a.is_k_major);
+    shader_.define("B_IS_K_MAJOR", mapping_.b.is_k_major);
+    shader_.define_size("K_STEPS", k_steps_);
+    add_load_hook("load_a", mapping_.a);
+    if (!unit_.layout) {
+      add_load_hook("load_b", mapping_.b);
+    } else if (mapping_.b.packed) {
+      add_packed_fragment_hook(*mapping_.b.packed);
+    } else {
+      add_dequantising_fragment_hook();
+    }
+    return shader_.finish(unit_.layout ? glsl::matmul_direct : glsl::matmul_shared,
+                          expr::ceil_div(indexing_.size().n, tile_size().n));
+  }
+
+ private:
+  [[nodiscard]] target::Mnk tile_size() const { return mapping_.tile.size(unit_); }
+  /// The elements along K that one workgroup loads, including the padding up to a whole step.
+  [[nodiscard]] Expr loaded_k() const { return k_steps_ * tile_size().k; }
+  [[nodiscard]] Expr template_batches() const { return indexing_.size().batches * splits_; }
+
+  [[nodiscard]] passes::MatmulAxes template_axes() const {
+    passes::MatmulAxes axes = indexing_.axes();
+    if (dispatch_.kernel.split) axes.batch.push_back(dispatch_.kernel.split->axis);
+    return axes;
+  }
+
+  /// Converts a hook's arguments, [template's batch, M or N, K within the split, ...], to a position in the
+  /// whole matmul. `k_range` is the range of the third argument.
+  [[nodiscard]] ir::Indices unsplit(ir::Indices at, const Expr& k_range) const {
+    at[2] = ((at[0] % splits_) * k_range) + at[2];
+    at[0] = at[0] / splits_;
+    return at;
+  }
+
+  /// Reads one component from the operand's packed copy if it has one, and otherwise from the operand itself.
+  [[nodiscard]] Expr element_of(const MatmulOperand& operand, ir::Indices at, int component) const {
+    const int width = unit_.format.vector_width();
+    if (!operand.packed) return indexing_.element_at(operand, at, width, component);
+    if (!operand.is_k_major) std::swap(at[1], at[2]);
+    at[2] = (at[2] * width) + component;
+    const size_t k_axis = operand.is_k_major ? 2 : 1;
+    return expr::select(expr::less(at[k_axis], operand.packed->shape()[k_axis]), (*operand.packed)(at), 0);
+  }
+
+  void add_load_hook(std::string_view name, const MatmulOperand& operand) {
+    const int width = unit_.format.vector_width();
+    const LinearIndex lines(operand.own_axes, operand.is_k_major ? 1 : width);
+    const Expr k_range = operand.is_k_major ? loaded_k() / width : loaded_k();
+    shader_.add_load_hook(name, {template_batches(), lines.vectors(), k_range}, width,
+                          [&](const ir::Indices& at, int component) {
+                            schedule::Point unused;
+                            return TiledShader::LoadedElement{
+                                element_of(operand, unsplit(at, k_range), component),
+                                lines.place(at[1], component % lines.width(), unused)};
+                          });
+  }
+
+  /// Adds `load_b` for a lane layout, where `block` has the statements that end in its return. A fragment
+  /// beyond the end of N is replaced by the last one, since the results for its columns are never stored.
+  void add_fragment_hook(const CodeBlock& block) {
+    shader_.add(
+        text("uvec4 load_b(int batch, int n_fragment, int k_fragment, int lane) {{\n  n_fragment = "
+             "min(n_fragment, {} - 1);\n{}}}\n",
+             builder_.size(indexing_.n_fragments()), block.code()));
+  }
+
+  /// For B packed as fragments: one load gives a lane all its elements of a fragment.
+  void add_packed_fragment_hook(const Tensor& packed) {
+    const Expr fragments_per_split = loaded_k() / unit_.shape.k;
+    const std::string k_fragments = builder_.size(indexing_.k_fragments());
+    CodeBlock block(builder_, {});
+    if (splits_ > 1) {
+      block.statement(
+          text("k_fragment += int(uint(batch) % {}u) * {};", splits_, builder_.size(fragments_per_split)));
+      block.statement(text("batch = int(uint(batch) / {}u);", splits_));
+    }
+    block.statement(text("int at = ((batch * {} + n_fragment) * {} + k_fragment) * {} + lane;",
+                         builder_.size(indexing_.n_fragments()), k_fragments, unit_.worker_size));
+    const bool may_pass_the_end = fragments_per_split * splits_ != indexing_.k_fragments();
+    block.statement(text("return {}({});",
+                         may_pass_the_end ? text("k_fragment >= {} ? uvec4(0u) : ", k_fragments) : "",
+                         builder_.read(packed, 4, "at")));
+    add_fragment_hook(block);
+  }
+
+  /// For quantised weights, which stay as the model has them: each lane dequantises its own elements of a
+  /// fragment.
+  void add_dequantising_fragment_hook() {
+    const Expr fragments_per_split = loaded_k() / unit_.shape.k;
+    const ir::Indices at =
+        ir::axes_of({template_batches(), indexing_.n_fragments(), fragments_per_split, unit_.worker_size});
+    std::vector<Expr> components;
+    components.reserve(unit_.format.vector_width());
+    for (int component = 0; component < unit_.format.vector_width(); ++component)
+      components.push_back(
+          indexing_.fragment_element(mapping_.b, unsplit(at, fragments_per_split), component));
+    CodeBlock block(builder_, argument_names(at, {"batch", "n_fragment", "k_fragment", "lane"}));
+    block.statement(text("return {};", block.packed(unit_.format.operand, components)));
+    add_fragment_hook(block);
+  }
+
+  const schedule::Dispatch& dispatch_;
+  const schedule::MatmulMapping& mapping_;
+  const target::MatrixUnit& unit_;
+  ShaderBuilder& builder_;
+  schedule::MatmulIndexing indexing_;
+  int splits_;
+  /// The steps along K that one workgroup takes.
+  Expr k_steps_;
+  TiledShader shader_;
+};
+
+}  // namespace
+
+Shader print_mapping(const schedule::Dispatch& dispatch, const schedule::MatmulMapping& mapping,
+                     ShaderBuilder& builder) {
+  return MatmulPrinter(dispatch, mapping, builder).print();
+}
+
+}  // namespace pumice::codegen

@@ -1,0 +1,169 @@
+#include "runtime/device_facts.hpp"
+
+#include <algorithm>
+#include <pumice/error.hpp>
+
+#include "support/format.hpp"
+#include "vk/glsl.hpp"
+#include "vk/private_api.hpp"
+
+namespace pumice::runtime {
+namespace {
+
+using target::MatrixUnit;
+using target::Mnk;
+using target::UnitKind;
+
+int as_int(uint64_t limit) { return static_cast<int>(std::min<uint64_t>(limit, INT32_MAX)); }
+
+bool is_software(const vk::Capabilities& device) { return device.kind == vk::DeviceKind::software; }
+
+target::Features features_of(const vk::Capabilities& device, const target::ShaderCompiler& compiler) {
+  const vk::Features& has = device.features;
+  const bool can_set_modes = compiler.has_spirv_intrinsics;
+  // lavapipe has no mode for subnormals, but it converts with the CPU's instructions, which keep them.
+  const bool converts_exactly = can_set_modes && has.float16 && has.round_to_even_float16 &&
+                                has.preserve_specials_float16 &&
+                                (has.preserve_subnormals_float16 || is_software(device));
+  return {.float64 = has.float64,
+          .preserve_specials = can_set_modes && has.preserve_specials_float32,
+          .round_to_even = can_set_modes && has.round_to_even_float32,
+          .subgroup_shuffle = has.subgroup_shuffle && has.subgroup_size_control,
+          .exact_float16_conversion = converts_exactly,
+          .float16_subnormal_mode = converts_exactly && has.preserve_subnormals_float16};
+}
+
+/// The shape in which the device offers a unit of cooperative matrices. If the unit leaves the shape open,
+/// this is the largest that the templates can use: each side must be one or two operand vectors long.
+std::optional<Mnk> offered_shape(const MatrixUnit& unit, const vk::Capabilities& device) {
+  const int width = unit.format.vector_width();
+  const auto suits_templates = [&](int side) { return side == width || side == 2 * width; };
+  std::optional<Mnk> best;
+  for (const auto& [operand, accumulator, m, n, k] : device.cooperative_matrices) {
+    const Mnk shape{as_int(m), as_int(n), as_int(k)};
+    const bool suits = unit.shape.volume() == 0
+                           ? std::ranges::all_of(std::array{shape.m, shape.n, shape.k}, suits_templates)
+                           : shape == unit.shape;
+    if (suits && operand == unit.format.operand && accumulator == unit.format.accumulator &&
+        (!best || shape.volume() > best->volume()))
+      best = shape;
+  }
+  return best;
+}
+
+/// Returns the unit with its shape and worker size filled in, if the device and the shader compiler have what
+/// it needs.
+std::optional<MatrixUnit> offered_unit(MatrixUnit unit, const vk::Capabilities& device,
+                                       const target::ShaderCompiler& compiler,
+                                       const target::DeviceFacts& facts) {
+  if (unit.needs_dot_product && !(device.features.integer_dot_product && compiler.has_spirv_intrinsics))
+    return std::nullopt;
+  if (unit.kind == UnitKind::per_invocation) return unit;
+  if (unit.worker_size == 0) unit.worker_size = facts.subgroup_size;
+  const std::optional<Mnk> shape = offered_shape(unit, device);
+  if (!shape || !compiler.has_cooperative_matrix || !facts.features.subgroup_shuffle ||
+      unit.worker_size != facts.subgroup_size)
+    return std::nullopt;
+  unit.shape = *shape;
+  return unit;
+}
+
+/// `has_layout` is asked about each unit with a lane layout that the device could have.
+target::DeviceFacts facts_with(const vk::Capabilities& device, const target::ShaderCompiler& compiler,
+                               const std::function<bool(const MatrixUnit&)>& has_layout) {
+  const vk::Limits& limits = device.limits;
+  target::DeviceFacts facts{
+      .limits = {.workgroup_size = std::min(limits.group_invocations, limits.group_size[0]),
+                 .shared_bytes = limits.shared_bytes,
+                 .storage_buffers = limits.storage_buffers,
+                 .push_bytes = limits.push_bytes,
+                 .workgroups_per_axis = as_int(limits.group_count[0]),
+                 .binding_bytes = static_cast<int64_t>(limits.binding_bytes)},
+      .features = features_of(device, compiler),
+      // The tiles are made for subgroups of 32, wherever a device offers a choice.
+      .subgroup_size = as_int(std::clamp(32U, device.min_subgroup_size, device.max_subgroup_size)),
+      .matrix_units = {},
+      .binding_alignment = static_cast<int64_t>(limits.binding_alignment),
+      .submission_cost = limits.submission_cost,
+      .cost_per_byte = vk::kCostPerByte};
+  if (device.cores > 0) facts.cores.count = as_int(device.cores);
+  for (const MatrixUnit& row : target::matrix_units()) {
+    const std::optional<MatrixUnit> unit = offered_unit(row, device, compiler, facts);
+    if (unit && (!unit->layout || has_layout(*unit))) facts.matrix_units.push_back(*unit);
+  }
+  return facts;
+}
+
+plan::ShaderSource probe_of(const MatrixUnit& unit) {
+  const std::string glsl = codegen::print_layout_probe(unit);
+  return {glsl, digest_of(glsl), unit.worker_size};
+}
+
+bool run_probe(const vk::Device& device, const plan::ShaderSource& probe, const Precompiled& precompiled) {
+  bool is_built = true;
+  const vk::Pipeline pipeline =
+      precompiled
+          .pipelines(device, {&probe, 1}, nullptr, [&](size_t, const DeviceError&) { is_built = false; })
+          .front();
+  if (!is_built) return false;
+  std::vector<uint32_t> verdicts(probe.subgroup_size);
+  const vk::Buffer buffer(device, std::span(verdicts).size_bytes());
+  device.stream().dispatch({.pipeline = pipeline, .buffers = {vk::write(buffer.range())}});
+  device.stream().download(buffer.range(), std::as_writable_bytes(std::span(verdicts)));
+  return std::ranges::count(verdicts, 1U) == std::ssize(verdicts);
+}
+
+}  // namespace
+
+target::ShaderCompiler linked_shader_compiler() {
+  const vk::Version glslang = vk::detail::glsl_compiler_version();
+  return {.has_spirv_intrinsics = glslang >= vk::Version{11, 6},
+          .has_cooperative_matrix = glslang >= vk::Version{13, 0}};
+}
+
+target::DeviceFacts expected_facts(const vk::Capabilities& device, const target::ShaderCompiler& compiler) {
+  return facts_with(device, compiler, [&](const MatrixUnit&) { return device.vendor == vk::Vendor::nvidia; });
+}
+
+target::DeviceFacts facts_of(const vk::Device& device, const Precompiled& precompiled) {
+  return facts_with(device.capabilities(), linked_shader_compiler(), [&](const MatrixUnit& unit) {
+    return vk::detail::probe_once(device, std::string(unit.name),
+                                  [&] { return run_probe(device, probe_of(unit), precompiled); });
+  });
+}
+
+std::vector<plan::ShaderSource> layout_probes_for(const vk::Capabilities& device) {
+  std::vector<plan::ShaderSource> probes;
+  facts_with(device, linked_shader_compiler(), [&](const MatrixUnit& unit) {
+    probes.push_back(probe_of(unit));
+    return true;
+  });
+  return probes;
+}
+
+schedule::PerformanceModel performance_model_for(const vk::Capabilities& device,
+                                                 std::shared_ptr<const schedule::Tuning> tuning) {
+  schedule::PerformanceModel model =
+      is_software(device) ? schedule::small_shader_model() : schedule::gpu_model();
+  model.tuning = std::move(tuning);
+  return model;
+}
+
+std::optional<target::DeviceFacts> lowered_to(const target::DeviceFacts& own, target::DeviceFacts profile) {
+  const auto is_wasted = [&](const MatrixUnit& unit) {
+    return unit.kind != UnitKind::per_invocation && std::ranges::count(profile.matrix_units, unit) == 0;
+  };
+  if (!own.can_run_programs_of(profile) || std::ranges::any_of(own.matrix_units, is_wasted))
+    return std::nullopt;
+  // A program gives right results whatever these are.
+  profile.binding_alignment = own.binding_alignment;
+  profile.cores = own.cores;
+  profile.submission_cost = own.submission_cost;
+  return profile;
+}
+
+std::string describe(const target::DeviceFacts& facts, const vk::Capabilities& device) {
+  return text("SPIR-V {}, software {}, {}", device.spirv, is_software(device), describe(facts));
+}
+
+}  // namespace pumice::runtime

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "schedule/performance_model.hpp"
+#include "schedule/schedule.hpp"
+
+namespace pumice::schedule {
+
+/// What the functions that choose one kernel's candidates may consult.
+struct Context {
+  const target::DeviceFacts& device;
+  const PerformanceModel& model;
+  const passes::StorageMap& storage;
+  /// The cores that the kernel should fill. That is fewer than the device has if other kernels will run
+  /// beside it.
+  int cores;
+};
+
+}  // namespace pumice::schedule

@@ -1,0 +1,174 @@
+#include "schedule/loops.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <ranges>
+
+#include "support/format.hpp"
+
+namespace pumice::schedule {
+namespace {
+
+using passes::count_of;
+
+constexpr int kWidestVector = 8;
+constexpr int kWorkgroupSize = LoopMapping().workgroup_size;
+constexpr int kCoarsening = LoopMapping::kCoarsening;
+/// An invocation runs an inner loop of up to this many iterations by itself, even if that leaves the device
+/// partly idle.
+constexpr int64_t kShortLoop = 32;
+
+struct LoopChoice {
+  Expr condition;
+  LoopMapping mapping;
+};
+
+bool is_vector_axis_among(const Kernel& kernel, const ir::Indices& axes) {
+  return std::ranges::count(axes, kernel.vector_axis) > 0;
+}
+
+/// A vector is wide enough that one store writes 16 bytes. In a GEMV along K it is wide enough that one load
+/// reads a whole word of 4-bit weights.
+int vector_width_of(const Kernel& kernel, const passes::StorageMap& storage) {
+  if (!kernel.vector_axis) return 4;
+  const bool fills_vectors = ((*kernel.vector_axis)[0] % kWidestVector).as_int() == 0;
+  if (as_matmul(kernel) && is_vector_axis_among(kernel, kernel.inner))
+    return fills_vectors ? kWidestVector : 4;
+  if (storage.of(kernel.output).type != ElementType::float16) return 4;
+  return fills_vectors || can_store_into_padding(kernel, storage, kWidestVector) ? kWidestVector : 4;
+}
+
+int64_t most_unrolled_iterations(const LoopMapping& mapping) {
+  if (mapping.cluster_size > 1) return 8;
+  // Coarsening saves loads only if the driver sees that neighbouring windows read the same elements.
+  return mapping.coarsened_axis ? INT32_MAX : kShortLoop;
+}
+
+/// For pooling and depthwise convolution: the last outer axis along which a small window slides, other than
+/// the vector axis.
+std::optional<Expr> sliding_axis_of(const Kernel& kernel) {
+  constexpr int64_t kLargestWindow = 49;
+  const std::vector<passes::Reduction> reductions = reductions_of(kernel);
+  if (reductions.size() != 1 || count_of(kernel.inner).bounds().high > kLargestWindow ||
+      !is_vector_axis_among(kernel, kernel.outer))
+    return std::nullopt;
+  for (const Expr& axis : std::views::reverse(kernel.outer)) {
+    if (axis == kernel.vector_axis || axis[0].bounds().high <= kCoarsening) continue;
+    for (const Expr& load : expr::loads_in(reductions.front().term)) {
+      const auto slides = [&](const Expr& index) {
+        return (index.axes() & axis.axes()) != 0 && (index.axes() & passes::axes_in(kernel.inner)) != 0;
+      };
+      if (std::ranges::any_of(load.operands(), slides)) return axis;
+    }
+  }
+  return std::nullopt;
+}
+
+/// Lets each cluster of a GEMV compute several columns, which then share the loads of the input vector.
+/// Returns nothing unless the size is fixed and there are still enough clusters to fill the device.
+std::optional<LoopMapping> gemv_by_several_columns(const Kernel& kernel, const Expr& iterations, int cores) {
+  constexpr int kSmallCluster = 32;
+  const auto axes = as_matmul(kernel);
+  const auto columns = count_of(kernel.outer).as_int();
+  if (!axes || !columns || iterations.as_int() < kSmallCluster ||
+      axes->n.back()[0].as_int() < 2 * kCoarsening)
+    return std::nullopt;
+  const int64_t clusters = *columns / kCoarsening;
+  const int64_t filling = int64_t{cores} * kWorkgroupSize;
+  const int size = iterations.as_int() <= kWorkgroupSize || clusters * kSmallCluster >= 2 * filling
+                       ? kSmallCluster
+                       : kWorkgroupSize;
+  return clusters * size >= filling ? std::optional(LoopMapping{size, axes->n.back()}) : std::nullopt;
+}
+
+/// A larger cluster shortens each invocation's loop, but its partial results must be combined. So it pays
+/// only if the loop is long, or if there are too few points to fill the device. `points` and `iterations`
+/// count vectors.
+std::vector<LoopChoice> cluster_choices(const Kernel& kernel, const Expr& points, const Expr& iterations,
+                                        int cores) {
+  const Expr always = expr::boolean(true);
+  const int filling = cores * kWorkgroupSize;
+  if (iterations.bounds().high <= 4) return {{always, {1}}};
+  if (is_vector_axis_among(kernel, kernel.inner)) {
+    if (const auto mapping = gemv_by_several_columns(kernel, iterations, cores)) return {{always, *mapping}};
+    int small = static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>(iterations.bounds().high, 32)));
+    // With 32, half of the cluster would be idle in the last of these few iterations.
+    if (iterations.as_int() < 128 && (iterations % 32).as_int() == 16) small = 16;
+    return {{less_equal(iterations, 128) || less_equal(filling * 4, points * small), {small}},
+            {always, {kWorkgroupSize}}};
+  }
+  // In a GEMV whose weights are contiguous along N, a workgroup needs at least two clusters side by side.
+  // Otherwise it would use only a part of each memory transaction.
+  if (as_matmul(kernel))
+    return {{less_equal(iterations, 64) || less_equal(filling * 4, points * 16), {16}},
+            {always, {kWorkgroupSize / 2}}};
+  const std::optional<Expr> sliding_axis = sliding_axis_of(kernel);
+  return {{sliding_axis ? less_equal(filling * kCoarsening * 2, points) : !always, {1, sliding_axis}},
+          {less_equal(iterations, kShortLoop) || (less_equal(filling, points) && less_equal(iterations, 128)),
+           {1}},
+          {less_equal(iterations, 1024), {16}},
+          {always, {kWorkgroupSize}}};
+}
+
+/// Every workgroup repeats the prologue, so there should be few of them. This makes them as large as it can
+/// while most cores still get one.
+int workgroup_size_with_prologue(const Kernel& kernel, const LoopMapping& mapping, const Context& context) {
+  constexpr int64_t kLargest = 512;
+  const Expr clusters =
+      index_over(kernel, mapped_outer_axes(kernel, mapping), mapping.vector_width).vectors();
+  const int64_t for_each_core = example_value(clusters) * mapping.cluster_size * 9 / 8 / context.cores;
+  return static_cast<int>(std::bit_floor<uint64_t>(std::clamp<int64_t>(
+      for_each_core, kWorkgroupSize, std::min(kLargest, context.device.limits.workgroup_size))));
+}
+
+Summary summary_of(const Kernel& kernel, const LoopMapping& mapping) {
+  return {"loops",
+          {count_of(kernel.outer), kernel.split ? kernel.split->length : count_of(kernel.inner)},
+          text("in clusters of {}{}", mapping.cluster_size,
+               mapping.coarsened_axis ? text(", {} points each", kCoarsening) : "")};
+}
+
+}  // namespace
+
+Candidates loop_candidates(const Kernel& kernel, const Context& context) {
+  const int width = vector_width_of(kernel, context.storage);
+  const LinearIndex inner = index_over(kernel, kernel.inner, width);
+  const Expr iterations = kernel.split ? kernel.split->length / inner.width() : inner.vectors();
+  Candidates candidates;
+  for (auto& [condition, mapping] : cluster_choices(kernel, index_over(kernel, kernel.outer, width).vectors(),
+                                                    iterations, context.cores)) {
+    if (condition.as_int() == 0) continue;
+    mapping.vector_width = width;
+    mapping.most_unrolled_iterations = most_unrolled_iterations(mapping);
+    if (kernel.prologue && !context.model.minimises_compile_time)
+      mapping.workgroup_size = workgroup_size_with_prologue(kernel, mapping, context);
+    candidates.push_back({condition,
+                          {{kernel, mapping, context.device.features, summary_of(kernel, mapping),
+                            prologue_mapping_of(kernel, mapping.workgroup_size, context.storage)}}});
+    if (expr::proven(condition)) break;
+  }
+  return candidates;
+}
+
+std::optional<LoopMapping> prologue_mapping_of(const Kernel& kernel, int workgroup_size,
+                                               const passes::StorageMap& storage) {
+  if (!kernel.prologue) return std::nullopt;
+  LoopMapping mapping{.cluster_size = workgroup_size,
+                      .workgroup_size = workgroup_size,
+                      .vector_width = vector_width_of(*kernel.prologue, storage)};
+  mapping.most_unrolled_iterations = most_unrolled_iterations(mapping);
+  return mapping;
+}
+
+Expr coarse_axis_of(const Kernel& kernel, const LoopMapping& mapping) {
+  return unused_axis(kernel, expr::ceil_div(mapping.coarsened_axis.value()[0], kCoarsening));
+}
+
+ir::Indices mapped_outer_axes(const Kernel& kernel, const LoopMapping& mapping) {
+  ir::Indices axes = kernel.outer;
+  if (mapping.coarsened_axis)
+    std::ranges::replace(axes, *mapping.coarsened_axis, coarse_axis_of(kernel, mapping));
+  return axes;
+}
+
+}  // namespace pumice::schedule

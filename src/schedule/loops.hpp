@@ -1,0 +1,19 @@
+// Chooses the LoopMapping of a kernel that is not tiled.
+#pragma once
+
+#include "schedule/context.hpp"
+
+namespace pumice::schedule {
+
+Candidates loop_candidates(const Kernel& kernel, const Context& context);
+
+/// The mapping of the kernel's prologue in a workgroup of this size. Returns nothing if it has no prologue.
+std::optional<LoopMapping> prologue_mapping_of(const Kernel& kernel, int workgroup_size,
+                                               const passes::StorageMap& storage);
+
+/// The kernel's outer axes as a LoopMapping counts them. A coarsened axis is replaced by `coarse_axis_of`.
+ir::Indices mapped_outer_axes(const Kernel& kernel, const LoopMapping& mapping);
+/// The axis that counts groups of `LoopMapping::kCoarsening` points along the coarsened axis.
+Expr coarse_axis_of(const Kernel& kernel, const LoopMapping& mapping);
+
+}  // namespace pumice::schedule

@@ -1,0 +1,261 @@
+#include "schedule/matmul.hpp"
+
+#include <algorithm>
+
+#include "passes/view.hpp"
+#include "schedule/loops.hpp"
+#include "schedule/matmul_indexing.hpp"
+#include "schedule/matmul_tiles.hpp"
+#include "schedule/prologues.hpp"
+#include "schedule/split.hpp"
+#include "schedule/tile_choice.hpp"
+#include "support/fail.hpp"
+#include "support/rounding.hpp"
+
+namespace pumice::schedule {
+namespace {
+
+using passes::count_of;
+using target::MatrixUnit;
+
+constexpr int kMostSplits = 32;
+/// Split-K helps only small results. This bound keeps its scratch tensor small even when a dynamic size grows
+/// and another candidate is used.
+constexpr int64_t kMostScratchBytes = 16 << 20;
+
+class MatmulScheduler {
+ public:
+  MatmulScheduler(const Kernel& kernel, const Context& context)
+      : kernel_(kernel),
+        sum_(*kernel.as<passes::Contraction>()),
+        axes_(as_matmul(kernel).value()),
+        context_(context),
+        unit_(best_unit()),
+        store_width_(store_width_of(kernel, axes_, context.storage)),
+        indexing_(kernel, unit_, store_width_),
+        a_(operand_a()),
+        b_(operand_b()) {}
+
+  [[nodiscard]] Candidates candidates() const {
+    // A tile wastes most of its arithmetic on one row, which does not matter if weights stream straight into
+    // fragments, as fast as memory allows. In all other cases plain loops are faster.
+    if (axes_.m.empty() && !(unit_.layout && b_.packed)) return loop_candidates(as_gemv(), context_);
+    TileSpace space{
+        indexing_.size(), unit_, fitting_tiles(unit_),
+        [&](const MatmulSize& size, const Tile& tile) { return matmul_cycles(size, unit_, tile, context_); }};
+    if (!axes_.m.empty() && indexing_.size().k.as_int() && scratch_columns(kernel_).as_int() > 0) {
+      space.splits_to_try = [&](const MatmulSize& size, const Tile& tile) {
+        return splits_to_try(size, tile);
+      };
+      space.may_split = [&](const Tile& tile) { return may_split(tile); };
+    }
+    return tiled_candidates(kernel_, space, context_, [&](const Tile& tile) { return dispatches_for(tile); });
+  }
+
+ private:
+  // ---- The matrix unit ----
+
+  /// The device's best unit for the kernel's operand type. Without one, floats are multiplied as float32.
+  [[nodiscard]] MatrixUnit best_unit() const {
+    for (const ElementType type : {kernel_.operand_type, ElementType::float32}) {
+      for (const MatrixUnit& unit : context_.device.matrix_units) {
+        if (unit.format.operand == type && (!unit.layout || suits_a_lane_layout()) &&
+            !fitting_tiles(unit).empty())
+          return unit;
+      }
+    }
+    fail<InternalError>("internal error, please report it: no matrix unit has a tile that fits the device");
+  }
+
+  [[nodiscard]] std::vector<Tile> fitting_tiles(const MatrixUnit& unit) const {
+    // Only the template for a lane layout runs a prologue. With any other unit, a GEMV becomes loops.
+    return fitting_matmul_tiles(unit, context_, unit.layout ? prologue_bytes(kernel_, context_) : 0);
+  }
+
+  /// The template for a lane layout needs B packed as fragments, and loads A in vectors along K.
+  [[nodiscard]] bool suits_a_lane_layout() const {
+    if (multiplies_int8(kernel_)) return is_weight(sum_.b, axes_.n);
+    return (is_weight(sum_.b, axes_.n) || repays_packing_in_each_run(sum_.b)) &&
+           (is_float_weight(sum_.a, axes_.m) || is_read_along_k(sum_.a, axes_.m));
+  }
+
+  // ---- The operands ----
+
+  /// Whether the operand is a fixed function of constants, so that the host can pack it once.
+  [[nodiscard]] bool is_weight(const Expr& operand, const ir::Indices& own_axes) const {
+    const std::vector<Expr> loads = expr::loads_in(operand);
+    return !loads.empty() && count_of(ir::joined({axes_.batch, own_axes, kernel_.inner})).as_int() &&
+           !operand.uses_symbols() && std::ranges::all_of(loads, [](const Expr& load) {
+             return Tensor::read_by(load).as<ir::Constant>() != nullptr;
+           });
+  }
+
+  /// A quantised weight is left as it is, since packing it as floats would take several times the memory.
+  [[nodiscard]] bool is_float_weight(const Expr& operand, const ir::Indices& own_axes) const {
+    return is_weight(operand, own_axes) &&
+           std::ranges::none_of(expr::loads_in(operand), passes::is_quantised_weight, &Tensor::read_by);
+  }
+
+  [[nodiscard]] bool repays_packing_in_each_run(const Expr& b) const {
+    const std::vector<Expr> loads = expr::loads_in(b);
+    if (loads.size() != 1 || Tensor::read_by(loads.front()).is_constant()) return false;
+    const auto example = [](const ir::Indices& axes) { return example_value(count_of(axes)); };
+    const PerformanceModel& model = context_.model;
+    const int64_t elements = example(axes_.batch) * example(axes_.n) * example(kernel_.inner);
+    return example(axes_.m) >= model.fewest_rows_to_pack &&
+           std::min(example(axes_.n), example(kernel_.inner)) >= model.shortest_side_to_pack &&
+           example(axes_.m) * elements >= model.fewest_multiplies_to_pack &&
+           elements <= example_value(Tensor::read_by(loads.front()).size());
+  }
+
+  /// False only if the operand is contiguous in memory along M or N, and not along K.
+  [[nodiscard]] bool is_read_along_k(const Expr& operand, const ir::Indices& own_axes) const {
+    return own_axes.empty() || context_.storage.reads_along(operand, kernel_.inner.back()) ||
+           !context_.storage.reads_along(operand, own_axes.back());
+  }
+
+  /// A weight is packed as float16 if the kernel may round it, or if it is float16 already. That saves memory
+  /// even where the unit multiplies float32.
+  [[nodiscard]] Tensor packed_as_matrix(const MatmulOperand& operand) const {
+    const bool is_float16 =
+        kernel_.operand_type == ElementType::float16 ||
+        (operand.element.op() == expr::Op::load && operand.element.type() == ElementType::float16);
+    return indexing_.packed_as_matrix(operand, is_float16 ? ElementType::float16 : unit_.format.operand);
+  }
+
+  [[nodiscard]] MatmulOperand operand_a() const {
+    MatmulOperand a{.element = sum_.a, .own_axes = axes_.m};
+    if (is_float_weight(sum_.a, axes_.m)) {
+      a.packed = packed_as_matrix(a);
+    } else {
+      a.is_k_major = multiplies_int8(kernel_) || is_read_along_k(sum_.a, axes_.m);
+      a.may_skip_k_check = multiplies_int8(kernel_);
+    }
+    return a;
+  }
+
+  [[nodiscard]] MatmulOperand operand_b() const {
+    MatmulOperand b{.element = sum_.b, .own_axes = axes_.n};
+    const bool is_float = is_float_weight(sum_.b, axes_.n);
+    if (unit_.layout) {
+      const bool is_dequantised_in_shader =
+          !is_float && is_weight(sum_.b, axes_.n) && !multiplies_int8(kernel_);
+      if (!is_dequantised_in_shader) b.packed = indexing_.packed_as_fragments(b);
+    } else if (is_float) {
+      // A float32 fragment is read from shared memory without bank conflicts only if it is contiguous along
+      // N.
+      b.is_k_major = unit_.format.operand != ElementType::float32;
+      b.packed = packed_as_matrix(b);
+    } else {
+      b.is_k_major = multiplies_int8(kernel_) || is_read_along_k(sum_.b, axes_.n);
+    }
+    return b;
+  }
+
+  /// The kernel for one row, changed to read its weights as they are packed for many rows. A decoder's
+  /// prefill and its steps then share one copy of the weights.
+  [[nodiscard]] Kernel as_gemv() const {
+    Kernel gemv = kernel_;
+    if (b_.is_k_major) gemv.vector_axis = gemv.inner.back();
+    if (!b_.packed) return gemv;
+    ir::Indices at{LinearIndex(axes_.batch).position(), LinearIndex(axes_.n).position(),
+                   indexing_.k_index(1).position()};
+    if (!b_.is_k_major) std::swap(at[1], at[2]);
+    gemv.as<passes::Contraction>()->b = expr::cast(sum_.a.type(), (*b_.packed)(at));
+    return gemv;
+  }
+
+  // ---- Split-K ----
+
+  [[nodiscard]] int64_t k_steps_of(const Tile& tile) const {
+    return units_for(indexing_.size().k.as_int().value(), tile.size(unit_).k);
+  }
+
+  /// Proposes as many splits as give each core one workgroup, and as many as give it two.
+  [[nodiscard]] std::vector<int> splits_to_try(const MatmulSize& size, const Tile& tile) const {
+    const std::vector<Tile>& considered = context_.model.of(unit_).split_k.tiles;
+    if (!considered.empty() && std::ranges::count(considered, tile) == 0) return {};
+    const Mnk tile_size = tile.size(unit_);
+    const int64_t tiles =
+        example_value(size.batches * ceil_div(size.m, tile_size.m) * ceil_div(size.n, tile_size.n));
+    const int64_t steps = k_steps_of(tile);
+    std::vector<int> counts;
+    for (const int per_core : {1, 2}) {
+      const int64_t wanted =
+          std::min({per_core * context_.cores / std::max<int64_t>(tiles, 1), steps, int64_t{kMostSplits}});
+      if (wanted < 2) continue;
+      // Each split takes a whole number of steps, so fewer splits may do just as well.
+      const auto count = static_cast<int>(units_for(steps, units_for(steps, wanted)));
+      if (std::ranges::count(counts, count) == 0) counts.push_back(count);
+    }
+    return counts;
+  }
+
+  [[nodiscard]] int64_t most_scratch_rows(const Tile& tile) const {
+    return kMostScratchBytes / (scratch_columns(kernel_).as_int().value() * tile.k_splits * 4);
+  }
+
+  [[nodiscard]] Expr may_split(const Tile& tile) const {
+    if (tile.k_splits < 2 || tile.k_splits > std::min<int64_t>(kMostSplits, k_steps_of(tile)))
+      return expr::boolean(false);
+    return less_equal(scratch_rows(kernel_), most_scratch_rows(tile));
+  }
+
+  [[nodiscard]] std::vector<Dispatch> dispatches_for(const Tile& tile) const {
+    const auto [m, n, k] = tile.size(unit_);
+    Dispatch matmul{
+        kernel_,
+        MatmulMapping{unit_, tile, store_width_, a_, b_},
+        context_.device.features,
+        {"matmul", indexing_.size().all(), text("in tiles of {} on {}", std::array{m, n, k}, unit_.name)},
+        prologue_mapping_of(kernel_, tile.workgroup_size(unit_), context_.storage)};
+    if (tile.k_splits == 1) return {std::move(matmul)};
+    const SplitPlan plan{.count = tile.k_splits,
+                         .length = units_for(k_steps_of(tile), tile.k_splits) * k,
+                         .most_rows = most_scratch_rows(tile)};
+    auto [partial, merge] = split_reduction(kernel_, plan, context_.storage);
+    matmul.kernel = std::move(partial);
+    matmul.summary.mapping += text(", in {} splits", tile.k_splits);
+    return {std::move(matmul), loop_candidates(merge, context_).back().dispatches.front()};
+  }
+
+  const Kernel& kernel_;
+  const passes::Contraction& sum_;
+  passes::MatmulAxes axes_;
+  const Context& context_;
+  MatrixUnit unit_;
+  int store_width_;
+  MatmulIndexing indexing_;
+  MatmulOperand a_;
+  MatmulOperand b_;
+};
+
+}  // namespace
+
+Candidates matmul_candidates(const Kernel& kernel, const Context& context) {
+  return MatmulScheduler(kernel, context).candidates();
+}
+
+std::optional<Kernel> packing_for(const Dispatch& dispatch) {
+  const auto* mapping = std::get_if<MatmulMapping>(&dispatch.mapping);
+  if (mapping == nullptr || !mapping->b.packed || mapping->b.packed->is_constant()) return std::nullopt;
+  const Tensor& packed = *mapping->b.packed;
+  const ir::Indices axes = ir::axes_of(packed.shape());
+  Kernel packing = passes::elementwise_kernel(packed, axes, axes, packed.as<ir::Map>()->body);
+  packing.vector_axis = axes.back();
+  packing.origins = dispatch.kernel.origins;
+  return packing;
+}
+
+passes::Int8Matmuls fast_int8_matmuls(const target::DeviceFacts& device) {
+  // Units come in order of speed, and one that emulates int8 with wider arithmetic gains nothing.
+  for (const MatrixUnit& unit : device.matrix_units) {
+    if (unit.format.operand != ElementType::int8 || unit.is_universal()) continue;
+    if (unit.layout) return passes::Int8Matmuls::with_weights;
+    if (unit.kind == target::UnitKind::cooperative || !device.has_cooperative_matrices())
+      return passes::Int8Matmuls::all;
+  }
+  return passes::Int8Matmuls::none;
+}
+
+}  // namespace pumice::schedule

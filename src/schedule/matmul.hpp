@@ -1,0 +1,19 @@
+// Schedules matmuls and convolutions: picks the matrix unit, packs the operands that gain from it, and lists
+// tiles, with split-K where the result has too few tiles to fill the device.
+#pragma once
+
+#include "passes/int8_matmuls.hpp"
+#include "schedule/context.hpp"
+
+namespace pumice::schedule {
+
+Candidates matmul_candidates(const Kernel& kernel, const Context& context);
+
+/// If the dispatch reads a packed copy of an operand that is no weight, returns the kernel that makes that
+/// copy in each run. Weights need none, since the host packs them once.
+std::optional<Kernel> packing_for(const Dispatch& dispatch);
+
+/// Which quantised matmuls are faster with int8 operands than with float16 or float32 ones.
+passes::Int8Matmuls fast_int8_matmuls(const target::DeviceFacts& device);
+
+}  // namespace pumice::schedule

@@ -1,0 +1,55 @@
+// Presents a Contraction as a batch of plain matrices. The scheduler uses this to define packed operands, and
+// the printer to write the hooks that load them, so the two always agree on where an element lies.
+#pragma once
+
+#include "schedule/schedule.hpp"
+
+namespace pumice::schedule {
+
+class MatmulIndexing {
+ public:
+  /// The kernel must be a matmul. `store_width` is as in MatmulMapping.
+  MatmulIndexing(const Kernel& kernel, const target::MatrixUnit& unit, int store_width);
+
+  [[nodiscard]] const passes::MatmulAxes& axes() const { return axes_; }
+  /// Its K includes the padding that `k_index` describes.
+  [[nodiscard]] MatmulSize size() const;
+  /// Counts through K in vectors of `width`. The last K axis is padded so that no operand vector straddles
+  /// its end. If that axis is shorter than a vector, as the three colours of an image are, it is padded only
+  /// to a power of two.
+  [[nodiscard]] LinearIndex k_index(int width) const;
+
+  /// One component of an operand's vector, where `at` is [batch, M or N, K] and the index along which the
+  /// vector lies counts vectors of `width`. Elements beyond the end of K are zero.
+  [[nodiscard]] Expr element_at(const MatmulOperand& operand, const ir::Indices& at, int width,
+                                int component) const;
+
+  /// Defines a copy of the operand with the shape [batch, M or N, K] if it is K-major, and otherwise [batch,
+  /// K, M or N].
+  [[nodiscard]] Tensor packed_as_matrix(const MatmulOperand& operand, ElementType type) const;
+
+  // ---- For a matrix unit with a lane layout ----
+
+  /// Defines a copy of B that is a list of fragments, each in the order of its lanes.
+  [[nodiscard]] Tensor packed_as_fragments(const MatmulOperand& b) const;
+  /// The number of fragments of one instruction along N, and along K.
+  [[nodiscard]] Expr n_fragments() const;
+  [[nodiscard]] Expr k_fragments() const;
+  /// The element of B that a lane holds in one component of its vector. `at` is [batch, N fragment, K
+  /// fragment, lane].
+  [[nodiscard]] Expr fragment_element(const MatmulOperand& b, const ir::Indices& at, int component) const;
+
+ private:
+  /// `k_block` counts pairs of fragments along K, and `digits` are those of `LaneLayout::packed_b`.
+  [[nodiscard]] Expr element_in_block(const MatmulOperand& b, const Expr& batch, const Expr& n_fragment,
+                                      const Expr& k_block, const ir::Indices& digits) const;
+  [[nodiscard]] ir::Shape digit_extents() const;
+
+  passes::MatmulAxes axes_;
+  ir::Indices k_axes_;
+  target::MatrixUnit unit_;
+  /// How many fragments along N contribute to one store.
+  int fragments_per_store_;
+};
+
+}  // namespace pumice::schedule

@@ -1,0 +1,133 @@
+#include "schedule/split.hpp"
+
+#include <algorithm>
+
+#include "passes/layout.hpp"
+#include "support/element_type.hpp"
+#include "support/format.hpp"
+
+namespace pumice::schedule {
+namespace {
+
+using passes::Attention;
+using passes::count_of;
+
+/// A value has several column axes only if a reshape has divided it. Attention's template counts through them
+/// as one.
+ir::Indices column_axes_of(const Kernel& kernel) {
+  if (const auto* attention = kernel.as<Attention>()) return roles_of(*attention, kernel.outer).n;
+  return std::ranges::count(kernel.outer, kernel.vector_axis) > 0 ? ir::Indices{*kernel.vector_axis}
+                                                                  : ir::Indices();
+}
+
+ir::Indices row_axes_of(const Kernel& kernel) {
+  const uint64_t columns = passes::axes_in(column_axes_of(kernel));
+  ir::Indices rows = kernel.outer;
+  std::erase_if(rows, [&](const Expr& axis) { return (axis.axes() & columns) != 0; });
+  return rows;
+}
+
+/// Merges the partial results of an ordinary reduction by reducing them again, over `axes`. `partial` is one
+/// of them.
+Kernel merge_by_reducing(const Kernel& whole, const Expr& partial, const ir::Indices& axes) {
+  const passes::Reduction reduction = reductions_of(whole).front();
+  Kernel merge = epilogue_of(whole, whole.value);
+  merge.inner = passes::without_unit_axes(axes);
+  merge.body =
+      passes::Loops{{{reduction.reducer, expr::cast(reduction.result.type(), partial), reduction.result}}};
+  return merge;
+}
+
+/// Merges the partial results of attention. Each split's sums are relative to its own largest score, so they
+/// are rescaled to the largest of all. The few splits are written out, which leaves an elementwise kernel
+/// that can become a prologue.
+Kernel merge_softmaxes(const Kernel& whole, const Kernel& partial, int64_t splits) {
+  const auto stored = [&](int64_t split, const Expr& column) {
+    return partial.output({partial.output_index[0], split, column});
+  };
+  const Expr largest_column = partial.output.shape().back() - kSoftmaxColumns;
+  Expr largest = stored(0, largest_column);
+  for (int64_t split = 1; split < splits; ++split)
+    largest = expr::max(largest, stored(split, largest_column));
+  const auto merged = [&](const Expr& column) {
+    Expr sum = expr::literal(ElementType::float32, 0);
+    for (int64_t split = 0; split < splits; ++split)
+      sum = sum +
+            (expr::apply(expr::Op::exp, {stored(split, largest_column) - largest}) * stored(split, column));
+    return sum;
+  };
+  const Expr total = merged(largest_column + 1);
+  const Expr mean = expr::select(is_zero_row(whole, total), 0, merged(partial.output_index.back()) / total);
+  const Expr& result = whole.as<Attention>()->result;
+  return epilogue_of(whole, expr::substitute(whole.value, result, expr::cast(result.type(), mean)));
+}
+
+/// Changes `kernel` to reduce each channel by itself, over a new outer axis that counts all the channels of
+/// all groups. Returns that axis.
+Expr separate_channels(Kernel& kernel, const Channels& channels, const Expr& per_group) {
+  const Expr groups = channels.group_axis ? (*channels.group_axis)[0] : 1;
+  Expr channel = unused_axis(kernel, groups * per_group);
+  const Expr within = expr::axis(static_cast<int>(kernel.inner.front().payload().integer), channels.size);
+  Point point{{kernel.inner.front(), ((channel % per_group) * channels.size) + within}};
+  if (channels.group_axis) point.emplace(*channels.group_axis, channel / per_group);
+  expr::Rewriter rewrite = at_point(std::move(point));
+  rewrite_all(kernel.body, rewrite);
+  std::erase(kernel.outer, channels.group_axis);
+  kernel.outer.push_back(channel);
+  kernel.inner = passes::without_unit_axes({within});
+  return channel;
+}
+
+}  // namespace
+
+Expr scratch_rows(const Kernel& kernel) { return count_of(row_axes_of(kernel)); }
+
+Expr scratch_columns(const Kernel& kernel) {
+  const ir::Indices axes = column_axes_of(kernel);
+  if (axes.empty()) return 1;
+  return expr::round_up(count_of(axes), 4) + (kernel.as<Attention>() != nullptr ? kSoftmaxColumns : 0);
+}
+
+Tensor scratch_for(const Kernel& kernel, std::string_view role, ElementType type, ir::Shape shape) {
+  return Tensor(type, std::move(shape), ir::Scratch{digest_of(text("{} {}", kernel.output.digest(), role))})
+      .with_origin(kernel.output.origin());
+}
+
+ElementType accumulator_type(expr::Type type) {
+  return is_16_bit_float(type.element) ? ElementType::float32 : type.element;
+}
+
+SplitKernels split_reduction(const Kernel& kernel, const SplitPlan& plan, const passes::StorageMap& storage) {
+  const Expr result = results_of(kernel.body).front();
+  Kernel partial = kernel;
+  partial.value = expr::cast(accumulator_type(result.type()), result);
+  partial.output_index.clear();
+  const Expr per_group = plan.channels ? count_of(kernel.inner) / plan.channels->size : 1;
+  const Expr channel = plan.channels ? separate_channels(partial, *plan.channels, per_group) : 0;
+  if (kernel.as<passes::Loops>() != nullptr) partial.vector_axis = vector_axis_by_loads(partial, storage);
+
+  const Expr rows =
+      plan.most_rows ? expr::min(scratch_rows(partial), *plan.most_rows) : scratch_rows(partial);
+  const Expr split = unused_axis(partial, plan.count);
+  partial.output = scratch_for(kernel, "partial", accumulator_type(result.type()),
+                               {rows, plan.count, scratch_columns(partial)});
+  partial.output_index = {LinearIndex(row_axes_of(partial)).position(), split,
+                          LinearIndex(column_axes_of(partial)).position()};
+  if (split.op() == expr::Op::axis) {
+    partial.outer.push_back(split);
+    partial.split = {split, plan.length};
+  }
+  if (kernel.as<Attention>() != nullptr)
+    return {partial, merge_softmaxes(kernel, partial, plan.count.as_int().value())};
+
+  Expr stored = partial.output(partial.output_index);
+  const Expr in_group = unused_axis(partial, per_group);
+  if (plan.channels)
+    stored =
+        expr::substitute(stored, channel, (plan.channels->group_axis.value_or(0) * per_group) + in_group);
+  Kernel merge = merge_by_reducing(kernel, stored, {split, in_group});
+  if (kernel.as<passes::Loops>() != nullptr) merge.vector_axis = vector_axis_by_loads(merge, storage);
+  return {std::move(partial), std::move(merge)};
+}
+
+}  // namespace pumice::schedule

@@ -1,0 +1,1 @@
+pumice_embed_shaders(target)

@@ -1,0 +1,76 @@
+#include "target/matrix_unit.hpp"
+
+#include "support/element_type.hpp"
+#include "target_shaders.inc"
+
+namespace pumice::target {
+namespace {
+
+using enum ElementType;
+
+constexpr NumberFormat kFloat32{float32, float32, glsl::format_float32};
+constexpr NumberFormat kFloat16{float16, float32, glsl::format_float16};
+constexpr NumberFormat kInt8{int8, int32, glsl::format_int8};
+
+// The layouts of NVIDIA's mma instructions, which shaders/layout_mma.glsl describes. Each digit is {extent,
+// step along N, step along K}.
+constexpr LaneLayout kMmaFloat16{
+    .packed_b = {{{2, 0, 4}, {4, 4, 0}, {2, 1, 0}, {4, 0, 8}, {2, 2, 0}, {4, 0, 1}}},
+    .loads_through_shared_memory = false,
+    .helpers = glsl::layout_mma};
+// NVIDIA's compiler fills an int8 fragment from registers byte by byte, which takes longer than the
+// multiplication.
+constexpr LaneLayout kMmaInt8{
+    .packed_b = {{{2, 0, 32}, {2, 0, 16}, {2, 2, 0}, {4, 4, 0}, {2, 1, 0}, {16, 0, 1}}},
+    .loads_through_shared_memory = true,
+    .helpers = glsl::layout_mma};
+
+constexpr std::array kUnits{
+    MatrixUnit{.name = "float16 mma",
+               .kind = UnitKind::known_layout,
+               .format = kFloat16,
+               .shape = {16, 16, 16},
+               .helpers = glsl::unit_mma,
+               .worker_size = 32,
+               .layout = kMmaFloat16,
+               .needs_full_subgroups = true},
+    MatrixUnit{.name = "int8 mma",
+               .kind = UnitKind::known_layout,
+               .format = kInt8,
+               .shape = {16, 16, 32},
+               .helpers = glsl::unit_mma,
+               .worker_size = 32,
+               .layout = kMmaInt8,
+               .needs_full_subgroups = true},
+    MatrixUnit{.name = "float16 cooperative matrices",
+               .kind = UnitKind::cooperative,
+               .format = kFloat16,
+               .shape = {0, 0, 0},
+               .helpers = glsl::unit_cooperative,
+               .worker_size = 0,
+               .needs_full_subgroups = true},
+    MatrixUnit{.name = "int8 dot products",
+               .kind = UnitKind::per_invocation,
+               .format = kInt8,
+               .shape = {4, 4, 16},
+               .helpers = glsl::unit_int8,
+               .needs_dot_product = true},
+    MatrixUnit{.name = "int8 multiply-adds",
+               .kind = UnitKind::per_invocation,
+               .format = kInt8,
+               .shape = {4, 4, 16},
+               .helpers = glsl::unit_int8},
+    MatrixUnit{.name = "float32 multiply-adds",
+               .kind = UnitKind::per_invocation,
+               .format = kFloat32,
+               .shape = {4, 4, 4},
+               .helpers = glsl::unit_fma},
+};
+
+}  // namespace
+
+int NumberFormat::vector_width() const { return 128 / bit_size(operand); }
+
+std::span<const MatrixUnit> matrix_units() { return kUnits; }
+
+}  // namespace pumice::target

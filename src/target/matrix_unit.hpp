@@ -1,0 +1,106 @@
+// The instructions that multiply small matrices, described as data.
+//
+// The scheduler picks a unit for each matmul, and the templates reach it only through the GLSL macros that
+// its helpers define. So neither has a branch for a particular unit or number format. CONTRIBUTING.md shows
+// how to add one.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <pumice/value.hpp>
+#include <span>
+#include <string_view>
+
+namespace pumice::target {
+
+/// Sizes along the three axes of a matmul: C[M, N] = A[M, K] * B[K, N].
+struct Mnk {
+  int m = 1;
+  int n = 1;
+  int k = 1;
+
+  [[nodiscard]] int volume() const { return m * n * k; }
+  bool operator==(const Mnk&) const = default;
+};
+
+/// The types that a matrix unit multiplies and accumulates.
+struct NumberFormat {
+  ElementType operand;
+  ElementType accumulator;
+  /// GLSL that defines the macros which shaders/format_float32.glsl lists.
+  std::string_view helpers;
+
+  /// How many operand elements fill a uvec4, which is the unit in which templates move them.
+  [[nodiscard]] int vector_width() const;
+  bool operator==(const NumberFormat&) const = default;
+};
+
+/// Says which lane of a subgroup holds which element of a cooperative matrix. Vulkan does not promise any
+/// layout, so a unit that has one is used only after a probe shader has confirmed it on the device.
+///
+/// With a known layout, weights can be packed so that each lane loads its part of a fragment straight from
+/// memory.
+struct LaneLayout {
+  /// One digit of a position in the packed weights. A step of the digit moves this far along N and along K.
+  struct Digit {
+    int extent;
+    int n_stride;
+    int k_stride;
+    bool operator==(const Digit&) const = default;
+  };
+
+  /// The order of the elements of two B fragments that are neighbours along K: by fragment, then by lane,
+  /// then by element of that lane. The most significant digit comes first.
+  std::array<Digit, 6> packed_b;
+  /// If true, a fragment of A or B cannot be built in registers, and is loaded from shared memory instead.
+  bool loads_through_shared_memory;
+  /// GLSL that says how the templates address this layout.
+  std::string_view helpers;
+
+  bool operator==(const LaneLayout&) const = default;
+};
+
+/// Decides which templates can use a unit.
+enum class UnitKind : uint8_t {
+  /// One invocation multiplies a whole fragment in its own registers.
+  per_invocation,
+  /// Cooperative matrices whose layout is unknown, so fragments move only through shared memory.
+  cooperative,
+  /// Cooperative matrices with a `LaneLayout`.
+  known_layout,
+};
+
+struct MatrixUnit {
+  /// Unique among the units of a device.
+  std::string_view name;
+  UnitKind kind;
+  NumberFormat format;
+  /// What one instruction multiplies. In `matrix_units()`, all zeros stand for the largest shape that the
+  /// device offers.
+  Mnk shape;
+  /// GLSL that defines the fragment types and the multiply-add. shaders/unit_fma.glsl lists the macros, and
+  /// shaders/unit_mma.glsl those for a known layout.
+  std::string_view helpers;
+  /// The invocations that hold a fragment together, which the glossary calls a worker. In `matrix_units()`, 0
+  /// stands for the device's subgroup size.
+  int worker_size = 1;
+  /// Present exactly if the kind is `known_layout`.
+  std::optional<LaneLayout> layout{};
+  /// Whether the helpers use the packed int8 dot product, which is an optional feature.
+  bool needs_dot_product = false;
+  /// Whether the helpers rely on a worker being one full subgroup. The pipeline then asks for that subgroup
+  /// size.
+  bool needs_full_subgroups = false;
+
+  /// The block that tiles are counted in. With a known layout it is two instructions wide and two deep, so
+  /// that each lane loads and stores whole 16-byte vectors.
+  [[nodiscard]] Mnk fragment() const { return layout ? Mnk{shape.m, 2 * shape.n, 2 * shape.k} : shape; }
+  /// Whether every Vulkan device has this unit.
+  [[nodiscard]] bool is_universal() const { return kind == UnitKind::per_invocation && !needs_dot_product; }
+  bool operator==(const MatrixUnit&) const = default;
+};
+
+/// Every unit that Pumice has helpers for. Of two with the same operand type, the faster comes first.
+std::span<const MatrixUnit> matrix_units();
+
+}  // namespace pumice::target

@@ -1,0 +1,179 @@
+// What the compiler is told of a device, and that every tile of every table gives a valid shader.
+#include "runtime/device_facts.hpp"
+
+#include <spirv-tools/libspirv.h>
+
+#include "plan/run_plan.hpp"
+#include "runtime/kernels.hpp"
+#include "vk/glsl.hpp"
+#include "vk/private_api.hpp"
+
+namespace pumice::target {
+// NOLINTNEXTLINE(readability-identifier-naming, misc-use-internal-linkage): GoogleTest's name
+void PrintTo(const MatrixUnit& unit, std::ostream* stream) { *stream << unit.name; }
+}  // namespace pumice::target
+
+namespace pumice::testing {
+namespace {
+
+using enum ElementType;
+
+std::vector<std::string_view> unit_names(const target::DeviceFacts& facts) {
+  const auto names = facts.matrix_units | std::views::transform(&target::MatrixUnit::name);
+  return {names.begin(), names.end()};
+}
+
+vk::Capabilities nvidia() {
+  vk::Capabilities device = vk::detail::capabilities_of_profile("amd");
+  device.vendor = vk::Vendor::nvidia;
+  device.cooperative_matrices.push_back({int8, int32, 16, 16, 32});
+  return device;
+}
+
+TEST(DeviceFacts, EachProfileHasTheMatrixUnitsOfItsGpus) {
+  const auto best_of = [](const std::string& profile) {
+    return runtime::expected_facts(vk::detail::capabilities_of_profile(profile)).matrix_units.front();
+  };
+  EXPECT_EQ(best_of("amd"), cooperative_unit({16, 16, 16}));
+  EXPECT_EQ(best_of("intel"), cooperative_unit({8, 16, 16}));
+  EXPECT_EQ(best_of("amd-rdna2").name, "int8 dot products");
+  EXPECT_EQ(best_of("intel-xe").name, "int8 dot products");
+  EXPECT_TRUE(best_of("floor").is_universal());
+  EXPECT_EQ(runtime::expected_facts(nvidia()).matrix_units.size(), target::matrix_units().size());
+}
+
+TEST(DeviceFacts, AnOlderShaderCompilerTakesAwayWhatItCannotCompile) {
+  const target::DeviceFacts facts =
+      runtime::expected_facts(nvidia(), {.has_spirv_intrinsics = false, .has_cooperative_matrix = false});
+  EXPECT_EQ(unit_names(facts), unit_names({}));
+  ir::Graph graph;
+  graph.outputs = {matmul(relu(matmul(add_input(graph, {64, 64}), weight({64, 64}))), weight({64, 64}))};
+  for (const plan::ShaderSource& shader :
+       plan::compile(graph, facts, schedule::gpu_model(), {.precision = Precision::fp16}).shaders)
+    EXPECT_FALSE(contains(shader.glsl, "spirv_") || contains(shader.glsl, "coopmat"));
+}
+
+TEST(DeviceFacts, AProfilesProgramsServeOnlyDevicesThatTheySuit) {
+  const auto serves = [](const std::string& profile, const vk::Capabilities& device) {
+    return runtime::lowered_to(runtime::expected_facts(device),
+                               runtime::expected_facts(vk::detail::capabilities_of_profile(profile)))
+        .has_value();
+  };
+  const vk::Capabilities rdna2 = vk::detail::capabilities_of_profile("amd-rdna2");
+  const vk::Capabilities rdna3 = vk::detail::capabilities_of_profile("amd");
+  EXPECT_TRUE(serves("floor", rdna2) && serves("amd-rdna2", rdna2) && serves("amd", rdna3));
+  EXPECT_FALSE(serves("amd", rdna2)) << "it lacks the matrix unit";
+  EXPECT_FALSE(serves("intel", rdna3)) << "its matrix unit has another shape";
+  EXPECT_FALSE(serves("amd-rdna2", rdna3) || serves("amd", nvidia())) << "a faster unit would go unused";
+}
+
+class Probes : public GpuTest {};
+
+TEST_F(Probes, RunOnceForADevice) {
+  const vk::Device opened = vk::Instance().device();
+  int runs = 0;
+  const auto probe = [&] { return ++runs == 1; };
+  EXPECT_TRUE(vk::detail::probe_once(opened, "first", probe));
+  EXPECT_TRUE(vk::detail::probe_once(vk::Device(opened), "first", probe));
+  EXPECT_FALSE(vk::detail::probe_once(opened, "second", probe));
+
+  const target::DeviceFacts facts = runtime::facts_of(opened);
+  const auto before = opened.stats();
+  EXPECT_EQ(describe(runtime::facts_of(opened)), describe(facts));
+  EXPECT_EQ(opened.stats().at("submissions"), before.at("submissions"));
+}
+
+TEST_F(Probes, AcceptTheRightLayoutAndNoOther) {
+  const auto passes = [&](const target::MatrixUnit& unit) {
+    std::array<uint32_t, 32> verdicts{};
+    const vk::Buffer buffer(device(), sizeof verdicts);
+    device().stream().dispatch({.pipeline = device().pipeline({.glsl = codegen::print_layout_probe(unit)}),
+                                .buffers = {vk::write(buffer.range())}});
+    device().stream().download(buffer.range(), std::as_writable_bytes(std::span(verdicts)));
+    return std::ranges::count(verdicts, 1U) == 32;
+  };
+  target::MatrixUnit unit = emulated("int8 mma");
+  EXPECT_TRUE(passes(unit));
+  std::string rows_swapped(unit.helpers);
+  rows_swapped.replace(rows_swapped.find("return c[r]"), 11, "return c[1 - r]");
+  unit.helpers = rows_swapped;
+  EXPECT_FALSE(passes(unit));
+}
+
+void expect_valid(const std::string& glsl) {
+  const std::vector<uint32_t> words = vk::detail::compile_glsl(glsl, {1, 5}, "tile");
+  const std::unique_ptr<spv_context_t, decltype(&spvContextDestroy)> context(
+      spvContextCreate(SPV_ENV_VULKAN_1_2), spvContextDestroy);
+  spv_diagnostic diagnostic = nullptr;
+  EXPECT_EQ(spvValidateBinary(context.get(), words.data(), words.size(), &diagnostic), SPV_SUCCESS)
+      << diagnostic->error;
+  spvDiagnosticDestroy(diagnostic);
+}
+
+/// Needs no device: the shaders are compiled and validated, but not run. The slow tests run them.
+class TileTables : public ::testing::TestWithParam<target::MatrixUnit> {
+ protected:
+  /// For a graph whose last kernel is tiled. Each tile must fit the device, and be used.
+  void expect_valid_with(const Tensor& output, std::vector<schedule::Tile> schedule::UnitModel::* table) {
+    graph_.outputs = {output};
+    target::DeviceFacts device = large_gpu({GetParam(), unit_named("int8 dot products")});
+    device.limits.shared_bytes = 1 << 20;
+    const target::CompileOptions options{
+        .precision = GetParam().format.operand == float16 ? Precision::fp16 : Precision::model};
+    for (const schedule::PerformanceModel* tables :
+         {&schedule::gpu_model(), &schedule::small_shader_model()}) {
+      const std::vector<schedule::Tile>& tiles = tables->of(GetParam()).*table;
+      for (size_t trial = 0; trial < tiles.size(); ++trial) {
+        schedule::PerformanceModel model = *tables;
+        model.tuning = std::make_shared<schedule::Tuning>(schedule::Tuning{.trial = trial});
+        const plan::Program program = plan::compile(graph_, device, model, options);
+        const plan::Dispatch& last = *plan::plan_run(program, {}, device).launches.back().dispatch;
+        ASSERT_EQ(last.tuning_tag.value().tile, tiles[trial]) << last.label;
+        ASSERT_TRUE(contains(last.label, GetParam().name)) << last.label;
+        expect_valid(program.shaders[last.shader].glsl);
+      }
+    }
+  }
+
+  ir::Graph graph_;
+};
+
+TEST_P(TileTables, GiveValidMatmuls) {
+  const bool is_int8 = GetParam().format.operand == int8;
+  const auto operand = [&](const Tensor& x) { return is_int8 ? ir::converted(x, float32) : x; };
+  const Tensor a = add_input(graph_, {70, 300}, is_int8 ? int8 : float32);
+  const Tensor b =
+      is_int8 ? ir::constant(Value({300, 72}, std::vector<int8_t>(size_t{300} * 72, 3))) : weight({300, 72});
+  expect_valid_with(matmul(operand(a), operand(b)), &schedule::UnitModel::matmul_tiles);
+}
+
+TEST_P(TileTables, GiveValidMatmulsWithAPrologue) {
+  if (!GetParam().layout || GetParam().format.operand == int8) GTEST_SKIP() << "such a GEMV has no tiles";
+  expect_valid_with(matmul(softmax(add_input(graph_, {1, 200}), 1), weight({200, 90})),
+                    &schedule::UnitModel::matmul_tiles);
+}
+
+TEST_P(TileTables, GiveValidAttention) {
+  if (GetParam().format.operand == int8) GTEST_SKIP() << "attention multiplies floats";
+  const Tensor x = add_input(graph_, {150, 40});
+  expect_valid_with(matmul(softmax(matmul(x, transposed(x)), 1), x), &schedule::UnitModel::attention_tiles);
+}
+
+TEST_P(TileTables, GiveAValidProbe) {
+  if (!GetParam().layout) GTEST_SKIP() << "there is no layout to probe";
+  expect_valid(codegen::print_layout_probe(GetParam()));
+}
+
+/// Every row of the table, and the open one in the shapes of AMD, Intel and Apple.
+std::vector<target::MatrixUnit> all_units() {
+  std::vector units{cooperative_unit({16, 16, 16}, 64), cooperative_unit({8, 16, 16}, 16),
+                    cooperative_unit({8, 8, 8})};
+  std::ranges::copy_if(target::matrix_units(), std::back_inserter(units),
+                       [](const auto& unit) { return unit.shape.volume() > 0; });
+  return units;
+}
+
+INSTANTIATE_TEST_SUITE_P(, TileTables, ::testing::ValuesIn(all_units()));
+
+}  // namespace
+}  // namespace pumice::testing

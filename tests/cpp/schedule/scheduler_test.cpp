@@ -1,0 +1,159 @@
+// The scheduler against invented devices.
+#include "schedule/scheduler.hpp"
+
+#include <gtest/gtest.h>
+
+#include <map>
+
+#include "devices.hpp"
+#include "expr/walk.hpp"
+#include "graphs.hpp"
+#include "test_support.hpp"
+
+namespace pumice::testing {
+namespace {
+
+using schedule::Candidate;
+using schedule::Candidates;
+using schedule::MatmulMapping;
+
+class Scheduler : public ::testing::Test {
+ protected:
+  Tensor input(ir::Shape shape) { return add_input(graph_, std::move(shape)); }
+
+  const std::vector<Candidates>& kernels_for(std::vector<Tensor> outputs) {
+    graph_.outputs = std::move(outputs);
+    const target::CompileOptions options{
+        .precision = Precision::fp16,
+        .verifies = true,
+        .on_dump = [&](std::string_view pass, const std::string& dump) { dumps_[std::string(pass)] = dump; }};
+    scheduled_ = schedule::schedule(passes::optimise(graph_, fusion_limits(device_, model_), options),
+                                    device_, model_, options);
+    return scheduled_.kernels;
+  }
+
+  /// The candidate that a run takes if its only symbol has this value.
+  static const Candidate& chosen(const Candidates& candidates, int64_t symbol = 0) {
+    return *std::ranges::find_if(candidates, [&](const Candidate& each) {
+      return expr::evaluate(each.condition, std::array{symbol}) != 0;
+    });
+  }
+
+  static const MatmulMapping& matmul_of(const Candidate& candidate) {
+    return std::get<MatmulMapping>(candidate.dispatches.front().mapping);
+  }
+
+  target::DeviceFacts device_ = large_gpu({unit_named("float16 mma"), cooperative_unit({16, 16, 16})});
+  schedule::PerformanceModel model_ = schedule::gpu_model();
+  ir::Graph graph_;
+  schedule::ScheduledGraph scheduled_;
+  std::map<std::string, std::string> dumps_;
+};
+
+TEST_F(Scheduler, TheLastCandidateIsASmallShaderWithoutOptionalFeatures) {
+  const Candidates& candidates = kernels_for({matmul(input({512, 512}), weight({512, 512}))}).at(0);
+  ASSERT_EQ(candidates.size(), 2);
+  EXPECT_EQ(matmul_of(candidates[0]).unit.name, "float16 mma");
+  EXPECT_TRUE(matmul_of(candidates[1]).unit.is_universal());
+  EXPECT_FALSE(candidates[1].dispatches.at(0).features.subgroup_shuffle);
+  EXPECT_TRUE(contains(dumps_["schedule"], "if the driver fails"));
+}
+
+TEST_F(Scheduler, ASmallResultWithALongKGetsSplitK) {
+  const Tensor result = relu(matmul(input({196, 13824}), weight({13824, 512})));
+  const Candidate& best = chosen(kernels_for({result}).at(0));
+  ASSERT_EQ(best.dispatches.size(), 2);
+  const passes::Kernel& partial = best.dispatches[0].kernel;
+  EXPECT_EQ(partial.output.shape(), (ir::Shape{196, matmul_of(best).tile.k_splits, 512}));
+  EXPECT_EQ(partial.output.type(), ElementType::float32);
+  EXPECT_EQ(partial.value, results_of(partial.body).at(0)) << "the epilogue belongs to the merge";
+  EXPECT_EQ(passes::tensors_in(loads_of(best.dispatches[1].kernel)), std::unordered_set{partial.output});
+
+  for (schedule::UnitModel& unit : model_.units) unit.split_k.merge_cycles = 1'000'000;
+  EXPECT_EQ(chosen(kernels_for({result}).at(0)).dispatches.size(), 1) << "the performance model decides";
+}
+
+TEST_F(Scheduler, ANarrowResultGetsSplitKOnlyOnASlowMatrixUnit) {
+  const Tensor result = matmul(input({784, 1152}), weight({1152, 32}));
+  EXPECT_EQ(chosen(kernels_for({result}).at(0)).dispatches.size(), 1)
+      << "the whole matmul takes little longer than a merge would";
+  device_ = large_gpu();
+  EXPECT_EQ(chosen(kernels_for({result}).at(0)).dispatches.size(), 2);
+}
+
+TEST_F(Scheduler, SplitKServesOnlyTheSmallSizesOfADynamicMatmul) {
+  const Candidates& candidates =
+      kernels_for({matmul(input({expr::symbol(0, 100), 16384}), weight({16384, 64}))}).at(0);
+  EXPECT_EQ(chosen(candidates, 100).dispatches.size(), 2);
+  EXPECT_EQ(chosen(candidates, 100'000).dispatches.size(), 1);
+  const Expr scratch_bytes = scheduled_.storage.bytes(chosen(candidates, 100).dispatches[0].kernel.output);
+  EXPECT_LE(expr::evaluate(scratch_bytes, std::array<int64_t, 1>{100'000}), 16 << 20);
+}
+
+TEST_F(Scheduler, TheRegistersOfTheDeviceInfluenceTheTile) {
+  device_ = large_gpu();
+  const Tensor result = matmul(input({4096, 1024}), weight({1024, 1024}));
+  const schedule::Tile usual = matmul_of(chosen(kernels_for({result}).at(0))).tile;
+  device_.cores.registers = 8192;
+  EXPECT_NE(matmul_of(chosen(kernels_for({result}).at(0))).tile, usual);
+}
+
+TEST_F(Scheduler, ALongReductionIsSplitOnlyIfItWouldLeaveCoresIdle) {
+  const Tensor sums = reduce_along(ir::Reducer::sum, input({100, 100'000}), 1);
+  ASSERT_EQ(kernels_for({sums}).size(), 2);
+  EXPECT_TRUE(last_kernel_of(scheduled_.kernels[0]).split);
+  EXPECT_NE(dumps_["split"], dumps_["inline-operands"]);
+  device_.cores.count = 8;
+  EXPECT_EQ(kernels_for({sums}).size(), 1);
+}
+
+TEST_F(Scheduler, DecodeAttentionSplitsItsKeysAndComputesItsOwnQuery) {
+  const Tensor x = input({1, 64});
+  const Tensor query =
+      ir::map(x.shape(), [&](const Indices& at) { return expr::apply(expr::Op::sin, {x(at)}); });
+  const Tensor attended = matmul(softmax(matmul(query, transposed(input({500, 64}))), 1), input({500, 64}));
+  const auto splits_on = [&](int cores) {
+    device_.cores.count = cores;
+    EXPECT_EQ(kernels_for({attended}).size(), 2);
+    EXPECT_TRUE(std::holds_alternative<schedule::DecodeAttentionMapping>(
+        chosen(scheduled_.kernels.at(0)).dispatches.at(0).mapping));
+    return last_kernel_of(scheduled_.kernels[0]).split.value().axis[0].as_int();
+  };
+  EXPECT_EQ(splits_on(128), 8);
+  EXPECT_EQ(splits_on(4), 4);
+  EXPECT_NE(dumps_["inline-operands"], dumps_["layout"]);
+}
+
+TEST_F(Scheduler, ASmallKernelBeforeAGemvBecomesItsPrologue) {
+  const Tensor x = input({1, 256});
+  const Tensor result = matmul(softmax(x, 1), weight({256, 512}));
+  ASSERT_EQ(kernels_for({result}).size(), 1);
+  EXPECT_TRUE(passes::tensors_in(loads_of(last_kernel_of(scheduled_.kernels[0]))).contains(x))
+      << "the traversal reaches the prologue";
+  EXPECT_NE(dumps_["prologues"], dumps_["gates"]);
+  model_.most_columns_with_prologue = 256;
+  EXPECT_EQ(kernels_for({result}).size(), 2);
+}
+
+TEST_F(Scheduler, TheGemvsOfAGatedMlpDoNotWaitForEachOther) {
+  const Tensor x = input({1, 64});
+  const Tensor gate = relu(matmul(x, weight({64, 100})));
+  const Tensor up = matmul(x, weight({64, 100}, 2));
+  const Tensor gated = ir::map(up.shape(), [&](const Indices& at) { return gate(at) * up(at); });
+  const auto& kernels = kernels_for({matmul(gated, weight({100, 64}, 3))});
+  ASSERT_EQ(kernels.size(), 3);
+  EXPECT_FALSE(
+      passes::tensors_in(loads_of(last_kernel_of(kernels[1]))).contains(last_kernel_of(kernels[0]).output));
+  EXPECT_NE(dumps_["gates"], dumps_["split"]);
+}
+
+TEST_F(Scheduler, AnOperandThatManyRowsShareIsPackedByAKernelOfItsOwn) {
+  const Tensor b = input({1024, 1024});
+  const auto& kernels = kernels_for({matmul(input({4096, 1024}), b)});
+  ASSERT_EQ(kernels.size(), 2);
+  EXPECT_EQ(matmul_of(chosen(kernels[1])).b.packed, last_kernel_of(kernels[0]).output);
+  EXPECT_EQ(kernels_for({matmul(input({64, 1024}), b)}).size(), 1);
+}
+
+}  // namespace
+}  // namespace pumice::testing
