@@ -102,7 +102,7 @@ class DecodeAttentionPrinter {
   passes::MatmulAxes axes_;
   const DecodeAttentionMapping& mapping_;
   ShaderBuilder& builder_;
-  /// Counts through the batches, heads, queries and splits. The template relies on the splits coming last.
+  /// Flattens the batches, heads, queries and splits. The template relies on the splits coming last.
   LinearIndex points_;
   Expr keys_;
   std::string code_;

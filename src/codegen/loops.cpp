@@ -23,9 +23,9 @@ constexpr const char* kCompareAndSwap = R"(for (uint held = {0};;) {{
     held = found;
   }})";
 
-/// In the printed shader, `point` counts through the outer axes and `iteration` through the inner axes, each
-/// in vectors if the kernel's vector axis is among them. `index_in_cluster` tells apart the invocations that
-/// share a point.
+/// In the printed shader, `point` is the flattened index of the outer axes, and `iteration` that of the inner
+/// axes. Each counts vectors if the kernel's vector axis is among them. `index_in_cluster` tells apart the
+/// invocations that share a point.
 class LoopPrinter {
  public:
   LoopPrinter(const Kernel& kernel, const LoopMapping& mapping, ShaderBuilder& builder)
@@ -306,14 +306,14 @@ class LoopPrinter {
   ShaderBuilder& builder_;
   LinearIndex outer_;
   LinearIndex inner_;
-  /// The iterations of one cluster. A split kernel's cluster runs only those of its own split.
+  /// The number of iterations of one cluster. A split kernel's cluster runs only those of its own split.
   Expr iterations_;
   Expr point_;
   Expr iteration_;
   int cluster_size_;
-  /// The clusters in a workgroup.
+  /// The number of clusters in a workgroup.
   int clusters_;
-  /// The neighbouring points that one cluster computes.
+  /// The number of neighbouring points that one cluster computes.
   int coarsening_;
   std::unordered_map<Expr, std::string> names_;
   std::string code_;

@@ -50,7 +50,7 @@ class MatmulPrinter {
 
  private:
   [[nodiscard]] target::Mnk tile_size() const { return mapping_.tile.size(unit_); }
-  /// The elements along K that one workgroup loads, including the padding up to a whole step.
+  /// The number of elements along K that one workgroup loads, including the padding up to a whole step.
   [[nodiscard]] Expr loaded_k() const { return k_steps_ * tile_size().k; }
   [[nodiscard]] Expr template_batches() const { return indexing_.size().batches * splits_; }
 
@@ -60,8 +60,8 @@ class MatmulPrinter {
     return axes;
   }
 
-  /// Converts a hook's arguments, [template's batch, M or N, K within the split, ...], to a position in the
-  /// whole matmul. `k_range` is the range of the third argument.
+  /// Converts a position as the template sees it to one in the whole matmul. On entry, `at[0]` is batch *
+  /// splits + split, and `at[2]` is the index along K within that split, which is below `k_range`.
   [[nodiscard]] ir::Indices unsplit(ir::Indices at, const Expr& k_range) const {
     at[2] = ((at[0] % splits_) * k_range) + at[2];
     at[0] = at[0] / splits_;
@@ -141,7 +141,7 @@ class MatmulPrinter {
   ShaderBuilder& builder_;
   schedule::MatmulIndexing indexing_;
   int splits_;
-  /// The steps along K that one workgroup takes.
+  /// The number of steps along K that one workgroup takes.
   Expr k_steps_;
   TiledShader shader_;
 };

@@ -11,7 +11,7 @@ using ir::Tensor;
 
 /// A tensor that is larger than one storage binding can cover takes several, up to this many.
 inline constexpr int kMostBindingsPerTensor = 32;
-/// The bindings that a tensor of this size takes, at the dimensions that are being compiled.
+/// The number of bindings that a tensor of this size takes, at the dimensions that are being compiled.
 int bindings_for(const Expr& bytes, const target::Limits& limits);
 
 /// What all the shaders of one program have in common.

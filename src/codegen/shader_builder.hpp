@@ -25,8 +25,8 @@ class ShaderBuilder {
 
   [[nodiscard]] const passes::StorageMap& storage() const { return environment_.storage; }
 
-  // ---- Buffers. These view a tensor's memory as one array of vectors of 1, 2 or 4 words, however many
-  // bindings it takes. ----
+  // ---- Buffers ----
+  // These view a tensor as one array of vectors of 1, 2 or 4 words, however many bindings it takes.
 
   /// Returns a GLSL expression for the vector at `index`.
   std::string read(const Tensor& tensor, int words, const std::string& index);

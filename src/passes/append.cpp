@@ -58,8 +58,8 @@ std::vector<Expr> symbols_in(std::span<const Expr> sizes) {
   return symbols;
 }
 
-/// The unit to which capacities are rounded up. All caches use the same, so that equal lengths give equal
-/// capacities.
+/// The unit to which capacities are rounded up. All caches use the same unit, so that equal lengths give
+/// equal capacities.
 int64_t spare_slices(const ir::Graph& graph, std::span<const Continuation> continuations) {
   int64_t slices = kMostSpareSlices;
   for (const Continuation& continuation : continuations) {

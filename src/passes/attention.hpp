@@ -12,7 +12,7 @@ namespace pumice::passes {
 struct AttentionShape {
   /// For each batch and head.
   Expr queries;
-  /// The elements of a query or a key, and those of a value.
+  /// The number of elements of a query or a key, and the number of elements of a value.
   int64_t head_size;
   int64_t value_size;
 };

@@ -72,8 +72,8 @@ using Body = std::variant<Loops, Contraction, Attention, Scatter>;
 struct Split {
   /// The outer axis that counts the splits.
   Expr axis;
-  /// The inner axes are counted through as one index. Split s covers its values from s * length up to (s + 1)
-  /// * length.
+  /// The number of iterations in each split. The inner axes are flattened into one index i, and split s takes
+  /// `s * length <= i < (s + 1) * length`.
   Expr length;
 };
 

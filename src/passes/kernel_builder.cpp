@@ -127,7 +127,8 @@ std::vector<PendingLoad> KernelBuilder::fuse_along_rows(const PendingLoad& pendi
 bool KernelBuilder::can_take(const Tensor& tensor, size_t most_tensors) const {
   const auto added =
       std::ranges::count_if(tensor.operands(), [&](const Tensor& one) { return !loaded_.contains(one); });
-  // `loaded_` counts `tensor`, which will no longer be loaded, but not the output. The two cancel.
+  // The limit is on the tensors that the kernel reads and writes. `loaded_` has one too many, since `tensor`
+  // will no longer be loaded, and one too few, since it lacks the output. So its size needs no correction.
   return node_count_ < kMostNodes && loaded_.size() + added <= most_tensors;
 }
 

@@ -42,12 +42,12 @@ class IndexLimit {
  public:
   explicit IndexLimit(ir::Guards& guards) : guards_(guards) {}
 
-  /// Checks every tensor, including those that fusion will never store: their indices are computed all the
-  /// same.
+  /// Checks that the indices of every tensor fit 32 bits, including those that fusion will never store: their
+  /// indices are computed all the same.
   void check(const ir::Graph& graph);
-  /// Checks the element and word positions of a tensor in device memory.
+  /// Checks that the element and word positions of a tensor in device memory fit 32 bits.
   void check_stored(const Tensor& tensor, const StorageMap& storage);
-  /// Checks a dimension that a shader of `kernel` computes with.
+  /// Checks that a dimension, which a shader of `kernel` computes with, fits 32 bits.
   void check_dimension(const Expr& dimension, const Kernel& kernel);
 
  private:

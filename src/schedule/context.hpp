@@ -10,8 +10,8 @@ struct Context {
   const target::DeviceFacts& device;
   const PerformanceModel& model;
   const passes::StorageMap& storage;
-  /// The cores that the kernel should fill. That is fewer than the device has if other kernels will run
-  /// beside it.
+  /// The number of cores that the kernel should fill. That is fewer than the device has if other kernels will
+  /// run beside it.
   int cores;
 };
 

@@ -12,7 +12,7 @@ using passes::Kernel;
 /// Gives a value to each of some axes and variables.
 using Point = std::unordered_map<Expr, Expr>;
 
-/// Counts through several axes as one index, in row-major order, in vectors of `width` elements.
+/// Flattens several axes into one row-major index, which counts vectors of `width` elements.
 class LinearIndex {
  public:
   /// The last axis is padded to a multiple of `last_unit`. If that is the width, no vector straddles the
@@ -36,7 +36,7 @@ class LinearIndex {
   int width_;
 };
 
-/// Counts through some of a kernel's axes. If its vector axis is among them, that axis goes last and is
+/// Flattens some of a kernel's axes. If its vector axis is among them, that axis goes last and is
 /// counted in vectors of `width`; otherwise the elements are counted singly.
 LinearIndex index_over(const Kernel& kernel, ir::Indices axes, int width);
 

@@ -68,7 +68,8 @@ class MatmulScheduler {
   }
 
   [[nodiscard]] std::vector<Tile> fitting_tiles(const MatrixUnit& unit) const {
-    // Only the template for a lane layout runs a prologue. With any other unit, a GEMV becomes loops.
+    // A GEMV may have a prologue, which takes shared memory away from the tile. That matters only for a unit
+    // with a lane layout, since a GEMV on any other unit gets a LoopMapping and no tile.
     return fitting_matmul_tiles(unit, context_, unit.layout ? prologue_bytes(kernel_, context_) : 0);
   }
 

@@ -14,9 +14,9 @@ class MatmulIndexing {
   [[nodiscard]] const passes::MatmulAxes& axes() const { return axes_; }
   /// Its K includes the padding that `k_index` describes.
   [[nodiscard]] MatmulSize size() const;
-  /// Counts through K in vectors of `width`. The last K axis is padded so that no operand vector straddles
-  /// its end. If that axis is shorter than a vector, as the three colours of an image are, it is padded only
-  /// to a power of two.
+  /// Flattens the K axes into one index, which counts vectors of `width`. The last K axis is padded so that
+  /// no operand vector straddles its end. If that axis is shorter than a vector, as the three colours of an
+  /// image are, it is padded only to a power of two.
   [[nodiscard]] LinearIndex k_index(int width) const;
 
   /// One component of an operand's vector, where `at` is [batch, M or N, K] and the index along which the

@@ -18,9 +18,10 @@ struct MatmulRates {
   double fragment_bytes;
   /// The cycles that a step along K takes at the least, however small it is.
   double step_latency;
-  /// The multiplies in a cycle of one worker that runs alone.
+  /// The number of multiplies in a cycle of one worker that runs alone.
   double multiplies_of_a_worker;
-  // The accumulators that one core stores in a cycle, and those that it adds up between the workers along K.
+  // The number of accumulators that one core stores in a cycle, and the number that it adds up between the
+  // workers along K.
   double stored_accumulators;
   double merged_accumulators;
   // The cycles that a workgroup takes to start and to end, and the further cycles for each accumulator of an
@@ -67,7 +68,7 @@ struct PerformanceModel {
   int64_t fewest_iterations_to_split = 32768;
   /// The same for a reduction over several channels, as in a group norm, however many results it has.
   int64_t fewest_iterations_to_split_by_channel = 2048;
-  /// The iterations that each split of such a reduction takes.
+  /// The number of iterations that each split of such a reduction takes.
   int64_t iterations_per_split = 512;
 
   /// Every workgroup of a GEMV repeats its prologue. Beyond these limits that takes longer than a dispatch of

@@ -44,7 +44,8 @@ bool can_take_prologue(const Kernel& gemv, const Kernel& prologue, size_t most_t
   if (gemv_input_of(gemv) != prologue.output ||
       !is_at_most(passes::count_of(gemv.outer), model.most_columns_with_prologue))
     return false;
-  // This counts the prologue's output, which will need no binding, but not the GEMV's output. The two cancel.
+  // The limit is on the tensors that need a binding. This set has one too many, the prologue's output, which
+  // will lie in shared memory. It also lacks the GEMV's output. So its size needs no correction.
   std::unordered_set<Tensor> tensors = passes::tensors_in(loads_of(gemv));
   tensors.merge(passes::tensors_in(loads_of(prologue)));
   return tensors.size() <= most_tensors;

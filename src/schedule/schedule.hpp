@@ -46,7 +46,7 @@ struct MatmulOperand {
 struct MatmulMapping {
   target::MatrixUnit unit;
   Tile tile;
-  /// The columns that one store writes: 4 or 8.
+  /// The number of columns that one store writes: 4 or 8.
   int store_width;
   MatmulOperand a;
   MatmulOperand b;
@@ -56,16 +56,16 @@ struct MatmulMapping {
 struct AttentionMapping {
   target::MatrixUnit unit;
   Tile tile;
-  /// The columns that one store writes: 4 or 8.
+  /// The number of columns that one store writes: 4 or 8.
   int store_width;
 };
 
 /// Attention with one query and one split of the keys in each workgroup; see shaders/attention_decode.glsl.
 struct DecodeAttentionMapping {
   int workgroup_size;
-  /// The invocations that share the elements of one key.
+  /// The number of invocations that share the elements of one key.
   int cluster_size;
-  /// The keys that a cluster loads together.
+  /// The number of keys that a cluster loads together.
   int keys_per_iteration;
 
   static constexpr int kVectorWidth = 8;

@@ -4,8 +4,7 @@
 // cost more than its work. Then it lists candidate schedules for each kernel.
 //
 //   before:  y[m, n] = relu(sum(a[m, k] * b[k, n])), for a small M and N and a large K
-//   after:   if M is small: matmul of 8 splits of K into a scratch tensor, then loops that add them and apply
-//   relu
+//   after:   if M is small: a matmul in 8 splits of K, then loops that add the splits and apply relu
 //            by default: one matmul in tiles of 128 x 128
 //            if the driver fails: one matmul in small tiles, without optional features
 #pragma once

@@ -12,8 +12,8 @@ namespace {
 using passes::Attention;
 using passes::count_of;
 
-/// A value has several column axes only if a reshape has divided it. Attention's template counts through them
-/// as one.
+/// A value has several column axes only if a reshape has divided it. Attention's template flattens them into
+/// one.
 ir::Indices column_axes_of(const Kernel& kernel) {
   if (const auto* attention = kernel.as<Attention>()) return roles_of(*attention, kernel.outer).n;
   return std::ranges::count(kernel.outer, kernel.vector_axis) > 0 ? ir::Indices{*kernel.vector_axis}

@@ -24,7 +24,7 @@ struct Tile {
   /// partial sums.
   int k_splits = 1;
 
-  /// The elements that a workgroup covers in one step along K.
+  /// The number of elements that a workgroup covers in one step along K.
   [[nodiscard]] Mnk size(const target::MatrixUnit& unit) const {
     const Mnk fragment = unit.fragment();
     return {workers.m * fragments.m * fragment.m, workers.n * fragments.n * fragment.n,
@@ -39,7 +39,7 @@ struct Tile {
 /// Identifies a tiled kernel at one size.
 struct Workload {
   /// A digest of what the kernel computes and of its matrix unit. Layers of a model that do the same work
-  /// have the same.
+  /// have the same digest.
   Digest kernel;
   /// Batches, M, N and K. For attention: batches, queries, keys and the head size.
   std::array<int64_t, 4> size{};

@@ -58,7 +58,7 @@ Expr is_usable(const TileSpace& space, const Tile& tile) {
 }
 
 /// Returns the tiles that win at the example size, at 32 times that, and at a 32nd of it. Those with split-K
-/// come first, and the last has none, so that it can serve any size.
+/// come first. If the size is dynamic the last has no split-K, so that it can serve any size.
 std::vector<Tile> estimated_winners(const TileSpace& space, const PerformanceModel& model) {
   const bool is_fixed =
       std::ranges::all_of(space.size.all(), [](const Expr& each) { return each.as_int().has_value(); });
@@ -74,6 +74,8 @@ std::vector<Tile> estimated_winners(const TileSpace& space, const PerformanceMod
     const Tile best = std::ranges::min(space.tiles, {}, cost);
     const std::vector<Tile> split = split_tiles_at(space, sample);
     const bool split_wins = !split.empty() && cost(split.front()) < cost(best);
+    // At a fixed size the split needs no other candidate behind it, so it costs no further shader.
+    if (is_fixed && split_wins) return {split.front()};
     if (winners.empty() || !split_wins) add_if_it_gains(best);
     if (split_wins) add_if_it_gains(split.front());
   }

@@ -29,8 +29,8 @@ struct TileSpace {
 Candidates tiled_candidates(const Kernel& kernel, const TileSpace& space, const Context& context,
                             const std::function<std::vector<Dispatch>(const Tile&)>& dispatches_for);
 
-/// The columns that one store of a tiled kernel writes: 8 if they are float16 or 8-bit integers and there are
-/// enough, else 4.
+/// The number of columns that one store of a tiled kernel writes: 8 if they are float16 or 8-bit integers and
+/// there are enough, else 4.
 int store_width_of(const Kernel& kernel, const passes::MatmulAxes& axes, const passes::StorageMap& storage);
 
 }  // namespace pumice::schedule

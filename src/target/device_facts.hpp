@@ -14,8 +14,8 @@ namespace pumice::target {
 // `can_run_programs_of` and `describe` treat Limits, Features and Cores as arrays, so a new field needs no
 // other change. It must have the same type as the fields beside it.
 
-/// A program that keeps within smaller limits also runs with larger ones. The defaults hold on every
-/// Vulkan 1.1 device in use.
+/// A program that was compiled for some limits also runs on any device whose limits are at least as large.
+/// Every real Vulkan 1.1 device reaches the defaults.
 struct Limits {
   int64_t workgroup_size = 128;
   int64_t shared_bytes = 16384;

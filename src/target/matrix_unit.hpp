@@ -81,8 +81,8 @@ struct MatrixUnit {
   /// GLSL that defines the fragment types and the multiply-add. shaders/unit_fma.glsl lists the macros, and
   /// shaders/unit_mma.glsl those for a known layout.
   std::string_view helpers;
-  /// The invocations that hold a fragment together, which the glossary calls a worker. In `matrix_units()`, 0
-  /// stands for the device's subgroup size.
+  /// The number of invocations that hold a fragment together, which the glossary calls a worker. In
+  /// `matrix_units()`, 0 stands for the device's subgroup size.
   int worker_size = 1;
   /// Present exactly if the kind is `known_layout`.
   std::optional<LaneLayout> layout{};
