@@ -83,8 +83,8 @@ struct Limits {
 
 /// A matmul that a subgroup can do with cooperative matrices: C[m, n] += A[m, k] * B[k, n].
 struct CooperativeMatrix {
-  ElementType operand{};
-  ElementType accumulator{};
+  ElementType operand;
+  ElementType accumulator;
   uint32_t m = 0;
   uint32_t n = 0;
   uint32_t k = 0;

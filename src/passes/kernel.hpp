@@ -183,7 +183,8 @@ Expr unused_axis(const Kernel& kernel, const Expr& extent);
 /// A kernel that stores `value` at `index`, for each point of the axes.
 Kernel elementwise_kernel(const Tensor& output, const ir::Indices& axes, ir::Indices index,
                           const Expr& value);
-/// An elementwise kernel that stores `value` to the same elements as `whole` does.
+/// For a kernel `whole` that is being divided in two: the second, elementwise kernel, which stores `value` to
+/// the same elements as `whole` did.
 Kernel epilogue_of(const Kernel& whole, const Expr& value);
 /// Records that `kernel` now also does the work of `source`, by putting the source's origins first.
 void prepend_origins(Kernel& kernel, const Kernel& source);

@@ -22,7 +22,7 @@ struct FusionLimits {
   AttentionLimit attention_fits{};
 };
 
-KernelGraph optimise(const ir::Graph& graph, const FusionLimits& limits,
+KernelGraph optimise(const ir::Graph& lowered, const FusionLimits& limits,
                      const target::CompileOptions& options);
 
 }  // namespace pumice::passes

@@ -5,7 +5,8 @@
 //   after:   y = x * folded_constant
 //
 // Folding never makes a large constant from small ones. A mere view of a constant, such as a transposed
-// weight, is not folded either: its reader will pack it anyway, so folding would copy the weight twice.
+// weight, is not folded either: the matmul that reads it will rearrange it anyway, so folding would copy the
+// weight twice.
 #pragma once
 
 #include "ir/graph.hpp"

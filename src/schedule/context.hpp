@@ -13,6 +13,8 @@ struct Context {
   /// The number of cores that the kernel should fill. That is fewer than the device has if other kernels will
   /// run beside it.
   int cores;
+  /// As `passes::KernelGraph::most_tensors`. A kernel that the scheduler adds must keep to it too.
+  size_t most_tensors;
 };
 
 }  // namespace pumice::schedule

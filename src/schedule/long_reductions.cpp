@@ -18,6 +18,11 @@ std::optional<Channels> channels_of(const Kernel& kernel) {
   for (const Expr& load : expr::loads_in(expressions_of(kernel.body))) {
     const ir::Shape shape = Tensor::read_by(load).shape();
     if (shape.size() <= 2 || (load[1].axes() & axis.axes()) == 0) continue;
+    // The axis must run through the pixels as well. And each result must have elements of its own: if several
+    // shared them, as in a table of distances, the partial results could take far more memory than the
+    // tensor.
+    const uint64_t pixel_axes = passes::axes_in({load.operands().begin() + 2, load.operands().end()});
+    if ((pixel_axes & axis.axes()) == 0 || (passes::axes_in(kernel.outer) & ~load.axes()) != 0) continue;
     const Expr size = expr::product(std::span(shape).subspan(2));
     if ((axis[0] / size).as_int() <= 1 || (axis[0] % size).as_int() != 0 || size.as_int() == 1) continue;
     const auto group = std::ranges::find_if(
@@ -31,6 +36,11 @@ std::optional<Channels> channels_of(const Kernel& kernel) {
 std::optional<SplitPlan> plan_for(const Kernel& kernel, const Context& context) {
   const PerformanceModel& model = context.model;
   if (kernel.as<passes::Loops>() == nullptr || is_elementwise(kernel)) return std::nullopt;
+  // A kernel that stores rows will read one more tensor for each of its reductions.
+  const size_t tensors = stores_rows(kernel)
+                             ? passes::tensors_in(loads_of(kernel)).size() + reductions_of(kernel).size() + 1
+                             : tensors_of_merge(kernel);
+  if (tensors > context.most_tensors) return std::nullopt;
   const int64_t iterations = example_value(count_of(kernel.inner));
   const Expr length = model.iterations_per_split;
   if (iterations >= model.fewest_iterations_to_split_by_channel) {

@@ -43,7 +43,8 @@ class MatmulScheduler {
     TileSpace space{
         indexing_.size(), unit_, fitting_tiles(unit_),
         [&](const MatmulSize& size, const Tile& tile) { return matmul_cycles(size, unit_, tile, context_); }};
-    if (!axes_.m.empty() && indexing_.size().k.as_int() && scratch_columns(kernel_).as_int() > 0) {
+    if (!axes_.m.empty() && indexing_.size().k.as_int() && scratch_columns(kernel_).as_int() > 0 &&
+        tensors_of_merge(kernel_) <= context_.most_tensors) {
       space.splits_to_try = [&](const MatmulSize& size, const Tile& tile) {
         return splits_to_try(size, tile);
       };
@@ -109,7 +110,8 @@ class MatmulScheduler {
            elements <= example_value(Tensor::read_by(loads.front()).size());
   }
 
-  /// False only if the operand is contiguous in memory along M or N, and not along K.
+  /// Whether to load the operand in vectors along K. That is the default; the exception is an operand that is
+  /// contiguous in memory only along M or N.
   [[nodiscard]] bool is_read_along_k(const Expr& operand, const ir::Indices& own_axes) const {
     return own_axes.empty() || context_.storage.reads_along(operand, kernel_.inner.back()) ||
            !context_.storage.reads_along(operand, own_axes.back());

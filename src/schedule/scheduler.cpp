@@ -51,7 +51,9 @@ Candidates with_fallback(const Context& context, const Kernel& kernel) {
   plain.matrix_units = target::universal_units();
   Candidates candidates = candidates_in(context, kernel);
   candidates.push_back(
-      candidates_in({plain, small_shader_model(), context.storage, context.cores}, kernel).back());
+      candidates_in({plain, small_shader_model(), context.storage, context.cores, context.most_tensors},
+                    kernel)
+          .back());
   return candidates;
 }
 
@@ -72,7 +74,7 @@ passes::FusionLimits fusion_limits(const target::DeviceFacts& device, const Perf
 
 ScheduledGraph schedule(passes::KernelGraph graph, const target::DeviceFacts& device,
                         const PerformanceModel& model, const target::CompileOptions& options) {
-  const Context whole_device{device, model, graph.storage, device.cores.count};
+  const Context whole_device{device, model, graph.storage, device.cores.count, graph.most_tensors};
   if (!options.unoptimised) inline_decode_attention_operands(graph);
   finish_pass("inline-operands", graph, options);
   split_decode_attention(graph, whole_device);
@@ -86,8 +88,9 @@ ScheduledGraph schedule(passes::KernelGraph graph, const target::DeviceFacts& de
   const std::vector<int> siblings = count_siblings(graph.kernels);
   std::vector<Candidates> all(graph.kernels.size());
   parallel_for(all.size(), [&](size_t i) {
-    all[i] = with_fallback({device, model, graph.storage, std::max(device.cores.count / siblings[i], 1)},
-                           graph.kernels[i]);
+    all[i] = with_fallback(
+        {device, model, graph.storage, std::max(device.cores.count / siblings[i], 1), graph.most_tensors},
+        graph.kernels[i]);
   });
 
   ScheduledGraph scheduled{.inputs = graph.inputs, .results = graph.results, .storage = graph.storage};

@@ -80,6 +80,10 @@ Expr separate_channels(Kernel& kernel, const Channels& channels, const Expr& per
 
 }  // namespace
 
+size_t tensors_of_merge(const Kernel& kernel) {
+  return passes::tensors_in(expr::loads_in(kernel.value)).size() + 2;
+}
+
 Expr scratch_rows(const Kernel& kernel) { return count_of(row_axes_of(kernel)); }
 
 Expr scratch_columns(const Kernel& kernel) {

@@ -42,6 +42,10 @@ struct SplitKernels {
 /// have a prologue.
 SplitKernels split_reduction(const Kernel& kernel, const SplitPlan& plan, const passes::StorageMap& storage);
 
+/// The number of tensors that the merge would read and write: those that the epilogue reads, the scratch
+/// tensor and the output.
+size_t tensors_of_merge(const Kernel& kernel);
+
 /// The scratch tensor has the shape [rows, splits, columns]. The columns are the kernel's vector axis, so
 /// that partial results are stored and loaded in vectors, and the rows are all its other outer axes.
 Expr scratch_rows(const Kernel& kernel);

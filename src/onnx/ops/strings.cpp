@@ -32,7 +32,7 @@ void run_string_concat(HostContext& node) {
   node.set_output({left.shape(), std::move(joined)});
 }
 
-/// Without a delimiter, runs of white space part the words, and none is empty.
+/// Without a delimiter, the string is split at each run of white space, and no empty word is returned.
 Strings pieces_of(std::string_view rest, std::string_view delimiter, int64_t most_splits) {
   constexpr std::string_view kSpace = " \t\n\v\f\r";
   Strings pieces;

@@ -107,6 +107,39 @@ TEST_F(Scheduler, ALongReductionIsSplitOnlyIfItWouldLeaveCoresIdle) {
   EXPECT_EQ(kernels_for({sums}).size(), 1);
 }
 
+TEST_F(Scheduler, OnlyAReductionOverChannelsAndTheirPixelsIsSplitByChannel) {
+  const Tensor image = input({2, 12, 64, 64});
+  EXPECT_EQ(kernels_for({reduce_along(ir::Reducer::sum, ir::reshape(image, {2, 4, 3 * 64 * 64}), 2)}).size(),
+            2);
+  EXPECT_EQ(kernels_for({softmax(input({8, 4096, 64}), 1)}).size(), 1);
+
+  const Tensor points = input({1, 3000, 2});
+  const Tensor queries = input({500});
+  const auto nearest = [&](int64_t count, const std::function<Indices(const Expr&)>& index) {
+    return ir::reduce(ir::Reducer::min, {500}, {count},
+                      [&](const Indices& at, const Indices& k) { return queries(at) * points(index(k[0])); });
+  };
+  EXPECT_EQ(kernels_for({nearest(3000, [](const Expr& k) { return Indices{0, k, 0}; })}).size(), 1);
+  EXPECT_EQ(kernels_for({nearest(6000, [](const Expr& k) { return Indices{0, k / 2, k % 2}; })}).size(), 1);
+}
+
+TEST_F(Scheduler, NoSplitNeedsMoreBindingsThanTheDeviceHas) {
+  device_.limits.storage_buffers = 8;
+  const Tensor x = input({4, 65536});
+  const Tensor corner = ir::map({4, 4}, x);
+  const Tensor first_column = ir::map({4, 1}, x);
+  for (Tensor result : {softmax(x, 1), add(matmul(x, transposed(x)), corner),
+                        add(reduce_along(ir::Reducer::sum, x, 1), first_column)}) {
+    for (int addends = 1; addends <= 7; ++addends) {
+      result = add(result, input(result.shape()));
+      for (const Candidates& candidates : kernels_for({result})) {
+        for (const schedule::Dispatch& dispatch : chosen(candidates).dispatches)
+          EXPECT_LT(passes::tensors_in(loads_of(dispatch.kernel)).size(), 8) << addends;
+      }
+    }
+  }
+}
+
 TEST_F(Scheduler, DecodeAttentionSplitsItsKeysAndComputesItsOwnQuery) {
   const Tensor x = input({1, 64});
   const Tensor query =
