@@ -25,9 +25,12 @@ target::Features features_of(const vk::Capabilities& device, const target::Shade
   const bool converts_exactly = can_set_modes && has.float16 && has.round_to_even_float16 &&
                                 has.preserve_specials_float16 &&
                                 (has.preserve_subnormals_float16 || is_software(device));
+  // NVIDIA's GPUs round float32 to nearest even unasked. Asking for it anyway made a U-Net with instance
+  // norms a tenth slower.
+  const bool needs_rounding_mode = has.round_to_even_float32 && device.vendor != vk::Vendor::nvidia;
   return {.float64 = has.float64,
           .preserve_specials = can_set_modes && has.preserve_specials_float32,
-          .round_to_even = can_set_modes && has.round_to_even_float32,
+          .round_to_even = can_set_modes && needs_rounding_mode,
           .subgroup_shuffle = has.subgroup_shuffle && has.subgroup_size_control,
           .exact_float16_conversion = converts_exactly,
           .float16_subnormal_mode = converts_exactly && has.preserve_subnormals_float16};

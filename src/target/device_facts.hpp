@@ -34,7 +34,7 @@ struct Features {
   bool float64 = false;
   /// A shader can ask that infinities and NaNs are not optimised away.
   bool preserve_specials = false;
-  /// A shader can ask that float32 results round to nearest even. Otherwise Vulkan lets them round toward
+  /// Shaders ask that float32 results round to nearest even. Otherwise Vulkan lets them round toward
   /// zero.
   bool round_to_even = false;
   /// A shader can have full subgroups of `DeviceFacts::subgroup_size`, and exchange values within them.

@@ -42,6 +42,14 @@ TEST(DeviceFacts, EachProfileHasTheMatrixUnitsOfItsGpus) {
   EXPECT_EQ(runtime::expected_facts(nvidia()).matrix_units.size(), target::matrix_units().size());
 }
 
+TEST(DeviceFacts, ShadersAskForRoundingToEvenWhereItIsNotTheDefault) {
+  vk::Capabilities device = nvidia();
+  device.features.round_to_even_float32 = true;
+  EXPECT_FALSE(runtime::expected_facts(device).features.round_to_even);
+  device.vendor = vk::Vendor::qualcomm;
+  EXPECT_TRUE(runtime::expected_facts(device).features.round_to_even);
+}
+
 TEST(DeviceFacts, AnOlderShaderCompilerTakesAwayWhatItCannotCompile) {
   const target::DeviceFacts facts =
       runtime::expected_facts(nvidia(), {.has_spirv_intrinsics = false, .has_cooperative_matrix = false});
