@@ -19,9 +19,28 @@ namespace pumice::vk {
 /// In order of preference.
 enum class DeviceKind : uint8_t { discrete, integrated, virtualized, other, software };
 enum class Vendor : uint8_t { other, amd, apple, arm, broadcom, imagination, intel, nvidia, qualcomm };
+/// GPUs that are enough alike to share default kernels. `rdna2` includes RDNA1, and `intel_xe` all of Intel's
+/// GPUs before Xe2.
+enum class Family : uint8_t {
+  other,
+  software,
+  nvidia,
+  gcn,
+  rdna2,
+  rdna3,
+  rdna4,
+  intel_xe,
+  intel_xe2,
+  apple,
+  adreno,
+  mali,
+  v3d,
+};
 
 PUMICE_API std::string_view to_string(DeviceKind kind);
 PUMICE_API std::string_view to_string(Vendor vendor);
+/// With a hyphen in place of an underscore, as `PUMICE_FAMILY` takes it.
+PUMICE_API std::string_view to_string(Family family);
 
 /// Everything beyond Vulkan 1.1 that Pumice can use. `Options::disabled_features` takes these names.
 struct Features {
@@ -57,6 +76,16 @@ struct Features {
   bool mappable_memory = false;
   /// That, and the memory is the host's own, so uploads need no staging.
   bool unified_memory = false;
+  /// A pipeline may rely on full subgroups of a size that it names. Size control gives that, and so do
+  /// drivers whose size never varies.
+  bool full_subgroups = false;
+  /// Dot products of two float16 pairs, summed in float32.
+  bool float16_dot_product = false;
+  /// Cooperative matrices are expected to lie in a subgroup's lanes as NVIDIA's do. Pumice has faster
+  /// kernels for that layout, and checks it before it uses them.
+  bool lane_layout = false;
+  /// The driver reports how many registers a pipeline uses, and whether it spills.
+  bool pipeline_statistics = false;
 };
 
 /// Each field's name and value.
@@ -130,6 +159,7 @@ struct Capabilities {
   std::vector<CooperativeMatrix> cooperative_matrices;
   /// The driver faults for which a feature was switched off.
   std::vector<std::string> quirks;
+  Family family = Family::other;
 };
 
 }  // namespace pumice::vk

@@ -54,11 +54,14 @@ Settings read_settings() {
       .device = os::environment_variable("PUMICE_DEVICE").value_or(""),
       .precision = read_precision("PUMICE_PRECISION"),
       .profile = os::environment_variable("PUMICE_PROFILE").value_or(""),
+      .family = os::environment_variable("PUMICE_FAMILY").value_or(""),
       .disabled_features = read_list("PUMICE_DISABLE_FEATURES"),
       .submission_milliseconds = read_duration("PUMICE_SUBMISSION_MS", Settings().submission_milliseconds),
       .cache_folder = read_cache_folder(),
       .validate = read_switch("PUMICE_VALIDATE"),
-      .unoptimised = read_switch("PUMICE_UNOPTIMISED")};
+      .unoptimised = read_switch("PUMICE_UNOPTIMISED"),
+      .calibrate = read_switch("PUMICE_CALIBRATE"),
+      .skip_checks = read_switch("PUMICE_SKIP_CHECKS")};
 }
 
 }  // namespace pumice

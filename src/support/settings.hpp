@@ -15,6 +15,8 @@ struct Settings {
   Precision precision = Precision::model;
   /// PUMICE_PROFILE: what to lower every device to. Empty for no change.
   std::string profile;
+  /// PUMICE_FAMILY: the family of GPUs whose default kernels every device gets. Empty for its own.
+  std::string family;
   /// PUMICE_DISABLE_FEATURES: names with commas between.
   std::vector<std::string> disabled_features;
   /// PUMICE_SUBMISSION_MS: how long a submission is meant to take at most.
@@ -25,6 +27,11 @@ struct Settings {
   bool validate = false;
   /// PUMICE_UNOPTIMISED: every tensor gets a kernel and memory of its own.
   bool unoptimised = false;
+  /// PUMICE_CALIBRATE: a session calibrates its device first, unless the cache has a calibration for it.
+  bool calibrate = false;
+  /// PUMICE_SKIP_CHECKS: assume that the device computes every optional instruction rightly. This is for
+  /// drivers that compile shaders but do not run them.
+  bool skip_checks = false;
 };
 
 /// Reads the environment anew. Throws ArgumentError for a value that makes no sense.

@@ -113,6 +113,16 @@ bool probe_once(const Device& device, const std::string& name, const std::functi
   return *Bridge::state(device)->probes.get(name, probe);
 }
 
+PipelineStatistics statistics_of(const Pipeline& /*pipeline*/) { return {}; }
+
+const std::string& cache_identity_of(const Device& device) {
+  return context_of(device).physical_device().cache_identity;
+}
+
+const std::string& cache_folder_of(const Device& device) {
+  return context_of(device).driver().configuration().cache_folder;
+}
+
 bool is_lost(const Device& device) { return Bridge::state(device)->context->queue().has_failed(); }
 
 }  // namespace detail

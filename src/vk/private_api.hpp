@@ -23,6 +23,22 @@ std::vector<Pipeline> pipelines_from(const Device& device, std::span<const Pipel
 /// Returns the verdict of `probe`. It is called only the first time that this device is asked about `name`.
 bool probe_once(const Device& device, const std::string& name, const std::function<bool()>& probe);
 
+/// What the driver's compiler made of a shader. Drivers count in their own units, and some leave figures out.
+struct PipelineStatistics {
+  std::optional<int64_t> registers;
+  /// Above 0 if any value had to leave the registers for memory.
+  std::optional<int64_t> spills;
+};
+
+/// Empty without `Features::pipeline_statistics`.
+PipelineStatistics statistics_of(const Pipeline& pipeline);
+
+/// Differs between devices, driver versions and sets of features, so that it can key what is cached about
+/// one.
+const std::string& cache_identity_of(const Device& device);
+/// Empty if the device was opened without a cache.
+const std::string& cache_folder_of(const Device& device);
+
 /// Whether no work can succeed on it any more.
 bool is_lost(const Device& device);
 

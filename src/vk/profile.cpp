@@ -39,6 +39,10 @@ constexpr auto kFeatureFields = std::to_array<FeatureField>({
     {"memory_budget", &Features::memory_budget},
     {"mappable_memory", &Features::mappable_memory},
     {"unified_memory", &Features::unified_memory},
+    {"full_subgroups", &Features::full_subgroups},
+    {"float16_dot_product", &Features::float16_dot_product},
+    {"lane_layout", &Features::lane_layout},
+    {"pipeline_statistics", &Features::pipeline_statistics},
 });
 static_assert(kFeatureFields.size() * sizeof(bool) == sizeof(Features), "a feature has no name");
 
@@ -255,6 +259,12 @@ std::string_view to_string(Vendor vendor) {
   constexpr std::array kNames{"other",       "AMD",   "Apple",  "Arm",     "Broadcom",
                               "Imagination", "Intel", "NVIDIA", "Qualcomm"};
   return kNames.at(static_cast<size_t>(vendor));
+}
+
+std::string_view to_string(Family family) {
+  constexpr std::array kNames{"other",    "software",  "nvidia", "gcn",    "rdna2", "rdna3", "rdna4",
+                              "intel-xe", "intel-xe2", "apple",  "adreno", "mali",  "v3d"};
+  return kNames.at(static_cast<size_t>(family));
 }
 
 std::string to_string(Version version) { return text("{}.{}", version.major_number, version.minor_number); }
