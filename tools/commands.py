@@ -9,8 +9,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tools import cross, sanitizers, tidy, workspace
-from tools.sources import cpp_files
+from tools import cross, sanitizers, swiftshader, tidy, workspace
+from tools.other_gpus import command as other_gpus
+from tools.sources import cpp_files, tool_files
 from tools.workspace import BUILD, DEV, ROOT, python_with, run
 
 DEMO_PACKAGES = ("onnx", "onnxruntime", "huggingface_hub", "tokenizers")
@@ -43,6 +44,7 @@ def test(arguments: argparse.Namespace) -> None:
     if arguments.slow:
         os.environ["PUMICE_TORCH_PYTHON"] = str(workspace.python_with_torch())
         os.environ["PUMICE_OPTIMUM_PYTHON"] = str(workspace.python_with_optimum())
+        os.environ["PUMICE_SWIFTSHADER"] = str(swiftshader.driver_file() or "")
     level = ["--slow"] if arguments.slow else ["--thorough"] if is_thorough else []
     parallel = ["--numprocesses", str(min(workspace.CORES, 8)), "--dist", "loadfile"]
     parallel.append("--no-loadscope-reorder")  # It would undo the order that starts the longest files first.
@@ -92,7 +94,7 @@ def clang_tool(name: str) -> Path:
 
 
 def lint(arguments: argparse.Namespace) -> None:
-    files = [file.resolve() for file in arguments.files] or cpp_files()
+    files = [file.resolve() for file in arguments.files] or [*cpp_files(), *tool_files()]
     python = python_with(*TEST_PACKAGES, *IMPORTED_PACKAGES, "ruff", "mypy")
     workspace.build()  # clang-tidy needs the compile commands and the generated headers.
     commands: list[list[str | Path]] = [
@@ -107,7 +109,7 @@ def lint(arguments: argparse.Namespace) -> None:
 
 
 def format_sources(_arguments: argparse.Namespace) -> None:
-    run(clang_tool("clang-format"), "-i", *cpp_files())
+    run(clang_tool("clang-format"), "-i", *cpp_files(), *tool_files())
     python = python_with("ruff")
     run(python, "-m", "ruff", "check", "--select=I", "--fix")
     run(python, "-m", "ruff", "format")
@@ -142,6 +144,12 @@ def parse_arguments() -> argparse.Namespace:
 
     command = commands.add_parser("cross", help="compile the library for Windows and for aarch64")
     command.set_defaults(action=lambda _arguments: cross.compile_all())
+
+    command = commands.add_parser(
+        "other-gpus", help="compile with the drivers of AMD, Intel, Apple and phone GPUs, and judge the code"
+    )
+    other_gpus.add_arguments(command)
+    command.set_defaults(action=other_gpus.main)
 
     command = commands.add_parser("run", help="run a program with this build, such as `pumice devices`")
     command.add_argument("program")

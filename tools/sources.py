@@ -14,6 +14,11 @@ def cpp_files() -> list[Path]:
     return sorted(file for file in files if file.suffix in (".c", ".h", ".cpp", ".hpp"))
 
 
+def tool_files() -> list[Path]:
+    """Those that ./dev builds by itself. The library's rules on includes do not hold for them."""
+    return sorted(file for file in (ROOT / "tools").rglob("*") if file.suffix in (".cpp", ".hpp"))
+
+
 def included_names(file: Path) -> list[str]:
     return INCLUDE.findall(file.read_text())
 

@@ -14,8 +14,8 @@ from functools import cached_property
 from pathlib import Path
 
 from tools import conda
-from tools.sources import with_included_files
-from tools.workspace import CACHE, CORES, ROOT
+from tools.sources import tool_files, with_included_files
+from tools.workspace import CACHE, CORES, DEV, ROOT
 
 PASSED = CACHE / "clang-tidy"
 CONFIGURATION = ROOT / ".clang-tidy"
@@ -50,6 +50,10 @@ def read_units(build: Path, files: Collection[Path]) -> list[Unit]:
         file: Unit(file, [standards[file.suffix], f"-I{ROOT / 'include'}"])
         for file in (ROOT / "examples/installed").glob("*.c*")
     }
+    # Nor has it for the tools. The Intel shim needs libdrm's headers, which only `./dev other-gpus` fetches.
+    for file in tool_files():
+        if file.suffix == ".cpp" and file.name != "intel_shim.cpp":
+            units[file] = Unit(file, [standards[".cpp"], "-idirafter", str(DEV / "libraries/include")])
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(entry["command"])
         flags = [word for word in words[1 : words.index("-o")] if not IGNORED_FLAG.fullmatch(word)]
