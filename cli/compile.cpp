@@ -1,15 +1,13 @@
 #include <nlohmann/json.hpp>
 
-#include "commands.hpp"
-#include "device_list.hpp"
+#include "compile_target.hpp"
 #include "feeds.hpp"
 #include "onnx/check.hpp"
 #include "onnx/reader.hpp"
-#include "runtime/precompile.hpp"
+#include "report.hpp"
 #include "status_line.hpp"
 #include "support/fail.hpp"
 #include "support/output_file.hpp"
-#include "vk/private_api.hpp"
 
 namespace pumice::cli {
 namespace {
@@ -26,27 +24,6 @@ fs::path destination_of(const Arguments& arguments) {
     fail<ArgumentError>("{} exists and would be lost; give a name that ends in {}", quote(path.string()),
                         kExtension);
   return path;
-}
-
-vk::Device device_at_hand(const SessionOptions& options) try {
-  const std::optional<vk::Device> device = runtime::device_for(options);
-  if (!device)
-    fail<ArgumentError>("the reference evaluator compiles nothing; choose a Vulkan device, or a --target");
-  return *device;
-} catch (const DeviceError& error) {
-  fail<DeviceError>("{}\nTo compile without a GPU, pass --target.", error.what());
-}
-
-runtime::CompileTarget target_of(const Arguments& arguments) {
-  if (arguments.target.empty()) return device_at_hand(arguments.session);
-  const std::vector<std::string_view> profiles = vk::detail::profile_names();
-  if (std::ranges::count(profiles, arguments.target) > 0) return arguments.target;
-  if (std::error_code unreadable; !fs::exists(arguments.target, unreadable)) {
-    fail<ArgumentError>(
-        "the target {} is neither a file from `pumice devices --json` nor one of the profiles {}",
-        quote(arguments.target), join(profiles, ", "));
-  }
-  return read_listed_device(arguments.target, arguments.session.device);
 }
 
 }  // namespace

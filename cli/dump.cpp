@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "commands.hpp"
+#include "compile_target.hpp"
 #include "feeds.hpp"
 #include "onnx/reader.hpp"
 #include "report.hpp"
@@ -20,11 +20,19 @@ bool dump(const Arguments& arguments) {
     results.push_back(result);
     if (!arguments.json) print_line(result);
   };
-  Session session =
-      runtime::SessionOpener::open(onnx::read_model(arguments.model), arguments.session, {show});
-  if (session.device_name() == runtime::kReferenceDevice)
-    fail<ArgumentError>("the reference evaluator compiles nothing; choose a Vulkan device");
-  run_on_arguments(session, read_or_generate(session.inputs(), arguments), arguments);
+  const auto run_model = [&](Session& session, const RunOptions& options) {
+    run_on_arguments(session, read_or_generate(session.inputs(), arguments), arguments, options);
+  };
+  if (arguments.target.empty()) {
+    Session session = runtime::SessionOpener::open(onnx::read_model(arguments.model), arguments.session, {show});
+    if (session.device_name() == runtime::kReferenceDevice)
+      fail<ArgumentError>("the reference evaluator compiles nothing; choose a Vulkan device");
+    run_model(session, {});
+  } else {
+    if (arguments.stage == "lower" || arguments.stage == "append" || arguments.stage == "memory")
+      fail<ArgumentError>("the stage {} can be shown only without --target", arguments.stage);
+    runtime::dump_for(onnx::read_model(arguments.model), arguments.session, target_of(arguments), run_model, show);
+  }
   if (arguments.json) print_json(results);
   return true;
 }

@@ -169,6 +169,10 @@ class CommandLine {
     parser
         .add_option("-o,--output", arguments_.compiled_file, "Default: the model's path, ending in .pumice")
         ->type_name("FILE");
+    add_target(parser);
+  }
+
+  void add_target(CLI::App& parser) {
     parser
         .add_option("--target", arguments_.target,
                     "A profile, or a file from `pumice devices --json`; default: the device at hand")
@@ -180,6 +184,7 @@ class CommandLine {
         add_command("dump", dump, "Show what the compiler makes of a model", {"model.onnx --after glsl"});
     add_model_and_inputs(parser);
     add_resident(parser);
+    add_target(parser);
     parser.add_option("--after", arguments_.stage, "The stage whose result is shown")
         ->capture_default_str()
         ->check(CLI::IsMember({"lower", "append", "int8", "simplify", "copy-inputs", "fuse", "repeats",

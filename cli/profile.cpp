@@ -18,6 +18,7 @@ double per_second(int64_t count, const KernelTiming& kernel) {
 }
 
 Json kernel_json(const KernelTiming& kernel) {
+  const auto or_null = [](const std::optional<int64_t>& figure) { return figure ? Json(*figure) : Json(); };
   return {{"kernel", kernel.summary},
           {"nodes", kernel.nodes},
           {"wave", kernel.barrier_group},
@@ -25,7 +26,9 @@ Json kernel_json(const KernelTiming& kernel) {
           {"flops", kernel.operations},
           {"bytes", kernel.bytes},
           {"flops_per_second", per_second(kernel.operations, kernel)},
-          {"bytes_per_second", per_second(kernel.bytes, kernel)}};
+          {"bytes_per_second", per_second(kernel.bytes, kernel)},
+{"registers", or_null(kernel.registers)},
+{"spills", or_null(kernel.spills)}};
 }
 
 /// In Chrome's trace event format.
@@ -54,11 +57,19 @@ std::string some_nodes(const std::vector<std::string>& nodes) {
 }
 
 void print_table(const std::vector<KernelTiming>& kernels, double total) {
-  print("{:>5} {:>9} {:>6} {:>9} {:>7}  kernel: nodes", "wave", "us", "%", "GFLOP/s", "GB/s");
+  const bool has_statistics =
+      std::ranges::any_of(kernels, [](const KernelTiming& kernel) { return kernel.registers || kernel.spills; });
+  const auto columns = [&](const std::string& registers, const std::string& spills) {
+    return has_statistics ? text(" {:>9} {:>6}", registers, spills) : "";
+  };
+  const auto shown = [](const std::optional<int64_t>& figure) { return figure ? std::to_string(*figure) : "-"; };
+  print("{:>5} {:>9} {:>6} {:>9} {:>7}{}  kernel: nodes", "wave", "us", "%", "GFLOP/s", "GB/s",
+        columns("registers", "spills"));
   for (const KernelTiming& kernel : kernels) {
-    print("{:5} {:9.1f} {:6.1f} {:9.0f} {:7.0f}  {}: {}", kernel.barrier_group, kernel.microseconds,
+    print("{:5} {:9.1f} {:6.1f} {:9.0f} {:7.0f}{}  {}: {}", kernel.barrier_group, kernel.microseconds,
           total > 0 ? 100 * kernel.microseconds / total : 0, per_second(kernel.operations, kernel) / 1e9,
-          per_second(kernel.bytes, kernel) / 1e9, kernel.summary, some_nodes(kernel.nodes));
+          per_second(kernel.bytes, kernel) / 1e9, columns(shown(kernel.registers), shown(kernel.spills)),
+          kernel.summary, some_nodes(kernel.nodes));
   }
   print("{} dispatches take {:.1f} us on the device", kernels.size(), total);
 }

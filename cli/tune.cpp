@@ -113,12 +113,14 @@ class Tuner {
     for (const auto& [workload, times] : times_) {
       Json tiles = Json::array();
       for (const auto& [tile, summary, microseconds, dispatches] : times) {
-        const auto& [workers, fragments, stages, k_splits] = tile;
+        const auto& [workers, fragments, stages, k_splits, is_lean, streams_b] = tile;
         tiles.push_back({{"kernel", summary},
                          {"workers", {workers.m, workers.n, workers.k}},
                          {"fragments", {fragments.m, fragments.n, fragments.k}},
                          {"stages", stages},
                          {"k_splits", k_splits},
+                         {"lean", is_lean},
+                         {"streams_b", streams_b},
                          {"microseconds", microseconds / dispatches}});
       }
       kernels.push_back({{"size", workload.size},

@@ -41,17 +41,18 @@ function(pumice_layer name)
   include(${folder}/layer.cmake OPTIONAL)
 endfunction()
 
-# Makes LAYER_shaders.inc for the layer's sources. In it, the text of each shaders/NAME.glsl is the constant glsl::NAME.
-function(pumice_embed_shaders layer)
-  file(GLOB shaders CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${layer}/shaders/*.glsl)
+# Makes LAYER_FOLDER.inc for the layer's sources. In it, the text of each file FOLDER/NAME.* is the constant
+# NAMESPACE::NAME.
+function(pumice_embed layer folder namespace)
+  file(GLOB files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${layer}/${folder}/*.*)
   set(constants "")
-  foreach(shader IN LISTS shaders)
-    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${shader})
-    cmake_path(GET shader STEM shader_name)
-    file(READ ${shader} shader_text)
-    string(APPEND constants "inline constexpr std::string_view ${shader_name} = R\"glsl(${shader_text})glsl\";\n")
+  foreach(path IN LISTS files)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+    cmake_path(GET path STEM file_name)
+    file(READ ${path} file_text)
+    string(APPEND constants "inline constexpr std::string_view ${file_name} = R\"embedded(${file_text})embedded\";\n")
   endforeach()
-  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/shaders/${layer}_shaders.inc @ONLY CONTENT
-       "#pragma once\n#include <string_view>\nnamespace pumice::${layer}::glsl {\n@constants@}\n")
-  target_include_directories(pumice_${layer} PRIVATE ${PROJECT_BINARY_DIR}/shaders)
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/embedded/${layer}_${folder}.inc @ONLY CONTENT
+       "#pragma once\n#include <string_view>\nnamespace pumice::${layer}::${namespace} {\n@constants@}\n")
+  target_include_directories(pumice_${layer} PRIVATE ${PROJECT_BINARY_DIR}/embedded)
 endfunction()

@@ -4,6 +4,7 @@
 
 #include "codegen/tiled.hpp"
 #include "codegen_shaders.inc"
+#include "schedule/attention_tiles.hpp"
 
 namespace pumice::codegen {
 namespace {
@@ -29,9 +30,9 @@ class AttentionPrinter {
     const int width = unit.format.vector_width();
     const Expr keys = count_of(kernel_.inner);
     const Expr head_size = count_of(attention_.head_axes);
-    const Expr padded_keys = expr::round_up(keys, tile.size(unit).n * tile.workers.k);
-    const Expr padded_head = expr::round_up(head_size, unit.fragment().k);
-    const Expr padded_columns = expr::round_up(count_of(axes_.n), tile.workers.n * unit.fragment().n);
+    const Expr padded_keys = expr::round_up(keys, keys_per_step(unit, tile) * tile.workers.k);
+    const Expr padded_head = expr::round_up(head_size, head_granule(unit, tile));
+    const Expr padded_columns = expr::round_up(count_of(axes_.n), column_granule(unit, tile));
 
     shader_.define_size("HEAD_SIZE", head_size);
     shader_.define_size("KEYS", keys);
@@ -41,10 +42,13 @@ class AttentionPrinter {
     add_load_hook("load_key",
                   {attention_.key, kernel_.inner, keys, attention_.head_axes, padded_head, width});
     add_load_hook("load_value", {attention_.value, kernel_.inner, padded_keys, axes_.n, padded_columns,
-                                 unit.layout ? 4 : width});
+                                 unit.kind == target::UnitKind::cooperative ? width : 4});
     add_score_hook(padded_keys);
     // One workgroup computes all the columns of its queries.
-    return shader_.finish(unit.layout ? glsl::attention_direct : glsl::attention_shared, 1);
+    if (unit.layout) return shader_.finish({glsl::attention_direct}, 1);
+    if (unit.kind == target::UnitKind::cooperative)
+      return shader_.finish({glsl::attention_cooperative, glsl::pipeline}, 1);
+    return shader_.finish({glsl::per_invocation, glsl::attention_per_invocation}, 1);
   }
 
  private:

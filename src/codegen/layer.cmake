@@ -1,1 +1,1 @@
-pumice_embed_shaders(codegen)
+pumice_embed(codegen shaders glsl)

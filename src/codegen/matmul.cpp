@@ -37,15 +37,16 @@ class MatmulPrinter {
     shader_.define("B_IS_K_MAJOR", mapping_.b.is_k_major);
     shader_.define_size("K_STEPS", k_steps_);
     add_load_hook("load_a", mapping_.a);
-    if (!unit_.layout) {
-      add_load_hook("load_b", mapping_.b);
-    } else if (mapping_.b.packed) {
-      add_packed_fragment_hook(*mapping_.b.packed);
-    } else {
-      add_dequantising_fragment_hook();
+    const Expr column_tiles = expr::ceil_div(indexing_.size().n, tile_size().n);
+    if (unit_.layout) {
+      mapping_.b.packed ? add_packed_fragment_hook(*mapping_.b.packed) : add_dequantising_fragment_hook();
+      return shader_.finish({glsl::matmul_direct}, column_tiles);
     }
-    return shader_.finish(unit_.layout ? glsl::matmul_direct : glsl::matmul_shared,
-                          expr::ceil_div(indexing_.size().n, tile_size().n));
+    shader_.define("STREAMS_B", static_cast<int>(mapping_.tile.streams_b));
+    mapping_.tile.streams_b ? add_block_hook(mapping_.b.packed.value()) : add_load_hook("load_b", mapping_.b);
+    if (unit_.kind == target::UnitKind::cooperative)
+      return shader_.finish({glsl::matmul_cooperative, glsl::pipeline}, column_tiles);
+    return shader_.finish({glsl::per_invocation, glsl::matmul_per_invocation, glsl::pipeline}, column_tiles);
   }
 
  private:
@@ -68,27 +69,40 @@ class MatmulPrinter {
     return at;
   }
 
-  /// Reads one component from the operand's packed copy if it has one, and otherwise from the operand itself.
-  [[nodiscard]] Expr element_of(const MatmulOperand& operand, ir::Indices at, int component) const {
-    const int width = unit_.format.vector_width();
-    if (!operand.packed) return indexing_.element_at(operand, at, width, component);
-    if (!operand.is_k_major) std::swap(at[1], at[2]);
-    at[2] = (at[2] * width) + component;
-    const size_t k_axis = operand.is_k_major ? 2 : 1;
-    return expr::select(expr::less(at[k_axis], operand.packed->shape()[k_axis]), (*operand.packed)(at), 0);
-  }
-
+  /// A vector of an operand that is not K-major covers several rows or columns. For a per-invocation unit it
+  /// has one word for each of four of them, and otherwise one element for each.
   void add_load_hook(std::string_view name, const MatmulOperand& operand) {
     const int width = unit_.format.vector_width();
-    const LinearIndex lines(operand.own_axes, operand.is_k_major ? 1 : width);
-    const Expr k_range = operand.is_k_major ? loaded_k() / width : loaded_k();
-    shader_.add_load_hook(name, {template_batches(), lines.vectors(), k_range}, width,
-                          [&](const ir::Indices& at, int component) {
-                            schedule::Point unused;
-                            return TiledShader::LoadedElement{
-                                element_of(operand, unsplit(at, k_range), component),
-                                lines.place(at[1], component % lines.width(), unused)};
-                          });
+    const int lines_in_vector = operand.is_k_major ? 1 : unit_.kind == target::UnitKind::per_invocation ? 4 : width;
+    const int depth = width / lines_in_vector;
+    const LinearIndex lines(operand.own_axes, lines_in_vector);
+    const Expr k_range = loaded_k() / depth;
+    const auto element_at = [&](const ir::Indices& arguments, int component) -> TiledShader::LoadedElement {
+      const ir::Indices at = unsplit(arguments, k_range);
+      const int line = component / depth;
+      const Expr k = (at[2] * depth) + (component % depth);
+      schedule::Point unused;
+      const Expr is_used = lines.place(at[1], line, unused);
+      if (operand.packed)
+        return {indexing_.packed_element(operand, {at[0], (at[1] * lines_in_vector) + line, k}), is_used};
+      if (operand.is_k_major) return {indexing_.element_at(operand, at, width, component), is_used};
+      return {indexing_.element_at(operand, {at[0], at[1], k}, lines_in_vector, line), is_used};
+    };
+    shader_.add_load_hook(name, {template_batches(), lines.vectors(), k_range}, width, element_at);
+  }
+
+  /// For B packed in blocks: names its array, and adds the hook that says where a fragment starts there. A
+  /// fragment beyond the end of N is replaced by the last one, and one beyond the end of K by the block of zeros.
+  void add_block_hook(const Tensor& packed) {
+    const ir::Shape& shape = packed.shape();
+    const ir::Indices arguments = ir::axes_of({template_batches(), INT32_MAX, loaded_k() / unit_.shape.k});
+    const ir::Indices at = unsplit(arguments, loaded_k() / unit_.shape.k);
+    const Expr fragment = ir::flatten({at[0], expr::min(at[1], shape[1] - 1), expr::min(at[2], shape[2] - 1)},
+                                      {shape[0], shape[1], shape[2]});
+    CodeBlock block(builder_, argument_names(arguments, {"batch", "n_fragment", "k_fragment"}));
+    block.statement(text("return {};", block.value(fragment * (unit_.shape.n * unit_.shape.k / unit_.format.vector_width()))));
+    shader_.define("PACKED_B", builder_.only_array_of(packed, 4));
+    shader_.add(text("int start_of_b(int batch, int n_fragment, int k_fragment) {{\n{}}}\n", block.code()));
   }
 
   /// Adds `load_b` for a lane layout, where `block` has the statements that end in its return. A fragment

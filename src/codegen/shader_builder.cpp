@@ -121,6 +121,12 @@ std::string ShaderBuilder::write(const Tensor& tensor, int words, const std::str
   return statement;
 }
 
+std::string ShaderBuilder::only_array_of(const Tensor& tensor, int words) {
+  const std::vector<BoundArray> all = arrays_of(tensor, words);
+  ensure(all.size() == 1, "a tensor that is read as one array has one binding");
+  return all.front().name;
+}
+
 std::optional<std::string> ShaderBuilder::length(const Tensor& tensor, int words) {
   const std::vector<BoundArray> all = arrays_of(tensor, words);
   return all.size() == 1 ? std::optional(all.front().name + ".length()") : std::nullopt;

@@ -34,6 +34,8 @@ class ShaderBuilder {
   /// vector's name.
   std::string write(const Tensor& tensor, int words, const std::string& index,
                     const std::function<std::string(const std::string&)>& change);
+  /// Returns the name of the array. The tensor must have just one binding.
+  std::string only_array_of(const Tensor& tensor, int words);
   /// Returns a GLSL expression for the number of vectors, if the tensor has just one binding.
   std::optional<std::string> length(const Tensor& tensor, int words);
   /// From now on the tensor lies in shared memory and has no binding. It must be written in whole vectors of

@@ -20,7 +20,7 @@ std::string unit_definitions(const target::MatrixUnit& unit) {
   std::string glsl = definitions("FRAGMENT", unit.fragment()) +
                      definition("VECTOR_WIDTH", unit.format.vector_width()) +
                      definition("WORKER_SIZE", unit.worker_size) +
-                     definition("HAS_DOT_PRODUCT", static_cast<int>(unit.needs_dot_product));
+                     definition("HAS_PARTIAL_SUMS", static_cast<int>(unit.has_partial_sums));
   glsl += unit.format.helpers;
   if (unit.layout) {
     glsl += definition("INSTRUCTION_K", unit.shape.k);
@@ -40,6 +40,8 @@ TiledShader::TiledShader(const passes::Kernel& kernel, passes::MatmulAxes axes,
       store_width_(store_width),
       builder_(builder) {
   if (unit.format.operand == ElementType::float16) builder_.use_float16();
+  if (unit.has_partial_sums) builder_.use_overflow_flag();
+  define("IS_LEAN", static_cast<int>(tile.is_lean));
   define("WORKGROUP_SIZE", tile.workgroup_size(unit));
   define("PIPELINE_STAGES", tile.stages);
   define("STORE_VEC4S", store_width / 4);
@@ -58,7 +60,8 @@ void TiledShader::add_load_hook(std::string_view name, const ir::Shape& ranges, 
   CodeBlock block(builder_, argument_names(at, {"batch", "line", "k"}));
   for (int component = 0; component < width; ++component) {
     const auto [value, is_used] = element_at(at, component);
-    values.push_back(value);
+    // The checks of partial sums look at every operand and result, so they must not see garbage.
+    values.push_back(unit_.has_partial_sums ? expr::select(is_used, value, 0) : value);
     if (format.operand == ElementType::float16) block.check_overflow(value, is_used);
   }
   block.statement(text("return {};", block.packed(format.operand, values)));
@@ -109,9 +112,10 @@ void TiledShader::add_store_hooks() {
                 epilogue.code(), store.code());
 }
 
-Shader TiledShader::finish(std::string_view template_text, const Expr& column_tiles) {
+Shader TiledShader::finish(std::initializer_list<std::string_view> template_parts, const Expr& column_tiles) {
   add_store_hooks();
-  code_.append(unit_definitions(unit_)).append(glsl::tile).append(template_text);
+  code_.append(unit_definitions(unit_)).append(glsl::tile);
+  for (const std::string_view part : template_parts) code_ += part;
   const Expr workgroups =
       count_of(axes_.batch) * expr::ceil_div(count_of(axes_.m), tile_.size(unit_).m) * column_tiles;
   Shader shader = builder_.finish(tile_.workgroup_size(unit_), code_, workgroups);

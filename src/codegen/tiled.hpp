@@ -35,7 +35,7 @@ class TiledShader {
 
   /// Adds the hooks that store, and then the template. `column_tiles` is the number of workgroups that cover
   /// N.
-  Shader finish(std::string_view template_text, const Expr& column_tiles);
+  Shader finish(std::initializer_list<std::string_view> template_parts, const Expr& column_tiles);
 
  private:
   /// Adds `epilogue`, which turns a vector of accumulators into results, and `store`, which writes those.

@@ -63,6 +63,7 @@ void choose_operand_types(std::vector<Kernel>& kernels, const NarrowingRules& ru
       kernel.operand_type = ElementType::float16;
     } else if (!stays_wide && has_matmul(kernel) && std::ranges::none_of(operand_loads(kernel), is_wide)) {
       kernel.operand_type = rules.precision.operand_type_for(results_of(kernel.body).front().type().element);
+      kernel.may_narrow_sums = rules.precision.may_narrow_sums();
     }
     if (kernel.operand_type == ElementType::float16) in_float16.push_back(&kernel);
   }

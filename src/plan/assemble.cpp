@@ -165,7 +165,8 @@ class Assembler {
     const auto [entry, is_new] =
         assembly_.shader_numbers.try_emplace(printed.digest, program_.shaders.size());
     if (is_new)
-      program_.shaders.push_back({printed.shader.glsl, printed.digest, printed.shader.subgroup_size});
+      program_.shaders.push_back({printed.shader.glsl, printed.digest, printed.shader.subgroup_size, true});
+    program_.shaders[entry->second].yields_on_spills &= printed.scheduled->yields_on_spills;
     return entry->second;
   }
 

@@ -11,7 +11,7 @@
 
 namespace pumice::plan {
 
-/// The digests of shaders that the driver has failed to compile.
+/// The digests of shaders that the driver has failed to compile, or has compiled with spills.
 using RejectedShaders = std::set<Digest>;
 
 /// A graph with the candidate schedules of each kernel. Both members throw UnsupportedError for what the

@@ -19,6 +19,8 @@ struct ShaderSource {
   Digest digest;
   /// The size that its subgroups must have, or 0 if any size will do.
   int subgroup_size = 0;
+  /// Whether every kernel that uses it would rather take a later candidate than have its registers spilled.
+  bool yields_on_spills = false;
 };
 
 struct Buffer {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <pumice/error.hpp>
 
+#include "schedule/families.hpp"
 #include "support/format.hpp"
 #include "vk/glsl.hpp"
 #include "vk/private_api.hpp"
@@ -18,6 +19,10 @@ int as_int(uint64_t limit) { return static_cast<int>(std::min<uint64_t>(limit, I
 
 bool is_software(const vk::Capabilities& device) { return device.kind == vk::DeviceKind::software; }
 
+const schedule::PerformanceModel& family_model_of(const vk::Capabilities& device) {
+  return schedule::family_model(to_string(device.family));
+}
+
 target::Features features_of(const vk::Capabilities& device, const target::ShaderCompiler& compiler) {
   const vk::Features& has = device.features;
   const bool can_set_modes = compiler.has_spirv_intrinsics;
@@ -31,22 +36,23 @@ target::Features features_of(const vk::Capabilities& device, const target::Shade
   return {.float64 = has.float64,
           .preserve_specials = can_set_modes && has.preserve_specials_float32,
           .round_to_even = can_set_modes && needs_rounding_mode,
-          .subgroup_shuffle = has.subgroup_shuffle && has.subgroup_size_control,
+          .subgroup_shuffle = has.subgroup_shuffle && has.full_subgroups,
           .exact_float16_conversion = converts_exactly,
           .float16_subnormal_mode = converts_exactly && has.preserve_subnormals_float16};
 }
 
 /// The shape in which the device offers a unit of cooperative matrices. If the unit leaves the shape open,
-/// this is the largest that the templates can use: each side must be one or two operand vectors long.
+/// this is the largest that the templates can use: M and N must be 8 or 16, and K one or two operand vectors.
 std::optional<Mnk> offered_shape(const MatrixUnit& unit, const vk::Capabilities& device) {
   const int width = unit.format.vector_width();
-  const auto suits_templates = [&](int side) { return side == width || side == 2 * width; };
+  const auto suits_templates = [&](const Mnk& shape) {
+    return (shape.m == 8 || shape.m == 16) && (shape.n == 8 || shape.n == 16) &&
+           (shape.k == width || shape.k == 2 * width);
+  };
   std::optional<Mnk> best;
   for (const auto& [operand, accumulator, m, n, k] : device.cooperative_matrices) {
     const Mnk shape{as_int(m), as_int(n), as_int(k)};
-    const bool suits = unit.shape.volume() == 0
-                           ? std::ranges::all_of(std::array{shape.m, shape.n, shape.k}, suits_templates)
-                           : shape == unit.shape;
+    const bool suits = unit.shape.volume() == 0 ? suits_templates(shape) : shape == unit.shape;
     if (suits && operand == unit.format.operand && accumulator == unit.format.accumulator &&
         (!best || shape.volume() > best->volume()))
       best = shape;
@@ -54,12 +60,25 @@ std::optional<Mnk> offered_shape(const MatrixUnit& unit, const vk::Capabilities&
   return best;
 }
 
+bool meets(target::Requirement requirement, const vk::Capabilities& device,
+           const target::ShaderCompiler& compiler, const target::Features& features) {
+  switch (requirement) {
+    case target::Requirement::nothing: return true;
+    case target::Requirement::int8_dot_product:
+      return device.features.integer_dot_product && compiler.has_spirv_intrinsics;
+    case target::Requirement::float16_arithmetic: return features.exact_float16_conversion;
+    case target::Requirement::float16_dot_product:
+      return features.exact_float16_conversion && device.features.float16_dot_product;
+  }
+  return false;
+}
+
 /// Returns the unit with its shape and worker size filled in, if the device and the shader compiler have what
 /// it needs.
 std::optional<MatrixUnit> offered_unit(MatrixUnit unit, const vk::Capabilities& device,
                                        const target::ShaderCompiler& compiler,
                                        const target::DeviceFacts& facts) {
-  if (unit.needs_dot_product && !(device.features.integer_dot_product && compiler.has_spirv_intrinsics))
+  if (!meets(unit.requirement, device, compiler, facts.features) || (unit.layout && !device.features.lane_layout))
     return std::nullopt;
   if (unit.kind == UnitKind::per_invocation) return unit;
   if (unit.worker_size == 0) unit.worker_size = facts.subgroup_size;
@@ -75,6 +94,7 @@ std::optional<MatrixUnit> offered_unit(MatrixUnit unit, const vk::Capabilities& 
 target::DeviceFacts facts_with(const vk::Capabilities& device, const target::ShaderCompiler& compiler,
                                const std::function<bool(const MatrixUnit&)>& has_layout) {
   const vk::Limits& limits = device.limits;
+  const schedule::PerformanceModel& family = family_model_of(device);
   target::DeviceFacts facts{
       .limits = {.workgroup_size = std::min(limits.group_invocations, limits.group_size[0]),
                  .shared_bytes = limits.shared_bytes,
@@ -83,8 +103,9 @@ target::DeviceFacts facts_with(const vk::Capabilities& device, const target::Sha
                  .workgroups_per_axis = as_int(limits.group_count[0]),
                  .binding_bytes = static_cast<int64_t>(limits.binding_bytes)},
       .features = features_of(device, compiler),
-      // The tiles are made for subgroups of 32, wherever a device offers a choice.
-      .subgroup_size = as_int(std::clamp(32U, device.min_subgroup_size, device.max_subgroup_size)),
+      .cores = family.cores,
+      .subgroup_size =
+          std::clamp(family.subgroup_size, as_int(device.min_subgroup_size), as_int(device.max_subgroup_size)),
       .matrix_units = {},
       .binding_alignment = static_cast<int64_t>(limits.binding_alignment),
       .submission_cost = limits.submission_cost,
@@ -125,7 +146,7 @@ target::ShaderCompiler linked_shader_compiler() {
 }
 
 target::DeviceFacts expected_facts(const vk::Capabilities& device, const target::ShaderCompiler& compiler) {
-  return facts_with(device, compiler, [&](const MatrixUnit&) { return device.vendor == vk::Vendor::nvidia; });
+  return facts_with(device, compiler, [](const MatrixUnit&) { return true; });
 }
 
 target::DeviceFacts facts_of(const vk::Device& device, const Precompiled& precompiled) {
@@ -146,8 +167,7 @@ std::vector<plan::ShaderSource> layout_probes_for(const vk::Capabilities& device
 
 schedule::PerformanceModel performance_model_for(const vk::Capabilities& device,
                                                  std::shared_ptr<const schedule::Tuning> tuning) {
-  schedule::PerformanceModel model =
-      is_software(device) ? schedule::small_shader_model() : schedule::gpu_model();
+  schedule::PerformanceModel model = family_model_of(device);
   model.tuning = std::move(tuning);
   return model;
 }
@@ -166,7 +186,7 @@ std::optional<target::DeviceFacts> lowered_to(const target::DeviceFacts& own, ta
 }
 
 std::string describe(const target::DeviceFacts& facts, const vk::Capabilities& device) {
-  return text("SPIR-V {}, software {}, {}", device.spirv, is_software(device), describe(facts));
+  return text("SPIR-V {}, {}, {}", device.spirv, to_string(device.family), describe(facts));
 }
 
 }  // namespace pumice::runtime

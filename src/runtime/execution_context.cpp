@@ -7,6 +7,7 @@
 #include "support/format.hpp"
 #include "support/parallel.hpp"
 #include "support/rounding.hpp"
+#include "vk/private_api.hpp"
 
 namespace pumice::runtime {
 namespace {
@@ -116,9 +117,11 @@ std::vector<KernelTiming> ExecutionContext::timings() const {
     const plan::Launch& launch = replay.launches.at(timings.size());
     const plan::Dispatch& dispatch = *launch.dispatch;
     const auto& [kind, sizes, mapping] = dispatch.summary;
+    const vk::detail::PipelineStatistics statistics =
+        vk::detail::statistics_of(replay.arguments.loaded->pipelines[dispatch.shader]);
     timings.push_back({text("{} {} {}", kind, ir::evaluate(sizes, replay.arguments.symbol_values), mapping),
                        dispatch.nodes, launch.barrier_group, time.start_microseconds, time.microseconds,
-                       launch.operations, launch.bytes});
+                       launch.operations, launch.bytes, statistics.registers, statistics.spills});
     if (const auto& tag = dispatch.tuning_tag) {
       schedule::Workload workload{tag->kernel};
       std::ranges::transform(tag->size.all(), workload.size.begin(), std::ref(value));

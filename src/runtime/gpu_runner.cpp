@@ -59,6 +59,17 @@ std::vector<vk::Pipeline> GpuRunner::build_pipelines(const plan::Program& progra
   }
 }
 
+bool GpuRunner::reject_spills(const LoadedProgram& loaded, plan::RejectedShaders& rejected) const {
+  bool has_rejected = false;
+  for (size_t i = 0; i < loaded.pipelines.size(); ++i) {
+    const plan::ShaderSource& shader = loaded.program.shaders[i];
+    if (shader.yields_on_spills &&
+        vk::detail::statistics_of(loaded.pipelines[i]).spills > options_.performance.tolerated_spills)
+      has_rejected |= rejected.insert(shader.digest).second;
+  }
+  return has_rejected;
+}
+
 std::optional<plan::Program> GpuRunner::precompiled_program(const ir::Graph& graph) const {
   return precompiled().program_for(graph, options_.compile.precision.precision());
 }
@@ -75,7 +86,9 @@ std::shared_ptr<const LoadedProgram> GpuRunner::load(const ir::Graph& graph,
     report("compiling");
     const plan::Compilation compilation(graph, options_.facts, options_.performance, options_.compile);
     plan::RejectedShaders rejected;
+    bool has_failed = false;
     do {
+      has_failed |= !failures.empty();
       for (const auto& [shader, error] : std::exchange(failures, {})) {
         // A rejected shader is tried again only if its kernel has no other candidate left.
         if (!rejected.insert(shader).second) std::rethrow_exception(error);
@@ -83,8 +96,8 @@ std::shared_ptr<const LoadedProgram> GpuRunner::load(const ir::Graph& graph,
       loaded
           .reset();  // The next candidates may pack their weights differently, and both copies might not fit.
       loaded = try_to_load(compilation.program(rejected), is_cancelled, failures);
-    } while (!failures.empty());
-    if (!rejected.empty()) ++counters_->simplified_programs;
+    } while (!failures.empty() || reject_spills(*loaded, rejected));
+    if (has_failed) ++counters_->simplified_programs;
   }
   report("");
   return loaded;

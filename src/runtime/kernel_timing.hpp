@@ -20,6 +20,9 @@ struct KernelTiming {
   /// See `passes::Cost`.
   int64_t operations = 0;
   int64_t bytes = 0;
+  /// As `vk::detail::PipelineStatistics`.
+  std::optional<int64_t> registers;
+  std::optional<int64_t> spills;
 
   struct Tiled {
     schedule::Workload workload;

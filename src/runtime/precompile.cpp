@@ -23,38 +23,32 @@ vk::Capabilities capabilities_of(const CompileTarget& target) {
   return std::get<vk::Capabilities>(target);
 }
 
-class Precompiler {
- public:
-  Precompiler(const onnx::Model& model, const SessionOptions& options, const CompileTarget& target,
-              const std::filesystem::path& path)
-      : model_(model),
-        options_(options),
-        device_(std::get_if<vk::Device>(&target)),
-        capabilities_(capabilities_of(target)),
-        facts_(device_ != nullptr ? facts_of(*device_) : expected_facts(capabilities_)),
-        performance_(performance_model_for(capabilities_, load_tuning(capabilities_))),
-        file_(path) {
-    file_.add(section::kBuild, build_identity());
-    if (const auto* profile = std::get_if<std::string>(&target)) {
-      file_.add(section::kProfile, *profile);
-    } else {
-      file_.add(section::kDevice, describe(facts_, capabilities_));
-    }
-    for (const plan::ShaderSource& probe : layout_probes_for(capabilities_))
-      shaders_.emplace(probe.digest, probe);
-  }
+/// Lowers a model, and compiles each of its segments for a target.
+struct TargetCompiler {
+  TargetCompiler(const onnx::Model& source, const SessionOptions& asked, const CompileTarget& target)
+      : model(source),
+        options(asked),
+        device(std::get_if<vk::Device>(&target)),
+        capabilities(capabilities_of(target)),
+        facts(device != nullptr ? facts_of(*device) : expected_facts(capabilities)),
+        performance(performance_model_for(capabilities, load_tuning(capabilities))),
+        precision(compile_options(options, model).precision) {}
 
-  void add_programs(const RunModel& run_model, const Progress& progress) {
+  using OnProgram = std::function<void(const LoweredSegment&, const plan::Program&)>;
+
+  void compile(const RunModel& run_model, const OnProgram& on_program, const Progress& progress,
+               const target::DumpObserver& on_dump = {}) const {
     bool has_seen_the_end = false;
     const auto on_segment = [&](const LoweredSegment& lowered) {
-      add_program(lowered);
+      on_program(lowered, plan::compile(lowered.segment.graph, facts, performance,
+                                        {.precision = precision, .on_dump = on_dump}));
       has_seen_the_end |= lowered.ends_the_model;
     };
-    SessionOptions options = options_;
-    options.device = kReferenceDevice;
-    options.vulkan_device = device_ != nullptr ? std::optional(*device_) : std::nullopt;
+    SessionOptions for_discovery = options;
+    for_discovery.device = kReferenceDevice;
+    for_discovery.vulkan_device = device != nullptr ? std::optional(*device) : std::nullopt;
     Session session = SessionOpener::open(
-        model_, options, {.progress = progress, .discovery = {{facts_.features.float64, on_segment}}});
+        model, for_discovery, {.progress = progress, .discovery = {{facts.features.float64, on_segment}}});
     try {
       run_model(session, {.is_cancelled = [&] { return has_seen_the_end; }});
     } catch (const CancelledError&) {
@@ -62,20 +56,46 @@ class Precompiler {
     }
   }
 
+  const onnx::Model& model;
+  const SessionOptions& options;
+  /// Null unless it is at hand.
+  const vk::Device* device;
+  vk::Capabilities capabilities;
+  target::DeviceFacts facts;
+  schedule::PerformanceModel performance;
+  Precision precision;
+};
+
+class Precompiler {
+ public:
+  Precompiler(const onnx::Model& model, const SessionOptions& options, const CompileTarget& target,
+              const std::filesystem::path& path)
+      : compiler_(model, options, target), file_(path) {
+    file_.add(section::kBuild, build_identity());
+    if (const auto* profile = std::get_if<std::string>(&target)) {
+      file_.add(section::kProfile, *profile);
+    } else {
+      file_.add(section::kDevice, describe(compiler_.facts, compiler_.capabilities));
+    }
+    for (const plan::ShaderSource& probe : layout_probes_for(compiler_.capabilities))
+      shaders_.emplace(probe.digest, probe);
+  }
+
+  void add_programs(const RunModel& run_model, const Progress& progress) {
+    compiler_.compile(run_model, std::bind_front(&Precompiler::add_program, this), progress);
+  }
+
   CompileReport finish() {
     add_shaders();
     add_weights();
-    onnx::write_source(model_.source, compile_options(options_, model_), file_);
+    onnx::write_source(compiler_.model.source, compile_options(compiler_.options, compiler_.model), file_);
     file_.finish();
-    return {capabilities_.name, programs_, shaders_.size()};
+    return {compiler_.capabilities.name, programs_, shaders_.size()};
   }
 
  private:
-  void add_program(const LoweredSegment& lowered) {
-    const Precision precision = compile_options(options_, model_).precision;
-    const plan::Program program =
-        plan::compile(lowered.segment.graph, facts_, performance_, {.precision = precision});
-    file_.add(section::program(lowered.segment.graph, precision), plan::encode(program).bytes());
+  void add_program(const LoweredSegment& lowered, const plan::Program& program) {
+    file_.add(section::program(lowered.segment.graph, compiler_.precision), plan::encode(program).bytes());
     Encoder examples;
     examples.list(lowered.symbol_values, [&](int64_t value) { examples.number(value); });
     file_.add(text("{}{}", section::examples_at(lowered.place), programs_++), examples.bytes());
@@ -93,8 +113,8 @@ class Precompiler {
     parallel_for(shaders.size(), [&](size_t i) {
       vk::PipelineSource source = pipeline_source(shaders[i]);
       spirv[i] = source.spirv =
-          vk::detail::compile_glsl(std::exchange(source.glsl, ""), capabilities_.spirv, "");
-      if (device_ != nullptr) driver_code[i] = driver_code_or_nothing(source);
+          vk::detail::compile_glsl(std::exchange(source.glsl, ""), compiler_.capabilities.spirv, "");
+      if (compiler_.device != nullptr) driver_code[i] = driver_code_or_nothing(source);
     });
     for (size_t i = 0; i < shaders.size(); ++i) {
       file_.add(section::spirv(shaders[i].digest), std::as_bytes(std::span(spirv[i])));
@@ -104,7 +124,7 @@ class Precompiler {
 
   /// A session gets by without a pipeline that the driver fails to build.
   [[nodiscard]] std::string driver_code_or_nothing(const vk::PipelineSource& source) const try {
-    return vk::detail::driver_code_of(*device_, source);
+    return vk::detail::driver_code_of(*compiler_.device, source);
   } catch (const DeviceError&) {
     return {};
   }
@@ -119,13 +139,7 @@ class Precompiler {
     pack_weights(weights, write);
   }
 
-  const onnx::Model& model_;
-  const SessionOptions& options_;
-  /// Null unless it is at hand.
-  const vk::Device* device_;
-  vk::Capabilities capabilities_;
-  target::DeviceFacts facts_;
-  schedule::PerformanceModel performance_;
+  TargetCompiler compiler_;
   ArchiveWriter file_;
   size_t programs_ = 0;
   std::map<Digest, plan::ShaderSource> shaders_;
@@ -140,6 +154,11 @@ CompileReport precompile(const onnx::Model& model, const SessionOptions& options
   Precompiler compiler(model, options, target, path);
   compiler.add_programs(run_model, progress);
   return compiler.finish();
+}
+
+void dump_for(const onnx::Model& model, const SessionOptions& options, const CompileTarget& target,
+              const RunModel& run_model, const target::DumpObserver& on_dump) {
+  TargetCompiler(model, options, target).compile(run_model, [](const auto&, const auto&) {}, {}, on_dump);
 }
 
 }  // namespace pumice::runtime

@@ -1,7 +1,8 @@
-// Writes a compiled file.
+// Compiles ahead of time, for a device that need not be at hand.
 #pragma once
 
 #include "runtime/session_opener.hpp"
+#include "target/compile_options.hpp"
 
 namespace pumice::runtime {
 
@@ -19,9 +20,13 @@ struct CompileReport {
   size_t shaders = 0;
 };
 
-/// Of `options` it takes the precision and the nodes to keep.
+/// Writes a compiled file. Of `options` it takes the precision and the nodes to keep.
 CompileReport precompile(const onnx::Model& model, const SessionOptions& options, const CompileTarget& target,
                          const RunModel& run_model, const std::filesystem::path& path,
                          const Progress& progress = {});
+
+/// Compiles as `precompile` does, but only shows the result of each pass.
+void dump_for(const onnx::Model& model, const SessionOptions& options, const CompileTarget& target,
+              const RunModel& run_model, const target::DumpObserver& on_dump);
 
 }  // namespace pumice::runtime

@@ -17,7 +17,7 @@ DiskCache tuning_cache() {
 }
 
 std::string key_of(const vk::Capabilities& device) {
-  return text("Pumice {} tiles and splits for {} with {}", PUMICE_VERSION, device.name, device.driver);
+  return text("Pumice {} tiles, splits and forms for {} with {}", PUMICE_VERSION, device.name, device.driver);
 }
 
 /// Calls `visit` with each number of an entry, in the order of a line of the file.
@@ -31,6 +31,8 @@ void visit_numbers(Workload& workload, Tile& tile, const Visit& visit) {
   }
   visit(tile.stages);
   visit(tile.k_splits);
+  visit(tile.is_lean);
+  visit(tile.streams_b);
 }
 
 }  // namespace
@@ -56,7 +58,7 @@ std::shared_ptr<const schedule::Tuning> load_tuning(const vk::Capabilities& devi
 void store_tuning(const vk::Capabilities& device, const schedule::Tuning& tuning) {
   std::string contents;
   for (const auto& [workload, tile] : tuning.winners) {
-    visit_numbers(workload, tile, [&](auto number) { contents += text("{} ", number); });
+    visit_numbers(workload, tile, [&](auto number) { contents += text("{:d} ", number); });
     contents += '\n';
   }
   tuning_cache().store(key_of(device), contents);

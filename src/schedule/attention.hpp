@@ -9,8 +9,8 @@ namespace pumice::schedule {
 
 Candidates attention_candidates(const Kernel& kernel, const Context& context);
 
-/// Whether a tile of such heads fits the device's shared memory in float32. Fusion asks before the operand
-/// type is chosen, and any attention may have to fall back to float32.
+/// Whether attention with such heads is worth fusing, and has a tile on the device in float32. Fusion asks
+/// before the operand type is chosen, and any attention may have to fall back to float32.
 bool attention_fits(const passes::AttentionShape& shape, const target::DeviceFacts& device,
                     const PerformanceModel& model);
 

@@ -17,4 +17,11 @@ struct Context {
   size_t most_tensors;
 };
 
+/// The matrix units that may multiply the kernel's operands, in order of preference. Float32 units serve
+/// float16 operands too.
+std::vector<target::MatrixUnit> usable_units(const Kernel& kernel, const Context& context);
+
+/// The device as each kernel's last candidate sees it: without optional features or a register budget.
+target::DeviceFacts without_options(target::DeviceFacts device);
+
 }  // namespace pumice::schedule

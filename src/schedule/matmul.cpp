@@ -41,8 +41,12 @@ class MatmulScheduler {
     // fragments, as fast as memory allows. In all other cases plain loops are faster.
     if (axes_.m.empty() && !(unit_.layout && b_.packed)) return loop_candidates(as_gemv(), context_);
     TileSpace space{
-        indexing_.size(), unit_, fitting_tiles(unit_),
-        [&](const MatmulSize& size, const Tile& tile) { return matmul_cycles(size, unit_, tile, context_); }};
+        .size = indexing_.size(),
+        .unit = unit_,
+        .tiles = fitting_tiles(unit_),
+        .cost = [&](const MatmulSize& size, const Tile& tile) { return matmul_cycles(size, unit_, tile, context_); },
+        .registers = [&](const Tile& tile) { return matmul_registers(unit_, tile); },
+        .was_measured = [&](const Tile& tile) { return listed(tile).measured.has_value(); }};
     if (!axes_.m.empty() && indexing_.size().k.as_int() && scratch_columns(kernel_).as_int() > 0 &&
         tensors_of_merge(kernel_) <= context_.most_tensors) {
       space.splits_to_try = [&](const MatmulSize& size, const Tile& tile) {
@@ -56,14 +60,9 @@ class MatmulScheduler {
  private:
   // ---- The matrix unit ----
 
-  /// The device's best unit for the kernel's operand type. Without one, floats are multiplied as float32.
   [[nodiscard]] MatrixUnit best_unit() const {
-    for (const ElementType type : {kernel_.operand_type, ElementType::float32}) {
-      for (const MatrixUnit& unit : context_.device.matrix_units) {
-        if (unit.format.operand == type && (!unit.layout || suits_a_lane_layout()) &&
-            !fitting_tiles(unit).empty())
-          return unit;
-      }
+    for (const MatrixUnit& unit : usable_units(kernel_, context_)) {
+      if ((!unit.layout || suits_a_lane_layout()) && !fitting_tiles(unit).empty()) return unit;
     }
     fail<InternalError>("internal error, please report it: no matrix unit has a tile that fits the device");
   }
@@ -71,7 +70,14 @@ class MatmulScheduler {
   [[nodiscard]] std::vector<Tile> fitting_tiles(const MatrixUnit& unit) const {
     // A GEMV may have a prologue, which takes shared memory away from the tile. That matters only for a unit
     // with a lane layout, since a GEMV on any other unit gets a LoopMapping and no tile.
-    return fitting_matmul_tiles(unit, context_, unit.layout ? prologue_bytes(kernel_, context_) : 0);
+    return fitting_matmul_tiles(unit, context_,
+                                {.reserved_bytes = unit.layout ? prologue_bytes(kernel_, context_) : 0,
+                                 .a_is_k_major = is_a_k_major(),
+                                 .can_stream_b = can_stream_b(unit)});
+  }
+
+  [[nodiscard]] const ListedTile& listed(const Tile& tile) const {
+    return *find_tile(context_.model.of(unit_).matmul_tiles, tile);
   }
 
   /// The template for a lane layout needs B packed as fragments, and loads A in vectors along K.
@@ -126,12 +132,27 @@ class MatmulScheduler {
     return indexing_.packed_as_matrix(operand, is_float16 ? ElementType::float16 : unit_.format.operand);
   }
 
+  [[nodiscard]] bool is_a_k_major() const {
+    return multiplies_int8(kernel_) || is_float_weight(sum_.a, axes_.m) || is_read_along_k(sum_.a, axes_.m);
+  }
+
+  [[nodiscard]] bool packs_b_in_blocks(const MatrixUnit& unit) const {
+    return unit.kind == target::UnitKind::cooperative &&
+           (multiplies_int8(kernel_) ? is_weight(sum_.b, axes_.n) : is_float_weight(sum_.b, axes_.n));
+  }
+
+  /// A cooperative matrix is loaded from one array, so the packed weights must fit one binding.
+  [[nodiscard]] bool can_stream_b(const MatrixUnit& unit) const {
+    if (!packs_b_in_blocks(unit)) return false;
+    const Tensor packed = MatmulIndexing(kernel_, unit, 4).packed_as_blocks({.element = sum_.b, .own_axes = axes_.n});
+    return context_.storage.bytes(packed).as_int().value() <= context_.device.limits.bytes_per_binding();
+  }
+
   [[nodiscard]] MatmulOperand operand_a() const {
-    MatmulOperand a{.element = sum_.a, .own_axes = axes_.m};
+    MatmulOperand a{.element = sum_.a, .own_axes = axes_.m, .is_k_major = is_a_k_major()};
     if (is_float_weight(sum_.a, axes_.m)) {
       a.packed = packed_as_matrix(a);
     } else {
-      a.is_k_major = multiplies_int8(kernel_) || is_read_along_k(sum_.a, axes_.m);
       a.may_skip_k_check = multiplies_int8(kernel_);
     }
     return a;
@@ -144,9 +165,12 @@ class MatmulScheduler {
       const bool is_dequantised_in_shader =
           !is_float && is_weight(sum_.b, axes_.n) && !multiplies_int8(kernel_);
       if (!is_dequantised_in_shader) b.packed = indexing_.packed_as_fragments(b);
+    } else if (packs_b_in_blocks(unit_)) {
+      b.packed = indexing_.packed_as_blocks(b);
+      b.is_in_blocks = true;
     } else if (is_float) {
-      // A float32 fragment is read from shared memory without bank conflicts only if it is contiguous along
-      // N.
+      // Neighbouring invocations load neighbouring columns. Narrower types stay K-major, since a word of theirs
+      // holds neighbours along K.
       b.is_k_major = unit_.format.operand != ElementType::float32;
       b.packed = packed_as_matrix(b);
     } else {
@@ -161,10 +185,9 @@ class MatmulScheduler {
     Kernel gemv = kernel_;
     if (b_.is_k_major) gemv.vector_axis = gemv.inner.back();
     if (!b_.packed) return gemv;
-    ir::Indices at{LinearIndex(axes_.batch).position(), LinearIndex(axes_.n).position(),
-                   indexing_.k_index(1).position()};
-    if (!b_.is_k_major) std::swap(at[1], at[2]);
-    gemv.as<passes::Contraction>()->b = expr::cast(sum_.a.type(), (*b_.packed)(at));
+    const ir::Indices at{LinearIndex(axes_.batch).position(), LinearIndex(axes_.n).position(),
+                         indexing_.k_index(1).position()};
+    gemv.as<passes::Contraction>()->b = expr::cast(sum_.a.type(), indexing_.packed_element(b_, at));
     return gemv;
   }
 
@@ -176,8 +199,7 @@ class MatmulScheduler {
 
   /// Proposes as many splits as give each core one workgroup, and as many as give it two.
   [[nodiscard]] std::vector<int> splits_to_try(const MatmulSize& size, const Tile& tile) const {
-    const std::vector<Tile>& considered = context_.model.of(unit_).split_k.tiles;
-    if (!considered.empty() && std::ranges::count(considered, tile) == 0) return {};
+    if (!listed(tile).may_split) return {};
     const Mnk tile_size = tile.size(unit_);
     const int64_t tiles =
         example_value(size.batches * ceil_div(size.m, tile_size.m) * ceil_div(size.n, tile_size.n));
@@ -206,9 +228,11 @@ class MatmulScheduler {
 
   [[nodiscard]] std::vector<Dispatch> dispatches_for(const Tile& tile) const {
     const auto [m, n, k] = tile.size(unit_);
+    // An invocation of a per-invocation unit stores only its own columns.
+    const bool has_few_columns = unit_.kind == target::UnitKind::per_invocation && tile.fragments.n % 8 != 0;
     Dispatch matmul{
         kernel_,
-        MatmulMapping{unit_, tile, store_width_, a_, b_},
+        MatmulMapping{unit_, tile, has_few_columns ? 4 : store_width_, a_, b_},
         context_.device.features,
         {"matmul", indexing_.size().all(), text("in tiles of {} on {}", std::array{m, n, k}, unit_.name)},
         prologue_mapping_of(kernel_, tile.workgroup_size(unit_), context_.storage)};
@@ -250,13 +274,14 @@ std::optional<Kernel> packing_for(const Dispatch& dispatch) {
   return packing;
 }
 
-passes::Int8Matmuls fast_int8_matmuls(const target::DeviceFacts& device) {
+passes::Int8Matmuls fast_int8_matmuls(const target::DeviceFacts& device, const PerformanceModel& model) {
+  const std::vector<MatrixUnit> units = model.units_of(device);
+  const auto is_cooperative = [](const MatrixUnit& unit) { return unit.kind != target::UnitKind::per_invocation; };
   // Units come in order of speed, and one that emulates int8 with wider arithmetic gains nothing.
-  for (const MatrixUnit& unit : device.matrix_units) {
+  for (const MatrixUnit& unit : units) {
     if (unit.format.operand != ElementType::int8 || unit.is_universal()) continue;
     if (unit.layout) return passes::Int8Matmuls::with_weights;
-    if (unit.kind == target::UnitKind::cooperative || !device.has_cooperative_matrices())
-      return passes::Int8Matmuls::all;
+    if (is_cooperative(unit) || std::ranges::none_of(units, is_cooperative)) return passes::Int8Matmuls::all;
   }
   return passes::Int8Matmuls::none;
 }

@@ -14,6 +14,6 @@ Candidates matmul_candidates(const Kernel& kernel, const Context& context);
 std::optional<Kernel> packing_for(const Dispatch& dispatch);
 
 /// Which quantised matmuls are faster with int8 operands than with float16 or float32 ones.
-passes::Int8Matmuls fast_int8_matmuls(const target::DeviceFacts& device);
+passes::Int8Matmuls fast_int8_matmuls(const target::DeviceFacts& device, const PerformanceModel& model);
 
 }  // namespace pumice::schedule

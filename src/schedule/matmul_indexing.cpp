@@ -44,6 +44,27 @@ Tensor MatmulIndexing::packed_as_matrix(const MatmulOperand& operand, ElementTyp
   });
 }
 
+Tensor MatmulIndexing::packed_as_blocks(const MatmulOperand& b) const {
+  const auto [m, n, k] = unit_.shape;
+  const ir::Shape shape{size().batches, expr::ceil_div(size().n, n), expr::ceil_div(size().k, k) + 1, n, k};
+  return ir::map(shape, [&](const ir::Indices& at) {
+    const Expr column = (at[1] * unit_.shape.n) + at[3];
+    const Expr element = element_at(b, {at[0], column, (at[2] * unit_.shape.k) + at[4]}, 1, 0);
+    return expr::cast(unit_.format.operand, expr::select(expr::less(column, size().n), element, 0));
+  });
+}
+
+Expr MatmulIndexing::packed_element(const MatmulOperand& operand, ir::Indices at) const {
+  const Tensor& packed = operand.packed.value();
+  if (operand.is_in_blocks) {
+    const auto [m, n, k] = unit_.shape;
+    return packed({at[0], at[1] / n, expr::min(at[2] / k, packed.shape()[2] - 1), at[1] % n, at[2] % k});
+  }
+  const size_t k_axis = operand.is_k_major ? 2 : 1;
+  if (!operand.is_k_major) std::swap(at[1], at[2]);
+  return expr::select(expr::less(at[k_axis], packed.shape()[k_axis]), packed(at), 0);
+}
+
 Expr MatmulIndexing::n_fragments() const {
   return expr::ceil_div(size().n, unit_.shape.n * fragments_per_store_) * fragments_per_store_;
 }

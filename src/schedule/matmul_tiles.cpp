@@ -9,73 +9,101 @@ namespace pumice::schedule {
 namespace {
 
 using target::MatrixUnit;
+using enum target::UnitKind;
 
 constexpr int kVectorBytes = 16;
 
+// ---- Resources ----
+
 /// What matmul_direct.glsl declares.
-int shared_bytes_with_layout(const MatrixUnit& unit, const Tile& tile) {
+int64_t shared_vectors_with_layout(const MatrixUnit& unit, const Tile& tile) {
   const Mnk size = tile.size(unit);
-  const int k_vectors = size.k / unit.format.vector_width();
-  const int operand_vectors = unit.layout.value().loads_through_shared_memory
-                                  ? (tile.stages * size.m * (k_vectors + 1)) + (tile.workers.volume() * 48)
-                                  : tile.stages * (size.m / 16) * (k_vectors / 4) * 68;
-  const int partial_sum_bytes = tile.workers.k > 1 ? tile.workers.k * size.m * size.n * 4 : 0;
-  return std::max(operand_vectors * kVectorBytes, partial_sum_bytes);
+  const int64_t k_vectors = size.k / unit.format.vector_width();
+  const int64_t operands = unit.layout.value().loads_through_shared_memory
+                               ? (tile.stages * size.m * (k_vectors + 1)) + (tile.workers.volume() * 48)
+                               : tile.stages * (size.m / 16) * (k_vectors / 4) * 68;
+  return std::max(operands, tile.workers.k > 1 ? int64_t{tile.workers.k} * size.m * size.n / 4 : 0);
 }
 
-/// The most that matmul_shared.glsl declares, whether or not the operands are K-major.
-int shared_bytes_without_layout(const MatrixUnit& unit, const Tile& tile) {
+/// The most that matmul_cooperative.glsl declares, whether or not the operands are K-major.
+int64_t cooperative_shared_vectors(const MatrixUnit& unit, const Tile& tile) {
   const Mnk size = tile.size(unit);
-  const auto operand_vectors = [&](int m_or_n) {
-    return (m_or_n * size.k / unit.format.vector_width()) + std::max(m_or_n, size.k);
+  const auto operand = [&](int64_t lines) {
+    return (lines * size.k / unit.format.vector_width()) + std::max<int64_t>(lines, size.k);
   };
-  const int band_vectors = tile.workers.k * tile.workers.m * unit.fragment().m * ((size.n / 4) + 1);
-  return kVectorBytes *
-         std::max(tile.stages * (operand_vectors(size.m) + operand_vectors(size.n)), band_vectors);
+  const int64_t bands = int64_t{tile.workers.volume()} * unit.shape.m * ((size.n / tile.workers.n / 4) + 1);
+  return std::max(tile.stages * (operand(size.m) + (tile.streams_b ? 0 : operand(size.n))), bands);
 }
 
-/// The cycles that one workgroup takes. A core runs several workgroups at a time, whose latencies overlap, so
-/// each phase has two figures: how long it keeps the core busy, and how long it takes if the workgroup is
-/// alone.
-struct Cycles {
-  /// How many workgroups a core runs at a time.
-  int resident;
-  // For one step along K.
-  int step_busy;
-  int step_alone;
-  // For the start and the final stores together.
-  int ends_busy;
-  int ends_alone;
+/// The most that matmul_per_invocation.glsl declares.
+int64_t per_invocation_shared_vectors(const MatrixUnit& unit, const Tile& tile) {
+  const Mnk size = tile.size(unit);
+  const int64_t k_vectors = size.k / unit.format.vector_width();
+  const int64_t operands = tile.stages * k_vectors * (size.m + size.n + (2 * std::max<int64_t>(8 / k_vectors, 1)));
+  return std::max(operands, tile.workers.k > 1 ? int64_t{tile.workers.k} * size.m * size.n / 4 : 0) +
+         (unit.has_partial_sums ? 1 : 0);
+}
+
+int64_t shared_bytes(const MatrixUnit& unit, const Tile& tile) {
+  return kVectorBytes * (unit.kind == known_layout  ? shared_vectors_with_layout(unit, tile)
+                         : unit.kind == cooperative ? cooperative_shared_vectors(unit, tile)
+                                                    : per_invocation_shared_vectors(unit, tile));
+}
+
+/// Whether the unit's template gives right results with the tile. A tile may come from a damaged cache.
+bool suits_template(const MatrixUnit& unit, const Tile& tile, const TileDemands& demands) {
+  if (tile.streams_b && !(unit.kind == cooperative && demands.can_stream_b)) return false;
+  switch (unit.kind) {
+    case per_invocation:
+      return tile.fragments.n % 4 == 0 && (demands.a_is_k_major || tile.fragments.m % 4 == 0);
+    case cooperative: return tile.stages > 0;
+    case known_layout:
+      return tile.stages == 2 || (tile.stages == 0 && !unit.layout.value().loads_through_shared_memory);
+  }
+  return false;
+}
+
+// ---- Time ----
+
+/// The coefficients of the estimate for a tile that has not been measured. They were fitted to times on an
+/// NVIDIA H100, so they tell which tile wins better than they describe any hardware.
+struct Rates {
+  // What one core gets through in a cycle. A multiply is that of two words of operands, whatever their type.
+  double multiplies;
+  double fetched_bytes;
+  double fragment_bytes;
+  /// The cycles that a step along K takes at the least, however small it is.
+  double step_latency;
+  /// The number of multiplies in a cycle of one worker that runs alone.
+  double multiplies_of_a_worker;
+  // The number of accumulators that one core stores in a cycle, and the number that it adds up between the
+  // workers along K.
+  double stored_accumulators;
+  double merged_accumulators;
+  // The cycles that a workgroup takes to start and to end, and the further cycles for each accumulator of an
+  // invocation.
+  double latency;
+  double latency_of_an_accumulator;
 };
 
-/// Estimates the registers of one invocation: accumulators, operand fragments, prefetched operands, and a few
-/// for addresses.
-int registers_of(const MatrixUnit& unit, const Tile& tile) {
-  const auto [m, n, k] = tile.fragments;
-  const Mnk size = tile.size(unit);
-  const auto prefetched = [&](int lines) {
-    return lines * size.k * 4 / unit.format.vector_width() / tile.workgroup_size(unit);
-  };
-  const int accumulators = m * n * 16;
-  if (!unit.layout) return accumulators + (m * 16) + prefetched(size.m + size.n) + 32;
-  const int for_a = tile.stages == 0 ? m * k * 8 : (m * 4) + prefetched(size.m);
-  return accumulators + (n * k * 16) + for_a + 24;
+Rates rates_of(const MatrixUnit& unit) {
+  if (unit.kind == per_invocation) return {578, 27.4, 387, 796, 0.373, 0.764, 11.2, 2030, 11.5};
+  if (unit.format.operand == ElementType::int8) return {328.5, 73.2, 289, 838, 53.5, 7.93, 33.9, 2120, 79.6};
+  return {685, 81.6, 582, 645, 104.5, 1.96, 32.2, 195, 31.2};
 }
 
-Cycles fitted_cycles(const MatrixUnit& unit, const Tile& tile, const MatmulRates& rates,
-                     const target::Cores& cores) {
+Cycles estimated_cycles(const MatrixUnit& unit, const Tile& tile, const target::Cores& cores) {
+  const Rates rates = rates_of(unit);
   const Mnk size = tile.size(unit);
   const int invocations = tile.workgroup_size(unit);
-  const int element_bytes = kVectorBytes / unit.format.vector_width();
+  const int k_bytes = size.k * kVectorBytes / unit.format.vector_width();
   const int area = size.m * size.n;
-  const int fetched = (size.m + size.n) * size.k * element_bytes;
-  const int fragments = ((size.m * tile.workers.n * (tile.stages == 0 ? 2 : 1)) + (size.n * tile.workers.m)) *
-                        size.k * element_bytes;
-  // Tensor cores take the same time for a word of operands, whatever their type. The rates count float16
-  // multiplies.
-  const int multiplies = unit.layout ? size.volume() * element_bytes / 2 : size.volume();
+  const int fetched = (size.m + size.n) * k_bytes;
+  const int fragments =
+      ((size.m * tile.workers.n * (tile.stages == 0 ? 2 : 1)) + (size.n * tile.workers.m)) * k_bytes;
+  const int multiplies = area * k_bytes / 4;
   const int merged = tile.workers.k > 1 ? area * tile.workers.k : 0;
-  const int registers = std::min(registers_of(unit, tile), cores.registers_per_invocation) * invocations;
+  const int registers = std::min(matmul_registers(unit, tile), cores.registers_per_invocation) * invocations;
   return {.resident = std::max(std::min({cores.registers / registers, cores.resident_workgroups,
                                          cores.resident_invocations / invocations}),
                                1),
@@ -89,31 +117,36 @@ Cycles fitted_cycles(const MatrixUnit& unit, const Tile& tile, const MatmulRates
               rates.latency + (rates.latency_of_an_accumulator * area / invocations / tile.workers.k))};
 }
 
-/// For cooperative matrices of unknown layout, whose registers cannot be counted. It assumes that any number
-/// of workgroups fit a core.
-Cycles rough_cycles(const MatrixUnit& unit, const Tile& tile) {
-  constexpr int kMemoryLatency = 700;
-  const Mnk size = tile.size(unit);
-  const int step = std::max((size.m + size.n) * size.k / 20, size.volume() / 1200) + 30;
-  return {.resident = 1 << 20,
-          .step_busy = step,
-          .step_alone = kMemoryLatency + (step / 2),
-          .ends_busy = (size.m * size.n * (tile.workers.k + 2) / 24) + 100,
-          .ends_alone = tile.fragments.m * kMemoryLatency / 2};
-}
-
 }  // namespace
 
+int matmul_registers(const MatrixUnit& unit, const Tile& tile) {
+  const auto [m, n, k] = tile.fragments;
+  const Mnk size = tile.size(unit);
+  const auto prefetched = [&](int lines) {
+    return tile.is_lean ? 0 : lines * size.k * 4 / unit.format.vector_width() / tile.workgroup_size(unit);
+  };
+  if (unit.kind == known_layout)
+    return (m * n * 16) + (n * k * 16) + (tile.stages == 0 ? m * k * 8 : (m * 4) + prefetched(size.m)) + 24;
+  if (unit.kind == per_invocation) {
+    return (m * n * (unit.has_partial_sums ? 2 : 1)) + (m * 4) + (tile.stages == 0 ? 0 : prefetched(size.m + size.n)) +
+           (tile.is_lean ? 12 : 32);
+  }
+  const auto fragment = [&](int lines) { return lines * unit.shape.k * 4 / unit.format.vector_width() / unit.worker_size; };
+  const int for_b = tile.streams_b ? fragment(unit.shape.n) * (tile.is_lean ? 1 : n * k)
+                                   : fragment(unit.shape.n) + prefetched(size.n);
+  return (m * n * unit.shape.m * unit.shape.n / unit.worker_size) + (m * fragment(unit.shape.m)) +
+         prefetched(size.m) + for_b + 24;
+}
+
 std::vector<Tile> fitting_matmul_tiles(const MatrixUnit& unit, const Context& context,
-                                       int64_t reserved_bytes) {
+                                       const TileDemands& demands) {
   const target::Limits& limits = context.device.limits;
   std::vector<Tile> tiles;
-  for (const Tile& tile : context.model.of(unit).matmul_tiles) {
-    ensure(tile.size(unit).n % 8 == 0, "a tile is a whole number of stores wide");
-    const int shared_bytes =
-        unit.layout ? shared_bytes_with_layout(unit, tile) : shared_bytes_without_layout(unit, tile);
-    if (tile.workgroup_size(unit) <= limits.workgroup_size &&
-        shared_bytes + reserved_bytes <= limits.shared_bytes)
+  for (const ListedTile& listed : context.model.of(unit).matmul_tiles) {
+    const Tile& tile = listed.tile;
+    if (suits_template(unit, tile, demands) && tile.workgroup_size(unit) <= limits.workgroup_size &&
+        shared_bytes(unit, tile) + demands.reserved_bytes <= limits.shared_bytes &&
+        (listed.measured || matmul_registers(unit, tile) <= context.device.cores.registers_per_invocation))
       tiles.push_back(tile);
   }
   return tiles;
@@ -121,22 +154,17 @@ std::vector<Tile> fitting_matmul_tiles(const MatrixUnit& unit, const Context& co
 
 Expr matmul_cycles(const MatmulSize& size, const MatrixUnit& unit, const Tile& tile, const Context& context) {
   const UnitModel& model = context.model.of(unit);
-  const std::optional<MatmulRates>& rates = model.rates;
-  const Cycles cycles =
-      rates ? fitted_cycles(unit, tile, *rates, context.device.cores) : rough_cycles(unit, tile);
+  const ListedTile* listed = find_tile(model.matmul_tiles, tile);
+  const Cycles cycles = listed != nullptr && listed->measured ? *listed->measured
+                                                              : estimated_cycles(unit, tile, context.device.cores);
   const Mnk tile_size = tile.size(unit);
   const Expr workgroups =
       size.batches * ceil_div(size.m, tile_size.m) * ceil_div(size.n, tile_size.n) * tile.k_splits;
-  const Expr per_core = ceil_div(workgroups, context.cores);
-  const Expr rounds = ceil_div(per_core, cycles.resident);
-  const Expr steps = ceil_div(size.k, tile_size.k * tile.k_splits);
-  Expr matmul = (steps * max(per_core * cycles.step_busy, rounds * cycles.step_alone)) +
-                (per_core * cycles.ends_busy) + (rounds * cycles.ends_alone);
+  Expr matmul = cycles.of_dispatch(workgroups, ceil_div(size.k, tile_size.k * tile.k_splits), context.cores);
   if (tile.k_splits == 1) return matmul;
   const Expr partial_bytes =
       size.batches * size.m * size.n * (tile.k_splits * byte_size(unit.format.accumulator));
-  return matmul + model.split_k.merge_cycles +
-         (partial_bytes / (context.cores * model.split_k.merged_bytes_per_cycle));
+  return matmul + model.merge_cycles + (partial_bytes / (context.cores * model.merged_bytes_per_cycle));
 }
 
 }  // namespace pumice::schedule

@@ -5,10 +5,23 @@
 
 namespace pumice::schedule {
 
-/// The tiles that the performance model lists for the unit, without those that exceed the device's limits.
-/// `reserved_bytes` of shared memory are taken already.
+/// What a kernel asks of its tiles, besides that they fit the device.
+struct TileDemands {
+  /// Shared memory that is taken already.
+  int64_t reserved_bytes = 0;
+  bool a_is_k_major = true;
+  /// Whether B is packed such that `Tile::streams_b` works.
+  bool can_stream_b = false;
+};
+
+/// The tiles that the performance model lists for the unit, without those that exceed the device's limits or
+/// that its template cannot use.
 std::vector<Tile> fitting_matmul_tiles(const target::MatrixUnit& unit, const Context& context,
-                                       int64_t reserved_bytes = 0);
+                                       const TileDemands& demands = {});
+
+/// Estimates the registers of one invocation: accumulators, operands, prefetched operands, and a few for
+/// addresses.
+int matmul_registers(const target::MatrixUnit& unit, const Tile& tile);
 
 /// In cycles of one core. With split-K, the merge is included.
 Expr matmul_cycles(const MatmulSize& size, const target::MatrixUnit& unit, const Tile& tile,

@@ -3,59 +3,71 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <vector>
 
+#include "expr/expr.hpp"
 #include "schedule/tile.hpp"
+#include "target/device_facts.hpp"
 
 namespace pumice::schedule {
 
-/// The coefficients of the estimate in matmul_tiles.cpp. They were fitted to measured times, so they tell
-/// which tile wins better than they describe the hardware.
-struct MatmulRates {
-  // What one core gets through in a cycle.
-  double multiplies;
-  double fetched_bytes;
-  double fragment_bytes;
-  /// The cycles that a step along K takes at the least, however small it is.
-  double step_latency;
-  /// The number of multiplies in a cycle of one worker that runs alone.
-  double multiplies_of_a_worker;
-  // The number of accumulators that one core stores in a cycle, and the number that it adds up between the
-  // workers along K.
-  double stored_accumulators;
-  double merged_accumulators;
-  // The cycles that a workgroup takes to start and to end, and the further cycles for each accumulator of an
-  // invocation.
-  double latency;
-  double latency_of_an_accumulator;
+/// The time that one workgroup takes, in cycles of a nominal 1.75 GHz. A core runs several workgroups at a
+/// time, whose latencies overlap, so each phase has two figures: how long it keeps the core busy, and how long
+/// it takes if the workgroup is alone.
+struct Cycles {
+  /// How many workgroups a core runs at a time.
+  int resident = 1;
+  // For one step along K, or one tile of keys.
+  int step_busy = 0;
+  int step_alone = 0;
+  // For the start and the final stores together.
+  int ends_busy = 0;
+  int ends_alone = 0;
+
+  /// The time of a whole dispatch, in which each workgroup takes `steps`.
+  [[nodiscard]] expr::Expr of_dispatch(const expr::Expr& workgroups, const expr::Expr& steps, int cores) const;
+  bool operator==(const Cycles&) const = default;
 };
 
-/// When split-K pays. The defaults are cautious, and serve the units for which nothing was measured.
-struct SplitKModel {
-  /// The tiles to consider with split-K. If this is empty, all the unit's tiles are considered.
-  std::vector<Tile> tiles{};
-  /// What the merge adds to the estimate of a matmul: a fixed number of cycles for its barrier and dispatch,
-  /// and the time to write and read the partial sums, at this many bytes for each core and cycle.
+struct ListedTile {
+  Tile tile;
+  /// Whether to consider the tile with split-K too.
+  bool may_split = false;
+  /// What calibration has measured. For attention, that is with heads of `kCalibratedHeadSize`. Without it,
+  /// the cycles are estimated from the tile's shape.
+  std::optional<Cycles> measured{};
+
+  bool operator==(const ListedTile&) const = default;
+};
+
+inline constexpr int kCalibratedHeadSize = 64;
+
+/// The tiles that are worth trying on one matrix unit.
+struct UnitModel {
+  /// As `MatrixUnit::name`.
+  std::string unit;
+  std::vector<ListedTile> matmul_tiles{};
+  std::vector<ListedTile> attention_tiles{};
+  /// What the merge of split-K adds to the estimate of a matmul: a fixed number of cycles for its barrier and
+  /// dispatch, and the time to write and read the partial sums, at this many bytes for each core and cycle. The
+  /// defaults are cautious, for the units on which that was never measured.
   int merge_cycles = 5000;
   int merged_bytes_per_cycle = 3;
-};
 
-/// The tiles that are worth trying on one kind of matrix unit.
-struct UnitModel {
-  target::UnitKind kind;
-  /// If absent, this model serves the units of any operand type.
-  std::optional<ElementType> operand;
-  /// At least one must fit the weakest device that has such a unit.
-  std::vector<Tile> matmul_tiles;
-  std::vector<Tile> attention_tiles;
-  /// Absent if they have not been fitted, which leaves a rougher estimate.
-  std::optional<MatmulRates> rates;
-  SplitKModel split_k{};
+  bool operator==(const UnitModel&) const = default;
 };
 
 struct PerformanceModel {
-  /// A matrix unit gets the first of these that matches it.
-  std::vector<UnitModel> units;
+  /// In order of preference. A matrix unit that is not listed is not used. Each universal unit must be listed,
+  /// with a tile that fits the weakest device.
+  std::vector<UnitModel> units{};
+  /// The count serves where the driver does not tell it.
+  target::Cores cores{};
+  /// The subgroup size that the tiles are made for, where a device offers a choice.
+  int subgroup_size = 32;
+  /// A tile that the driver spills more registers for gives way to a smaller one, unless it was measured.
+  int tolerated_spills = 0;
   /// Take the first tile that fits, and the smallest workgroups. That suits a software driver, whose compile
   /// time grows steeply with the size of a shader.
   bool minimises_compile_time = false;
@@ -77,6 +89,10 @@ struct PerformanceModel {
   int64_t most_bytes_in_prologue = 64 << 10;
   int64_t most_operations_in_prologue = 128 << 10;
 
+  /// Attention with wider heads stays three kernels. Its matmuls are then large enough to hide the traffic of
+  /// the scores, and a fused kernel would have too few queries in a tile.
+  int64_t widest_fused_head = 192;
+
   /// Packing an operand that is no weight costs a dispatch and a copy in every run. That pays only if M is at
   /// least the first of these, N and K at least the second, and the count of multiplies at least the third.
   int64_t fewest_rows_to_pack = 2048;
@@ -86,13 +102,13 @@ struct PerformanceModel {
   /// What `pumice tune` has measured, or is measuring, on this device. May be null.
   std::shared_ptr<const Tuning> tuning{};
 
+  /// The unit must be listed.
   [[nodiscard]] const UnitModel& of(const target::MatrixUnit& unit) const;
+  /// The device's units that are listed, in order of preference.
+  [[nodiscard]] std::vector<target::MatrixUnit> units_of(const target::DeviceFacts& device) const;
 };
 
-/// For any GPU. Its rates were fitted to the times that `pumice tune --json` gave on an NVIDIA H100. Its
-/// costs of split-K were fitted to chains of matmuls, with and without splits, on an H200.
-const PerformanceModel& gpu_model();
-/// For software drivers, and for the candidates that take over when a driver cannot compile a shader.
-const PerformanceModel& small_shader_model();
+/// Returns the entry of a tile, whatever its number of splits, or null.
+const ListedTile* find_tile(const std::vector<ListedTile>& tiles, Tile tile);
 
 }  // namespace pumice::schedule

@@ -37,7 +37,7 @@ std::string to_string(const ScheduledGraph& graph) {
     lines += text("kernel of {}\n", quoted_origins(last_kernel_of(candidates)));
     bool is_fallback = false;
     for (const auto& [condition, dispatches] : candidates) {
-      lines += is_fallback               ? "  if the driver fails"
+      lines += is_fallback               ? "  if the driver fails or spills"
                : expr::proven(condition) ? "  by default"
                                          : text("  if {}", condition);
       for (const Dispatch& dispatch : dispatches) {

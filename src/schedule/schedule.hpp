@@ -38,6 +38,8 @@ struct MatmulOperand {
   /// If set, the shader reads this copy instead of `element`. It is in the order that the template wants, and
   /// padded with zeros along K.
   std::optional<Tensor> packed{};
+  /// If true, that copy is from `MatmulIndexing::packed_as_blocks`.
+  bool is_in_blocks = false;
   /// If true, loads beyond the end of K need not give zeros, because they are integers and the other
   /// operand's are zero. Whole words can then be loaded without a check.
   bool may_skip_k_check = false;
@@ -112,6 +114,8 @@ struct Dispatch {
   std::optional<LoopMapping> prologue_mapping{};
   /// Present for a tiled kernel if the performance model has a Tuning.
   std::optional<TuningTag> tuning_tag{};
+  /// Whether the candidate should give way to a later one if the driver spills this shader's registers.
+  bool yields_on_spills = false;
 };
 
 /// One way to compute a kernel.

@@ -5,6 +5,7 @@
 #include "passes/verify.hpp"
 #include "schedule/attention.hpp"
 #include "schedule/decode_attention.hpp"
+#include "schedule/families.hpp"
 #include "schedule/long_reductions.hpp"
 #include "schedule/loops.hpp"
 #include "schedule/matmul.hpp"
@@ -46,9 +47,7 @@ Candidates candidates_in(const Context& context, const Kernel& kernel) {
 /// Adds the last candidate too, for a driver that cannot compile the others. It is what a device without
 /// optional features would get if compile time mattered most.
 Candidates with_fallback(const Context& context, const Kernel& kernel) {
-  target::DeviceFacts plain = context.device;
-  plain.features = plain.features.essential();
-  plain.matrix_units = target::universal_units();
+  const target::DeviceFacts plain = without_options(context.device);
   Candidates candidates = candidates_in(context, kernel);
   candidates.push_back(
       candidates_in({plain, small_shader_model(), context.storage, context.cores, context.most_tensors},
@@ -65,7 +64,7 @@ passes::FusionLimits fusion_limits(const target::DeviceFacts& device, const Perf
   constexpr int64_t kMostTensors = 16;
   return {.most_tensors = static_cast<size_t>(std::min(device.limits.storage_buffers, kMostTensors)),
           .bindings = static_cast<size_t>(device.limits.storage_buffers),
-          .int8_matmuls = fast_int8_matmuls(device),
+          .int8_matmuls = fast_int8_matmuls(device, model),
           .attention_fits = [&](const passes::AttentionShape& shape) {
             return has_few_queries(shape.queries) ? decode_attention_fits(shape)
                                                   : attention_fits(shape, device, model);

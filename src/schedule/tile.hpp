@@ -12,7 +12,7 @@ namespace pumice::schedule {
 using target::Mnk;
 
 /// How a matmul is divided among workgroups, and each workgroup's part among its workers. For attention, M
-/// counts queries and N keys, and the workers along K take different keys.
+/// counts queries and N keys; attention_tiles.hpp says what the other numbers mean there.
 struct Tile {
   Mnk workers;
   /// How many of the matrix unit's fragments one worker multiplies in each step along K.
@@ -23,6 +23,12 @@ struct Tile {
   /// Split-K: how many workgroups share each tile of the result. Above 1, a second dispatch adds up their
   /// partial sums.
   int k_splits = 1;
+  /// A lean tile neither prefetches operands into registers nor unrolls a step. It relies on other workgroups
+  /// to hide its latency, and suits GPUs that have few registers for each invocation.
+  bool is_lean = false;
+  /// For cooperative matrices of unknown layout: whether fragments of B are loaded straight from packed
+  /// weights, and not through shared memory.
+  bool streams_b = false;
 
   /// The number of elements that a workgroup covers in one step along K.
   [[nodiscard]] Mnk size(const target::MatrixUnit& unit) const {
@@ -33,7 +39,7 @@ struct Tile {
   [[nodiscard]] int workgroup_size(const target::MatrixUnit& unit) const {
     return workers.volume() * unit.worker_size;
   }
-  bool operator==(const Tile&) const = default;
+  auto operator<=>(const Tile&) const = default;
 };
 
 /// Identifies a tiled kernel at one size.

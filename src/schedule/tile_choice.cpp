@@ -12,6 +12,8 @@ namespace {
 struct TileChoice {
   Expr condition;
   Tile tile;
+  /// Whether a later choice takes over if the driver reports spills.
+  bool yields_on_spills = false;
 };
 
 /// Returns a fixed size in which each dynamic dimension is its example value times 2^power, but no less than
@@ -96,6 +98,22 @@ std::vector<TileChoice> estimated_choices(const TileSpace& space, const Performa
   return choices;
 }
 
+/// Appends up to two choices, each the fastest of the tiles that need clearly fewer registers than any before.
+void add_smaller_tiles(const TileSpace& space, std::vector<TileChoice>& choices) {
+  const MatmulSize sample = scaled(space.size, 0);
+  for (int added = 0; added < 2; ++added) {
+    const int registers = space.registers(choices.back().tile);
+    std::vector<Tile> smaller;
+    std::ranges::copy_if(space.tiles, std::back_inserter(smaller),
+                         [&](const Tile& tile) { return space.registers(tile) * 8 < registers * 7; });
+    if (smaller.empty()) return;
+    for (TileChoice& choice : choices) choice.yields_on_spills = !space.was_measured(choice.tile);
+    if (!choices.back().yields_on_spills) return;
+    choices.push_back({expr::boolean(true),
+                       std::ranges::min(smaller, {}, [&](const Tile& tile) { return cost_at(space, sample, tile); })});
+  }
+}
+
 /// What `pumice tune` tries: every tile, and the most promising ones with split-K.
 std::vector<Tile> trial_tiles(const TileSpace& space, const PerformanceModel& model) {
   const size_t most_split_tiles = model.minimises_compile_time ? 1 : 8;
@@ -134,16 +152,19 @@ Candidates tiled_candidates(const Kernel& kernel, const TileSpace& space, const 
     if (tuning->trial && *tuning->trial < trials.size())
       choices = {{is_usable(space, trials[*tuning->trial]), trials[*tuning->trial]}};
   }
-  std::ranges::move(estimated_choices(space, context.model), std::back_inserter(choices));
+  std::vector<TileChoice> estimated = estimated_choices(space, context.model);
+  if (!context.model.minimises_compile_time) add_smaller_tiles(space, estimated);
+  std::ranges::move(estimated, std::back_inserter(choices));
 
   Candidates candidates;
-  for (const auto& [condition, tile] : choices) {
+  for (const auto& [condition, tile, yields_on_spills] : choices) {
     if (condition.as_int() == 0) continue;
     std::vector<Dispatch>& dispatches =
         candidates.emplace_back(Candidate{condition, dispatches_for(tile)}).dispatches;
     for (size_t i = 0; tuning != nullptr && i < dispatches.size(); ++i)
       dispatches[i].tuning_tag = {key, space.size, tile, trials.size(), i > 0};
-    if (expr::proven(condition)) break;
+    dispatches.front().yields_on_spills = yields_on_spills;
+    if (expr::proven(condition) && !yields_on_spills) break;
   }
   return candidates;
 }

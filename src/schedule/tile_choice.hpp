@@ -16,6 +16,10 @@ struct TileSpace {
   std::vector<Tile> tiles;
   /// The time that a tile is expected to take at some size, in any unit.
   std::function<Expr(const MatmulSize&, const Tile&)> cost;
+  /// An estimate of a tile's registers in each invocation.
+  std::function<int(const Tile&)> registers;
+  /// Whether a tile's cost rests on a measurement. That then counts for more than the driver's report of spills.
+  std::function<bool(const Tile&)> was_measured;
   /// The values of `Tile::k_splits` above 1 that are worth estimating for a tile at a fixed size. May be
   /// empty.
   std::function<std::vector<int>(const MatmulSize&, const Tile&)> splits_to_try{};
@@ -25,7 +29,8 @@ struct TileSpace {
 };
 
 /// A kernel of fixed size gets one candidate. One with dynamic sizes gets the few tiles that win as its size
-/// grows. Measured tiles come first. `dispatches_for` makes the dispatches of a tile.
+/// grows. Tiles that `pumice tune` has measured come first. Tiles with fewer registers follow, to take over
+/// if the driver reports spills. `dispatches_for` makes the dispatches of a tile.
 Candidates tiled_candidates(const Kernel& kernel, const TileSpace& space, const Context& context,
                             const std::function<std::vector<Dispatch>(const Tile&)>& dispatches_for);
 

@@ -19,6 +19,8 @@ class PrecisionPolicy {
   [[nodiscard]] ElementType operand_type_for(ElementType type) const {
     return type == ElementType::float32 && precision_ == Precision::fp16 ? ElementType::float16 : type;
   }
+  /// Whether a matmul may add up a few products in float16 before it moves their sum to float32.
+  [[nodiscard]] bool may_narrow_sums() const { return precision_ == Precision::fp16; }
   /// Whether quantising may multiply by the reciprocal of the scale. That is quicker than dividing, but can
   /// move a value that lies exactly between two integers to the other one.
   [[nodiscard]] bool may_quantise_by_reciprocal() const { return precision_ == Precision::fp16; }

@@ -50,10 +50,10 @@ struct Features {
 };
 
 /// A core is an SM, a compute unit or the like. These numbers bound how many workgroups run at once. Vulkan
-/// reports at most the count, so the others default to those of NVIDIA's recent GPUs.
+/// reports at most the count, so the others come from the table of the device's family.
 struct Cores {
   int count = 16;
-  /// Registers of 32 bits in one core, and the most that one invocation can have before it spills.
+  /// Registers of 32 bits in one core, and the register budget: the most that an invocation should take.
   int registers = 65536;
   int registers_per_invocation = 255;
   /// The most that one core holds at a time.
@@ -78,7 +78,7 @@ struct DeviceFacts {
   Features features{};
   Cores cores{};
   int subgroup_size = 1;
-  /// In order of preference. The universal units are always among them.
+  /// The universal units are always among them.
   std::vector<MatrixUnit> matrix_units = universal_units();
 
   // These three matter only when a run is planned, so programs do not depend on them.

@@ -1,1 +1,1 @@
-pumice_embed_shaders(target)
+pumice_embed(target shaders glsl)

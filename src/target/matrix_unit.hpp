@@ -20,7 +20,7 @@ struct Mnk {
   int k = 1;
 
   [[nodiscard]] int volume() const { return m * n * k; }
-  bool operator==(const Mnk&) const = default;
+  auto operator<=>(const Mnk&) const = default;
 };
 
 /// The types that a matrix unit multiplies and accumulates.
@@ -62,13 +62,17 @@ struct LaneLayout {
 
 /// Decides which templates can use a unit.
 enum class UnitKind : uint8_t {
-  /// One invocation multiplies a whole fragment in its own registers.
+  /// Each invocation multiplies words of operands in its own registers. A fragment is one vector of A and one
+  /// of B, so its shape is 1 x 1 x the vector width.
   per_invocation,
-  /// Cooperative matrices whose layout is unknown, so fragments move only through shared memory.
+  /// Cooperative matrices whose layout is unknown, so fragments are only loaded and stored whole.
   cooperative,
   /// Cooperative matrices with a `LaneLayout`.
   known_layout,
 };
+
+/// An optional feature that the helpers of a per-invocation unit use.
+enum class Requirement : uint8_t { nothing, int8_dot_product, float16_arithmetic, float16_dot_product };
 
 struct MatrixUnit {
   /// Unique among the units of a device.
@@ -78,29 +82,33 @@ struct MatrixUnit {
   /// What one instruction multiplies. In `matrix_units()`, all zeros stand for the largest shape that the
   /// device offers.
   Mnk shape;
-  /// GLSL that defines the fragment types and the multiply-add. shaders/unit_fma.glsl lists the macros, and
-  /// shaders/unit_mma.glsl those for a known layout.
+  /// GLSL that defines the multiply-add. For the three kinds, shaders/unit_fma.glsl, unit_cooperative.glsl and
+  /// unit_mma.glsl list what it must define.
   std::string_view helpers;
   /// The number of invocations that hold a fragment together, which the glossary calls a worker. In
   /// `matrix_units()`, 0 stands for the device's subgroup size.
   int worker_size = 1;
   /// Present exactly if the kind is `known_layout`.
   std::optional<LaneLayout> layout{};
-  /// Whether the helpers use the packed int8 dot product, which is an optional feature.
-  bool needs_dot_product = false;
+  Requirement requirement = Requirement::nothing;
   /// Whether the helpers rely on a worker being one full subgroup. The pipeline then asks for that subgroup
   /// size.
   bool needs_full_subgroups = false;
+  /// Whether the unit adds a few products in float16 before it moves their sum to the accumulator. That costs
+  /// accuracy and range, so only kernels with `Kernel::may_narrow_sums` get such a unit.
+  bool has_partial_sums = false;
 
   /// The block that tiles are counted in. With a known layout it is two instructions wide and two deep, so
   /// that each lane loads and stores whole 16-byte vectors.
   [[nodiscard]] Mnk fragment() const { return layout ? Mnk{shape.m, 2 * shape.n, 2 * shape.k} : shape; }
   /// Whether every Vulkan device has this unit.
-  [[nodiscard]] bool is_universal() const { return kind == UnitKind::per_invocation && !needs_dot_product; }
+  [[nodiscard]] bool is_universal() const {
+    return kind == UnitKind::per_invocation && requirement == Requirement::nothing;
+  }
   bool operator==(const MatrixUnit&) const = default;
 };
 
-/// Every unit that Pumice has helpers for. Of two with the same operand type, the faster comes first.
+/// Every unit that Pumice has helpers for. The performance model says which a device prefers.
 std::span<const MatrixUnit> matrix_units();
 
 }  // namespace pumice::target

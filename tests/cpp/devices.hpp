@@ -11,14 +11,16 @@ inline target::MatrixUnit unit_named(std::string_view name) {
   return *std::ranges::find(target::matrix_units(), name, &target::MatrixUnit::name);
 }
 
-inline target::MatrixUnit cooperative_unit(target::Mnk shape, int subgroup_size = 32) {
-  target::MatrixUnit unit = unit_named("float16 cooperative matrices");
+inline target::MatrixUnit cooperative_unit(target::Mnk shape, int subgroup_size = 32,
+                                           ElementType operand = ElementType::float16) {
+  target::MatrixUnit unit =
+      unit_named(operand == ElementType::int8 ? "int8 cooperative matrices" : "float16 cooperative matrices");
   unit.shape = shape;
   unit.worker_size = subgroup_size;
   return unit;
 }
 
-/// A large GPU, which has these matrix units in front of the universal ones.
+/// A large GPU, which has these matrix units besides the universal ones.
 inline target::DeviceFacts large_gpu(const std::vector<target::MatrixUnit>& units = {}) {
   target::DeviceFacts device{.limits = {.workgroup_size = 1024,
                                         .shared_bytes = 49152,

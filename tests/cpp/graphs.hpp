@@ -83,4 +83,25 @@ inline Tensor softmax(const Tensor& x, size_t axis) {
                          [](const std::vector<Expr>& v) { return v[0] / v[1]; });
 }
 
+inline Tensor scaled(const Tensor& x, double factor) {
+  return ir::map(x.shape(), [&](const Indices& at) { return x(at) * factor; });
+}
+
+/// For [heads, length, size] each.
+inline Tensor scores_of(const Tensor& queries, const Tensor& keys) {
+  const ir::Shape& shape = queries.shape();
+  return ir::contract({shape[0], shape[1], keys.shape()[1]}, {shape[2]},
+                      [&](const Indices& at, const Indices& k) {
+                        return ir::Factors{queries({at[0], at[1], k[0]}), keys({at[0], at[2], k[0]})};
+                      });
+}
+
+inline Tensor mixed(const Tensor& weights, const Tensor& values) {
+  const ir::Shape& shape = weights.shape();
+  return ir::contract({shape[0], shape[1], values.shape()[2]}, {shape[2]},
+                      [&](const Indices& at, const Indices& k) {
+                        return ir::Factors{weights({at[0], at[1], k[0]}), values({at[0], k[0], at[2]})};
+                      });
+}
+
 }  // namespace pumice::testing

@@ -5,7 +5,7 @@
 // and all share the keys and values through shared memory. With 0, the workers have the same queries and different
 // keys, and merge their results at the end.
 //
-// The macros and hooks are those of attention_shared.glsl, except that a value is loaded four columns at a time:
+// The macros and hooks are those of tile.glsl, except that a value is loaded four columns at a time:
 //   uvec2 load_value(int batch, int key, int first_column_over_4)
 
 const int head_blocks = CEIL_DIV(HEAD_SIZE, 32), column_blocks = CEIL_DIV(SIZE_N, 32), key_fragments = FRAGMENTS_N * 2;

@@ -6,7 +6,7 @@
 // passes its fragments of B through a private area of shared memory.
 //
 // The tile is counted in blocks of 2 x 2 instructions: 16 rows, 32 columns, and four vectors along K. The macros and
-// hooks are those of matmul_shared.glsl, except for these:
+// hooks are those of tile.glsl, except for these:
 //   uvec4 load_b(int batch, int n_fragment, int k_fragment, int lane)    counts fragments of one instruction
 //   void prologue()    computes A, if the kernel has a prologue; it runs while the first loads of B are in flight
 

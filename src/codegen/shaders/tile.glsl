@@ -6,18 +6,49 @@
 //   FRAGMENTS_M, FRAGMENTS_N, FRAGMENTS_K    how many fragments each worker has along each axis
 //   WORKERS_M, WORKERS_N, WORKERS_K          how many workers the workgroup has along each axis
 //   WORKGROUP_SIZE, WORKER_SIZE              the invocations in a workgroup, and in one worker
-//   PIPELINE_STAGES                          as `Tile::stages`
+//   PIPELINE_STAGES, IS_LEAN                 as `Tile::stages` and `Tile::is_lean`
 //   VECTOR_WIDTH                             how many operand elements a uvec4 holds
 //   STORE_VEC4S                              how many groups of four columns one store writes: 1 or 2
 //
 // It also prints two hooks. `column_vector` counts columns in units of 4 * STORE_VEC4S.
 //   void epilogue(int batch, int row, int column_vector, inout Acc4 values[STORE_VEC4S])
 //   void store(int batch, int row, int column_vector, Acc4 values[STORE_VEC4S])
+//
+// A matmul also gets K_STEPS, A_IS_K_MAJOR and B_IS_K_MAJOR, and these hooks. In a K-major operand a vector's elements
+// are neighbours along K; otherwise it covers neighbouring rows of A or columns of B. Each index counts what one
+// vector covers along its axis. Elements beyond the end of K are zero.
+//   uvec4 load_a(int batch, int m, int k)
+//   uvec4 load_b(int batch, int n, int k)
+//
+// Attention gets HEAD_SIZE and KEYS, and these hooks. Its SIZE_N is the width of a value. Each load gives zeros beyond
+// the last element.
+//   uvec4 load_query(int batch, int row, int head_vector)
+//   uvec4 load_key(int batch, int key, int head_vector)
+//   uvec4 load_value(int batch, int key, int column_vector)
+//   vec4 score(int batch, int row, int first_key_over_4, vec4 dots)    gives minus infinity beyond the last key
+//   vec4 normalised(vec4 sums, float total)    divides by the total of the weights, or gives zeros for a masked row
 
 #define TILE_M (WORKERS_M * FRAGMENT_M * FRAGMENTS_M)
 #define TILE_N (WORKERS_N * FRAGMENT_N * FRAGMENTS_N)
 #define TILE_K (WORKERS_K * FRAGMENT_K * FRAGMENTS_K)
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
+
+// A loop within one step. Unrolling lets the driver load operands early, which takes registers.
+#if IS_LEAN
+#define EACH_IN_STEP(i, count) [[dont_unroll]] for (int i = 0; i < (count); ++i)
+#else
+#define EACH_IN_STEP EACH
+#endif
+
+// Shares `count` things among the workgroup's invocations, and runs the statement that follows for those of this
+// invocation. SHARE is the number of the thing, and `i` counts this invocation's things.
+#define SHARE (i * WORKGROUP_SIZE + invocation)
+#define IS_SHARE(count) ((i + 1) * WORKGROUP_SIZE <= (count) || SHARE < (count))
+#define EACH_SHARE(count) EACH(i, CEIL_DIV(count, WORKGROUP_SIZE)) if (IS_SHARE(count))
+
+// Unsigned division takes fewer instructions.
+int quotient(int a, int b) { return int(uint(a) / uint(b)); }
+int remainder(int a, int b) { return int(uint(a) % uint(b)); }
 
 int invocation, batch, first_row, first_column, worker_m, worker_n, worker_k;
 
@@ -28,9 +59,9 @@ bool locate_tile(int worker, int columns) {
   first_row = int(group / across % down) * TILE_M;
   first_column = int(group % across) * TILE_N;
   invocation = int(gl_LocalInvocationIndex);
-  worker_n = int(uint(worker) % uint(WORKERS_N));
-  worker_m = int(uint(worker) / uint(WORKERS_N) % uint(WORKERS_M));
-  worker_k = int(uint(worker) / uint(WORKERS_N * WORKERS_M) % uint(WORKERS_K));
+  worker_n = remainder(worker, WORKERS_N);
+  worker_m = remainder(quotient(worker, WORKERS_N), WORKERS_M);
+  worker_k = remainder(quotient(worker, WORKERS_N * WORKERS_M), WORKERS_K);
   return batch < BATCHES;
 }
 

@@ -1,18 +1,37 @@
-// Cooperative matrices of any shape, number format and lane layout. unit_fma.glsl explains the macros.
+// Cooperative matrices of any shape, number format and lane layout. Every unit of this kind defines:
+//
+//   WORKER, LANE                        the number of this invocation's worker, and its index within that worker
+//   FragmentA, FragmentB, FragmentC     the types of the operands and of the accumulators
+//   ZERO_FRAGMENT                       a FragmentC of zeros
+//   LOAD_A, LOAD_B (to, array, at, pitch, is_k_major)
+//   LOAD_C(to, array, at, pitch), STORE_C(from, array, at, pitch)    both row by row
+//   MULTIPLY_ADD(a, b, c)               c += a * b
+//   SCALE(c, scales)                    multiplies two FragmentC element by element
+//   worker_barrier()                    orders one worker's accesses to shared memory
+//   shuffle_xor(value, mask)            the value that lane `LANE ^ mask` of this worker passes
+//
+// `array` is an array of uvec4. `at` is the index of a fragment's first vector there, and `pitch` is the distance
+// from one line of vectors to the next.
 
 #pragma use_vulkan_memory_model
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_cooperative_matrix : require
-#extension GL_KHR_shader_subgroup_basic : require
+#extension GL_KHR_shader_subgroup_shuffle : require
 #extension GL_EXT_shader_explicit_arithmetic_types : require
 
 #define WORKER int(gl_SubgroupID)
+#define LANE int(gl_SubgroupInvocationID)
 #define FragmentA coopmat<Operand, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_K, gl_MatrixUseA>
 #define FragmentB coopmat<Operand, gl_ScopeSubgroup, FRAGMENT_K, FRAGMENT_N, gl_MatrixUseB>
 #define FragmentC coopmat<Acc, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_N, gl_MatrixUseAccumulator>
 #define ZERO_FRAGMENT FragmentC(Acc(0))
 #define ORDER(is_row_major) ((is_row_major) ? gl_CooperativeMatrixLayoutRowMajor : gl_CooperativeMatrixLayoutColumnMajor)
-#define LOAD_FRAGMENT(to, at, pitch, is_row_major) coopMatLoad(to, staged, at, pitch, ORDER(is_row_major))
-#define STORE_FRAGMENT(from, at, pitch) coopMatStore(from, staged, at, pitch, ORDER(true))
+#define LOAD_A(to, array, at, pitch, is_k_major) coopMatLoad(to, array, at, pitch, ORDER(is_k_major))
+#define LOAD_B(to, array, at, pitch, is_k_major) coopMatLoad(to, array, at, pitch, ORDER(!(is_k_major)))
+#define LOAD_C(to, array, at, pitch) coopMatLoad(to, array, at, pitch, ORDER(true))
+#define STORE_C(from, array, at, pitch) coopMatStore(from, array, at, pitch, ORDER(true))
 #define MULTIPLY_ADD(a, b, c) c = coopMatMulAdd(a, b, c)
 #define SCALE(c, scales) c = c * scales
+#define worker_barrier subgroupBarrier
+
+float shuffle_xor(float value, int mask) { return subgroupShuffleXor(value, uint(mask)); }

@@ -8,6 +8,7 @@
 #include "plan/arena.hpp"
 #include "plan/compile.hpp"
 #include "plan/run_plan.hpp"
+#include "schedule/families.hpp"
 #include "test_support.hpp"
 
 namespace pumice::testing {
@@ -27,7 +28,7 @@ const target::DeviceFacts& tensor_cores() {
 
 plan::Program compile(const ir::Graph& graph, const target::DeviceFacts& device, bool narrows,
                       bool unoptimised = false) {
-  return plan::compile(graph, device, schedule::gpu_model(),
+  return plan::compile(graph, device, schedule::family_model("nvidia"),
                        {.precision = narrows ? Precision::fp16 : Precision::model,
                         .unoptimised = unoptimised,
                         .verifies = true});
@@ -152,7 +153,7 @@ TEST(Compile, OnlyTheKernelWithARejectedShaderTakesItsNextCandidate) {
   ir::Graph graph;
   graph.outputs = {
       matmul(relu(matmul(add_input(graph, {256, 256}), weight({256, 128}))), weight({128, 512}))};
-  const plan::Compilation compilation(graph, tensor_cores(), schedule::gpu_model(),
+  const plan::Compilation compilation(graph, tensor_cores(), schedule::family_model("nvidia"),
                                       {.precision = Precision::fp16});
   const plan::Program usual = compilation.program();
   ASSERT_EQ(usual.shaders.size(), 2);

@@ -3,27 +3,6 @@
 namespace pumice::testing {
 namespace {
 
-Tensor scaled(const Tensor& x, double factor) {
-  return ir::map(x.shape(), [&](const Indices& at) { return x(at) * factor; });
-}
-
-/// For [heads, length, size] each.
-Tensor scores_of(const Tensor& queries, const Tensor& keys) {
-  const ir::Shape& shape = queries.shape();
-  return ir::contract({shape[0], shape[1], keys.shape()[1]}, {shape[2]},
-                      [&](const Indices& at, const Indices& k) {
-                        return ir::Factors{queries({at[0], at[1], k[0]}), keys({at[0], at[2], k[0]})};
-                      });
-}
-
-Tensor mixed(const Tensor& weights, const Tensor& values) {
-  const ir::Shape& shape = weights.shape();
-  return ir::contract({shape[0], shape[1], values.shape()[2]}, {shape[2]},
-                      [&](const Indices& at, const Indices& k) {
-                        return ir::Factors{weights({at[0], at[1], k[0]}), values({at[0], k[0], at[2]})};
-                      });
-}
-
 TEST_P(Kernels, AttentionOfAnyLengthIsOneDispatch) {
   const Tensor queries = scaled(input({2, m_, 20}), 3);
   const Tensor scores = add(scores_of(queries, input({2, n_, 20})), input({m_, n_}));
@@ -57,9 +36,7 @@ TEST_P(Kernels, SlowlyAttentionWithEveryTileOfGpus) {
 
 TEST_P(Kernels, AttentionWithSeveralFragmentsOfQueries) {
   if (!GetParam().has_layout) GTEST_SKIP() << "only the template for a lane layout has them";
-  for (schedule::UnitModel& unit : performance_.units) {
-    if (unit.kind == target::UnitKind::known_layout) unit.attention_tiles = {{{3, 1, 1}, {2, 1, 1}, 2}};
-  }
+  prefer("float16 mma", "attention 3x1x1 2x1x1 2");
   expect_agreement({mixed(softmax(scores_of(input({1, 70, 8}), input({1, 45, 8})), 2), input({1, 45, 8}))});
 }
 

@@ -153,7 +153,7 @@ TEST_P(Kernels, MatmulsOfInt8AreExactOnEveryUnit) {
     use_trial(trial);
     expect_agreement(outputs, {{1}, {45}});
   }
-  EXPECT_EQ(has_shader_with(*load(outputs), "#define HAS_DOT_PRODUCT 1"), units.front().needs_dot_product);
+  EXPECT_EQ(has_shader_with(*load(outputs), "signed_dot"), std::ranges::count(units, unit_named("int8 dot products")) > 0);
 }
 
 TEST_P(Kernels, SplitKOfQuantisedOperands) {

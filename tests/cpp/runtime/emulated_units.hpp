@@ -57,11 +57,66 @@ float shuffle_xor(float value, int mask) {
 }
 )";
 
-/// `name` is that of a unit with NVIDIA's lane layout.
-inline target::MatrixUnit emulated(std::string_view name) {
-  target::MatrixUnit unit = unit_named(name);
-  unit.helpers = kEmulatedMma;
+/// Emulates cooperative matrices of any shape and subgroup size. A lane holds one column of B, and of A and C
+/// every few rows. Unlike a device's own matrices, its barriers are those of the whole workgroup.
+inline constexpr std::string_view kEmulatedCooperative = R"(
+#define WORKER (int(gl_LocalInvocationIndex) / WORKER_SIZE)
+#define LANE (int(gl_LocalInvocationIndex) % WORKER_SIZE)
+const int own_cells = FRAGMENT_M * FRAGMENT_N / WORKER_SIZE, line_words = FRAGMENT_K * 4 / VECTOR_WIDTH;
+#define OWN_ROW(cell) (cell * (WORKER_SIZE / FRAGMENT_N) + LANE / FRAGMENT_N)
+#define OWN_COLUMN (LANE % FRAGMENT_N)
+struct FragmentA { uint words[own_cells][line_words]; };
+struct FragmentB { uint words[line_words]; };
+struct FragmentC { Acc cells[own_cells]; };
+FragmentC zero_fragment() { FragmentC zero; EACH(cell, own_cells) zero.cells[cell] = Acc(0); return zero; }
+#define ZERO_FRAGMENT zero_fragment()
+#define LOOP(i, count) [[dont_unroll]] for (int i = 0; i < (count); ++i)
+
+#define HALF_AT(array, at, pitch, line, k) (array[(at) + (k) * (pitch) + (line) / 8][(line) % 8 / 2] >> (line) % 2 * 16 & 0xffffu)
+#define WORD_AT(array, at, pitch, is_k_major, line)                     \
+  ((is_k_major) ? array[(at) + (line) * (pitch) + word / 4][word % 4]   \
+                : HALF_AT(array, at, pitch, line, 2 * word) | HALF_AT(array, at, pitch, line, 2 * word + 1) << 16)
+#define LOAD_A(to, array, at, pitch, is_k_major) \
+  LOOP(cell, own_cells) LOOP(word, line_words) to.words[cell][word] = WORD_AT(array, at, pitch, is_k_major, OWN_ROW(cell))
+#define LOAD_B(to, array, at, pitch, is_k_major) \
+  LOOP(word, line_words) to.words[word] = WORD_AT(array, at, pitch, is_k_major, OWN_COLUMN)
+#define CELL_AT(array, at, pitch) array[(at) + OWN_ROW(cell) * (pitch) + OWN_COLUMN / 4][OWN_COLUMN % 4]
+#define LOAD_C(to, array, at, pitch) EACH(cell, own_cells) to.cells[cell] = ACC4_FROM_BITS(uvec4(CELL_AT(array, at, pitch))).x
+// A driver may rewrite a whole vector to change one component, so the lanes of a vector use atomics.
+#define STORE_C(from, array, at, pitch) EACH(cell, own_cells) atomicExchange(CELL_AT(array, at, pitch), ACC4_TO_BITS(Acc4(from.cells[cell])).x)
+#define MULTIPLY_ADD(a, b, c) \
+  LOOP(cell, own_cells) LOOP(word, line_words) c.cells[cell] += dot_words(a.words[cell][word], b.words[word])
+#define SCALE(c, scales) EACH(cell, own_cells) c.cells[cell] *= scales.cells[cell]
+#define worker_barrier barrier
+
+Acc dot_words(uint a, uint b) {
+#if VECTOR_WIDTH == 16
+  ivec4 products = (ivec4(a << 24, a << 16, a << 8, a) >> 24) * (ivec4(b << 24, b << 16, b << 8, b) >> 24);
+  return products.x + products.y + products.z + products.w;
+#else
+  return dot(unpack_halves(a), unpack_halves(b));
+#endif
+}
+
+shared float shuffled[gl_WorkGroupSize.x];
+float shuffle_xor(float value, int mask) {
+  barrier();
+  shuffled[gl_LocalInvocationIndex] = value;
+  barrier();
+  return shuffled[int(gl_LocalInvocationIndex) ^ mask];
+}
+)";
+
+/// The same unit, made of what every device has. The dot products keep their templates and their operands, and
+/// lose only their one instruction.
+inline target::MatrixUnit emulated(target::MatrixUnit unit) {
   unit.needs_full_subgroups = false;
+  if (unit.kind == target::UnitKind::known_layout) unit.helpers = kEmulatedMma;
+  if (unit.kind == target::UnitKind::cooperative) unit.helpers = kEmulatedCooperative;
+  if (unit.requirement == target::Requirement::float16_dot_product)
+    unit.helpers = unit_named("float16 widening multiply-adds").helpers;
+  if (unit.requirement == target::Requirement::int8_dot_product)
+    unit.helpers = unit_named("int8 multiply-adds").helpers;
   return unit;
 }
 
@@ -69,27 +124,17 @@ inline constexpr target::NumberFormat kBfloat16{ElementType::bfloat16, ElementTy
 #define Acc float
 #define Acc4 vec4
 #define ACC4_FROM_BITS(bits) uintBitsToFloat(bits)
-float operand_in(uvec4 vector, int i) { return uintBitsToFloat((vector[i / 2] >> (i % 2 * 16)) << 16); }
+#define ACC4_TO_BITS(values) floatBitsToUint(values)
+vec2 operands_in(uint word) { return uintBitsToFloat(uvec2(word << 16, word & 0xffff0000u)); }
 )"};
 
-/// A number format and a fragment shape that the compiler has never seen.
+/// A number format that the compiler has never seen.
 inline constexpr target::MatrixUnit kBfloat16Unit{.name = "bfloat16 multiply-adds",
                                                   .kind = target::UnitKind::per_invocation,
                                                   .format = kBfloat16,
-                                                  .shape = {8, 8, 8},
+                                                  .shape = {1, 1, 8},
                                                   .helpers = R"(
-#define WORKER int(gl_LocalInvocationIndex)
-struct Fragment { float cells[8][8]; };
-#define FragmentA Fragment
-#define FragmentB Fragment
-#define FragmentC Fragment
-Fragment zero_fragment() { Fragment zero; EACH(r, 8) EACH(n, 8) zero.cells[r][n] = 0.0; return zero; }
-#define ZERO_FRAGMENT zero_fragment()
-#define LOAD_FRAGMENT(to, at, pitch, is_row_major) \
-  EACH(line, 8) EACH(e, 8) to.cells[(is_row_major) ? line : e][(is_row_major) ? e : line] = operand_in(staged[(at) + line * (pitch)], e)
-#define STORE_FRAGMENT(from, at, pitch) \
-  EACH(line, 8) EACH(e, 8) staged[(at) + line * (pitch) + e / 4][e % 4] = floatBitsToUint(from.cells[line][e])
-#define MULTIPLY_ADD(a, b, c) for (int k = 0; k < 8; ++k) EACH(r, 8) EACH(n, 8) c.cells[r][n] += a.cells[r][k] * b.cells[k][n]
+float multiply_add(uint a, uint b, float sum) { return sum + dot(operands_in(a), operands_in(b)); }
 )"};
 
 }  // namespace pumice::testing

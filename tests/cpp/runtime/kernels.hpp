@@ -9,6 +9,8 @@
 #include "runtime/device_facts.hpp"
 #include "runtime/emulated_units.hpp"
 #include "runtime/gpu_runner.hpp"
+#include "schedule/families.hpp"
+#include "schedule/model_table.hpp"
 #include "schedule/scheduler.hpp"
 
 namespace pumice::testing {
@@ -21,6 +23,8 @@ struct Mode {
   bool narrows;
   /// Whether the matrix units with a lane layout are used. They are emulated if the device has none.
   bool has_layout = false;
+  /// If set, the only unit besides the universal ones. It is emulated if the device lacks it.
+  std::optional<target::MatrixUnit> unit{};
 };
 
 // NOLINTNEXTLINE(readability-identifier-naming): GoogleTest's name
@@ -30,12 +34,16 @@ class Kernels : public GpuTest, public ::testing::WithParamInterface<Mode> {
  protected:
   Kernels() {
     // Many tests count dispatches, so a matmul is split only where a test asks for a trial that does so.
-    for (schedule::UnitModel& unit : performance_.units) unit.split_k = {.merge_cycles = INT32_MAX};
+    for (schedule::UnitModel& unit : performance_.units) unit.merge_cycles = INT32_MAX;
     std::vector<target::MatrixUnit>& units = facts_.matrix_units;
-    if (!GetParam().has_layout) {
+    if (const std::optional<target::MatrixUnit>& wanted = GetParam().unit) {
+      const target::MatrixUnit unit = std::ranges::count(units, *wanted) > 0 ? *wanted : emulated(*wanted);
+      units = target::universal_units();
+      units.insert(units.begin(), unit);
+    } else if (!GetParam().has_layout) {
       std::erase_if(units, [](const target::MatrixUnit& unit) { return unit.layout.has_value(); });
     } else if (!units.front().layout) {
-      units.insert(units.begin(), {emulated("float16 mma"), emulated("int8 mma")});
+      units.insert(units.begin(), {emulated(unit_named("float16 mma")), emulated(unit_named("int8 mma"))});
       emulates_ = true;
     }
   }
@@ -46,15 +54,27 @@ class Kernels : public GpuTest, public ::testing::WithParamInterface<Mode> {
 
   /// A software driver has tables of its own, since it takes minutes to compile the tiles of real GPUs.
   void use_the_tiles_of_gpus() {
-    performance_.units = schedule::gpu_model().units;
+    performance_.units = schedule::tiles_of_all_families();
     if (!emulates_) return;
     // The emulation needs 32 bytes of shared memory for each invocation, which the scheduler does not know.
     facts_.limits.shared_bytes -= 32 * 256;
     facts_.limits.workgroup_size = std::min<int64_t>(facts_.limits.workgroup_size, 256);
   }
 
+  /// For a per-invocation unit, the tile's fragments count blocks of 4x4.
   void use_only_matmul_tile(const schedule::Tile& tile) {
-    for (schedule::UnitModel& unit : performance_.units) unit.matmul_tiles = unit.split_k.tiles = {tile};
+    for (schedule::UnitModel& unit : performance_.units) {
+      const int side = unit_named(unit.unit).kind == target::UnitKind::per_invocation ? 4 : 1;
+      unit.matmul_tiles = {{tile, true}};
+      unit.matmul_tiles.front().tile.fragments = {tile.fragments.m * side, tile.fragments.n * side, tile.fragments.k};
+    }
+  }
+
+  /// Puts a unit first, with these lines of a table.
+  void prefer(std::string_view unit, std::string_view lines) {
+    std::vector<schedule::UnitModel>& units = performance_.units;
+    std::erase_if(units, [&](const schedule::UnitModel& each) { return each.unit == unit; });
+    units.insert(units.begin(), schedule::parse_table(text("unit {}\nmerge 99999999 1\n{}", unit, lines)).units.front());
   }
 
   /// Makes each tiled kernel take that one of its possible tiles. Those with split-K come last.

@@ -72,8 +72,7 @@ TEST_P(Kernels, SplitKWithEveryKindOfOperand) {
 
 TEST_P(Kernels, ANewNumberFormatAndMatrixUnitNeedOnlyTheirRowsAndHelpers) {
   facts_.matrix_units.insert(facts_.matrix_units.begin(), kBfloat16Unit);
-  performance_.units.insert(performance_.units.begin(),
-                            {kBfloat16Unit.kind, ElementType::bfloat16, {{{2, 2, 2}, {1, 1, 1}, 1}}});
+  prefer(kBfloat16Unit.name, "matmul 2x2x2 4x4x1 1");
   // Small integers, so that rounding the operands to bfloat16 changes nothing.
   const auto whole = [](const Tensor& x) {
     return ir::map(x.shape(), [&](const Indices& at) {
@@ -82,7 +81,7 @@ TEST_P(Kernels, ANewNumberFormatAndMatrixUnitNeedOnlyTheirRowsAndHelpers) {
   };
   const Tensor product = matmul(whole(input({m_, 37})), whole(weight({37, 21})));
   expect_agreement({product}, {{1}, {19}});
-  EXPECT_TRUE(has_shader_with(*load({product}), "operand_in"));
+  EXPECT_TRUE(has_shader_with(*load({product}), "operands_in"));
 }
 
 TEST_P(Kernels, WindowsSideBySide) {

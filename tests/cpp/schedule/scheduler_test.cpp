@@ -8,6 +8,7 @@
 #include "devices.hpp"
 #include "expr/walk.hpp"
 #include "graphs.hpp"
+#include "schedule/families.hpp"
 #include "test_support.hpp"
 
 namespace pumice::testing {
@@ -44,7 +45,7 @@ class Scheduler : public ::testing::Test {
   }
 
   target::DeviceFacts device_ = large_gpu({unit_named("float16 mma"), cooperative_unit({16, 16, 16})});
-  schedule::PerformanceModel model_ = schedule::gpu_model();
+  schedule::PerformanceModel model_ = schedule::family_model("nvidia");
   ir::Graph graph_;
   schedule::ScheduledGraph scheduled_;
   std::map<std::string, std::string> dumps_;
@@ -52,10 +53,9 @@ class Scheduler : public ::testing::Test {
 
 TEST_F(Scheduler, TheLastCandidateIsASmallShaderWithoutOptionalFeatures) {
   const Candidates& candidates = kernels_for({matmul(input({512, 512}), weight({512, 512}))}).at(0);
-  ASSERT_EQ(candidates.size(), 2);
   EXPECT_EQ(matmul_of(candidates[0]).unit.name, "float16 mma");
-  EXPECT_TRUE(matmul_of(candidates[1]).unit.is_universal());
-  EXPECT_FALSE(candidates[1].dispatches.at(0).features.subgroup_shuffle);
+  EXPECT_TRUE(matmul_of(candidates.back()).unit.is_universal());
+  EXPECT_FALSE(candidates.back().dispatches.at(0).features.subgroup_shuffle);
   EXPECT_TRUE(contains(dumps_["schedule"], "if the driver fails"));
 }
 
@@ -69,7 +69,7 @@ TEST_F(Scheduler, ASmallResultWithALongKGetsSplitK) {
   EXPECT_EQ(partial.value, results_of(partial.body).at(0)) << "the epilogue belongs to the merge";
   EXPECT_EQ(passes::tensors_in(loads_of(best.dispatches[1].kernel)), std::unordered_set{partial.output});
 
-  for (schedule::UnitModel& unit : model_.units) unit.split_k.merge_cycles = 1'000'000;
+  for (schedule::UnitModel& unit : model_.units) unit.merge_cycles = 1'000'000;
   EXPECT_EQ(chosen(kernels_for({result}).at(0)).dispatches.size(), 1) << "the performance model decides";
 }
 

@@ -1,0 +1,46 @@
+// The main loop of the templates that stage two operands, A and B, in shared memory. While one step is multiplied,
+// the next step's operands are on their way from device memory to registers. A lean tile loads them afterwards.
+//
+// The template before this defines:
+//   staged, stage_size               the shared array, and the vectors in each of its PIPELINE_STAGES first parts
+//   a_vectors, b_vectors             how many vectors of each operand are copied in a step
+//   STEPS                            the number of steps
+//   uvec4 fetch_a(int step, int vector), int slot_of_a(int vector)    a copied vector, and its place in a stage
+//   fetch_b, slot_of_b               the same for B
+//   bool start()                     returns false if the workgroup has nothing to do
+//   void multiply(int step, int stage)    `stage` is where the step's operands start in `staged`
+//   void finish()                    may overwrite `staged`
+
+uvec4 a_prefetched[max(CEIL_DIV(a_vectors, WORKGROUP_SIZE), 1)], b_prefetched[max(CEIL_DIV(b_vectors, WORKGROUP_SIZE), 1)];
+
+int stage_of(int step) { return PIPELINE_STAGES == 2 ? (step & 1) * stage_size : 0; }
+
+void prefetch(int step) {
+  EACH_SHARE(a_vectors) a_prefetched[i] = fetch_a(step, SHARE);
+  EACH_SHARE(b_vectors) b_prefetched[i] = fetch_b(step, SHARE);
+}
+
+void write_shared(int step) {
+#if HAS_PARTIAL_SUMS
+  EACH_SHARE(a_vectors) note_operand(0, a_prefetched[i]);
+  EACH_SHARE(b_vectors) note_operand(1, b_prefetched[i]);
+#endif
+  if (PIPELINE_STAGES == 0) return;
+  EACH_SHARE(a_vectors) staged[stage_of(step) + slot_of_a(SHARE)] = a_prefetched[i];
+  EACH_SHARE(b_vectors) staged[stage_of(step) + slot_of_b(SHARE)] = b_prefetched[i];
+  barrier();
+}
+
+void main() {
+  if (!start()) return;
+  if (IS_LEAN == 0 && STEPS > 0) prefetch(0);
+  [[dont_unroll]] for (int step = 0; step < STEPS; ++step) {
+    if (IS_LEAN == 1) prefetch(step);
+    // With one stage, others may still be reading the last step. With two, the barrier after a write covers that.
+    if (PIPELINE_STAGES == 1) barrier();
+    write_shared(step);
+    if (IS_LEAN == 0 && step + 1 < STEPS) prefetch(step + 1);
+    multiply(step, stage_of(step));
+  }
+  finish();
+}

@@ -1,0 +1,148 @@
+#include "schedule/attention_tiles.hpp"
+
+#include <algorithm>
+
+#include "support/rounding.hpp"
+
+namespace pumice::schedule {
+namespace {
+
+using passes::AttentionShape;
+using target::MatrixUnit;
+using enum target::UnitKind;
+
+int64_t padded_head(const AttentionShape& shape, const MatrixUnit& unit, const Tile& tile) {
+  return rounded_up(shape.head_size, head_granule(unit, tile));
+}
+
+int64_t padded_columns(const AttentionShape& shape, const MatrixUnit& unit, const Tile& tile) {
+  return rounded_up(shape.value_size, column_granule(unit, tile));
+}
+
+/// What the unit's template declares.
+int64_t shared_bytes(const AttentionShape& shape, const MatrixUnit& unit, const Tile& tile) {
+  const int64_t queries = tile.size(unit).m;
+  const int64_t keys = keys_per_step(unit, tile);
+  const int64_t head = padded_head(shape, unit, tile);
+  const int64_t columns = padded_columns(shape, unit, tile);
+  if (unit.kind == known_layout) {
+    if (tile.stages == 0) return (8 + columns) * tile.workgroup_size(unit) * tile.fragments.m * 2;
+    return (head + columns) * keys * tile.stages * 2;
+  }
+  if (unit.kind == per_invocation) {
+    const int64_t padding = std::max(8 / tile.fragments.k, 1);
+    const int64_t operands =
+        tile.fragments.k * (queries + padding + (tile.stages * std::max(keys + padding, columns)));
+    return (16 * std::max(operands, units_for(tile.fragments.m, 4) * tile.workgroup_size(unit))) + (4 * queries) + 16;
+  }
+  const int64_t head_pitch = (head / unit.format.vector_width()) + 1;
+  const int64_t stages = tile.stages * keys * (head_pitch + (columns / unit.format.vector_width()) + 1);
+  const int64_t score_pitch = std::max(keys / 4, (keys / unit.format.vector_width()) + (unit.shape.n / 4)) | 1;
+  return 16 * ((tile.is_lean ? stages + (queries * head_pitch) : std::max(stages, queries * head_pitch)) +
+               (tile.workers.volume() * score_pitch * unit.shape.m));
+}
+
+/// Whether the unit's template gives right results with the tile. A tile may come from a damaged cache.
+bool suits_template(const MatrixUnit& unit, const Tile& tile) {
+  const int width = unit.format.vector_width();
+  const int keys = keys_per_step(unit, tile);
+  switch (unit.kind) {
+    case per_invocation:
+      return tile.workers.k == 1 && tile.stages < 2 && tile.fragments.n % width == 0 &&
+             keys % (tile.fragments.k * width) == 0;
+    case cooperative:
+      // The lanes that share a query each take whole vectors of its weights.
+      return tile.workers.k == 1 && tile.stages > 0 && keys % unit.shape.k == 0 &&
+             unit.worker_size % unit.shape.m == 0 && keys % (width * unit.worker_size / unit.shape.m) == 0;
+    case known_layout:
+      return tile.workers.n == 1 && (tile.stages == 0 || (tile.stages == 2 && tile.workers.k == 1));
+  }
+  return false;
+}
+
+/// A step takes the longer of two times: the latency of one workgroup, and the time that the core needs for the
+/// work of all its workgroups. The divisors are rates that were fitted on an NVIDIA H100.
+Cycles estimated_cycles(const AttentionShape& shape, const MatrixUnit& unit, const Tile& tile) {
+  const int64_t queries = tile.size(unit).m;
+  const int64_t keys = keys_per_step(unit, tile) * int64_t{tile.workers.k};
+  const int invocations = tile.workgroup_size(unit);
+  const int64_t head = padded_head(shape, unit, tile);
+  const int64_t width = (unit.kind == cooperative ? head * tile.workers.n : head) + padded_columns(shape, unit, tile);
+  const int64_t fetching = (keys * width / 23) + (tile.stages == 2 ? keys * width * tile.workers.m / 90 : 0);
+  // A per-invocation unit loads a vector for each of an invocation's queries and keys, and multiplies all pairs.
+  const auto [m, n, k] = tile.fragments;
+  const int64_t per_score = unit.kind == per_invocation ? width * (20 + (60 * (m + n) / (m * n))) : width + 180;
+  const int64_t computing = queries * keys * per_score / 2048;
+  const int64_t rescaling = queries * tile.workers.k * width / 100;
+  return {.resident = 1 << 20,
+          .step_busy = static_cast<int>(fetching + computing + rescaling),
+          .step_alone = static_cast<int>(700 + ((fetching + computing) * 4 / std::min((invocations / 32) + 1, 5))),
+          .ends_busy = static_cast<int>(queries * tile.workers.k * width / 10)};
+}
+
+}  // namespace
+
+int keys_per_step(const MatrixUnit& unit, const Tile& tile) {
+  return tile.size(unit).n / (unit.kind == cooperative ? tile.workers.n : 1);
+}
+
+int head_granule(const MatrixUnit& unit, const Tile& tile) {
+  return unit.fragment().k * (unit.kind == per_invocation ? tile.fragments.k : 1);
+}
+
+int column_granule(const MatrixUnit& unit, const Tile& tile) {
+  return tile.workers.n * std::max(unit.fragment().n, 4);
+}
+
+int attention_registers(const AttentionShape& shape, const MatrixUnit& unit, const Tile& tile) {
+  const auto head = static_cast<int>(padded_head(shape, unit, tile));
+  const auto columns = static_cast<int>(padded_columns(shape, unit, tile));
+  const auto [m, n, k] = tile.fragments;
+  // Queries and results stay in registers. With one fragment of queries nothing smaller is left to choose.
+  if (unit.kind == known_layout) return m == 1 ? 0 : (m * (head + columns)) - 1;
+  if (unit.kind == per_invocation) {
+    const int results = m * columns / tile.workers.n;
+    const int scores = m * n;
+    return results + scores + (unit.has_partial_sums ? std::max(results, scores) : 0) + (m * 6) +
+           (tile.is_lean ? 20 : 40);
+  }
+  const int keys = keys_per_step(unit, tile);
+  const int queries_and_prefetch =
+      (m * unit.shape.m * head / 2) + (keys * (head + columns) / 2 / tile.workers.volume());
+  const int words = (m * unit.shape.m * ((columns / tile.workers.n) + keys)) + (unit.shape.m * keys) +
+                    (tile.is_lean ? 0 : queries_and_prefetch);
+  return (words / unit.worker_size) + 32;
+}
+
+std::vector<Tile> fitting_attention_tiles(const AttentionShape& shape, const MatrixUnit& unit,
+                                          const target::DeviceFacts& device, const PerformanceModel& model) {
+  std::vector<Tile> tiles;
+  for (const ListedTile& listed : model.of(unit).attention_tiles) {
+    const Tile& tile = listed.tile;
+    const bool was_measured = listed.measured && std::max(shape.head_size, shape.value_size) <= kCalibratedHeadSize;
+    if (suits_template(unit, tile) && tile.workgroup_size(unit) <= device.limits.workgroup_size &&
+        shared_bytes(shape, unit, tile) <= device.limits.shared_bytes &&
+        (was_measured || attention_registers(shape, unit, tile) <= device.cores.registers_per_invocation))
+      tiles.push_back(tile);
+  }
+  return tiles;
+}
+
+Expr attention_cycles(const MatmulSize& size, const AttentionShape& shape, const MatrixUnit& unit,
+                      const Tile& tile, const Context& context) {
+  Cycles cycles = estimated_cycles(shape, unit, tile);
+  if (const ListedTile* listed = find_tile(context.model.of(unit).attention_tiles, tile);
+      listed != nullptr && listed->measured) {
+    // The measurement is for one size of head. The estimate says how the time changes with that size.
+    const Cycles calibrated = estimated_cycles({shape.queries, kCalibratedHeadSize, kCalibratedHeadSize}, unit, tile);
+    const auto scaled = [&](int Cycles::* figure) {
+      return static_cast<int>(int64_t{(*listed->measured).*figure} * (cycles.*figure) / std::max(calibrated.*figure, 1));
+    };
+    cycles = {listed->measured->resident, scaled(&Cycles::step_busy), scaled(&Cycles::step_alone),
+              scaled(&Cycles::ends_busy), listed->measured->ends_alone};
+  }
+  return cycles.of_dispatch(size.batches * ceil_div(size.m, tile.size(unit).m),
+                            ceil_div(size.n, keys_per_step(unit, tile) * tile.workers.k), context.cores);
+}
+
+}  // namespace pumice::schedule

@@ -1,0 +1,1 @@
+pumice_embed(schedule families tables)
