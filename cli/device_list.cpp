@@ -86,7 +86,17 @@ vk::Capabilities parse_device(const Json& listed) {
                [&](const char* name, auto& limit) { listed.at("limits").at(name).get_to(limit); });
   device.features = vk::detail::features_where(
       [&](std::string_view name) { return listed.at("features").value(name, false); });
+  // Release 0.1.0 did not list this one. The drivers that we know offer it together with float16's.
+  if (!listed.at("features").contains("round_to_even_float32"))
+    device.features.round_to_even_float32 = device.features.round_to_even_float16;
   device.cooperative_matrices = parse_cooperative_matrices(listed, device.features);
+  device.timestamps = listed.value("timestamps", true);
+  device.quirks = listed.value("quirks", std::vector<std::string>());
+  if (listed.contains("family")) {
+    device.family = enumerator_named(listed.at("family"), vk::Family::v3d);
+  } else {
+    vk::detail::complete_old_listing(device);
+  }
   return device;
 }
 
@@ -146,12 +156,14 @@ Json device_json(const vk::Capabilities& device, size_t index, bool is_default) 
           {"default", is_default},
           {"kind", to_string(device.kind)},
           {"vendor", to_string(device.vendor)},
+          {"family", to_string(device.family)},
           {"driver", device.driver},
           {"vulkan", to_string(device.vulkan)},
           {"memory_bytes", device.memory_bytes},
           {"cores", device.cores},
           {"subgroup_size", device.subgroup_size},
           {"subgroup_size_range", {device.min_subgroup_size, device.max_subgroup_size}},
+          {"timestamps", device.timestamps},
           {"limits", limits_json(device.limits)},
           {"features", features},
           {"cooperative_matrices", matrices},

@@ -26,9 +26,11 @@ void print_list(std::string_view label, const std::vector<std::string>& items) {
 void print_device(const vk::Capabilities& device, size_t index, bool is_default) {
   print("{}: {}{}", index, device.name, is_default ? "  (default)" : "");
   print_list("kind", {text("{}", device.kind)});
+  print_list("family", {text("{}", device.family)});
   print_list("uuid", {vk::detail::uuid_of(device)});
   print_list("driver", {text("{}, used as Vulkan {}", device.driver, device.vulkan)});
   print_list("memory", {text("{} MiB", device.memory_bytes >> 20U)});
+  print_list("cores", {device.cores > 0 ? std::to_string(device.cores) : "unknown"});
   print_list("subgroup size", {text("{} ({} to {})", device.subgroup_size, device.min_subgroup_size,
                                     device.max_subgroup_size)});
   std::vector<std::string> matrices;

@@ -76,8 +76,8 @@ struct Features {
   bool mappable_memory = false;
   /// That, and the memory is the host's own, so uploads need no staging.
   bool unified_memory = false;
-  /// A pipeline may rely on full subgroups of a size that it names. Size control gives that, and so do
-  /// drivers whose size never varies.
+  /// A pipeline may rely on full subgroups of a size that it names. Size control gives that, and so does
+  /// every driver for Apple's GPUs, whose size never varies.
   bool full_subgroups = false;
   /// Dot products of two float16 pairs, summed in float32.
   bool float16_dot_product = false;
@@ -146,19 +146,22 @@ struct Capabilities {
   Version spirv;
   /// The largest device-local heap.
   uint64_t memory_bytes = 0;
-  /// Multiprocessors or compute units; 0 where the driver does not tell.
+  /// Multiprocessors, compute units, Xe cores or the like. Where the driver does not tell, this is an
+  /// estimate from the device's name, or 0.
   uint32_t cores = 0;
   uint32_t subgroup_size = 0;
   /// The range that a pipeline may ask for; both equal `subgroup_size` without size control.
   uint32_t min_subgroup_size = 0;
   uint32_t max_subgroup_size = 0;
+  /// Whether timestamps measure a single dispatch.
   bool timestamps = false;
   Limits limits;
   Features features;
   /// Empty without `features.cooperative_matrix`.
   std::vector<CooperativeMatrix> cooperative_matrices;
-  /// The driver faults for which a feature was switched off.
+  /// The driver faults for which something was taken away.
   std::vector<std::string> quirks;
+  /// Detected, unless the profile or `PUMICE_FAMILY` names another.
   Family family = Family::other;
 };
 

@@ -49,6 +49,10 @@ DeviceApi::DeviceApi(const InstanceApi& instance, VkDevice device, const Feature
 #define PUMICE_LOAD(name) require(name, instance.GetDeviceProcAddr(device, "vk" #name), "vk" #name);
   PUMICE_DEVICE_FUNCTIONS(PUMICE_LOAD)
   if (features.push_descriptors) PUMICE_LOAD(CmdPushDescriptorSetWithTemplateKHR)
+  if (features.pipeline_statistics) {
+    PUMICE_LOAD(GetPipelineExecutablePropertiesKHR)
+    PUMICE_LOAD(GetPipelineExecutableStatisticsKHR)
+  }
 #undef PUMICE_LOAD
 }
 

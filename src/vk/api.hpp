@@ -38,6 +38,10 @@ namespace pumice::vk::detail {
   X(WaitForFences) X(CmdDispatchBase)
 // clang-format on
 
+/// Stands for a driver that does not say which it is.
+// NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization)
+inline constexpr VkDriverId kUnknownDriver{};
+
 #define PUMICE_DECLARE_FUNCTION(name) PFN_vk##name name = nullptr;
 
 /// The constructors throw DeviceError if the driver lacks a function that is not optional.
@@ -57,6 +61,8 @@ struct DeviceApi {
   VkDevice device;
   PUMICE_DEVICE_FUNCTIONS(PUMICE_DECLARE_FUNCTION)
   PUMICE_DECLARE_FUNCTION(CmdPushDescriptorSetWithTemplateKHR)
+  PUMICE_DECLARE_FUNCTION(GetPipelineExecutablePropertiesKHR)
+  PUMICE_DECLARE_FUNCTION(GetPipelineExecutableStatisticsKHR)
 };
 
 #undef PUMICE_DECLARE_FUNCTION

@@ -3,6 +3,7 @@
 #include "support/os.hpp"
 #include "vk/bridge.hpp"
 #include "vk/buffer.hpp"
+#include "vk/logical_device.hpp"
 
 namespace pumice::vk {
 

@@ -9,6 +9,7 @@
 #include "vk/bridge.hpp"
 #include "vk/context.hpp"
 #include "vk/glsl.hpp"
+#include "vk/names.hpp"
 #include "vk/pipelines.hpp"
 #include "vk/private_api.hpp"
 #include "vk/selection.hpp"
@@ -85,7 +86,7 @@ struct SharedDevices {
   }
 
   std::mutex mutex;
-  std::map<std::tuple<std::string, std::string, std::vector<std::string>, double, std::string, bool>,
+  std::map<std::tuple<std::string, std::string, std::string, std::vector<std::string>, double, std::string, bool>,
            std::weak_ptr<DeviceState>>
       devices;
 };
@@ -113,7 +114,10 @@ bool probe_once(const Device& device, const std::string& name, const std::functi
   return *Bridge::state(device)->probes.get(name, probe);
 }
 
-PipelineStatistics statistics_of(const Pipeline& /*pipeline*/) { return {}; }
+PipelineStatistics statistics_of(const Pipeline& pipeline) {
+  const PipelineState* state = Bridge::state(pipeline);
+  return state != nullptr ? state->statistics : PipelineStatistics();
+}
 
 const std::string& cache_identity_of(const Device& device) {
   return context_of(device).physical_device().cache_identity;
@@ -137,7 +141,7 @@ Device Device::shared(const std::string& selection) {
   const std::scoped_lock lock(shared.mutex);
   std::erase_if(shared.devices, [](const auto& entry) { return entry.second.expired(); });
   const auto slot_for = [&](const std::string& name) -> std::weak_ptr<detail::DeviceState>& {
-    return shared.devices[{name, settings.profile, settings.disabled_features,
+    return shared.devices[{name, settings.profile, settings.family, settings.disabled_features,
                            settings.submission_milliseconds, settings.cache_folder, settings.validate}];
   };
   const auto usable = [](const std::weak_ptr<detail::DeviceState>& slot) {
@@ -164,7 +168,10 @@ Device Device::adopt(const Handles& handles, const Features& enabled, const Opti
     fail<ArgumentError>("adopting needs an instance, a physical device, a device and a queue");
   }
   detail::Configuration configuration(options);
-  configuration.profile.features = detail::common_features(configuration.profile.features, enabled);
+  // An application has nothing to enable for these two. They follow from the device and the other features.
+  Features usable = enabled;
+  usable.full_subgroups = usable.lane_layout = true;
+  configuration.profile.features = detail::common_features(configuration.profile.features, usable);
   const auto driver = std::make_shared<detail::Driver>(
       std::move(configuration), handles.loader != nullptr ? handles.loader : options.loader, handles.instance,
       handles.vulkan);

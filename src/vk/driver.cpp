@@ -5,6 +5,7 @@
 #include "support/fail.hpp"
 #include "support/os.hpp"
 #include "support/settings.hpp"
+#include "vk/names.hpp"
 
 namespace pumice::vk::detail {
 namespace {
@@ -98,6 +99,7 @@ Configuration::Configuration(const Options& options)
   std::vector<std::string> disabled = settings.disabled_features;
   disabled.insert(disabled.end(), options.disabled_features.begin(), options.disabled_features.end());
   profile = make_profile(options.profile.value_or(settings.profile), disabled);
+  if (!settings.family.empty()) profile.family = family_named(settings.family);
   profile.submission_seconds = settings.submission_milliseconds / 1000;
   cache_folder = options.cache_folder.value_or(settings.cache_folder);
   validate = options.validate || settings.validate;

@@ -4,94 +4,11 @@
 #include <pumice/value.hpp>
 
 #include "support/fail.hpp"
+#include "vk/extensions.hpp"
+#include "vk/family.hpp"
 
 namespace pumice::vk::detail {
 namespace {
-
-/// An extension, and the version of Vulkan that took it in.
-struct Extension {
-  const char* name;
-  Version core_since{UINT32_MAX, 0};
-};
-
-constexpr Extension kStorage8{VK_KHR_8BIT_STORAGE_EXTENSION_NAME, {1, 2}};
-constexpr Extension kNarrowArithmetic{VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME, {1, 2}};
-constexpr Extension kExtendedTypes{VK_KHR_SHADER_SUBGROUP_EXTENDED_TYPES_EXTENSION_NAME, {1, 2}};
-constexpr Extension kMemoryModel{VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME, {1, 2}};
-constexpr Extension kFloatControls{VK_KHR_SHADER_FLOAT_CONTROLS_EXTENSION_NAME, {1, 2}};
-constexpr Extension kDriverProperties{VK_KHR_DRIVER_PROPERTIES_EXTENSION_NAME, {1, 2}};
-constexpr Extension kSizeControl{VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME, {1, 3}};
-constexpr Extension kMaintenance4{VK_KHR_MAINTENANCE_4_EXTENSION_NAME, {1, 3}};
-constexpr Extension kDotProduct{VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME, {1, 3}};
-constexpr Extension kCooperativeMatrix{VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME};
-constexpr Extension kPushDescriptors{VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME};
-constexpr Extension kMemoryBudget{VK_EXT_MEMORY_BUDGET_EXTENSION_NAME};
-constexpr Extension kNvidiaCores{VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME};
-constexpr Extension kAmdCores{VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME};
-constexpr Extension kPortabilitySubset{"VK_KHR_portability_subset"};
-
-bool offers(const PhysicalDevice& device, const Extension& extension) {
-  return device.capabilities.vulkan >= extension.core_since ||
-         has_extension(device.extensions, extension.name);
-}
-
-/// Puts `part` into the pNext chain of `head`, if the device knows it.
-template <class Head, class Part>
-void link(Head& head, Part& part, bool is_known = true) {
-  if (is_known) part.pNext = std::exchange(head.pNext, &part);
-}
-
-/// A chain that points into itself, for asking about features and for enabling them.
-struct FeatureChain {
-  explicit FeatureChain(const PhysicalDevice& device) {
-    link(core, storage16);
-    link(core, storage8, offers(device, kStorage8));
-    link(core, narrow, offers(device, kNarrowArithmetic));
-    link(core, extended_types, offers(device, kExtendedTypes));
-    link(core, memory_model, offers(device, kMemoryModel));
-    link(core, size_control, offers(device, kSizeControl));
-    link(core, dot_product, offers(device, kDotProduct));
-    link(core, matrix, offers(device, kCooperativeMatrix));
-  }
-  FeatureChain(const FeatureChain&) = delete;
-  FeatureChain& operator=(const FeatureChain&) = delete;
-  ~FeatureChain() = default;
-
-  /// Calls `visit(feature, bit)` for every bit that a feature needs.
-  template <class Visit>
-  void for_each_bit(const Visit& visit) {
-    visit(&Features::storage_8bit, storage8.storageBuffer8BitAccess);
-    visit(&Features::storage_16bit, storage16.storageBuffer16BitAccess);
-    visit(&Features::int8, narrow.shaderInt8);
-    visit(&Features::int16, core.features.shaderInt16);
-    visit(&Features::int64, core.features.shaderInt64);
-    visit(&Features::float16, narrow.shaderFloat16);
-    visit(&Features::float64, core.features.shaderFloat64);
-    visit(&Features::subgroup_extended_types, extended_types.shaderSubgroupExtendedTypes);
-    visit(&Features::subgroup_size_control, size_control.subgroupSizeControl);
-    visit(&Features::subgroup_size_control, size_control.computeFullSubgroups);
-    visit(&Features::memory_model, memory_model.vulkanMemoryModel);
-    visit(&Features::memory_model, memory_model.vulkanMemoryModelDeviceScope);
-    visit(&Features::cooperative_matrix, matrix.cooperativeMatrix);
-    visit(&Features::integer_dot_product, dot_product.shaderIntegerDotProduct);
-  }
-
-  VkPhysicalDeviceFeatures2 core{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2};
-  VkPhysicalDevice16BitStorageFeatures storage16{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES};
-  VkPhysicalDevice8BitStorageFeatures storage8{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_8BIT_STORAGE_FEATURES};
-  VkPhysicalDeviceShaderFloat16Int8Features narrow{
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES};
-  VkPhysicalDeviceShaderSubgroupExtendedTypesFeatures extended_types{
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SUBGROUP_EXTENDED_TYPES_FEATURES};
-  VkPhysicalDeviceVulkanMemoryModelFeatures memory_model{
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_MEMORY_MODEL_FEATURES};
-  VkPhysicalDeviceSubgroupSizeControlFeatures size_control{
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES};
-  VkPhysicalDeviceShaderIntegerDotProductFeatures dot_product{
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES};
-  VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix{
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR};
-};
 
 /// Parts that the device does not know stay as they start.
 struct Properties {
@@ -106,6 +23,7 @@ struct Properties {
     link(core, dot_product, offers(device, kDotProduct));
     link(core, nvidia, offers(device, kNvidiaCores));
     link(core, amd, offers(device, kAmdCores));
+    link(core, arm, offers(device, kArmCores));
     api.GetPhysicalDeviceProperties2(device.handle, &core);
   }
 
@@ -127,6 +45,8 @@ struct Properties {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
   VkPhysicalDeviceShaderCoreProperties2AMD amd{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD};
+  VkPhysicalDeviceShaderCoreBuiltinsPropertiesARM arm{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_BUILTINS_PROPERTIES_ARM};
 };
 
 DeviceKind kind_of(VkPhysicalDeviceType type) {
@@ -136,20 +56,6 @@ DeviceKind kind_of(VkPhysicalDeviceType type) {
     case VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU: return DeviceKind::virtualized;
     case VK_PHYSICAL_DEVICE_TYPE_CPU: return DeviceKind::software;
     default: return DeviceKind::other;
-  }
-}
-
-Vendor vendor_of(uint32_t pci_vendor) {
-  switch (pci_vendor) {
-    case 0x1002: return Vendor::amd;
-    case 0x106b: return Vendor::apple;
-    case 0x13b5: return Vendor::arm;
-    case 0x14e4: return Vendor::broadcom;
-    case 0x1010: return Vendor::imagination;
-    case 0x8086: return Vendor::intel;
-    case 0x10de: return Vendor::nvidia;
-    case 0x5143: return Vendor::qualcomm;
-    default: return Vendor::other;
   }
 }
 
@@ -178,15 +84,15 @@ void read_properties(const Properties& properties, PhysicalDevice& device) {
                             ? text("{} {}", properties.driver.driverName, properties.driver.driverInfo)
                             : text("version {:#x}", core.driverVersion);
   capabilities.kind = kind_of(core.deviceType);
-  capabilities.vendor = vendor_of(core.vendorID);
   capabilities.vendor_id = core.vendorID;
   capabilities.device_id = core.deviceID;
   capabilities.uuid = std::to_array(properties.identity.deviceUUID);
-  capabilities.cores = std::max(properties.nvidia.shaderSMCount, properties.amd.activeComputeUnitCount);
+  capabilities.cores = std::max({properties.nvidia.shaderSMCount, properties.amd.activeComputeUnitCount, properties.arm.shaderCoreCount});
   capabilities.subgroup_size = properties.subgroup.subgroupSize;
   capabilities.min_subgroup_size = properties.size_control.minSubgroupSize;
   capabilities.max_subgroup_size = properties.size_control.maxSubgroupSize;
   capabilities.limits = limits_of(properties);
+  device.driver = properties.driver.driverID;
   device.timestamp_nanoseconds = core.limits.timestampPeriod;
   if ((properties.size_control.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0) {
     device.max_pinned_subgroups = properties.size_control.maxComputeWorkgroupSubgroups;
@@ -295,31 +201,9 @@ bool choose_queue_family(const InstanceApi& api, PhysicalDevice& device, std::op
 }
 
 std::string cache_identity(const VkPhysicalDeviceProperties& core, const Capabilities& capabilities) {
-  return text("device {} {} driver {} {} {} Vulkan {} features {}", core.vendorID, core.deviceID,
-              core.driverVersion, capabilities.driver, std::span(core.pipelineCacheUUID), capabilities.vulkan,
+  return text("device {} {} driver {} {} {} Vulkan {} family {} features {}", core.vendorID, core.deviceID,
+              core.driverVersion, capabilities.driver, std::span(core.pipelineCacheUUID), capabilities.vulkan, capabilities.family,
               join(list_features(capabilities.features) | std::views::values, ","));
-}
-
-std::vector<const char*> extensions_to_enable(const PhysicalDevice& device) {
-  const Features& features = device.capabilities.features;
-  std::vector<const char*> names;
-  const auto enable = [&](const Extension& extension, bool is_needed) {
-    if (is_needed && device.capabilities.vulkan < extension.core_since) names.push_back(extension.name);
-  };
-  enable(kDotProduct, features.integer_dot_product);
-  enable(kStorage8, features.storage_8bit);
-  enable(kNarrowArithmetic, features.float16 || features.int8);
-  enable(kExtendedTypes, features.subgroup_extended_types);
-  enable(kMemoryModel, features.memory_model);
-  enable(kFloatControls, features.preserve_specials_float32 || features.preserve_specials_float16 ||
-                             features.preserve_subnormals_float16 || features.round_to_even_float16 ||
-                             features.round_to_even_float32);
-  enable(kSizeControl, features.subgroup_size_control);
-  enable(kCooperativeMatrix, features.cooperative_matrix);
-  enable(kPushDescriptors, features.push_descriptors);
-  enable(kMemoryBudget, features.memory_budget);
-  enable(kPortabilitySubset, offers(device, kPortabilitySubset));
-  return names;
 }
 
 }  // namespace
@@ -344,37 +228,14 @@ std::optional<PhysicalDevice> probe(const Driver& driver, VkPhysicalDevice handl
   capabilities.features = read_features(api, device, properties);
   if (capabilities.features.cooperative_matrix) read_cooperative_matrices(api, handle, capabilities);
   read_memory(api, device);
-  lower(capabilities, properties.driver.driverID, driver.configuration().profile);
+  identify(capabilities,
+           {.driver = device.driver,
+            .has_mixed_sign_dot_product =
+                properties.dot_product.integerDotProduct4x8BitPackedMixedSignednessAccelerated == VK_TRUE,
+            .has_float8 = offers(device, kFloat8)});
+  lower(capabilities, device.driver, driver.configuration().profile);
   device.cache_identity = cache_identity(basics, capabilities);
   return device;
-}
-
-VkDevice create_logical_device(const Driver& driver, const PhysicalDevice& device) {
-  const std::vector<const char*> extensions = extensions_to_enable(device);
-  // The chain may name only what is enabled, so it is built for a device that offers just that.
-  PhysicalDevice as_enabled = device;
-  std::erase_if(as_enabled.extensions, [&](const VkExtensionProperties& offered) {
-    return std::ranges::count(extensions, std::string_view(offered.extensionName)) == 0;
-  });
-  FeatureChain chain(as_enabled);
-  chain.for_each_bit([&](bool Features::* feature, VkBool32& bit) {
-    bit = device.capabilities.features.*feature ? VK_TRUE : VK_FALSE;
-  });
-
-  const float priority = 1;
-  const VkDeviceQueueCreateInfo queue{.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
-                                      .queueFamilyIndex = device.queue_family,
-                                      .queueCount = 1,
-                                      .pQueuePriorities = &priority};
-  const VkDeviceCreateInfo info{.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
-                                .pNext = &chain.core,
-                                .queueCreateInfoCount = 1,
-                                .pQueueCreateInfos = &queue,
-                                .enabledExtensionCount = static_cast<uint32_t>(extensions.size()),
-                                .ppEnabledExtensionNames = extensions.data()};
-  VkDevice handle = nullptr;
-  check(driver.api().CreateDevice(device.handle, &info, nullptr, &handle), "open the Vulkan device");
-  return handle;
 }
 
 }  // namespace pumice::vk::detail

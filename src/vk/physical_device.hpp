@@ -1,4 +1,4 @@
-// Finding out what a device offers, and opening it.
+// Finding out what a device offers.
 #pragma once
 
 #include <optional>
@@ -10,7 +10,8 @@ namespace pumice::vk::detail {
 struct PhysicalDevice {
   VkPhysicalDevice handle = nullptr;
   Capabilities capabilities;
-  /// Changes whenever compiled pipelines may: with the device, the driver, or the features in use.
+  VkDriverId driver = kUnknownDriver;
+  /// Changes whenever compiled pipelines may: with the device, the driver, the family or the features in use.
   std::string cache_identity;
   std::vector<VkExtensionProperties> extensions;
   uint32_t queue_family = 0;
@@ -23,8 +24,5 @@ struct PhysicalDevice {
 /// Absent for a device below Vulkan 1.1, or with no compute queue (in `queue_family`, if that is given).
 std::optional<PhysicalDevice> probe(const Driver& driver, VkPhysicalDevice handle,
                                     std::optional<uint32_t> queue_family = std::nullopt);
-
-/// Enables the features in the capabilities and no others, so that validation catches any other use.
-VkDevice create_logical_device(const Driver& driver, const PhysicalDevice& device);
 
 }  // namespace pumice::vk::detail

@@ -1,5 +1,6 @@
 #include "vk/pipelines.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 
@@ -9,6 +10,7 @@
 #include "support/parallel.hpp"
 #include "vk/context.hpp"
 #include "vk/glsl.hpp"
+#include "vk/pipeline_statistics.hpp"
 
 namespace pumice::vk {
 
@@ -98,20 +100,28 @@ Subgroups checked_subgroups(const PhysicalDevice& device, const ShaderInterface&
     fail<UnsupportedError>("the shader {} cannot have the subgroups it asks for on {}: {}",
                            quote(source.name), quote(capabilities.name), reason);
   };
-  const uint32_t size = source.subgroup_size != 0 ? source.subgroup_size : capabilities.subgroup_size;
+  const Features& features = capabilities.features;
+  if (!features.subgroup_size_control && !features.full_subgroups) refuse("the feature subgroup_size_control is off");
+  if (full && !features.full_subgroups) refuse("the feature full_subgroups is off");
+  // A quirk may have taken the driver's default size out of the range.
+  const uint32_t default_size =
+      std::clamp(capabilities.subgroup_size, capabilities.min_subgroup_size, capabilities.max_subgroup_size);
+  const uint32_t size = source.subgroup_size != 0 ? source.subgroup_size : default_size;
   const auto [x, y, z] = shader.group_size;
-  if (!capabilities.features.subgroup_size_control) refuse("the feature subgroup_size_control is off");
   if (!std::has_single_bit(size) || size < capabilities.min_subgroup_size ||
       size > capabilities.max_subgroup_size) {
     refuse(text("the size must be a power of two from {} to {}, not {}", capabilities.min_subgroup_size,
                 capabilities.max_subgroup_size, size));
   }
   if (full && x % size != 0) refuse(text("a group width of {} is not a multiple of {}", x, size));
-  if (capabilities.min_subgroup_size == capabilities.max_subgroup_size) return {.are_full = full};
-  if (source.subgroup_size != 0 && x * y * z > uint64_t{size} * device.max_pinned_subgroups) {
+  // Without size control only a device whose subgroups are always full gets here, and it takes no flag.
+  if (!features.subgroup_size_control) return {};
+  const bool has_choice = capabilities.min_subgroup_size != capabilities.max_subgroup_size;
+  const bool must_pin = size != capabilities.subgroup_size || (has_choice && source.subgroup_size != 0);
+  if (must_pin && x * y * z > uint64_t{size} * device.max_pinned_subgroups) {
     refuse(text("a group may have at most {} of them", device.max_pinned_subgroups));
   }
-  return {.size = source.subgroup_size, .are_full = full};
+  return {.size = must_pin ? size : 0, .are_full = full};
 }
 
 Unique<VkPipeline> compile_pipeline(const Context& context, const Shader& shader, VkPipelineLayout layout,
@@ -128,9 +138,13 @@ Unique<VkPipeline> compile_pipeline(const Context& context, const Shader& shader
       .requiredSubgroupSize = subgroups.size};
   constexpr VkFlags kFull = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
   constexpr VkFlags kSliceable = VK_PIPELINE_CREATE_DISPATCH_BASE_BIT;
+  // Some drivers hash this flag into their cache keys, so it is set on cache hits too. Unlike the flag that
+  // captures internal representations, it does not make them skip their caches.
+  constexpr VkFlags kCaptureStatistics = VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR;
+  const bool has_statistics = context.capabilities().features.pipeline_statistics;
   const VkComputePipelineCreateInfo info{
       .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
-      .flags = source.sliceable ? kSliceable : 0,
+      .flags = (source.sliceable ? kSliceable : 0) | (has_statistics ? kCaptureStatistics : 0),
       .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
                 .pNext = subgroups.size != 0 ? &pinned : nullptr,
                 .flags = subgroups.are_full ? kFull : 0,
@@ -221,6 +235,8 @@ PipelineState Pipelines::build(const PipelineSource& source, std::string_view dr
   pipeline.is_sliceable = source.sliceable;
   pipeline.layout = layout_for(shader->needs);
   pipeline.handle = create_pipeline(*shader, source, pipeline.layout->handle.get(), driver_code);
+  if (context_.capabilities().features.pipeline_statistics)
+    pipeline.statistics = read_statistics(context_.api(), context_.physical_device().driver, pipeline.handle.get());
   return pipeline;
 }
 

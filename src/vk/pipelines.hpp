@@ -33,6 +33,7 @@ struct PipelineState : std::enable_shared_from_this<PipelineState> {
   bool is_sliceable = false;
   std::shared_ptr<const PipelineLayout> layout;
   Unique<VkPipeline> handle;
+  PipelineStatistics statistics;
 };
 
 /// Safe to call from several threads.

@@ -4,47 +4,16 @@
 #include <pumice/value.hpp>
 
 #include "support/fail.hpp"
+#include "vk/family.hpp"
+#include "vk/names.hpp"
 #include "vk/private_api.hpp"
+#include "vk/quirks.hpp"
 
 namespace pumice::vk {
 namespace {
 
-struct FeatureField {
-  std::string_view name;
-  bool Features::* field;
-};
-
-constexpr auto kFeatureFields = std::to_array<FeatureField>({
-    {"storage_8bit", &Features::storage_8bit},
-    {"storage_16bit", &Features::storage_16bit},
-    {"int8", &Features::int8},
-    {"int16", &Features::int16},
-    {"int64", &Features::int64},
-    {"float16", &Features::float16},
-    {"float64", &Features::float64},
-    {"subgroup_arithmetic", &Features::subgroup_arithmetic},
-    {"subgroup_shuffle", &Features::subgroup_shuffle},
-    {"subgroup_extended_types", &Features::subgroup_extended_types},
-    {"subgroup_size_control", &Features::subgroup_size_control},
-    {"memory_model", &Features::memory_model},
-    {"cooperative_matrix", &Features::cooperative_matrix},
-    {"cooperative_matrix_int8", &Features::cooperative_matrix_int8},
-    {"integer_dot_product", &Features::integer_dot_product},
-    {"preserve_specials_float32", &Features::preserve_specials_float32},
-    {"preserve_specials_float16", &Features::preserve_specials_float16},
-    {"preserve_subnormals_float16", &Features::preserve_subnormals_float16},
-    {"round_to_even_float16", &Features::round_to_even_float16},
-    {"round_to_even_float32", &Features::round_to_even_float32},
-    {"push_descriptors", &Features::push_descriptors},
-    {"memory_budget", &Features::memory_budget},
-    {"mappable_memory", &Features::mappable_memory},
-    {"unified_memory", &Features::unified_memory},
-    {"full_subgroups", &Features::full_subgroups},
-    {"float16_dot_product", &Features::float16_dot_product},
-    {"lane_layout", &Features::lane_layout},
-    {"pipeline_statistics", &Features::pipeline_statistics},
-});
-static_assert(kFeatureFields.size() * sizeof(bool) == sizeof(Features), "a feature has no name");
+/// Makes a device pass for one of a vendor that Pumice has never met. Nothing can be compiled for it.
+constexpr std::string_view kUnknownProfile = "unknown";
 
 /// What a dispatch can track, and otherwise no bound.
 constexpr Limits kOwnLimits{.group_count = {UINT32_MAX, UINT32_MAX, UINT32_MAX},
@@ -84,8 +53,8 @@ constexpr double kRaspberryPiSpeed = 3e9;
 
 double estimated_speed(const Capabilities& device) {
   if (device.kind == DeviceKind::software) return kSoftwareSpeed;
-  if (device.cores > 0)
-    return device.cores * (device.vendor == Vendor::nvidia ? kNvidiaCoreSpeed : kAmdCoreSpeed);
+  if (device.cores > 0 && device.vendor == Vendor::nvidia) return device.cores * kNvidiaCoreSpeed;
+  if (device.cores > 0 && device.vendor == Vendor::amd) return device.cores * kAmdCoreSpeed;
   if (device.kind == DeviceKind::discrete) return kDiscreteSpeed;
   switch (device.vendor) {
     case Vendor::apple: return kAppleSpeed;
@@ -114,6 +83,7 @@ constexpr Limits limits_like(uint32_t invocations, uint32_t shared_kib, uint32_t
 constexpr Features features_like(std::initializer_list<bool Features::*> present) {
   Features features{.preserve_specials_float32 = true};
   for (const auto feature : present) features.*feature = true;
+  features.full_subgroups = features.subgroup_size_control;
   return features;
 }
 
@@ -176,37 +146,6 @@ constexpr auto kProfiles = [] {
   });
 }();
 
-struct Quirk {
-  VkDriverId driver;
-  bool (*applies)(const Capabilities&);
-  bool Features::* feature;
-  std::string_view fault;
-};
-
-constexpr bool always(const Capabilities& /*device*/) { return true; }
-constexpr bool is_amd(const Capabilities& device) { return device.vendor == Vendor::amd; }
-constexpr bool is_wider_than_8(const Capabilities& device) { return device.subgroup_size > 8; }
-constexpr bool is_before_xe2(const Capabilities& device) { return device.min_subgroup_size == 8; }
-
-/// Lavapipe's were seen by this project. The others are from ggml and ncnn, and untested here.
-constexpr auto kQuirks = std::to_array<Quirk>({
-    {VK_DRIVER_ID_MESA_LLVMPIPE, is_wider_than_8, &Features::cooperative_matrix,
-     "cooperative matrices crash lavapipe with subgroups above 8"},
-    {VK_DRIVER_ID_MESA_LLVMPIPE, is_wider_than_8, &Features::float64,
-     "doubles crash lavapipe with subgroups above 8"},
-    {VK_DRIVER_ID_QUALCOMM_PROPRIETARY, always, &Features::cooperative_matrix,
-     "unrolled cooperative matrices break on Adreno"},
-    {VK_DRIVER_ID_MESA_TURNIP, always, &Features::subgroup_size_control,
-     "full subgroups crash Turnip's compiler on large shaders"},
-    {VK_DRIVER_ID_INTEL_OPEN_SOURCE_MESA, is_before_xe2, &Features::cooperative_matrix,
-     "cooperative matrices are slower than scalar code on Intel before Xe2"},
-    {VK_DRIVER_ID_INTEL_PROPRIETARY_WINDOWS, is_before_xe2, &Features::cooperative_matrix,
-     "cooperative matrices are slower than scalar code on Intel before Xe2"},
-    {VK_DRIVER_ID_MOLTENVK, is_amd, &Features::subgroup_arithmetic,
-     "subgroup arithmetic fails in MoltenVK on AMD"},
-    {VK_DRIVER_ID_MOLTENVK, is_amd, &Features::subgroup_shuffle, "subgroup shuffles fail in MoltenVK on AMD"},
-});
-
 void lower_limits(Limits& limits, const Limits& most) {
   const auto cap = [](auto& value, auto bound) { value = std::min(value, bound); };
   for (size_t axis = 0; axis < 3; ++axis) {
@@ -226,9 +165,12 @@ void lower_limits(Limits& limits, const Limits& most) {
 
 void drop_dependants(Capabilities& device) {
   Features& features = device.features;
+  features.full_subgroups &= detail::can_fill_subgroups(device);
+  features.float16_dot_product &= features.float16;
   features.cooperative_matrix &= features.float16 && features.storage_16bit && features.memory_model &&
-                                 features.subgroup_size_control && !device.cooperative_matrices.empty();
+                                 features.subgroup_size_control && features.full_subgroups && !device.cooperative_matrices.empty();
   features.cooperative_matrix_int8 &= features.cooperative_matrix && features.int8;
+  features.lane_layout &= features.cooperative_matrix;
   features.unified_memory &= features.mappable_memory;
   std::erase_if(device.cooperative_matrices, [&](const CooperativeMatrix& matrix) {
     return !(matrix.operand == ElementType::int8 ? features.cooperative_matrix_int8
@@ -239,59 +181,22 @@ void drop_dependants(Capabilities& device) {
   }
 }
 
-void disable(Features& features, const std::string& name) {
-  const auto* const found = std::ranges::find(kFeatureFields, name, &FeatureField::name);
-  if (found == kFeatureFields.end()) {
-    fail<ArgumentError>("there is no feature {}; the features are {}", quote(name),
-                        join(kFeatureFields | std::views::transform(&FeatureField::name), ", "));
-  }
-  features.*found->field = false;
-}
-
 }  // namespace
-
-std::string_view to_string(DeviceKind kind) {
-  constexpr std::array kNames{"discrete", "integrated", "virtualized", "other", "software"};
-  return kNames.at(static_cast<size_t>(kind));
-}
-
-std::string_view to_string(Vendor vendor) {
-  constexpr std::array kNames{"other",       "AMD",   "Apple",  "Arm",     "Broadcom",
-                              "Imagination", "Intel", "NVIDIA", "Qualcomm"};
-  return kNames.at(static_cast<size_t>(vendor));
-}
-
-std::string_view to_string(Family family) {
-  constexpr std::array kNames{"other",    "software",  "nvidia", "gcn",    "rdna2", "rdna3", "rdna4",
-                              "intel-xe", "intel-xe2", "apple",  "adreno", "mali",  "v3d"};
-  return kNames.at(static_cast<size_t>(family));
-}
-
-std::string to_string(Version version) { return text("{}.{}", version.major_number, version.minor_number); }
-
-std::vector<std::pair<std::string_view, bool>> list_features(const Features& features) {
-  std::vector<std::pair<std::string_view, bool>> list;
-  list.reserve(kFeatureFields.size());
-  for (const auto& [name, field] : kFeatureFields) list.emplace_back(name, features.*field);
-  return list;
-}
-
-Features detail::features_where(const std::function<bool(std::string_view name)>& is_present) {
-  Features features;
-  for (const auto& [name, field] : kFeatureFields) features.*field = is_present(name);
-  return features;
-}
 
 detail::Profile detail::make_profile(const std::string& name,
                                      const std::vector<std::string>& disabled_features) {
   Profile profile{.vulkan = {1, 3}, .limits = kOwnLimits, .features = features_where([](std::string_view) {
                                                             return true;
                                                           })};
-  if (!name.empty()) {
+  if (name == kUnknownProfile) {
+    profile.features.lane_layout = false;
+    profile.family = Family::other;
+    profile.is_anonymous = true;
+  } else if (!name.empty()) {
     const auto* const found = std::ranges::find(kProfiles, name, &NamedProfile::name);
     if (found == kProfiles.end()) {
-      fail<ArgumentError>("there is no device profile {}; set PUMICE_PROFILE to one of {}, or unset it",
-                          quote(name), join(profile_names(), ", "));
+      fail<ArgumentError>("there is no device profile {}; set PUMICE_PROFILE to one of {}, {}, or unset it",
+                          quote(name), join(profile_names(), ", "), kUnknownProfile);
     }
     profile = found->profile;
   }
@@ -299,19 +204,8 @@ detail::Profile detail::make_profile(const std::string& name,
   return profile;
 }
 
-Features detail::common_features(Features first, const Features& second) {
-  for (const FeatureField& feature : kFeatureFields) first.*feature.field &= second.*feature.field;
-  return first;
-}
-
 void detail::lower(Capabilities& capabilities, VkDriverId driver, const Profile& profile) {
-  for (const Quirk& quirk : kQuirks) {
-    if (quirk.driver != driver || !(capabilities.features.*quirk.feature) || !quirk.applies(capabilities)) {
-      continue;
-    }
-    capabilities.features.*quirk.feature = false;
-    capabilities.quirks.emplace_back(quirk.fault);
-  }
+  work_around_faults(capabilities, driver);
   capabilities.features = common_features(capabilities.features, profile.features);
   lower_limits(capabilities.limits, profile.limits);
   capabilities.limits.submission_cost =
@@ -320,6 +214,12 @@ void detail::lower(Capabilities& capabilities, VkDriverId driver, const Profile&
 
   capabilities.vulkan = std::min(capabilities.vulkan, profile.vulkan);
   capabilities.spirv = spirv_for(capabilities.vulkan);
+  // Last, since the steps above must go by what the device really is.
+  capabilities.family = profile.family.value_or(capabilities.family);
+  if (profile.is_anonymous) {
+    capabilities.vendor = Vendor::other;
+    capabilities.cores = 0;
+  }
 }
 
 // Not 1.6, under which the subgroup size may vary from the reported one unless a pipeline pins it.
@@ -332,6 +232,7 @@ std::vector<std::string_view> detail::profile_names() {
 
 Capabilities detail::capabilities_of_profile(const std::string& name) {
   constexpr uint32_t kSubgroupSize = 32;  // Which all those offer whose profile lets a pipeline choose.
+  if (name == kUnknownProfile) fail<ArgumentError>("the profile {} describes no device to compile for", quote(name));
   const Profile profile = make_profile(name, {});
   Capabilities device{.name = name,
                       .vulkan = profile.vulkan,
@@ -340,7 +241,8 @@ Capabilities detail::capabilities_of_profile(const std::string& name) {
                       .min_subgroup_size = kSubgroupSize,
                       .max_subgroup_size = kSubgroupSize,
                       .limits = profile.limits,
-                      .features = profile.features};
+                      .features = profile.features,
+ .family = profile.family.value_or(Family::other)};
   for (const NamedProfile& named : kProfiles) {
     if (named.name == name && named.cooperative_matrix)
       device.cooperative_matrices.push_back(*named.cooperative_matrix);

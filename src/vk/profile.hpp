@@ -2,6 +2,7 @@
 #pragma once
 
 #include <limits>
+#include <optional>
 #include <string>
 
 #include "vk/api.hpp"
@@ -18,13 +19,15 @@ struct Profile {
   Features features;
   /// In `Dispatch::cost` a second.
   double speed = std::numeric_limits<double>::infinity();
+  /// Replaces the device's own.
+  std::optional<Family> family{};
+  /// Whether the device's vendor and core count are left out of its capabilities.
+  bool is_anonymous = false;
   double submission_seconds = 0;
 };
 
 /// Throws ArgumentError for an unknown profile or feature.
 Profile make_profile(const std::string& name, const std::vector<std::string>& disabled_features);
-
-Features common_features(Features first, const Features& second);
 
 /// Also switches off the features that depend on a missing one.
 void lower(Capabilities& capabilities, VkDriverId driver, const Profile& profile);

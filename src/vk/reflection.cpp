@@ -15,7 +15,13 @@ constexpr size_t kHeaderWords = 5;
 
 void note_capability(spv::Capability capability, ShaderInterface& shader) {
   using enum spv::Capability;
+  // DotProductFloat16AccFloat32VALVE, which is newer than the SPIR-V headers that we require.
+  constexpr uint32_t kFloat16DotProduct = 6912;
   Features& needed = shader.features;
+  if (static_cast<uint32_t>(capability) == kFloat16DotProduct) {
+    needed.float16_dot_product = true;
+    return;
+  }
   switch (capability) {
     case StorageBuffer8BitAccess: needed.storage_8bit = true; break;
     case StorageBuffer16BitAccess: needed.storage_16bit = true; break;

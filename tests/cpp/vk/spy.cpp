@@ -9,13 +9,15 @@ PFN_vkGetDeviceProcAddr real_device_loader = nullptr;
 
 template <auto kMember, class Result, class... Arguments>
 PFN_vkVoidFunction divert(Hook<Result (*)(Arguments...)>& hook, PFN_vkVoidFunction real) {
+  // A replacement can stand in for a function that the driver lacks.
+  if (real == nullptr && !hook.replacement) return nullptr;
   hook.real = reinterpret_cast<Result (*)(Arguments...)>(real);
   return reinterpret_cast<PFN_vkVoidFunction>(
       +[](Arguments... arguments) { return (active_spy->*kMember)(arguments...); });
 }
 
 PFN_vkVoidFunction intercept(std::string_view wanted, PFN_vkVoidFunction real) {
-  if (real == nullptr || wanted == active_spy->missing_function) return nullptr;
+  if (wanted == active_spy->missing_function) return nullptr;
 #define PUMICE_DIVERT(name) \
   if (wanted == "vk" #name) return divert<&Spy::name>(active_spy->name, real);
   PUMICE_SPIED_FUNCTIONS(PUMICE_DIVERT)

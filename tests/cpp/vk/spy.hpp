@@ -45,7 +45,9 @@ struct Hook<Result (*)(Arguments...)> {
   X(AllocateCommandBuffers) X(AllocateDescriptorSets) X(BindBufferMemory) X(BindBufferMemory2) X(CreateBuffer) \
   X(CreateDescriptorSetLayout) X(CreateDescriptorUpdateTemplate) X(CreatePipelineLayout) X(CreateSemaphore) \
   X(CreateShaderModule) X(EndCommandBuffer) X(EnumerateDeviceExtensionProperties) X(GetPipelineCacheData) \
-  X(MapMemory) X(ResetCommandPool) X(ResetDescriptorPool) X(ResetFences) X(GetBufferMemoryRequirements)
+  X(MapMemory) X(ResetCommandPool) X(ResetDescriptorPool) X(ResetFences) X(GetBufferMemoryRequirements) \
+  X(GetPhysicalDeviceFeatures2) X(GetPhysicalDeviceCooperativeMatrixPropertiesKHR) \
+  X(GetPipelineExecutablePropertiesKHR) X(GetPipelineExecutableStatisticsKHR)
 // clang-format on
 
 /// One at a time, and it must outlive whatever is opened through it.
