@@ -38,22 +38,40 @@ std::array<VmaBudget, VK_MAX_MEMORY_HEAPS> heap_budgets(VmaAllocator vma) {
   return heaps;
 }
 
-VmaAllocationCreateInfo placement(const PhysicalDevice& device, Memory kind) {
+/// A bit for each type of memory in the host's heaps.
+uint32_t system_memory_types(VmaAllocator vma) {
+  const VkPhysicalDeviceMemoryProperties* memory = nullptr;
+  vmaGetMemoryProperties(vma, &memory);
+  uint32_t types = 0;
+  for (uint32_t type = 0; type < memory->memoryTypeCount; ++type) {
+    if ((memory->memoryTypes[type].propertyFlags & VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT) == 0)
+      types |= 1U << type;
+  }
+  return types;
+}
+
+VmaAllocationCreateInfo placement(const Capabilities& device, Memory kind) {
   VmaAllocationCreateInfo info{};
-  if (kind != Memory::device || device.capabilities.features.unified_memory) {
+  if (kind != Memory::device || device.features.unified_memory) {
     info.flags |= VMA_ALLOCATION_CREATE_MAPPED_BIT;
     info.requiredFlags = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT;
   }
   switch (kind) {
-    // Required, since weights that silently land in system memory run many times slower.
     case Memory::device: info.requiredFlags |= VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT; break;
     case Memory::upload:
-      info.preferredFlags =
-          device.capabilities.features.mappable_memory ? VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT : 0;
+      info.preferredFlags = device.features.mappable_memory ? VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT : 0;
       break;
     case Memory::host: info.preferredFlags = VK_MEMORY_PROPERTY_HOST_CACHED_BIT; break;
   }
   return info;
+}
+
+/// Whether system memory will do when device-local memory is full. On an integrated GPU both are the same
+/// RAM, and the driver may call as little as the firmware's carve-out device-local. On a discrete GPU,
+/// weights that silently landed in system memory would run many times slower, so running out is an error
+/// there.
+bool may_overflow(const Capabilities& device, Memory kind) {
+  return kind != Memory::device || device.kind == DeviceKind::integrated;
 }
 
 /// VMA's own flag for this is obeyed only by allocations that ask to be dedicated.
@@ -70,6 +88,29 @@ bool fits_budget(VmaAllocator vma, const VkMemoryRequirements& requirements,
   if (has_room()) return true;
   vmaSetCurrentFrameIndex(vma, 0);  // Asks the driver again: another process may have freed memory.
   return has_room();
+}
+
+/// Null if there is not enough memory of that kind.
+VmaAllocation allocate_within_budget(VmaAllocator vma, const VkMemoryRequirements& requirements,
+                                     VmaAllocationCreateInfo wanted) {
+  // Over budget, there may still be room in a block that was taken earlier.
+  if (!fits_budget(vma, requirements, wanted)) wanted.flags |= VMA_ALLOCATION_CREATE_NEVER_ALLOCATE_BIT;
+  VmaAllocation handle = nullptr;
+  const VkResult result = vmaAllocateMemory(vma, &requirements, &wanted, &handle, nullptr);
+  if (result == VK_ERROR_OUT_OF_DEVICE_MEMORY) return nullptr;
+  check(result, "allocate memory");
+  return handle;
+}
+
+/// Null also where no type of system memory suits the buffer, as on a device whose every heap is
+/// device-local.
+VmaAllocation allocate_in_system_memory(VmaAllocator vma, VkMemoryRequirements requirements,
+                                        VmaAllocationCreateInfo wanted) {
+  requirements.memoryTypeBits &= system_memory_types(vma);
+  wanted.requiredFlags &= ~VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
+  uint32_t type = 0;
+  if (vmaFindMemoryTypeIndex(vma, requirements.memoryTypeBits, &wanted, &type) != VK_SUCCESS) return nullptr;
+  return allocate_within_budget(vma, requirements, wanted);
 }
 
 /// Drivers tend to give zeros, which hide a read of what was never written. All ones are NaN in every width.
@@ -133,15 +174,15 @@ std::shared_ptr<Allocation> Allocation::create(Allocator& allocator, const VkMem
   if (!memory->is_within_limit_) return nullptr;
 
   VmaAllocator vma = as_allocator(allocator.vma_);
-  VmaAllocationCreateInfo wanted = placement(allocator.device_, kind);
-  // Over budget, there may still be room in a block that was taken earlier.
-  if (!fits_budget(vma, requirements, wanted)) wanted.flags |= VMA_ALLOCATION_CREATE_NEVER_ALLOCATE_BIT;
-  VmaAllocation handle = nullptr;
-  VmaAllocationInfo placed{};
-  const VkResult result = vmaAllocateMemory(vma, &requirements, &wanted, &handle, &placed);
-  if (result == VK_ERROR_OUT_OF_DEVICE_MEMORY) return nullptr;
-  check(result, "allocate memory");
+  const Capabilities& device = allocator.device_.capabilities;
+  const VmaAllocationCreateInfo wanted = placement(device, kind);
+  VmaAllocation handle = allocate_within_budget(vma, requirements, wanted);
+  if (handle == nullptr && may_overflow(device, kind))
+    handle = allocate_in_system_memory(vma, requirements, wanted);
+  if (handle == nullptr) return nullptr;
 
+  VmaAllocationInfo placed{};
+  vmaGetAllocationInfo(vma, handle, &placed);
   VkMemoryPropertyFlags flags = 0;
   vmaGetMemoryTypeProperties(vma, placed.memoryType, &flags);
   if (allocator.poisons_ && (flags & VK_MEMORY_PROPERTY_HOST_COHERENT_BIT) != 0)

@@ -16,11 +16,6 @@ VkQueue first_queue(const DeviceApi& api, uint32_t family) {
   return queue;
 }
 
-/// A software device needs the core that polling would take.
-std::chrono::microseconds polling_time(const Capabilities& device) {
-  return std::chrono::microseconds(device.kind == DeviceKind::software ? 0 : 3000);
-}
-
 /// A pointer to `state` that also owns the context, and lets go of that last.
 template <class State>
 std::shared_ptr<State> with_context(Context& context, std::shared_ptr<State> state) {

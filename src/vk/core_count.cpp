@@ -36,8 +36,9 @@ constexpr auto kAdreno = std::to_array<Product>({
 // clang-format on
 
 uint32_t look_up(std::span<const Product> products, std::string_view name) {
-  const auto found = std::ranges::find_if(
-      products, [&](const Product& product) { return name.find(product.fragment) != std::string_view::npos; });
+  const auto found = std::ranges::find_if(products, [&](const Product& product) {
+    return name.find(product.fragment) != std::string_view::npos;
+  });
   return found != products.end() ? found->cores : 0;
 }
 

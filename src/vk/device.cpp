@@ -86,8 +86,9 @@ struct SharedDevices {
   }
 
   std::mutex mutex;
-  std::map<std::tuple<std::string, std::string, std::string, std::vector<std::string>, double, std::string, bool>,
-           std::weak_ptr<DeviceState>>
+  std::map<
+      std::tuple<std::string, std::string, std::string, std::vector<std::string>, double, std::string, bool>,
+      std::weak_ptr<DeviceState>>
       devices;
 };
 

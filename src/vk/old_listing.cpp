@@ -32,8 +32,8 @@ constexpr auto kDrivers = std::to_array<KnownDriver>({
 });
 
 KnownDriver driver_of(const Capabilities& device) {
-  const auto* const found =
-      std::ranges::find_if(kDrivers, [&](const KnownDriver& known) { return device.driver.starts_with(known.name); });
+  const auto* const found = std::ranges::find_if(
+      kDrivers, [&](const KnownDriver& known) { return device.driver.starts_with(known.name); });
   return found != kDrivers.end() ? *found : KnownDriver{"", kUnknownDriver, false};
 }
 

@@ -87,7 +87,8 @@ void read_properties(const Properties& properties, PhysicalDevice& device) {
   capabilities.vendor_id = core.vendorID;
   capabilities.device_id = core.deviceID;
   capabilities.uuid = std::to_array(properties.identity.deviceUUID);
-  capabilities.cores = std::max({properties.nvidia.shaderSMCount, properties.amd.activeComputeUnitCount, properties.arm.shaderCoreCount});
+  capabilities.cores = std::max({properties.nvidia.shaderSMCount, properties.amd.activeComputeUnitCount,
+                                 properties.arm.shaderCoreCount});
   capabilities.subgroup_size = properties.subgroup.subgroupSize;
   capabilities.min_subgroup_size = properties.size_control.minSubgroupSize;
   capabilities.max_subgroup_size = properties.size_control.maxSubgroupSize;
@@ -167,16 +168,21 @@ void read_memory(const InstanceApi& api, PhysicalDevice& device) {
   VkPhysicalDeviceMemoryProperties memory;
   api.GetPhysicalDeviceMemoryProperties(device.handle, &memory);
   Capabilities& capabilities = device.capabilities;
-  uint64_t mappable_bytes = 0;
+  std::array<uint64_t, VK_MAX_MEMORY_HEAPS> local_bytes{};
+  std::array<bool, VK_MAX_MEMORY_HEAPS> is_mappable{};
   for (const VkMemoryType& type : std::span(memory.memoryTypes, memory.memoryTypeCount)) {
-    if ((type.propertyFlags & VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT) == 0) continue;
-    const uint64_t heap_bytes = memory.memoryHeaps[type.heapIndex].size;
-    capabilities.memory_bytes = std::max(capabilities.memory_bytes, heap_bytes);
-    if ((type.propertyFlags & VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT) != 0) {
-      mappable_bytes = std::max(mappable_bytes, heap_bytes);
-    }
+    const auto has = [&](VkMemoryPropertyFlags flag) { return (type.propertyFlags & flag) != 0; };
+    if (!has(VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT) || has(VK_MEMORY_PROPERTY_PROTECTED_BIT)) continue;
+    local_bytes.at(type.heapIndex) = memory.memoryHeaps[type.heapIndex].size;
+    is_mappable.at(type.heapIndex) |= has(VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT);
   }
-  capabilities.features.mappable_memory = mappable_bytes == capabilities.memory_bytes;
+  capabilities.memory_bytes = std::ranges::max(local_bytes);
+  // Every heap of the largest size counts: an APU with 512 MiB has two of 256, and the host can map only one.
+  capabilities.features.mappable_memory = true;
+  for (uint32_t heap = 0; heap < memory.memoryHeapCount; ++heap) {
+    if (local_bytes.at(heap) == capabilities.memory_bytes && !is_mappable.at(heap))
+      capabilities.features.mappable_memory = false;
+  }
   capabilities.features.unified_memory =
       capabilities.features.mappable_memory &&
       (capabilities.kind == DeviceKind::integrated || capabilities.kind == DeviceKind::software);
@@ -202,8 +208,8 @@ bool choose_queue_family(const InstanceApi& api, PhysicalDevice& device, std::op
 
 std::string cache_identity(const VkPhysicalDeviceProperties& core, const Capabilities& capabilities) {
   return text("device {} {} driver {} {} {} Vulkan {} family {} features {}", core.vendorID, core.deviceID,
-              core.driverVersion, capabilities.driver, std::span(core.pipelineCacheUUID), capabilities.vulkan, capabilities.family,
-              join(list_features(capabilities.features) | std::views::values, ","));
+              core.driverVersion, capabilities.driver, std::span(core.pipelineCacheUUID), capabilities.vulkan,
+              capabilities.family, join(list_features(capabilities.features) | std::views::values, ","));
 }
 
 }  // namespace

@@ -77,7 +77,8 @@ constexpr auto kSources = [] {
 std::optional<int64_t> count_in(const VkPipelineExecutableStatisticKHR& statistic) {
   switch (statistic.format) {
     case VK_PIPELINE_EXECUTABLE_STATISTIC_FORMAT_INT64_KHR: return static_cast<uint32_t>(statistic.value.i64);
-    case VK_PIPELINE_EXECUTABLE_STATISTIC_FORMAT_UINT64_KHR: return static_cast<uint32_t>(statistic.value.u64);
+    case VK_PIPELINE_EXECUTABLE_STATISTIC_FORMAT_UINT64_KHR:
+      return static_cast<uint32_t>(statistic.value.u64);
     default: return std::nullopt;
   }
 }
@@ -100,7 +101,8 @@ PipelineStatistics read_statistics(const DeviceApi& api, VkDriverId driver, VkPi
   // A compute pipeline has one executable.
   VkPipelineExecutablePropertiesKHR executable{VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_PROPERTIES_KHR};
   uint32_t executables = 1;
-  if (api.GetPipelineExecutablePropertiesKHR(api.device, &whole, &executables, &executable) < 0 || executables == 0)
+  if (api.GetPipelineExecutablePropertiesKHR(api.device, &whole, &executables, &executable) < 0 ||
+      executables == 0)
     return {};
 
   const VkPipelineExecutableInfoKHR first{.sType = VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_INFO_KHR,

@@ -101,7 +101,8 @@ Subgroups checked_subgroups(const PhysicalDevice& device, const ShaderInterface&
                            quote(source.name), quote(capabilities.name), reason);
   };
   const Features& features = capabilities.features;
-  if (!features.subgroup_size_control && !features.full_subgroups) refuse("the feature subgroup_size_control is off");
+  if (!features.subgroup_size_control && !features.full_subgroups)
+    refuse("the feature subgroup_size_control is off");
   if (full && !features.full_subgroups) refuse("the feature full_subgroups is off");
   // A quirk may have taken the driver's default size out of the range.
   const uint32_t default_size =
@@ -236,7 +237,8 @@ PipelineState Pipelines::build(const PipelineSource& source, std::string_view dr
   pipeline.layout = layout_for(shader->needs);
   pipeline.handle = create_pipeline(*shader, source, pipeline.layout->handle.get(), driver_code);
   if (context_.capabilities().features.pipeline_statistics)
-    pipeline.statistics = read_statistics(context_.api(), context_.physical_device().driver, pipeline.handle.get());
+    pipeline.statistics =
+        read_statistics(context_.api(), context_.physical_device().driver, pipeline.handle.get());
   return pipeline;
 }
 

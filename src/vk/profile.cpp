@@ -79,72 +79,107 @@ constexpr Limits limits_like(uint32_t invocations, uint32_t shared_kib, uint32_t
   return limits;
 }
 
-/// Those of the features that Pumice's own shaders use, or that change how it moves data.
-constexpr Features features_like(std::initializer_list<bool Features::*> present) {
-  Features features{.preserve_specials_float32 = true};
-  for (const auto feature : present) features.*feature = true;
-  features.full_subgroups = features.subgroup_size_control;
+using FeatureList = std::initializer_list<bool Features::*>;
+
+Features features_from(std::initializer_list<FeatureList> lists) {
+  Features features;
+  for (const FeatureList& list : lists) {
+    for (const auto feature : list) features.*feature = true;
+  }
   return features;
 }
 
 struct NamedProfile {
   std::string_view name;
   detail::Profile profile;
-  /// What a compile for the profile assumes. A real device that the profile lowers keeps the shapes that it
-  /// has.
-  std::optional<CooperativeMatrix> cooperative_matrix{};
+  // A compile for the profile assumes the rest. A real device that the profile lowers keeps its own.
+  uint32_t min_subgroup_size = 32;
+  uint32_t max_subgroup_size = 32;
+  std::vector<CooperativeMatrix> cooperative_matrices{};
 };
 
-/// Adds what float16 cooperative matrices need, and the exact float16 conversions that all such GPUs have.
-constexpr NamedProfile with_cooperative_matrices(std::string_view name, detail::Profile profile, uint32_t m) {
-  Features& features = profile.features;
-  features.cooperative_matrix = features.float16 = features.storage_16bit = features.memory_model = true;
-  features.preserve_specials_float16 = features.preserve_subnormals_float16 = features.round_to_even_float16 =
-      true;
-  return {name, profile, CooperativeMatrix{ElementType::float16, ElementType::float32, m, 16, 16}};
-}
-
-/// Each but the floor is like a modest device of its kind, by published reports.
-constexpr auto kProfiles = [] {
+/// Each but the floor has what all the drivers for its GPUs offer, so that a file compiled for it is used on
+/// any of them. Mesa's reports are in tests/data/devices. The limits are lower where a vendor's own driver or
+/// an older chip is known to offer less. Only features that change a shader or a transfer are listed.
+std::vector<NamedProfile> named_profiles() {
   using F = Features;
-  const detail::Profile intel_xe{
-      {1, 3},
-      limits_like(1024, 32, 31, 1024, 2048),
-      features_like({&F::subgroup_shuffle, &F::subgroup_size_control, &F::integer_dot_product,
-                     &F::push_descriptors, &F::mappable_memory, &F::unified_memory}),
-      kIntegratedSpeed};
-  const detail::Profile amd_rdna2{{1, 3},
-                                  limits_like(1024, 32, 31, 2048, 2048),
-                                  features_like({&F::float64, &F::subgroup_shuffle, &F::subgroup_size_control,
-                                                 &F::integer_dot_product, &F::push_descriptors}),
-                                  kDiscreteSpeed};
-  return std::to_array<NamedProfile>({
+  using enum ElementType;
+  const FeatureList exact_float32{&F::preserve_specials_float32, &F::round_to_even_float32};
+  const FeatureList exact_float16{&F::float16, &F::storage_16bit, &F::preserve_specials_float16,
+                                  &F::preserve_subnormals_float16, &F::round_to_even_float16};
+  const FeatureList shuffles{&F::subgroup_shuffle, &F::subgroup_size_control, &F::full_subgroups};
+  const FeatureList matrices{&F::cooperative_matrix, &F::cooperative_matrix_int8, &F::int8, &F::memory_model};
+  const FeatureList unified{&F::mappable_memory, &F::unified_memory};
+  const FeatureList int8_dot{&F::integer_dot_product};
+  const FeatureList push{&F::push_descriptors};
+
+  const auto amd = [&](Family family, FeatureList halves, FeatureList dot, FeatureList units) {
+    return detail::Profile{{1, 3},
+                           limits_like(1024, 32, 31, 2048, 2048),
+                           features_from({{&F::float64}, exact_float32, shuffles, push, halves, dot, units}),
+                           kDiscreteSpeed,
+                           family};
+  };
+  const auto intel = [&](Family family, FeatureList units) {
+    return detail::Profile{
+        {1, 3},
+        limits_like(1024, 32, 31, 1024, 2048),
+        features_from({exact_float32, exact_float16, shuffles, push, unified, int8_dot, units}),
+        kIntegratedSpeed,
+        family};
+  };
+  const std::vector<CooperativeMatrix> wmma{{float16, float32, 16, 16, 16}, {int8, int32, 16, 16, 16}};
+  const std::vector<CooperativeMatrix> dpas{{float16, float32, 8, 16, 16}, {int8, int32, 8, 16, 32}};
+  return {
       {"floor", {{1, 1}, kFloorLimits}},
       {"raspberry-pi",
        {{1, 2},
         limits_like(256, 16, 8, 1024, 1024),
-        features_like({&F::mappable_memory, &F::unified_memory}),
-        kRaspberryPiSpeed}},
+        features_from({exact_float32, unified}),
+        kRaspberryPiSpeed,
+        Family::v3d},
+       16,
+       16},
+      // It must also run on Mali, whose subgroups have another size. Turnip has no signed int8 dot product.
       {"phone",
        {{1, 1},
         limits_like(256, 16, 31, 128, 1024),
-        features_like(
-            {&F::subgroup_shuffle, &F::integer_dot_product, &F::mappable_memory, &F::unified_memory}),
-        kPhoneSpeed}},
+        features_from({{&F::preserve_specials_float32}, unified}),
+        kPhoneSpeed,
+        Family::adreno},
+       64,
+       64},
+      // KosmicKrisp has no float controls at all.
       {"apple",
        {{1, 2},
-        limits_like(1024, 32, 31, 2048, 4096),
-        features_like({&F::subgroup_shuffle, &F::subgroup_size_control, &F::push_descriptors,
-                       &F::mappable_memory, &F::unified_memory}),
-        kAppleSpeed}},
-      // Xe2 and later.
-      with_cooperative_matrices("intel", intel_xe, 8),
-      // RDNA3 and later.
-      with_cooperative_matrices("amd", amd_rdna2, 16),
-      {"intel-xe", intel_xe},
-      {"amd-rdna2", amd_rdna2},
-  });
-}();
+        limits_like(1024, 32, 31, 1024, 2048),
+        features_from({shuffles, push, unified}),
+        kAppleSpeed,
+        Family::apple}},
+      {"intel", intel(Family::intel_xe2, matrices), 16, 32, dpas},
+      {"amd", amd(Family::rdna3, exact_float16, int8_dot, matrices), 32, 64, wmma},
+      {"intel-xe", intel(Family::intel_xe, {}), 8, 32},
+      {"amd-rdna2", amd(Family::rdna2, exact_float16, int8_dot, {}), 32, 64},
+      {"amd-rdna4", amd(Family::rdna4, exact_float16, int8_dot, matrices), 32, 64, wmma},
+      {"amd-gcn", amd(Family::gcn, {}, {}, {}), 64, 64},
+      {"mali",
+       {{1, 3},
+        limits_like(256, 32, 31, 128, 1024),
+        features_from({exact_float32, exact_float16, shuffles, int8_dot, unified}),
+        kPhoneSpeed,
+        Family::mali},
+       16,
+       16},
+  };
+}
+
+NamedProfile profile_named(const std::string& name) {
+  for (const NamedProfile& named : named_profiles()) {
+    if (named.name == name) return named;
+  }
+  fail<ArgumentError>("there is no device profile {}; set PUMICE_PROFILE to one of {}, {}, or unset it",
+                      quote(name), join(detail::profile_names(), ", "), kUnknownProfile);
+}
 
 void lower_limits(Limits& limits, const Limits& most) {
   const auto cap = [](auto& value, auto bound) { value = std::min(value, bound); };
@@ -168,7 +203,8 @@ void drop_dependants(Capabilities& device) {
   features.full_subgroups &= detail::can_fill_subgroups(device);
   features.float16_dot_product &= features.float16;
   features.cooperative_matrix &= features.float16 && features.storage_16bit && features.memory_model &&
-                                 features.subgroup_size_control && features.full_subgroups && !device.cooperative_matrices.empty();
+                                 features.subgroup_size_control && features.full_subgroups &&
+                                 !device.cooperative_matrices.empty();
   features.cooperative_matrix_int8 &= features.cooperative_matrix && features.int8;
   features.lane_layout &= features.cooperative_matrix;
   features.unified_memory &= features.mappable_memory;
@@ -193,12 +229,7 @@ detail::Profile detail::make_profile(const std::string& name,
     profile.family = Family::other;
     profile.is_anonymous = true;
   } else if (!name.empty()) {
-    const auto* const found = std::ranges::find(kProfiles, name, &NamedProfile::name);
-    if (found == kProfiles.end()) {
-      fail<ArgumentError>("there is no device profile {}; set PUMICE_PROFILE to one of {}, {}, or unset it",
-                          quote(name), join(profile_names(), ", "), kUnknownProfile);
-    }
-    profile = found->profile;
+    profile = profile_named(name).profile;
   }
   for (const std::string& feature : disabled_features) disable(profile.features, feature);
   return profile;
@@ -226,28 +257,26 @@ void detail::lower(Capabilities& capabilities, VkDriverId driver, const Profile&
 Version detail::spirv_for(Version vulkan) { return vulkan >= Version{1, 2} ? Version{1, 5} : Version{1, 3}; }
 
 std::vector<std::string_view> detail::profile_names() {
-  const auto names = kProfiles | std::views::transform(&NamedProfile::name);
-  return {names.begin(), names.end()};
+  std::vector<std::string_view> names;
+  for (const NamedProfile& named : named_profiles()) names.push_back(named.name);
+  return names;
 }
 
 Capabilities detail::capabilities_of_profile(const std::string& name) {
-  constexpr uint32_t kSubgroupSize = 32;  // Which all those offer whose profile lets a pipeline choose.
-  if (name == kUnknownProfile) fail<ArgumentError>("the profile {} describes no device to compile for", quote(name));
-  const Profile profile = make_profile(name, {});
-  Capabilities device{.name = name,
-                      .vulkan = profile.vulkan,
-                      .spirv = spirv_for(profile.vulkan),
-                      .subgroup_size = kSubgroupSize,
-                      .min_subgroup_size = kSubgroupSize,
-                      .max_subgroup_size = kSubgroupSize,
-                      .limits = profile.limits,
-                      .features = profile.features,
- .family = profile.family.value_or(Family::other)};
-  for (const NamedProfile& named : kProfiles) {
-    if (named.name == name && named.cooperative_matrix)
-      device.cooperative_matrices.push_back(*named.cooperative_matrix);
-  }
-  return device;
+  if (name == kUnknownProfile)
+    fail<ArgumentError>("the profile {} describes no device to compile for", quote(name));
+  const NamedProfile named = profile_named(name);
+  const Profile& profile = named.profile;
+  return {.name = name,
+          .vulkan = profile.vulkan,
+          .spirv = spirv_for(profile.vulkan),
+          .subgroup_size = named.max_subgroup_size,
+          .min_subgroup_size = named.min_subgroup_size,
+          .max_subgroup_size = named.max_subgroup_size,
+          .limits = profile.limits,
+          .features = profile.features,
+          .cooperative_matrices = named.cooperative_matrices,
+          .family = profile.family.value_or(Family::other)};
 }
 
 }  // namespace pumice::vk

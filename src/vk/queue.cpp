@@ -6,6 +6,12 @@
 
 namespace pumice::vk::detail {
 
+// A spinning core takes power and thermal headroom from a GPU on the same chip, and a software device needs
+// the core itself.
+std::chrono::microseconds polling_time(const Capabilities& device) {
+  return std::chrono::microseconds(device.kind == DeviceKind::discrete ? 3000 : 0);
+}
+
 Fence::Fence(Queue& queue)
     : queue_(queue),
       handle_(queue.api_.device, queue.api_.CreateFence, queue.api_.DestroyFence,

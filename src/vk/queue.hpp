@@ -14,6 +14,9 @@ namespace pumice::vk::detail {
 
 class Queue;
 
+/// How long a wait polls before it blocks.
+std::chrono::microseconds polling_time(const Capabilities& device);
+
 /// Signals the end of one submission. It is reused only once nobody refers to it, so waiting needs no lock.
 class Fence {
  public:

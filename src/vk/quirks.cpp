@@ -32,7 +32,8 @@ bool keep_narrowest_subgroups(Capabilities& device) {
 }
 
 constexpr auto kDropMatrices = switch_off<&Features::cooperative_matrix>;
-constexpr std::string_view kSlowOnIntel = "cooperative matrices are slower than scalar code on Intel before Xe2";
+constexpr std::string_view kSlowOnIntel =
+    "cooperative matrices are slower than scalar code on Intel before Xe2";
 constexpr std::string_view kSlowOnAmd = "cooperative matrices are emulated, and slow, on AMD before RDNA3";
 
 /// Lavapipe's were seen by this project. The others are from ggml, ncnn and the drivers' sources.
@@ -45,7 +46,8 @@ constexpr auto kQuirks = std::to_array<Quirk>({
     {VK_DRIVER_ID_AMD_OPEN_SOURCE, is_before_rdna3, kDropMatrices, kSlowOnAmd},
     {VK_DRIVER_ID_INTEL_OPEN_SOURCE_MESA, is_before_xe2, kDropMatrices, kSlowOnIntel},
     {VK_DRIVER_ID_INTEL_PROPRIETARY_WINDOWS, is_before_xe2, kDropMatrices, kSlowOnIntel},
-    {VK_DRIVER_ID_QUALCOMM_PROPRIETARY, always, kDropMatrices, "unrolled cooperative matrices break on Adreno"},
+    {VK_DRIVER_ID_QUALCOMM_PROPRIETARY, always, kDropMatrices,
+     "unrolled cooperative matrices break on Adreno"},
     // The wider size leaves each invocation half the registers. Turnip uses it for full subgroups by default.
     {VK_DRIVER_ID_MESA_TURNIP, always, keep_narrowest_subgroups,
      "full subgroups of the wider size crash Turnip's compiler on large shaders"},

@@ -44,7 +44,13 @@ set_property(SOURCE support/thread_pool_test.cpp
 
 target_include_directories(cli_tensors_tests PRIVATE ${PROJECT_SOURCE_DIR}/cli)
 if(TARGET vk_tests)
-  target_link_libraries(vk_tests PRIVATE Vulkan::Headers)
+  # These tests read device lists as the program does.
+  pumice_require(nlohmann_json nlohmann_json_FOUND find_package nlohmann_json 3.11 CONFIG QUIET)
+  target_sources(vk_tests PRIVATE ${PROJECT_SOURCE_DIR}/cli/device_list.cpp)
+  target_include_directories(vk_tests PRIVATE ${PROJECT_SOURCE_DIR}/cli)
+  target_link_libraries(vk_tests PRIVATE Vulkan::Headers nlohmann_json::nlohmann_json)
+  set_property(SOURCE vk/listed_devices_test.cpp
+               PROPERTY COMPILE_DEFINITIONS PUMICE_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
 endif()
 if(TARGET runtime_tests)
   target_sources(runtime_tests PRIVATE vk/spy.cpp)

@@ -38,7 +38,8 @@ VkResult give(const std::vector<Item>& items, uint32_t* count, Item* out) {
 }  // namespace
 
 Disguise::Disguise(Report report) : report_(std::move(report)) {
-  GetPhysicalDeviceProperties2.replacement = [this](VkPhysicalDevice handle, VkPhysicalDeviceProperties2* out) {
+  GetPhysicalDeviceProperties2.replacement = [this](VkPhysicalDevice handle,
+                                                    VkPhysicalDeviceProperties2* out) {
     GetPhysicalDeviceProperties2.real(handle, out);
     change_properties(*out);
   };
@@ -46,8 +47,8 @@ Disguise::Disguise(Report report) : report_(std::move(report)) {
     GetPhysicalDeviceFeatures2.real(handle, out);
     change_features(*out);
   };
-  EnumerateDeviceExtensionProperties.replacement = [this](VkPhysicalDevice handle, const char*, uint32_t* count,
-                                                          VkExtensionProperties* out) {
+  EnumerateDeviceExtensionProperties.replacement = [this](VkPhysicalDevice handle, const char*,
+                                                          uint32_t* count, VkExtensionProperties* out) {
     auto all = vk::detail::enumerate<VkExtensionProperties>(
         [&](auto... real_out) { EnumerateDeviceExtensionProperties.real(handle, nullptr, real_out...); });
     std::erase_if(all, [](const VkExtensionProperties& real) {
@@ -60,15 +61,17 @@ Disguise::Disguise(Report report) : report_(std::move(report)) {
     if (report_.has_matrices) all.push_back({VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME});
     return give(all, count, out);
   };
-  GetPhysicalDeviceCooperativeMatrixPropertiesKHR.replacement = [](VkPhysicalDevice, uint32_t* count, auto* out) {
+  GetPhysicalDeviceCooperativeMatrixPropertiesKHR.replacement = [](VkPhysicalDevice, uint32_t* count,
+                                                                   auto* out) {
     constexpr VkComponentTypeKHR kHalf = VK_COMPONENT_TYPE_FLOAT16_KHR;
     constexpr VkComponentTypeKHR kFloat = VK_COMPONENT_TYPE_FLOAT32_KHR;
-    return give<VkCooperativeMatrixPropertiesKHR>({{VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR, nullptr, 16, 16, 16,
-                                 kHalf, kHalf, kFloat, kFloat, VK_FALSE, VK_SCOPE_SUBGROUP_KHR}}, count, out);
+    return give<VkCooperativeMatrixPropertiesKHR>(
+        {{VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR, nullptr, 16, 16, 16, kHalf, kHalf, kFloat,
+          kFloat, VK_FALSE, VK_SCOPE_SUBGROUP_KHR}},
+        count, out);
   };
-  CreateDevice.replacement = [this](VkPhysicalDevice handle, const VkDeviceCreateInfo* info, auto*, VkDevice* device) {
-    return create_device(handle, *info, device);
-  };
+  CreateDevice.replacement = [this](VkPhysicalDevice handle, const VkDeviceCreateInfo* info, auto*,
+                                    VkDevice* device) { return create_device(handle, *info, device); };
 }
 
 vk::Capabilities Disguise::capabilities(const vk::Options& options) const {
@@ -84,7 +87,8 @@ void Disguise::change_properties(VkPhysicalDeviceProperties2& properties) const 
   void* const chain = properties.pNext;
   change_part<VkPhysicalDeviceDriverProperties>(chain, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES,
                                                 [&](auto& part) { part.driverID = report_.driver; });
-  change_part<VkPhysicalDeviceSubgroupProperties>(chain, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES,
+  change_part<VkPhysicalDeviceSubgroupProperties>(
+      chain, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES,
       [&](auto& part) { part.subgroupSize = report_.subgroup_sizes[0]; });
   change_part<VkPhysicalDeviceSubgroupSizeControlProperties>(
       chain, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES, [&](auto& part) {
@@ -118,7 +122,8 @@ VkResult Disguise::create_device(VkPhysicalDevice handle, VkDeviceCreateInfo inf
       real_extensions.push_back(name);
       continue;
     }
-    for (auto* before = reinterpret_cast<VkBaseOutStructure*>(&info); before->pNext != nullptr; before = before->pNext) {
+    for (auto* before = reinterpret_cast<VkBaseOutStructure*>(&info); before->pNext != nullptr;
+         before = before->pNext) {
       if (before->pNext->sType != kFeatureTypes.at(name)) continue;
       if (reinterpret_cast<FirstFeature*>(before->pNext)->is_on == VK_TRUE) enabled.emplace_back(name);
       before->pNext = before->pNext->pNext;

@@ -24,18 +24,27 @@ constexpr std::array<uint32_t, 3> kRdnaSizes{64, 32, 64};
 
 /// AMD's own driver, which gives many chips this one name and offers cooperative matrices on all of them.
 Report amd_on_windows(bool is_rdna3, std::vector<std::string> extensions = {}) {
-  return {.name = "AMD Radeon(TM) Graphics", .vendor_id = kAmd, .driver = VK_DRIVER_ID_AMD_PROPRIETARY,
-          .subgroup_sizes = kRdnaSizes, .has_mixed_sign_dot_product = is_rdna3, .has_matrices = true,
+  return {.name = "AMD Radeon(TM) Graphics",
+          .vendor_id = kAmd,
+          .driver = VK_DRIVER_ID_AMD_PROPRIETARY,
+          .subgroup_sizes = kRdnaSizes,
+          .has_mixed_sign_dot_product = is_rdna3,
+          .has_matrices = true,
           .extensions = std::move(extensions)};
 }
 
-const Report kNvidia{.name = "NVIDIA GeForce RTX 4060", .vendor_id = 0x10de, .driver = VK_DRIVER_ID_NVIDIA_PROPRIETARY,
-                     .has_matrices = true, .cores = 24, .type = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU,
+const Report kNvidia{.name = "NVIDIA GeForce RTX 4060",
+                     .vendor_id = 0x10de,
+                     .driver = VK_DRIVER_ID_NVIDIA_PROPRIETARY,
+                     .has_matrices = true,
+                     .cores = 24,
+                     .type = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU,
                      .extensions = {VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME}};
 const Report kMoltenVk{"Apple M2 Pro", kApple, VK_DRIVER_ID_MOLTENVK, {32, 4, 32}, false};
 const Report kAsahi{"Apple M1 (G13G B1)", kMesa, VK_DRIVER_ID_MESA_HONEYKRISP};
 const Report kTurnip{"Turnip Adreno (TM) 750", kQualcomm, VK_DRIVER_ID_MESA_TURNIP, {128, 64, 128}};
-const Report kBattlemage{"Intel(R) Arc(TM) B580 Graphics", kIntel, VK_DRIVER_ID_INTEL_PROPRIETARY_WINDOWS, {32, 16, 32}};
+const Report kBattlemage{
+    "Intel(R) Arc(TM) B580 Graphics", kIntel, VK_DRIVER_ID_INTEL_PROPRIETARY_WINDOWS, {32, 16, 32}};
 
 vk::Capabilities seen_as(const Report& report, const vk::Options& options = {}) {
   return Disguise(report).capabilities(options);
@@ -56,7 +65,8 @@ SubgroupRequest request_for(const Report& report, uint32_t size, const vk::Optio
     VkComputePipelineCreateInfo info = *asked;
     request.is_full = std::exchange(info.stage.flags, 0) != 0;
     if (const void* pinned = std::exchange(info.stage.pNext, nullptr))
-      request.pinned_size = static_cast<const VkPipelineShaderStageRequiredSubgroupSizeCreateInfo*>(pinned)->requiredSubgroupSize;
+      request.pinned_size = static_cast<const VkPipelineShaderStageRequiredSubgroupSizeCreateInfo*>(pinned)
+                                ->requiredSubgroupSize;
     return disguise.CreateComputePipelines.real(device, cache, count, &info, rest...);
   };
   (void)disguise.open(options).pipeline({.glsl = kStep, .subgroup_size = size, .full_subgroups = true});
@@ -66,27 +76,46 @@ SubgroupRequest request_for(const Report& report, uint32_t size, const vk::Optio
 TEST_F(Families, AndCoreCountsFollowFromTheDriversReports) {
   const std::vector<std::tuple<Report, Family, uint32_t>> cases{
       {kNvidia, Family::nvidia, 24},
-      {{"AMD Radeon Vega 8 Graphics (RADV RAVEN)", kAmd, VK_DRIVER_ID_MESA_RADV, {64, 64, 64}}, Family::gcn, 0},
+      {{"AMD Radeon Vega 8 Graphics (RADV RAVEN)", kAmd, VK_DRIVER_ID_MESA_RADV, {64, 64, 64}},
+       Family::gcn,
+       0},
       {{"AMD Radeon RX 5700 (RADV NAVI10)", kAmd, VK_DRIVER_ID_MESA_RADV, kRdnaSizes}, Family::rdna2, 0},
       {amd_on_windows(false), Family::rdna2, 0},
       {amd_on_windows(true), Family::rdna3, 0},
       {amd_on_windows(true, {"VK_EXT_shader_float8"}), Family::rdna4, 0},
-      {{"AMD Radeon RX 9070 XT", kAmd, VK_DRIVER_ID_AMD_PROPRIETARY, kRdnaSizes, true, true}, Family::rdna4, 0},
+      {{"AMD Radeon RX 9070 XT", kAmd, VK_DRIVER_ID_AMD_PROPRIETARY, kRdnaSizes, true, true},
+       Family::rdna4,
+       0},
       {{"Samsung Xclipse 920", 0x144d, VK_DRIVER_ID_SAMSUNG_PROPRIETARY, kRdnaSizes}, Family::rdna2, 0},
-      {{"Intel(R) Iris(R) Xe Graphics (TGL GT2)", kIntel, VK_DRIVER_ID_INTEL_OPEN_SOURCE_MESA, {32, 8, 32}}, Family::intel_xe, 6},
-      {{"Intel(R) Arc(tm) A770 Graphics (DG2)", kIntel, VK_DRIVER_ID_INTEL_OPEN_SOURCE_MESA, {32, 8, 32}}, Family::intel_xe, 32},
+      {{"Intel(R) Iris(R) Xe Graphics (TGL GT2)", kIntel, VK_DRIVER_ID_INTEL_OPEN_SOURCE_MESA, {32, 8, 32}},
+       Family::intel_xe,
+       6},
+      {{"Intel(R) Arc(tm) A770 Graphics (DG2)", kIntel, VK_DRIVER_ID_INTEL_OPEN_SOURCE_MESA, {32, 8, 32}},
+       Family::intel_xe,
+       32},
       {kBattlemage, Family::intel_xe2, 20},
-      {{"Intel(R) Graphics", kIntel, VK_DRIVER_ID_INTEL_PROPRIETARY_WINDOWS, {32, 16, 32}}, Family::intel_xe2, 0},
+      {{"Intel(R) Graphics", kIntel, VK_DRIVER_ID_INTEL_PROPRIETARY_WINDOWS, {32, 16, 32}},
+       Family::intel_xe2,
+       0},
       {kMoltenVk, Family::apple, 16},
       {kAsahi, Family::apple, 8},
       {{"Apple M4 Max", kApple, VK_DRIVER_ID_MESA_KOSMICKRISP}, Family::apple, 32},
       {kTurnip, Family::adreno, 6},
-      {{"Qualcomm(R) Adreno(TM) X1-85 GPU", 0x4d4f4351, VK_DRIVER_ID_QUALCOMM_PROPRIETARY}, Family::adreno, 6},
+      {{"Qualcomm(R) Adreno(TM) X1-85 GPU", 0x4d4f4351, VK_DRIVER_ID_QUALCOMM_PROPRIETARY},
+       Family::adreno,
+       6},
       {{"Mali-G610 MC4", kArm, VK_DRIVER_ID_MESA_PANVK}, Family::mali, 4},
-      {{.name = "Mali-G715", .vendor_id = kArm, .cores = 7, .extensions = {VK_ARM_SHADER_CORE_BUILTINS_EXTENSION_NAME}}, Family::mali, 7},
+      {{.name = "Mali-G715",
+        .vendor_id = kArm,
+        .cores = 7,
+        .extensions = {VK_ARM_SHADER_CORE_BUILTINS_EXTENSION_NAME}},
+       Family::mali,
+       7},
       {{"V3D 7.1.7.0", 0x14e4, VK_DRIVER_ID_MESA_V3DV}, Family::v3d, 0},
       {{"PowerVR BXM-8-256", 0x1010, VK_DRIVER_ID_IMAGINATION_PROPRIETARY}, Family::other, 0},
-      {{.name = "SwiftShader Device", .vendor_id = 0x1ae0, .type = VK_PHYSICAL_DEVICE_TYPE_CPU}, Family::software, 0},
+      {{.name = "SwiftShader Device", .vendor_id = 0x1ae0, .type = VK_PHYSICAL_DEVICE_TYPE_CPU},
+       Family::software,
+       0},
   };
   for (const auto& [report, family, cores] : cases) {
     const vk::Capabilities seen = seen_as(report);
@@ -137,15 +166,21 @@ TEST_F(Families, OnlyNvidiasMatricesHaveItsLaneLayout) {
 
 TEST_F(Families, AnAdoptedDeviceNeedNotNameWhatThereIsNothingToEnableFor) {
   const vk::Device application = open({});
-  if (!application.capabilities().features.cooperative_matrix) GTEST_SKIP() << "it has no cooperative matrices";
+  if (!application.capabilities().features.cooperative_matrix)
+    GTEST_SKIP() << "it has no cooperative matrices";
   const Disguise disguise(kNvidia);
   vk::Handles handles = application.handles();
   handles.loader = disguise.options().loader;
   const auto adopted = [&](const vk::Features& enabled, const std::vector<std::string>& disabled = {}) {
-    return vk::Device::adopt(handles, enabled, {.profile = "", .disabled_features = disabled}).capabilities().features;
+    return vk::Device::adopt(handles, enabled, {.profile = "", .disabled_features = disabled})
+        .capabilities()
+        .features;
   };
-  const vk::Features enabled{.storage_16bit = true, .float16 = true, .subgroup_size_control = true,
-                             .memory_model = true, .cooperative_matrix = true};
+  const vk::Features enabled{.storage_16bit = true,
+                             .float16 = true,
+                             .subgroup_size_control = true,
+                             .memory_model = true,
+                             .cooperative_matrix = true};
   EXPECT_TRUE(adopted(enabled).lane_layout && adopted(enabled).full_subgroups);
   EXPECT_FALSE(adopted(enabled, {"lane_layout"}).lane_layout);
   EXPECT_FALSE(adopted({}).lane_layout || adopted({}).full_subgroups);
@@ -156,7 +191,8 @@ TEST_F(Families, AmdsEmulatedMatricesAreNeitherOfferedNorRanked) {
   const vk::Capabilities emulating = seen_as(amd_on_windows(false));
   EXPECT_TRUE(!emulating.features.cooperative_matrix && emulating.cooperative_matrices.empty());
   EXPECT_EQ(emulating.quirks.size(), 1);
-  const std::vector both{seen_as({"AMD Radeon 680M (RADV REMBRANDT)", kAmd, VK_DRIVER_ID_MESA_RADV, kRdnaSizes}), emulating};
+  const std::vector both{
+      seen_as({"AMD Radeon 680M (RADV REMBRANDT)", kAmd, VK_DRIVER_ID_MESA_RADV, kRdnaSizes}), emulating};
   EXPECT_EQ(vk::detail::select_device(both, ""), 0);
 }
 
@@ -167,12 +203,14 @@ TEST_F(Families, PipelinesGetFullSubgroupsWhereverThatIsSound) {
 
   EXPECT_EQ(request_for(kMoltenVk, 32), SubgroupRequest()) << "MoltenVK takes no size";
   EXPECT_FAILS(UnsupportedError, "from 32 to 32", request_for(kMoltenVk, 16));
-  EXPECT_FALSE(seen_as({"Intel Iris", kIntel, VK_DRIVER_ID_MOLTENVK, {32, 8, 32}, false}).features.full_subgroups);
+  EXPECT_FALSE(
+      seen_as({"Intel Iris", kIntel, VK_DRIVER_ID_MOLTENVK, {32, 8, 32}, false}).features.full_subgroups);
 
   EXPECT_EQ(request_for(kTurnip, 0), (SubgroupRequest{64, true})) << "Turnip's default of 128 is avoided";
   EXPECT_FAILS(UnsupportedError, "from 64 to 64", request_for(kTurnip, 128));
 
-  EXPECT_FAILS(UnsupportedError, "full_subgroups is off", request_for(kAsahi, 32, {.disabled_features = {"full_subgroups"}}));
+  EXPECT_FAILS(UnsupportedError, "full_subgroups is off",
+               request_for(kAsahi, 32, {.disabled_features = {"full_subgroups"}}));
 }
 
 TEST_F(Families, MoltenVkHasNoTimestamps) {
@@ -184,11 +222,15 @@ TEST_F(Families, Float16DotProductsAreEnabledAndAccepted) {
   std::vector<uint32_t> spirv = vk::detail::compile_glsl(kStep, {1, 3}, "");
   // OpCapability DotProductFloat16AccFloat32VALVE, after the header.
   spirv.insert(spirv.begin() + 5, {0x20011, 6912});
-  const auto check = [&](const vk::Device& gpu) { check_fits(vk::detail::reflect(spirv, "dot"), gpu.capabilities(), "dot"); };
+  const auto check = [&](const vk::Device& gpu) {
+    check_fits(vk::detail::reflect(spirv, "dot"), gpu.capabilities(), "dot");
+  };
 
   const Disguise disguise({.name = "RDNA2", .extensions = {kFloatDotProductExtension}});
-  EXPECT_FAILS(UnsupportedError, "feature float16_dot_product", check(disguise.open({.disabled_features = {"float16_dot_product"}})));
-  EXPECT_FAILS(UnsupportedError, "feature float16_dot_product", check(disguise.open({.disabled_features = {"float16"}})));
+  EXPECT_FAILS(UnsupportedError, "feature float16_dot_product",
+               check(disguise.open({.disabled_features = {"float16_dot_product"}})));
+  EXPECT_FAILS(UnsupportedError, "feature float16_dot_product",
+               check(disguise.open({.disabled_features = {"float16"}})));
   EXPECT_TRUE(disguise.enabled.empty());
   EXPECT_NO_THROW(check(disguise.open()));
   EXPECT_EQ(disguise.enabled, std::vector<std::string>{kFloatDotProductExtension});

@@ -80,7 +80,8 @@ void Spy::list_the_device_twice() {
 }
 
 void Spy::hold_fences() {
-  // On a GPU a wait polls for a few milliseconds first, and then reaches the real vkWaitForFences too.
+  // On a discrete GPU a wait polls for a few milliseconds first, and then reaches the real vkWaitForFences
+  // too.
   GetFenceStatus.replacement = [](VkDevice, VkFence) { return VK_NOT_READY; };
 }
 
