@@ -25,7 +25,8 @@ bool probe_once(const Device& device, const std::string& name, const std::functi
 
 /// What the driver's compiler made of a shader. A figure that the driver does not report is absent.
 struct PipelineStatistics {
-  /// 32-bit registers of one invocation. Intel instead counts the general registers that a subgroup shares.
+  /// 32-bit registers of one invocation. Intel instead counts the general registers that a whole subgroup
+  /// needs before spilling, which may be more than the hardware has.
   std::optional<int64_t> registers;
   /// Above 0 if any value had to leave the registers for memory. Some drivers count registers and others
   /// count stores, so compare it only between pipelines of one device.

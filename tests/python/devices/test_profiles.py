@@ -14,14 +14,40 @@ from common import ROOT, cli, cli_json, output_of, run_onnxruntime
 
 pytestmark = pytest.mark.thorough
 
-PROFILES = ["raspberry-pi", "phone", "apple", "intel", "amd", "intel-xe", "amd-rdna2"]
+# Each runs at one width of lavapipe's vectors, which sets that of its subgroups.
+VECTOR_BITS = {
+    "raspberry-pi": 256,
+    "phone": 128,
+    "apple": 256,
+    "intel": 256,
+    "amd": 256,
+    "intel-xe": 512,
+    "amd-rdna2": 128,
+    "amd-rdna4": 256,
+    "amd-gcn": 256,
+    "mali": 512,
+}
+PROFILES = list(VECTOR_BITS)
 
 
 def test_a_profile_lowers_what_a_device_reports():
     device = cli_json("devices", PUMICE_PROFILE="raspberry-pi")[0]
     assert (device["limits"]["storage_buffers"], device["limits"]["shared_bytes"]) == (8, 16384)
     assert not device["features"]["subgroup_shuffle"]
-    assert ", ".join(PROFILES) in cli("devices", PUMICE_PROFILE="toaster").stderr
+    assert device["family"] == "v3d"
+    assert ", ".join([*PROFILES, "unknown"]) in cli("devices", PUMICE_PROFILE="toaster").stderr
+
+
+def test_a_setting_overrides_the_family():
+    assert cli_json("devices", PUMICE_FAMILY="intel-xe2", PUMICE_PROFILE="amd")[0]["family"] == "intel-xe2"
+    assert "intel-xe2" in cli("devices", PUMICE_FAMILY="intel-xe2").stdout
+    assert "gcn, rdna2, rdna3, rdna4" in cli("devices", PUMICE_FAMILY="toaster").stderr
+
+
+def test_the_unknown_profile_hides_what_a_device_is_but_not_what_it_can_do():
+    real, hidden = (cli_json("devices", PUMICE_PROFILE=name)[0] for name in ("", "unknown"))
+    real["features"]["lane_layout"] = False
+    assert hidden == real | {"vendor": "other", "family": "other", "cores": 0}
 
 
 @pytest.fixture(scope="module")
@@ -42,11 +68,8 @@ def decoder_folder(tmp_path_factory):
 
 
 @pytest.mark.parametrize("precision", ["model", "fp16"])
-@pytest.mark.parametrize(
-    ("profile", "vector_bits"), list(zip(PROFILES, [256, 128, 256, 256, 256, 512, 128], strict=True))
-)
+@pytest.mark.parametrize(("profile", "vector_bits"), VECTOR_BITS.items())
 def test_a_model_is_right_under_each_profile(decoder_folder, profile, vector_bits, precision):
-    """The width of lavapipe's vectors sets that of its subgroups."""
     words = ["verify", decoder_folder, "--precision", precision]
     result = cli(*words, PUMICE_PROFILE=profile, LP_NATIVE_VECTOR_WIDTH=vector_bits)
     assert result.returncode == 0, result.stdout + result.stderr
