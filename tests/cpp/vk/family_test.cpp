@@ -131,7 +131,7 @@ TEST_F(Families, AsahiIsRatedAsAppleAndAnEstimatedCoreCountDoesNotLengthenSubmis
 }
 
 TEST_F(Families, TheSettingOverridesTheFamilyAndKeysWhatIsSharedOrCached) {
-  const vk::Device own = device();
+  const vk::Device& own = device();
   const ScopedVariable family("PUMICE_FAMILY", "v3d");
   const vk::Device other = vk::Device::shared();
   EXPECT_EQ(other.capabilities().family, Family::v3d);
