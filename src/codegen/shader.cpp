@@ -6,8 +6,6 @@
 #include "codegen/decode_attention.hpp"
 #include "codegen/loops.hpp"
 #include "codegen/matmul.hpp"
-#include "codegen/tiled.hpp"
-#include "codegen_shaders.inc"
 #include "expr/walk.hpp"
 #include "support/fail.hpp"
 
@@ -34,15 +32,6 @@ Shader print(const schedule::Dispatch& dispatch, const ShaderEnvironment& enviro
         shader.parameters.size(), most);
   }
   return shader;
-}
-
-std::string print_layout_probe(const target::MatrixUnit& unit) {
-  return text(R"(#version 450
-#extension GL_EXT_control_flow_attributes : require
-#define EACH(i, count) [[unroll]] for (int i = 0; i < (count); ++i)
-layout(local_size_x = {}) in;
-{}{})",
-              unit.worker_size, unit_definitions(unit), glsl::layout_probe);
 }
 
 }  // namespace pumice::codegen

@@ -47,8 +47,4 @@ struct Shader {
 /// bindings.
 Shader print(const schedule::Dispatch& dispatch, const ShaderEnvironment& environment);
 
-/// A shader for one workgroup of one worker. Each invocation writes 1 to its word of binding 0 if the device
-/// holds the unit's fragments in the unit's lane layout.
-std::string print_layout_probe(const target::MatrixUnit& unit);
-
 }  // namespace pumice::codegen

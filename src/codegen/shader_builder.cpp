@@ -20,25 +20,6 @@ constexpr FloatControl kDenormPreserve{4459, 4464};
 constexpr FloatControl kSignedZeroInfNanPreserve{4461, 4466};
 constexpr FloatControl kRoundingModeRte{4462, 4467};
 
-/// Asks for IEEE 754 behaviour, as far as the device lets a shader ask for it.
-std::string float_directives(const target::Features& features, bool converts_float16) {
-  std::string modes;
-  const auto ask_for = [&](FloatControl control, int bits) {
-    modes += text(
-        "spirv_execution_mode(extensions = [\"SPV_KHR_float_controls\"], capabilities = [{}], {}, {});\n",
-        control.capability, control.mode, bits);
-  };
-  if (features.preserve_specials) ask_for(kSignedZeroInfNanPreserve, 32);
-  if (features.round_to_even) ask_for(kRoundingModeRte, 32);
-  if (converts_float16 && features.exact_float16_conversion) {
-    ask_for(kSignedZeroInfNanPreserve, 16);
-    ask_for(kRoundingModeRte, 16);
-    if (features.float16_subnormal_mode) ask_for(kDenormPreserve, 16);
-    modes += "#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require\n#define NATIVE_FLOAT16\n";
-  }
-  return modes.empty() ? "" : "#extension GL_EXT_spirv_intrinsics : require\n" + modes;
-}
-
 /// Wraps the kernel in a `main` that sets the overflow flag once, at the very end. Drivers do not move a load
 /// ahead of a store, so a store to the flag in the middle of the kernel would delay all later loads.
 std::string with_overflow_report(const std::string& code, int binding) {
@@ -62,6 +43,24 @@ size_t position_in(std::vector<T>& items, const T& item) {
 }
 
 }  // namespace
+
+std::string float_directives(const target::Features& features, bool converts_float16) {
+  std::string modes;
+  const auto ask_for = [&](FloatControl control, int bits) {
+    modes += text(
+        "spirv_execution_mode(extensions = [\"SPV_KHR_float_controls\"], capabilities = [{}], {}, {});\n",
+        control.capability, control.mode, bits);
+  };
+  if (features.preserve_specials) ask_for(kSignedZeroInfNanPreserve, 32);
+  if (features.round_to_even) ask_for(kRoundingModeRte, 32);
+  if (converts_float16 && features.exact_float16_conversion) {
+    ask_for(kSignedZeroInfNanPreserve, 16);
+    ask_for(kRoundingModeRte, 16);
+    if (features.float16_subnormal_mode) ask_for(kDenormPreserve, 16);
+    modes += "#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require\n#define NATIVE_FLOAT16\n";
+  }
+  return modes.empty() ? "" : "#extension GL_EXT_spirv_intrinsics : require\n" + modes;
+}
 
 std::string word_vector_type(int words) { return words == 1 ? "uint" : text("uvec{}", words); }
 

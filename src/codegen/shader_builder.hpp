@@ -111,6 +111,9 @@ class ShaderBuilder {
   bool uses_overflow_flag_ = false;
 };
 
+/// The GLSL that asks for IEEE 754 behaviour, as far as the device lets a shader ask for it.
+std::string float_directives(const target::Features& features, bool converts_float16);
+
 /// "uint", "uvec2" or "uvec4".
 std::string word_vector_type(int words);
 

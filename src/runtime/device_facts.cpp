@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <pumice/error.hpp>
 
+#include "runtime/self_checks.hpp"
 #include "schedule/families.hpp"
 #include "support/format.hpp"
 #include "vk/glsl.hpp"
@@ -78,7 +79,8 @@ bool meets(target::Requirement requirement, const vk::Capabilities& device,
 std::optional<MatrixUnit> offered_unit(MatrixUnit unit, const vk::Capabilities& device,
                                        const target::ShaderCompiler& compiler,
                                        const target::DeviceFacts& facts) {
-  if (!meets(unit.requirement, device, compiler, facts.features) || (unit.layout && !device.features.lane_layout))
+  if (!meets(unit.requirement, device, compiler, facts.features) ||
+      (unit.layout && !device.features.lane_layout))
     return std::nullopt;
   if (unit.kind == UnitKind::per_invocation) return unit;
   if (unit.worker_size == 0) unit.worker_size = facts.subgroup_size;
@@ -90,9 +92,15 @@ std::optional<MatrixUnit> offered_unit(MatrixUnit unit, const vk::Capabilities& 
   return unit;
 }
 
-/// `has_layout` is asked about each unit with a lane layout that the device could have.
-target::DeviceFacts facts_with(const vk::Capabilities& device, const target::ShaderCompiler& compiler,
-                               const std::function<bool(const MatrixUnit&)>& has_layout) {
+}  // namespace
+
+target::ShaderCompiler linked_shader_compiler() {
+  const vk::Version glslang = vk::detail::glsl_compiler_version();
+  return {.has_spirv_intrinsics = glslang >= vk::Version{11, 6},
+          .has_cooperative_matrix = glslang >= vk::Version{13, 0}};
+}
+
+target::DeviceFacts expected_facts(const vk::Capabilities& device, const target::ShaderCompiler& compiler) {
   const vk::Limits& limits = device.limits;
   const schedule::PerformanceModel& family = family_model_of(device);
   target::DeviceFacts facts{
@@ -104,65 +112,22 @@ target::DeviceFacts facts_with(const vk::Capabilities& device, const target::Sha
                  .binding_bytes = static_cast<int64_t>(limits.binding_bytes)},
       .features = features_of(device, compiler),
       .cores = family.cores,
-      .subgroup_size =
-          std::clamp(family.subgroup_size, as_int(device.min_subgroup_size), as_int(device.max_subgroup_size)),
+      .subgroup_size = std::clamp(family.subgroup_size, as_int(device.min_subgroup_size),
+                                  as_int(device.max_subgroup_size)),
       .matrix_units = {},
       .binding_alignment = static_cast<int64_t>(limits.binding_alignment),
       .submission_cost = limits.submission_cost,
       .cost_per_byte = vk::kCostPerByte};
   if (device.cores > 0) facts.cores.count = as_int(device.cores);
   for (const MatrixUnit& row : target::matrix_units()) {
-    const std::optional<MatrixUnit> unit = offered_unit(row, device, compiler, facts);
-    if (unit && (!unit->layout || has_layout(*unit))) facts.matrix_units.push_back(*unit);
+    if (const std::optional<MatrixUnit> unit = offered_unit(row, device, compiler, facts))
+      facts.matrix_units.push_back(*unit);
   }
   return facts;
 }
 
-plan::ShaderSource probe_of(const MatrixUnit& unit) {
-  const std::string glsl = codegen::print_layout_probe(unit);
-  return {glsl, digest_of(glsl), unit.worker_size};
-}
-
-bool run_probe(const vk::Device& device, const plan::ShaderSource& probe, const Precompiled& precompiled) {
-  bool is_built = true;
-  const vk::Pipeline pipeline =
-      precompiled
-          .pipelines(device, {&probe, 1}, nullptr, [&](size_t, const DeviceError&) { is_built = false; })
-          .front();
-  if (!is_built) return false;
-  std::vector<uint32_t> verdicts(probe.subgroup_size);
-  const vk::Buffer buffer(device, std::span(verdicts).size_bytes());
-  device.stream().dispatch({.pipeline = pipeline, .buffers = {vk::write(buffer.range())}});
-  device.stream().download(buffer.range(), std::as_writable_bytes(std::span(verdicts)));
-  return std::ranges::count(verdicts, 1U) == std::ssize(verdicts);
-}
-
-}  // namespace
-
-target::ShaderCompiler linked_shader_compiler() {
-  const vk::Version glslang = vk::detail::glsl_compiler_version();
-  return {.has_spirv_intrinsics = glslang >= vk::Version{11, 6},
-          .has_cooperative_matrix = glslang >= vk::Version{13, 0}};
-}
-
-target::DeviceFacts expected_facts(const vk::Capabilities& device, const target::ShaderCompiler& compiler) {
-  return facts_with(device, compiler, [](const MatrixUnit&) { return true; });
-}
-
 target::DeviceFacts facts_of(const vk::Device& device, const Precompiled& precompiled) {
-  return facts_with(device.capabilities(), linked_shader_compiler(), [&](const MatrixUnit& unit) {
-    return vk::detail::probe_once(device, std::string(unit.name),
-                                  [&] { return run_probe(device, probe_of(unit), precompiled); });
-  });
-}
-
-std::vector<plan::ShaderSource> layout_probes_for(const vk::Capabilities& device) {
-  std::vector<plan::ShaderSource> probes;
-  facts_with(device, linked_shader_compiler(), [&](const MatrixUnit& unit) {
-    probes.push_back(probe_of(unit));
-    return true;
-  });
-  return probes;
+  return checked_facts(device, expected_facts(device.capabilities()), precompiled);
 }
 
 schedule::PerformanceModel performance_model_for(const vk::Capabilities& device,

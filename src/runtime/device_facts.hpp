@@ -9,17 +9,12 @@ namespace pumice::runtime {
 /// What the linked glslang can compile.
 target::ShaderCompiler linked_shader_compiler();
 
-/// For a device that is not at hand, so that no probe can run. The lane layouts are assumed to hold on
-/// NVIDIA's devices, and on no others.
+/// What the device claims. For one that is not at hand, nothing more can be known.
 target::DeviceFacts expected_facts(const vk::Capabilities& device,
                                    const target::ShaderCompiler& compiler = linked_shader_compiler());
 
-/// Probes the lane layouts that the device could have. Each probe runs only once for a device, however many
-/// sessions ask.
+/// What the device claims, without the paths that fail their self-check.
 target::DeviceFacts facts_of(const vk::Device& device, const Precompiled& precompiled = {});
-
-/// The shaders that `facts_of` would run on this device.
-std::vector<plan::ShaderSource> layout_probes_for(const vk::Capabilities& device);
 
 /// `tuning` may be null.
 schedule::PerformanceModel performance_model_for(const vk::Capabilities& device,

@@ -6,6 +6,7 @@
 #include "plan/encode.hpp"
 #include "runtime/build_identity.hpp"
 #include "runtime/device_facts.hpp"
+#include "runtime/self_checks.hpp"
 #include "runtime/tuning_file.hpp"
 #include "runtime/weights.hpp"
 #include "support/fail.hpp"
@@ -77,8 +78,8 @@ class Precompiler {
     } else {
       file_.add(section::kDevice, describe(compiler_.facts, compiler_.capabilities));
     }
-    for (const plan::ShaderSource& probe : layout_probes_for(compiler_.capabilities))
-      shaders_.emplace(probe.digest, probe);
+    for (const plan::ShaderSource& check : check_shaders_for(expected_facts(compiler_.capabilities)))
+      shaders_.emplace(check.digest, check);
   }
 
   void add_programs(const RunModel& run_model, const Progress& progress) {

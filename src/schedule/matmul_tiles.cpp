@@ -39,7 +39,8 @@ int64_t cooperative_shared_vectors(const MatrixUnit& unit, const Tile& tile) {
 int64_t per_invocation_shared_vectors(const MatrixUnit& unit, const Tile& tile) {
   const Mnk size = tile.size(unit);
   const int64_t k_vectors = size.k / unit.format.vector_width();
-  const int64_t operands = tile.stages * k_vectors * (size.m + size.n + (2 * std::max<int64_t>(8 / k_vectors, 1)));
+  const int64_t operands =
+      tile.stages * k_vectors * (size.m + size.n + (2 * std::max<int64_t>(8 / k_vectors, 1)));
   return std::max(operands, tile.workers.k > 1 ? int64_t{tile.workers.k} * size.m * size.n / 4 : 0) +
          (unit.has_partial_sums ? 1 : 0);
 }
@@ -65,8 +66,8 @@ bool suits_template(const MatrixUnit& unit, const Tile& tile, const TileDemands&
 
 // ---- Time ----
 
-/// The coefficients of the estimate for a tile that has not been measured. They were fitted to times on an
-/// NVIDIA H100, so they tell which tile wins better than they describe any hardware.
+/// The coefficients of the estimate for a tile that has not been measured. Those of per-invocation units
+/// describe a typical core. The others were fitted to times on an NVIDIA H100.
 struct Rates {
   // What one core gets through in a cycle. A multiply is that of two words of operands, whatever their type.
   double multiplies;
@@ -87,7 +88,7 @@ struct Rates {
 };
 
 Rates rates_of(const MatrixUnit& unit) {
-  if (unit.kind == per_invocation) return {578, 27.4, 387, 796, 0.373, 0.764, 11.2, 2030, 11.5};
+  if (unit.kind == per_invocation) return {128, 32, 400, 800, 0.5, 2, 11, 2000, 12};
   if (unit.format.operand == ElementType::int8) return {328.5, 73.2, 289, 838, 53.5, 7.93, 33.9, 2120, 79.6};
   return {685, 81.6, 582, 645, 104.5, 1.96, 32.2, 195, 31.2};
 }
@@ -128,10 +129,12 @@ int matmul_registers(const MatrixUnit& unit, const Tile& tile) {
   if (unit.kind == known_layout)
     return (m * n * 16) + (n * k * 16) + (tile.stages == 0 ? m * k * 8 : (m * 4) + prefetched(size.m)) + 24;
   if (unit.kind == per_invocation) {
-    return (m * n * (unit.has_partial_sums ? 2 : 1)) + (m * 4) + (tile.stages == 0 ? 0 : prefetched(size.m + size.n)) +
-           (tile.is_lean ? 12 : 32);
+    return (m * n * (unit.has_partial_sums ? 2 : 1)) + (m * 4) +
+           (tile.stages == 0 ? 0 : prefetched(size.m + size.n)) + (tile.is_lean ? 12 : 32);
   }
-  const auto fragment = [&](int lines) { return lines * unit.shape.k * 4 / unit.format.vector_width() / unit.worker_size; };
+  const auto fragment = [&](int lines) {
+    return lines * unit.shape.k * 4 / unit.format.vector_width() / unit.worker_size;
+  };
   const int for_b = tile.streams_b ? fragment(unit.shape.n) * (tile.is_lean ? 1 : n * k)
                                    : fragment(unit.shape.n) + prefetched(size.n);
   return (m * n * unit.shape.m * unit.shape.n / unit.worker_size) + (m * fragment(unit.shape.m)) +
@@ -155,8 +158,9 @@ std::vector<Tile> fitting_matmul_tiles(const MatrixUnit& unit, const Context& co
 Expr matmul_cycles(const MatmulSize& size, const MatrixUnit& unit, const Tile& tile, const Context& context) {
   const UnitModel& model = context.model.of(unit);
   const ListedTile* listed = find_tile(model.matmul_tiles, tile);
-  const Cycles cycles = listed != nullptr && listed->measured ? *listed->measured
-                                                              : estimated_cycles(unit, tile, context.device.cores);
+  const Cycles cycles = listed != nullptr && listed->measured
+                            ? *listed->measured
+                            : estimated_cycles(unit, tile, context.device.cores);
   const Mnk tile_size = tile.size(unit);
   const Expr workgroups =
       size.batches * ceil_div(size.m, tile_size.m) * ceil_div(size.n, tile_size.n) * tile.k_splits;

@@ -3,6 +3,7 @@
 
 #include <spirv-tools/libspirv.h>
 
+#include "codegen/known_cases.hpp"
 #include "plan/run_plan.hpp"
 #include "runtime/kernels.hpp"
 #include "vk/glsl.hpp"
@@ -28,7 +29,7 @@ vk::Capabilities nvidia() {
   device.vendor = vk::Vendor::nvidia;
   device.family = vk::Family::nvidia;
   device.features.lane_layout = true;
-  device.cooperative_matrices.push_back({int8, int32, 16, 16, 32});
+  device.cooperative_matrices = {{float16, float32, 16, 16, 16}, {int8, int32, 16, 16, 32}};
   return device;
 }
 
@@ -76,39 +77,6 @@ TEST(DeviceFacts, AProfilesProgramsServeOnlyDevicesThatTheySuit) {
   EXPECT_FALSE(serves("amd-rdna2", rdna3) || serves("amd", nvidia())) << "a faster unit would go unused";
 }
 
-class Probes : public GpuTest {};
-
-TEST_F(Probes, RunOnceForADevice) {
-  const vk::Device opened = vk::Instance().device();
-  int runs = 0;
-  const auto probe = [&] { return ++runs == 1; };
-  EXPECT_TRUE(vk::detail::probe_once(opened, "first", probe));
-  EXPECT_TRUE(vk::detail::probe_once(vk::Device(opened), "first", probe));
-  EXPECT_FALSE(vk::detail::probe_once(opened, "second", probe));
-
-  const target::DeviceFacts facts = runtime::facts_of(opened);
-  const auto before = opened.stats();
-  EXPECT_EQ(describe(runtime::facts_of(opened)), describe(facts));
-  EXPECT_EQ(opened.stats().at("submissions"), before.at("submissions"));
-}
-
-TEST_F(Probes, AcceptTheRightLayoutAndNoOther) {
-  const auto passes = [&](const target::MatrixUnit& unit) {
-    std::array<uint32_t, 32> verdicts{};
-    const vk::Buffer buffer(device(), sizeof verdicts);
-    device().stream().dispatch({.pipeline = device().pipeline({.glsl = codegen::print_layout_probe(unit)}),
-                                .buffers = {vk::write(buffer.range())}});
-    device().stream().download(buffer.range(), std::as_writable_bytes(std::span(verdicts)));
-    return std::ranges::count(verdicts, 1U) == 32;
-  };
-  target::MatrixUnit unit = emulated(unit_named("int8 mma"));
-  EXPECT_TRUE(passes(unit));
-  std::string rows_swapped(unit.helpers);
-  rows_swapped.replace(rows_swapped.find("return c[r]"), 11, "return c[1 - r]");
-  unit.helpers = rows_swapped;
-  EXPECT_FALSE(passes(unit));
-}
-
 void expect_valid(const std::string& glsl) {
   const std::vector<uint32_t> words = vk::detail::compile_glsl(glsl, {1, 5}, "tile");
   const std::unique_ptr<spv_context_t, decltype(&spvContextDestroy)> context(
@@ -125,7 +93,8 @@ void expect_valid(const std::string& glsl) {
 class TileTables : public ::testing::TestWithParam<target::MatrixUnit> {
  protected:
   /// For a graph whose last kernel is tiled. Tries every tile that any family has for the unit.
-  void expect_valid_with(const Tensor& output, std::vector<schedule::ListedTile> schedule::UnitModel::* table) {
+  void expect_valid_with(const Tensor& output,
+                         std::vector<schedule::ListedTile> schedule::UnitModel::* table) {
     graph_.outputs = {output};
     target::DeviceFacts device = large_gpu({GetParam(), unit_named("int8 dot products")});
     device.limits.shared_bytes = 1 << 20;
@@ -171,9 +140,8 @@ TEST_P(TileTables, GiveValidAttention) {
   expect_valid_with(matmul(softmax(matmul(x, transposed(x)), 1), x), &schedule::UnitModel::attention_tiles);
 }
 
-TEST_P(TileTables, GiveAValidProbe) {
-  if (!GetParam().layout) GTEST_SKIP() << "there is no layout to probe";
-  expect_valid(codegen::print_layout_probe(GetParam()));
+TEST_P(TileTables, GiveAValidSelfCheck) {
+  expect_valid(codegen::known_case_of(GetParam(), {.exact_float16_conversion = true}).glsl);
 }
 
 /// Every row of the table, and the open one in the shapes of AMD, Intel and Apple.

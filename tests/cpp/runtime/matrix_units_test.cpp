@@ -1,5 +1,5 @@
-// Runs every matrix unit, in every shape and subgroup size of a real GPU, through every form of its templates.
-// What the device lacks is emulated.
+// Runs every matrix unit, in every shape and subgroup size of a real GPU, through every form of its
+// templates. What the device lacks is emulated.
 #include "runtime/counting_model.hpp"
 #include "runtime/kernels.hpp"
 
@@ -43,7 +43,8 @@ class MatrixUnits : public Kernels {
     if (unit_.format.operand != int8) return x;
     const Tensor bytes = ir::map(x.shape(), [&](const Indices& at) { return cast(int8, x(at) * 127.9); });
     const bool is_constant = x.as<ir::Constant>() != nullptr;
-    return ir::converted(is_constant ? ir::constant(eval::evaluate(std::vector{bytes}, {}, {}).at(0)) : bytes, float32);
+    return ir::converted(is_constant ? ir::constant(eval::evaluate(std::vector{bytes}, {}, {}).at(0)) : bytes,
+                         float32);
   }
 
   void expect_agreement_on_the_unit(const Tensor& output, const std::vector<Symbols>& sizes) {
@@ -52,7 +53,8 @@ class MatrixUnits : public Kernels {
   }
 
   /// Returns whether the run reported an overflow. If not, its result must be right.
-  bool overflows_on(const std::shared_ptr<const runtime::LoadedProgram>& loaded, const std::vector<Value>& inputs) {
+  bool overflows_on(const std::shared_ptr<const runtime::LoadedProgram>& loaded,
+                    const std::vector<Value>& inputs) {
     if (!runner_->start({.loaded = loaded}, pointers_to(inputs)).finish().overflows().empty()) return true;
     expect_agreement_on(loaded, inputs);
     return false;
@@ -90,7 +92,8 @@ TEST_P(MatrixUnits, MultiplyOperandsThatAreNotKMajor) {
 TEST_P(MatrixUnits, ConvolveAndStoreNarrowResults) {
   use_tiles(matmul_tiles().front());
   const Tensor first = conv(operand(input({2, 5, 7, 6})), operand(weight({20, 5, 3, 3})));
-  expect_agreement_on_the_unit(conv(relu(scaled(first, unit_.format.operand == int8 ? 1e-4 : 1)), weight({9, 20, 1, 1})), {{}});
+  expect_agreement_on_the_unit(
+      conv(relu(scaled(first, unit_.format.operand == int8 ? 1e-4 : 1)), weight({9, 20, 1, 1})), {{}});
 }
 
 TEST_P(MatrixUnits, AttendWithEveryFormOfTile) {
@@ -100,13 +103,15 @@ TEST_P(MatrixUnits, AttendWithEveryFormOfTile) {
     use_tiles(matmul_tiles().front(), tile);
     m_ = expr::symbol(0, 70);
     const Tensor scores = add(scores_of(input({2, m_, 20}), input({2, n_, 20})), input({m_, n_}));
-    expect_agreement_on_the_unit(mixed(softmax(scores, 2), input({2, n_, 42})), {{70, 131}, {17, 1}, {30, 0}});
+    expect_agreement_on_the_unit(mixed(softmax(scores, 2), input({2, n_, 42})),
+                                 {{70, 131}, {17, 1}, {30, 0}});
   }
 }
 
 TEST_P(MatrixUnits, TakeLargeTinyAndOneSignedOperands) {
   use_tiles(matmul_tiles().back());
-  const auto loaded = load({matmul(operand(input({9, 2048})), operand(input({2048, 12})))});
+  const Tensor a = operand(input({9, 2048}));
+  const auto loaded = load({matmul(a, operand(input({2048, 12})))});
   const auto overflows = [&](float scale, float offset) {
     return overflows_on(loaded, {values({9, 2048}, 1, scale, offset), values({2048, 12}, 2, scale, offset)});
   };
@@ -125,7 +130,8 @@ TEST_P(MatrixUnits, AttendToLargeAndTinyOperands) {
   if (unit_.format.operand == int8) GTEST_SKIP() << "attention multiplies floats";
   use_tiles(matmul_tiles().front(), attention_tiles().back());
   const Tensor factor = input({1});
-  const Tensor dots = scores_of(input({1, 40, 32}), input({1, 90, 32}));
+  const Tensor queries = input({1, 40, 32});
+  const Tensor dots = scores_of(queries, input({1, 90, 32}));
   const Tensor scores = ir::map(dots.shape(), [&](const Indices& at) { return dots(at) * factor({0}); });
   const auto loaded = load({mixed(softmax(scores, 2), input({1, 90, 16}))});
   const auto overflows = [&](float keys, float mean_value) {

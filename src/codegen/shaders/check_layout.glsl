@@ -1,8 +1,6 @@
 // Checks that a matrix unit really has the lane layout that its table row claims. It multiplies two matrices of small
 // integers, placed by that layout, and each invocation writes 1 if it finds the expected results in its accumulators.
 
-layout(binding = 0) writeonly buffer Verdicts { uint is_right[]; };
-
 const int size_k = INSTRUCTION_K;
 shared uvec4 rows[32], columns[32];
 
@@ -42,5 +40,5 @@ void main() {
     for (int k = 0; k < size_k; ++k) expected += a_at(QUAD + r * 8, k) * b_at(k, LANE_IN_QUAD * 2 + (n & 1) + (n & 2) * 4);
     agrees = agrees && accumulator_row(c, r)[n] == Acc(expected);
   }
-  is_right[LANE] = uint(agrees);
+  results[LANE] = uint(agrees);
 }

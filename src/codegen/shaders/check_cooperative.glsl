@@ -1,0 +1,30 @@
+// Uses a cooperative unit in every way that the templates do. `operands` has one fragment of A and one of B, both
+// K-major. For floats, the same two follow transposed, and then a fragment of scales. The result is A * B for
+// integers, and otherwise (A * B + A * B) * scales.
+
+const int pitch = FRAGMENT_K / VECTOR_WIDTH, b_start = FRAGMENT_M * pitch, transposed_start = b_start + FRAGMENT_N * pitch;
+const int c_pitch = FRAGMENT_N / 4, c_start = 2 * transposed_start, c_size = FRAGMENT_M * c_pitch;
+shared uvec4 staged[c_start + c_size];
+
+void main() {
+  for (int i = LANE; i < (IS_FLOAT == 1 ? c_start + c_size : b_start); i += WORKER_SIZE) staged[i] = operands[i];
+  worker_barrier();
+  FragmentA a;
+  FragmentB b;
+  FragmentC c = ZERO_FRAGMENT;
+  LOAD_A(a, staged, 0, pitch, true);
+  LOAD_B(b, operands, b_start, pitch, true);
+  MULTIPLY_ADD(a, b, c);
+#if IS_FLOAT
+  LOAD_A(a, staged, transposed_start, FRAGMENT_M / VECTOR_WIDTH, false);
+  LOAD_B(b, staged, transposed_start + b_start, FRAGMENT_N / VECTOR_WIDTH, false);
+  MULTIPLY_ADD(a, b, c);
+  FragmentC scales;
+  LOAD_C(scales, staged, c_start, c_pitch);
+  SCALE(c, scales);
+#endif
+  worker_barrier();
+  STORE_C(c, staged, c_start, c_pitch);
+  worker_barrier();
+  for (int i = LANE; i < 4 * c_size; i += WORKER_SIZE) results[i] = staged[c_start + i / 4][i % 4];
+}
