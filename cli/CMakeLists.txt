@@ -7,7 +7,8 @@ add_library(pumice_cli_tensors STATIC compare.cpp divergence.cpp feeds.cpp npy.c
 target_link_libraries(pumice_cli_tensors PUBLIC pumice_runtime PRIVATE miniz::miniz)
 pumice_precompile(pumice_cli_tensors libraries)
 
-add_executable(pumice_cli main.cpp bench.cpp check.cpp compile.cpp compile_target.cpp device_list.cpp devices.cpp
+add_executable(pumice_cli main.cpp bench.cpp calibrate.cpp calibration_report.cpp check.cpp compile.cpp
+                          compile_target.cpp device_list.cpp devices.cpp
                           dump.cpp operators.cpp profile.cpp report.cpp run.cpp tune.cpp verify.cpp)
 target_link_libraries(pumice_cli PRIVATE pumice_cli_tensors CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(pumice_cli PROPERTIES OUTPUT_NAME pumice)

@@ -4,6 +4,7 @@
 #include "feeds.hpp"
 #include "onnx/reader.hpp"
 #include "report.hpp"
+#include "runtime/calibration/cache.hpp"
 #include "status_line.hpp"
 #include "timing.hpp"
 
@@ -24,6 +25,18 @@ std::vector<double> sorted_times(Session& session, const Feeds& feeds, int runs)
   return times;
 }
 
+/// Goes to the standard error, so that the result stays fit for a script to read.
+void suggest_calibration(const SessionOptions& options) {
+  const std::optional<vk::Device> device = runtime::device_for(options);
+  if (!device) return;
+  const vk::Family family = device->capabilities().family;
+  if (family == vk::Family::nvidia || family == vk::Family::software || runtime::is_calibrated(*device))
+    return;
+  print_error(
+      "Pumice's defaults were never timed on this family of GPUs; `pumice tune` calibrates yours in ten "
+      "seconds");
+}
+
 }  // namespace
 
 bool bench(const Arguments& arguments) {
@@ -40,6 +53,7 @@ bool bench(const Arguments& arguments) {
   const std::vector<double> times = sorted_times(session, feeds, arguments.runs);
   status.close();
   const double median = median_of(times);
+  suggest_calibration(arguments.session);
 
   if (arguments.json) {
     print_json({{"device", session.device_name()},

@@ -18,6 +18,8 @@ struct Arguments {
   /// The outputs whose names begin with one of these stay on the device.
   std::vector<std::string> resident;
   int runs = 50;
+  /// The time that calibration may take.
+  double seconds = 10;
   std::string trace;
   /// What to compile for, and where to write it.
   std::string target;
@@ -36,6 +38,7 @@ bool verify(const Arguments& arguments);
 bool bench(const Arguments& arguments);
 bool profile(const Arguments& arguments);
 bool tune(const Arguments& arguments);
+bool calibrate(const Arguments& arguments);
 bool compile(const Arguments& arguments);
 bool dump(const Arguments& arguments);
 bool operators(const Arguments& arguments);

@@ -156,8 +156,24 @@ class CommandLine {
   }
 
   void add_tune() {
-    add_timing(add_command("tune", tune, "Time the legal tiles of a model's kernels, and keep the best",
-                           {"model.onnx --precision fp16 --shape image=8,3,224,224"}));
+    const Command either = [](const Arguments& arguments) {
+      return arguments.model.empty() ? calibrate(arguments) : tune(arguments);
+    };
+    CLI::App& parser =
+        add_command("tune", either, "Calibrate the device, or find the best tiles for one model's kernels",
+                    {"--seconds 30", "model.onnx --precision fp16 --shape image=8,3,224,224"});
+    add_timing(parser);
+    CLI::Option* model = parser.get_option("model")->required(false);
+    model->description("An ONNX file, or a compiled one; without it, the device is calibrated");
+    for (const char* name : {"--precision", "--keep-fp32", "--input", "--shape", "--runs"})
+      parser.get_option(name)->needs(model);
+    add_seconds(parser)->excludes(model);
+  }
+
+  CLI::Option* add_seconds(CLI::App& parser) {
+    return parser.add_option("--seconds", arguments_.seconds, "How long calibration may take")
+        ->capture_default_str()
+        ->check(CLI::Range(0.0, 3600.0));
   }
 
   void add_compile() {

@@ -10,15 +10,31 @@ namespace pumice::cli {
 
 using runtime::KernelTiming;
 
+namespace {
+
+/// Refuses a device that cannot time single kernels, before a model takes long to compile for it.
+SessionOptions with_timestamps(SessionOptions options) {
+  options.vulkan_device = runtime::device_for(options);
+  if (!options.vulkan_device)
+    fail<ArgumentError>("the reference evaluator has no kernels to time; choose a Vulkan device");
+  if (const vk::Capabilities& device = options.vulkan_device->capabilities(); !device.timestamps) {
+    fail<UnsupportedError>(
+        "{} has no timestamps that measure a single kernel; `pumice bench`, `pumice doctor` and `pumice "
+        "tune` "
+        "without a model need none",
+        quote(device.name));
+  }
+  return options;
+}
+
+}  // namespace
+
 TimedSession::TimedSession(onnx::Model model, const Arguments& arguments, StatusLine& status,
                            std::shared_ptr<const schedule::Tuning> tuning)
     : arguments_(arguments),
-      session_(status.open(std::move(model), arguments.session,
+      session_(status.open(std::move(model), with_timestamps(arguments.session),
                            {.on_timings = [this](const auto& submission) { append(submission); },
-                            .tuning = std::move(tuning)})) {
-  if (session_.device_name() == runtime::kReferenceDevice)
-    fail<ArgumentError>("the reference evaluator has no kernels to time; choose a Vulkan device");
-}
+                            .tuning = std::move(tuning)})) {}
 
 void TimedSession::append(const std::vector<KernelTiming>& submission) {
   const double start =

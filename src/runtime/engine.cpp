@@ -1,6 +1,7 @@
 #include "runtime/engine.hpp"
 
 #include "onnx/check.hpp"
+#include "runtime/calibration/cache.hpp"
 #include "runtime/device_facts.hpp"
 #include "runtime/feeds.hpp"
 #include "runtime/tuning_file.hpp"
@@ -36,10 +37,14 @@ std::shared_ptr<GpuRunner> runner_for(const onnx::Model& model, const SessionOpt
   Precompiled precompiled(must_compile ? nullptr : model.archive);
   const vk::Capabilities& capabilities = device->capabilities();
   target::DeviceFacts facts = precompiled.settle_facts(facts_of(*device, precompiled), capabilities);
+  schedule::PerformanceModel performance =
+      performance_model_for(capabilities, hooks.tuning ? hooks.tuning : load_tuning(capabilities));
+  if (settings.calibrate) calibrate_once(*device, hooks.progress);
+  // The facts are settled first, so that calibrating a device does not make its compiled files stale.
+  apply_calibration(*device, facts, performance);
   return std::make_shared<GpuRunner>(
       *device, RunnerOptions{.facts = std::move(facts),
-                             .performance = performance_model_for(
-                                 capabilities, hooks.tuning ? hooks.tuning : load_tuning(capabilities)),
+                             .performance = std::move(performance),
                              .compile = {.precision = compile_options(options, model).precision,
                                          .unoptimised = settings.unoptimised,
                                          .verifies = settings.validate,

@@ -5,11 +5,13 @@
 #include "plan/compile.hpp"
 #include "plan/encode.hpp"
 #include "runtime/build_identity.hpp"
+#include "runtime/calibration/cache.hpp"
 #include "runtime/device_facts.hpp"
 #include "runtime/tuning_file.hpp"
 #include "runtime/weights.hpp"
 #include "support/fail.hpp"
 #include "support/parallel.hpp"
+#include "support/settings.hpp"
 #include "vk/glsl.hpp"
 #include "vk/private_api.hpp"
 
@@ -31,8 +33,13 @@ struct TargetCompiler {
         device(std::get_if<vk::Device>(&target)),
         capabilities(capabilities_of(target)),
         facts(device != nullptr ? facts_of(*device) : expected_facts(capabilities)),
+        description(describe(facts, capabilities)),
         performance(performance_model_for(capabilities, load_tuning(capabilities))),
-        precision(compile_options(options, model).precision) {}
+        precision(compile_options(options, model).precision) {
+    if (device == nullptr) return;
+    if (read_settings().calibrate) calibrate_once(*device);
+    apply_calibration(*device, facts, performance);
+  }
 
   using OnProgram = std::function<void(const LoweredSegment&, const plan::Program&)>;
 
@@ -62,6 +69,8 @@ struct TargetCompiler {
   const vk::Device* device;
   vk::Capabilities capabilities;
   target::DeviceFacts facts;
+  /// Of the device before calibration, which changes only speed.
+  std::string description;
   schedule::PerformanceModel performance;
   Precision precision;
 };
@@ -75,7 +84,7 @@ class Precompiler {
     if (const auto* profile = std::get_if<std::string>(&target)) {
       file_.add(section::kProfile, *profile);
     } else {
-      file_.add(section::kDevice, describe(compiler_.facts, compiler_.capabilities));
+      file_.add(section::kDevice, compiler_.description);
     }
     for (const plan::ShaderSource& probe : layout_probes_for(compiler_.capabilities))
       shaders_.emplace(probe.digest, probe);

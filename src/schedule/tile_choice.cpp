@@ -145,8 +145,9 @@ Candidates tiled_candidates(const Kernel& kernel, const TileSpace& space, const 
   Digest key;
   std::vector<Tile> trials;
   if (tuning != nullptr) {
-    key = digest_of(
-        text("{} {} {}", space.unit.name, context.cores, anonymous_text_of(kernel, context.storage)));
+    // The key has the kernel's share of the cores and not their number, which calibration may correct.
+    key = digest_of(text("{} {} {}", space.unit.name, context.device.cores.count / context.cores,
+                         anonymous_text_of(kernel, context.storage)));
     trials = trial_tiles(space, context.model);
     if (!tuning->trial) choices = measured_choices(space, *tuning, key);
     if (tuning->trial && *tuning->trial < trials.size())
