@@ -9,7 +9,7 @@ from typing import Any
 from tools.other_gpus.driver_statistics import Statistics, read_statistics
 from tools.other_gpus.machine_code import Loop, inner_loops
 
-# A check of an optional path, or a kernel for other shapes or for the other side of a branch.
+# A candidate that was dropped for its spills, or a kernel for other shapes or for the other side of a branch.
 NOT_DISPATCHED = "not dispatched"
 
 
