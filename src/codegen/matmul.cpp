@@ -42,6 +42,7 @@ class MatmulPrinter {
       mapping_.b.packed ? add_packed_fragment_hook(*mapping_.b.packed) : add_dequantising_fragment_hook();
       return shader_.finish({glsl::matmul_direct}, column_tiles);
     }
+    shader_.define("B_IS_IN_BLOCKS", mapping_.b.is_in_blocks);
     shader_.define("STREAMS_B", static_cast<int>(mapping_.tile.streams_b));
     mapping_.tile.streams_b ? add_block_hook(mapping_.b.packed.value()) : add_load_hook("load_b", mapping_.b);
     if (unit_.kind == target::UnitKind::cooperative)
@@ -73,7 +74,9 @@ class MatmulPrinter {
   /// has one word for each of four of them, and otherwise one element for each.
   void add_load_hook(std::string_view name, const MatmulOperand& operand) {
     const int width = unit_.format.vector_width();
-    const int lines_in_vector = operand.is_k_major ? 1 : unit_.kind == target::UnitKind::per_invocation ? 4 : width;
+    const int lines_in_vector = operand.is_k_major                               ? 1
+                                : unit_.kind == target::UnitKind::per_invocation ? 4
+                                                                                 : width;
     const int depth = width / lines_in_vector;
     const LinearIndex lines(operand.own_axes, lines_in_vector);
     const Expr k_range = loaded_k() / depth;
@@ -92,7 +95,8 @@ class MatmulPrinter {
   }
 
   /// For B packed in blocks: names its array, and adds the hook that says where a fragment starts there. A
-  /// fragment beyond the end of N is replaced by the last one, and one beyond the end of K by the block of zeros.
+  /// fragment beyond the end of N is replaced by the last one, and one beyond the end of K by the block of
+  /// zeros.
   void add_block_hook(const Tensor& packed) {
     const ir::Shape& shape = packed.shape();
     const ir::Indices arguments = ir::axes_of({template_batches(), INT32_MAX, loaded_k() / unit_.shape.k});
@@ -100,7 +104,8 @@ class MatmulPrinter {
     const Expr fragment = ir::flatten({at[0], expr::min(at[1], shape[1] - 1), expr::min(at[2], shape[2] - 1)},
                                       {shape[0], shape[1], shape[2]});
     CodeBlock block(builder_, argument_names(arguments, {"batch", "n_fragment", "k_fragment"}));
-    block.statement(text("return {};", block.value(fragment * (unit_.shape.n * unit_.shape.k / unit_.format.vector_width()))));
+    block.statement(text(
+        "return {};", block.value(fragment * (unit_.shape.n * unit_.shape.k / unit_.format.vector_width()))));
     shader_.define("PACKED_B", builder_.only_array_of(packed, 4));
     shader_.add(text("int start_of_b(int batch, int n_fragment, int k_fragment) {{\n{}}}\n", block.code()));
   }

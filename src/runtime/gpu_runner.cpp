@@ -63,9 +63,11 @@ bool GpuRunner::reject_spills(const LoadedProgram& loaded, plan::RejectedShaders
   bool has_rejected = false;
   for (size_t i = 0; i < loaded.pipelines.size(); ++i) {
     const plan::ShaderSource& shader = loaded.program.shaders[i];
-    if (shader.yields_on_spills &&
-        vk::detail::statistics_of(loaded.pipelines[i]).spills > options_.performance.tolerated_spills)
-      has_rejected |= rejected.insert(shader.digest).second;
+    const vk::detail::PipelineStatistics statistics = vk::detail::statistics_of(loaded.pipelines[i]);
+    const bool is_too_large =
+        statistics.spills > options_.performance.tolerated_spills ||
+        statistics.subgroups_per_simd.value_or(INT64_MAX) < options_.performance.fewest_subgroups;
+    if (shader.yields_on_spills && is_too_large) has_rejected |= rejected.insert(shader.digest).second;
   }
   return has_rejected;
 }

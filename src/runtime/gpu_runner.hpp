@@ -56,9 +56,9 @@ class GpuRunner : public std::enable_shared_from_this<GpuRunner> {
   [[nodiscard]] const Precompiled& precompiled() const { return options_.precompiled; }
 
   [[nodiscard]] std::optional<plan::Program> precompiled_program(const ir::Graph& graph) const;
-  /// Compiles the graph unless it is precompiled. If the driver fails to build a shader, or spills its registers, the kernel that
-  /// needs it takes its next candidate schedule. Cancelling waits for the shaders that the driver is working
-  /// on.
+  /// Compiles the graph unless it is precompiled. If the driver fails to build a shader, or spills its
+  /// registers, the kernel that needs it takes its next candidate schedule. Cancelling waits for the shaders
+  /// that the driver is working on.
   std::shared_ptr<const LoadedProgram> load(const ir::Graph& graph, const IsCancelled& is_cancelled = {});
   /// Throws DeviceError if the driver fails to build any of its shaders.
   std::shared_ptr<const LoadedProgram> load(plan::Program program, const IsCancelled& is_cancelled = {});
@@ -81,7 +81,7 @@ class GpuRunner : public std::enable_shared_from_this<GpuRunner> {
   [[nodiscard]] std::vector<vk::Pipeline> build_pipelines(const plan::Program& program,
                                                           const std::stop_token& stop,
                                                           std::vector<Failure>& failures) const;
-  /// Adds the shaders that should give way because the driver spills their registers. Returns whether any did.
+  /// Adds the shaders that should give way because they take too many registers. Returns whether any did.
   bool reject_spills(const LoadedProgram& loaded, plan::RejectedShaders& rejected) const;
   std::unique_ptr<ExecutionContext> lease();
   void give_back(std::unique_ptr<ExecutionContext> context);

@@ -40,13 +40,13 @@ class MatmulScheduler {
     // A tile wastes most of its arithmetic on one row, which does not matter if weights stream straight into
     // fragments, as fast as memory allows. In all other cases plain loops are faster.
     if (axes_.m.empty() && !(unit_.layout && b_.packed)) return loop_candidates(as_gemv(), context_);
-    TileSpace space{
-        .size = indexing_.size(),
-        .unit = unit_,
-        .tiles = fitting_tiles(unit_),
-        .cost = [&](const MatmulSize& size, const Tile& tile) { return matmul_cycles(size, unit_, tile, context_); },
-        .registers = [&](const Tile& tile) { return matmul_registers(unit_, tile); },
-        .was_measured = [&](const Tile& tile) { return listed(tile).measured.has_value(); }};
+    TileSpace space{.size = indexing_.size(),
+                    .unit = unit_,
+                    .tiles = fitting_tiles(unit_),
+                    .cost = [&](const MatmulSize& size,
+                                const Tile& tile) { return matmul_cycles(size, unit_, tile, context_); },
+                    .registers = [&](const Tile& tile) { return matmul_registers(unit_, tile); },
+                    .was_measured = [&](const Tile& tile) { return listed(tile).measured.has_value(); }};
     if (!axes_.m.empty() && indexing_.size().k.as_int() && scratch_columns(kernel_).as_int() > 0 &&
         tensors_of_merge(kernel_) <= context_.most_tensors) {
       space.splits_to_try = [&](const MatmulSize& size, const Tile& tile) {
@@ -76,8 +76,9 @@ class MatmulScheduler {
                                  .can_stream_b = can_stream_b(unit)});
   }
 
-  [[nodiscard]] const ListedTile& listed(const Tile& tile) const {
-    return *find_tile(context_.model.of(unit_).matmul_tiles, tile);
+  [[nodiscard]] ListedTile listed(const Tile& tile) const {
+    const ListedTile* found = find_tile(context_.model.of(unit_).matmul_tiles, tile);
+    return found != nullptr ? *found : ListedTile{tile};
   }
 
   /// The template for a lane layout needs B packed as fragments, and loads A in vectors along K.
@@ -136,15 +137,20 @@ class MatmulScheduler {
     return multiplies_int8(kernel_) || is_float_weight(sum_.a, axes_.m) || is_read_along_k(sum_.a, axes_.m);
   }
 
+  /// Blocks are a little slower than a plain matrix to copy to shared memory, so they are used only where
+  /// some tile streams them.
   [[nodiscard]] bool packs_b_in_blocks(const MatrixUnit& unit) const {
+    const auto streams = [](const ListedTile& each) { return each.tile.streams_b; };
     return unit.kind == target::UnitKind::cooperative &&
+           std::ranges::any_of(context_.model.of(unit).matmul_tiles, streams) &&
            (multiplies_int8(kernel_) ? is_weight(sum_.b, axes_.n) : is_float_weight(sum_.b, axes_.n));
   }
 
   /// A cooperative matrix is loaded from one array, so the packed weights must fit one binding.
   [[nodiscard]] bool can_stream_b(const MatrixUnit& unit) const {
     if (!packs_b_in_blocks(unit)) return false;
-    const Tensor packed = MatmulIndexing(kernel_, unit, 4).packed_as_blocks({.element = sum_.b, .own_axes = axes_.n});
+    const Tensor packed =
+        MatmulIndexing(kernel_, unit, 4).packed_as_blocks({.element = sum_.b, .own_axes = axes_.n});
     return context_.storage.bytes(packed).as_int().value() <= context_.device.limits.bytes_per_binding();
   }
 
@@ -169,8 +175,8 @@ class MatmulScheduler {
       b.packed = indexing_.packed_as_blocks(b);
       b.is_in_blocks = true;
     } else if (is_float) {
-      // Neighbouring invocations load neighbouring columns. Narrower types stay K-major, since a word of theirs
-      // holds neighbours along K.
+      // Neighbouring invocations load neighbouring columns. Narrower types stay K-major, since a word of
+      // theirs holds neighbours along K.
       b.is_k_major = unit_.format.operand != ElementType::float32;
       b.packed = packed_as_matrix(b);
     } else {
@@ -276,7 +282,9 @@ std::optional<Kernel> packing_for(const Dispatch& dispatch) {
 
 passes::Int8Matmuls fast_int8_matmuls(const target::DeviceFacts& device, const PerformanceModel& model) {
   const std::vector<MatrixUnit> units = model.units_of(device);
-  const auto is_cooperative = [](const MatrixUnit& unit) { return unit.kind != target::UnitKind::per_invocation; };
+  const auto is_cooperative = [](const MatrixUnit& unit) {
+    return unit.kind != target::UnitKind::per_invocation;
+  };
   // Units come in order of speed, and one that emulates int8 with wider arithmetic gains nothing.
   for (const MatrixUnit& unit : units) {
     if (unit.format.operand != ElementType::int8 || unit.is_universal()) continue;

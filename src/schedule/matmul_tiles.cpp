@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "schedule/families.hpp"
 #include "support/element_type.hpp"
-#include "support/fail.hpp"
 
 namespace pumice::schedule {
 namespace {
@@ -151,6 +151,12 @@ std::vector<Tile> fitting_matmul_tiles(const MatrixUnit& unit, const Context& co
         shared_bytes(unit, tile) + demands.reserved_bytes <= limits.shared_bytes &&
         (listed.measured || matmul_registers(unit, tile) <= context.device.cores.registers_per_invocation))
       tiles.push_back(tile);
+  }
+  // A family's tiles may all be too large for one of its GPUs, but every matmul needs a tile.
+  if (tiles.empty() && unit.is_universal() && &context.model != &small_shader_model()) {
+    const target::DeviceFacts plain = without_options(context.device);
+    return fitting_matmul_tiles(
+        unit, {plain, small_shader_model(), context.storage, context.cores, context.most_tensors}, demands);
   }
   return tiles;
 }

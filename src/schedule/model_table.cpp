@@ -19,6 +19,7 @@ void visit_settings(Model& model, const Visit& visit) {
   visit("resident-workgroups", model.cores.resident_workgroups, 1);
   visit("subgroup-size", model.subgroup_size, 1);
   visit("tolerated-spills", model.tolerated_spills, 0);
+  visit("fewest-subgroups", model.fewest_subgroups, 0);
 }
 
 std::istringstream stream_of(std::string_view characters) {
@@ -90,10 +91,12 @@ class TableReader {
     const std::span<UnitModel> open = std::span(model_.units).subspan(first_open_unit_);
     if (keyword == "unit") {
       std::string name = rest_of_line();
-      if (std::ranges::count(model_.units, name, &UnitModel::unit) == 0) model_.units.push_back({std::move(name)});
+      if (std::ranges::count(model_.units, name, &UnitModel::unit) == 0)
+        model_.units.push_back({std::move(name)});
     } else if (keyword == "matmul" || keyword == "attention") {
       const ListedTile tile = listed_tile();
-      for (UnitModel& unit : open) (keyword == "matmul" ? unit.matmul_tiles : unit.attention_tiles).push_back(tile);
+      for (UnitModel& unit : open)
+        (keyword == "matmul" ? unit.matmul_tiles : unit.attention_tiles).push_back(tile);
     } else if (keyword == "merge") {
       const std::pair costs{number(0), number(1)};
       for (UnitModel& unit : open) std::tie(unit.merge_cycles, unit.merged_bytes_per_cycle) = costs;
@@ -149,7 +152,8 @@ PerformanceModel parse_table(std::string_view table, const FindTable& find) {
 
 std::string to_table(const PerformanceModel& model) {
   std::string table;
-  visit_settings(model, [&](std::string_view name, int value, int) { table += text("{} {}\n", name, value); });
+  visit_settings(model,
+                 [&](std::string_view name, int value, int) { table += text("{} {}\n", name, value); });
   for (const UnitModel& unit : model.units) {
     table += text("\nunit {}\nmerge {} {}\n{}{}", unit.unit, unit.merge_cycles, unit.merged_bytes_per_cycle,
                   lines_of("matmul", unit.matmul_tiles), lines_of("attention", unit.attention_tiles));

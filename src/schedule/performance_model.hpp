@@ -13,8 +13,8 @@
 namespace pumice::schedule {
 
 /// The time that one workgroup takes, in cycles of a nominal 1.75 GHz. A core runs several workgroups at a
-/// time, whose latencies overlap, so each phase has two figures: how long it keeps the core busy, and how long
-/// it takes if the workgroup is alone.
+/// time, whose latencies overlap, so each phase has two figures: how long it keeps the core busy, and how
+/// long it takes if the workgroup is alone.
 struct Cycles {
   /// How many workgroups a core runs at a time.
   int resident = 1;
@@ -26,7 +26,8 @@ struct Cycles {
   int ends_alone = 0;
 
   /// The time of a whole dispatch, in which each workgroup takes `steps`.
-  [[nodiscard]] expr::Expr of_dispatch(const expr::Expr& workgroups, const expr::Expr& steps, int cores) const;
+  [[nodiscard]] expr::Expr of_dispatch(const expr::Expr& workgroups, const expr::Expr& steps,
+                                       int cores) const;
   bool operator==(const Cycles&) const = default;
 };
 
@@ -50,8 +51,8 @@ struct UnitModel {
   std::vector<ListedTile> matmul_tiles{};
   std::vector<ListedTile> attention_tiles{};
   /// What the merge of split-K adds to the estimate of a matmul: a fixed number of cycles for its barrier and
-  /// dispatch, and the time to write and read the partial sums, at this many bytes for each core and cycle. The
-  /// defaults are cautious, for the units on which that was never measured.
+  /// dispatch, and the time to write and read the partial sums, at this many bytes for each core and cycle.
+  /// The defaults are cautious, for the units on which that was never measured.
   int merge_cycles = 5000;
   int merged_bytes_per_cycle = 3;
 
@@ -59,8 +60,8 @@ struct UnitModel {
 };
 
 struct PerformanceModel {
-  /// In order of preference. A matrix unit that is not listed is not used. Each universal unit must be listed,
-  /// with a tile that fits the weakest device.
+  /// In order of preference. A matrix unit that is not listed is not used. Each universal unit must be
+  /// listed, with a tile that fits the weakest device.
   std::vector<UnitModel> units{};
   /// The count serves where the driver does not tell it.
   target::Cores cores{};
@@ -68,6 +69,8 @@ struct PerformanceModel {
   int subgroup_size = 32;
   /// A tile that the driver spills more registers for gives way to a smaller one, unless it was measured.
   int tolerated_spills = 0;
+  /// So does a tile of which the driver says that fewer subgroups fit a SIMD at a time.
+  int fewest_subgroups = 0;
   /// Take the first tile that fits, and the smallest workgroups. That suits a software driver, whose compile
   /// time grows steeply with the size of a shader.
   bool minimises_compile_time = false;

@@ -139,20 +139,24 @@ void multiply(int step, int stage) {
   }
 }
 
-// The results pass through the worker's area too, as many fragments at a time as it holds.
+// The results pass through the worker's area too, as many fragments at a time as it holds. NVIDIA's driver unrolls a
+// loop only if those inside it have a fixed length, and it keeps the results in memory if it does not.
 void finish() {
   EACH(i, FRAGMENTS_M) {
     EACH(bit, findMSB(lanes_per_row)) totals[i] += shuffle_xor(totals[i], FRAGMENT_M << bit);
     EACH(band, CEIL_DIV(column_fragments, FRAGMENTS_N)) {
-      int fragments = min(column_fragments - band * FRAGMENTS_N, FRAGMENTS_N);
+      const int vectors_per_fragment = FRAGMENT_N / (4 * STORE_VEC4S);
+      int first = band * FRAGMENTS_N, fragments = min(column_fragments - first, FRAGMENTS_N);
       worker_barrier();
-      EACH(j, FRAGMENTS_N) if (j < fragments) STORE_C(results[i][band * FRAGMENTS_N + j], staged, AREA + j * FRAGMENT_N / 4, area_pitch);
+      EACH(j, FRAGMENTS_N) if (j < fragments) STORE_C(results[i][first + j], staged, AREA + j * FRAGMENT_N / 4, area_pitch);
       worker_barrier();
-      int first_vector = (worker_n * column_fragments + band * FRAGMENTS_N) * (FRAGMENT_N / (4 * STORE_VEC4S));
-      for (int place = PART; place < fragments * FRAGMENT_N / (4 * STORE_VEC4S); place += lanes_per_row) {
+      EACH(v, own_groups / STORE_VEC4S) {
+        int place = v * lanes_per_row + PART;
         vec4 means[STORE_VEC4S];
         EACH(q, STORE_VEC4S) means[q] = normalised(uintBitsToFloat(staged[OWN_LINE + place * STORE_VEC4S + q]), totals[i]);
-        store_if_inside(row_of(i), first_vector + place, means);
+        if (place < fragments * vectors_per_fragment) {
+          store_if_inside(row_of(i), (worker_n * column_fragments + first) * vectors_per_fragment + place, means);
+        }
       }
     }
   }

@@ -1,6 +1,6 @@
 // A tiled matmul for cooperative matrices of unknown layout. With other hooks it is a convolution (implicit GEMM).
 //
-// A passes through shared memory, and so does B unless STREAMS_B is set. B is then packed in blocks, and each worker
+// A passes through shared memory, and so does B unless STREAMS_B is set. B_IS_IN_BLOCKS is then true, and each worker
 // loads its fragments straight from device memory. In place of `load_b`, the compiler then prints:
 //   PACKED_B                                                     the array that holds the blocks
 //   int start_of_b(int batch, int n_fragment, int k_fragment)    the index of a fragment's first vector there
@@ -23,10 +23,16 @@ shared uvec4 staged[max(PIPELINE_STAGES * stage_size, WORKERS_M * WORKERS_N * WO
 
 // ---- From device memory to shared memory ----
 
+// Neighbouring invocations copy a run of vectors that are neighbours in device memory: a whole line, or one row of a
+// block. Eight invocations write at a time. If they have several runs, they take lines as far apart as a run is long,
+// which avoids bank conflicts.
+const int a_run = a_width, b_run = B_IS_IN_BLOCKS ? FRAGMENT_K / VECTOR_WIDTH : b_width;
+int spread(int line, int run) { return run == 2 || run == 4 ? (line & ~7) + remainder(line, 8 / run) * run + quotient(line & 7, 8 / run) : line; }
+#define LINE(x) spread(x##_run == x##_width ? quotient(vector, x##_run) : remainder(quotient(vector, x##_run), x##_lines), x##_run)
+#define PLACE(x) (remainder(vector, x##_run) + (x##_run == x##_width ? 0 : quotient(vector, x##_run * x##_lines) * x##_run))
+
 // Where a tile reaches beyond the edge of the matrix, it loads the last row or column again. That needs no branch,
 // and the results for those rows and columns are never stored.
-#define LINE(x) quotient(vector, x##_width)
-#define PLACE(x) remainder(vector, x##_width)
 #define FETCH(x, first, count, is_k_major)                                                        \
   ((is_k_major) ? load_##x(batch, min(first + LINE(x), count - 1), step * x##_width + PLACE(x))   \
                 : load_##x(batch, min(first / VECTOR_WIDTH + PLACE(x), (count - 1) / VECTOR_WIDTH), step * TILE_K + LINE(x)))

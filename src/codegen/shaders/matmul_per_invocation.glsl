@@ -80,20 +80,25 @@ int column_vector_of(int vector) { return quotient(first_column, 4 * STORE_VEC4S
 void finish() {
   EACH(r, FRAGMENTS_M) EACH(g, groups) { check_for_overflow(totals[r][g]); }
   check_for_underflow();
-#if WORKERS_K == 1
+#if WORKERS_K == 1 && IS_LEAN
+  // Registers cannot be indexed in a loop. So each iteration stores the first totals, and then moves the others up.
+  [[dont_unroll]] for (int index = 0; index < FRAGMENTS_M * stores_per_row; ++index) {
+    Acc4 values[STORE_VEC4S];
+    EACH(q, STORE_VEC4S) values[q] = totals[0][q];
+    store_if_inside(row_of(quotient(index, stores_per_row)), column_vector_of(remainder(index, stores_per_row)), values);
+    EACH(to, FRAGMENTS_M * groups - STORE_VEC4S) totals[to / groups][to % groups] = totals[(to + STORE_VEC4S) / groups][(to + STORE_VEC4S) % groups];
+  }
+#elif WORKERS_K == 1
   EACH(vector, stores_per_row) {
     int column_vector = column_vector_of(vector);
     if (SIZE_N % TILE_N != 0 && column_vector * 4 * STORE_VEC4S >= SIZE_N) break;
-    // The epilogues of several rows come before their stores, so that their loads are in flight together.
-    const int together = IS_LEAN == 1 ? 1 : FRAGMENTS_M;
-    EACH(first, FRAGMENTS_M / together) {
-      Acc4 values[together][STORE_VEC4S];
-      EACH(r, together) {
-        EACH(q, STORE_VEC4S) values[r][q] = totals[first * together + r][vector * STORE_VEC4S + q];
-        epilogue(batch, min(row_of(first * together + r), SIZE_M - 1), column_vector, values[r]);
-      }
-      EACH(r, together) if (row_of(first * together + r) < SIZE_M) store(batch, row_of(first * together + r), column_vector, values[r]);
+    // The epilogues of all rows come before their stores, so that their loads are in flight together.
+    Acc4 values[FRAGMENTS_M][STORE_VEC4S];
+    EACH(r, FRAGMENTS_M) {
+      EACH(q, STORE_VEC4S) values[r][q] = totals[r][vector * STORE_VEC4S + q];
+      epilogue(batch, min(row_of(r), SIZE_M - 1), column_vector, values[r]);
     }
+    EACH(r, FRAGMENTS_M) if (row_of(r) < SIZE_M) store(batch, row_of(r), column_vector, values[r]);
   }
 #else
   // Each worker along K has partial sums for the same elements. All write theirs to shared memory, and then each

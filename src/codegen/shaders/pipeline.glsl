@@ -33,14 +33,30 @@ void write_shared(int step) {
 
 void main() {
   if (!start()) return;
-  if (IS_LEAN == 0 && STEPS > 0) prefetch(0);
+#if IS_LEAN
   [[dont_unroll]] for (int step = 0; step < STEPS; ++step) {
-    if (IS_LEAN == 1) prefetch(step);
+    // The driver cannot tell that the added term is 0. So it computes the addresses anew in each step, and does not
+    // keep their parts in registers.
+    invocation = int(gl_LocalInvocationIndex) + (step & int(opaque(0u)));
+    prefetch(step);
     // With one stage, others may still be reading the last step. With two, the barrier after a write covers that.
     if (PIPELINE_STAGES == 1) barrier();
     write_shared(step);
-    if (IS_LEAN == 0 && step + 1 < STEPS) prefetch(step + 1);
     multiply(step, stage_of(step));
   }
+#else
+  if (STEPS > 0) {
+    prefetch(0);
+    write_shared(0);
+  }
+  // The last step fetches its own operands again. A branch around the loads would make drivers wait for them at its
+  // end, and a separate last step would double the time to compile.
+  [[dont_unroll]] for (int step = 0; step < STEPS; ++step) {
+    prefetch(min(step + 1, STEPS - 1));
+    multiply(step, stage_of(step));
+    if (PIPELINE_STAGES == 1) barrier();
+    write_shared(step + 1);
+  }
+#endif
   finish();
 }
