@@ -8,8 +8,8 @@ target_link_libraries(pumice_cli_tensors PUBLIC pumice_runtime PRIVATE miniz::mi
 pumice_precompile(pumice_cli_tensors libraries)
 
 add_executable(pumice_cli main.cpp bench.cpp calibrate.cpp calibration_report.cpp check.cpp compile.cpp
-                          compile_target.cpp device_list.cpp devices.cpp
-                          dump.cpp operators.cpp profile.cpp report.cpp run.cpp tune.cpp verify.cpp)
+                          compile_target.cpp device_list.cpp devices.cpp doctor.cpp dump.cpp operators.cpp
+                          profile.cpp report.cpp run.cpp tune.cpp verify.cpp)
 target_link_libraries(pumice_cli PRIVATE pumice_cli_tensors CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(pumice_cli PROPERTIES OUTPUT_NAME pumice)
 # These hold no hot loop, and CLI11 and nlohmann-json take several times as long to compile optimised.

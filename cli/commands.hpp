@@ -20,6 +20,7 @@ struct Arguments {
   int runs = 50;
   /// The time that calibration may take.
   double seconds = 10;
+  std::string report_file;
   std::string trace;
   /// What to compile for, and where to write it.
   std::string target;
@@ -32,6 +33,7 @@ struct Arguments {
 };
 
 bool devices(const Arguments& arguments);
+bool doctor(const Arguments& arguments);
 bool check(const Arguments& arguments);
 bool run(const Arguments& arguments);
 bool verify(const Arguments& arguments);

@@ -26,6 +26,7 @@ class CommandLine {
     app_.footer(
         "Examples:\n  pumice devices\n  pumice bench model.onnx --precision fp16\n  pumice run --help");
     add_command("devices", devices, "List the Vulkan devices, with their limits and features", {"--json"});
+    add_doctor();
     add_model(add_command("check", check, "Say whether Pumice has all that a model needs", {"model.onnx"}));
     add_run();
     add_verify();
@@ -76,10 +77,14 @@ class CommandLine {
         .add_option_function<std::string>("--precision", set_precision,
                                           "Default: PUMICE_PRECISION, or the model's own types")
         ->check(CLI::IsMember({"model", "fp16"}));
-    parser.add_option("--device", arguments_.session.device,
-                      "An index, UUID or part of a name from `pumice devices`, or `reference`");
+    add_device(parser);
     add_repeated(parser, "--keep-fp32", arguments_.session.keep_fp32, "NODE",
                  "A node that is never narrowed to fp16");
+  }
+
+  void add_device(CLI::App& parser) {
+    parser.add_option("--device", arguments_.session.device,
+                      "An index, UUID or part of a name from `pumice devices`, or `reference`");
   }
 
   static void add_repeated(CLI::App& parser, const std::string& flags, std::vector<std::string>& values,
@@ -102,6 +107,16 @@ class CommandLine {
   void add_resident(CLI::App& parser) {
     add_repeated(parser, "--resident", arguments_.resident, "PREFIX",
                  "Keep the outputs whose names begin so on the device, as a decoder's step does");
+  }
+
+  void add_doctor() {
+    CLI::App& parser =
+        add_command("doctor", doctor, "Check, time and calibrate a device, and write a report for a bug",
+                    {"-o report.txt", "--json --seconds 0"});
+    add_device(parser);
+    add_seconds(parser, 0);
+    parser.add_option("-o,--output", arguments_.report_file, "Also write the report to this file")
+        ->type_name("FILE");
   }
 
   void add_run() {
@@ -167,13 +182,13 @@ class CommandLine {
     model->description("An ONNX file, or a compiled one; without it, the device is calibrated");
     for (const char* name : {"--precision", "--keep-fp32", "--input", "--shape", "--runs"})
       parser.get_option(name)->needs(model);
-    add_seconds(parser)->excludes(model);
+    add_seconds(parser, 0.1)->excludes(model);
   }
 
-  CLI::Option* add_seconds(CLI::App& parser) {
+  CLI::Option* add_seconds(CLI::App& parser, double least) {
     return parser.add_option("--seconds", arguments_.seconds, "How long calibration may take")
         ->capture_default_str()
-        ->check(CLI::Range(0.0, 3600.0));
+        ->check(CLI::Range(least, 3600.0));
   }
 
   void add_compile() {

@@ -9,10 +9,12 @@ namespace pumice::cli {
 
 void print_line(std::string_view line) { std::cout << line << '\n' << std::flush; }
 
-void print_json(const Json& result) {
+std::string json_text(const Json& result) {
   // Names from a model need not be UTF-8, and escaping the rest keeps them from steering a terminal.
-  print_line(result.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));
+  return result.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
 }
+
+void print_json(const Json& result) { print_line(json_text(result)); }
 
 void print_error(std::string_view message) { std::cerr << "pumice: " << message << '\n'; }
 

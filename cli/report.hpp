@@ -12,6 +12,7 @@ namespace pumice::cli {
 using Json = nlohmann::ordered_json;
 
 void print_line(std::string_view line);
+std::string json_text(const Json& result);
 void print_json(const Json& result);
 void print_error(std::string_view message);
 

@@ -1,6 +1,7 @@
 // What calibration needs of a device. Tests put synthetic times behind this interface.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 
 #include "runtime/calibration/problems.hpp"
@@ -28,6 +29,12 @@ struct Prepared {
   /// The most of any of the shaders, where the driver tells.
   std::optional<int64_t> registers{};
   std::optional<int64_t> spills{};
+
+  /// Whether the checked run used the matrix unit of this name.
+  [[nodiscard]] bool uses(std::string_view unit) const {
+    return std::ranges::any_of(
+        kernels, [&](const std::string& summary) { return summary.find(unit) != std::string::npos; });
+  }
 };
 
 class Bench {

@@ -5,6 +5,7 @@
 
 #include "runtime/build_identity.hpp"
 #include "runtime/calibration/calibrate.hpp"
+#include "runtime/device_facts.hpp"
 #include "schedule/families.hpp"
 #include "schedule/matmul_tiles.hpp"
 #include "schedule/model_table.hpp"
@@ -118,7 +119,11 @@ bool store_calibration(const vk::Device& device, const PerformanceModel& model) 
   return cache.load(key_of(device)) == table;
 }
 
-bool is_calibrated(const vk::Device& device) { return load_table(device).has_value(); }
+bool is_calibrated(const vk::Device& device) {
+  target::DeviceFacts facts = facts_of(device);
+  PerformanceModel model = performance_model_for(device.capabilities());
+  return apply_calibration(device, facts, model);
+}
 
 void calibrate_once(const vk::Device& device, const Progress& progress) {
   static auto* const one_at_a_time = new std::mutex;
@@ -128,8 +133,9 @@ void calibrate_once(const vk::Device& device, const Progress& progress) {
   if (!store_calibration(device, model)) Unstored::get().add(key_of(device), to_table(model));
 }
 
-void apply_calibration(const vk::Device& device, target::DeviceFacts& facts, PerformanceModel& model) {
-  if (const std::optional<std::string> table = load_table(device)) apply_table(*table, facts, model);
+bool apply_calibration(const vk::Device& device, target::DeviceFacts& facts, PerformanceModel& model) {
+  const std::optional<std::string> table = load_table(device);
+  return table && apply_table(*table, facts, model);
 }
 
 bool apply_table(std::string_view table, target::DeviceFacts& facts, PerformanceModel& model) try {

@@ -11,7 +11,7 @@ namespace pumice::runtime {
 /// Returns whether the cache folder took it.
 bool store_calibration(const vk::Device& device, const schedule::PerformanceModel& model);
 
-/// Whether the cache has a calibration by this build of Pumice, for this device with this driver.
+/// Whether the cache has a usable calibration by this build of Pumice, for this device with this driver.
 bool is_calibrated(const vk::Device& device);
 
 /// Calibrates the device and stores the result, unless that has been done. Threads that ask at the same time
@@ -19,7 +19,8 @@ bool is_calibrated(const vk::Device& device);
 void calibrate_once(const vk::Device& device, const Progress& progress = {});
 
 /// Replaces the family's defaults in `facts` and `model` by the device's calibration, if it has a usable one.
-void apply_calibration(const vk::Device& device, target::DeviceFacts& facts,
+/// Returns whether it has.
+bool apply_calibration(const vk::Device& device, target::DeviceFacts& facts,
                        schedule::PerformanceModel& model);
 
 /// The same for the text of a calibration. Returns false and changes nothing if the table is damaged, has a

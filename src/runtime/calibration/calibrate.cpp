@@ -239,8 +239,7 @@ class Calibrator {
     }
     if (timed.fault.empty()) {
       const auto ran_on_the_unit = [&](const Prepared& one) {
-        return one.seconds_at && one.kernels.size() == 1 &&
-               one.kernels.front().find(timed.unit) != std::string::npos;
+        return one.seconds_at && one.kernels.size() == 1 && one.uses(timed.unit);
       };
       if (!std::ranges::all_of(prepared, ran_on_the_unit)) return;
       timed.samples = workloads_.sample(timed.kernel, lists.extents(timed.listed.tile), prepared);

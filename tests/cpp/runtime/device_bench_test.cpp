@@ -1,0 +1,87 @@
+// The parts of calibration that need a device. They check results and the cache, and never a time.
+#include "runtime/calibration/device_bench.hpp"
+
+#include "gpu_test.hpp"
+#include "runtime/calibration/cache.hpp"
+#include "runtime/device_facts.hpp"
+#include "schedule/families.hpp"
+
+namespace pumice::testing {
+namespace {
+
+using enum ElementType;
+
+class DeviceBench : public GpuTest {
+ protected:
+  runtime::Prepared prepare(double deadline = INFINITY) {
+    runtime::Problem problem = runtime::matmul_problem(float32, expr::symbol(0, 64), 32, 32);
+    problem.checked_at = {40};
+    const runtime::Trial trial{std::make_shared<runtime::Problem>(problem), schedule::small_shader_model()};
+    return bench_.emplace(device(), facts_, 1e-4).prepare({&trial, 1}, deadline).front();
+  }
+
+  void replace_float32_helpers(std::string_view glsl) {
+    for (target::MatrixUnit& unit : facts_.matrix_units) {
+      if (unit.format.operand == float32) unit.helpers = glsl;
+    }
+  }
+
+  target::DeviceFacts facts_ = runtime::facts_of(device());
+  std::optional<runtime::DeviceBench> bench_;
+};
+
+TEST_F(DeviceBench, TimesARightKernelAtAnySizeThatFits) {
+  const runtime::Prepared prepared = prepare();
+  ASSERT_EQ(prepared.fault, "");
+  EXPECT_TRUE(prepared.uses("float32 multiply-adds"));
+  EXPECT_TRUE(prepared.seconds_at({3}));
+  EXPECT_TRUE(prepared.seconds_at({300}));
+  EXPECT_FALSE(prepared.seconds_at({bench_->most_bytes()}));
+}
+
+TEST_F(DeviceBench, FindsAKernelThatIsWrongInOneInvocation) {
+  replace_float32_helpers(R"(
+    float multiply_add(uint a, uint b, float sum) {
+      return fma(uintBitsToFloat(a), uintBitsToFloat(b), gl_LocalInvocationIndex == 63u ? sum + 1.0 : sum);
+    }
+  )");
+  const runtime::Prepared prepared = prepare();
+  EXPECT_TRUE(prepared.is_wrong);
+  EXPECT_FALSE(prepared.seconds_at);
+}
+
+TEST_F(DeviceBench, CompilesNothingAfterTheDeadline) {
+  const runtime::Prepared prepared = prepare(0);
+  EXPECT_FALSE(prepared.seconds_at);
+  EXPECT_EQ(prepared.fault, "");
+}
+
+using CalibrationCache = GpuTest;
+
+TEST_F(CalibrationCache, ServesOnlyTheSameDeviceAndSurvivesDamage) {
+  const TemporaryFolder folder;
+  const auto open = [&](std::vector<std::string> disabled = {}) {
+    return vk::Instance({.disabled_features = std::move(disabled), .cache_folder = folder.path()}).device();
+  };
+  const auto cores_on = [](const vk::Device& opened) {
+    target::DeviceFacts facts = runtime::facts_of(opened);
+    schedule::PerformanceModel model = runtime::performance_model_for(opened.capabilities());
+    runtime::apply_calibration(opened, facts, model);
+    return facts.cores.count;
+  };
+  const int by_default = cores_on(open());
+  schedule::PerformanceModel calibrated = runtime::performance_model_for(device().capabilities());
+  calibrated.cores.count = 777;
+  EXPECT_FALSE(runtime::is_calibrated(open()));
+  ASSERT_TRUE(runtime::store_calibration(open(), calibrated));
+  EXPECT_EQ(cores_on(open()), 777);
+  EXPECT_EQ(cores_on(open({"subgroup_shuffle"})), by_default);
+
+  calibrated.units.clear();
+  ASSERT_TRUE(runtime::store_calibration(open(), calibrated));
+  EXPECT_EQ(cores_on(open()), by_default);
+  EXPECT_FALSE(runtime::is_calibrated(open()));
+}
+
+}  // namespace
+}  // namespace pumice::testing
