@@ -7,6 +7,7 @@
 #include "runtime/build_identity.hpp"
 #include "runtime/calibration/cache.hpp"
 #include "runtime/device_facts.hpp"
+#include "runtime/self_checks.hpp"
 #include "runtime/tuning_file.hpp"
 #include "runtime/weights.hpp"
 #include "support/fail.hpp"
@@ -86,8 +87,8 @@ class Precompiler {
     } else {
       file_.add(section::kDevice, compiler_.description);
     }
-    for (const plan::ShaderSource& probe : layout_probes_for(compiler_.capabilities))
-      shaders_.emplace(probe.digest, probe);
+    for (const plan::ShaderSource& check : check_shaders_for(expected_facts(compiler_.capabilities)))
+      shaders_.emplace(check.digest, check);
   }
 
   void add_programs(const RunModel& run_model, const Progress& progress) {
