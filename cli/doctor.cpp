@@ -9,6 +9,7 @@
 #include "runtime/calibration/cache.hpp"
 #include "runtime/calibration/checkup.hpp"
 #include "runtime/device_facts.hpp"
+#include "runtime/self_checks.hpp"
 #include "schedule/model_table.hpp"
 #include "status_line.hpp"
 #include "support/element_type.hpp"
@@ -21,14 +22,9 @@ namespace {
 using runtime::Checkup;
 using Lines = std::vector<std::string>;
 
-struct SelfCheck {
-  std::string name;
-  bool passed;
-};
-
 struct Report {
   vk::Capabilities device;
-  std::vector<SelfCheck> self_checks{};
+  std::vector<runtime::SelfCheck> self_checks{};
   /// Whether the kernels were chosen by an earlier calibration.
   bool was_calibrated = false;
   Checkup checkup{};
@@ -51,6 +47,7 @@ Report examine(const vk::Device& device, double calibration_seconds) {
   status.show("examining");
   Report report{device.capabilities()};
   try {
+    report.self_checks = runtime::self_checks_of(device);
     target::DeviceFacts facts = runtime::facts_of(device);
     schedule::PerformanceModel model = runtime::performance_model_for(report.device);
     report.was_calibrated = runtime::apply_calibration(device, facts, model);
@@ -141,10 +138,9 @@ std::string kernel_line(const Checkup::Kernel& kernel) {
                                                  : "failed",
                           kernel.family, kernel.type);
   if (kernel.seconds > 0) {
-    line += text("{:>14} {:4.0f}% of its ceiling",
-                 kernel.is_bound_by_memory ? bandwidth_text(kernel.bytes / kernel.seconds)
-                                           : rate_text(kernel.operations / kernel.seconds),
-                 100 * kernel.share_of_ceiling);
+    line += text("{:>12}{:>15} {:4.0f}% of the {} ceiling", bandwidth_text(kernel.bytes / kernel.seconds),
+                 kernel.operations > 0 ? rate_text(kernel.operations / kernel.seconds) : "",
+                 100 * kernel.share_of_ceiling, kernel.is_bound_by_memory ? "memory" : "arithmetic");
   }
   line += kernel.fault;
   if (kernel.registers) line += text(", {} registers", *kernel.registers);

@@ -1,5 +1,6 @@
 #include "runtime/calibration/arithmetic_kernel.hpp"
 
+#include "codegen/shader_builder.hpp"
 #include "codegen/tiled.hpp"
 #include "runtime/calibration/fit.hpp"
 #include "runtime/calibration/wall_time.hpp"
@@ -58,19 +59,19 @@ void main() {
 
 bool is_per_invocation(const MatrixUnit& unit) { return unit.kind == target::UnitKind::per_invocation; }
 
-vk::PipelineSource source_of(const MatrixUnit& unit, int workgroup_size) {
-  const bool is_float32 = unit.format.operand == ElementType::float32;
+vk::PipelineSource source_of(const MatrixUnit& unit, const target::Features& features, int workgroup_size) {
   return {.glsl = text(R"(#version 450
 #extension GL_EXT_control_flow_attributes : require
 {}
 #define EACH(i, count) [[unroll]] for (int i = 0; i < (count); ++i)
+#define unpack_halves(word) vec2(unpackFloat2x16(word))
 #define ACCUMULATORS {}
 #define UNROLLED {}
 layout(local_size_x = {}) in;
 layout(binding = 0) buffer Words {{ uvec4 vectors[]; }};
 layout(push_constant) uniform Push {{ int iterations; }};
 {}{})",
-                       is_float32 ? "" : "#extension GL_EXT_shader_explicit_arithmetic_types : require",
+                       codegen::float_directives(features, unit.format.operand == ElementType::float16),
                        kAccumulators, kUnrolled, workgroup_size, codegen::unit_definitions(unit),
                        is_per_invocation(unit) ? kPerInvocation : kCooperative),
           .name = text("the ceiling of {}", unit.name),
@@ -92,7 +93,7 @@ ArithmeticKernel::ArithmeticKernel(vk::Device device, const target::DeviceFacts&
       // One workgroup should keep a core busy.
       workgroup_size_(facts.limits.workgroup_size >= 512 && is_per_invocation(unit) ? 512 : 128),
       operations_(operations_of(unit, workgroup_size_)),
-      pipeline_(device_.pipeline(source_of(unit, workgroup_size_))),
+      pipeline_(device_.pipeline(source_of(unit, facts.features, workgroup_size_))),
       words_(device_, kBufferBytes) {
   // These bits are a small normal number in every format. Subnormals would slow a software driver.
   vk::Recording filling(device_);

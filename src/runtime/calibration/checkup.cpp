@@ -34,7 +34,9 @@ Timed time_large(const Problem& problem, const Prepared& prepared, int64_t slice
   for (; timed.seconds < long_enough; slices *= timed.seconds < long_enough / 16 ? 4 : 2) {
     const std::optional<double> seconds = prepared.seconds_at({slices});
     if (!seconds) break;
-    timed = {slices, *seconds};
+    // A disturbance would end the growth early, so a time that seems long enough is measured again.
+    timed = {slices,
+             *seconds < long_enough ? *seconds : std::min(*seconds, prepared.seconds_at({slices}).value())};
     if (!can_grow) break;
   }
   return timed;

@@ -78,7 +78,7 @@ Problem scatter_add(const Tensor& updates) {
 std::vector<KernelFamily> kernel_families(ElementType type, int64_t width) {
   std::vector<KernelFamily> families;
   const auto add = [&](std::string name, int64_t checked_slices, Problem problem) {
-    problem.checked_at = {checked_slices};
+    problem.checked_at.push_back(checked_slices);
     families.push_back({std::move(name), std::make_shared<Problem>(std::move(problem))});
   };
   // The scheduler prepares for the example size, which is near the size that is timed.

@@ -2,14 +2,18 @@
 #include "runtime/calibration/device_bench.hpp"
 
 #include "gpu_test.hpp"
+#include "onnx/reader.hpp"
 #include "runtime/calibration/cache.hpp"
+#include "runtime/counting_model.hpp"
 #include "runtime/device_facts.hpp"
+#include "runtime/precompile.hpp"
 #include "schedule/families.hpp"
 
 namespace pumice::testing {
 namespace {
 
 using enum ElementType;
+using TileList = std::vector<schedule::ListedTile>;
 
 class DeviceBench : public GpuTest {
  protected:
@@ -81,6 +85,39 @@ TEST_F(CalibrationCache, ServesOnlyTheSameDeviceAndSurvivesDamage) {
   ASSERT_TRUE(runtime::store_calibration(open(), calibrated));
   EXPECT_EQ(cores_on(open()), by_default);
   EXPECT_FALSE(runtime::is_calibrated(open()));
+}
+
+TEST_F(CalibrationCache, DecidesTheTilesOfSessionsAndOfCompiledFiles) {
+  const TemporaryFolder folder;
+  const SessionOptions options{.vulkan_device = vk::Instance({.cache_folder = folder.path()}).device()};
+  const vk::Device& opened = *options.vulkan_device;
+  const CountingModel counting{.layers = 1};
+  const onnx::Model model = onnx::read_model(counting.message().bytes());
+  const auto schedules = [&] {
+    std::vector<std::string> dumps;
+    const auto observer = [&](std::string_view stage, const std::string& dump) {
+      if (stage == "schedule") dumps.push_back(dump.substr(dump.find("in tiles of"), 30));
+    };
+    Session session = runtime::SessionOpener::open(model, options, {.observer = observer});
+    counting.expect_right_run(session, 3, 1);
+    const auto run = [&](Session& other, const RunOptions& how) {
+      other.run(CountingModel::feeds(3, 1), how);
+    };
+    runtime::dump_for(model, options, opened, run, observer);
+    EXPECT_EQ(dumps, std::vector(2, dumps.at(0)));
+    return dumps.at(0);
+  };
+  std::set<std::string> seen;
+  schedule::PerformanceModel calibrated = runtime::performance_model_for(opened.capabilities());
+  TileList& tiles =
+      std::ranges::find(calibrated.units, "float32 multiply-adds", &schedule::UnitModel::unit)->matmul_tiles;
+  const TileList all = tiles;
+  for (const schedule::ListedTile& only : {all.front(), all.back()}) {
+    tiles = {only};
+    ASSERT_TRUE(runtime::store_calibration(opened, calibrated));
+    seen.insert(schedules());
+  }
+  EXPECT_EQ(seen.size(), 2);
 }
 
 }  // namespace
