@@ -8,6 +8,7 @@
 #include "runtime/device_facts.hpp"
 #include "support/element_type.hpp"
 #include "support/format.hpp"
+#include "support/parallel.hpp"
 
 namespace pumice::runtime {
 namespace {
@@ -58,11 +59,15 @@ class Calibrator {
   Calibration run() {
     // Most models run in float16, so it comes first and gets the most time.
     Units best_first;
-    for (const auto& [operand, share] : {std::pair(float16, 0.6), {float32, 0.85}, {int8, 1.0}}) {
+    for (const auto& [operand, share] : {std::pair(float16, 0.5), {float32, 0.85}, {int8, 1.0}}) {
       const Units ranked = rank_units(operand, share * options_.seconds);
       if (ranked.empty()) continue;
+      // A much faster unit gains more than better tiles can, so that change must not miss the deadline. A
+      // close contest waits for the calibrated tiles.
+      const bool is_clear = leads_clearly(operand, ranked.front());
+      if (is_clear) settle_order(operand, ranked);
       calibrate_unit(ranked.front(), share * options_.seconds);
-      settle_order(operand, ranked);
+      if (!is_clear) settle_order(operand, ranked);
       std::ranges::copy(in_use(ranked), std::back_inserter(best_first));
     }
     // Any time that is left goes to the tiles that were not reached, and then to the units that got no work.
@@ -146,10 +151,28 @@ class Calibrator {
     return units;
   }
 
-  /// Compares the units that get work by default with those that would get it by their rank.
-  void settle_order(ElementType operand, const Units& ranked) {
+  /// Whether the fastest unit has twice the rate of the unit that the model prefers.
+  [[nodiscard]] bool leads_clearly(ElementType operand, const MatrixUnit& fastest) const {
+    const auto rate_of = [&](const MatrixUnit& unit) {
+      const auto found = std::ranges::find_if(result_.rates, [&](const Calibration::Rate& rate) {
+        return rate.operand == operand && rate.unit == unit.name;
+      });
+      return found == result_.rates.end() ? 0 : found->operations_per_second;
+    };
+    const Units listed = listed_for(operand);
+    return !listed.empty() && rate_of(fastest) > 2 * rate_of(listed.front());
+  }
+
+  /// In the model's order.
+  [[nodiscard]] Units listed_for(ElementType operand) const {
     Units listed = result_.model.units_of(facts_);
     std::erase_if(listed, [&](const MatrixUnit& unit) { return !competes_for(operand, unit); });
+    return listed;
+  }
+
+  /// Compares the units that get work by default with those that would get it by their rank.
+  void settle_order(ElementType operand, const Units& ranked) {
+    const Units listed = listed_for(operand);
     Units contenders = in_use(listed);
     if (contenders.empty() || contenders == in_use(ranked)) return;
     for (const MatrixUnit& unit : in_use(ranked)) {
@@ -229,6 +252,7 @@ class Calibrator {
                   std::span(prepared).subspan(i * problems.size(), problems.size()));
       }
     }
+    parallel_for(result_.tiles.size() - before, [&](size_t i) { fit_tile(result_.tiles[before + i]); });
     return result_.tiles.size() > before;
   }
 
@@ -244,11 +268,15 @@ class Calibrator {
       if (!std::ranges::all_of(prepared, ran_on_the_unit)) return;
       timed.samples = workloads_.sample(timed.kernel, lists.extents(timed.listed.tile), prepared);
       if (timed.samples.empty()) return;
-      const Fit fit = fit_cycles(timed.samples, defaults_.cores.count, bench_.dispatch_seconds());
-      timed.listed.measured = fit.cycles;
-      timed.error = fit.error;
     }
     result_.tiles.push_back(std::move(timed));
+  }
+
+  void fit_tile(Calibration::TimedTile& timed) const {
+    if (timed.samples.empty()) return;
+    const Fit fit = fit_cycles(timed.samples, defaults_.cores.count, bench_.dispatch_seconds());
+    timed.listed.measured = fit.cycles;
+    timed.error = fit.error;
   }
 
   /// Sets the tiles of a unit in a model, and lists the unit if the model does not.

@@ -175,7 +175,7 @@ std::optional<double> DeviceBench::seconds_at(const Compiled& compiled, std::vec
   // Where a round trip is slow, as on a phone, its jitter would swamp a short submission.
   const double wanted = std::max(submission_seconds_, 4 * round_trip_seconds_);
   const auto repetitions = static_cast<int64_t>(std::min(wanted / once, kMostRepetitions));
-  return repetitions < 2 ? std::min(once, per_run(1, 1)) : per_run(repetitions, 3);
+  return repetitions < 2 ? std::min(once, per_run(1, 1)) : per_run(repetitions, 2);
 }
 
 }  // namespace pumice::runtime

@@ -84,7 +84,9 @@ Fit fit_cycles(std::span<const Sample> samples, int cores, double dispatch_secon
     };
     const Figures figures = minimise(first_guess(samples, cores), mean_square);
     const auto whole = [&](size_t i) { return static_cast<int>(std::lround(figures[i])); };
-    if (const double error = std::sqrt(mean_square(figures)); error < best.error)
+    // More workgroups than the registers allow may fit best, since later workgroups start at different times
+    // and so hide each other's latency. But noise alone should not raise the number.
+    if (const double error = std::sqrt(mean_square(figures)); error < 0.9 * best.error)
       best = {{resident, whole(0), whole(1), whole(2), whole(3)}, error};
   }
   return best;

@@ -1,6 +1,7 @@
 #include "runtime/calibration/tile_lists.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <set>
 
@@ -9,6 +10,7 @@
 #include "schedule/attention_tiles.hpp"
 #include "schedule/families.hpp"
 #include "schedule/matmul_tiles.hpp"
+#include "support/parallel.hpp"
 #include "support/rounding.hpp"
 
 namespace pumice::runtime {
@@ -55,6 +57,27 @@ std::map<Tile, double> closest_to_the_best(const TileList& tiles, std::span<cons
     }
   }
   return closest;
+}
+
+/// Orders tiles so that any number of the first ones covers the sizes well: each next tile is the one that
+/// gains the most over those before it. `costs` has a tile's cost at each size.
+TileList by_added_gain(TileList tiles, const std::map<Tile, std::vector<double>>& costs) {
+  if (tiles.empty()) return {};
+  const std::vector<double> none(costs.at(tiles.front().tile).size(), INFINITY);
+  const auto total_with = [&](const std::vector<double>& best, const ListedTile& listed) {
+    double total = 0;
+    for (size_t i = 0; i < best.size(); ++i) total += std::log(std::min(best[i], costs.at(listed.tile)[i]));
+    return total;
+  };
+  std::vector<double> best = none;
+  for (auto next = tiles.begin(); next != tiles.end(); ++next) {
+    // Tiles that gain nothing tie, and then come in order of their own cost.
+    std::iter_swap(next, std::ranges::min_element(next, tiles.end(), {}, [&](const ListedTile& listed) {
+                     return std::pair(total_with(best, listed), total_with(none, listed));
+                   }));
+    for (size_t i = 0; i < best.size(); ++i) best[i] = std::min(best[i], costs.at(next->tile)[i]);
+  }
+  return tiles;
 }
 
 }  // namespace
@@ -171,31 +194,35 @@ TileList TileLists::large_candidates() const {
     if (const TileList within = fitting(sorted, 0, budget); !within.empty())
       add_if_new(within.front(), large);
   }
+  // The estimate cannot tell whether B is faster when streamed or when staged in shared memory.
+  if (const TileList staging = fitting(sorted, 1, kNoRegisterBudget); !staging.empty())
+    add_if_new(staging.front(), large);
   for (size_t i = 0; i < sorted.size() && large.size() < 2; ++i) add_if_new(sorted[i], large);
   return large;
 }
 
 TileList TileLists::candidates() const {
-  const std::vector<Size> all_sizes = plausible_sizes();
-  // An estimate builds an expression, which is too slow to do for every size.
-  std::vector<Size> sizes;
-  for (size_t i = 0; i < all_sizes.size(); i += 11) sizes.push_back(all_sizes[i]);
-  const std::map<Tile, double> closest = closest_to_the_best(
-      all_tiles_, sizes,
-      [&](const ListedTile& listed, const Size& size) { return estimated_cycles(listed.tile, size); });
-  TileList sorted = all_tiles_;
-  std::ranges::stable_sort(sorted, {}, [&](const ListedTile& listed) { return closest.at(listed.tile); });
+  const std::vector<Size> sizes = plausible_sizes();
+  std::map<Tile, std::vector<double>> costs;
+  for (const ListedTile& listed : all_tiles_) costs.try_emplace(listed.tile);
+  parallel_for(all_tiles_.size(), [&](size_t position) {
+    const Tile& tile = all_tiles_[position].tile;
+    // An estimate builds an expression, which is too slow to do for every size.
+    for (size_t i = 0; i < sizes.size(); i += 11) costs.at(tile).push_back(estimated_cycles(tile, sizes[i]));
+  });
+  const TileList sorted = by_added_gain(all_tiles_, costs);
 
   // The estimate knows nothing of spills and the family's table does, so the two take turns.
   UnitModel own = default_model_;
-  const TileList own_tiles = fitting(list_in(own), 0, device_.cores.registers_per_invocation);
-  TileList sorted_own = sorted;
-  std::erase_if(sorted_own,
-                [&](const ListedTile& listed) { return find_tile(own_tiles, listed.tile) == nullptr; });
+  TileList own_tiles = all_tiles_;
+  const TileList within_budget = fitting(list_in(own), 0, device_.cores.registers_per_invocation);
+  std::erase_if(own_tiles,
+                [&](const ListedTile& listed) { return find_tile(within_budget, listed.tile) == nullptr; });
+  const TileList sorted_own = by_added_gain(own_tiles, costs);
   TileList ordered = large_candidates();
   for (size_t i = 0; i < sorted.size(); ++i) {
-    if (i < sorted_own.size()) add_if_new(sorted_own[i], ordered);
     add_if_new(sorted[i], ordered);
+    if (i < sorted_own.size()) add_if_new(sorted_own[i], ordered);
   }
   return ordered;
 }

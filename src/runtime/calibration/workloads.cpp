@@ -51,13 +51,15 @@ const Problems& Workloads::for_fitting(TiledKernel kernel, ElementType type) {
 const Problems& Workloads::held_out(TiledKernel kernel, ElementType type) {
   Problems& problems = held_out_[{kernel, type}];
   if (!problems.empty()) return problems;
-  // On a desktop's GPU these are layers of BERT and of ResNet.
+  // On a desktop's GPU these resemble layers of BERT and of ResNet: a large matmul, a narrow convolution,
+  // a medium matmul, and a small one with a long K.
   const int64_t w = width_ * 3 / 4;
   if (kernel == TiledKernel::matmul) {
     return problems = made_in_parallel(
                {[&] { return matmul_problem(type, 4 * w, 2 * w, w); },
                 [&] { return convolution_problem(type, 4, 7 * w / 96, std::max<int64_t>(w / 12, 16)); },
-                [&] { return matmul_problem(type, w / 2, w, w); }});
+                [&] { return matmul_problem(type, w, w, w); },
+                [&] { return matmul_problem(type, w / 4, w / 2, 3 * w); }});
   }
   return problems = made_in_parallel({[&] { return attention_problem(type, 12, w / 2, w / 2, 64); },
                                       [&] { return attention_problem(type, w / 48, w, 2 * w, 64); },
@@ -71,7 +73,7 @@ std::vector<Sample> Workloads::sample(TiledKernel kernel, const target::Mnk& til
   for (const bool is_long : {true, false}) {
     const int64_t k = !is_long ? short_k() : is_matmul ? long_k() : width_;
     const size_t first = samples.size();
-    for (const int64_t per_core : {1, 2, 3, 4, 6, 12, 32}) {
+    for (const int64_t per_core : is_long ? std::array{1, 2, 3, 6, 16} : std::array{1, 2, 4, 10, 32}) {
       // A row of a matmul's tiles shares A, and the tiles of one head share its keys.
       const int64_t in_a_row =
           is_matmul ? units_for(width_, tile.n) : std::min(units_for(width_ / 2, tile.m), per_core * cores_);
@@ -89,7 +91,7 @@ std::vector<Sample> Workloads::sample(TiledKernel kernel, const target::Mnk& til
 
 double Workloads::operations_per_second(const target::Mnk& tile, const Prepared& prepared) const {
   double best = 0;
-  for (const int64_t per_core : {2, 12}) {
+  for (const int64_t per_core : {2, 8, 24}) {
     const int64_t rows = std::max<int64_t>(per_core * cores_ / units_for(width_, tile.n), 1) * tile.m;
     const std::optional<double> seconds = prepared.seconds_at({rows});
     if (seconds) best = std::max(best, 2.0 * static_cast<double>(rows * width_ * long_k()) / *seconds);

@@ -315,7 +315,6 @@ TEST_F(Calibrating, IgnoresATableThatIsDamagedOrIncomplete) {
 TEST_F(Calibrating, KeepsATileThatWasTunedForAModel) {
   PerformanceModel model = schedule::family_model("other");
   gpu_.facts.cores.registers_per_invocation = 255;
-  const target::MatrixUnit unit = unit_called(kFloat32);
   const runtime::Problem problem = runtime::matmul_problem(ElementType::float32, 64, 64, 64);
   const auto tag = [&] {
     const plan::Program program = plan::compile(problem.graph, gpu_.facts, model);

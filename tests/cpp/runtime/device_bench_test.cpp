@@ -101,7 +101,7 @@ TEST_F(CalibrationCache, DecidesTheTilesOfSessionsAndOfCompiledFiles) {
     Session session = runtime::SessionOpener::open(model, options, {.observer = observer});
     counting.expect_right_run(session, 3, 1);
     const auto run = [&](Session& other, const RunOptions& how) {
-      other.run(CountingModel::feeds(3, 1), how);
+      other.run(CountingModel::feeds(3, 1), {}, how);
     };
     runtime::dump_for(model, options, opened, run, observer);
     EXPECT_EQ(dumps, std::vector(2, dumps.at(0)));
