@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <cmath>
 #include <iostream>
 
 #include "commands.hpp"
@@ -188,7 +189,11 @@ class CommandLine {
   CLI::Option* add_seconds(CLI::App& parser, double least) {
     return parser.add_option("--seconds", arguments_.seconds, "How long calibration may take")
         ->capture_default_str()
-        ->check(CLI::Range(least, 3600.0));
+        ->check(CLI::Range(least, 3600.0))
+        // NaN passes every range.
+        ->check([](const std::string& number) {
+          return std::isnan(std::stod(number)) ? "it is not a number" : "";
+        });
   }
 
   void add_compile() {

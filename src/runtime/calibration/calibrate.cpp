@@ -94,7 +94,9 @@ class Calibrator {
     for (const PerformanceModel* model : {&result_.model, &result_.suggested}) {
       if (const auto found = find_unit(*model, unit); found != model->units.end()) return *found;
     }
-    return lists_of(matmul, unit).default_model();
+    UnitModel unlisted = lists_of(matmul, unit).default_model();
+    drop_tiles(tried(matmul, unit, true), unlisted.matmul_tiles, unit);
+    return unlisted;
   }
 
   /// A model in which `unit` takes every kernel that it can, and the universal units take the rest.
@@ -139,6 +141,8 @@ class Calibrator {
     std::map<std::string_view, double> rates;
     for (size_t i = 0; i < prepared.size(); ++i) {
       const auto& [unit, tile] = subjects[i];
+      if (!prepared[i].fault.empty())
+        note_fault({std::string(unit.name), matmul, {tile}, prepared[i].fault, prepared[i].is_wrong}, unit);
       if (!prepared[i].seconds_at) continue;
       rates[unit.name] =
           std::max(rates[unit.name], workloads_.operations_per_second(tile.size(unit), prepared[i]));
@@ -320,6 +324,13 @@ class Calibrator {
       raise_budget(result_.model, lists, tiles);
     }
     result_.decisions.push_back(decision);
+  }
+
+  /// For a matmul tile that failed while the units were ranked. The unit's other tiles may never be timed.
+  void note_fault(Calibration::TimedTile timed, const MatrixUnit& unit) {
+    if (const auto found = find_unit(result_.model, unit); found != result_.model.units.end())
+      drop_tiles({timed.listed}, found->matmul_tiles, unit);
+    result_.tiles.push_back(std::move(timed));
   }
 
   /// A faulty tile goes whatever that does to speed. A universal unit must keep some tile, though.

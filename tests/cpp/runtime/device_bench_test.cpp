@@ -4,6 +4,7 @@
 #include "gpu_test.hpp"
 #include "onnx/reader.hpp"
 #include "runtime/calibration/cache.hpp"
+#include "runtime/calibration/checkup.hpp"
 #include "runtime/counting_model.hpp"
 #include "runtime/device_facts.hpp"
 #include "runtime/precompile.hpp"
@@ -52,6 +53,18 @@ TEST_F(DeviceBench, FindsAKernelThatIsWrongInOneInvocation) {
   const runtime::Prepared prepared = prepare();
   EXPECT_TRUE(prepared.is_wrong);
   EXPECT_FALSE(prepared.seconds_at);
+}
+
+TEST_F(DeviceBench, SlowlyBlamesExactlyTheKernelsOnAWrongUnit) {
+  replace_float32_helpers(
+      "float multiply_add(uint a, uint b, float sum) { return sum + uintBitsToFloat(a); }\n");
+  int wrong = 0;
+  for (const runtime::Checkup::Kernel& kernel :
+       runtime::check_up(device(), facts_, runtime::performance_model_for(device().capabilities())).kernels) {
+    EXPECT_EQ(kernel.is_wrong, kernel.unit == "float32 multiply-adds") << kernel.family;
+    wrong += kernel.is_wrong ? 1 : 0;
+  }
+  EXPECT_GE(wrong, 3) << "matmul, convolution and attention";
 }
 
 TEST_F(DeviceBench, CompilesNothingAfterTheDeadline) {
