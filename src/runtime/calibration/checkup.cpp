@@ -146,8 +146,9 @@ class Examiner {
     for (const MatrixUnit& unit : units) trials.push_back({family.problem, preferring(unit)});
     const std::vector<Prepared> prepared = bench_.prepare(trials, INFINITY);
     for (size_t i = 0; i < units.size(); ++i) {
-      // Another unit takes over from one that has no tile for this kernel.
-      if (!prepared[i].fault.empty() || prepared[i].uses(units[i].name))
+      // Another unit takes over from one that has no tile for this kernel. A trial that failed to
+      // compile lists no kernels.
+      if (prepared[i].kernels.empty() || prepared[i].uses(units[i].name))
         add(family, std::string(units[i].name), prepared[i]);
     }
   }
