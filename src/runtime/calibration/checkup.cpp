@@ -1,6 +1,8 @@
 #include "runtime/calibration/checkup.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 
 #include "expr/walk.hpp"
 #include "runtime/calibration/device_bench.hpp"
@@ -31,13 +33,14 @@ struct Timed {
 Timed time_large(const Problem& problem, const Prepared& prepared, int64_t slices, double long_enough) {
   const bool can_grow = problem.graph.inputs.front().size().uses_symbols();
   Timed timed;
-  for (; timed.seconds < long_enough; slices *= timed.seconds < long_enough / 16 ? 4 : 2) {
+  while (timed.seconds < long_enough) {
     const std::optional<double> seconds = prepared.seconds_at({slices});
     if (!seconds) break;
     // A disturbance would end the growth early, so a time that seems long enough is measured again.
     timed = {slices,
              *seconds < long_enough ? *seconds : std::min(*seconds, prepared.seconds_at({slices}).value())};
     if (!can_grow) break;
+    slices *= timed.seconds < long_enough / 16 ? 4 : 2;
   }
   return timed;
 }

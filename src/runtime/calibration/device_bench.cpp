@@ -1,5 +1,8 @@
 #include "runtime/calibration/device_bench.hpp"
 
+#include <bit>
+#include <cmath>
+
 #include "expr/walk.hpp"
 #include "runtime/calibration/result_check.hpp"
 #include "schedule/families.hpp"

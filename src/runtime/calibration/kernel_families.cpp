@@ -92,7 +92,7 @@ std::vector<KernelFamily> kernel_families(ElementType type, int64_t width) {
 
   const Tensor x = ir::input(0, type, {rows, width});
   add("GEMV with weights", 1, matmul_problem(type, 1, width, 2 * width));
-  add("GEMV", 9, batched_gemv(x));
+  add("GEMV", 9, batched_gemv(ir::input(0, type, {expr::symbol(0, width / 4), width})));
   add("depthwise convolution", 2, depthwise_convolution(type, batch, side, channels));
   add("attention", 1, attention_problem(type, batch, width / 2, width / 2, 64));
   add("decode attention", 3, attention_problem(type, batch, 1, width, 64));

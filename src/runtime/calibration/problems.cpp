@@ -24,7 +24,7 @@ Expr as_real(const Expr& element) {
 Problem with_bias_and_relu(const Tensor& input, const Tensor& sums) {
   const Tensor bias = ir::constant(random_operand(sums.type(), {sums.shape().back().as_int().value()}, 2));
   const Tensor result = ir::map(sums.shape(), [&](const Indices& at) {
-    const Expr activated = expr::max(sums(at) + bias({at.back()}), 0);
+    Expr activated = expr::max(sums(at) + bias({at.back()}), 0);
     if (input.type() != int8) return activated;
     return expr::cast(int8, expr::min(expr::apply(expr::Op::round, {activated * 4.0}), 127));
   });

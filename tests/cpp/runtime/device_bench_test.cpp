@@ -1,6 +1,9 @@
 // The parts of calibration that need a device. They check results and the cache, and never a time.
 #include "runtime/calibration/device_bench.hpp"
 
+#include <cmath>
+#include <set>
+
 #include "gpu_test.hpp"
 #include "onnx/reader.hpp"
 #include "runtime/calibration/cache.hpp"
