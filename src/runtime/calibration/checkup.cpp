@@ -96,8 +96,9 @@ class Examiner {
 
  private:
   /// Nothing for a unit with a lane layout, whose instructions are those of plain cooperative matrices.
+  /// Nothing either for plain int8 multiply-adds, which a driver would factor out of the kernel's loop.
   [[nodiscard]] std::optional<ArithmeticKernel> arithmetic_kernel_of(const MatrixUnit& unit) const try {
-    if (unit.layout) return std::nullopt;
+    if (unit.layout || (unit.is_universal() && unit.format.operand == int8)) return std::nullopt;
     return ArithmeticKernel(device_, facts_, unit);
   } catch (const Error&) {
     if (vk::detail::is_lost(device_)) throw;
