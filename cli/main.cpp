@@ -203,9 +203,9 @@ class CommandLine {
     add_target(parser);
     parser.add_option("--after", arguments_.stage, "The stage whose result is shown")
         ->capture_default_str()
-        ->check(CLI::IsMember({"lower", "append", "int8", "simplify", "copy-inputs", "fuse", "repeats",
-                               "unread", "narrow", "layout", "inline-operands", "split", "gates", "prologues",
-                               "schedule", "glsl", "memory"}));
+        ->check(CLI::IsMember({"lower", "append", "int8", "simplify", "copy-inputs", "winograd", "fuse",
+                               "repeats", "unread", "narrow", "layout", "inline-operands", "split", "gates",
+                               "prologues", "schedule", "glsl", "memory"}));
   }
 
   CLI::App app_{"Runs ONNX models on any Vulkan GPU.", "pumice"};

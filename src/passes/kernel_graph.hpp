@@ -16,6 +16,8 @@ struct KernelGraph {
   /// The tensors that no pass may narrow, rearrange or leave partly uncomputed: the results, which the host
   /// reads, and the tensors of scatters and recurrences.
   std::unordered_set<Tensor> pinned;
+  /// The results of the batched matmuls in Winograd convolutions; see winograd.hpp.
+  std::unordered_set<Tensor> winograd_products{};
   /// The most tensors that one kernel may read and write together.
   size_t most_tensors = ir::kMostOperands + 1;
   /// For each ir::Recur, the graph that computes one step. It runs once for each step, after the kernel that

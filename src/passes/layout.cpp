@@ -5,6 +5,7 @@
 
 #include "expr/walk.hpp"
 #include "passes/view.hpp"
+#include "passes/winograd.hpp"
 
 namespace pumice::passes {
 namespace {
@@ -97,6 +98,7 @@ void choose_layouts(KernelGraph& graph) {
   StorageMap& storage = graph.storage;
   std::unordered_set<Tensor> already_read = graph.pinned;
   TensorAxes channels = channels_of_images(graph.kernels);
+  channels.merge(channels_of_winograd_inputs(graph.kernels, graph.winograd_products));
   for (const Tensor& tensor : graph.pinned) channels.erase(tensor);
   for (Kernel& kernel : graph.kernels) {
     kernel.vector_axis = vector_axis_of(kernel, storage, channels);

@@ -6,6 +6,7 @@
 #include "expr/walk.hpp"
 #include "passes/float16_range.hpp"
 #include "passes/int8_matmuls.hpp"
+#include "passes/winograd.hpp"
 #include "support/element_type.hpp"
 #include "support/parallel.hpp"
 
@@ -73,10 +74,10 @@ void choose_operand_types(std::vector<Kernel>& kernels, const NarrowingRules& ru
 }
 
 /// Returns the operands and results of matmuls, without those that need float32's range or precision.
-std::unordered_set<Tensor> worth_narrowing(const std::vector<Kernel>& kernels, const NarrowingRules& rules) {
-  std::unordered_set<Tensor> at_matmuls;
+std::unordered_set<Tensor> worth_narrowing(const KernelGraph& graph, const NarrowingRules& rules) {
+  std::unordered_set<Tensor> at_matmuls = tensors_around_winograd(graph.kernels, graph.winograd_products);
   std::unordered_set<Tensor> wide;
-  for (const Kernel& kernel : kernels) {
+  for (const Kernel& kernel : graph.kernels) {
     if (is_kept_float32(kernel, rules)) {
       wide.insert(kernel.output);
       wide.merge(tensors_in(loads_of(kernel)));
@@ -135,7 +136,7 @@ Expr with_quantisation_by_reciprocal(const Expr& value) {
 
 void choose_types(KernelGraph& graph, const NarrowingRules& rules) {
   choose_operand_types(graph.kernels, rules);
-  const std::unordered_set<Tensor> candidates = worth_narrowing(graph.kernels, rules);
+  const std::unordered_set<Tensor> candidates = worth_narrowing(graph, rules);
   for (Kernel& kernel : graph.kernels) {
     if (auto* attention = kernel.as<Attention>();
         attention != nullptr && kernel.operand_type == ElementType::float16)

@@ -85,9 +85,12 @@ KernelGraph optimise(const ir::Graph& lowered, const FusionLimits& limits,
   finish_pass("simplify", graph, options);
   std::vector<Tensor> stored = copy_convolved_inputs(graph);
   finish_pass("copy-inputs", graph, options);
+  std::unordered_set<Tensor> winograd_products = use_winograd(graph, limits.winograd, options.precision);
+  finish_pass("winograd", graph, options);
 
   KernelGraph kernels{
       .inputs = lowered.inputs, .results = computed_results(graph), .most_tensors = limits.most_tensors};
+  kernels.winograd_products = std::move(winograd_products);
   const std::vector<Tensor> pinned = pinned_tensors(kernels.results);
   kernels.pinned = {pinned.begin(), pinned.end()};
   stored.insert(stored.end(), pinned.begin(), pinned.end());

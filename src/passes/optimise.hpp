@@ -7,6 +7,7 @@
 #include "passes/attention.hpp"
 #include "passes/int8_matmuls.hpp"
 #include "passes/kernel_graph.hpp"
+#include "passes/winograd.hpp"
 #include "target/compile_options.hpp"
 
 namespace pumice::passes {
@@ -18,6 +19,7 @@ struct FusionLimits {
   /// The device's storage bindings. A kernel that uses them all has none left for its overflow flag.
   size_t bindings = SIZE_MAX;
   Int8Matmuls int8_matmuls = Int8Matmuls::none;
+  WinogradLimits winograd{};
   /// If this is empty, attention is not fused.
   AttentionLimit attention_fits{};
 };

@@ -4,6 +4,7 @@
 #include <bit>
 #include <ranges>
 
+#include "schedule/winograd.hpp"
 #include "support/format.hpp"
 
 namespace pumice::schedule {
@@ -88,7 +89,7 @@ std::vector<LoopChoice> cluster_choices(const Kernel& kernel, const Expr& points
                                         int cores) {
   const Expr always = expr::boolean(true);
   const int filling = cores * kWorkgroupSize;
-  if (iterations.bounds().high <= 4) return {{always, {1}}};
+  if (iterations.bounds().high <= 4) return {{always, {1, axis_with_shared_loads(kernel)}}};
   if (is_vector_axis_among(kernel, kernel.inner)) {
     if (const auto mapping = gemv_by_several_columns(kernel, iterations, cores)) return {{always, *mapping}};
     int small = static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>(iterations.bounds().high, 32)));

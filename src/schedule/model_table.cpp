@@ -19,6 +19,7 @@ void visit_settings(Model& model, const Visit& visit) {
   visit("resident-workgroups", model.cores.resident_workgroups, 1);
   visit("subgroup-size", model.subgroup_size, 1);
   visit("tolerated-spills", model.tolerated_spills, 0);
+  visit("winograd-channels", model.winograd_channels, 0);
 }
 
 std::istringstream stream_of(std::string_view characters) {

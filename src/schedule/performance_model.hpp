@@ -99,6 +99,14 @@ struct PerformanceModel {
   int64_t shortest_side_to_pack = 256;
   int64_t fewest_multiplies_to_pack = int64_t{1} << 31;
 
+  /// A 3x3 convolution takes Winograd's form from this many input and output channels on, or never if this is
+  /// 0. The multiplies that it saves grow with their product, and the cost of the transforms with their sum.
+  int winograd_channels = 0;
+  /// With fewer 2x2 tiles, reading the weights takes most of the time, and Winograd's are 16/9 as large.
+  int64_t fewest_winograd_tiles = 32;
+  /// Bounds the memory of each transformed tensor, which is four times as large as the image.
+  int64_t most_winograd_elements = int64_t{1} << 27;
+
   /// What `pumice tune` has measured, or is measuring, on this device. May be null.
   std::shared_ptr<const Tuning> tuning{};
 

@@ -10,6 +10,7 @@
 #include "schedule/loops.hpp"
 #include "schedule/matmul.hpp"
 #include "schedule/prologues.hpp"
+#include "schedule/winograd.hpp"
 #include "support/parallel.hpp"
 
 namespace pumice::schedule {
@@ -65,6 +66,7 @@ passes::FusionLimits fusion_limits(const target::DeviceFacts& device, const Perf
   return {.most_tensors = static_cast<size_t>(std::min(device.limits.storage_buffers, kMostTensors)),
           .bindings = static_cast<size_t>(device.limits.storage_buffers),
           .int8_matmuls = fast_int8_matmuls(device, model),
+          .winograd = winograd_limits(device, model),
           .attention_fits = [&](const passes::AttentionShape& shape) {
             return has_few_queries(shape.queries) ? decode_attention_fits(shape)
                                                   : attention_fits(shape, device, model);

@@ -21,6 +21,8 @@ class PrecisionPolicy {
   }
   /// Whether a matmul may add up a few products in float16 before it moves their sum to float32.
   [[nodiscard]] bool may_narrow_sums() const { return precision_ == Precision::fp16; }
+  /// Whether a convolution may take Winograd's form, whose transforms amplify rounding errors.
+  [[nodiscard]] bool may_use_winograd() const { return precision_ == Precision::fp16; }
   /// Whether quantising may multiply by the reciprocal of the scale. That is quicker than dividing, but can
   /// move a value that lies exactly between two integers to the other one.
   [[nodiscard]] bool may_quantise_by_reciprocal() const { return precision_ == Precision::fp16; }

@@ -171,7 +171,7 @@ TEST_F(Passes, OnlyWhatLiesBetweenMatmulsIsNarrowed) {
 TEST_F(Passes, EachPassHasADump) {
   kernels_for({relu(matmul(input({6, 8}), weight({8, 12}))).with_origin("layer")});
   for (const char* pass :
-       {"int8", "simplify", "copy-inputs", "fuse", "repeats", "unread", "narrow", "layout"})
+       {"int8", "simplify", "copy-inputs", "winograd", "fuse", "repeats", "unread", "narrow", "layout"})
     EXPECT_TRUE(contains(dumps_[pass], "layer")) << pass;
 }
 
