@@ -47,7 +47,9 @@ std::optional<SplitPlan> plan_for(const Kernel& kernel, const Context& context) 
     if (const auto channels = channels_of(kernel))
       return SplitPlan{expr::ceil_div(channels->size, length), length, channels};
   }
-  if (iterations < model.fewest_iterations_to_split ||
+  // If the vectors lie across the results, as in an instance norm, a workgroup takes several results at once.
+  const int results_per_workgroup = std::ranges::count(kernel.outer, kernel.vector_axis) > 0 ? 8 : 1;
+  if (iterations * results_per_workgroup < model.fewest_iterations_to_split ||
       example_value(count_of(kernel.outer)) > 2 * context.cores)
     return std::nullopt;
   // The shader may pad the last inner axis to whole vectors, and the splits must cover that padding too.

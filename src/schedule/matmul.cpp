@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "passes/view.hpp"
+#include "schedule/families.hpp"
 #include "schedule/loops.hpp"
 #include "schedule/matmul_indexing.hpp"
 #include "schedule/matmul_tiles.hpp"
@@ -70,10 +71,16 @@ class MatmulScheduler {
   [[nodiscard]] std::vector<Tile> fitting_tiles(const MatrixUnit& unit) const {
     // A GEMV may have a prologue, which takes shared memory away from the tile. That matters only for a unit
     // with a lane layout, since a GEMV on any other unit gets a LoopMapping and no tile.
-    return fitting_matmul_tiles(unit, context_,
-                                {.reserved_bytes = unit.layout ? prologue_bytes(kernel_, context_) : 0,
-                                 .a_is_k_major = is_a_k_major(),
-                                 .can_stream_b = can_stream_b(unit)});
+    const TileDemands demands{.reserved_bytes = unit.layout ? prologue_bytes(kernel_, context_) : 0,
+                              .a_is_k_major = is_a_k_major(),
+                              .can_stream_b = can_stream_b(unit)};
+    std::vector<Tile> tiles = fitting_matmul_tiles(unit, context_, demands);
+    if (!tiles.empty() || !unit.is_universal()) return tiles;
+    // A family's tiles may all be too large for one of its GPUs, but every matmul needs a tile.
+    const target::DeviceFacts plain = without_options(context_.device);
+    return fitting_matmul_tiles(
+        unit, {plain, small_shader_model(), context_.storage, context_.cores, context_.most_tensors},
+        demands);
   }
 
   [[nodiscard]] ListedTile listed(const Tile& tile) const {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "schedule/families.hpp"
 #include "support/element_type.hpp"
 
 namespace pumice::schedule {
@@ -152,25 +151,26 @@ std::vector<Tile> fitting_matmul_tiles(const MatrixUnit& unit, const Context& co
         (listed.measured || matmul_registers(unit, tile) <= context.device.cores.registers_per_invocation))
       tiles.push_back(tile);
   }
-  // A family's tiles may all be too large for one of its GPUs, but every matmul needs a tile.
-  if (tiles.empty() && unit.is_universal() && &context.model != &small_shader_model()) {
-    const target::DeviceFacts plain = without_options(context.device);
-    return fitting_matmul_tiles(
-        unit, {plain, small_shader_model(), context.storage, context.cores, context.most_tensors}, demands);
-  }
   return tiles;
 }
 
 Expr matmul_cycles(const MatmulSize& size, const MatrixUnit& unit, const Tile& tile, const Context& context) {
   const UnitModel& model = context.model.of(unit);
   const ListedTile* listed = find_tile(model.matmul_tiles, tile);
-  const Cycles cycles = listed != nullptr && listed->measured
-                            ? *listed->measured
-                            : estimated_cycles(unit, tile, context.device.cores);
+  const bool is_measured = listed != nullptr && listed->measured;
+  const Cycles cycles = is_measured ? *listed->measured : estimated_cycles(unit, tile, context.device.cores);
   const Mnk tile_size = tile.size(unit);
   const Expr workgroups =
       size.batches * ceil_div(size.m, tile_size.m) * ceil_div(size.n, tile_size.n) * tile.k_splits;
-  Expr matmul = cycles.of_dispatch(workgroups, ceil_div(size.k, tile_size.k * tile.k_splits), context.cores);
+  const Expr steps = ceil_div(size.k, tile_size.k * tile.k_splits);
+  Expr matmul = cycles.of_dispatch(workgroups, steps, context.cores);
+  // Calibration repeats one matmul, which finds its weights in the cache. In a model, the first workgroups
+  // wait for device memory in every step, and a step on cooperative matrices is too short to hide that.
+  constexpr int kMemoryLatency = 700;
+  if (is_measured && unit.kind != per_invocation) {
+    matmul = max(matmul, (steps * (std::max(cycles.step_busy, cycles.step_alone) + kMemoryLatency)) +
+                             cycles.ends_busy + cycles.ends_alone);
+  }
   if (tile.k_splits == 1) return matmul;
   const Expr partial_bytes =
       size.batches * size.m * size.n * (tile.k_splits * byte_size(unit.format.accumulator));

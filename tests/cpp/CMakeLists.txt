@@ -53,7 +53,7 @@ if(TARGET vk_tests)
                PROPERTY COMPILE_DEFINITIONS PUMICE_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
 endif()
 if(TARGET runtime_tests)
-  target_sources(runtime_tests PRIVATE vk/spy.cpp)
+  target_sources(runtime_tests PRIVATE vk/disguise.cpp vk/spy.cpp)
   pumice_require(spirv-tools PUMICE_SPIRV_TOOLS find_library PUMICE_SPIRV_TOOLS NAMES SPIRV-Tools-shared)
   target_link_libraries(runtime_tests PRIVATE Vulkan::Headers ${PUMICE_SPIRV_TOOLS})
   # Lets a test fail our own calls of operator new, and not the driver's.

@@ -49,14 +49,23 @@ void main() {
     prefetch(0);
     write_shared(0);
   }
-  // The last step fetches its own operands again. A branch around the loads would make drivers wait for them at its
-  // end, and a separate last step would double the time to compile.
-  [[dont_unroll]] for (int step = 0; step < STEPS; ++step) {
-    prefetch(min(step + 1, STEPS - 1));
+  // Drivers wait for loads at the end of a branch around them. A matmul on cooperative matrices has few instructions, so
+  // its last step is peeled off the loop. That would double the time to compile any other kernel, so there a long loop
+  // ends with a fetch that goes unused.
+#ifdef K_STEPS
+  const bool peels = WORKER_SIZE > 1;
+#else
+  const bool peels = false;
+#endif
+  [[dont_unroll]] for (int step = 0; step < STEPS - int(peels); ++step) {
+    bool fetches = peels || STEPS > 8 || step + 1 < STEPS;
+    if (fetches) prefetch(peels ? step + 1 : min(step + 1, STEPS - 1));
     multiply(step, stage_of(step));
+    if (!fetches) break;
     if (PIPELINE_STAGES == 1) barrier();
     write_shared(step + 1);
   }
+  if (peels) multiply(STEPS - 1, stage_of(STEPS - 1));
 #endif
   finish();
 }

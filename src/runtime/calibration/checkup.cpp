@@ -66,8 +66,8 @@ class Examiner {
     const Prepared prepared = bench_.prepare({&copy, 1}, INFINITY).front();
     if (!prepared.seconds_at) throw DeviceError(prepared.fault);
     // The copy must outgrow the caches, which hold over 100 MB on some GPUs.
-    const auto [words, seconds] = time_large(*copy.problem, prepared, 1 << 16, 5 * kLongEnough);
-    result_.bytes_per_second = 8.0 * static_cast<double>(words) / seconds;
+    const auto [vectors, seconds] = time_large(*copy.problem, prepared, 1 << 14, 5 * kLongEnough);
+    result_.bytes_per_second = 32.0 * static_cast<double>(vectors) / seconds;
 
     std::vector<std::optional<ArithmeticKernel>> kernels(facts_.matrix_units.size());
     parallel_for(kernels.size(),

@@ -53,7 +53,7 @@ DeviceBench::DeviceBench(vk::Device device, target::DeviceFacts facts, double su
 
 void DeviceBench::measure_overheads() {
   constexpr int kMany = 65;
-  const Trial trivial{std::make_shared<Problem>(copy_problem(4)), schedule::small_shader_model()};
+  const Trial trivial{std::make_shared<Problem>(copy_problem(1)), schedule::small_shader_model()};
   if (const std::string fault = prepare({&trivial, 1}, INFINITY).front().fault; !fault.empty())
     throw DeviceError(fault);
   const Compiled& compiled = last_compiled_.front();
@@ -83,22 +83,43 @@ std::vector<Prepared> DeviceBench::prepare(std::span<const Trial> trials, double
 
   std::vector<Prepared> prepared(trials.size());
   std::vector<Compiled> compiled(trials.size());
+  std::vector<std::shared_ptr<const LoadedProgram>> loaded(trials.size());
+  const auto noting_faults = [&](size_t i, const auto& step) {
+    try {
+      step();
+    } catch (const Error& error) {
+      if (vk::detail::is_lost(device_)) throw;
+      prepared[i] = {.fault = error.what()};
+    }
+  };
   parallel_for(trials.size(), [&](size_t i) {
-    if (now() < deadline)
-      prepared[i] = prepare_one(trials[i], checks_.at(trials[i].problem).get(), compiled[i]);
+    if (now() >= deadline) return;
+    compiled[i] = {runner_for(trials[i]), nullptr, trials[i].problem->type};
+    noting_faults(i, [&] { loaded[i] = compiled[i].runner->load(trials[i].problem->graph); });
   });
+  // No kernel runs until the driver has built them all, and then they run one at a time.
+  for (size_t i = 0; i < trials.size(); ++i) {
+    if (!loaded[i]) continue;
+    noting_faults(i, [&] { prepared[i] = checked(trials[i], loaded[i], compiled[i]); });
+  }
   last_compiled_ = std::move(compiled);
   arithmetic_.warm_up(30 * submission_seconds_, operations_per_second_);
   return prepared;
 }
 
-Prepared DeviceBench::prepare_one(const Trial& trial, const ResultCheck* check, Compiled& compiled) try {
-  const Problem& problem = *trial.problem;
+std::shared_ptr<GpuRunner> DeviceBench::runner_for(const Trial& trial) const {
   RunnerOptions options{facts_, trial.model};
   options.facts.cores = trial.model.cores;
-  options.compile.precision = problem.type == ElementType::float16 ? Precision::fp16 : Precision::model;
-  const auto runner = std::make_shared<GpuRunner>(device_, std::move(options));
-  const std::shared_ptr<const LoadedProgram> loaded = runner->load(problem.graph);
+  options.compile.precision =
+      trial.problem->type == ElementType::float16 ? Precision::fp16 : Precision::model;
+  return std::make_shared<GpuRunner>(device_, std::move(options));
+}
+
+Prepared DeviceBench::checked(const Trial& trial, const std::shared_ptr<const LoadedProgram>& loaded,
+                              Compiled& compiled) {
+  const Problem& problem = *trial.problem;
+  const ResultCheck* check = checks_.at(trial.problem).get();
+  const std::shared_ptr<GpuRunner>& runner = compiled.runner;
   if (runner->stats().at("simplified_programs") > 0) return {.fault = "the driver cannot compile the shader"};
 
   Prepared prepared;
@@ -118,12 +139,9 @@ Prepared DeviceBench::prepare_one(const Trial& trial, const ResultCheck* check, 
     prepared.is_wrong = !prepared.fault.empty();
     if (prepared.is_wrong) return prepared;
   }
-  compiled = {runner, repeating(*loaded), problem.type};
+  compiled.repeating = repeating(*loaded);
   prepared.seconds_at = std::bind_front(&DeviceBench::seconds_at, this, compiled);
   return prepared;
-} catch (const Error& error) {
-  if (vk::detail::is_lost(device_)) throw;
-  return {.fault = error.what()};
 }
 
 void DeviceBench::provide_operands(ElementType type, uint64_t bytes) {

@@ -33,7 +33,10 @@ class DeviceBench : public Bench {
     ElementType type;
   };
 
-  Prepared prepare_one(const Trial& trial, const ResultCheck* check, Compiled& compiled);
+  [[nodiscard]] std::shared_ptr<GpuRunner> runner_for(const Trial& trial) const;
+  /// Runs the program once, and completes `compiled` if its result is right.
+  Prepared checked(const Trial& trial, const std::shared_ptr<const LoadedProgram>& loaded,
+                   Compiled& compiled);
   [[nodiscard]] std::optional<RunArguments> arguments_for(const Compiled& compiled,
                                                           std::vector<int64_t> symbols);
   void provide_operands(ElementType type, uint64_t bytes);

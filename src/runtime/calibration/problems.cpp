@@ -101,10 +101,11 @@ Problem attention_problem(ElementType type, const Expr& heads, const Expr& queri
   return {{.inputs = {q, k, v}, .outputs = {result}}, type};
 }
 
-Problem copy_problem(const Expr& words) {
-  const Tensor source = ir::input(0, float32, {words});
+Problem copy_problem(const Expr& vectors) {
+  // With rows of four, every load and store is a whole vector.
+  const Tensor source = ir::input(0, float32, {vectors, 4});
   // The compiler would remove a plain copy.
-  const Tensor negated = ir::map({words}, [&](const Indices& at) { return -source(at); });
+  const Tensor negated = ir::map(source.shape(), [&](const Indices& at) { return -source(at); });
   return {{.inputs = {source}, .outputs = {negated}}, float32};
 }
 

@@ -29,6 +29,6 @@ Problem attention_problem(ElementType type, const ir::Expr& heads, const ir::Exp
 ir::Tensor softmax_of(const ir::Tensor& scores);
 
 /// Copies 32-bit words.
-Problem copy_problem(const ir::Expr& words);
+Problem copy_problem(const ir::Expr& vectors);
 
 }  // namespace pumice::runtime

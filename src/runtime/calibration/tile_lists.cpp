@@ -232,6 +232,9 @@ TileList TileLists::worth_listing(const TileList& measured, const TileList& faul
   const auto cost = [&](const ListedTile& listed, const Size& size) { return measured_cycles(listed, size); };
   TileList sorted = measured;
   std::ranges::stable_sort(sorted, {}, [&](const ListedTile& listed) { return cost(listed, large_size()); });
+  // One tile that streams B makes the weights lie in blocks, which slows all the others a little.
+  if (!sorted.front().tile.streams_b)
+    std::erase_if(sorted, [](const ListedTile& listed) { return listed.tile.streams_b; });
   UnitModel own = default_model_;
   TileList spare = list_in(own);
   std::erase_if(spare, [&](const ListedTile& listed) { return find_tile(faulty, listed.tile) != nullptr; });

@@ -37,7 +37,7 @@ TEST(DeviceFacts, EachProfileHasTheMatrixUnitsOfItsGpus) {
   const auto best_of = [](const std::string& profile) {
     return runtime::expected_facts(vk::detail::capabilities_of_profile(profile)).matrix_units.front();
   };
-  EXPECT_EQ(best_of("amd"), cooperative_unit({16, 16, 16}));
+  EXPECT_EQ(best_of("amd"), cooperative_unit({16, 16, 16}, 64));
   EXPECT_EQ(best_of("intel"), cooperative_unit({8, 16, 16}, 16));
   EXPECT_EQ(best_of("amd-rdna2").kind, target::UnitKind::per_invocation);
   EXPECT_TRUE(best_of("floor").is_universal());

@@ -80,6 +80,7 @@ TEST_P(MatrixUnits, MultiplyByWeightsWithEveryFormOfTile) {
 }
 
 TEST_P(MatrixUnits, MultiplyOperandsThatAreNotKMajor) {
+  if (unit_.format.operand == int8) GTEST_SKIP() << "int8 operands are always read along K";
   for (const std::string& tile : matmul_tiles()) {
     if (contains(tile, "streams-b")) continue;
     SCOPED_TRACE(tile);
@@ -87,6 +88,15 @@ TEST_P(MatrixUnits, MultiplyOperandsThatAreNotKMajor) {
     const Tensor a = transposed(operand(input({k_, m_})));
     expect_agreement_on_the_unit(matmul(a, operand(input({k_, n_}))), {{33, 31, 129}, {2, 3, 1}, {5, 6, 0}});
   }
+}
+
+TEST_P(MatrixUnits, StageWeightsThatLieInBlocks) {
+  if (unit_.kind != cooperative) GTEST_SKIP() << "only cooperative matrices stream their weights";
+  use_tiles("1x2x1 2x1x2 2\nmatmul 1x1x1 1x1x1 1 streams-b");
+  use_trial(0);
+  const Tensor product = matmul(operand(input({m_, 150})), operand(weight({150, 41})));
+  expect_agreement({product}, {{37}});
+  EXPECT_TRUE(has_shader_with(*load({product}), "B_IS_IN_BLOCKS true\n#define STREAMS_B 0"));
 }
 
 TEST_P(MatrixUnits, ConvolveAndStoreNarrowResults) {

@@ -72,7 +72,9 @@ class SelfChecks : public Kernels {
       return ir::converted(ir::map(x.shape(), [&](const Indices& at) { return cast(int8, x(at) * 100); }),
                            float32);
     };
-    const Tensor integers = ir::constant(Value({64, 24}, std::vector<int8_t>(size_t{64} * 24, 3)));
+    std::vector<int8_t> elements(size_t{64} * 24);
+    for (size_t i = 0; i < elements.size(); ++i) elements[i] = static_cast<int8_t>(i % 7);
+    const Tensor integers = ir::constant(Value({64, 24}, elements));
     return {matmul(relu(matmul(input({20, 64}), weight({64, 24}))), weight({24, 8})),
             matmul(bytes(input({20, 64})), ir::converted(integers, float32)), softmax(input({3, 500}), 1)};
   }

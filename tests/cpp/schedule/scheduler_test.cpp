@@ -92,6 +92,7 @@ TEST_F(Scheduler, SplitKServesOnlyTheSmallSizesOfADynamicMatmul) {
 
 TEST_F(Scheduler, TheRegistersOfTheDeviceInfluenceTheTile) {
   device_ = large_gpu();
+  model_ = schedule::family_model("other");
   const Tensor result = matmul(input({4096, 1024}), weight({1024, 1024}));
   const schedule::Tile usual = matmul_of(chosen(kernels_for({result}).at(0))).tile;
   device_.cores.registers = 8192;
@@ -105,6 +106,41 @@ TEST_F(Scheduler, ALongReductionIsSplitOnlyIfItWouldLeaveCoresIdle) {
   EXPECT_NE(dumps_["split"], dumps_["inline-operands"]);
   device_.cores.count = 8;
   EXPECT_EQ(kernels_for({sums}).size(), 1);
+}
+
+TEST_F(Scheduler, AReductionWithVectorsAcrossItsResultsIsSplitSooner) {
+  const Tensor by_columns = reduce_along(ir::Reducer::sum, input({8192, 128}), 0);
+  EXPECT_EQ(kernels_for({by_columns}).size(), 2);
+  EXPECT_EQ(kernels_for({reduce_along(ir::Reducer::sum, input({128, 8192}), 1)}).size(), 1);
+}
+
+TEST_F(Scheduler, AMatmulHasATileEvenIfNoneOfItsFamilysFits) {
+  device_ = {};
+  for (const char* family : {"gcn", "rdna2", "rdna4", "intel-xe2", "apple", "mali"}) {
+    model_ = schedule::family_model(family);
+    const Candidate& best = chosen(kernels_for({matmul(input({512, 512}), weight({512, 512}))}).at(0));
+    EXPECT_LE(matmul_of(best).tile.workgroup_size(matmul_of(best).unit), device_.limits.workgroup_size)
+        << family;
+  }
+}
+
+TEST_F(Scheduler, TheRegisterBudgetRemovesLargeTiles) {
+  device_ = large_gpu();
+  model_ = schedule::family_model("other");
+  const Tensor result = matmul(input({4096, 1024}), weight({1024, 1024}));
+  EXPECT_FALSE(matmul_of(chosen(kernels_for({result}).at(0))).tile.is_lean);
+  device_.cores.registers_per_invocation = 48;
+  EXPECT_TRUE(matmul_of(chosen(kernels_for({result}).at(0))).tile.is_lean);
+}
+
+TEST_F(Scheduler, HeadsOf128AreFusedWithLittleSharedMemory) {
+  device_.limits.shared_bytes = 16384;
+  const auto kernels_with_heads_of = [&](int64_t size) {
+    const Tensor x = input({2, 256, size});
+    return kernels_for({mixed(softmax(scores_of(x, x), 2), x)}).size();
+  };
+  EXPECT_EQ(kernels_with_heads_of(128), 1);
+  EXPECT_GT(kernels_with_heads_of(512), 1) << "so wide a head is faster as plain matmuls";
 }
 
 TEST_F(Scheduler, OnlyAReductionOverChannelsAndTheirPixelsIsSplitByChannel) {

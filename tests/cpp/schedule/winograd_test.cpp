@@ -11,7 +11,7 @@ namespace {
 /// The kernels of one convolution, of which the first copies its input.
 std::vector<schedule::Candidates> kernels_on(const target::DeviceFacts& device, std::string_view family) {
   ir::Graph graph;
-  graph.outputs = {conv(add_input(graph, {1, 128, 112, 112}), weight({128, 128, 3, 3}))};
+  graph.outputs = {conv(add_input(graph, {1, 256, 112, 112}), weight({256, 256, 3, 3}))};
   const schedule::PerformanceModel& model = schedule::family_model(family);
   const target::CompileOptions options{.precision = Precision::fp16, .verifies = true};
   return schedule::schedule(passes::optimise(graph, fusion_limits(device, model), options), device, model,

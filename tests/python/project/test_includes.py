@@ -63,6 +63,8 @@ def test_only_the_vulkan_layer_includes_vulkan():
         "tests/cpp/runtime/faults_test.cpp",
         "tests/cpp/runtime/interop_test.cpp",
         "tests/cpp/runtime/pool_test.cpp",
+        "tests/cpp/runtime/self_checks_test.cpp",
+        "tests/cpp/runtime/spills_test.cpp",
         "tests/cpp/runtime/submission_test.cpp",
         "bench/vk",
     )
