@@ -149,7 +149,8 @@ class LoopPrinter {
       if ((iterations_ % cluster_size_).as_int() != 0)
         head.statement(text("if (iteration >= {}) break;", count));
     } else {
-      head.statement(text("for (int iteration = {}; iteration < {}; iteration += {}) {{",
+      head.statement(text("{}for (int iteration = {}; iteration < {}; iteration += {}) {{",
+                          mapping_.driver_may_unroll ? "" : "[[dont_unroll]] ",
                           cluster_size_ == 1 ? "0" : "index_in_cluster", count, cluster_size_));
     }
     code_ += head.code() + body.code() + "  }\n";

@@ -45,6 +45,35 @@ int64_t most_unrolled_iterations(const LoopMapping& mapping) {
   return mapping.coarsened_axis ? INT32_MAX : kShortLoop;
 }
 
+/// Whether the first reduction reads a window that moves along this outer axis.
+bool slides_along(const Kernel& kernel, const Expr& axis) {
+  const auto slides = [&](const Expr& index) {
+    return (index.axes() & axis.axes()) != 0 && (index.axes() & passes::axes_in(kernel.inner)) != 0;
+  };
+  const std::vector<passes::Reduction> reductions = reductions_of(kernel);
+  return !reductions.empty() &&
+         std::ranges::any_of(expr::loads_in(reductions.front().term),
+                             [&](const Expr& load) { return std::ranges::any_of(load.operands(), slides); });
+}
+
+void limit_unrolling(const Kernel& kernel, const Expr& iterations, const Context& context,
+                     LoopMapping& mapping) {
+  const int64_t most = context.model.most_unrolled_iterations;
+  // A cluster's shuffles fix the subgroup size, so the driver cannot gain registers by choosing a smaller
+  // one.
+  mapping.most_unrolled_iterations =
+      std::min(mapping.most_unrolled_iterations, mapping.cluster_size > 1 ? most / 2 : most);
+  mapping.driver_may_unroll = false;
+  // A window that stays a loop shares no loads with its neighbours. With dynamic sizes the driver may fail to
+  // see which are shared, and then needs a register for every element of every window.
+  const bool may_spill =
+      !count_of(kernel.outer).as_int() && context.device.cores.registers_per_invocation <= 128;
+  // A window that slides along the vector axis loads its elements singly, each with an address of its own.
+  const bool loads_singly = kernel.vector_axis && slides_along(kernel, *kernel.vector_axis);
+  if (mapping.cluster_size == 1 && (iterations.bounds().high > most || may_spill || loads_singly))
+    mapping.coarsened_axis.reset();
+}
+
 /// For pooling and depthwise convolution: the last outer axis along which a small window slides, other than
 /// the vector axis.
 std::optional<Expr> sliding_axis_of(const Kernel& kernel) {
@@ -54,13 +83,8 @@ std::optional<Expr> sliding_axis_of(const Kernel& kernel) {
       !is_vector_axis_among(kernel, kernel.outer))
     return std::nullopt;
   for (const Expr& axis : std::views::reverse(kernel.outer)) {
-    if (axis == kernel.vector_axis || axis[0].bounds().high <= kCoarsening) continue;
-    for (const Expr& load : expr::loads_in(reductions.front().term)) {
-      const auto slides = [&](const Expr& index) {
-        return (index.axes() & axis.axes()) != 0 && (index.axes() & passes::axes_in(kernel.inner)) != 0;
-      };
-      if (std::ranges::any_of(load.operands(), slides)) return axis;
-    }
+    if (axis != kernel.vector_axis && axis[0].bounds().high > kCoarsening && slides_along(kernel, axis))
+      return axis;
   }
   return std::nullopt;
 }
@@ -141,6 +165,7 @@ Candidates loop_candidates(const Kernel& kernel, const Context& context) {
     if (condition.as_int() == 0) continue;
     mapping.vector_width = width;
     mapping.most_unrolled_iterations = most_unrolled_iterations(mapping);
+    if (context.model.most_unrolled_iterations > 0) limit_unrolling(kernel, iterations, context, mapping);
     if (kernel.prologue && !context.model.minimises_compile_time)
       mapping.workgroup_size = workgroup_size_with_prologue(kernel, mapping, context);
     candidates.push_back({condition,

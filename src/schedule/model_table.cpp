@@ -20,6 +20,7 @@ void visit_settings(Model& model, const Visit& visit) {
   visit("subgroup-size", model.subgroup_size, 1);
   visit("tolerated-spills", model.tolerated_spills, 0);
   visit("fewest-subgroups", model.fewest_subgroups, 0);
+  visit("unrolled-iterations", model.most_unrolled_iterations, 0);
   visit("winograd-channels", model.winograd_channels, 0);
 }
 

@@ -71,6 +71,9 @@ struct PerformanceModel {
   int tolerated_spills = 0;
   /// So does a tile of which the driver says that fewer subgroups fit a SIMD at a time.
   int fewest_subgroups = 0;
+  /// If above 0, a reduction with more iterations for each invocation stays a loop, whatever the driver would
+  /// do. Mesa's drivers move all the loads of an unrolled loop to its start, and then spill.
+  int most_unrolled_iterations = 0;
   /// Take the first tile that fits, and the smallest workgroups. That suits a software driver, whose compile
   /// time grows steeply with the size of a shader.
   bool minimises_compile_time = false;

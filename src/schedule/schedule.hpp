@@ -23,6 +23,8 @@ struct LoopMapping {
   /// An inner loop with at most this many iterations for each invocation is unrolled, so that its loads
   /// overlap.
   int64_t most_unrolled_iterations = 0;
+  /// Whether the driver may unroll a longer one.
+  bool driver_may_unroll = true;
 
   static constexpr int kCoarsening = 4;
 };

@@ -133,6 +133,18 @@ TEST_F(Scheduler, TheRegisterBudgetRemovesLargeTiles) {
   EXPECT_TRUE(matmul_of(chosen(kernels_for({result}).at(0))).tile.is_lean);
 }
 
+TEST_F(Scheduler, AFamilyMayLimitTheUnrollingOfWindows) {
+  const Tensor result = conv(input({1, 64, 256, 256}), weight({64, 1, 5, 5}));
+  const auto mapping_on = [&](const char* family) {
+    model_ = schedule::family_model(family);
+    return std::get<schedule::LoopMapping>(chosen(kernels_for({result}).back()).dispatches.at(0).mapping);
+  };
+  EXPECT_GE(mapping_on("nvidia").most_unrolled_iterations, 25);
+  EXPECT_TRUE(mapping_on("nvidia").driver_may_unroll);
+  EXPECT_LT(mapping_on("intel-xe").most_unrolled_iterations, 25);
+  EXPECT_FALSE(mapping_on("intel-xe").driver_may_unroll || mapping_on("intel-xe").coarsened_axis);
+}
+
 TEST_F(Scheduler, HeadsOf128AreFusedWithLittleSharedMemory) {
   device_.limits.shared_bytes = 16384;
   const auto kernels_with_heads_of = [&](int64_t size) {
