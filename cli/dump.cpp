@@ -24,14 +24,16 @@ bool dump(const Arguments& arguments) {
     run_on_arguments(session, read_or_generate(session.inputs(), arguments), arguments, options);
   };
   if (arguments.target.empty()) {
-    Session session = runtime::SessionOpener::open(onnx::read_model(arguments.model), arguments.session, {show});
+    Session session =
+        runtime::SessionOpener::open(onnx::read_model(arguments.model), arguments.session, {show});
     if (session.device_name() == runtime::kReferenceDevice)
       fail<ArgumentError>("the reference evaluator compiles nothing; choose a Vulkan device");
     run_model(session, {});
   } else {
     if (arguments.stage == "lower" || arguments.stage == "append" || arguments.stage == "memory")
       fail<ArgumentError>("the stage {} can be shown only without --target", arguments.stage);
-    runtime::dump_for(onnx::read_model(arguments.model), arguments.session, target_of(arguments), run_model, show);
+    runtime::dump_for(onnx::read_model(arguments.model), arguments.session, target_of(arguments), run_model,
+                      show);
   }
   if (arguments.json) print_json(results);
   return true;

@@ -27,8 +27,8 @@ Json kernel_json(const KernelTiming& kernel) {
           {"bytes", kernel.bytes},
           {"flops_per_second", per_second(kernel.operations, kernel)},
           {"bytes_per_second", per_second(kernel.bytes, kernel)},
-{"registers", or_null(kernel.registers)},
-{"spills", or_null(kernel.spills)}};
+          {"registers", or_null(kernel.registers)},
+          {"spills", or_null(kernel.spills)}};
 }
 
 /// In Chrome's trace event format.
@@ -57,12 +57,14 @@ std::string some_nodes(const std::vector<std::string>& nodes) {
 }
 
 void print_table(const std::vector<KernelTiming>& kernels, double total) {
-  const bool has_statistics =
-      std::ranges::any_of(kernels, [](const KernelTiming& kernel) { return kernel.registers || kernel.spills; });
+  const bool has_statistics = std::ranges::any_of(
+      kernels, [](const KernelTiming& kernel) { return kernel.registers || kernel.spills; });
   const auto columns = [&](const std::string& registers, const std::string& spills) {
     return has_statistics ? text(" {:>9} {:>6}", registers, spills) : "";
   };
-  const auto shown = [](const std::optional<int64_t>& figure) { return figure ? std::to_string(*figure) : "-"; };
+  const auto shown = [](const std::optional<int64_t>& figure) {
+    return figure ? std::to_string(*figure) : "-";
+  };
   print("{:>5} {:>9} {:>6} {:>9} {:>7}{}  kernel: nodes", "wave", "us", "%", "GFLOP/s", "GB/s",
         columns("registers", "spills"));
   for (const KernelTiming& kernel : kernels) {

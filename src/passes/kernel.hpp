@@ -95,8 +95,8 @@ struct Kernel {
   std::optional<Expr> vector_axis;
   /// The narrowest type to which a Contraction or Attention may round its operands. `choose_types` sets it.
   ElementType operand_type = ElementType::float32;
-  /// Whether short runs of its float16 products may be added up in float16. If so, the kernel has a binding to
-  /// spare for an overflow flag. `choose_types` sets it.
+  /// Whether short runs of its float16 products may be added up in float16. If so, the kernel has a binding
+  /// to spare for an overflow flag. `choose_types` sets it.
   bool may_narrow_sums = false;
 
   /// Only the scheduler sets this.

@@ -51,9 +51,24 @@ bool has_weight_beyond_float16(const Kernel& kernel) {
   return kernel.as<Contraction>() != nullptr && std::ranges::any_of(expressions_of(kernel.body), is_beyond);
 }
 
+/// Returns the outputs of the first convolutions, which no other matmul comes before. Pixels share a large
+/// offset, which such a layer's filters cancel, so its partial sums are far larger than its results.
+std::unordered_set<Tensor> first_convolutions(const std::vector<Kernel>& kernels) {
+  std::unordered_set<Tensor> after_a_matmul;
+  std::unordered_set<Tensor> first;
+  for (const Kernel& kernel : kernels) {
+    const bool follows_a_matmul = std::ranges::any_of(
+        loads_of(kernel), [&](const Expr& load) { return after_a_matmul.contains(Tensor::read_by(load)); });
+    if (follows_a_matmul || has_matmul(kernel)) after_a_matmul.insert(kernel.output);
+    if (!follows_a_matmul && has_matmul(kernel) && kernel.inner.size() > 1) first.insert(kernel.output);
+  }
+  return first;
+}
+
 void choose_operand_types(std::vector<Kernel>& kernels, const NarrowingRules& rules) {
   std::unordered_set<Tensor> wide_outputs;
   const auto is_wide = [&](const Expr& load) { return wide_outputs.contains(Tensor::read_by(load)); };
+  const std::unordered_set<Tensor> on_pixels = first_convolutions(kernels);
   std::vector<Kernel*> in_float16;
   for (Kernel& kernel : kernels) {
     const bool stays_wide = is_kept_float32(kernel, rules);
@@ -64,7 +79,7 @@ void choose_operand_types(std::vector<Kernel>& kernels, const NarrowingRules& ru
       kernel.operand_type = ElementType::float16;
     } else if (!stays_wide && has_matmul(kernel) && std::ranges::none_of(operand_loads(kernel), is_wide)) {
       kernel.operand_type = rules.precision.operand_type_for(results_of(kernel.body).front().type().element);
-      kernel.may_narrow_sums = rules.precision.may_narrow_sums();
+      kernel.may_narrow_sums = rules.precision.may_narrow_sums() && !on_pixels.contains(kernel.output);
     }
     if (kernel.operand_type == ElementType::float16) in_float16.push_back(&kernel);
   }

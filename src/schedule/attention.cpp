@@ -16,7 +16,8 @@ using target::MatrixUnit;
 
 /// The first of the units that has a tile for the shape.
 std::optional<MatrixUnit> first_with_a_tile(const std::vector<MatrixUnit>& units, const AttentionShape& shape,
-                                            const target::DeviceFacts& device, const PerformanceModel& model) {
+                                            const target::DeviceFacts& device,
+                                            const PerformanceModel& model) {
   for (const MatrixUnit& unit : units) {
     if (!fitting_attention_tiles(shape, unit, device, model).empty()) return unit;
   }

@@ -33,11 +33,13 @@ int64_t shared_bytes(const AttentionShape& shape, const MatrixUnit& unit, const 
     const int64_t padding = std::max(8 / tile.fragments.k, 1);
     const int64_t operands =
         tile.fragments.k * (queries + padding + (tile.stages * std::max(keys + padding, columns)));
-    return (16 * std::max(operands, units_for(tile.fragments.m, 4) * tile.workgroup_size(unit))) + (4 * queries) + 16;
+    return (16 * std::max(operands, units_for(tile.fragments.m, 4) * tile.workgroup_size(unit))) +
+           (4 * queries) + 16;
   }
   const int64_t head_pitch = (head / unit.format.vector_width()) + 1;
   const int64_t stages = tile.stages * keys * (head_pitch + (columns / unit.format.vector_width()) + 1);
-  const int64_t score_pitch = std::max(keys / 4, (keys / unit.format.vector_width()) + (unit.shape.n / 4)) | 1;
+  const int64_t score_pitch =
+      std::max(keys / 4, (keys / unit.format.vector_width()) + (unit.shape.n / 4)) | 1;
   return 16 * ((tile.is_lean ? stages + (queries * head_pitch) : std::max(stages, queries * head_pitch)) +
                (tile.workers.volume() * score_pitch * unit.shape.m));
 }
@@ -60,23 +62,27 @@ bool suits_template(const MatrixUnit& unit, const Tile& tile) {
   return false;
 }
 
-/// A step takes the longer of two times: the latency of one workgroup, and the time that the core needs for the
-/// work of all its workgroups. The divisors are rates that were fitted on an NVIDIA H100.
+/// A step takes the longer of two times: the latency of one workgroup, and the time that the core needs for
+/// the work of all its workgroups. The divisors are rates that were fitted on an NVIDIA H100.
 Cycles estimated_cycles(const AttentionShape& shape, const MatrixUnit& unit, const Tile& tile) {
   const int64_t queries = tile.size(unit).m;
   const int64_t keys = keys_per_step(unit, tile) * int64_t{tile.workers.k};
   const int invocations = tile.workgroup_size(unit);
   const int64_t head = padded_head(shape, unit, tile);
-  const int64_t width = (unit.kind == cooperative ? head * tile.workers.n : head) + padded_columns(shape, unit, tile);
+  const int64_t width =
+      (unit.kind == cooperative ? head * tile.workers.n : head) + padded_columns(shape, unit, tile);
   const int64_t fetching = (keys * width / 23) + (tile.stages == 2 ? keys * width * tile.workers.m / 90 : 0);
-  // A per-invocation unit loads a vector for each of an invocation's queries and keys, and multiplies all pairs.
+  // A per-invocation unit loads a vector for each of an invocation's queries and keys, and multiplies all
+  // pairs.
   const auto [m, n, k] = tile.fragments;
-  const int64_t per_score = unit.kind == per_invocation ? width * (20 + (60 * (m + n) / (m * n))) : width + 180;
+  const int64_t per_score =
+      unit.kind == per_invocation ? width * (20 + (60 * (m + n) / (m * n))) : width + 180;
   const int64_t computing = queries * keys * per_score / 2048;
   const int64_t rescaling = queries * tile.workers.k * width / 100;
   return {.resident = 1 << 20,
           .step_busy = static_cast<int>(fetching + computing + rescaling),
-          .step_alone = static_cast<int>(700 + ((fetching + computing) * 4 / std::min((invocations / 32) + 1, 5))),
+          .step_alone =
+              static_cast<int>(700 + ((fetching + computing) * 4 / std::min((invocations / 32) + 1, 5))),
           .ends_busy = static_cast<int>(queries * tile.workers.k * width / 10)};
 }
 
@@ -119,7 +125,8 @@ std::vector<Tile> fitting_attention_tiles(const AttentionShape& shape, const Mat
   std::vector<Tile> tiles;
   for (const ListedTile& listed : model.of(unit).attention_tiles) {
     const Tile& tile = listed.tile;
-    const bool was_measured = listed.measured && std::max(shape.head_size, shape.value_size) <= kCalibratedHeadSize;
+    const bool was_measured =
+        listed.measured && std::max(shape.head_size, shape.value_size) <= kCalibratedHeadSize;
     if (suits_template(unit, tile) && tile.workgroup_size(unit) <= device.limits.workgroup_size &&
         shared_bytes(shape, unit, tile) <= device.limits.shared_bytes &&
         (was_measured || attention_registers(shape, unit, tile) <= device.cores.registers_per_invocation))
@@ -134,9 +141,11 @@ Expr attention_cycles(const MatmulSize& size, const AttentionShape& shape, const
   if (const ListedTile* listed = find_tile(context.model.of(unit).attention_tiles, tile);
       listed != nullptr && listed->measured) {
     // The measurement is for one size of head. The estimate says how the time changes with that size.
-    const Cycles calibrated = estimated_cycles({shape.queries, kCalibratedHeadSize, kCalibratedHeadSize}, unit, tile);
+    const Cycles calibrated =
+        estimated_cycles({shape.queries, kCalibratedHeadSize, kCalibratedHeadSize}, unit, tile);
     const auto scaled = [&](int Cycles::* figure) {
-      return static_cast<int>(int64_t{(*listed->measured).*figure} * (cycles.*figure) / std::max(calibrated.*figure, 1));
+      return static_cast<int>(int64_t{(*listed->measured).*figure} * (cycles.*figure) /
+                              std::max(calibrated.*figure, 1));
     };
     cycles = {listed->measured->resident, scaled(&Cycles::step_busy), scaled(&Cycles::step_alone),
               scaled(&Cycles::ends_busy), listed->measured->ends_alone};

@@ -1,7 +1,7 @@
 // Which tiles of flash attention fit a device, and how long each is expected to take.
 //
-// In every template the workers and fragments along M count queries. The other numbers of a tile depend on the
-// kind of the matrix unit:
+// In every template the workers and fragments along M count queries. The other numbers of a tile depend on
+// the kind of the matrix unit:
 //
 //                    workers along N                fragments along N    along K
 //   per-invocation   split keys, and then columns   keys                 fragments: vectors staged at a time
@@ -26,7 +26,8 @@ std::vector<Tile> fitting_attention_tiles(const passes::AttentionShape& shape, c
                                           const target::DeviceFacts& device, const PerformanceModel& model);
 
 /// Estimates the registers of one invocation.
-int attention_registers(const passes::AttentionShape& shape, const target::MatrixUnit& unit, const Tile& tile);
+int attention_registers(const passes::AttentionShape& shape, const target::MatrixUnit& unit,
+                        const Tile& tile);
 
 /// In cycles of one core.
 Expr attention_cycles(const MatmulSize& size, const passes::AttentionShape& shape,

@@ -31,9 +31,7 @@ size_t position_of(std::string_view family) {
   return found - kTables.begin();
 }
 
-std::string_view table_of(std::string_view family) {
-  return kTables[position_of(family)].second;
-}
+std::string_view table_of(std::string_view family) { return kTables[position_of(family)].second; }
 
 std::vector<PerformanceModel> parse_all() {
   std::vector<PerformanceModel> models;

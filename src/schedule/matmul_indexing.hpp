@@ -29,12 +29,12 @@ class MatmulIndexing {
   [[nodiscard]] Tensor packed_as_matrix(const MatmulOperand& operand, ElementType type) const;
 
   /// For cooperative matrices of unknown layout. Defines a copy of B with the shape [batch, N fragment, K
-  /// fragment, N, K], so that each fragment is contiguous. After the last fragment along K comes one of zeros,
-  /// which a tile that reaches beyond K loads instead.
+  /// fragment, N, K], so that each fragment is contiguous. After the last fragment along K comes one of
+  /// zeros, which a tile that reaches beyond K loads instead.
   [[nodiscard]] Tensor packed_as_blocks(const MatmulOperand& b) const;
 
-  /// Reads an operand's packed copy, a matrix or blocks, at [batch, M or N, K]. Elements beyond the end of K are
-  /// zero.
+  /// Reads an operand's packed copy, a matrix or blocks, at [batch, M or N, K]. Elements beyond the end of K
+  /// are zero.
   [[nodiscard]] Expr packed_element(const MatmulOperand& operand, ir::Indices at) const;
 
   // ---- For a matrix unit with a lane layout ----

@@ -22,8 +22,8 @@ namespace pumice::schedule {
 /// Returns the text of the table with this name.
 using FindTable = std::function<std::string_view(std::string_view name)>;
 
-/// Throws ArgumentError, which names the line, for a table that is not well formed. Without `find`, a table may
-/// include no other.
+/// Throws ArgumentError, which names the line, for a table that is not well formed. Without `find`, a table
+/// may include no other.
 PerformanceModel parse_table(std::string_view table, const FindTable& find = {});
 
 /// A table that includes no other, and that `parse_table` turns back into the model.

@@ -98,7 +98,8 @@ std::vector<TileChoice> estimated_choices(const TileSpace& space, const Performa
   return choices;
 }
 
-/// Appends up to two choices, each the fastest of the tiles that need clearly fewer registers than any before.
+/// Appends up to two choices, each the fastest of the tiles that need clearly fewer registers than any
+/// before.
 void add_smaller_tiles(const TileSpace& space, std::vector<TileChoice>& choices) {
   const MatmulSize sample = scaled(space.size, 0);
   for (int added = 0; added < 2; ++added) {
@@ -109,8 +110,9 @@ void add_smaller_tiles(const TileSpace& space, std::vector<TileChoice>& choices)
     if (smaller.empty()) return;
     for (TileChoice& choice : choices) choice.yields_on_spills = !space.was_measured(choice.tile);
     if (!choices.back().yields_on_spills) return;
-    choices.push_back({expr::boolean(true),
-                       std::ranges::min(smaller, {}, [&](const Tile& tile) { return cost_at(space, sample, tile); })});
+    choices.push_back({expr::boolean(true), std::ranges::min(smaller, {}, [&](const Tile& tile) {
+                         return cost_at(space, sample, tile);
+                       })});
   }
 }
 

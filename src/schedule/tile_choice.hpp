@@ -18,7 +18,8 @@ struct TileSpace {
   std::function<Expr(const MatmulSize&, const Tile&)> cost;
   /// An estimate of a tile's registers in each invocation.
   std::function<int(const Tile&)> registers;
-  /// Whether a tile's cost rests on a measurement. That then counts for more than the driver's report of spills.
+  /// Whether a tile's cost rests on a measurement. That then counts for more than the driver's report of
+  /// spills.
   std::function<bool(const Tile&)> was_measured;
   /// The values of `Tile::k_splits` above 1 that are worth estimating for a tile at a fixed size. May be
   /// empty.

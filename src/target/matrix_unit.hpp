@@ -82,8 +82,8 @@ struct MatrixUnit {
   /// What one instruction multiplies. In `matrix_units()`, all zeros stand for the largest shape that the
   /// device offers.
   Mnk shape;
-  /// GLSL that defines the multiply-add. For the three kinds, shaders/unit_fma.glsl, unit_cooperative.glsl and
-  /// unit_mma.glsl list what it must define.
+  /// GLSL that defines the multiply-add. For the three kinds, shaders/unit_fma.glsl, unit_cooperative.glsl
+  /// and unit_mma.glsl list what it must define.
   std::string_view helpers;
   /// The number of invocations that hold a fragment together, which the glossary calls a worker. In
   /// `matrix_units()`, 0 stands for the device's subgroup size.

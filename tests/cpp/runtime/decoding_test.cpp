@@ -153,7 +153,8 @@ TEST_P(Kernels, MatmulsOfInt8AreExactOnEveryUnit) {
     use_trial(trial);
     expect_agreement(outputs, {{1}, {45}});
   }
-  EXPECT_EQ(has_shader_with(*load(outputs), "signed_dot"), std::ranges::count(units, unit_named("int8 dot products")) > 0);
+  EXPECT_EQ(has_shader_with(*load(outputs), "signed_dot"),
+            std::ranges::count(units, unit_named("int8 dot products")) > 0);
 }
 
 TEST_P(Kernels, SplitKOfQuantisedOperands) {

@@ -107,8 +107,8 @@ float shuffle_xor(float value, int mask) {
 }
 )";
 
-/// The same unit, made of what every device has. The dot products keep their templates and their operands, and
-/// lose only their one instruction.
+/// The same unit, made of what every device has. The dot products keep their templates and their operands,
+/// and lose only their one instruction.
 inline target::MatrixUnit emulated(target::MatrixUnit unit) {
   unit.needs_full_subgroups = false;
   if (unit.kind == target::UnitKind::known_layout) unit.helpers = kEmulatedMma;

@@ -66,7 +66,8 @@ class Kernels : public GpuTest, public ::testing::WithParamInterface<Mode> {
     for (schedule::UnitModel& unit : performance_.units) {
       const int side = unit_named(unit.unit).kind == target::UnitKind::per_invocation ? 4 : 1;
       unit.matmul_tiles = {{tile, true}};
-      unit.matmul_tiles.front().tile.fragments = {tile.fragments.m * side, tile.fragments.n * side, tile.fragments.k};
+      unit.matmul_tiles.front().tile.fragments = {tile.fragments.m * side, tile.fragments.n * side,
+                                                  tile.fragments.k};
     }
   }
 
@@ -74,7 +75,8 @@ class Kernels : public GpuTest, public ::testing::WithParamInterface<Mode> {
   void prefer(std::string_view unit, std::string_view lines) {
     std::vector<schedule::UnitModel>& units = performance_.units;
     std::erase_if(units, [&](const schedule::UnitModel& each) { return each.unit == unit; });
-    units.insert(units.begin(), schedule::parse_table(text("unit {}\nmerge 99999999 1\n{}", unit, lines)).units.front());
+    units.insert(units.begin(),
+                 schedule::parse_table(text("unit {}\nmerge 99999999 1\n{}", unit, lines)).units.front());
   }
 
   /// Makes each tiled kernel take that one of its possible tiles. Those with split-K come last.

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <pumice/error.hpp>
 
 #include "schedule/families.hpp"

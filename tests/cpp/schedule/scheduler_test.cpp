@@ -145,6 +145,14 @@ TEST_F(Scheduler, AFamilyMayLimitTheUnrollingOfWindows) {
   EXPECT_FALSE(mapping_on("intel-xe").driver_may_unroll || mapping_on("intel-xe").coarsened_axis);
 }
 
+TEST_F(Scheduler, TheFirstConvolutionGetsNoPartialSums) {
+  device_ = large_gpu({unit_named("float16 packed multiply-adds")});
+  const Tensor first = conv(input({1, 3, 32, 32}), weight({16, 3, 3, 3}));
+  const auto& kernels = kernels_for({conv(relu(first), weight({16, 16, 3, 3}))});
+  EXPECT_FALSE(matmul_of(chosen(kernels.at(kernels.size() - 2))).unit.has_partial_sums);
+  EXPECT_TRUE(matmul_of(chosen(kernels.back())).unit.has_partial_sums);
+}
+
 TEST_F(Scheduler, HeadsOf128AreFusedWithLittleSharedMemory) {
   device_.limits.shared_bytes = 16384;
   const auto kernels_with_heads_of = [&](int64_t size) {

@@ -1,4 +1,4 @@
-"""The kernels that each family of GPUs gets, from what its real driver reports. Nothing here needs such a GPU."""
+"""The kernels that each family of GPUs gets, from what its real driver reports. No such GPU is needed."""
 
 import re
 
@@ -12,7 +12,9 @@ from common import ROOT, cli_json
 pytestmark = pytest.mark.thorough
 
 FLOAT32, MATRICES = "float32 multiply-adds", "float16 cooperative matrices"
-DOT, PACKED, WIDENING = (f"float16 {name}" for name in ("dot products", "packed multiply-adds", "widening multiply-adds"))
+DOT, PACKED, WIDENING = (
+    f"float16 {name}" for name in ("dot products", "packed multiply-adds", "widening multiply-adds")
+)
 INT8_DOT, INT8_MATRICES = "int8 dot products", "int8 cooperative matrices"
 
 # The unit for float16 operands, and that for int8 operands.
@@ -29,7 +31,7 @@ UNITS = {
     "bmg": (MATRICES, INT8_MATRICES),
     "lnl": (MATRICES, INT8_MATRICES),
     "m1": (WIDENING, WIDENING),
-    "a750": (FLOAT32, INT8_DOT),
+    "a750": (FLOAT32, FLOAT32),
     "mali": (PACKED, INT8_DOT),
     "v3d": (FLOAT32, FLOAT32),
 }
@@ -39,7 +41,9 @@ def model_of(nodes, x, weights):
     inputs = [helper.make_tensor_value_info("x", helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)]
     constants = [numpy_helper.from_array(array, name) for name, array in weights.items()]
     graph = helper.make_graph(nodes, "g", inputs, [helper.make_empty_tensor_value_info("y")], constants)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9).SerializeToString()
+    return helper.make_model(
+        graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9
+    ).SerializeToString()
 
 
 def matmul(x, w, operator="MatMul"):
