@@ -175,7 +175,12 @@ class Calibrating : public ::testing::Test {
     const auto smallest = [&](TiledKernel kernel) {
       const runtime::TileLists lists(kernel, unit_called(kFloat32), gpu_.facts, {.units = {all}});
       TileList tiles = lists.candidates();
-      std::erase_if(tiles, [](const ListedTile& each) { return each.tile.fragments.m % 4 != 0; });
+      // Both universal units get the tile, so a family must list it for both.
+      schedule::UnitModel int8 = *std::ranges::find(schedule::tiles_of_all_families(), "int8 multiply-adds",
+                                                    &schedule::UnitModel::unit);
+      std::erase_if(tiles, [&](const ListedTile& each) {
+        return each.tile.fragments.m % 4 != 0 || find_tile(lists.list_in(int8), each.tile) == nullptr;
+      });
       const ListedTile tile =
           std::ranges::min(tiles, {}, [&](const ListedTile& each) { return lists.registers(each.tile); });
       budget_ = std::max(budget_, lists.registers(tile.tile));
