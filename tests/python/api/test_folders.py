@@ -29,7 +29,7 @@ def assert_works_with(cache, before=""):
 
 
 def contents_of(folder):
-    return {file.name: file.read_bytes() for file in folder.iterdir()}
+    return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
 def flipped(contents):
@@ -64,11 +64,13 @@ libc.capset(header, sets)""",
 
 def test_a_cache_that_runs_out_of_space_keeps_no_half_file(tmp_path):
     # lavapipe's memory is a file too, so the limit holds only during a load, which compiles for fixed sizes.
+    # The self-checks need memory, so an earlier session runs them.
     negation = make_model("g (float[2] x) => (float[2] y) { y = Neg(x) }")
     for folder, most_bytes in (("sound", -1), ("full", 1000)):
         before = f"""import numpy, pumice, resource
 on_device = pumice.OrtValue.ortvalue_from_numpy(numpy.ones(1, "f"), "vulkan")
 on_device.numpy()
+pumice.InferenceSession({TWO_BY_TWO!r})
 resource.setrlimit(resource.RLIMIT_FSIZE, ({most_bytes}, -1))
 session = pumice.InferenceSession({negation!r})
 resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
