@@ -67,17 +67,17 @@ TEST(CalibrationFit, PredictsSizesThatItDidNotSeeWithoutTheCostOfADispatch) {
   }
 }
 
-Rounds rounds(double first, double second) { return {{{first, 10 * first}, {second, 10 * second}}}; }
+Rounds times_of(double first, double second) { return {{{first, 10 * first}, {second, 10 * second}}}; }
 
 TEST(CalibrationFit, ReplacesOnlyForATenthInBothRounds) {
-  EXPECT_TRUE(runtime::replaces(rounds(1.12, 1.2), rounds(1, 1)));
-  EXPECT_FALSE(runtime::replaces(rounds(1.05, 1.05), rounds(1, 1)));
-  EXPECT_FALSE(runtime::replaces(rounds(3, 1.02), rounds(1, 1)));
-  EXPECT_FALSE(runtime::replaces(rounds(2, 2), {})) << "nothing was measured";
+  EXPECT_TRUE(runtime::replaces(times_of(1.12, 1.2), times_of(1, 1)));
+  EXPECT_FALSE(runtime::replaces(times_of(1.05, 1.05), times_of(1, 1)));
+  EXPECT_FALSE(runtime::replaces(times_of(3, 1.02), times_of(1, 1)));
+  EXPECT_FALSE(runtime::replaces(times_of(2, 2), {})) << "nothing was measured";
 }
 
 TEST(CalibrationFit, AUnitPassesOnlyThoseThatItClearlyBeats) {
-  const std::vector times{rounds(1, 1), rounds(2, 2), rounds(0.95, 0.95), rounds(0.5, 0.5)};
+  const std::vector times{times_of(1, 1), times_of(2, 2), times_of(0.95, 0.95), times_of(0.5, 0.5)};
   EXPECT_EQ(runtime::order_by_repeatable_gain(times), (std::vector<size_t>{3, 0, 2, 1}));
 }
 

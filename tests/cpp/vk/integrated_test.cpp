@@ -6,7 +6,7 @@
 namespace pumice::testing {
 namespace {
 
-constexpr uint64_t kMiB = 1 << 20;
+constexpr uint64_t kMebibyte = 1 << 20;
 constexpr VkFlags kLocal = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
 constexpr VkFlags kVisible = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
 
@@ -57,14 +57,14 @@ class IntegratedGpus : public GpuTest {
 TEST_F(IntegratedGpus, PutWhatExceedsTheCarveOutInSystemMemory) {
   for (const VkFlags carve_out : {kLocal, kLocal | kVisible}) {
     const GpuWithHeaps apu(VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU,
-                           {{32 * kMiB, carve_out}, {64 * kMiB, kVisible}});
+                           {{32 * kMebibyte, carve_out}, {64 * kMebibyte, kVisible}});
     const vk::Device gpu = apu.device();
-    const vk::Buffer first(gpu, 20 * kMiB);
-    EXPECT_EQ(apu.taken, (std::vector{20 * kMiB, 0 * kMiB}));
-    const vk::Buffer second(gpu, 20 * kMiB);
-    EXPECT_EQ(apu.taken, (std::vector{20 * kMiB, 20 * kMiB}));
-    EXPECT_EQ(stat("device_bytes", gpu), 40 * kMiB);
-    EXPECT_FAILS(DeviceError, "out of memory", vk::Buffer(gpu, 40 * kMiB));
+    const vk::Buffer first(gpu, 20 * kMebibyte);
+    EXPECT_EQ(apu.taken, (std::vector{20 * kMebibyte, 0 * kMebibyte}));
+    const vk::Buffer second(gpu, 20 * kMebibyte);
+    EXPECT_EQ(apu.taken, (std::vector{20 * kMebibyte, 20 * kMebibyte}));
+    EXPECT_EQ(stat("device_bytes", gpu), 40 * kMebibyte);
+    EXPECT_FAILS(DeviceError, "out of memory", vk::Buffer(gpu, 40 * kMebibyte));
 
     upload(gpu, slot(second, 0), counting(kSlotWords));
     step(gpu.stream(), gpu.pipeline({.glsl = kStep}), slot(second, 0), slot(first, 0));
@@ -74,22 +74,23 @@ TEST_F(IntegratedGpus, PutWhatExceedsTheCarveOutInSystemMemory) {
 
 TEST_F(IntegratedGpus, AreTheOnlyOnesWhoseWeightsLeaveDeviceLocalMemory) {
   const GpuWithHeaps card(VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU,
-                          {{32 * kMiB, kLocal | kVisible}, {64 * kMiB, kVisible}});
+                          {{32 * kMebibyte, kLocal | kVisible}, {64 * kMebibyte, kVisible}});
   const vk::Device gpu = card.device();
-  const vk::Buffer first(gpu, 20 * kMiB);
-  EXPECT_FAILS(DeviceError, "out of memory", vk::Buffer(gpu, 20 * kMiB));
-  const vk::Buffer input(gpu, 20 * kMiB, vk::Memory::upload);
-  EXPECT_EQ(card.taken, (std::vector{20 * kMiB, 20 * kMiB}));
+  const vk::Buffer first(gpu, 20 * kMebibyte);
+  EXPECT_FAILS(DeviceError, "out of memory", vk::Buffer(gpu, 20 * kMebibyte));
+  const vk::Buffer input(gpu, 20 * kMebibyte, vk::Memory::upload);
+  EXPECT_EQ(card.taken, (std::vector{20 * kMebibyte, 20 * kMebibyte}));
 }
 
 TEST_F(IntegratedGpus, HaveUnifiedMemoryOnlyIfTheHostCanMapTheLargestHeaps) {
   const auto is_unified = [](const std::vector<Heap>& heaps) {
     return GpuWithHeaps(VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU, heaps).capabilities().features.unified_memory;
   };
-  EXPECT_FALSE(is_unified({{256 * kMiB, kLocal}, {8192 * kMiB, kVisible}, {256 * kMiB, kLocal | kVisible}}));
-  EXPECT_TRUE(is_unified({{4096 * kMiB, kVisible}, {8192 * kMiB, kLocal | kVisible}}));
-  EXPECT_TRUE(is_unified(
-      {{2048 * kMiB, kLocal | kVisible}, {4096 * kMiB, kLocal | VK_MEMORY_PROPERTY_PROTECTED_BIT}}));
+  EXPECT_FALSE(is_unified(
+      {{256 * kMebibyte, kLocal}, {8192 * kMebibyte, kVisible}, {256 * kMebibyte, kLocal | kVisible}}));
+  EXPECT_TRUE(is_unified({{4096 * kMebibyte, kVisible}, {8192 * kMebibyte, kLocal | kVisible}}));
+  EXPECT_TRUE(is_unified({{2048 * kMebibyte, kLocal | kVisible},
+                          {4096 * kMebibyte, kLocal | VK_MEMORY_PROPERTY_PROTECTED_BIT}}));
 }
 
 TEST_F(IntegratedGpus, AreWaitedForWithoutSpinning) {
