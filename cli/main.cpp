@@ -235,7 +235,7 @@ class CommandLine {
         ->capture_default_str()
         ->check(CLI::IsMember({"lower", "append", "int8", "simplify", "copy-inputs", "winograd", "fuse",
                                "repeats", "unread", "narrow", "layout", "inline-operands", "split", "gates",
-                               "prologues", "schedule", "glsl", "memory"}));
+                               "column-groups", "prologues", "schedule", "glsl", "memory"}));
   }
 
   CLI::App app_{"Runs ONNX models on any Vulkan GPU.", "pumice"};

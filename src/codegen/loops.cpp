@@ -5,6 +5,7 @@
 
 #include "codegen/code_block.hpp"
 #include "codegen/spelling.hpp"
+#include "schedule/column_groups.hpp"
 #include "schedule/loops.hpp"
 
 namespace pumice::codegen {
@@ -93,7 +94,8 @@ class LoopPrinter {
     /// accumulators.
     expr::Rewriter rewrite;
     int accumulator;
-    // Each is false where the element lies beyond the end of those axes.
+    // Each is false where the element lies beyond the end of those axes. The second is also false for a
+    // column that stores no result.
     Expr coarsened_is_valid;
     Expr outer_is_valid;
     Expr inner_is_valid;
@@ -114,8 +116,10 @@ class LoopPrinter {
     const int accumulator = (neighbour * outer_.width()) + (component % outer_.width());
     for (const Reduction& reduction : reductions_)
       point.emplace(reduction.result, accumulator_of(reduction, accumulator));
-    return {schedule::at_point(std::move(point)), accumulator, coarsened_is_valid, outer_is_valid,
-            inner_is_valid};
+    const auto sum_at = [&](int column) { return accumulator_of(reductions_.front(), column); };
+    const bool is_stored = schedule::place_column_group(kernel_, accumulator, sum_at, point);
+    return {schedule::at_point(std::move(point)), accumulator, coarsened_is_valid,
+            is_stored ? outer_is_valid : expr::boolean(false), inner_is_valid};
   }
 
   void print_start() {

@@ -2,6 +2,7 @@
 
 #include "codegen/spelling.hpp"
 #include "codegen_shaders.inc"
+#include "schedule/column_groups.hpp"
 
 namespace pumice::codegen {
 namespace {
@@ -82,7 +83,7 @@ void TiledShader::add_store_hooks() {
       (value_type == accumulator_type || (value_type == "uint" && accumulator_type == "int")) &&
       kernel_.value.op() != expr::Op::bit_cast;
   const auto name_of = [](size_t component) { return text("values[{}][{}]", component / 4, component % 4); };
-  std::vector<Expr> epilogue_values;
+  std::vector<std::pair<int, Expr>> epilogue_values;
   std::vector<StoredElement> components;
   for (int component = 0; component < store_width_; ++component) {
     const Expr before_epilogue = expr::variable(component, result.type());
@@ -93,15 +94,23 @@ void TiledShader::add_store_hooks() {
     LinearIndex(axes_.batch).place(at[0], 0, point);
     LinearIndex(axes_.m).place(at[1], 0, point);
     const Expr is_valid = columns.place(at[2], component, point);
+    const auto sum_at = [&](int column) { return expr::variable(column, result.type()); };
+    const bool is_stored = schedule::place_column_group(kernel_, component, sum_at, point);
     expr::Rewriter rewrite = schedule::at_point(std::move(point));
-    if (has_epilogue) epilogue_values.push_back(rewrite(kernel_.value));
-    components.push_back(
-        {rewrite(kernel_.output_index), has_epilogue ? after_epilogue : rewrite(kernel_.value), is_valid});
+    if (has_epilogue && is_stored) epilogue_values.emplace_back(component, rewrite(kernel_.value));
+    components.push_back({rewrite(kernel_.output_index),
+                          has_epilogue ? after_epilogue : rewrite(kernel_.value),
+                          is_stored ? is_valid : expr::boolean(false)});
   }
   CodeBlock epilogue(builder_, names);
-  for (size_t i = 0; i < epilogue_values.size(); ++i)
-    epilogue.statement(
-        text("{} = {}({});", name_of(i), accumulator_type, epilogue.value(epilogue_values[i])));
+  // In a group of columns a result reads other columns' sums, so all are computed before any sum is replaced.
+  std::vector<std::string> assignments;
+  for (const auto& [component, value] : epilogue_values) {
+    const std::string computed = builder_.fresh_name();
+    epilogue.statement(text("{0} {1} = {0}({2});", accumulator_type, computed, epilogue.value(value)));
+    assignments.push_back(text("{} = {};", name_of(component), computed));
+  }
+  for (const std::string& assignment : assignments) epilogue.statement(assignment);
   CodeBlock store(builder_, names);
   store.store(
       kernel_.output, components,

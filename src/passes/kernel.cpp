@@ -81,13 +81,20 @@ std::vector<Reduction> reductions_of(const Kernel& kernel) {
 }
 
 std::vector<Expr> results_of(const Body& body) {
-  if (const auto* contraction = std::get_if<Contraction>(&body)) return {contraction->result};
+  if (const auto* contraction = std::get_if<Contraction>(&body))
+    return ir::joined(
+        {{contraction->result}, contraction->groups ? contraction->groups->sums : ir::Indices()});
   if (const auto* attention = std::get_if<Attention>(&body)) return {attention->result};
   std::vector<Expr> results;
   if (const auto* loops = std::get_if<Loops>(&body)) {
     for (const Reduction& reduction : loops->reductions) results.push_back(reduction.result);
   }
   return results;
+}
+
+const ColumnGroups* column_groups_of(const Kernel& kernel) {
+  const auto* contraction = kernel.as<Contraction>();
+  return contraction != nullptr && contraction->groups ? &*contraction->groups : nullptr;
 }
 
 std::vector<Expr> operand_loads(const Kernel& kernel) {

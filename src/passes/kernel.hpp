@@ -26,6 +26,15 @@ struct Loops {
   std::vector<Reduction> reductions;
 };
 
+/// Lets a matmul's epilogue combine neighbouring columns; see schedule/column_groups.hpp.
+struct ColumnGroups {
+  static constexpr int kSize = 4;
+  /// The variables through which the kernel's value reads the sums of all columns in its own column's group.
+  std::vector<Expr> sums;
+  /// Only this many columns at the start of each group store a result.
+  int stored;
+};
+
 /// The sum of `a * b` over the inner axes: a matmul or a convolution. The operands are kept apart so that
 /// they can be tiled. Weights are usually `b`.
 struct Contraction {
@@ -33,6 +42,8 @@ struct Contraction {
   Expr b;
   /// The variable through which the kernel's value reads the sum.
   Expr result;
+  /// Only the scheduler sets this.
+  std::optional<ColumnGroups> groups{};
 };
 
 /// softmax(score(query . key)) . value, where the kernel's only inner axis counts the keys.
@@ -146,6 +157,8 @@ bool stores_rows(const Kernel& kernel);
 std::vector<Reduction> reductions_of(const Kernel& kernel);
 /// The variables through which the kernel's value can read what the body computed.
 std::vector<Expr> results_of(const Body& body);
+/// Null unless the kernel is a Contraction whose epilogue combines neighbouring columns.
+const ColumnGroups* column_groups_of(const Kernel& kernel);
 /// The loads in A and B of a Contraction, or in the queries, keys and values of Attention.
 std::vector<Expr> operand_loads(const Kernel& kernel);
 /// Whether the kernel is a Contraction of signed int8 values, summed in int32.

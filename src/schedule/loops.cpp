@@ -15,6 +15,7 @@ using passes::count_of;
 constexpr int kWidestVector = 8;
 constexpr int kWorkgroupSize = LoopMapping().workgroup_size;
 constexpr int kCoarsening = LoopMapping::kCoarsening;
+static_assert(kCoarsening == passes::ColumnGroups::kSize);
 /// An invocation runs an inner loop of up to this many iterations by itself, even if that leaves the device
 /// partly idle.
 constexpr int64_t kShortLoop = 32;
@@ -167,6 +168,9 @@ Candidates loop_candidates(const Kernel& kernel, const Context& context) {
     mapping.vector_width = width;
     mapping.most_unrolled_iterations = most_unrolled_iterations(mapping);
     if (context.model.most_unrolled_iterations > 0) limit_unrolling(kernel, iterations, context, mapping);
+    // The sums of a group of columns must meet in one invocation, as a vector or else as neighbours.
+    if (column_groups_of(kernel) != nullptr && is_vector_axis_among(kernel, kernel.inner))
+      mapping.coarsened_axis = as_matmul(kernel).value().n.back();
     if (kernel.prologue && !context.model.minimises_compile_time)
       mapping.workgroup_size = workgroup_size_with_prologue(kernel, mapping, context);
     candidates.push_back({condition,

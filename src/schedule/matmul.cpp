@@ -49,7 +49,7 @@ class MatmulScheduler {
                     .registers = [&](const Tile& tile) { return matmul_registers(unit_, tile); },
                     .was_measured = [&](const Tile& tile) { return listed(tile).measured.has_value(); }};
     if (!axes_.m.empty() && indexing_.size().k.as_int() && scratch_columns(kernel_).as_int() > 0 &&
-        tensors_of_merge(kernel_) <= context_.most_tensors) {
+        tensors_of_merge(kernel_) <= context_.most_tensors && !sum_.groups) {
       space.splits_to_try = [&](const MatmulSize& size, const Tile& tile) {
         return splits_to_try(size, tile);
       };

@@ -4,6 +4,7 @@
 
 #include "passes/verify.hpp"
 #include "schedule/attention.hpp"
+#include "schedule/column_groups.hpp"
 #include "schedule/decode_attention.hpp"
 #include "schedule/families.hpp"
 #include "schedule/long_reductions.hpp"
@@ -83,6 +84,8 @@ ScheduledGraph schedule(passes::KernelGraph graph, const target::DeviceFacts& de
   finish_pass("split", graph, options);
   if (!options.unoptimised) separate_gates(graph);
   finish_pass("gates", graph, options);
+  if (!options.unoptimised) fuse_column_groups(graph);
+  finish_pass("column-groups", graph, options);
   if (!options.unoptimised) make_prologues(graph, whole_device);
   finish_pass("prologues", graph, options);
 
