@@ -33,16 +33,16 @@ nb::list run(Session& session, const std::vector<std::string>& output_names, con
 }
 
 /// Returns the outputs that are on the host, in the model's order, and those that were kept.
-nb::tuple run_bound(Session& session, const nb::dict& host_inputs, runtime::Residents inputs,
-                    const std::map<std::string, runtime::Resident*>& outputs,
+nb::tuple run_bound(Session& session, const nb::dict& host_inputs, runtime::DeviceTensors inputs,
+                    const std::map<std::string, DeviceTensor*>& outputs,
                     const std::vector<std::string>& to_keep, const Flag* terminate) {
   const Feeds feeds = feeds_of(host_inputs);
   runtime::Keeping keeping{std::move(inputs), {to_keep.begin(), to_keep.end()}};
   DeviceBindings bindings;
-  std::vector<runtime::Resident> held;
+  std::vector<DeviceTensor> held;
   for (const auto& [name, tensor] : outputs) {
     internal::make_writable(*tensor);
-    bindings.outputs.emplace(name, tensor->value());
+    bindings.outputs.emplace(name, runtime::as_device_value(*tensor));
   }
   held.reserve(outputs.size());
   for (const auto& [name, tensor] : outputs) held.push_back(*tensor);

@@ -59,7 +59,7 @@ class Evaluator {
  private:
   /// Computes one tensor, whose operands have been computed already. The elements are stored as the type
   /// `stored`, which may be wider than the tensor's own type.
-  [[nodiscard]] Value compute(const Tensor& tensor, ElementType stored) const {
+  [[nodiscard]] Value compute(const Tensor& tensor, ElementType stored) {
     std::vector<int64_t> shape = ir::evaluate(tensor.shape(), bindings_.symbols);
     if (const auto* input = tensor.as<ir::Input>()) {
       ensure(input->position < inputs_.size() && inputs_[input->position].type() == tensor.type() &&
@@ -75,7 +75,10 @@ class Evaluator {
     try {
       if (element_count(shape) > kMostHostElements) throw std::bad_alloc();
       if (const auto* map = tensor.as<ir::Map>()) return compute_map(map->body, stored, shape);
-      if (tensor.as<ir::Recur>() != nullptr) return compute_history(tensor, shape);
+      if (const auto* recur = tensor.as<ir::Recur>()) {
+        if (!states_.contains(tensor)) run_recurrence(*recur);
+        return std::move(states_.extract(tensor).mapped());
+      }
       TensorWriter writer(stored, shape);
       writer.write(0, compute_reduction(tensor, shape));
       return std::move(writer).finish();
@@ -107,19 +110,34 @@ class Evaluator {
     return reduce(*reduction, shape, bindings_);
   }
 
-  [[nodiscard]] Value compute_history(const Tensor& tensor, const std::vector<int64_t>& shape) const {
-    const ir::Recur& recur = *tensor.as<ir::Recur>();
-    Value state = in_own_type(recur.initial);
-    const size_t state_bytes = state.bytes().size();
-    std::vector<std::byte> history(state_bytes * shape.front());
-    std::vector<Value> inputs{Value(tensor.type(), shape, history)};
+  /// Computes all the states, and leaves them in `states_`.
+  void run_recurrence(const ir::Recur& recur) {
+    const std::vector<Tensor> tensors = ir::states_of(recur);
+    std::vector<std::vector<std::byte>> slots(tensors.size());
+    std::vector<Tensor> next;
+    std::vector<Value> current;
+    std::vector<Value> inputs;
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      next.push_back(recur.states[i].next);
+      const std::vector<int64_t> shape = ir::evaluate(tensors[i].shape(), bindings_.symbols);
+      slots[i].resize(current.emplace_back(in_own_type(recur.states[i].initial)).bytes().size() *
+                      shape.front());
+      inputs.emplace_back(tensors[i].type(), shape, slots[i]);
+    }
     for (const Tensor& argument : recur.arguments) inputs.push_back(in_own_type(argument));
+    const int64_t steps = expr::evaluate(recur.steps, bindings_.symbols);
     std::vector<int64_t> symbols(bindings_.symbols.begin(), bindings_.symbols.end());
     for (int64_t& step = symbols.emplace_back(0);; ++step) {
-      copy_bytes(state.bytes(), std::span(history).subspan(step * state_bytes));
-      if (step + 1 == shape.front()) return adopt_bytes(tensor.type(), shape, std::move(history));
-      state = Evaluator(inputs, symbols, bindings_.is_cancelled).run({&recur.next, 1}).front();
+      for (size_t i = 0; i < tensors.size(); ++i) {
+        const int64_t slot = expr::evaluate(slot_of(recur.states[i], step), {});
+        copy_bytes(current[i].bytes(), std::span(slots[i]).subspan(slot * current[i].bytes().size()));
+      }
+      if (step >= steps) break;
+      current = Evaluator(inputs, symbols, bindings_.is_cancelled).run(next);
     }
+    for (size_t i = 0; i < tensors.size(); ++i)
+      states_.insert_or_assign(tensors[i],
+                               adopt_bytes(tensors[i].type(), inputs[i].shape(), std::move(slots[i])));
   }
 
   [[nodiscard]] Value in_own_type(const Tensor& root) const {
@@ -130,6 +148,8 @@ class Evaluator {
 
   std::span<const Value> inputs_;
   Bindings bindings_;
+  /// The states of recurrences that were computed along with another state, and have not been asked for yet.
+  std::unordered_map<Tensor, Value> states_;
 };
 
 }  // namespace

@@ -45,12 +45,27 @@ Tensor contract(const Shape& shape, const Shape& extents,
 /// most 32 bits.
 Tensor scatter(Reducer reducer, const Expr& size, const Tensor& positions, const Tensor& updates);
 
-/// Defines a recurrence, such as an RNN, and returns all its states as one tensor of shape [steps + 1, ...].
-/// The first state is `initial`, and each later state is `next(previous, step)`. Any tensor inside `next`
-/// that depends on neither `previous` nor `step` is computed only once. `step` must not be used in a guard or
-/// a shape, and `next` must not contain another recurrence.
-Tensor recur(const Tensor& initial, const Expr& steps,
-             const std::function<Tensor(const Tensor& previous, const Expr& step)>& next);
+/// What one step of a recurrence computes.
+struct StepResults {
+  /// The states after the step, each with the type and shape that it had before.
+  std::vector<Tensor> next;
+  /// Tensors whose values in all steps are wanted.
+  std::vector<Tensor> collected{};
+};
+struct Recurrence {
+  /// The states after the last step.
+  std::vector<Tensor> last;
+  /// Each of `StepResults::collected`, with a further first axis that counts the steps.
+  std::vector<Tensor> collected;
+};
+using StepFunction = std::function<StepResults(const std::vector<Tensor>& states, const Expr& step)>;
+/// Defines a recurrence, such as an RNN or a loop, whose states begin as `initial`. `take_step` is called
+/// once, with placeholders. Whatever it defines that depends on neither the states nor `step` is computed
+/// only once. It must not use `step` in a shape, nor define another recurrence. All types must have at least
+/// 8 bits.
+Recurrence recur(const std::vector<Tensor>& initial, const Expr& steps, const StepFunction& take_step);
+/// Whether this is one of the placeholders that `recur` passes to its step function.
+bool is_placeholder(const Tensor& tensor);
 
 /// A tensor of rank 1 with these elements, such as the result of Shape.
 Tensor from_elements(ElementType type, const std::vector<Expr>& elements);
@@ -60,6 +75,9 @@ Tensor from_elements(ElementType type, const std::vector<Expr>& elements);
 /// a graph input with an equal tensor whose elements are known at compile time.
 using StandIn = std::function<std::optional<Tensor>(const Tensor& input)>;
 std::optional<std::vector<Expr>> known_elements(const Tensor& tensor, const StandIn& stand_in = nullptr);
+/// The elements of a small tensor of fixed shape, with as many definitions inlined as can be. The loads that
+/// are left read inputs, long reductions and the like.
+std::optional<std::vector<Expr>> inlined_elements(const Tensor& tensor);
 
 /// The largest tensor that `known_elements` handles. The limit is far above the length of any real shape,
 /// list of pads or list of split sizes.

@@ -33,7 +33,7 @@ Definition redirected(Definition definition, const Replacements& replacements, c
     scatter->updates = replacements.at(scatter->updates);
   }
   if (auto* recur = std::get_if<Recur>(&definition)) {
-    recur->initial = replacements.at(recur->initial);
+    for (Recur::State& state : recur->states) state.initial = replacements.at(state.initial);
     for (Tensor& argument : recur->arguments) argument = replacements.at(argument);
   }
   if (auto* append = std::get_if<Append>(&definition)) {
@@ -78,6 +78,7 @@ Digest digest_of_graph(const Graph& graph) {
   parts.list(results_of(graph), add);
   parts.list(graph.kept_float32, add);
   parts.list(graph.guards.conditions(), add);
+  parts.number(graph.has_data_dependent_sizes ? 1 : 0);
   return digest_of(parts.bytes());
 }
 

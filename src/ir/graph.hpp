@@ -24,6 +24,8 @@ struct Graph {
   Guards guards;
   /// Tensors that the user wants computed without narrowing to float16.
   std::vector<Tensor> kept_float32{};
+  /// Whether data decides some of the symbols, so that few runs will have the same values for them.
+  bool has_data_dependent_sizes = false;
 };
 
 /// Every tensor that a run must compute: the outputs, followed by the `failed` tensor of each check.

@@ -102,8 +102,10 @@ Shape shape_spanned_by(const Expr& value, Shape shape) {
   return shape;
 }
 
-bool uses_step(const Expr& value) {
-  return std::ranges::any_of(expr::nodes_of(value), [](const Expr& node) {
+bool uses_step(const Expr& value) { return uses_step({&value, 1}); }
+
+bool uses_step(std::span<const Expr> values) {
+  return std::ranges::any_of(expr::nodes_of(values), [](const Expr& node) {
     return node.op() == expr::Op::symbol && node.payload().integer == kStep;
   });
 }

@@ -14,7 +14,9 @@ std::optional<int64_t> small_size(const Shape& shape) {
   return size && *size <= kMostKnownElements ? size : std::nullopt;
 }
 
-std::optional<Expr> unrolled(const Reduce& reduction, const Indices& at, expr::Rewriter& inline_loads) {
+/// Writes out a reduction, unless its terms read data and there are more than `most_loads` of them.
+std::optional<Expr> unrolled(const Reduce& reduction, const Indices& at, int64_t most_loads,
+                             expr::Rewriter& inline_loads) {
   const auto count = small_size(reduction.extents);
   if (!count) return std::nullopt;
   Expr total = identity_of(reduction.reducer, reduction.body.type());
@@ -22,7 +24,7 @@ std::optional<Expr> unrolled(const Reduce& reduction, const Indices& at, expr::R
     Indices indices = at;
     for (const Expr& index : unflatten(step, reduction.extents)) indices.push_back(index);
     const Expr element = inline_loads(expr::substitute_axes(reduction.body, indices));
-    if (element.uses_data()) return std::nullopt;
+    if (element.uses_data() && *count > most_loads) return std::nullopt;
     total = expr::apply(operation_of(reduction.reducer), {total, element});
   }
   return total;
@@ -38,7 +40,8 @@ bool depends_on_runtime_contraction(const Tensor& tensor) {
 
 /// The rewrite rule that replaces a load by the definition of the element that it reads. A load whose element
 /// cannot be known at compile time stays a load.
-std::optional<Expr> inline_load(const Expr& node, const StandIn& stand_in, expr::Rewriter& inline_loads) {
+std::optional<Expr> inline_load(const Expr& node, const StandIn& stand_in, int64_t most_loads,
+                                expr::Rewriter& inline_loads) {
   if (!node.uses_data()) return node;
   if (node.op() != expr::Op::load) return std::nullopt;
   const Tensor tensor = Tensor::read_by(node);
@@ -47,7 +50,7 @@ std::optional<Expr> inline_load(const Expr& node, const StandIn& stand_in, expr:
     return inline_loads(expr::substitute_axes(element_of(tensor), at));
   }
   if (const auto reduction = as_reduction(tensor))
-    return unrolled(*reduction, at, inline_loads).value_or(node);
+    return unrolled(*reduction, at, most_loads, inline_loads).value_or(tensor(at));
   if (stand_in && tensor.as<Input>() != nullptr) {
     if (const auto known = stand_in(tensor)) return inline_loads((*known)(at));
   }
@@ -60,12 +63,24 @@ std::optional<std::vector<Expr>> known_elements(const Tensor& tensor, const Stan
   const auto count = small_size(tensor.shape());
   if (!count || depends_on_runtime_contraction(tensor)) return std::nullopt;
   expr::Rewriter inline_loads(
-      [&](const Expr& node, expr::Rewriter& again) { return inline_load(node, stand_in, again); });
+      [&](const Expr& node, expr::Rewriter& again) { return inline_load(node, stand_in, 0, again); });
   std::vector<Expr> elements;
   for (int64_t position = 0; position < *count; ++position) {
     elements.push_back(inline_loads(tensor(unflatten(position, tensor.shape()))));
     if (elements.back().uses_data()) return std::nullopt;
   }
+  return elements;
+}
+
+std::optional<std::vector<Expr>> inlined_elements(const Tensor& tensor) {
+  constexpr int64_t kMostLoads = 8;
+  const auto count = small_size(tensor.shape());
+  if (!count) return std::nullopt;
+  expr::Rewriter inline_loads(
+      [&](const Expr& node, expr::Rewriter& again) { return inline_load(node, nullptr, kMostLoads, again); });
+  std::vector<Expr> elements;
+  for (int64_t position = 0; position < *count; ++position)
+    elements.push_back(inline_loads(tensor(unflatten(position, tensor.shape()))));
   return elements;
 }
 

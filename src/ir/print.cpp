@@ -47,12 +47,20 @@ class Printer {
   }
 
   [[nodiscard]] std::string recurrence(const Recur& recur) const {
-    std::vector<std::string> arguments{"history"};
+    std::vector<std::string> initial;
+    std::vector<Tensor> next;
+    for (const Recur::State& state : recur.states) {
+      initial.push_back(name(state.initial));
+      next.push_back(state.next);
+    }
+    std::vector<std::string> arguments;
     for (const Tensor& argument : recur.arguments) arguments.push_back(name(argument));
     Printer inner;
     std::string lines;
-    for (const Tensor& tensor : topological_order({&recur.next, 1})) lines += "    " + inner.line(tensor);
-    return text("recur from {} with inputs {} {{\n{}}}", name(recur.initial), arguments, lines);
+    for (const Tensor& tensor : topological_order(next)) lines += "    " + inner.line(tensor);
+    for (const Tensor& tensor : next) lines += text("    next {}\n", inner.name(tensor));
+    return text("state {} of {} steps from {} with arguments {} {{\n{}}}", recur.which, recur.steps, initial,
+                arguments, lines);
   }
 
   std::map<Digest, std::string> names_;

@@ -25,7 +25,9 @@ Digest digest_of_tensor(ElementType type, const Shape& shape, const Definition& 
                                scatter->updates.digest()});
   }
   if (const auto* recur = std::get_if<Recur>(&definition)) {
-    parts.insert(parts.end(), {recur->initial.digest(), recur->next.digest()});
+    parts.insert(parts.end(), {recur->steps.digest(), {recur->which, recur->states.size()}});
+    for (const auto& [initial, next, keeps_history] : recur->states)
+      parts.insert(parts.end(), {initial.digest(), next.digest(), {keeps_history ? 1U : 0U, 0}});
     for (const Tensor& argument : recur->arguments) parts.push_back(argument.digest());
   }
   if (const auto* append = std::get_if<Append>(&definition))
@@ -44,7 +46,7 @@ std::vector<Tensor> tensors_read_by(const Definition& definition) {
     add(scatter->positions);
     add(scatter->updates);
   } else if (const auto* recur = std::get_if<Recur>(&definition)) {
-    add(recur->initial);
+    std::ranges::for_each(recur->states, add, &Recur::State::initial);
     std::ranges::for_each(recur->arguments, add);
   } else if (const auto* append = std::get_if<Append>(&definition)) {
     add(append->cache);
@@ -167,11 +169,20 @@ std::optional<Reduce> as_reduction(const Tensor& tensor) {
   return std::nullopt;
 }
 
-std::vector<Tensor> inputs_of_step(const Tensor& history) {
-  std::vector<Tensor> inputs{{history.type(), history.shape(), Input{0}}};
-  for (const Tensor& argument : history.as<Recur>()->arguments) {
-    inputs.emplace_back(argument.type(), argument.shape(), Input{inputs.size()});
+std::vector<Tensor> states_of(Recur recur) {
+  std::vector<Tensor> tensors;
+  for (recur.which = 0; recur.which < recur.states.size(); ++recur.which) {
+    const Recur::State& state = recur.states[recur.which];
+    const Expr slots = state.keeps_history ? recur.steps + 1 : 2;
+    tensors.emplace_back(state.initial.type(), joined({{slots}, state.initial.shape()}), recur);
   }
+  return tensors;
+}
+
+std::vector<Tensor> inputs_of_step(const Recur& recur) {
+  std::vector<Tensor> inputs = states_of(recur);
+  inputs.insert(inputs.end(), recur.arguments.begin(), recur.arguments.end());
+  for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = {inputs[i].type(), inputs[i].shape(), Input{i}};
   return inputs;
 }
 

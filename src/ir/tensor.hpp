@@ -101,13 +101,23 @@ struct Scatter {
   Tensor updates;
 };
 
-/// A recurrence. The tensor holds all the states along axis 0: `initial`, and then the value of `next` at
-/// each step. `next` is a self-contained graph with inputs of its own: input 0 is the tensor of the states so
-/// far, and the further inputs are `arguments`. In `next`, the symbol `kStep` counts the steps from 0.
+/// One state of a recurrence, which takes `steps` steps and computes all its states together in each. The
+/// tensor holds that state's values along axis 0, each at `slot_of` its step.
 struct Recur {
-  Tensor initial;
-  Tensor next;
+  struct State {
+    Tensor initial;
+    /// The state after a step. The `next` tensors of all states form one self-contained graph, whose inputs
+    /// are `inputs_of_step`. In that graph, the symbol `kStep` counts the steps from 0.
+    Tensor next;
+    /// If false, the tensor has only two slots, which the steps read and write in turn.
+    bool keeps_history;
+  };
+
+  Expr steps;
+  std::vector<State> states;
   std::vector<Tensor> arguments;
+  /// The position in `states` of the state that this tensor holds.
+  size_t which = 0;
 };
 
 /// An in-place append to a KV cache: the graph input `cache`, with `count` slices along `axis` overwritten by
@@ -151,6 +161,7 @@ Indices joined(std::initializer_list<Indices> lists);
 Shape shape_spanned_by(const Expr& value, Shape shape);
 /// Whether `value` depends on the symbol `kStep`, which counts the steps of a recurrence.
 bool uses_step(const Expr& value);
+bool uses_step(std::span<const Expr> values);
 /// The sizes of `shape` for the symbols' example values, that is, in the run that is being compiled.
 std::vector<int64_t> example_shape(const Shape& shape);
 /// `flatten` gives the row-major position of `indices` in `shape`, and `unflatten` is its inverse.
@@ -164,9 +175,15 @@ Expr element_of(const Tensor& tensor);
 /// The definition of a Reduce, or for a Contract the equivalent Reduce that sums `left * right`. Returns
 /// nothing for other kinds of tensor.
 std::optional<Reduce> as_reduction(const Tensor& tensor);
-/// For a tensor defined by a Recur, the Input tensors of its step graph `next`: the history of states, and
-/// then one for each argument.
-std::vector<Tensor> inputs_of_step(const Tensor& history);
+/// The tensors that hold the states of this recurrence, in the order of `Recur::states`.
+std::vector<Tensor> states_of(Recur recur);
+/// The Input tensors of a recurrence's step graph: one for each of `states_of`, and then one for each
+/// argument.
+std::vector<Tensor> inputs_of_step(const Recur& recur);
+/// The index along axis 0 at which a state lies after `steps_taken` steps.
+inline Expr slot_of(const Recur::State& state, const Expr& steps_taken) {
+  return state.keeps_history ? steps_taken : steps_taken % 2;
+}
 
 /// The expressions that a Map, Reduce, Contract or Append consists of. Empty for other definitions.
 std::vector<Expr> expressions_in(const Definition& definition);

@@ -15,10 +15,18 @@ namespace {
 /// asks for can be computed at once.
 class Immediate final : public Surroundings {
  public:
-  std::vector<ir::Expr> elements_of(const ir::Tensor& tensor) override {
+  std::vector<ir::Expr> elements_of(const ir::Tensor& tensor,
+                                    std::span<ir::Tensor* const> /*kept*/) override {
     return ir::known_elements(ir::constant(eval::value_of(tensor))).value();
   }
-  std::vector<ir::Tensor> inline_subgraph(const Graph& /*graph*/) override { throw NeedsHost(); }
+  std::vector<ir::Tensor> inline_subgraph(const Graph& /*graph*/,
+                                          std::span<const ir::Tensor> /*inputs*/) override {
+    throw NeedsHost();
+  }
+  ir::Recurrence lower_loop(const std::vector<ir::Tensor>& /*initial*/, const ir::Expr& /*iterations*/,
+                            const ir::StepFunction& /*iterate*/) override {
+    throw NeedsHost();
+  }
   ir::Expr run_seed() override { return expr::literal(ElementType::uint32, std::random_device()()); }
   ir::Expr iteration() override { return expr::literal(ElementType::uint32, 0); }
 };
@@ -56,13 +64,14 @@ class StringNumbers {
 }  // namespace
 
 HostContext::HostContext(const NodeView& view, OptionalOperands inputs, PreparedNodes& prepared,
-                         Runtime runtime)
+                         DeviceAccess& device, RunSubgraph run_subgraph)
     : NodeView(view),
       inputs_(std::move(inputs)),
       values_(inputs_.size()),
       outputs_(output_count()),
       prepared_(prepared),
-      runtime_(std::move(runtime)) {}
+      device_(device),
+      run_subgraph_(std::move(run_subgraph)) {}
 
 const Operand& HostContext::operand(size_t position) const {
   if (position >= inputs_.size() || !inputs_[position])
@@ -73,7 +82,7 @@ const Operand& HostContext::operand(size_t position) const {
 const Value& HostContext::input(size_t position) const {
   const Operand& given = operand(position);
   std::optional<Value>& value = values_[position];
-  return value ? *value : value.emplace(value_of(given));
+  return value ? *value : value.emplace(device_.value_of(given));
 }
 
 std::vector<Value> HostContext::inputs() const {

@@ -11,22 +11,39 @@ namespace pumice::onnx {
 
 class NodeContext;
 using OptionalValues = std::vector<std::optional<Value>>;
-using Operands = std::vector<Operand>;
 using OptionalOperands = std::vector<std::optional<Operand>>;
 
 /// For each node that runs on the host, a cache of the data that it derives from its attributes, such as a
 /// lookup table. Safe to use from several threads.
 using PreparedNodes = ObjectCache<const Node*, std::shared_ptr<const void>>;
 
+/// Where one end of a strided copy lies in a row-major tensor. Both numbers count elements.
+struct StridedRows {
+  int64_t first;
+  int64_t stride;
+};
+
+/// How an operator on the host reads, makes and moves tensors that are on the device.
+class DeviceAccess {
+ public:
+  virtual ~DeviceAccess() = default;
+  /// Downloads the operand, unless it is on the host.
+  virtual Value value_of(const Operand& operand) = 0;
+  /// Its elements are undefined until `copy` has written them. It must not outlive the run.
+  virtual DeviceTensor allocate(ElementType type, const std::vector<int64_t>& shape) = 0;
+  /// The first elements of `tensor` in another shape. Usually the two share their memory.
+  virtual DeviceTensor reshaped(const DeviceTensor& tensor, std::vector<int64_t> shape) = 0;
+  /// Copies `rows` runs of `length` elements, which must have at least 8 bits. It does not wait.
+  virtual void copy(const Operand& from, StridedRows source, const DeviceTensor& to, StridedRows target,
+                    int64_t rows, int64_t length) = 0;
+};
+
 class HostContext : public NodeView {
  public:
-  /// What the node asks of the runtime; see `value_of` and `run_subgraph`.
-  struct Runtime {
-    std::function<Value(const Operand&)> value_of;
-    std::function<Operands(const Graph&, Operands inputs, size_t carried)> run_subgraph;
-  };
+  using RunSubgraph = std::function<Operands(const Graph&, Operands inputs, size_t carried)>;
 
-  HostContext(const NodeView& view, OptionalOperands inputs, PreparedNodes& prepared, Runtime runtime);
+  HostContext(const NodeView& view, OptionalOperands inputs, PreparedNodes& prepared, DeviceAccess& device,
+              RunSubgraph run_subgraph);
 
   /// Returns an object of type T that is constructed from the node on first use, and cached for all later
   /// runs. T may depend only on the node's attributes, and each node may use only one type T.
@@ -44,19 +61,19 @@ class HostContext : public NodeView {
 
   /// The input at `position`, which stays on the device if it is there. Its content is no IR definition.
   [[nodiscard]] const Operand& operand(size_t position) const;
-  /// Downloads the operand if it is on the device.
-  [[nodiscard]] Value value_of(const Operand& operand) const { return runtime_.value_of(operand); }
+  [[nodiscard]] DeviceAccess& device() const { return device_; }
 
   /// Runs a subgraph, such as a loop's body. Its nodes run on the device, like those of the main graph. The
-  /// first `carried` outputs are for other nodes on the device, and the host will read the rest.
+  /// first `carried` outputs will be inputs of the next iteration, so one that continues its input may grow
+  /// in place.
   Operands run_subgraph(const Graph& graph, Operands inputs, size_t carried) const {
-    return runtime_.run_subgraph(graph, std::move(inputs), carried);
+    return run_subgraph_(graph, std::move(inputs), carried);
   }
 
   [[nodiscard]] const OptionalOperands& outputs() const { return outputs_; }
   /// Both set an output, and do nothing if the node has no output at `position`.
   void set_output(Value value, size_t position = 0) { set_operand({std::move(value)}, position); }
-  void set_operand(Operand operand, size_t position);
+  void set_operand(Operand operand, size_t position = 0);
 
  private:
   OptionalOperands inputs_;
@@ -64,7 +81,8 @@ class HostContext : public NodeView {
   mutable OptionalValues values_;
   OptionalOperands outputs_;
   PreparedNodes& prepared_;
-  Runtime runtime_;
+  DeviceAccess& device_;
+  RunSubgraph run_subgraph_;
 };
 
 /// Runs a node on the host, by calling its `lower` function and computing the resulting tensors with the

@@ -1,5 +1,6 @@
 #include "onnx/lower.hpp"
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "ir/builder.hpp"
@@ -13,13 +14,18 @@ namespace {
 class SegmentCutter {
  public:
   SegmentCutter(const Definitions& definitions, const Scope& scope, size_t start, const LowerOptions& options)
-      : scope_(scope), start_(start), nodes_(definitions, scope, options, segment_) {}
+      : definitions_(definitions),
+        scope_(scope),
+        start_(start),
+        nodes_(definitions, scope, options, segment_) {}
 
   Segment run() && {
     const std::vector<Node>& nodes = scope_.graph().nodes;
     segment_.end = start_;
     while (segment_.end < nodes.size() && try_to_add(nodes[segment_.end])) ++segment_.end;
     add_outputs();
+    note_loaded_inputs();
+    segment_.graph.has_data_dependent_sizes = has_data_dependent_sizes();
     return std::move(segment_);
   }
 
@@ -39,7 +45,7 @@ class SegmentCutter {
     } catch (const NeedsData& need) {
       if (settle(nodes_.place_for(node, need))) {
         segment_.read_back = need.request;
-        read_back_ = need.tensor;
+        read_back_ = need.tensors;
       }
     }
     auto& checks = segment_.graph.checks;
@@ -62,9 +68,14 @@ class SegmentCutter {
     std::unordered_set<std::string_view> returned;
     for (const Declaration& output : graph.outputs) returned.insert(output.info.name);
     std::unordered_set<std::string_view> read_later;
+    // Loops and host operators take their inputs in the model's own types.
+    std::unordered_set<std::string_view> read_by_segments;
     for (const Node& node : std::span(graph.nodes).subspan(segment_.end)) {
       read_later.insert(node.inputs.begin(), node.inputs.end());
       read_later.insert(node.captures.begin(), node.captures.end());
+      read_by_segments.insert(node.captures.begin(), node.captures.end());
+      if (definitions_.operator_of(node).lower && node.subgraphs().empty())
+        read_by_segments.insert(node.inputs.begin(), node.inputs.end());
     }
     for (const Node& node : std::span(graph.nodes).subspan(start_, segment_.end - start_)) {
       for (const std::string& name : node.outputs) {
@@ -74,20 +85,36 @@ class SegmentCutter {
           segment_.constants.emplace_back(name, tensor);
         } else {
           segment_.outputs.push_back(name);
-          const bool widens = tensor.type() == ElementType::float16 && !returned.contains(name);
+          const bool widens = tensor.type() == ElementType::float16 && !returned.contains(name) &&
+                              read_by_segments.contains(name);
           if (widens) segment_.widened_outputs.insert(name);
           segment_.graph.outputs.push_back(widens ? ir::converted(tensor, ElementType::float32) : tensor);
         }
       }
     }
-    if (read_back_) segment_.graph.outputs.push_back(*read_back_);
+    std::ranges::copy(read_back_, std::back_inserter(segment_.graph.outputs));
   }
 
+  void note_loaded_inputs() {
+    for (SegmentInput& input : segment_.inputs) input.is_loaded = false;
+    for (const ir::Tensor& tensor : ir::topological_order(ir::results_of(segment_.graph))) {
+      if (const auto* input = tensor.as<ir::Input>()) segment_.inputs[input->position].is_loaded = true;
+    }
+  }
+
+  /// Only the model's first segment has all its sizes from the model's inputs.
+  [[nodiscard]] bool has_data_dependent_sizes() const {
+    const auto is_evaluated = [](const SegmentInput& input) { return input.definition.has_value(); };
+    const bool is_first = scope_.is_main() && start_ == 0 && scope_.read_backs.empty();
+    return nodes_.has_symbols() && (!is_first || std::ranges::any_of(segment_.inputs, is_evaluated));
+  }
+
+  const Definitions& definitions_;
   const Scope& scope_;
   size_t start_;
   Segment segment_;
   NodeLowering nodes_;
-  std::optional<ir::Tensor> read_back_;
+  std::vector<ir::Tensor> read_back_;
 };
 
 }  // namespace

@@ -53,14 +53,14 @@ Expr NodeContext::scalar(size_t position) {
   return input(position)(ir::Indices(input(position).rank(), 0));
 }
 
-std::vector<Expr> NodeContext::read_back(const ir::Tensor& tensor) {
+std::vector<Expr> NodeContext::read_back(const ir::Tensor& tensor, const std::vector<ir::Tensor*>& kept) {
   const std::vector<int64_t> sizes = freeze(tensor.shape());
   if (expr::example_value(tensor.size()) > ir::kMostKnownElements) {
     fail<UnsupportedError>("a tensor that decides a shape has the shape {}, but may have at most {} elements",
                            sizes, ir::kMostKnownElements);
   }
   const ir::Shape fixed(sizes.begin(), sizes.end());
-  return surroundings_.elements_of(fixed == tensor.shape() ? tensor : ir::map(fixed, tensor));
+  return surroundings_.elements_of(fixed == tensor.shape() ? tensor : ir::map(fixed, tensor), kept);
 }
 
 Expr NodeContext::known_scalar(size_t position) {

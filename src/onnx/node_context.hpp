@@ -1,6 +1,7 @@
 // The interface through which an operator's `lower` function reads its inputs and sets its outputs.
 #pragma once
 
+#include "ir/builder.hpp"
 #include "ir/graph.hpp"
 #include "onnx/node_view.hpp"
 
@@ -15,8 +16,11 @@ class Surroundings {
   virtual ~Surroundings() = default;
   /// Returns the elements of a tensor of fixed shape. If they must first be computed on the device, this
   /// throws to abandon the lowering, which is started again once the elements have been read back.
-  virtual std::vector<ir::Expr> elements_of(const ir::Tensor& tensor) = 0;
-  virtual std::vector<ir::Tensor> inline_subgraph(const Graph& graph) = 0;
+  virtual std::vector<ir::Expr> elements_of(const ir::Tensor& tensor, std::span<ir::Tensor* const> kept) = 0;
+  // See the functions of NodeContext with the same names.
+  virtual std::vector<ir::Tensor> inline_subgraph(const Graph& graph, std::span<const ir::Tensor> inputs) = 0;
+  virtual ir::Recurrence lower_loop(const std::vector<ir::Tensor>& initial, const ir::Expr& iterations,
+                                    const ir::StepFunction& iterate) = 0;
   /// A uint32 random seed that differs for each call of this function, and for each run of the model.
   virtual ir::Expr run_seed() = 0;
   /// A uint32 that differs between the iterations of loops, but takes the same values in every run.
@@ -43,7 +47,11 @@ class NodeContext : public NodeView {
 
   /// The elements of a small tensor that determines a shape, as literals or expressions of dimensions. If
   /// they depend on computed data, each run stops before this node to read them back from the device.
-  std::vector<ir::Expr> read_back(const ir::Tensor& tensor);
+  ///
+  /// After such a stop, the node's own tensors are computed again as far as it still needs them. To avoid
+  /// that, list those that are costly as `kept`. Each is replaced by an equal tensor that stays on the
+  /// device.
+  std::vector<ir::Expr> read_back(const ir::Tensor& tensor, const std::vector<ir::Tensor*>& kept = {});
   std::vector<ir::Expr> known_values(size_t position) { return read_back(input(position)); }
   ir::Expr known_scalar(size_t position);
   /// The elements of the input at `position`, as `known_values` gives them, cast to indices. The cast
@@ -65,9 +73,17 @@ class NodeContext : public NodeView {
   ir::Tensor apply(const std::string& op_type, OptionalTensors inputs,
                    std::vector<Attribute> attributes = {});
 
-  /// Lowers a subgraph that has no inputs, such as a branch of If, into the current graph and returns its
-  /// outputs.
-  std::vector<ir::Tensor> inline_subgraph(const Graph& graph) { return surroundings_.inline_subgraph(graph); }
+  /// Lowers a subgraph, such as a branch of If, into the current graph and returns its outputs. There must be
+  /// a tensor in `inputs` for each of its inputs.
+  std::vector<ir::Tensor> inline_subgraph(const Graph& graph, std::span<const ir::Tensor> inputs = {}) {
+    return surroundings_.inline_subgraph(graph, inputs);
+  }
+  /// Like `ir::recur`, for a step function that calls `inline_subgraph`. If the iterations cannot all be one
+  /// recurrence, for example because a shape differs between them, the node is deferred to the host.
+  ir::Recurrence lower_loop(const std::vector<ir::Tensor>& initial, const ir::Expr& iterations,
+                            const ir::StepFunction& iterate) {
+    return surroundings_.lower_loop(initial, iterations, iterate);
+  }
   /// Abandons the lowering of this node, so that the operator's `run_on_host` function runs it instead.
   [[noreturn]] static void defer_to_host() { throw NeedsHost(); }
   /// A uint32 seed for random numbers. If the node has the attribute `seed`, the value depends only on that

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 #include <unordered_set>
+#include <utility>
 
 #include "eval/evaluate.hpp"
 #include "ir/builder.hpp"
@@ -27,8 +28,8 @@ void require_addressable(const Tensor& tensor) {
   element_count(shape);
 }
 
-/// Whether any of a node's inputs, outputs or intermediate tensors is float64.
-bool uses_float64(const OptionalTensors& inputs, const OptionalTensors& outputs) {
+/// A node's outputs and intermediate tensors.
+std::vector<Tensor> tensors_made(const OptionalTensors& inputs, const OptionalTensors& outputs) {
   std::unordered_set<Tensor> seen;
   for (const auto& input : inputs) {
     if (input) seen.insert(*input);
@@ -37,13 +38,29 @@ bool uses_float64(const OptionalTensors& inputs, const OptionalTensors& outputs)
   for (const auto& output : outputs) {
     if (output) pending.push_back(*output);
   }
+  std::vector<Tensor> made;
   while (!pending.empty()) {
     const Tensor tensor = pending.back();
     pending.pop_back();
-    if (seen.insert(tensor).second) std::ranges::copy(tensor.operands(), std::back_inserter(pending));
+    if (!seen.insert(tensor).second) continue;
+    made.push_back(tensor);
+    std::ranges::copy(tensor.operands(), std::back_inserter(pending));
   }
-  return std::ranges::any_of(seen,
-                             [](const Tensor& tensor) { return tensor.type() == ElementType::float64; });
+  return made;
+}
+
+bool uses_float64(const OptionalTensors& inputs, const OptionalTensors& outputs) {
+  const auto is_float64 = [](const std::optional<Tensor>& tensor) {
+    return tensor && tensor->type() == ElementType::float64;
+  };
+  return std::ranges::any_of(inputs, is_float64) ||
+         std::ranges::any_of(tensors_made(inputs, outputs), is_float64);
+}
+
+/// Whether the tensor can be part of a recurrence's step; see `ir::recur`.
+bool suits_a_step(const Tensor& tensor) {
+  return tensor.as<ir::Recur>() == nullptr && !ir::uses_step(tensor.shape()) &&
+         !ir::uses_step(ir::index_ranges(tensor));
 }
 
 bool are_constant(const OptionalTensors& tensors) {
@@ -78,6 +95,13 @@ void keep_wide(const OptionalTensors& outputs, ir::Graph& graph) {
   }
 }
 
+/// What makes a random seed differ between the iterations of a lowered loop. The factor is large and odd, so
+/// that the sum does not meet the seed of another node, or of an iteration that the host counts.
+Expr step_offset(bool is_in_loop) {
+  constexpr uint32_t kFactor = 0x9e3779b1;
+  return expr::cast(ElementType::uint32, is_in_loop ? expr::symbol(ir::kStep, 0) : 0) * kFactor;
+}
+
 }  // namespace
 
 NodeLowering::NodeLowering(const Definitions& definitions, const Scope& scope, const LowerOptions& options,
@@ -106,15 +130,20 @@ LoweredNode NodeLowering::lower_node(const Node& node) {
     // Match the signature again, because the check of the whole model cannot tell every type before a run.
     require_match(entry.signature, node, types);
     entry.lower(context);
-    keep_guards(context, graph_);
-    keep_checks(context, graph_);
+    keep_guards(context, collecting());
+    keep_checks(context, collecting());
+    if (loop_body_ && node.subgraphs().empty()) {
+      OptionalTensors results = context.outputs();
+      for (const ir::DataCheck& check : context.checks()) results.emplace_back(check.failed);
+      if (!std::ranges::all_of(tensors_made(inputs, results), suits_a_step)) throw NeedsHost();
+    }
     if (definitions_.kept_float32.contains(&node) || options_.float32_nodes.contains(label(node)))
-      keep_wide(context.outputs(), graph_);
+      keep_wide(context.outputs(), collecting());
     return finish_node(node, inputs, context.outputs());
   } catch (const Error&) {
     rethrow_at(context.describe(), !context.guards().conditions().empty() || data_reads_ > reads_before);
   } catch (const std::exception&) {
-    keep_guards(context, graph_);
+    keep_guards(context, collecting());
     throw;
   }
 }
@@ -140,7 +169,7 @@ Place NodeLowering::place_for(const OptionalTensors& inputs, const OptionalTenso
 }
 
 Place NodeLowering::place_for(const Node& node, const NeedsData& need) {
-  return place_for(inputs_of(node), {need.tensor});
+  return place_for(inputs_of(node), {need.tensors.begin(), need.tensors.end()});
 }
 
 OptionalTensors NodeLowering::inputs_of(const Node& node) {
@@ -165,23 +194,32 @@ void NodeLowering::define(const Node& node, const OptionalTensors& outputs) {
   }
 }
 
-std::vector<Expr> NodeLowering::elements_of(const Tensor& tensor) {
+std::vector<Expr> NodeLowering::elements_of(const Tensor& tensor, std::span<Tensor* const> kept) {
   const bool is_nested = names_.size() > 1;
   const size_t request = is_nested ? 0 : requests_++;
   if (auto known = ir::known_elements(tensor)) return std::move(*known);
   if (tensor.is_constant()) return ir::known_elements(eval::folded(tensor)).value();
   ++data_reads_;
+  if (!is_nested && is_first_ && scope_.read_backs.contains(request)) {
+    // An input has symbols of its own, so a view restores the shape that the node knows.
+    for (size_t i = 0; i < kept.size(); ++i)
+      *kept[i] = ir::map(kept[i]->shape(), inputs_.read_back(request, i + 1));
+    return inputs_.known_elements(inputs_.read_back(request, 0)).value();
+  }
   if (auto known = inputs_.known_elements(tensor)) return std::move(*known);
+  if (auto known = inputs_.evaluated_elements(tensor)) return std::move(*known);
   if (is_nested) throw NeedsHost();
-  if (!is_first_ || !scope_.read_backs.contains(request)) throw NeedsData(tensor, request);
-  return inputs_.known_elements(inputs_.read_back(request)).value();
+  std::vector<Tensor> wanted{tensor};
+  for (const Tensor* each : kept) wanted.push_back(*each);
+  throw NeedsData(std::move(wanted), request);
 }
 
 /// Lowers a subgraph into the current segment. If the subgraph would need a segment of its own, this throws
 /// NeedsHost, and the node that owns the subgraph is run by the host instead.
-std::vector<Tensor> NodeLowering::inline_subgraph(const Graph& graph) {
+std::vector<Tensor> NodeLowering::inline_subgraph(const Graph& graph, std::span<const Tensor> inputs) {
   names_.emplace_back();
   try {
+    for (size_t i = 0; i < inputs.size(); ++i) names_.back().emplace(graph.inputs.at(i).info.name, inputs[i]);
     std::vector<Tensor> outputs = lower_subgraph(graph);
     names_.pop_back();
     return outputs;
@@ -207,11 +245,70 @@ std::vector<Tensor> NodeLowering::lower_subgraph(const Graph& graph) {
   return outputs;
 }
 
-Expr NodeLowering::run_seed() { return inputs_.number(SegmentInput::Source::random_seed) + seeds_taken_++; }
+bool NodeLowering::keep_loop_guards(const Expr& iterations) {
+  Expr in_each_iteration = expr::boolean(true);
+  for (const Expr& condition : loop_body_.value().guards.conditions()) {
+    if (ir::uses_step(condition)) {
+      in_each_iteration = in_each_iteration && condition;
+    } else {
+      graph_.guards.decide(condition);
+    }
+  }
+  return graph_.guards.decide_for_all_steps(in_each_iteration, iterations);
+}
+
+ir::Recurrence NodeLowering::lower_loop(const std::vector<Tensor>& initial, const Expr& iterations,
+                                        const ir::StepFunction& iterate) {
+  if (loop_body_) throw NeedsHost();  // The host runs the outer loop, and its body then lowers this one.
+  const auto with_checks = [&](const std::vector<Tensor>& states, const Expr& step) {
+    ir::StepResults results = iterate(states, step);
+    for (const ir::DataCheck& check : loop_body_.value().checks) results.collected.push_back(check.failed);
+    return results;
+  };
+  loop_body_.emplace();
+  std::optional<ir::Recurrence> loop;
+  // If the body does not fit its inputs, the host finds that too, and can say in which iteration.
+  try {
+    loop = ir::recur(initial, iterations, with_checks);
+  } catch (const NeedsHost&) {      // NOLINT(bugprone-empty-catch)
+  } catch (const ArgumentError&) {  // NOLINT(bugprone-empty-catch)
+  } catch (const ModelError&) {     // NOLINT(bugprone-empty-catch)
+  }
+  const bool holds = keep_loop_guards(iterations);
+  const ir::Graph body = std::exchange(loop_body_, std::nullopt).value();
+  if (!loop || !holds) throw NeedsHost();
+
+  const auto first_check = loop->collected.end() - std::ssize(body.checks);
+  for (ptrdiff_t i = 0; i < std::ssize(body.checks); ++i) {
+    const Tensor failed =
+        ir::reduce(ir::Reducer::max, {}, {iterations}, [&](const ir::Indices&, const ir::Indices& at) {
+          return expr::cast(ElementType::int32, !expr::equal(first_check[i](at), 0));
+        });
+    graph_.checks.push_back({failed.with_origin(body.checks[i].failed.origin()), body.checks[i].message});
+  }
+  loop->collected.erase(first_check, loop->collected.end());
+
+  // A recurrence is kept in float32 as a whole. What was moved out of the loop is kept by itself.
+  if (!body.kept_float32.empty()) {
+    const std::unordered_set<Tensor> wide(body.kept_float32.begin(), body.kept_float32.end());
+    std::vector<Tensor> results = loop->last;
+    results.insert(results.end(), loop->collected.begin(), loop->collected.end());
+    keep_wide({results.begin(), results.end()}, graph_);
+    std::ranges::copy_if(ir::topological_order(results), std::back_inserter(graph_.kept_float32),
+                         [&](const Tensor& tensor) { return wide.contains(tensor); });
+  }
+  return std::move(*loop);
+}
+
+Expr NodeLowering::run_seed() {
+  return inputs_.number(SegmentInput::Source::random_seed) + seeds_taken_++ +
+         step_offset(loop_body_.has_value());
+}
 
 Expr NodeLowering::iteration() {
-  return scope_.is_main() ? expr::literal(ElementType::uint32, 0)
-                          : inputs_.number(SegmentInput::Source::iteration);
+  return step_offset(loop_body_.has_value()) + (scope_.is_main()
+                                                    ? expr::literal(ElementType::uint32, 0)
+                                                    : inputs_.number(SegmentInput::Source::iteration));
 }
 
 }  // namespace pumice::onnx

@@ -13,9 +13,10 @@ namespace pumice::onnx {
 /// Thrown when a node's shapes depend on the elements of a tensor that must first be computed and read back
 /// to the host.
 struct NeedsData : std::exception {
-  NeedsData(ir::Tensor wanted, size_t key) : tensor(std::move(wanted)), request(key) {}
-  ir::Tensor tensor;
-  /// The key in `Scope::read_backs` under which the node will look for the elements of `tensor`.
+  NeedsData(std::vector<ir::Tensor> wanted, size_t key) : tensors(std::move(wanted)), request(key) {}
+  /// The tensor to read back, and then those to keep.
+  std::vector<ir::Tensor> tensors;
+  /// The key in `Scope::read_backs` under which the node will look for them.
   size_t request;
 };
 
@@ -42,12 +43,15 @@ class NodeLowering final : Surroundings {
   /// Binds the names of the node's outputs to these tensors, so that later nodes can read them.
   void define(const Node& node, const OptionalTensors& outputs);
   [[nodiscard]] const ir::Tensor& defined(const std::string& name) const { return names_.front().at(name); }
+  [[nodiscard]] bool has_symbols() const { return inputs_.has_symbols(); }
 
  private:
   using Names = std::unordered_map<std::string_view, ir::Tensor>;
 
-  std::vector<ir::Expr> elements_of(const ir::Tensor& tensor) override;
-  std::vector<ir::Tensor> inline_subgraph(const Graph& graph) override;
+  std::vector<ir::Expr> elements_of(const ir::Tensor& tensor, std::span<ir::Tensor* const> kept) override;
+  std::vector<ir::Tensor> inline_subgraph(const Graph& graph, std::span<const ir::Tensor> inputs) override;
+  ir::Recurrence lower_loop(const std::vector<ir::Tensor>& initial, const ir::Expr& iterations,
+                            const ir::StepFunction& iterate) override;
   ir::Expr run_seed() override;
   ir::Expr iteration() override;
 
@@ -58,11 +62,18 @@ class NodeLowering final : Surroundings {
   [[nodiscard]] Segment::Place place_for(const OptionalTensors& inputs, const OptionalTensors& outputs) const;
   OptionalTensors inputs_of(const Node& node);
   ir::Tensor value(const std::string& name);
+  /// Where a node's guards, checks and wide tensors go.
+  ir::Graph& collecting() { return loop_body_ ? *loop_body_ : graph_; }
+  /// Adds to the segment the guards that the loop's body has collected. Returns whether they hold in all
+  /// iterations.
+  bool keep_loop_guards(const ir::Expr& iterations);
 
   const Definitions& definitions_;
   const Scope& scope_;
   const LowerOptions& options_;
   ir::Graph& graph_;
+  /// Present while the body of a loop is lowered. What its nodes collect may depend on the iteration.
+  std::optional<ir::Graph> loop_body_;
   SegmentInputs inputs_;
   /// A stack of name tables: first that of the scope's graph, then one for each subgraph that is being
   /// inlined.

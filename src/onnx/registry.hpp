@@ -28,6 +28,8 @@ struct Operator {
   /// Runs the node on the host. Used if there is no `lower`, if an input is not a numeric tensor, or if
   /// `lower` calls `NodeContext::defer_to_host`.
   std::function<void(HostContext&)> run_on_host;
+  /// True if `run_on_host` does not read the elements of large tensors, so that those can stay on the device.
+  bool only_passes_tensors_on = false;
 };
 
 class Registry {

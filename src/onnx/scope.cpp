@@ -27,8 +27,8 @@ const StoredValue& Scope::initializer(const std::string& name) const {
 bool Scope::is_numeric(const std::string& name) const {
   const Operand* operand = find(name);
   if (operand == nullptr) return initializer(name).type() != ElementType::string;
-  const Value* value = std::get_if<Value>(&operand->content);
-  return value == nullptr || is_numeric_tensor(*value);
+  return operand->on_host() != nullptr ? is_numeric_tensor(*operand->on_host())
+                                       : operand->device_sequence() == nullptr;
 }
 
 }  // namespace pumice::onnx

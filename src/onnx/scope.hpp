@@ -29,9 +29,9 @@ class Scope {
   /// hold.
   [[nodiscard]] bool is_numeric(const std::string& name) const;
 
-  /// The tensors that were read back to the host because the next node's shapes depend on their elements. The
-  /// key counts that node's requests from 0.
-  std::map<size_t, Value> read_backs;
+  /// What earlier segments computed for the next node's calls of `NodeContext::read_back`. The key counts
+  /// those calls from 0. Each entry has the tensor that was read back, and then the tensors to keep.
+  std::map<size_t, Operands> read_backs;
 
  private:
   [[nodiscard]] bool is_captured(const std::string& name) const;

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "expr/walk.hpp"
+#include "onnx/host_evaluation.hpp"
 #include "support/element_type.hpp"
 
 namespace pumice::onnx {
@@ -16,18 +17,18 @@ using ir::Expr;
 class Binder {
  public:
   bool bind(const SegmentInput& input, const ir::Tensor& tensor, const Scope& scope) {
+    const Operand* operand = input.find_in(scope);
+    on_host_.push_back(operand != nullptr ? operand->on_host() : nullptr);
     if (input.source == SegmentInput::Source::random_seed || input.source == SegmentInput::Source::iteration)
       return true;
-    if (input.source == SegmentInput::Source::read_back) {
-      const auto found = scope.read_backs.find(input.request);
-      return found != scope.read_backs.end() && bind_value(input, tensor, found->second);
+    if (input.definition) {
+      const std::optional<Value> value = evaluated_on_host(*input.definition, on_host_, values_);
+      return value && bind_value(input, tensor, *value);
     }
-    const Operand* operand = scope.find(input.name);
-    if (operand == nullptr) return false;
-    if (const auto* value = std::get_if<Value>(&operand->content)) return bind_value(input, tensor, *value);
-    const auto* bound = std::get_if<DeviceValue>(&operand->content);
-    return bound != nullptr && input.elements.empty() && !input.fixed &&
-           bind_shape(tensor, bound->type, bound->shape);
+    if (on_host_.back() != nullptr) return bind_value(input, tensor, *on_host_.back());
+    const DeviceTensor* on_device = operand != nullptr ? operand->on_device() : nullptr;
+    return on_device != nullptr && input.elements.empty() && !input.fixed &&
+           bind_shape(tensor, on_device->type, on_device->shape);
   }
 
   std::vector<int64_t> values() && { return std::move(values_); }
@@ -63,6 +64,8 @@ class Binder {
 
   static constexpr int64_t kUnbound = -1;
   std::vector<int64_t> values_;
+  /// For each input so far, its value, or null if that is not on the host.
+  std::vector<const Value*> on_host_;
 };
 
 bool is_constant_read(const Operand* operand, const std::optional<Digest>& digest) {
@@ -72,6 +75,13 @@ bool is_constant_read(const Operand* operand, const std::optional<Digest>& diges
 }
 
 }  // namespace
+
+const Operand* SegmentInput::find_in(const Scope& scope) const {
+  if (source == Source::operand) return scope.find(name);
+  const auto found = source == Source::read_back ? scope.read_backs.find(request) : scope.read_backs.end();
+  return found != scope.read_backs.end() && position < found->second.size() ? &found->second[position]
+                                                                            : nullptr;
+}
 
 std::optional<int64_t> whole_number_at(const Value& value, int64_t index) {
   if (!is_float(value.type())) return element_as_int(value, index);

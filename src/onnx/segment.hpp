@@ -11,15 +11,31 @@ namespace pumice::onnx {
 /// `fixed` records what the lowering assumed about them: `fixed` holds exact values that every run must
 /// match.
 struct SegmentInput {
-  enum class Source : uint8_t { operand, read_back, random_seed, iteration };
+  enum class Source : uint8_t {
+    operand,
+    read_back,
+    /// The host computes it from earlier inputs, and only its elements are used; see host_evaluation.hpp.
+    evaluated,
+    random_seed,
+    iteration,
+  };
 
   Source source = Source::operand;
   std::string name{};
-  /// For an input that was read back to the host, its key in `Scope::read_backs`.
+  /// For an input from `Scope::read_backs`, its key there and its position in that entry.
   size_t request = 0;
+  size_t position = 0;
+  /// For an evaluated input, its definition.
+  std::optional<ir::Tensor> definition{};
+  /// False if the segment needs at most the input's shape, or what `elements` or `fixed` say of it.
+  bool is_loaded = true;
   /// What the lowering used for each of the input's elements: a literal, a symbol, or a negated symbol.
   std::vector<ir::Expr> elements{};
   std::optional<Value> fixed{};
+
+  /// The operand or the entry of `Scope::read_backs` that the input comes from. Null if the scope lacks it,
+  /// and for the other sources.
+  [[nodiscard]] const Operand* find_in(const Scope& scope) const;
 };
 
 struct Segment {
@@ -52,8 +68,8 @@ struct Segment {
   /// The names in `outputs` that are float16 in the model but are passed on as float32; see
   /// `Operand::is_float16_as_float32`.
   std::set<std::string> widened_outputs;
-  /// If set, `graph.outputs` has one extra tensor at the end, whose elements the node at position `end` needs
-  /// for its shapes. The number is the key under which that tensor goes into `Scope::read_backs`.
+  /// If set, the node at position `end` needs the elements of a tensor for its shapes. `graph.outputs` then
+  /// has further tensors at its end, which go into `Scope::read_backs` under this key.
   std::optional<size_t> read_back;
   /// The constant outputs of the segment's nodes that later nodes read. They are passed on as IR definitions,
   /// so the segment does not compute them.

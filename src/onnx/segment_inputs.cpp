@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/builder.hpp"
+#include "onnx/host_evaluation.hpp"
 #include "support/element_type.hpp"
 
 namespace pumice::onnx {
@@ -20,6 +21,8 @@ const ValueInfo* find_declared(const std::vector<Declaration>& declarations, con
       std::ranges::find_if(declarations, [&](const Declaration& one) { return one.info.name == name; });
   return found == declarations.end() ? nullptr : &found->info;
 }
+
+bool is_marked(uint64_t axes, size_t axis) { return axis < 64 && ((axes >> axis) & 1U) != 0; }
 
 /// Follows reshapes and pure views, such as transposes and broadcasts, back to the tensor that supplies the
 /// elements.
@@ -45,18 +48,18 @@ Tensor SegmentInputs::operand(const std::string& name) {
     segment_.constants_read.emplace_back(name, constant->digest());
     return *constant;
   }
-  const auto* value = std::get_if<Value>(&operand->content);
-  const auto* on_device = std::get_if<DeviceValue>(&operand->content);
-  const Tensor input =
-      add({.name = name}, value != nullptr ? value->type() : on_device->type,
-          shape_of(name, value != nullptr ? value->shape() : on_device->shape, operand->dynamic_axes), value);
+  const Tensor input = add({.name = name}, operand->type(),
+                           shape_of(name, operand->shape(), operand->dynamic_axes), operand->on_host());
   return operand->is_float16_as_float32 ? ir::converted(input, ElementType::float16) : input;
 }
 
-Tensor SegmentInputs::read_back(size_t request) {
-  const Value& value = scope_.read_backs.at(request);
-  return add({.source = SegmentInput::Source::read_back, .request = request}, value.type(),
-             {value.shape().begin(), value.shape().end()}, &value);
+Tensor SegmentInputs::read_back(size_t request, size_t position) {
+  const Operand& operand = scope_.read_backs.at(request).at(position);
+  ir::Shape shape;
+  for (const int64_t size : operand.shape())
+    shape.push_back(is_marked(operand.dynamic_axes, shape.size()) ? symbol("", size) : size);
+  return add({.source = SegmentInput::Source::read_back, .request = request, .position = position},
+             operand.type(), std::move(shape), operand.on_host());
 }
 
 Expr SegmentInputs::number(SegmentInput::Source source) {
@@ -80,8 +83,7 @@ ir::Shape SegmentInputs::shape_of(const std::string& name, const std::vector<int
   ir::Shape shape;
   for (size_t axis = 0; axis < sizes.size(); ++axis) {
     const Dimension declared = has_axes ? (*info->shape)[axis] : Dimension();
-    const bool is_dynamic =
-        info != nullptr ? !declared.size : axis < 64 && ((dynamic_axes >> axis) & 1U) != 0;
+    const bool is_dynamic = info != nullptr ? !declared.size : is_marked(dynamic_axes, axis);
     shape.push_back(is_dynamic || was_seen_to_vary(name, sizes, axis) ? symbol(declared.name, sizes[axis])
                                                                       : sizes[axis]);
   }
@@ -100,7 +102,8 @@ bool SegmentInputs::was_seen_to_vary(const std::string& name, const std::vector<
 Expr SegmentInputs::symbol(const std::string& name, int64_t value) {
   if (const auto named = named_symbols_.find({name, value}); named != named_symbols_.end())
     return named->second;
-  const int number = symbol_count_++;
+  const auto number = static_cast<int>(symbol_values_.size());
+  symbol_values_.push_back(value);
   Expr made = expr::symbol(number, number < std::ssize(examples_) ? examples_[number] : value);
   if (!name.empty()) named_symbols_.emplace(std::pair(name, value), made);
   return made;
@@ -116,6 +119,7 @@ Expr SegmentInputs::element_form(int64_t number) {
 }
 
 std::optional<Tensor> SegmentInputs::stand_in(const Tensor& input, bool is_asked_for) {
+  if (ir::is_placeholder(input)) return std::nullopt;
   const size_t position = input.as<ir::Input>()->position;
   const Value* value = values_.at(position);
   if (value == nullptr || value->size() > ir::kMostKnownElements) return std::nullopt;
@@ -142,15 +146,27 @@ std::optional<Tensor> SegmentInputs::stand_in(const Tensor& input, bool is_asked
 
 std::optional<std::vector<Expr>> SegmentInputs::known_elements(const Tensor& tensor) {
   const std::vector<SegmentInput> inputs_before = segment_.inputs;
-  const int symbols_before = symbol_count_;
+  const size_t symbols_before = symbol_values_.size();
   const Tensor asked_for = origin_of_elements(tensor);
   if (auto known = ir::known_elements(
           tensor, [&](const Tensor& input) { return stand_in(input, input == asked_for); })) {
     return known;
   }
   segment_.inputs = inputs_before;
-  symbol_count_ = symbols_before;
+  symbol_values_.resize(symbols_before);
   return std::nullopt;
+}
+
+std::optional<std::vector<Expr>> SegmentInputs::evaluated_elements(const Tensor& tensor) {
+  const std::optional<Tensor> definition = for_host_evaluation(tensor);
+  if (!definition) return std::nullopt;
+  const auto known = std::ranges::find(segment_.inputs, definition, &SegmentInput::definition);
+  if (known != segment_.inputs.end())
+    return known_elements(Tensor(segment_.graph.inputs[known - segment_.inputs.begin()]));
+  std::optional<Value> value = evaluated_on_host(*definition, values_, symbol_values_);
+  if (!value) return std::nullopt;
+  return known_elements(add({.source = SegmentInput::Source::evaluated, .definition = definition},
+                            tensor.type(), tensor.shape(), &evaluated_.emplace_back(std::move(*value))));
 }
 
 }  // namespace pumice::onnx

@@ -2,6 +2,8 @@
 // their shapes and elements.
 #pragma once
 
+#include <list>
+
 #include "onnx/segment.hpp"
 
 namespace pumice::onnx {
@@ -19,15 +21,19 @@ class SegmentInputs {
   /// dynamic, or if an earlier lowering saw another size for it. Two axes share a symbol only if they have
   /// both the same declared name and the same size.
   ir::Tensor operand(const std::string& name);
-  ir::Tensor read_back(size_t request);
+  /// The IR tensor for one operand of an entry in `Scope::read_backs`.
+  ir::Tensor read_back(size_t request, size_t position);
   /// Loads a uint32 scalar that each run supplies as an extra input: the random seed or the iteration
   /// counter.
   ir::Expr number(SegmentInput::Source source);
+  [[nodiscard]] bool has_symbols() const { return !symbol_values_.empty(); }
 
   /// The elements of `tensor` if they follow from constants, dimensions, and small inputs whose values are on
   /// the host; otherwise nothing. The integers in those small inputs become symbols, so that a run with other
   /// values does not need a new lowering.
   std::optional<std::vector<ir::Expr>> known_elements(const ir::Tensor& tensor);
+  /// The same for a tensor that the host can compute from such inputs. It then does so in each run.
+  std::optional<std::vector<ir::Expr>> evaluated_elements(const ir::Tensor& tensor);
 
  private:
   ir::Tensor add(SegmentInput input, ElementType type, ir::Shape shape, const Value* value);
@@ -46,7 +52,10 @@ class SegmentInputs {
   /// The value of each of the segment's inputs, in the same order. Null for an input that is not on the host.
   std::vector<const Value*> values_;
   std::map<std::pair<std::string, int64_t>, ir::Expr> named_symbols_;
-  int symbol_count_ = 0;
+  /// The symbols' values in the run at hand, which differ from their examples if `examples_` is given.
+  std::vector<int64_t> symbol_values_;
+  /// Owns the values of the evaluated inputs.
+  std::list<Value> evaluated_;
 };
 
 }  // namespace pumice::onnx

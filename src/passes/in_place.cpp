@@ -8,10 +8,9 @@ bool is_written_in_place(const Tensor& tensor) {
 
 std::vector<Kernel> kernels_in_place(const Tensor& tensor) {
   if (const auto* recur = tensor.as<ir::Recur>()) {
-    const ir::Indices axes = ir::axes_of(recur->initial.shape());
-    ir::Indices index = axes;
-    index.insert(index.begin(), 0);
-    return {elementwise_kernel(tensor, axes, index, recur->initial(axes))};
+    const Tensor& initial = recur->states[recur->which].initial;
+    const ir::Indices axes = ir::axes_of(initial.shape());
+    return {elementwise_kernel(tensor, axes, ir::joined({{0}, axes}), initial(axes))};
   }
   const auto& [reducer, positions, updates] = *tensor.as<ir::Scatter>();
   const ir::Indices all = ir::axes_of(tensor.shape());

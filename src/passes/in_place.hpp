@@ -10,7 +10,7 @@ namespace pumice::passes {
 bool is_written_in_place(const Tensor& tensor);
 
 /// For a Scatter, returns a kernel that fills it with the reducer's identity, and one that applies the
-/// updates. For a Recur, returns only the kernel that copies the first state; `KernelGraph::steps` has the
+/// updates. For a Recur, returns only the kernel that copies the initial state; `KernelGraph::steps` has the
 /// rest.
 std::vector<Kernel> kernels_in_place(const Tensor& tensor);
 

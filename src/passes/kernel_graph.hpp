@@ -20,8 +20,9 @@ struct KernelGraph {
   std::unordered_set<Tensor> winograd_products{};
   /// The most tensors that one kernel may read and write together.
   size_t most_tensors = ir::kMostOperands + 1;
-  /// For each ir::Recur, the graph that computes one step. It runs once for each step, after the kernel that
-  /// writes the first state. Its inputs are `ir::inputs_of_step`.
+  /// For each recurrence, the graph that computes one step. Its inputs are `ir::inputs_of_step`. It runs once
+  /// for each step, after the kernels that write the initial states. The key is the output of the last of
+  /// those.
   std::unordered_map<Tensor, std::shared_ptr<const KernelGraph>> steps;
 };
 

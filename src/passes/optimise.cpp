@@ -52,27 +52,69 @@ void name_intermediate_kernels(std::vector<Kernel>& kernels) {
 std::vector<Tensor> pinned_tensors(std::vector<Tensor> results) {
   for (const Tensor& tensor : ir::topological_order(results)) {
     if (!is_written_in_place(tensor)) continue;
-    results.push_back(tensor);
+    // Every state of a recurrence is stored, also one that only its steps read.
+    const auto* recur = tensor.as<ir::Recur>();
+    std::ranges::copy(recur != nullptr ? states_of(*recur) : std::vector{tensor},
+                      std::back_inserter(results));
     results.insert(results.end(), tensor.operands().begin(), tensor.operands().end());
   }
   return results;
 }
 
-/// Optimises one step of the recurrence whose first state `start` writes. The kernel that computes the next
-/// state is made to store it straight into the history tensor.
-KernelGraph optimise_step(const Kernel& start, bool is_kept_float32, const FusionLimits& limits,
-                          const target::CompileOptions& options) {
-  const Tensor& history = start.output;
-  ir::Graph graph{.inputs = ir::inputs_of_step(history), .outputs = {history.as<ir::Recur>()->next}};
-  if (is_kept_float32) graph.kept_float32 = ir::topological_order(graph.outputs);
-  KernelGraph step = optimise(graph, limits, options);
-  Kernel& last = *std::ranges::find(step.kernels, step.results.front(), &Kernel::output);
-  last.output = step.inputs.front();
-  last.output_index.insert(last.output_index.begin(), expr::symbol(ir::kStep, 0) + 1);
-  step.pinned.insert(last.output);
+/// Makes the kernels that compute the next states store them straight into the states' tensors.
+void store_into_states(KernelGraph& step, const ir::Recur& recur) {
+  // For each result that no longer has a tensor of its own, the state that holds it and the slot.
+  std::unordered_map<Tensor, std::pair<Tensor, Expr>> moved;
+  for (size_t i = 0; i < recur.states.size(); ++i) {
+    const Tensor& result = step.results[i];
+    const Tensor& state = step.inputs[i];
+    const Expr slot = slot_of(recur.states[i], expr::symbol(ir::kStep, 0) + 1);
+    step.pinned.insert(state);
+    if (is_written_in_place(result) || !moved.try_emplace(result, state, slot).second) {
+      const ir::Indices axes = ir::axes_of(result.shape());
+      step.kernels.push_back(elementwise_kernel(state, axes, ir::joined({{slot}, axes}), result(axes)));
+      continue;
+    }
+    Kernel& kernel = *std::ranges::find(step.kernels, result, &Kernel::output);
+    kernel.output = state;
+    kernel.output_index.insert(kernel.output_index.begin(), slot);
+  }
   step.results.clear();
-  for (Kernel& kernel : step.kernels) kernel.origins = start.origins;
-  return step;
+  expr::Rewriter redirect([&](const Expr& node, expr::Rewriter& again) -> std::optional<Expr> {
+    if (!node.uses_data()) return node;
+    const auto found = node.op() == expr::Op::load ? moved.find(Tensor::read_by(node)) : moved.end();
+    if (found == moved.end()) return std::nullopt;
+    const auto& [state, slot] = found->second;
+    return state(ir::joined({{slot}, again(node.operands())}));
+  });
+  for (Kernel& kernel : step.kernels) rewrite_all(kernel, redirect);
+}
+
+/// Adds the step graph of each recurrence. Its kernels also get the names of the kernels that start the
+/// recurrence, since a recurrence is kept in float32 only as a whole.
+void optimise_steps(KernelGraph& graph, const NarrowingRules& rules, const FusionLimits& limits,
+                    const target::CompileOptions& options) {
+  std::unordered_map<Tensor, std::vector<const Kernel*>> starts;
+  for (const Kernel& kernel : graph.kernels) {
+    const auto* recur = kernel.output.as<ir::Recur>();
+    if (recur == nullptr) continue;
+    std::vector<const Kernel*>& started = starts[states_of(*recur).front()];
+    started.push_back(&kernel);
+    if (started.size() < recur->states.size()) continue;
+
+    ir::Graph lowered{.inputs = inputs_of_step(*recur)};
+    for (const ir::Recur::State& state : recur->states) lowered.outputs.push_back(state.next);
+    if (std::ranges::any_of(started,
+                            [&](const Kernel* start) { return rules.kept_float32.contains(start->output); }))
+      lowered.kept_float32 = ir::topological_order(lowered.outputs);
+    KernelGraph step = optimise(lowered, limits, options);
+    store_into_states(step, *recur);
+    for (Kernel& each : step.kernels) {
+      std::erase(each.origins, "");
+      for (const Kernel* start : started) prepend_origins(each, *start);
+    }
+    graph.steps.emplace(kernel.output, std::make_shared<KernelGraph>(std::move(step)));
+  }
 }
 
 }  // namespace
@@ -108,13 +150,7 @@ KernelGraph optimise(const ir::Graph& lowered, const FusionLimits& limits,
   finish_pass("narrow", kernels, options);
   choose_layouts(kernels);
   finish_pass("layout", kernels, options);
-
-  for (const Kernel& kernel : kernels.kernels) {
-    if (kernel.output.as<ir::Recur>() == nullptr) continue;
-    const bool is_kept_float32 = rules.kept_float32.contains(kernel.output);
-    kernels.steps.emplace(kernel.output, std::make_shared<KernelGraph>(
-                                             optimise_step(kernel, is_kept_float32, limits, options)));
-  }
+  optimise_steps(kernels, rules, limits, options);
   return kernels;
 }
 

@@ -89,21 +89,23 @@ class Assembler {
     for (size_t i = 0; i < printed.size(); ++i) {
       const Kernel& kernel = last_kernel_of(graph_.kernels[i]);
       if (kernel.output.size().as_int() != 0) add_kernel(kernel, printed[i]);
+      if (const auto step = graph_.steps.find(kernel.output); step != graph_.steps.end())
+        add_recurrence(*kernel.output.as<ir::Recur>(), *step->second);
     }
     return {{std::make_move_iterator(groups_.begin()), std::make_move_iterator(groups_.end())}};
   }
 
  private:
   /// Puts a step into the earliest barrier group that comes after all the writers of the tensors that it
-  /// uses. The step itself writes the first tensor in `used`.
-  void add(Step step, const std::vector<Tensor>& used) {
+  /// uses. The step itself writes the first `written` tensors in `used`.
+  void add(Step step, const std::vector<Tensor>& used, size_t written = 1) {
     size_t group = 0;
     for (const Tensor& tensor : used) group = std::max(group, written_before_[tensor]);
     // An append writes other slices of the KV cache than its readers read. But barriers are tracked for whole
     // buffers, so the append must still come after those readers.
     if (const auto* append = used.front().as<ir::Append>())
       group = std::max(group, used_before_[append->cache]);
-    written_before_[used.front()] = group + 1;
+    for (const Tensor& tensor : std::span(used).first(written)) written_before_[tensor] = group + 1;
     for (const Tensor& tensor : used) used_before_[tensor] = std::max(used_before_[tensor], group + 1);
     if (group == groups_.size()) groups_.emplace_back();
     groups_[group].steps.push_back(std::move(step));
@@ -123,14 +125,13 @@ class Assembler {
       program_.overflow_checks.push_back(
           {kernel.origins, shader_number(candidates.front().dispatches.front())});
     add(step_of(candidates), used);
-    if (kernel.output.as<ir::Recur>() != nullptr) add_recurrence(kernel.output);
   }
 
-  void add_recurrence(const Tensor& history) {
-    std::vector<Tensor> used = history.as<ir::Recur>()->arguments;
-    used.insert(used.begin(), history);
-    Step body = Assembler(assembly_, *graph_.steps.at(history), buffers_of(used)).assemble();
-    add(Repeat{history.shape().front() - 1, std::make_shared<Step>(std::move(body))}, used);
+  void add_recurrence(const ir::Recur& recur, const schedule::ScheduledGraph& step) {
+    std::vector<Tensor> used = states_of(recur);
+    used.insert(used.end(), recur.arguments.begin(), recur.arguments.end());
+    Step body = Assembler(assembly_, step, buffers_of(used)).assemble();
+    add(Repeat{recur.steps, std::make_shared<Step>(std::move(body))}, used, recur.states.size());
   }
 
   size_t buffer_of(const Tensor& tensor, bool is_weight_if_new) {

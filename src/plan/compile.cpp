@@ -65,7 +65,9 @@ Compilation::Compilation(const ir::Graph& graph, const target::DeviceFacts& devi
       scheduled_(schedule::schedule(kernels_for(graph, device, model, options_), device, model, options_)),
       // A recurrence is unrolled when it is recorded, so its recording serves only one set of dimensions
       // anyway.
-      has_parameter_buffer_(std::ranges::any_of(graph.outputs, is_append) && scheduled_.steps.empty()) {}
+      has_parameter_buffer_(
+          (graph.has_data_dependent_sizes || std::ranges::any_of(graph.outputs, is_append)) &&
+          scheduled_.steps.empty()) {}
 
 Program Compilation::program(const RejectedShaders& rejected) const {
   Program program{.size_guards = size_guards_,

@@ -1,9 +1,9 @@
 // Tells whether a plan that was made for some dimensions also serves others, and writes the parameters for
 // those.
 //
-// A decoder's KV cache grows in every step. Recording the commands anew for each length would take longer
-// than the step. So a program with a parameter buffer is planned once, for a full cache, and later steps only
-// rewrite the parameters.
+// A decoder's KV cache grows in every step, and a detector finds another number of boxes in every image.
+// Recording the commands anew for each size can take longer than running them. So a program with a parameter
+// buffer is planned once, for larger sizes, and later runs only rewrite the parameters.
 #pragma once
 
 #include "plan/run_plan.hpp"
@@ -19,6 +19,8 @@ class PlanCapacity {
   /// its grid. The plan then gives right results, since extra workgroups do nothing, and a candidate that is
   /// right for some size is right for smaller ones.
   [[nodiscard]] bool allows(expr::DimensionValues& value) const;
+  /// Whether the plan's grids and tensors are at most a little larger than these dimensions need.
+  [[nodiscard]] bool wastes_little(expr::DimensionValues& value) const;
 
   [[nodiscard]] int64_t parameter_bytes() const { return parameter_bytes_; }
   /// Where a dispatch's parameters lie in the buffer. Dispatches that have the same parameters share one
@@ -36,6 +38,9 @@ class PlanCapacity {
   /// have zero where the plan has more, nor the reverse, because a dispatch without workgroups has to be left
   /// out of the recording.
   std::unordered_map<Expr, int64_t> limits_;
+  /// The dynamic sizes of the inputs and results, which are copied whole, and the dynamic workgroup counts.
+  std::vector<Expr> copied_bytes_;
+  std::vector<Expr> workgroups_;
   std::vector<Block> blocks_;
   std::unordered_map<const Dispatch*, int64_t> offsets_;
   int64_t parameter_bytes_ = 0;

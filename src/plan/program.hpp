@@ -113,8 +113,8 @@ struct Program {
   ir::Guards size_guards;
   /// Whether buffers whose lifetimes do not overlap may share memory.
   bool shares_memory = true;
-  /// See `codegen::ShaderEnvironment`. It is set if the graph appends to a KV cache, since a dimension then
-  /// changes in every run.
+  /// See `codegen::ShaderEnvironment`. It is set if the graph appends to a KV cache or has sizes that depend
+  /// on data, since a dimension then changes in every run.
   bool has_parameter_buffer = false;
 };
 

@@ -77,6 +77,10 @@ class Unroller {
     launch.cost =
         static_cast<double>(launch.operations) + (device_.cost_per_byte * static_cast<double>(launch.bytes));
     launch.grid = grid_of(workgroups, launch.cost, device_);
+    // Even an empty dispatch takes time. Counting that divides a long loop into several submissions, between
+    // which it can be cancelled.
+    constexpr double kMostDispatchesInASubmission = 8192;
+    launch.cost = std::max(launch.cost, device_.submission_cost / kMostDispatchesInASubmission);
     plan_.cost += launch.cost;
     for (const Expr& parameter : dispatch.parameters)
       launch.parameters.push_back(static_cast<uint32_t>(value(parameter)));

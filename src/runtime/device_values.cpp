@@ -40,12 +40,6 @@ vk::BufferRange elements_of(const DeviceValue& value) {
   return value.range.part(0, byte_count(value.type, element_count(value.shape)));
 }
 
-Value download(const vk::Device& device, const DeviceValue& value) {
-  std::vector<std::byte> bytes(elements_of(value).size());
-  device.stream().download(elements_of(value), bytes);
-  return adopt_bytes(value.type, value.shape, std::move(bytes));
-}
-
 bool binds_output(const DeviceBindings& bindings, const std::string& name) {
   return bindings.outputs.contains(name) || bindings.allocated_outputs.contains(name);
 }

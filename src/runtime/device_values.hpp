@@ -9,7 +9,6 @@ namespace pumice::runtime {
 uint64_t bytes_to_bind(ElementType type, const std::vector<int64_t>& shape);
 /// The part of the range that holds elements.
 vk::BufferRange elements_of(const DeviceValue& value);
-Value download(const vk::Device& device, const DeviceValue& value);
 
 bool binds_output(const DeviceBindings& bindings, const std::string& name);
 

@@ -50,6 +50,7 @@ std::shared_ptr<GpuRunner> runner_for(const onnx::Model& model, const SessionOpt
                                          .on_dump = hooks.observer},
                              .progress = hooks.progress,
                              .on_timings = hooks.on_timings,
+                             .on_host_timing = hooks.on_host_timing,
                              .precompiled = precompiled});
 }
 
@@ -80,7 +81,7 @@ Engine::Engine(onnx::Model read, std::shared_ptr<const onnx::Registry> operators
   if (!shapes || hooks.may_never_run) return;
   onnx::Scope scope(model.graph);
   for (const onnx::Declaration& input : model.graph.inputs) {
-    scope.set(input.info.name, {DeviceValue{.type = input.info.type, .shape = shapes->at(input.info.name)}});
+    scope.set(input.info.name, {DeviceTensor{.type = input.info.type, .shape = shapes->at(input.info.name)}});
   }
   lowerings.prepare(scope, hooks.is_cancelled);
 }

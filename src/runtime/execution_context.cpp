@@ -141,9 +141,11 @@ bool ExecutionContext::recall(const RunArguments& arguments, expr::DimensionValu
     if (before.loaded != arguments.loaded || before.bound != arguments.bound ||
         before.copies != arguments.copies)
       return false;
-    return replay.planned_values == arguments.symbol_values ||
-           (replay.capacity && replay.planned_values == arguments.capacity_values &&
-            replay.capacity->allows(value));
+    if (replay.planned_values == arguments.symbol_values) return true;
+    if (!replay.capacity) return false;
+    if (replay.planned_values == arguments.capacity_values) return replay.capacity->allows(value);
+    return arguments.has_data_dependent_sizes && replay.capacity->allows(value) &&
+           replay.capacity->wastes_little(value);
   });
   if (found == replays_.end()) return false;
   found->arguments.symbol_values = arguments.symbol_values;
@@ -184,19 +186,38 @@ ExecutionContext::Planned ExecutionContext::plan_for(const RunArguments& argumen
   return planned;
 }
 
+/// Raises the symbols that have changed since the program's last run by an eighth.
+std::vector<int64_t> ExecutionContext::with_headroom(const RunArguments& arguments) const {
+  const std::vector<int64_t>& actual = arguments.symbol_values;
+  std::vector<int64_t> raised = arguments.capacity_values.empty() ? actual : arguments.capacity_values;
+  const auto last = std::ranges::find_if(
+      replays_, [&](const Replay& replay) { return replay.arguments.loaded == arguments.loaded; });
+  for (size_t i = 0; last != replays_.end() && i < raised.size(); ++i) {
+    if (raised[i] == actual[i] && last->arguments.symbol_values[i] != actual[i]) raised[i] += actual[i] / 8;
+  }
+  return raised;
+}
+
 ExecutionContext::Planned ExecutionContext::plan_ahead(const RunArguments& arguments,
                                                        expr::DimensionValues& value) const {
   const plan::Program& program = arguments.loaded->program;
-  if (program.has_parameter_buffer && !arguments.capacity_values.empty()) {
+  const auto try_to_plan = [&](const std::vector<int64_t>& values) -> std::optional<Planned> {
     try {
-      if (program.size_guards.hold_for(arguments.capacity_values)) {
-        Planned when_full = plan_for(arguments, arguments.capacity_values);
-        if (when_full.capacity.value().allows(value)) return when_full;
-      }
+      if (!program.has_parameter_buffer || values.empty() || values == arguments.symbol_values ||
+          !program.size_guards.hold_for(values))
+        return std::nullopt;
+      Planned planned = plan_for(arguments, values);
+      if (planned.capacity.value().allows(value)) return planned;
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): those dimensions are a guess.
     }
+    return std::nullopt;
+  };
+  if (arguments.has_data_dependent_sizes) {
+    std::optional<Planned> ample = try_to_plan(with_headroom(arguments));
+    if (ample && ample->capacity.value().wastes_little(value)) return std::move(*ample);
   }
-  return plan_for(arguments, arguments.symbol_values);
+  std::optional<Planned> when_full = try_to_plan(arguments.capacity_values);
+  return when_full ? std::move(*when_full) : plan_for(arguments, arguments.symbol_values);
 }
 
 plan::RunPlan ExecutionContext::prepare(const RunArguments& arguments, Planned planned) {
@@ -276,7 +297,7 @@ vk::BufferRange ExecutionContext::range_of(size_t buffer, const plan::RunPlan& p
   if (const Weight& weight = arguments.loaded->weights[buffer]) return weight->range();
   const auto bound = arguments.bound.find(buffer);
   if (bound == arguments.bound.end()) return staged_range(buffer, plan);
-  // A plan for a full KV cache may expect more bytes than this run has bound.
+  // A plan for larger sizes may expect more bytes than this run has bound.
   return bound->second.part(0, std::min<uint64_t>(bytes, bound->second.size()));
 }
 

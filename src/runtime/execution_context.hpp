@@ -22,7 +22,9 @@ struct LoadedProgram {
 struct RunArguments {
   std::shared_ptr<const LoadedProgram> loaded;
   std::vector<int64_t> symbol_values;
-  /// Where an application's buffers stand in for the program's, by position in `Program::buffers`.
+  /// See `ir::Graph`. If set, a run may replay a recording that was planned for slightly larger sizes.
+  bool has_data_dependent_sizes = false;
+  /// Where other buffers stand in for the program's, by position in `Program::buffers`.
   std::map<size_t, vk::BufferRange> bound{};
   /// Results that are copied to an application's buffer as well, since one buffer serves several outputs.
   std::vector<std::pair<size_t, vk::BufferRange>> copies{};
@@ -107,6 +109,7 @@ class ExecutionContext {
   void evict_for(const RunArguments& arguments);
   [[nodiscard]] bool reads_staged_inputs() const;
   [[nodiscard]] Planned plan_for(const RunArguments& arguments, const std::vector<int64_t>& values) const;
+  [[nodiscard]] std::vector<int64_t> with_headroom(const RunArguments& arguments) const;
   [[nodiscard]] Planned plan_ahead(const RunArguments& arguments, expr::DimensionValues& value) const;
   plan::RunPlan prepare(const RunArguments& arguments, Planned planned);
   void grow(vk::Buffer& buffer, uint64_t bytes, vk::Memory memory);

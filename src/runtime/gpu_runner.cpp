@@ -139,7 +139,7 @@ std::map<std::string, int64_t> GpuRunner::stats() const {
           {"recordings", counters_->recordings},
           {"device_lost", vk::detail::is_lost(device_) ? 1 : 0},
           {"uploaded_weight_bytes", weights_.uploaded_bytes()},
-          {"device_bytes", weights_.bytes() + counters_->context_bytes + residents_.temporary_bytes()}};
+          {"device_bytes", weights_.bytes() + counters_->context_bytes + tensors_.temporary_bytes()}};
 }
 
 /// The context that came back last is the likeliest to have the recording.

@@ -6,8 +6,8 @@
 
 #include "plan/compile.hpp"
 #include "runtime/execution_context.hpp"
-#include "runtime/resident.hpp"
 #include "runtime/session_setup.hpp"
+#include "runtime/tensor_pool.hpp"
 
 namespace pumice::runtime {
 
@@ -40,6 +40,7 @@ struct RunnerOptions {
   target::CompileOptions compile{};
   Progress progress{};
   TimingObserver on_timings{};
+  HostObserver on_host_timing{};
   Precompiled precompiled{};
 };
 
@@ -52,7 +53,8 @@ class GpuRunner : public std::enable_shared_from_this<GpuRunner> {
   [[nodiscard]] const vk::Device& device() const { return device_; }
   [[nodiscard]] const target::DeviceFacts& facts() const { return options_.facts; }
   [[nodiscard]] const target::CompileOptions& compile_options() const { return options_.compile; }
-  [[nodiscard]] ResidentPool& residents() { return residents_; }
+  [[nodiscard]] const HostObserver& on_host_timing() const { return options_.on_host_timing; }
+  [[nodiscard]] TensorPool& tensors() { return tensors_; }
   [[nodiscard]] const Precompiled& precompiled() const { return options_.precompiled; }
 
   [[nodiscard]] std::optional<plan::Program> precompiled_program(const ir::Graph& graph) const;
@@ -87,7 +89,7 @@ class GpuRunner : public std::enable_shared_from_this<GpuRunner> {
   vk::Device device_;
   RunnerOptions options_;
   std::shared_ptr<Counters> counters_ = std::make_shared<Counters>();
-  ResidentPool residents_{device_};
+  TensorPool tensors_{device_};
 
   WeightStore weights_;
   mutable std::mutex shaders_mutex_;

@@ -120,27 +120,29 @@ std::vector<std::string> checksums(const std::vector<std::span<const std::byte>>
   return result;
 }
 
-std::unique_ptr<runtime::ResidentPool> open_tensor_pool(const std::string& device) {
+std::unique_ptr<runtime::TensorPool> open_tensor_pool(const std::string& device) {
   const std::optional<vk::Device> opened = runtime::device_for({.device = device});
-  return opened ? std::make_unique<runtime::ResidentPool>(*opened) : nullptr;
+  return opened ? std::make_unique<runtime::TensorPool>(*opened) : nullptr;
 }
 
-runtime::Resident upload_tensor(runtime::ResidentPool& pool, const Value& value) {
+DeviceTensor upload_tensor(runtime::TensorPool& pool, const Value& value) {
   if (!is_numeric_tensor(value))
     fail<ArgumentError>("only a tensor of numbers can be on a device; use 'cpu'");
-  return pool.upload(value);
+  return pool.upload(value, runtime::Lifetime::unlimited);
 }
 
-Value download_tensor(const runtime::Resident& tensor) { return tensor.download(); }
+Value download_tensor(const DeviceTensor& tensor) { return runtime::download(tensor); }
 
-void make_writable(runtime::Resident& tensor) {
-  if (!tensor.is_exclusive()) tensor = runtime::ResidentPool(tensor.device()).copy(tensor);
+void make_writable(DeviceTensor& tensor) {
+  if (!runtime::is_exclusive(tensor))
+    tensor = runtime::TensorPool(tensor.memory->device).copy(tensor, runtime::Lifetime::unlimited);
 }
 
-void overwrite_tensor(const runtime::Resident& tensor, const Value& value) {
-  ensure(value.type() == tensor.type() && value.shape() == tensor.shape(), "OrtValue checks what it writes");
-  tensor.device().stream().upload(runtime::elements_of(tensor.value()), value.bytes());
-  tensor.device().stream().flush();  // Another thread may be the one to run with it.
+void overwrite_tensor(const DeviceTensor& tensor, const Value& value) {
+  ensure(value.type() == tensor.type && value.shape() == tensor.shape, "OrtValue checks what it writes");
+  tensor.memory->device.stream().upload(runtime::elements_of(runtime::as_device_value(tensor)),
+                                        value.bytes());
+  tensor.memory->device.stream().flush();  // Another thread may be the one to run with it.
 }
 
 }  // namespace pumice::internal

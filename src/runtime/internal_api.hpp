@@ -8,8 +8,9 @@
 #include <filesystem>
 #include <pumice/session_pool.hpp>
 
-#include "runtime/resident.hpp"
+#include "runtime/keeping.hpp"
 #include "runtime/session_setup.hpp"
+#include "runtime/tensor_pool.hpp"
 
 namespace pumice::runtime {
 struct SamplerForm;
@@ -90,12 +91,12 @@ PUMICE_API std::vector<std::string> checksums(const std::vector<std::span<const 
 // Tensors on a device
 
 /// Null for the reference evaluator.
-PUMICE_API std::unique_ptr<runtime::ResidentPool> open_tensor_pool(const std::string& device);
-PUMICE_API runtime::Resident upload_tensor(runtime::ResidentPool& pool, const Value& value);
-PUMICE_API Value download_tensor(const runtime::Resident& tensor);
+PUMICE_API std::unique_ptr<runtime::TensorPool> open_tensor_pool(const std::string& device);
+PUMICE_API DeviceTensor upload_tensor(runtime::TensorPool& pool, const Value& value);
+PUMICE_API Value download_tensor(const DeviceTensor& tensor);
 /// Gives the tensor memory of its own if it shares any, so that writing it changes no other.
-PUMICE_API void make_writable(runtime::Resident& tensor);
+PUMICE_API void make_writable(DeviceTensor& tensor);
 /// With a value of its own type and shape. The tensor must have been made writable.
-PUMICE_API void overwrite_tensor(const runtime::Resident& tensor, const Value& value);
+PUMICE_API void overwrite_tensor(const DeviceTensor& tensor, const Value& value);
 
 }  // namespace pumice::internal

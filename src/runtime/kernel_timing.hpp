@@ -38,4 +38,25 @@ struct KernelTiming {
 /// Called as each submission ends.
 using TimingObserver = std::function<void(const std::vector<KernelTiming>&)>;
 
+/// One stretch of the host's time in a run, without the stretches that lie within it.
+struct HostTiming {
+  enum class Kind : uint8_t {
+    /// Copying a segment's inputs to staging memory, recording its commands if need be, and submitting them.
+    submit,
+    wait,
+    download,
+    upload,
+    /// An operator that runs on the host, or the bookkeeping of a loop or a branch that does.
+    host_operator,
+  };
+
+  Kind kind;
+  /// The label of the node that the work is for. Empty for the model's outputs.
+  std::string node;
+  double microseconds = 0;
+  int64_t bytes = 0;
+};
+
+using HostObserver = std::function<void(const HostTiming&)>;
+
 }  // namespace pumice::runtime

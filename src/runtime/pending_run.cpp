@@ -47,7 +47,7 @@ std::vector<Value> runtime::StartedRun::finish() {
     if (std::optional<runtime::SegmentRun> again = interpreter.run(scope, false, first_node))
       last_segment.emplace(std::move(*again));
   }
-  if (last_segment) last_segment->finish();
+  if (last_segment) interpreter.finish(*last_segment);
   std::vector<Value> values;
   for (const auto& output : outputs) {
     const auto* name = std::get_if<std::string>(&output);

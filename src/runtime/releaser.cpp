@@ -1,7 +1,5 @@
 #include "runtime/releaser.hpp"
 
-#include "runtime/operand_storage.hpp"
-
 namespace pumice::runtime {
 namespace {
 
@@ -24,7 +22,8 @@ void Releaser::advance(const std::vector<std::string>& defined, size_t position)
   if (position == scope_.graph().nodes.size()) return;
   for (const std::string& name : defined) {
     const onnx::Operand* operand = scope_.find(name);
-    if (operand != nullptr && resident_of(*operand) != nullptr) held_.push_back(name);
+    if (operand != nullptr && (operand->on_device() != nullptr || operand->device_sequence() != nullptr))
+      held_.push_back(name);
   }
   if (!held_.empty() && last_readers_.empty()) last_readers_ = last_readers_of(scope_.graph());
   std::erase_if(held_, [&](const std::string& name) {

@@ -6,7 +6,6 @@
 #include "runtime/device_values.hpp"
 #include "runtime/feeds.hpp"
 #include "runtime/internal_api.hpp"
-#include "runtime/operand_storage.hpp"
 #include "runtime/pending_run.hpp"
 #include "runtime/token_sampler.hpp"
 #include "support/element_type.hpp"
@@ -29,7 +28,7 @@ std::vector<ValueInfo> infos_of(const std::vector<onnx::Declaration>& declaratio
 
 /// On the host if it is not a tensor of numbers, or comes from the evaluator.
 struct RunState::Held {
-  std::variant<Value, runtime::Resident> content;
+  std::variant<Value, DeviceTensor> content;
 };
 
 struct Session::State : runtime::Engine, std::enable_shared_from_this<Session::State> {
@@ -40,13 +39,13 @@ struct Session::State : runtime::Engine, std::enable_shared_from_this<Session::S
     if (runner) os::refuse_after_fork();  // Before any lock, which a thread of the parent may have held.
     auto pending = std::make_unique<PendingRun::State>(shared_from_this(), scope_of(feeds), recovery);
     onnx::Scope& scope = pending->scope;
-    for (const auto& [name, value] : bindings.inputs) scope.set(name, {value});
-    for (const auto& [name, tensor] : keeping.values) scope.set(name, runtime::operand_of(tensor));
+    for (const auto& [name, value] : bindings.inputs)
+      scope.set(name, {runtime::borrowed(runner->device(), value)});
+    for (const auto& [name, tensor] : keeping.values) scope.set(name, {tensor});
     runtime::Interpreter interpreter(lowerings, bindings, keeping, options);
     if (std::optional<runtime::SegmentRun> last = interpreter.run(scope, recovery != Recovery::at_once))
       pending->last_segment.emplace(std::move(*last));
-    pending->bound_outputs = interpreter.write_bound_outputs(scope);
-    interpreter.keep_other_outputs(scope);
+    pending->bound_outputs = interpreter.place_outputs(scope);
     for (const std::string& name : wanted) {
       if (keeping.outputs.contains(name) && keeping.values.contains(name)) continue;
       if (pending->last_segment && pending->last_segment->position_of(name)) {
@@ -59,6 +58,8 @@ struct Session::State : runtime::Engine, std::enable_shared_from_this<Session::S
     for (const auto& [name, value] : feeds) scope.erase(name);
     if (recovery != Recovery::in_get) scope.clear();
     ++runs;
+    segments = interpreter.counts().segments;
+    waits = interpreter.counts().waits;
     dispatches = interpreter.counts().dispatches;
     host_ops = interpreter.counts().host_ops;
     transferred_bytes = interpreter.counts().transferred_bytes;
@@ -71,7 +72,8 @@ struct Session::State : runtime::Engine, std::enable_shared_from_this<Session::S
     if (!runner)
       fail<ArgumentError>("the reference evaluator cannot use device buffers; choose a Vulkan device");
     std::map<std::string, DeviceValue> on_device = bindings.inputs;
-    for (const auto& [name, tensor] : keeping.values) on_device.emplace(name, tensor.value());
+    for (const auto& [name, tensor] : keeping.values)
+      on_device.emplace(name, runtime::as_device_value(tensor));
     runtime::check_inputs(model.graph, feeds, on_device);
     for (const auto& [name, value] : bindings.outputs) runtime::output_position(model.graph, name);
     for (const auto& [name, allocator] : bindings.allocated_outputs) {
@@ -102,8 +104,8 @@ struct Session::State : runtime::Engine, std::enable_shared_from_this<Session::S
       for (const ValueInfo& input : *declared) {
         const auto held = state.values_.find(input.name);
         if (held == state.values_.end() || feeds.contains(input.name)) continue;
-        const auto* tensor = std::get_if<runtime::Resident>(&held->second->content);
-        if (tensor != nullptr && runner && tensor->device() == runner->device()) {
+        const auto* tensor = std::get_if<DeviceTensor>(&held->second->content);
+        if (tensor != nullptr && runner && tensor->memory->device == runner->device()) {
           keeping.values.emplace(input.name, *tensor);
         } else {
           on_host.emplace(input.name, state.read(input.name));
@@ -151,7 +153,9 @@ struct Session::State : runtime::Engine, std::enable_shared_from_this<Session::S
   std::vector<ValueInfo> defaulted_inputs = infos_of(model.graph.defaulted_inputs);
   std::vector<ValueInfo> outputs = infos_of(model.graph.outputs);
   std::atomic<int64_t> runs = 0;
-  /// These three are of the latest run.
+  /// The rest are of the latest run.
+  std::atomic<int64_t> segments = 0;
+  std::atomic<int64_t> waits = 0;
   std::atomic<int64_t> transferred_bytes = 0;
   std::atomic<int64_t> dispatches = 0;
   std::atomic<int64_t> host_ops = 0;
@@ -223,8 +227,8 @@ Value RunState::read(const std::string& input) const {
   if (found == values_.end())
     fail<ArgumentError>("the state holds nothing for the input {}; run a model that gives it first",
                         quote(input));
-  const auto* tensor = std::get_if<runtime::Resident>(&found->second->content);
-  return tensor != nullptr ? tensor->download() : deep_copy(std::get<Value>(found->second->content));
+  const auto* tensor = std::get_if<DeviceTensor>(&found->second->content);
+  return tensor != nullptr ? runtime::download(*tensor) : deep_copy(std::get<Value>(found->second->content));
 }
 
 std::vector<Value> Session::run(const Feeds& feeds, RunState& state, const RunOptions& options) {
@@ -245,6 +249,8 @@ std::map<std::string, int64_t> Session::stats() const {
   counters.insert({{"runs", state_->runs},
                    {"lowerings", state_->lowerings.count()},
                    {"float16_overflows", state_->lowerings.overflow_count()},
+                   {"segments", state_->segments},
+                   {"waits", state_->waits},
                    {"host_ops", state_->host_ops},
                    {"transferred_bytes", state_->transferred_bytes},
                    {"pipelines_created", 0},

@@ -44,6 +44,8 @@ struct Hooks {
   Progress progress{};
   /// If set, every dispatch is timed.
   TimingObserver on_timings{};
+  /// If set, the host's work in a run on a device is timed.
+  HostObserver on_host_timing{};
   /// Takes the place of the tuning in the cache.
   std::shared_ptr<const schedule::Tuning> tuning{};
   std::optional<Discovery> discovery{};

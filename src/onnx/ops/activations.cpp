@@ -256,7 +256,7 @@ void add_activations(Registry& registry) {
   registry.add({.name = "Identity",
                 .signature = unary_signature(kAnyValue),
                 .lower = [](NodeContext& node) { node.set_output(node.input(0)); },
-                .run_on_host = [](HostContext& node) { node.set_output(node.input(0)); }});
+                .run_on_host = [](HostContext& node) { node.set_operand(node.operand(0)); }});
 }
 
 }  // namespace pumice::onnx::ops

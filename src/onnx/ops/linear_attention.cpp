@@ -63,17 +63,19 @@ class LinearAttention {
   void lower() {
     const Tensor initial =
         optional_input(node_, 3).value_or(zeros_tensor(node_.input(0).type(), state_shape_));
-    const Tensor history =
-        ir::recur(converted(initial, float32), tokens(),
-                  [&](const Tensor& state, const Expr& token) { return next(state, token); });
-    node_.set_output(converted(merged_heads(outputs(history)), node_.input(0).type()));
-    const auto last_state = [&](const Indices& at) { return history(joined({{tokens()}, at})); };
-    node_.set_output(converted(ir::map(state_shape_, last_state), initial.type()), 1);
-    const auto each_state = [&](const Indices& at) {
-      return history(joined({{at[1] + 1, at[0]}, part(at, 2)}));
+    const bool gives_all_states = has_output(node_, 2);
+    const auto take_token = [&](const std::vector<Tensor>& states, const Expr& token) {
+      const Tensor state = next(states.front(), token);
+      ir::StepResults results{{state}, {output_of(state, token)}};
+      if (gives_all_states) results.collected.push_back(state);
+      return results;
     };
-    const Shape trajectory = joined({{state_shape_[0], tokens()}, part(state_shape_, 1)});
-    node_.set_output(converted(ir::map(trajectory, each_state), initial.type()), 2);
+    const auto [last, by_token] = ir::recur({converted(initial, float32)}, tokens(), take_token);
+    node_.set_output(
+        converted(merged_heads(transposed(by_token.front(), {1, 2, 0, 3})), node_.input(0).type()));
+    node_.set_output(converted(last.front(), initial.type()), 1);
+    if (gives_all_states)
+      node_.set_output(converted(transposed(by_token.back(), {1, 0, 2, 3, 4}), initial.type()), 2);
   }
 
  private:
@@ -121,18 +123,17 @@ class LinearAttention {
     });
   }
 
-  /// Multiplies each token's query by the state after that token, giving [batch, head, token, value feature].
-  /// Several query heads may share one state head, or several state heads may share one query head.
-  [[nodiscard]] Tensor outputs(const Tensor& history) const {
+  /// Multiplies a token's query by the state after that token, giving [batch, head, value feature]. Several
+  /// query heads may share one state head, or several state heads may share one query head.
+  [[nodiscard]] Tensor output_of(const Tensor& state, const Expr& token) const {
     const int64_t query_heads = node_.count("q_num_heads");
     const int64_t heads = std::max(query_heads, state_heads_);
     const Expr& depth = state_shape_[2];
-    const Tensor sums =
-        ir::reduce(Reducer::sum, replaced(values_.shape(), 1, heads), {depth},
-                   [&](const Indices& at, const Indices& over) {
-                     return queries_({at[0], at[1] / (heads / query_heads), at[2], over[0]}) *
-                            history({at[2] + 1, at[0], at[1] / (heads / state_heads_), over[0], at[3]});
-                   });
+    const Tensor sums = ir::reduce(Reducer::sum, {state_shape_[0], heads, state_shape_[3]}, {depth},
+                                   [&](const Indices& at, const Indices& over) {
+                                     return queries_({at[0], at[1] / (heads / query_heads), token, over[0]}) *
+                                            state({at[0], at[1] / (heads / state_heads_), over[0], at[2]});
+                                   });
     const double scale = node_.real("scale");
     return map_elements(
         sums, [&](const Expr& sum) { return scale != 0 ? sum * scale : sum / sqrt(cast(float32, depth)); });

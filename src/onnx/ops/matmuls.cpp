@@ -134,10 +134,13 @@ void lower_determinant(NodeContext& node) {
   const Expr& side = x.shape().back();
   require_shape(node, x, joined({batch, {side, side}}), "the input");
   const Tensor matrices = ir::reshape(converted(x, real_type(x.type())), {expr::product(batch), side, side});
-  const Tensor history = ir::recur(matrices, side, eliminate_column);
+  const auto eliminate = [](const std::vector<Tensor>& state, const Expr& column) {
+    return ir::StepResults{{eliminate_column(state.front(), column)}};
+  };
+  const Tensor triangles = ir::recur({matrices}, side, eliminate).last.front();
   const Tensor products =
       ir::reduce(Reducer::product, {matrices.shape()[0]}, {side},
-                 [&](const Indices& at, const Indices& i) { return history({side, at[0], i[0], i[0]}); });
+                 [&](const Indices& at, const Indices& i) { return triangles({at[0], i[0], i[0]}); });
   node.set_output(ir::reshape(converted(products, x.type()), batch));
 }
 

@@ -71,11 +71,6 @@ void lower_compress(NodeContext& node) {
       taken(x, axis, positions_of_true(node, ir::map({min(condition.size(), x.shape()[axis])}, condition))));
 }
 
-/// Returns the tensor with `result[positions[i]] = values[i]`. `positions` must be a permutation.
-Tensor placed(const Tensor& values, const Tensor& positions) {
-  return ir::scatter(Reducer::sum, values.size(), positions, values);
-}
-
 void lower_unique(NodeContext& node) {
   const auto [x, axis] = input_and_axis(node);
   const Expr length = x.shape()[axis];
@@ -84,14 +79,19 @@ void lower_unique(NodeContext& node) {
   };
   const Sorted all =
       in_order(keys_of_columns(node, rows_along(x.type() == boolean ? converted(x, int32) : x, axis)));
-  const Tensor is_first = flattened(starts_of_runs(all.keys));
-  const Tensor starts = positions_of_true(node, is_first);
+  Tensor is_first = flattened(starts_of_runs(all.keys));
+  Tensor origins = flattened(all.origins);
+  const Expr count = to_index(node.read_back(count_of_true(is_first), {&is_first, &origins}).front());
+  const Tensor starts = positions_of_true(is_first, max(count, 0));
+  const auto placed = [](const Tensor& values, const Tensor& places) {
+    return flattened(
+        permuted(ir::reshape(values, {1, values.size()}), ir::reshape(places, {1, places.size()})));
+  };
   const Tensor groups_so_far =
       flattened(prefixes(Reducer::sum, ir::reshape(converted(is_first, int32), {1, length}), true));
 
-  Tensor firsts = taken(flattened(all.origins), 0, starts);
-  Tensor groups = placed(map_elements(groups_so_far, [](const Expr& count) { return count - 1; }),
-                         flattened(all.origins));
+  Tensor firsts = taken(origins, 0, starts);
+  Tensor groups = placed(map_elements(groups_so_far, [](const Expr& number) { return number - 1; }), origins);
   Tensor counts = ir::map(starts.shape(), [&](const Indices& at) {
     return select(less(at[0] + 1, starts.size()), starts({at[0] + 1}), cast(int32, length)) - starts(at);
   });

@@ -79,11 +79,17 @@ Tensor log_sum_exp_prefixes(const Tensor& rows) {
   return prefixes_by_blocks({expr::lowest(rows.type()), &Rows::log_sum_exp, log_add_exp}, rows, true);
 }
 
+Tensor count_of_true(const Tensor& flags) {
+  return ir::reduce(Reducer::sum, {}, flags.shape(),
+                    [&](const Indices&, const Indices& at) { return cast(int32, flags(at)); });
+}
+
 Tensor positions_of_true(NodeContext& node, const Tensor& flags) {
+  return positions_of_true(flags, max(to_index(node.read_back(count_of_true(flags)).front()), 0));
+}
+
+Tensor positions_of_true(const Tensor& flags, const Expr& count) {
   const Tensor ones = ir::reshape(converted(flags, int32), {1, flags.size()});
-  const Tensor total =
-      ir::reduce(Reducer::sum, {}, ones.shape(), [&](const Indices&, const Indices& at) { return ones(at); });
-  const Expr count = max(to_index(node.read_back(total).front()), 0);
   const Tensor before = prefixes(Reducer::sum, ones, false);
   const Tensor places =
       ir::map(flags.shape(), [&](const Indices& at) { return select(flags(at), before({0, at[0]}), -1); });

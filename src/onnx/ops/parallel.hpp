@@ -18,8 +18,11 @@ Tensor prefixes(Reducer reducer, const Tensor& rows, bool is_inclusive);
 /// more.
 Tensor log_sum_exp_prefixes(const Tensor& rows);
 
-/// The positions, as int32, at which a boolean tensor of rank 1 is true. Their number is the size of the
-/// result, so each run reads it back to the host.
+/// An int32 scalar that counts the true elements of a boolean tensor.
+Tensor count_of_true(const Tensor& flags);
+/// The positions, as int32, at which a boolean tensor of rank 1 is true. `count` must be their number.
+Tensor positions_of_true(const Tensor& flags, const Expr& count);
+/// The same, but each run reads the number back to the host.
 Tensor positions_of_true(NodeContext& node, const Tensor& flags);
 
 }  // namespace pumice::onnx::ops

@@ -63,14 +63,15 @@ std::vector<Activation> activations_of(const NodeContext& node, const std::vecto
 /// The lowering that RNN, GRU and LSTM share. The state has the shape [part, direction, batch, unit], where
 /// part 0 is the hidden state and part 1 is LSTM's cell state. In this class, a parameter named `at` holds
 /// the indices [direction, batch, unit].
-class Recurrence {
+class RecurrentLayer {
  public:
   using Element = std::function<Expr(const Indices& at)>;
+  using GateValues = std::function<Expr(const Expr& gate, const Indices& at)>;
   /// Given the previous state and the step number, returns a function that computes the element of the next
   /// state at [part, direction, batch, unit].
   using Step = std::function<Element(const Tensor& previous, const Expr& step)>;
 
-  Recurrence(NodeContext& node, int64_t gates, const std::vector<std::string>& usual_activations)
+  RecurrentLayer(NodeContext& node, int64_t gates, const std::vector<std::string>& usual_activations)
       : node_(node),
         direction_(node.string("direction", "forward")),
         directions_(direction_ == "bidirectional" ? 2 : 1),
@@ -89,7 +90,7 @@ class Recurrence {
 
   [[nodiscard]] const Expr& units() const { return units_; }
   [[nodiscard]] Shape shape(int64_t gate_count) const { return {directions_, batch(), units_ * gate_count}; }
-  [[nodiscard]] Indices in_gate(int64_t gate, const Indices& at) const {
+  [[nodiscard]] Indices in_gate(const Expr& gate, const Indices& at) const {
     return replaced(at, 2, at[2] + (units_ * gate));
   }
   [[nodiscard]] Expr real(Input input, const Indices& at) const {
@@ -97,30 +98,33 @@ class Recurrence {
   }
 
   /// One element of the matmul of this step's input with the weights W, plus W's bias if there is one.
-  [[nodiscard]] Expr input_term(const Indices& at, const Expr& step) const {
-    const Expr product = inputs_({mirrored(at, step), at[1], at[0], at[2]});
-    return node_.has_input(kBias) ? product + real(kBias, {at[0], at[2]}) : product;
+  [[nodiscard]] Expr input_term(const Expr& gate, const Indices& at, const Expr& step) const {
+    const Expr column = in_gate(gate, at)[2];
+    const Expr product = inputs_({mirrored(at, step), at[1], at[0], column});
+    return node_.has_input(kBias) ? product + real(kBias, {at[0], column}) : product;
   }
 
   /// The matmul of the hidden state `state` with the recurrent weights R, plus R's bias if there is one, for
   /// `gate_count` gates beginning at `first_gate`.
-  [[nodiscard]] Tensor hidden_terms(const Tensor& state, int64_t first_gate, int64_t gate_count) const {
+  ///
+  /// Three or four gates take four neighbouring columns of the matmul for each unit. The kernel that combines
+  /// them can then become the matmul's epilogue; see schedule/column_groups.hpp.
+  [[nodiscard]] GateValues hidden_terms(const Tensor& state, int64_t first_gate, int64_t gate_count) const {
+    const int64_t columns = gate_count > 2 ? 4 : gate_count;
     const Tensor hidden = as_multiplied(node_, state, 1);
-    Tensor sums = ir::contract(shape(gate_count), {units_}, [&](const Indices& at, const Indices& over) {
+    const Tensor sums = ir::contract(shape(columns), {units_}, [&](const Indices& at, const Indices& over) {
+      const Expr gate = first_gate + min(at[2] % columns, gate_count - 1);
       return ir::Factors{hidden({at[0], at[1], over[0]}),
-                         widened(hidden_weights_({at[0], in_gate(first_gate, at)[2], over[0]}))};
+                         widened(hidden_weights_({at[0], (gate * units_) + (at[2] / columns), over[0]}))};
     });
-    if (!node_.has_input(kBias)) return sums;
-    return ir::map(sums.shape(), [&](const Indices& at) {
-      return sums(at) + real(kBias, {at[0], in_gate(gates_ + first_gate, at)[2]});
-    });
+    return [=, this](const Expr& gate, const Indices& at) {
+      const Expr sum = sums(replaced(at, 2, (at[2] * columns) + gate - first_gate));
+      return node_.has_input(kBias) ? sum + real(kBias, {at[0], in_gate(gates_ + gate, at)[2]}) : sum;
+    };
   }
 
-  /// The values of the first `gate_count` gates before their activation: the input term plus the hidden term.
-  [[nodiscard]] Tensor gate_sums(const Tensor& previous, const Expr& step, int64_t gate_count) const {
-    const Tensor terms = hidden_terms(
-        ir::map(shape(1), [&](const Indices& at) { return previous(joined({{0}, at})); }), 0, gate_count);
-    return ir::map(terms.shape(), [&](const Indices& at) { return terms(at) + input_term(at, step); });
+  [[nodiscard]] Tensor hidden_state(const Tensor& state) const {
+    return ir::map(shape(1), [&](const Indices& at) { return state(joined({{0}, at})); });
   }
 
   [[nodiscard]] Expr activate(size_t which, const Indices& at, const Expr& x) const {
@@ -137,13 +141,14 @@ class Recurrence {
   /// batch has reached its own length, its state stays unchanged in the remaining steps.
   void run(int64_t parts, const Step& next) const {
     const Tensor start = initial_state(parts);
-    const Tensor history = ir::recur(start, x_.shape()[0], [&](const Tensor& previous, const Expr& step) {
-      const Element element = next(previous, step);
-      return ir::map(start.shape(), [&](const Indices& at) {
-        return select(is_within(part(at, 1), step), element(at), previous(at));
+    const auto take_step = [&](const std::vector<Tensor>& states, const Expr& step) {
+      const Element element = next(states.front(), step);
+      const Tensor state = ir::map(start.shape(), [&](const Indices& at) {
+        return select(is_within(part(at, 1), step), element(at), states.front()(at));
       });
-    });
-    set_outputs(history, parts);
+      return has_output(node_, 0) ? ir::StepResults{{state}, {state}} : ir::StepResults{{state}};
+    };
+    set_outputs(ir::recur({start}, x_.shape()[0], take_step), parts);
   }
 
  private:
@@ -199,18 +204,20 @@ class Recurrence {
     });
   }
 
-  void set_outputs(const Tensor& history, int64_t parts) const {
+  void set_outputs(const ir::Recurrence& states, int64_t parts) const {
     const ElementType type = node_.input(kX).type();
     const bool is_batch_first = node_.flag("layout");
-    const Tensor all = ir::map(joined({{x_.shape()[0]}, shape(1)}), [&](const Indices& whole) {
-      const Indices at = part(whole, 1);
-      return cast(type,
-                  select(is_within(at, whole[0]), history(joined({{mirrored(at, whole[0]) + 1, 0}, at})), 0));
-    });
-    node_.set_output(is_batch_first ? transposed(all, {2, 0, 1, 3}) : all);
+    for (const Tensor& by_step : states.collected) {
+      const Tensor all = ir::map(joined({{x_.shape()[0]}, shape(1)}), [&](const Indices& whole) {
+        const Indices at = part(whole, 1);
+        return cast(type,
+                    select(is_within(at, whole[0]), by_step(joined({{mirrored(at, whole[0]), 0}, at})), 0));
+      });
+      node_.set_output(is_batch_first ? transposed(all, {2, 0, 1, 3}) : all);
+    }
     for (int64_t which = 0; which < parts; ++which) {
       const Tensor last = ir::map(shape(1), [&](const Indices& at) {
-        return cast(type, select(less(0, length(at)), history(joined({{x_.shape()[0], which}, at})), 0));
+        return cast(type, select(less(0, length(at)), states.last.front()(joined({{which}, at})), 0));
       });
       node_.set_output(is_batch_first ? transposed(last, {1, 0, 2}) : last, which + 1);
     }
@@ -231,54 +238,70 @@ class Recurrence {
 };
 
 void lower_rnn(NodeContext& node) {
-  const Recurrence cell(node, 1, {"Tanh"});
+  const RecurrentLayer cell(node, 1, {"Tanh"});
   cell.run(1, [&](const Tensor& previous, const Expr& step) {
-    return [&cell, sums = cell.gate_sums(previous, step, 1)](const Indices& at) {
-      return cell.gate(0, part(at, 1), sums(part(at, 1)));
-    };
+    return
+        [&cell, step, hidden = cell.hidden_terms(cell.hidden_state(previous), 0, 1)](const Indices& whole) {
+          const Indices at = part(whole, 1);
+          return cell.gate(0, at, hidden(0, at) + cell.input_term(0, at, step));
+        };
   });
 }
 
-/// A GRU's gates are numbered 0 for update, 1 for reset and 2 for hidden.
+/// A GRU's gates are numbered 0 for update, 1 for reset and 2 for hidden. If the reset gate applies before
+/// the hidden gate's matmul, a step has two matmuls in a row.
 void lower_gru(NodeContext& node) {
-  const Recurrence cell(node, 3, {"Sigmoid", "Tanh"});
+  const RecurrentLayer cell(node, 3, {"Sigmoid", "Tanh"});
   const bool resets_after = node.flag("linear_before_reset");
-  cell.run(1, [&](const Tensor& previous, const Expr& step) {
-    const Tensor sums = cell.gate_sums(previous, step, 2);
-    const auto gate = [&cell, sums](int64_t which, const Indices& at) {
-      return cell.gate(0, at, sums(cell.in_gate(which, at)));
+  cell.run(1, [&](const Tensor& previous, const Expr& step) -> RecurrentLayer::Element {
+    const Tensor state = cell.hidden_state(previous);
+    const auto hidden = cell.hidden_terms(state, 0, resets_after ? 3 : 2);
+    const auto gate = [&cell, step, hidden](const Expr& which, const Indices& at) {
+      return cell.gate(0, at, hidden(which, at) + cell.input_term(which, at, step));
     };
-    const Tensor to_multiply = ir::map(cell.shape(1), [&](const Indices& at) {
-      const Expr hidden = previous(joined({{0}, at}));
-      return resets_after ? hidden : hidden * gate(1, at);
+    const auto blend = [&cell, step, state](const Indices& at, const Expr& update, const Expr& hidden_term) {
+      return ((1 - update) * cell.gate(1, at, cell.input_term(2, at, step) + hidden_term)) +
+             (update * state(at));
+    };
+    if (resets_after) {
+      return [=](const Indices& whole) {
+        const Indices at = part(whole, 1);
+        return blend(at, gate(0, at), hidden(2, at) * gate(1, at));
+      };
+    }
+    // The first matmul's epilogue gives each unit's update gate, and beside it the state times the reset
+    // gate.
+    const Tensor pairs = ir::map(cell.shape(2), [&](const Indices& column) {
+      const Indices at = replaced(column, 2, column[2] / 2);
+      return gate(column[2] % 2, at) * select(equal(column[2] % 2, 0), 1, state(at));
     });
-    return [=, &cell, terms = cell.hidden_terms(to_multiply, 2, 1)](const Indices& whole) {
+    const auto of_pair = [pairs](int which, const Indices& at) {
+      return pairs(replaced(at, 2, (at[2] * 2) + which));
+    };
+    const auto second = cell.hidden_terms(ir::map(state.shape(), std::bind_front(of_pair, 1)), 2, 1);
+    return [=](const Indices& whole) {
       const Indices at = part(whole, 1);
-      const Expr candidate = cell.gate(
-          1, at,
-          cell.input_term(cell.in_gate(2, at), step) + (resets_after ? terms(at) * gate(1, at) : terms(at)));
-      return ((1 - gate(0, at)) * candidate) + (gate(0, at) * previous(whole));
+      return blend(at, of_pair(0, at), second(2, at));
     };
   });
 }
 
 /// An LSTM's gates are numbered 0 for input, 1 for output, 2 for forget and 3 for cell.
 void lower_lstm(NodeContext& node) {
-  const Recurrence cell(node, 4, {"Sigmoid", "Tanh", "Tanh"});
+  const RecurrentLayer cell(node, 4, {"Sigmoid", "Tanh", "Tanh"});
   cell.run(2, [&](const Tensor& previous, const Expr& step) {
-    return [&, sums = cell.gate_sums(previous, step, 4)](const Indices& whole) {
+    return [&, hidden = cell.hidden_terms(cell.hidden_state(previous), 0, 4)](const Indices& whole) {
       const Indices at = part(whole, 1);
+      const auto sum = [&](int64_t which) { return hidden(which, at) + cell.input_term(which, at, step); };
       const auto gate = [&](int64_t which, const Expr& peeped) {
-        const Indices place = cell.in_gate(which, at);
+        if (!node.has_input(kPeepholes)) return cell.gate(0, at, sum(which));
         return cell.gate(0, at,
-                         node.has_input(kPeepholes)
-                             ? sums(place) + (cell.real(kPeepholes, {at[0], place[2]}) * peeped)
-                             : sums(place));
+                         sum(which) + (cell.real(kPeepholes, {at[0], cell.in_gate(which, at)[2]}) * peeped));
       };
       const Expr before = previous(replaced(whole, 0, 1));
       const Expr input = gate(0, before);
       const Expr forget = node.flag("input_forget") ? 1 - input : gate(2, before);
-      const Expr after = (forget * before) + (input * cell.gate(1, at, sums(cell.in_gate(3, at))));
+      const Expr after = (forget * before) + (input * cell.gate(1, at, sum(3)));
       return select(equal(whole[0], 0), gate(1, after) * cell.activate(2, at, after), after);
     };
   });

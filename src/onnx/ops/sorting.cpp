@@ -19,15 +19,6 @@ Tensor column_numbers(const Shape& shape) {
   return ir::map(shape, [](const Indices& at) { return cast(int32, at.back()); });
 }
 
-/// Returns a matrix in which each row's `values` have moved to the columns that `places` gives. Each row of
-/// `places` must be a permutation.
-Tensor permuted(const Tensor& values, const Tensor& places) {
-  const Shape& shape = values.shape();
-  const Tensor positions =
-      ir::map(shape, [&](const Indices& at) { return cast(int32, at[0] * shape[1]) + places(at); });
-  return ir::reshape(ir::scatter(Reducer::sum, values.size(), positions, values), shape);
-}
-
 Expr precedes(const Expr& a, const Expr& b, bool is_descending) {
   return is_descending ? less(b, a) || (is_nan(a) && !is_nan(b)) : less(a, b) || (is_nan(b) && !is_nan(a));
 }
@@ -102,6 +93,13 @@ Tensor dense_ranks(NodeContext& node, const Tensor& rows) {
 }
 
 }  // namespace
+
+Tensor permuted(const Tensor& values, const Tensor& places) {
+  const Shape& shape = values.shape();
+  const Tensor positions =
+      ir::map(shape, [&](const Indices& at) { return cast(int32, at[0] * shape[1]) + places(at); });
+  return ir::reshape(ir::scatter(Reducer::sum, values.size(), positions, values), shape);
+}
 
 Sorted sorted(NodeContext& node, const Tensor& rows, bool is_descending) {
   constexpr int64_t kFirstWays = 128;

@@ -18,6 +18,10 @@ Sorted sorted(NodeContext& node, const Tensor& rows, bool is_descending);
 /// pass over the rows and the sorting of about sqrt(count * length) keys.
 Sorted first_sorted(NodeContext& node, const Tensor& rows, const Expr& count, bool is_descending);
 
+/// Returns a matrix in which each row's `values` have moved to the columns that `places` gives. Each row of
+/// `places` must be a permutation.
+Tensor permuted(const Tensor& values, const Tensor& places);
+
 /// For a matrix of sorted rows: whether each key differs from the one before it.
 Tensor starts_of_runs(const Tensor& keys);
 

@@ -188,7 +188,9 @@ std::optional<RunArguments> DeviceBench::arguments_for(const Compiled& compiled,
     results_ = {};
     results_ = vk::Buffer(device_, std::bit_ceil(result_bytes));
   }
-  RunArguments arguments{compiled.repeating, symbols, {{result, results_.range(0, result_bytes)}}};
+  RunArguments arguments{.loaded = compiled.repeating,
+                         .symbol_values = symbols,
+                         .bound = {{result, results_.range(0, result_bytes)}}};
   for (size_t i = 0; i < program.inputs.size(); ++i)
     arguments.bound.emplace(program.inputs[i], operands_.range(offsets[i], bytes_of(program.inputs[i])));
   return arguments;

@@ -54,10 +54,14 @@ TEST(Ir, SoDoThoseOfEveryOtherKind) {
                                                 ir::Scatter{max, a, a},
                                                 ir::Scatter{sum, b, a},
                                                 ir::Scatter{sum, a, b},
-                                                ir::Recur{a, a, {a}},
-                                                ir::Recur{b, a, {a}},
-                                                ir::Recur{a, b, {a}},
-                                                ir::Recur{a, a, {b}},
+                                                ir::Recur{1, {{a, a, true}}, {a}},
+                                                ir::Recur{2, {{a, a, true}}, {a}},
+                                                ir::Recur{1, {{b, a, true}}, {a}},
+                                                ir::Recur{1, {{a, b, true}}, {a}},
+                                                ir::Recur{1, {{a, a, false}}, {a}},
+                                                ir::Recur{1, {{a, a, true}}, {b}},
+                                                ir::Recur{1, {{a, a, true}, {a, a, true}}, {a}, 0},
+                                                ir::Recur{1, {{a, a, true}, {a, a, true}}, {a}, 1},
                                                 ir::Append{a, 0, 1, 1, x},
                                                 ir::Append{b, 0, 1, 1, x},
                                                 ir::Append{a, 1, 1, 1, x},
@@ -106,11 +110,16 @@ TEST(Ir, BroadcastingGuardsOnlyWhatItCannotProve) {
 TEST(Ir, ARecurrenceTakesWhatDoesNotVaryAsAnArgument) {
   ir::Graph graph;
   const Tensor x = add_input(graph, {3});
-  graph.outputs = {
-      ir::recur(x, 4, [&](const Tensor& previous, const Expr&) { return add(previous, relu(x)); })};
-  EXPECT_EQ(graph.outputs[0].shape(), (ir::Shape{5, 3}));
-  EXPECT_EQ(graph.outputs[0].as<ir::Recur>()->arguments, std::vector{relu(x)});
-  EXPECT_TRUE(contains(to_string(graph), "recur from t0 with inputs [history, t1]"));
+  // The second state never changes, so it is as steady as an input.
+  const auto take_step = [&](const std::vector<Tensor>& states, const Expr&) {
+    return ir::StepResults{{add(states[0], relu(states[1])), states[1]}};
+  };
+  graph.outputs = ir::recur({x, x}, 4, take_step).last;
+  const Tensor state = graph.outputs[0].operands().front();
+  EXPECT_EQ(state.shape(), (ir::Shape{2, 3}));
+  EXPECT_EQ(state.as<ir::Recur>()->arguments, std::vector{relu(x)});
+  EXPECT_EQ(graph.outputs[1], x);
+  EXPECT_TRUE(contains(to_string(graph), "state 0 of 4 steps from [t0] with arguments [t1]"));
 }
 
 TEST(Ir, ALongChainNeedsNoDeepStack) {

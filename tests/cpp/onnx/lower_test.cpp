@@ -13,7 +13,7 @@ using InputShapes = std::map<std::string, Sizes>;
 /// Float inputs whose elements the host does not have.
 Scope scope_with(const Graph& main_graph, const InputShapes& shapes) {
   Scope scope(main_graph);
-  for (const auto& [name, shape] : shapes) scope.set(name, {DeviceValue{.shape = shape}});
+  for (const auto& [name, shape] : shapes) scope.set(name, {DeviceTensor{.shape = shape}});
   return scope;
 }
 

@@ -2,7 +2,7 @@
 #include <future>
 #include <set>
 
-#include "runtime/counting_model.hpp"
+#include "runtime/looping_model.hpp"
 #include "vk/bridge.hpp"
 #include "vk/context.hpp"
 #include "vk/spy.hpp"
@@ -47,6 +47,31 @@ void survive_each_failed_call(const std::string& profile) {
 
 TEST_F(Faults, AnyFailedCallGivesAnErrorOrTheRightAnswer) { survive_each_failed_call(""); }
 TEST_F(Faults, SoItDoesWithoutOptionalFeatures) { survive_each_failed_call("floor"); }
+
+TEST_F(Faults, AFailedCallInALoopGivesAnErrorAndTheNextRunIsRight) {
+  std::optional<Spy> spy;
+  std::optional<Session> session;
+  for (int number = 1;; ++number) {
+    SCOPED_TRACE(number);
+    if (!session || session->stats().at("device_lost") != 0) {
+      session.reset();
+      session.emplace(LoopingModel::load({.vulkan_device = spy.emplace().open()}));
+      LoopingModel::expect_right_run(*session, 3, 0);
+    }
+    spy.value().fail_call(number);
+    try {
+      LoopingModel::expect_right_run(*session, 3, number);
+    } catch (const DeviceError&) {
+      EXPECT_TRUE(spy.value().has_failed_a_call());
+    }
+    if (!spy.value().has_failed_a_call()) {
+      EXPECT_GT(number, 10);
+      spy.value().fail_call(INT32_MAX);
+      return;
+    }
+    if (session->stats().at("device_lost") == 0) LoopingModel::expect_right_run(*session, 3, -number);
+  }
+}
 
 TEST_F(Faults, APipelineThatFailsIsBuiltInASimplerForm) {
   Spy spy;

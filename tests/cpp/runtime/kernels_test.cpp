@@ -176,12 +176,24 @@ TEST_P(Kernels, ScattersWhoseUpdatesCollide) {
 
 TEST_P(Kernels, RecurrencesOfAnyLength) {
   const Tensor x = input({m_, 3, 12});
-  const Tensor history = ir::recur(input({3, 12}), m_, [&](const Tensor& previous, const Expr& step) {
-    const Tensor sums = matmul(previous, weight({12, 12}));
-    return ir::map(sums.shape(),
-                   [&](const Indices& at) { return (sums(at) * 0.2) + x({step, at[0], at[1]}); });
-  });
-  expect_agreement({relu(history)}, {{0}, {1}, {20}});
+  const auto take_step = [&](const std::vector<Tensor>& states, const Expr& step) {
+    const Tensor sums = matmul(states[0], weight({12, 12}));
+    const Tensor next =
+        ir::map(sums.shape(), [&](const Indices& at) { return (sums(at) * 0.2) + x({step, at[0], at[1]}); });
+    return ir::StepResults{{next}, {next}};
+  };
+  expect_agreement({relu(ir::recur({input({3, 12})}, m_, take_step).collected[0])}, {{0}, {1}, {20}});
+}
+
+TEST_P(Kernels, StatesThatSwapRepeatAndReadEachOthersNextValue) {
+  const auto take_step = [&](const std::vector<Tensor>& states, const Expr&) {
+    const Tensor sum =
+        ir::map({3, 12}, [&](const Indices& at) { return (states[0](at) + states[1](at)) * 0.5; });
+    return ir::StepResults{{states[1], sum, sum, softmax(sum, 1)}, {relu(states[2])}};
+  };
+  const auto [last, collected] =
+      ir::recur({input({3, 12}), input({3, 12}), input({3, 12}), input({3, 12})}, m_, take_step);
+  expect_agreement({last[0], last[2], last[3], collected[0]}, {{0}, {1}, {2}, {7}});
 }
 
 TEST_P(Kernels, PaddingNeverLetsStaleMemoryIn) {

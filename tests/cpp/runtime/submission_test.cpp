@@ -1,5 +1,5 @@
 // How a session hands its work to the device, watched from the driver's side.
-#include "runtime/counting_model.hpp"
+#include "runtime/looping_model.hpp"
 #include "vk/spy.hpp"
 
 namespace pumice::testing {
@@ -130,6 +130,20 @@ TEST_F(Submissions, ALongRunIsCancelledMidwayAndTheSessionCarriesOn) {
         session.run(CountingModel::feeds(100'000, 0), {}, {.is_cancelled = [&] { return ++looks > 5; }}));
     model.expect_right_run(session, 50, 0);
   }
+}
+
+TEST_F(Submissions, ALoopOfManyTinyDispatchesCanBeCancelledMidway) {
+  Session session = LoopingModel::load();
+  const Feeds feeds{{"x", Value({1, LoopingModel::kColumns}, std::vector(LoopingModel::kColumns, 0.0F))},
+                    {"n", Value({}, std::vector<int64_t>{30000})}};
+  LoopingModel::expect_right_run(session, 2, 0);
+  const int64_t submits_before = stat("submits");
+  const int64_t recordings_before = session.stats().at("recordings");
+  const auto has_begun = [&] { return stat("submits") > submits_before; };
+  EXPECT_FAILS(CancelledError, "", session.run(feeds, {}, {.is_cancelled = has_begun}));
+  EXPECT_EQ(session.stats().at("recordings"), recordings_before + 1);
+  EXPECT_LT(stat("submits") - submits_before, 4);
+  LoopingModel::expect_right_run(session, 2, 0);
 }
 
 TEST_F(Submissions, ASessionCarriesOnAfterASubmitFailedMidway) {

@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "gpu_test.hpp"
-#include "runtime/counting_model.hpp"
+#include "runtime/looping_model.hpp"
 
 namespace pumice::testing {
 namespace {
@@ -60,6 +60,17 @@ TEST_F(SessionThreads, SixteenRunSharedAndSeparateSessionsWhileOthersCreateAndDe
   threads.clear();
   EXPECT_EQ(shared.stats().at("runs"), kRunners * kRounds);
   EXPECT_EQ(shared.stats().at("lowerings"), 1);
+}
+
+TEST_F(SessionThreads, LoopsOnSeveralThreadsShareOnePoolOfTensors) {
+  Session shared = LoopingModel::load();
+  std::vector<std::jthread> threads(6);
+  for (int thread = 0; thread < std::ssize(threads); ++thread) {
+    threads[thread] = std::jthread([&shared, thread] {
+      for (int round = 0; round < 8; ++round)
+        LoopingModel::expect_right_run(shared, 1 + ((thread + round) % 7), (thread * 100) + round);
+    });
+  }
 }
 
 TEST_F(SessionThreads, ARunMayEndOnAnotherThreadThanItBegan) {

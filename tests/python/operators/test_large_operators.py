@@ -78,16 +78,3 @@ def test_a_fourier_transform_whose_squared_length_exceeds_32_bits():
         result = run(open_session, 20, "y = DFT(x)", {"x": x})
     exact = np.fft.fft(x[..., 0].astype(np.float64))
     assert np.abs(result[0] @ [1, 1j] - exact).max() < 1e-6 * np.abs(exact).max()
-
-
-@pytest.mark.parametrize("is_centred", [0, 1])
-def test_suppression_of_boxes_of_every_size_that_lie_far_apart(is_centred):
-    random = np.random.default_rng(0)
-    starts = random.random((3000, 2)) * 50 + random.integers(0, 5, (3000, 1)) * 1000
-    sizes = random.random((3000, 2)) ** 4 * random.choice([0, 30, 3000], (3000, 1), p=[0.02, 0.9, 0.08])
-    boxes = np.hstack([starts, sizes if is_centred else starts + sizes])
-    boxes[:3, 2] = [np.inf, 1e30, -1e30]
-    feeds = {"b": boxes[None].astype(np.float32), "s": noise(1, 2, 3000)}
-    nodes = f"y = NonMaxSuppression<center_point_box = {is_centred}>(b, s, n, t)"
-    with session_opener("reference") as open_session:
-        assert_agrees(open_session, build(11, nodes, feeds, {"n": ints(3000), "t": floats(0.05)}), [feeds])

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+
+#include "support/device_tensor.hpp"
+
+namespace pumice::runtime {
+
+using DeviceTensors = std::map<std::string, DeviceTensor>;
+
+/// The inputs that a run takes from the device, and the outputs that it leaves there.
+struct Keeping {
+  /// Inputs by name. A run adds the outputs that it keeps.
+  DeviceTensors values{};
+  /// The outputs to keep. One that is not a tensor of numbers is left out of `values`.
+  std::set<std::string> outputs{};
+  /// The caller knows that no sequence has padding, so a run need not wait to see whether it could append.
+  bool is_unpadded = false;
+};
+
+}  // namespace pumice::runtime

@@ -1,0 +1,50 @@
+#include "runtime/segment_run.hpp"
+
+#include <algorithm>
+
+#include "support/element_type.hpp"
+#include "support/fail.hpp"
+
+namespace pumice::runtime {
+
+void SegmentRun::finish() const {
+  wait();
+  const ir::Graph& graph = segment().graph;
+  for (size_t i = 0; i < graph.checks.size(); ++i) {
+    if (element_as_int(result(graph.outputs.size() + i), 0) != 0)
+      throw ArgumentError(graph.checks[i].message);
+  }
+  if (broke_an_assumption())
+    fail<ArgumentError>("a sequence has padding, which this kind of run cannot take");
+}
+
+bool SegmentRun::broke_an_assumption() const {
+  if (lowering_->appends.empty()) return false;
+  const ir::Graph& graph = segment().graph;
+  for (size_t i = graph.outputs.size() + graph.checks.size(); i < lowering_->loaded->program.results.size();
+       ++i) {
+    if (element_as_int(result(i), 0) != 0) return true;
+  }
+  return false;
+}
+
+std::vector<size_t> SegmentRun::overflows() const {
+  if (!run_ || lowering_->loaded->program.overflow_checks.empty()) return {};
+  return run_->finish().overflows();
+}
+
+void SegmentRun::restore_inputs(onnx::Scope& scope) const {
+  for (size_t i = 0; i < segment().inputs.size(); ++i) {
+    const onnx::SegmentInput& input = segment().inputs[i];
+    if (input.source == onnx::SegmentInput::Source::operand && scope.find(input.name) == nullptr)
+      scope.set(input.name, {run_.value().finish().input(i)});
+  }
+}
+
+std::optional<size_t> SegmentRun::position_of(const std::string& output) const {
+  const auto found = std::ranges::find(segment().outputs, output);
+  return found == segment().outputs.end() ? std::nullopt
+                                          : std::optional<size_t>(found - segment().outputs.begin());
+}
+
+}  // namespace pumice::runtime

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "runtime/lowerings.hpp"
+
+namespace pumice::runtime {
+
+/// A segment that has been submitted to the device, or that the evaluator has computed.
+class SegmentRun {
+ public:
+  SegmentRun(std::shared_ptr<const Lowering> lowering, GpuRun run)
+      : lowering_(std::move(lowering)), run_(std::move(run)) {}
+  SegmentRun(std::shared_ptr<const Lowering> lowering, std::vector<Value> results)
+      : lowering_(std::move(lowering)), evaluated_(std::move(results)) {}
+
+  [[nodiscard]] const onnx::Segment& segment() const { return lowering_->segment; }
+  [[nodiscard]] const Lowering& lowering() const { return *lowering_; }
+  [[nodiscard]] bool is_on_device() const { return run_.has_value(); }
+  [[nodiscard]] bool done() const { return !run_ || run_->done(); }
+  void wait() const {
+    if (run_) (void)run_->finish();
+  }
+  /// Waits, and throws ArgumentError if the data failed a check.
+  void finish() const;
+  /// Whether the data broke an assumption of `passes::with_appends`. Waits if the program has made any.
+  [[nodiscard]] bool broke_an_assumption() const;
+  /// The positions in `Program::overflow_checks` of those that failed. Waits if the program has any such
+  /// check.
+  [[nodiscard]] std::vector<size_t> overflows() const;
+  /// Puts the inputs that the scope no longer has back into it, from staging memory.
+  void restore_inputs(onnx::Scope& scope) const;
+  [[nodiscard]] std::optional<size_t> position_of(const std::string& output) const;
+  /// The result must not have stayed on the device. Each call copies it from staging memory to new memory.
+  [[nodiscard]] Value result(size_t position) const {
+    return run_ ? run_->finish().result(position) : evaluated_[position];
+  }
+
+ private:
+  std::shared_ptr<const Lowering> lowering_;
+  std::optional<GpuRun> run_;
+  std::vector<Value> evaluated_;
+};
+
+}  // namespace pumice::runtime

@@ -1,0 +1,147 @@
+#include "runtime/tensor_pool.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "runtime/device_values.hpp"
+#include "support/element_type.hpp"
+
+namespace pumice::runtime {
+namespace {
+
+bool is_idle(const std::shared_ptr<const vk::Buffer>& buffer) { return buffer.use_count() == 1; }
+
+/// If so, the place of an element does not depend on the capacity along `axis`.
+bool is_outermost(const std::vector<int64_t>& shape, size_t axis) {
+  return element_count(std::span(shape).first(axis)) == 1;
+}
+
+}  // namespace
+
+DeviceTensor borrowed(const vk::Device& device, const DeviceValue& value) {
+  return {value.type, value.shape,
+          std::make_shared<DeviceMemory>(device, value.range, nullptr, value.shape, 0, 0)};
+}
+
+bool is_dense(const DeviceTensor& tensor) {
+  return tensor.memory->capacity == tensor.shape || is_outermost(tensor.shape, tensor.memory->axis);
+}
+
+bool is_exclusive(const DeviceTensor& tensor) {
+  return tensor.memory.use_count() == 1 && tensor.memory->capacity == tensor.shape;
+}
+
+DeviceTensor reshaped(const DeviceTensor& dense, std::vector<int64_t> shape) {
+  const DeviceMemory& memory = *dense.memory;
+  auto view = std::make_shared<DeviceMemory>(memory.device, memory.range, memory.buffer, shape, 0, 0);
+  return {dense.type, std::move(shape), std::move(view)};
+}
+
+Value download(const DeviceTensor& tensor) {
+  const vk::Device& device = tensor.memory->device;
+  const DeviceTensor dense = is_dense(tensor) ? tensor : TensorPool(device).copy(tensor, Lifetime::run);
+  const vk::BufferRange elements = elements_of(as_device_value(dense));
+  std::vector<std::byte> bytes(elements.size());
+  device.stream().download(elements, bytes);
+  return adopt_bytes(tensor.type, tensor.shape, std::move(bytes));
+}
+
+void copy_elements(const DeviceTensor& from, const DeviceTensor& to) {
+  if (element_count(from.shape) == 0) return;
+  const DeviceMemory& source = *from.memory;
+  const DeviceMemory& target = *to.memory;
+  const size_t axis = source.capacity == from.shape ? target.axis : source.axis;
+  const auto bytes_from_axis = [&](const std::vector<int64_t>& shape) {
+    return byte_count(from.type, element_count(std::span(shape).subspan(axis)));
+  };
+  const uint64_t bytes = bytes_from_axis(from.shape);
+  vk::Stream& stream = source.device.stream();
+  for (int64_t row = 0; row < element_count(std::span(from.shape).first(axis)); ++row) {
+    stream.copy(source.range.part(row * bytes_from_axis(source.capacity), bytes),
+                target.range.part(row * bytes_from_axis(target.capacity), bytes));
+  }
+  stream.flush();
+}
+
+TensorPool::SharedBuffer TensorPool::lasting_buffer(uint64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = std::ranges::find_if(lasting_, [&](const SharedBuffer& buffer) {
+    return is_idle(buffer) && bytes <= buffer->size() && buffer->size() <= 2 * bytes;
+  });
+  if (found != lasting_.end()) return *found;
+  std::erase_if(lasting_, is_idle);
+  return lasting_.emplace_back(std::make_shared<vk::Buffer>(device_, bytes));
+}
+
+TensorPool::SharedBuffer TensorPool::temporary_buffer(uint64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  const auto large_enough = [&] {
+    return std::ranges::lower_bound(temporaries_, bytes, {}, &vk::Buffer::size);
+  };
+  if (const auto found = std::find_if(large_enough(), temporaries_.end(), is_idle);
+      found != temporaries_.end())
+    return *found;
+  // The new buffer replaces the largest idle one, and is so much larger that a rising size seldom needs
+  // another.
+  const auto outgrown =
+      std::find_if(std::make_reverse_iterator(large_enough()), temporaries_.rend(), is_idle);
+  if (outgrown != temporaries_.rend()) {
+    const uint64_t before = (*outgrown)->size();
+    bytes = std::max(bytes, std::min(before + (before / 2), device_.capabilities().limits.allocation_bytes));
+    temporaries_.erase(std::prev(outgrown.base()));
+    temporary_bytes_ -= static_cast<int64_t>(before);
+  }
+  const auto added = temporaries_.insert(large_enough(), std::make_shared<vk::Buffer>(device_, bytes));
+  temporary_bytes_ += static_cast<int64_t>(bytes);
+  return *added;
+}
+
+DeviceTensor TensorPool::allocate(ElementType type, const std::vector<int64_t>& shape, Lifetime lifetime) {
+  const uint64_t bytes = bytes_to_bind(type, shape);
+  const SharedBuffer buffer = lifetime == Lifetime::run ? temporary_buffer(bytes) : lasting_buffer(bytes);
+  return {type, shape, std::make_shared<DeviceMemory>(device_, buffer->range(), buffer, shape, 0, 0)};
+}
+
+DeviceTensor TensorPool::upload(const Value& value, Lifetime lifetime) {
+  DeviceTensor tensor = allocate(value.type(), value.shape(), lifetime);
+  device_.stream().upload(elements_of(as_device_value(tensor)), value.bytes());
+  device_.stream().flush();
+  return tensor;
+}
+
+DeviceTensor TensorPool::copy(const DeviceTensor& tensor, Lifetime lifetime) {
+  DeviceTensor copied = allocate(tensor.type, tensor.shape, lifetime);
+  copy_elements(tensor, copied);
+  return copied;
+}
+
+DeviceTensor TensorPool::continued(const DeviceTensor& old, size_t axis, int64_t length,
+                                   const std::vector<int64_t>& capacity, Lifetime lifetime) {
+  DeviceMemory& memory = *old.memory;
+  std::vector<int64_t> shape = old.shape;
+  int64_t claimed = std::exchange(shape[axis], length);
+  const uint64_t bytes = bytes_to_bind(old.type, capacity);
+  const bool may_use_whole_buffer = lifetime == Lifetime::run && is_outermost(shape, axis);
+  const bool fits = memory.buffer && memory.axis == axis &&
+                    (memory.capacity == capacity || (may_use_whole_buffer && bytes <= memory.range.size()));
+  if (fits && memory.claimed.compare_exchange_strong(claimed, length))
+    return {old.type, std::move(shape), old.memory};
+
+  SharedBuffer buffer;
+  if (lifetime == Lifetime::run) {
+    // With doubling, all the copies of a tensor that grows in a loop move no more bytes than its last size.
+    const uint64_t doubled = std::min(2 * bytes, device_.capabilities().limits.allocation_bytes);
+    buffer = temporary_buffer(may_use_whole_buffer ? std::max(bytes, doubled) : bytes);
+  } else {
+    // Every new sequence needs a buffer of the first capacity, so that one comes from the pool. A larger
+    // buffer is outgrown for good, and the pool would only hold on to it.
+    buffer = memory.claimed == 0 ? lasting_buffer(bytes) : std::make_shared<const vk::Buffer>(device_, bytes);
+  }
+  DeviceTensor moved{
+      old.type, std::move(shape),
+      std::make_shared<DeviceMemory>(device_, buffer->range(), buffer, capacity, axis, length)};
+  copy_elements(memory.axis == axis || memory.capacity == old.shape ? old : copy(old, lifetime), moved);
+  return moved;
+}
+
+}  // namespace pumice::runtime
