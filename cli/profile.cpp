@@ -77,6 +77,39 @@ void print_table(const std::vector<KernelTiming>& kernels, double total) {
   print("{} dispatches take {:.1f} us on the device", kernels.size(), total);
 }
 
+std::string_view name_of(runtime::HostTiming::Kind kind) {
+  using enum runtime::HostTiming::Kind;
+  switch (kind) {
+    case submit: return "submit";
+    case wait: return "wait";
+    case download: return "download";
+    case upload: return "upload";
+    case host_operator: break;
+  }
+  return "host operator";
+}
+
+Json host_json(const std::vector<HostWork>& host_work) {
+  Json listed = Json::array();
+  for (const auto& [total, count] : host_work) {
+    listed.push_back({{"work", name_of(total.kind)},
+                      {"node", total.node.empty() ? Json() : Json(total.node)},
+                      {"count", count},
+                      {"microseconds", total.microseconds},
+                      {"bytes", total.bytes}});
+  }
+  return listed;
+}
+
+void print_host_table(const std::vector<HostWork>& host_work, const std::map<std::string, int64_t>& stats) {
+  print("\n{:>5} {:>9} {:>12}  on the host: for", "times", "us", "bytes");
+  for (const auto& [total, count] : host_work) {
+    print("{:5} {:9.1f} {:12}  {}: {}", count, total.microseconds, total.bytes, name_of(total.kind),
+          total.node.empty() ? "the outputs" : quote(total.node));
+  }
+  print("segments: {}, waits before the last: {}", stats.at("segments"), stats.at("waits"));
+}
+
 }  // namespace
 
 bool profile(const Arguments& arguments) {
@@ -87,7 +120,8 @@ bool profile(const Arguments& arguments) {
   const Session& session = timed.session();
   const Feeds feeds = read_or_generate(session.inputs(), arguments);
   status.show("timing");
-  const std::vector<KernelTiming> kernels = timed.measure(feeds, arguments.runs).kernels;
+  const Measurement measured = timed.measure(feeds, arguments.runs);
+  const std::vector<KernelTiming>& kernels = measured.kernels;
   status.close();
 
   double total = 0;
@@ -101,10 +135,12 @@ bool profile(const Arguments& arguments) {
                 {"shapes", shapes_json(feeds)},
                 {"microseconds", total},
                 {"kernels", listed},
+                {"host", host_json(measured.host_work)},
                 {"stats", session.stats()}});
   } else {
     print_setting(session, feeds);
     print_table(kernels, total);
+    print_host_table(measured.host_work, session.stats());
   }
   if (!arguments.trace.empty()) write_trace(arguments.trace, session.device_name(), kernels);
   return true;
