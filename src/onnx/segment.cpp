@@ -1,7 +1,7 @@
 #include "onnx/segment.hpp"
 
 #include <algorithm>
-#include <cmath>
+#include <cstring>
 
 #include "expr/walk.hpp"
 #include "support/element_type.hpp"
@@ -37,12 +37,9 @@ class Binder {
     if (!is_numeric_tensor(value) || !bind_shape(tensor, value.type(), value.shape())) return false;
     if (input.fixed)
       return input.fixed->shape() == value.shape() && std::ranges::equal(input.fixed->bytes(), value.bytes());
-    if (!input.elements.empty() && std::ssize(input.elements) != value.size()) return false;
-    for (int64_t i = 0; i < std::ssize(input.elements); ++i) {
-      const std::optional<int64_t> number = whole_number_at(value, i);
-      if (!number || !bind_number(input.elements[i], *number)) return false;
-    }
-    return true;
+    return input.elements.empty() ||
+           std::ranges::equal(input.elements, integers_in(value),
+                              [&](const Expr& form, int64_t number) { return bind_number(form, number); });
   }
 
   bool bind_shape(const ir::Tensor& tensor, ElementType type, const std::vector<int64_t>& shape) {
@@ -73,11 +70,18 @@ bool is_constant_read(const Operand* operand, const std::optional<Digest>& diges
 
 }  // namespace
 
-std::optional<int64_t> whole_number_at(const Value& value, int64_t index) {
-  if (!is_float(value.type())) return element_as_int(value, index);
-  const double number = element_as_double(value, index);
-  const bool is_whole = !std::signbit(number) && number < INT32_MAX && number == std::floor(number);
-  return is_whole ? std::optional(static_cast<int64_t>(number)) : std::nullopt;
+std::vector<int64_t> integers_in(const Value& value) {
+  std::vector<int64_t> integers;
+  if (!is_float(value.type())) {
+    for (int64_t i = 0; i < value.size(); ++i) integers.push_back(element_as_int(value, i));
+    return integers;
+  }
+  for (size_t first = 0; first + sizeof(uint16_t) <= value.bytes().size(); first += sizeof(uint16_t)) {
+    uint16_t bits = 0;
+    std::memcpy(&bits, &value.bytes()[first], sizeof bits);
+    integers.push_back(bits);
+  }
+  return integers;
 }
 
 std::optional<std::vector<int64_t>> bind(const Segment& segment, const Scope& scope) {

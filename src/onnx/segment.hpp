@@ -17,7 +17,7 @@ struct SegmentInput {
   std::string name{};
   /// For an input that was read back to the host, its key in `Scope::read_backs`.
   size_t request = 0;
-  /// What the lowering used for each of the input's elements: a literal, a symbol, or a negated symbol.
+  /// What the lowering used for each of the input's `integers_in`: a literal, a symbol, or a negated symbol.
   std::vector<ir::Expr> elements{};
   std::optional<Value> fixed{};
 };
@@ -60,9 +60,9 @@ struct Segment {
   std::vector<std::pair<std::string, ir::Tensor>> constants;
 };
 
-/// The element at `index` as an integer, which a symbol or an integer literal could stand for. Returns
-/// nothing for a float that is negative, fractional or too large for 32 bits.
-std::optional<int64_t> whole_number_at(const Value& value, int64_t index);
+/// The integers that symbols stand for when a lowering reads the value's elements. Those of an integer tensor
+/// are its elements. Each float of 16 bits or more gives its bits, 16 at a time and the lowest first.
+std::vector<int64_t> integers_in(const Value& value);
 
 /// Matches the values in `scope` against the segment's inputs, and returns the values of the symbols, or
 /// nothing if the types, shapes or constants do not match. The segment may run only if its guards also hold

@@ -32,6 +32,21 @@ Tensor origin_of_elements(Tensor tensor) {
   return tensor;
 }
 
+/// Puts floats together again from the 16-bit pieces that `integers_in` makes of them.
+std::vector<Expr> floats_from(ElementType type, const std::vector<Expr>& pieces) {
+  using enum ElementType;
+  const size_t per_float = bit_size(type) / 16;
+  const ElementType bits_type = per_float == 1 ? uint16 : per_float == 2 ? uint32 : uint64;
+  std::vector<Expr> floats;
+  for (size_t first = 0; first < pieces.size(); first += per_float) {
+    Expr bits = cast(bits_type, pieces[first]);
+    for (size_t i = 1; i < per_float; ++i)
+      bits = bits + (cast(bits_type, pieces[first + i]) * (int64_t{1} << (16 * i)));
+    floats.push_back(bit_cast(type, bits));
+  }
+  return floats;
+}
+
 }  // namespace
 
 Tensor SegmentInputs::operand(const std::string& name) {
@@ -126,16 +141,15 @@ std::optional<Tensor> SegmentInputs::stand_in(const Tensor& input, bool is_asked
   if (!is_asked_for && (!is_few || is_float(input.type()) || !input.size().as_int())) return std::nullopt;
 
   SegmentInput& assumed = segment_.inputs[position];
-  const bool is_countable =
-      is_float(input.type()) ? value->size() == 1 && whole_number_at(*value, 0) : is_few && value->size() > 0;
-  if (!is_countable) {
+  if (!is_few || value->size() == 0 || (is_float(input.type()) && bit_size(input.type()) < 16)) {
     assumed.fixed = deep_copy(*value);
     return ir::constant(*assumed.fixed);
   }
-  for (int64_t i = std::ssize(assumed.elements); i < value->size(); ++i) {
-    assumed.elements.push_back(element_form(whole_number_at(*value, i).value()));
+  if (assumed.elements.empty()) {
+    for (const int64_t number : integers_in(*value)) assumed.elements.push_back(element_form(number));
   }
-  const Tensor flat = ir::from_elements(input.type(), assumed.elements);
+  const Tensor flat = ir::from_elements(
+      input.type(), is_float(input.type()) ? floats_from(input.type(), assumed.elements) : assumed.elements);
   return ir::map(input.shape(),
                  [&](const ir::Indices& at) { return flat({ir::flatten(at, input.shape())}); });
 }

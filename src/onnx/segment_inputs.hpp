@@ -25,8 +25,8 @@ class SegmentInputs {
   ir::Expr number(SegmentInput::Source source);
 
   /// The elements of `tensor` if they follow from constants, dimensions, and small inputs whose values are on
-  /// the host; otherwise nothing. The integers in those small inputs become symbols, so that a run with other
-  /// values does not need a new lowering.
+  /// the host; otherwise nothing. The integers in those small inputs, and the bits of the floats, become
+  /// symbols, so that a run with other values does not need a new lowering.
   std::optional<std::vector<ir::Expr>> known_elements(const ir::Tensor& tensor);
 
  private:
