@@ -3,6 +3,7 @@
 // Source coordinates are computed as exact integer fractions wherever those fit 32 bits. A GPU's float
 // division is not correctly rounded, so in floats, a coordinate that lies exactly on a pixel or halfway
 // between two pixels could be rounded to the wrong side.
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -20,7 +21,10 @@ struct Fraction {
   [[nodiscard]] bool is_exact() const { return numerator.type() == expr::kIndex; }
   [[nodiscard]] Fraction inexact() const { return {cast(float32, numerator), cast(float32, denominator)}; }
   [[nodiscard]] Expr real(expr::Type type = float32) const {
-    return cast(type, numerator) / cast(type, denominator);
+    // Only `run_time_fraction` gives a denominator that is data, and it relies on a correctly rounded
+    // quotient.
+    return expr::apply(denominator.uses_data() ? Op::divide_exactly : Op::divide,
+                       {cast(type, numerator), cast(type, denominator)});
   }
   [[nodiscard]] Expr rounded_down() const {
     return is_exact() ? numerator / denominator : to_index(floor(real()));
@@ -42,10 +46,12 @@ Fraction ratio(const Expr& output, const Expr& input) {
   return {output / common, input / common};
 }
 
+/// The largest denominator, and the largest value, of a scale that is taken for a simple fraction.
+constexpr int64_t kLargestPart = 1024;
+
 /// Recovers the simple fraction that a float32 scale was rounded from, such as 3 / 5 for 0.6. If there is no
 /// such fraction, returns the inexact fraction `scale` / 1.
 Fraction as_fraction(const Expr& scale) {
-  constexpr int64_t kLargestPart = 1024;
   const double value = scale.as_float().value_or(0);
   for (int64_t denominator = 1; value > 0 && value <= kLargestPart && denominator <= kLargestPart;
        ++denominator) {
@@ -54,6 +60,19 @@ Fraction as_fraction(const Expr& scale) {
       return {static_cast<int64_t>(numerator), denominator};
   }
   return {scale, expr::literal(float32, 1)};
+}
+
+/// Like `as_fraction`, for a scale that differs from run to run, so a small kernel does the search. The parts
+/// of the fraction are whole numbers held in floats, which keeps coordinates exact while they are below 2^24.
+Fraction run_time_fraction(const Expr& scale) {
+  const Tensor least = ir::reduce(Reducer::min, {}, {kLargestPart}, [&](const Indices&, const Indices& over) {
+    const Expr denominator = cast(float32, over[0] + 1);
+    const Expr matches = equal(divide_exactly(round(scale * denominator), denominator), scale);
+    return select(matches, cast(int32, over[0] + 1), expr::highest(int32));
+  });
+  const Expr is_simple = less_equal(least({}), kLargestPart);
+  const Expr denominator = cast(float32, select(is_simple, least({}), 1));
+  return {select(is_simple, round(scale * denominator), scale), denominator};
 }
 
 struct ResizedAxis {
@@ -65,6 +84,9 @@ struct ResizedAxis {
   /// The region that tf_crop_and_resize samples, in coordinates that run from 0 to 1 along the axis.
   Expr crop_start = expr::literal(float32, 0);
   Expr crop_end = expr::literal(float32, 1);
+
+  [[nodiscard]] Expr keeps_scale() const { return equal(scale.numerator, scale.denominator); }
+  [[nodiscard]] Expr is_uncropped() const { return equal(crop_start, 0) && equal(crop_end, 1); }
 };
 
 /// The attribute coordinate_transformation_mode exists from opset 11 on. Older opsets always use
@@ -75,10 +97,18 @@ std::string coordinate_mode(const NodeContext& node) {
 
 void apply_scales(NodeContext& node, const std::vector<Expr>& scales, std::vector<ResizedAxis>& axes) {
   require_count(scales.size(), axes.size(), "scales");
+  // For scales that differ from run to run, one guard covers all the axes, which keeps the lowerings few.
+  Expr are_whole = expr::boolean(true);
+  for (const Expr& scale : scales) {
+    if (!scale.as_float())
+      are_whole = are_whole && equal(scale, floor(scale)) && less_equal(scale, kLargestPart);
+  }
   for (size_t entry = 0; entry < axes.size(); ++entry) {
     ResizedAxis& axis = axes[entry];
     node.require(less(0, scales[entry]), "a scale is not positive");
-    axis.scale = as_fraction(scales[entry]);
+    axis.scale = !scales[entry].as_float() && node.decide(are_whole)
+                     ? Fraction{clamp(to_index(scales[entry]), 1, kLargestPart), 1}
+                     : as_fraction(scales[entry]);
     const bool is_whole = axis.scale.denominator.as_int() == 1;
     axis.output = is_whole ? axis.input * axis.scale.numerator
                            : max(to_index(cast(float32, axis.input) * scales[entry]), 0);
@@ -109,8 +139,18 @@ void apply_sizes(NodeContext& node, const Shape& sizes, std::vector<ResizedAxis>
   }
 }
 
+/// The region decides no shape, so unless it is a constant, the kernels load it like any other input.
+std::vector<Expr> region_of(NodeContext& node) {
+  if (node.input(1).is_constant()) return node.known_values(1);
+  const Tensor region = flattened(node.input(1));
+  const int64_t count = node.guards().freeze(region.size());
+  std::vector<Expr> ends;
+  for (int64_t i = 0; i < std::min(count, ir::kMostKnownElements); ++i) ends.push_back(region({i}));
+  return ends;
+}
+
 void apply_crop(NodeContext& node, std::vector<ResizedAxis>& axes) {
-  const std::vector<Expr> region = node.known_values(1);
+  const std::vector<Expr> region = region_of(node);
   require_count(region.size(), 2 * axes.size(), "roi");
   for (size_t entry = 0; entry < axes.size(); ++entry) {
     axes[entry].crop_start = cast(float32, region[entry]);
@@ -162,6 +202,8 @@ Fraction source_coordinate(NodeContext& node, const ResizedAxis& axis, const Exp
   if (scale.is_exact() &&
       !node.decide(less((axis.output + 1) * max(scale.numerator, scale.denominator), INT32_MAX / 8))) {
     scale = scale.inexact();
+  } else if (!scale.is_exact() && !scale.numerator.as_float()) {
+    scale = run_time_fraction(scale.numerator);
   }
   const auto number = [&](const Expr& value) { return cast(scale.numerator.type(), value); };
   const auto& [up, down] = scale;
@@ -227,8 +269,13 @@ Tensor resize_axis(NodeContext& node, const Tensor& x, const ResizedAxis& axis) 
       return x(replaced(at, axis.axis, clamp(index, 0, axis.input - 1)));
     };
     const Fraction coordinate = source_coordinate(node, axis, at[axis.axis]);
-    return is_nearest ? sample(nearest_index(node, axis, coordinate))
-                      : interpolate(node, axis, coordinate, sample);
+    const Expr resampled = is_nearest ? sample(nearest_index(node, axis, coordinate))
+                                      : interpolate(node, axis, coordinate, sample);
+    // An axis that the run's region leaves whole is copied, so that a NaN or a rounding error cannot pass
+    // from one image or channel to the next.
+    return axis.is_uncropped().uses_data()
+               ? select(axis.keeps_scale() && axis.is_uncropped(), x(at), resampled)
+               : resampled;
   });
 }
 
@@ -251,8 +298,11 @@ Tensor extrapolated(const NodeContext& node, const Tensor& resized, const std::v
 void lower_resize(NodeContext& node) {
   std::vector<ResizedAxis> axes = resized_axes(node);
   std::erase_if(axes, [&](const ResizedAxis& axis) {
-    return node.decide(equal(axis.scale.numerator, axis.scale.denominator) && equal(axis.crop_start, 0) &&
-                       equal(axis.crop_end, 1));
+    return !axis.is_uncropped().uses_data() && node.decide(axis.keeps_scale() && axis.is_uncropped());
+  });
+  // The axes that may only be copied come last, when the tensor has shrunk to the size of the crop.
+  std::ranges::stable_partition(axes, [](const ResizedAxis& axis) {
+    return !axis.is_uncropped().uses_data() || expr::example_value(axis.keeps_scale()) == 0;
   });
   const ElementType type = node.input(0).type();
   const bool rounds = !is_float(type) && node.string("mode", "nearest") != "nearest";
