@@ -84,7 +84,7 @@ std::string CodeBlock::word_at(const Tensor& tensor, const Expr& position) {
   const Expr length = expr::ceil_div(
       expr::product(storage.stored_shape(tensor)) * bit_size(storage.of(tensor).type), 32 * words);
   std::string subscript = value(index);
-  if (!expr::proven(expr::in_range(index, length))) {
+  if (!expr::proven(expr::in_range(builder_.offsets().resolved(index), length))) {
     const auto asked = length.as_int() ? std::nullopt : builder_.length(tensor, words);
     subscript =
         text("min(uint({}), uint({}))", subscript, asked ? *asked + " - 1" : value(max(length, 1) - 1));
@@ -99,7 +99,7 @@ ElementType CodeBlock::stored_type(const Expr& load) const {
 
 std::string CodeBlock::load(const Expr& node, ElementType as) {
   const Tensor tensor = Tensor::read_by(node);
-  const Expr position = builder_.storage().position(node);
+  const Expr position = builder_.offsets().position(node);
   const int64_t bits = bit_size(as);
   if (bits == 64) {
     const std::string low = word_at(tensor, position * 2);
@@ -129,8 +129,8 @@ std::string CodeBlock::float16_word(const Expr& low, const Expr& high) {
   const passes::StorageMap& storage = builder_.storage();
   if (a.op() == Op::load && b.op() == Op::load && Tensor::read_by(a) == Tensor::read_by(b) &&
       storage.of(Tensor::read_by(a)).type == ElementType::float16) {
-    const Expr position = storage.position(a);
-    if ((position % 2).as_int() == 0 && storage.position(b) == position + 1) {
+    const Expr position = builder_.offsets().position(a);
+    if ((position % 2).as_int() == 0 && builder_.offsets().position(b) == position + 1) {
       return word_at(Tensor::read_by(a), position / 2);
     }
   }
@@ -171,12 +171,12 @@ std::optional<std::string> CodeBlock::byte_word(std::span<const Expr> four) {
 
 std::optional<std::string> CodeBlock::loaded_byte_word(std::span<const Expr> four) {
   const Tensor tensor = Tensor::read_by(four.front());
-  const Expr position = builder_.storage().position(four.front());
+  const Expr position = builder_.offsets().position(four.front());
   if (!is_byte(tensor.type())) return std::nullopt;
   if (std::ranges::count(four, four.front()) == 4)
     return let("uint", text("(uint({}) & 255u) * 0x01010101u", value(four.front())));
   for (size_t i = 0; i < four.size(); ++i) {
-    if (Tensor::read_by(four[i]) != tensor || builder_.storage().position(four[i]) != position + i)
+    if (Tensor::read_by(four[i]) != tensor || builder_.offsets().position(four[i]) != position + i)
       return std::nullopt;
   }
   return (position % 4).as_int() == 0 ? std::optional(word_at(tensor, position / 4)) : std::nullopt;

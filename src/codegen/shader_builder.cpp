@@ -69,6 +69,11 @@ ShaderBuilder::ShaderBuilder(const schedule::Dispatch& dispatch, const ShaderEnv
     : environment_(environment),
       features_(dispatch.features),
       passed_(parameters),
+      // A push constant is free, but a parameter in a buffer costs a read from memory.
+      offsets_(parameters == Parameters::derived_sizes && !environment.has_parameter_buffer
+                   ? loads_of(dispatch.kernel)
+                   : std::vector<Expr>(),
+               environment.storage),
       buffers_{dispatch.kernel.output},
       binding_count_(bindings_for(storage().bytes(buffers_.front()), environment.device.limits)) {
   bindings_.try_emplace(buffers_.front(), 0, binding_count_);
@@ -155,7 +160,7 @@ bool ShaderBuilder::is_parameter(const Expr& node) const {
 }
 
 std::string ShaderBuilder::word_parameter(const Expr& dimension) {
-  return text("p{}", position_in(parameters_, dimension));
+  return text("p{}", position_in(parameters_, offsets_.resolved(dimension)));
 }
 
 std::string ShaderBuilder::parameter(const Expr& dimension) {
@@ -169,7 +174,7 @@ std::string ShaderBuilder::parameter(const Expr& dimension) {
 void ShaderBuilder::require_exact(const Expr& value) {
   const bool may_outgrow = value.bounds().low < INT32_MIN || value.bounds().high > INT32_MAX;
   if (value.type() == expr::kIndex && value.is_dimension() && may_outgrow && !ir::uses_step(value))
-    position_in(must_fit_32_bits_, value);
+    position_in(must_fit_32_bits_, offsets_.resolved(value));
 }
 
 void ShaderBuilder::use_float64() {

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "codegen/shader.hpp"
+#include "codegen/slice_offsets.hpp"
 #include "support/format.hpp"
 
 namespace pumice::codegen {
@@ -44,6 +45,7 @@ class ShaderBuilder {
 
   // ---- Dimensions ----
 
+  [[nodiscard]] const SliceOffsets& offsets() const { return offsets_; }
   /// Whether the host should compute this expression and pass it as a parameter.
   [[nodiscard]] bool is_parameter(const Expr& node) const;
   /// Returns the value of a dimension that the host computes, in the GLSL type of the expression.
@@ -94,6 +96,7 @@ class ShaderBuilder {
   ShaderEnvironment environment_;
   target::Features features_;
   Parameters passed_;
+  SliceOffsets offsets_;
   std::vector<Tensor> buffers_;
   /// For each tensor in `buffers_`, its first binding and how many bindings it takes.
   std::unordered_map<Tensor, std::pair<int, int>> bindings_;
