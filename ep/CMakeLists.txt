@@ -1,7 +1,7 @@
 # The plugin for ONNX Runtime, which takes only headers from there. Its code is part of libpumice, and its own file
 # only passes the calls on.
-add_library(pumice_provider STATIC abilities.cpp api.cpp factory.cpp graph_reader.cpp partition.cpp provider.cpp
-                                   tensors.cpp)
+add_library(pumice_provider STATIC abilities.cpp api.cpp factory.cpp fused_node.cpp graph_reader.cpp memory.cpp
+                                   memory_device.cpp partition.cpp provider.cpp tensors.cpp)
 target_link_libraries(pumice_provider PRIVATE pumice_runtime pumice_dep_onnxruntime)
 pumice_precompile(pumice_provider libraries)
 pumice_add_to_library(pumice_provider)

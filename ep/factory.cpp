@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <sstream>
 
+#include "memory_device.hpp"
 #include "provider.hpp"
 #include "support/fail.hpp"
 #include "support/os.hpp"
@@ -33,7 +34,8 @@ class Factory : public OrtEpFactory {
       : OrtEpFactory{.ort_version_supported = kApiVersion},
         api_(api),
         abilities_(abilities),
-        logger_(logger) {
+        logger_(logger),
+        memory_(api) {
     GetName = [](const OrtEpFactory*) noexcept { return kProviderName; };
     GetVendor = [](const OrtEpFactory*) noexcept { return "Pumice"; };
     GetVendorId = [](const OrtEpFactory*) noexcept { return uint32_t{0}; };
@@ -46,20 +48,26 @@ class Factory : public OrtEpFactory {
     };
     CreateEp = [](OrtEpFactory* self, const OrtHardwareDevice* const*,
                   const OrtKeyValuePairs* const* metadata, size_t, const OrtSessionOptions* options,
-                  const OrtLogger*, OrtEp** made) noexcept {
+                  const OrtLogger* session_logger, OrtEp** made) noexcept {
       const auto& factory = static_cast<Factory&>(*self);
       return factory.api_.guarded([&] {
         *made = std::make_unique<Provider>(factory.api_, factory.abilities_,
-                                           factory.options_for(*metadata, options))
+                                           factory.options_for(*metadata, options), session_logger)
                     .release();
       });
     };
     ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept { delete static_cast<Provider*>(provider); };
-    // ONNX Runtime's tensors stay on the host, so it gets no allocator, transfer or stream.
-    CreateDataTransfer = [](OrtEpFactory*, OrtDataTransferImpl** transfer) noexcept -> OrtStatus* {
-      *transfer = nullptr;
+    CreateAllocator = [](OrtEpFactory* self, const OrtMemoryInfo*, const OrtKeyValuePairs*,
+                         OrtAllocator** allocator) noexcept -> OrtStatus* {
+      *allocator = &static_cast<Factory&>(*self).memory_;
       return nullptr;
     };
+    ReleaseAllocator = [](OrtEpFactory*, OrtAllocator*) noexcept {};
+    CreateDataTransfer = [](OrtEpFactory* self, OrtDataTransferImpl** transfer) noexcept -> OrtStatus* {
+      *transfer = &static_cast<Factory&>(*self).memory_;
+      return nullptr;
+    };
+    // A run has finished on the device when it returns, so there is nothing for a stream to order.
     IsStreamAware = [](const OrtEpFactory*) noexcept { return false; };
   }
 
@@ -77,8 +85,9 @@ class Factory : public OrtEpFactory {
     for (size_t i = 0; const auto& [index, device] : devices) {
       const Owned<OrtKeyValuePairs> metadata = key_values(
           {{"index", std::to_string(index)}, {"name", device.name}, {"uuid", vk::detail::uuid_of(device)}});
-      offered[i++] = api_.get<OrtEpDevice*>(api_.ep().CreateEpDevice, this, hardware_for(device, known),
-                                            metadata.get(), nullptr);
+      offered[i] = api_.get<OrtEpDevice*>(api_.ep().CreateEpDevice, this, hardware_for(device, known),
+                                          metadata.get(), nullptr);
+      api_.check(api_.ep().EpDevice_AddAllocatorInfo(offered[i++], memory_.info()));
     }
     return devices.size();
   }
@@ -122,6 +131,7 @@ class Factory : public OrtEpFactory {
   Api api_;
   Abilities abilities_;
   const OrtLogger* logger_;
+  MemoryDevice memory_;
   std::vector<Owned<OrtHardwareDevice>> hardware_;
 };
 

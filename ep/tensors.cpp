@@ -4,10 +4,14 @@
 
 #include "support/element_type.hpp"
 #include "support/fail.hpp"
-#include "support/parallel.hpp"
 
 namespace pumice::ep {
 namespace {
+
+Owned<OrtTensorTypeAndShapeInfo> form_of(const Api& api, const OrtValue* tensor) {
+  return {api.get<OrtTensorTypeAndShapeInfo*>(api->GetTensorTypeAndShape, tensor),
+          api->ReleaseTensorTypeAndShapeInfo};
+}
 
 std::vector<std::string> strings_of(const Api& api, const OrtValue* tensor, int64_t count) {
   std::vector<std::string> strings(count);
@@ -31,9 +35,7 @@ std::vector<int64_t> sizes_of(const Api& api, const OrtTensorTypeAndShapeInfo* i
 }
 
 Value view_of(const Api& api, const OrtValue* tensor) {
-  const Owned<OrtTensorTypeAndShapeInfo> info(
-      api.get<OrtTensorTypeAndShapeInfo*>(api->GetTensorTypeAndShape, tensor),
-      api->ReleaseTensorTypeAndShapeInfo);
+  const Owned<OrtTensorTypeAndShapeInfo> info = form_of(api, tensor);
   const std::optional<ElementType> type = element_type_of(api, info.get());
   if (!type) fail<UnsupportedError>("a tensor has a type that Pumice lacks");
   const std::vector<int64_t> shape = sizes_of(api, info.get());
@@ -42,20 +44,24 @@ Value view_of(const Api& api, const OrtValue* tensor) {
   return {*type, shape, {elements, byte_count(*type, element_count(shape))}};
 }
 
-void write_output(const Api& api, OrtKernelContext* context, size_t position, const Value& value) {
-  auto* tensor = api.get<OrtValue*>(api->KernelContext_GetOutput, context, position, value.shape().data(),
-                                    value.shape().size());
-  if (tensor == nullptr) return;  // Nothing reads it.
-  if (value.type() == ElementType::string) {
-    for (size_t i = 0; const std::string& string : value.strings())
-      std::ranges::copy(string,
-                        api.get<char*>(api->GetResizedStringTensorElementBuffer, tensor, i++, string.size()));
-    return;
-  }
-  ensure(api.get<size_t>(api->GetTensorSizeInBytes, tensor) == value.bytes().size(),
-         "an output has its declared type");
-  auto* elements = static_cast<std::byte*>(api.get<void*>(api->GetTensorMutableData, tensor));
-  copy_in_parallel(value.bytes(), {elements, value.bytes().size()});
+bool holds_strings(const Api& api, const OrtValue* tensor) {
+  return element_type_of(api, form_of(api, tensor).get()) == ElementType::string;
+}
+
+void write_strings(const Api& api, const Value& strings, OrtValue* tensor) {
+  for (size_t i = 0; const std::string& string : strings.strings())
+    std::ranges::copy(string,
+                      api.get<char*>(api->GetResizedStringTensorElementBuffer, tensor, i++, string.size()));
+}
+
+std::span<const std::byte> bytes_of(const Api& api, const OrtValue* tensor) {
+  return {static_cast<const std::byte*>(api.get<const void*>(api->GetTensorData, tensor)),
+          api.get<size_t>(api->GetTensorSizeInBytes, tensor)};
+}
+
+std::span<std::byte> writable_bytes_of(const Api& api, OrtValue* tensor) {
+  return {static_cast<std::byte*>(api.get<void*>(api->GetTensorMutableData, tensor)),
+          api.get<size_t>(api->GetTensorSizeInBytes, tensor)};
 }
 
 }  // namespace pumice::ep

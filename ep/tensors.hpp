@@ -16,6 +16,13 @@ std::vector<int64_t> sizes_of(const Api& api, const OrtTensorTypeAndShapeInfo* i
 /// Numbers are not copied. Throws UnsupportedError for a type that cannot cross.
 Value view_of(const Api& api, const OrtValue* tensor);
 
-void write_output(const Api& api, OrtKernelContext* context, size_t position, const Value& value);
+bool holds_strings(const Api& api, const OrtValue* tensor);
+/// The tensor must have as many elements.
+void write_strings(const Api& api, const Value& strings, OrtValue* tensor);
+
+// The addresses of a tensor of numbers. In the provider's own memory, its elements may be elsewhere: ask
+// `Memory`.
+std::span<const std::byte> bytes_of(const Api& api, const OrtValue* tensor);
+std::span<std::byte> writable_bytes_of(const Api& api, OrtValue* tensor);
 
 }  // namespace pumice::ep

@@ -5,7 +5,10 @@ from pathlib import Path
 
 from pumice import _core
 
-__all__ = ["get_ep_names", "get_library_path"]
+__all__ = ["VENDOR_ID", "get_ep_names", "get_library_path"]
+
+# With the device type "gpu" and the device id 0, this names the provider's memory to ONNX Runtime.
+VENDOR_ID = 0x50554D49
 
 
 def get_library_path() -> str:
