@@ -1,6 +1,7 @@
 """Times operators at a usual size and at ten times that, to show how their time and memory grow."""
 
 import argparse
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -35,6 +36,27 @@ def shifted_boxes(count: int) -> np.ndarray:
     return np.hstack([starts, starts + RANDOM.random((count, 2)) ** 2 * 400])[None].astype(np.float32)
 
 
+def forest(trees: int, depth: int, features: int) -> str:
+    """A regressor of complete trees, in which node n has the children 2n + 1 and 2n + 2."""
+    tree, node = np.divmod(np.arange(trees * (2 ** (depth + 1) - 1)), 2 ** (depth + 1) - 1)
+    is_leaf = node >= 2**depth - 1
+    columns = {
+        "nodes_treeids": tree,
+        "nodes_nodeids": node,
+        "nodes_modes": np.where(is_leaf, "LEAF", "BRANCH_LEQ"),
+        "nodes_featureids": RANDOM.integers(0, features, node.size),
+        "nodes_values": RANDOM.integers(-999, 999, node.size) / 1024,
+        "nodes_truenodeids": np.where(is_leaf, 0, 2 * node + 1),
+        "nodes_falsenodeids": np.where(is_leaf, 0, 2 * node + 2),
+        "target_treeids": tree[is_leaf],
+        "target_nodeids": node[is_leaf],
+        "target_ids": 0 * node[is_leaf],
+        "target_weights": RANDOM.integers(-999, 999, is_leaf.sum()) / 1024,
+    }
+    attributes = ", ".join(f"{name} = {json.dumps(column.tolist())}" for name, column in columns.items())
+    return f"ai.onnx.ml.TreeEnsembleRegressor<n_targets = 1, {attributes}>"
+
+
 CASES = {
     "TopK, 50 of each of 8 rows": Case(
         "(float[8, n] x) => (int64[8, 50] y) <int64[1] k = {50}> { v, y = TopK(x, k) }",
@@ -64,6 +86,11 @@ CASES = {
         2000,
         lambda n: {"b": shifted_boxes(n), "s": normal(1, 1, n)},
     ),
+    "Rows through 100 trees of depth 8": Case(
+        f"(float[n, 20] x) => (float[n, 1] y) {{ y = {forest(100, 8, 20)}(x) }}",
+        10_000,
+        lambda n: {"x": normal(n, 20)},
+    ),
     "Iterations of a matmul and tanh in a Loop": Case(
         """(int64 n, float[64, 256] x, float[256, 256] w) => (float[64, 256] y) {
                y = Loop(n, , x) <body = b (int64 i, bool go, float[64, 256] h) => (bool g, float[64, 256] k)
@@ -76,7 +103,7 @@ CASES = {
 
 def measure(case: Case, size: int) -> str:
     model = onnx.parser.parse_model(
-        f'<ir_version: 10, opset_import: ["": 20]> g {case.graph}'
+        f'<ir_version: 10, opset_import: ["": 20, "ai.onnx.ml": 3]> g {case.graph}'
     ).SerializeToString()
     feeds = case.feeds_of(size)
     session, peer = pumice.InferenceSession(model), onnxruntime.InferenceSession(model)

@@ -4,6 +4,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "onnx/class_labels.hpp"
 #include "support/fail.hpp"
 
 namespace pumice::onnx {
@@ -65,6 +66,7 @@ void settle_inputs(Node& node) {
 }  // namespace
 
 void resolve_topology(Graph& graph) {
+  separate_string_labels(graph);
   for (Node& node : graph.nodes) settle_inputs(node);
   const Producers producers = find_producers(graph);
   std::set<std::string> captures;

@@ -7,7 +7,7 @@ namespace pumice::onnx {
 
 /// Sorts `graph.nodes`, drops their trailing empty inputs, and fills in `captures` for each node and for the
 /// graph. The subgraphs' `captures` must already be filled in. Throws ModelError for a cycle, or for a name
-/// that is defined twice.
+/// that is defined twice. Every graph passes through here, so this also calls `separate_string_labels`.
 void resolve_topology(Graph& graph);
 
 }  // namespace pumice::onnx

@@ -23,8 +23,4 @@ struct Labels : Value {
 /// The element type of a node's class labels, string or int64, for use as `Signature::output_type`.
 KnownType label_type(const Node& node);
 
-/// Sets a classifier's two outputs: the label with the highest score in each row, and the scores after the
-/// node's `post_transform`.
-void set_classes(HostContext& node, const Value& labels, const Tensor& scores);
-
 }  // namespace pumice::onnx::ops

@@ -129,6 +129,24 @@ void lower_linear_regressor(NodeContext& node) {
   node.set_output(post_transformed(scores, node.string("post_transform", "NONE")));
 }
 
+/// Sets a classifier's two outputs: the label with the highest score in each row, and the scores after the
+/// node's `post_transform`.
+void set_classes(HostContext& node, const Value& labels, const Tensor& scores) {
+  const Value computed = value_of(scores);
+  if (computed.shape()[1] != labels.size())
+    fail<ArgumentError>("it has {} labels, but its input gives {} scores", labels.size(),
+                        computed.shape()[1]);
+  const std::vector<double> all = reals_of(computed);
+  std::vector<int64_t> best;
+  for (auto row = all.begin(); row != all.end(); row += labels.size())
+    best.push_back(std::max_element(row, row + labels.size()) - row);
+  node.set_output(picked(labels, best, {std::ssize(best)}));
+  node.set_output(
+      value_of(converted(post_transformed(ir::constant(computed), node.string("post_transform", "NONE")),
+                         float32)),
+      1);
+}
+
 /// LinearClassifier runs on the host because its labels may be strings.
 void run_linear_classifier(HostContext& node) {
   const Value& labels = node.prepared<Labels>();
@@ -164,22 +182,6 @@ Value class_labels(const Node& node) {
 }
 
 KnownType label_type(const Node& node) { return first_given(node, {"classlabels_strings"}) ? string : int64; }
-
-void set_classes(HostContext& node, const Value& labels, const Tensor& scores) {
-  const Value computed = value_of(scores);
-  if (computed.shape()[1] != labels.size())
-    fail<ArgumentError>("it has {} labels, but its input gives {} scores", labels.size(),
-                        computed.shape()[1]);
-  const std::vector<double> all = reals_of(computed);
-  std::vector<int64_t> best;
-  for (auto row = all.begin(); row != all.end(); row += labels.size())
-    best.push_back(std::max_element(row, row + labels.size()) - row);
-  node.set_output(picked(labels, best, {std::ssize(best)}));
-  node.set_output(
-      value_of(converted(post_transformed(ir::constant(computed), node.string("post_transform", "NONE")),
-                         float32)),
-      1);
-}
 
 void add_ml_tensors(Registry& registry) {
   const std::vector<Parameter> features{{"X", kFeatureTypes}};

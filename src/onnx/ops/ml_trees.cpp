@@ -1,71 +1,58 @@
-// The tree ensembles of ai.onnx.ml. Walking down a tree is serial work, so these operators run on the host.
+// The tree ensembles of ai.onnx.ml.
 #include <array>
 
-#include "onnx/ops/forest.hpp"
+#include "onnx/ops/forest_scores.hpp"
 #include "onnx/ops/ml.hpp"
 
 namespace pumice::onnx::ops {
 namespace {
 
-Tensor votes_of(const Forest& forest, const Value& features) {
-  const std::vector<double> scores = forest.scores(features);
-  return ir::constant(Value{{std::ssize(scores) / forest.target_count(), forest.target_count()}, scores});
-}
-
-std::optional<Value> base_values(const NodeView& node) {
-  return first_given(node.node(), {"base_values", "base_values_as_tensor"});
-}
-
 Tensor with_base(const NodeView& node, const Tensor& votes) {
-  const std::optional<Value> base = base_values(node);
-  if (!base) return votes;
-  if (base->size() > 1) require_count(base->size(), expr::example_value(votes.shape()[1]), "base_values");
-  return ir::map(votes.shape(), [&](const Indices& at) {
-    return votes(at) + cast(float64, flattened(ir::constant(*base))({base->size() > 1 ? at[1] : 0}));
+  const std::optional<Value> given = first_given(node.node(), {"base_values", "base_values_as_tensor"});
+  if (!given) return votes;
+  if (given->size() > 1) require_count(given->size(), expr::example_value(votes.shape()[1]), "base_values");
+  // Converted on the host, so that the node does not need a device with float64.
+  const Tensor base = ir::constant(value_of(converted(flattened(ir::constant(*given)), votes.type())));
+  return ir::map(votes.shape(),
+                 [&](const Indices& at) { return votes(at) + base({given->size() > 1 ? at[1] : 0}); });
+}
+
+void lower_tree_regressor(NodeContext& node) {
+  const Tensor scores = with_base(node, forest_scores(node, Forest(node)));
+  node.set_output(converted(post_transformed(scores, node.string("post_transform", "NONE")), float32));
+}
+
+/// With two classes, the trees may vote for only one target, and that score then belongs to the second class.
+/// The score s is a probability, so that the first class gets 1 - s, unless votes can be negative or a
+/// post_transform follows. In that case s is a margin, and the first class gets -s.
+Tensor class_scores(NodeContext& node, const std::string& transform) {
+  const Forest forest(node);
+  Tensor scores = with_base(node, forest_scores(node, forest));
+  const std::optional<int64_t> only_target = forest.target_count() == 2 ? forest.only_target() : std::nullopt;
+  if (!only_target) return scores;
+  // PROBIT is the one transform whose input is a probability, not a margin.
+  const bool is_margin = transform != "PROBIT" && (forest.has_negative_votes() || transform != "NONE");
+  return ir::map(scores.shape(), [&](const Indices& at) {
+    const Expr second = scores({at[0], *only_target});
+    return select(equal(at[1], 1), second, is_margin ? -second : 1 - second);
   });
 }
 
-void run_regressor(HostContext& node) {
-  const Tensor scores = with_base(node, votes_of(node.prepared<Forest>(), node.input(0)));
-  node.set_output(
-      value_of(converted(post_transformed(scores, node.string("post_transform", "NONE")), float32)));
+/// The labels are integers; see class_labels.hpp.
+void lower_tree_classifier(NodeContext& node) {
+  const std::string transform = node.string("post_transform", "NONE");
+  const Tensor scores = class_scores(node, transform);
+  const Tensor best = node.apply("ArgMax", {scores}, {{"axis", int64_t{1}}, {"keepdims", int64_t{0}}});
+  const Tensor labels = ir::constant(class_labels(node.node()));
+  node.set_output(map_elements(best, [&](const Expr& number) { return labels({to_index(number)}); }));
+  node.set_output(converted(post_transformed(scores, transform), float32), 1);
 }
 
-/// A TreeEnsembleClassifier. With two classes, the trees may vote for only one target, and that score then
-/// belongs to the second class. The score s is a probability, so that the first class gets 1 - s, unless
-/// votes can be negative or a post_transform follows. In that case s is a margin, and the first class gets
-/// -s.
-struct Classifier {
-  explicit Classifier(const NodeView& node)
-      : forest(node),
-        labels(class_labels(node.node())),
-        only_target(labels.size() == 2 ? forest.only_target() : std::nullopt),
-        gives_margin(forest.has_negative_votes() || node.string("post_transform", "NONE") != "NONE") {
-    // PROBIT is the one transform whose input is a probability, not a margin.
-    if (node.string("post_transform", "NONE") == "PROBIT") gives_margin = false;
-  }
-
-  Forest forest;
-  Value labels;
-  std::optional<int64_t> only_target;
-  bool gives_margin;
-};
-
-void run_classifier(HostContext& node) {
-  const auto& classifier = node.prepared<Classifier>();
-  const Tensor scores = with_base(node, votes_of(classifier.forest, node.input(0)));
-  if (!classifier.only_target) return set_classes(node, classifier.labels, scores);
-  set_classes(node, classifier.labels, ir::map(scores.shape(), [&](const Indices& at) {
-                const Expr second = scores({at[0], *classifier.only_target});
-                return select(equal(at[1], 1), second, classifier.gives_margin ? -second : 1 - second);
-              }));
-}
-
-void run_ensemble(HostContext& node) {
+void lower_tree_ensemble(NodeContext& node) {
   constexpr std::array kTransforms{"NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"};
-  const Tensor scores = post_transformed(votes_of(node.prepared<Forest>(), node.input(0)),
-                                         kTransforms.at(node.integer("post_transform")));
-  node.set_output(value_of(converted(scores, node.input(0).type())));
+  const Tensor scores =
+      post_transformed(forest_scores(node, Forest(node)), kTransforms.at(node.integer("post_transform")));
+  node.set_output(converted(scores, node.input(0).type()));
 }
 
 std::vector<AttributeRule> tree_attributes(std::vector<AttributeRule> own, bool is_by_ids) {
@@ -102,7 +89,7 @@ void add_ml_trees(Registry& registry) {
                                          true);
   add_ml(registry, {.name = "TreeEnsembleRegressor",
                     .signature = {{kFeatures}, {{"Y", {float32}}}, regressor},
-                    .run_on_host = run_regressor});
+                    .lower = lower_tree_regressor});
   const auto classifier = tree_attributes({{"class_ids", Kind::integers, "", required},
                                            {"class_nodeids", Kind::integers},
                                            {"class_treeids", Kind::integers},
@@ -114,7 +101,7 @@ void add_ml_trees(Registry& registry) {
   add_ml(registry,
          {.name = "TreeEnsembleClassifier",
           .signature = {{kFeatures}, {{"Y", kInt64 | kString}, {"Z", {float32}}}, classifier, label_type},
-          .run_on_host = run_classifier});
+          .lower = lower_tree_classifier});
   const auto ensemble = tree_attributes({kTargets,
                                          {"aggregate_function", Kind::integer, "0|1|2|3"},
                                          {"post_transform", Kind::integer, "0|1|2|3|4"},
@@ -131,7 +118,7 @@ void add_ml_trees(Registry& registry) {
   add_ml(registry, {.name = "TreeEnsemble",
                     .since = 5,
                     .signature = unary_signature(kFloats, ensemble),
-                    .run_on_host = run_ensemble});
+                    .lower = lower_tree_ensemble});
 }
 
 }  // namespace pumice::onnx::ops
