@@ -8,11 +8,13 @@ import numpy as np
 
 from pumice import _core
 from pumice._core import ArgumentError
-from pumice._io_binding import Destination
 from pumice._loading import native_options, opening
 from pumice._ort_value import OrtValue, pool_for
 from pumice._state import RunState
 from pumice._values import from_native, to_native
+
+# A value to write into, or the device type on which each run makes a new one.
+Destination = OrtValue | str
 
 
 def checked_names(output_names: Sequence[str] | None, outputs: Collection[str]) -> list[str]:

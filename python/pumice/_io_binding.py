@@ -3,18 +3,22 @@
 import ctypes
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from pumice._core import ArgumentError
+from pumice._engine import Destination
+from pumice._metadata import NodeArg
 from pumice._ort_value import OrtValue, dtype_of, value_at
 
-if TYPE_CHECKING:
-    from pumice._session import InferenceSession
 
-# A value to write into, or the device type on which each run makes a new one.
-Destination = OrtValue | str
+class Session(Protocol):
+    """What a binding asks of an InferenceSession."""
+
+    def get_inputs(self) -> list[NodeArg]: ...
+    def get_overridable_initializers(self) -> list[NodeArg]: ...
+    def get_outputs(self) -> list[NodeArg]: ...
 
 
 def _value_at(device_type: str, element_type: Any, shape: Sequence[int] | None, pointer: int) -> OrtValue:
@@ -46,7 +50,7 @@ def _checked(value: OrtValue) -> OrtValue:
 class IOBinding:
     """Bound memory is read and written during `run_with_iobinding`, and must live until then."""
 
-    def __init__(self, session: "InferenceSession") -> None:
+    def __init__(self, session: Session) -> None:
         self._input_names = [
             each.name for each in session.get_inputs() + session.get_overridable_initializers()
         ]

@@ -1,5 +1,7 @@
-"""Includes point down the layers that CMakeLists.txt declares, and Vulkan stays in its own layer."""
+"""Includes point down the layers that CMakeLists.txt declares, and Vulkan stays in its own layer. Imports form no circle."""
 
+import ast
+import graphlib
 import re
 
 from common import ROOT
@@ -34,6 +36,23 @@ def test_layers_include_only_lower_ones():
             edges.add((file, file.split("/")[1], layer))
     assert any(own != layer for _, own, layer in edges)
     assert [(file, layer) for file, own, layer in edges if layer not in allowed[own]] == []
+
+
+def test_the_python_package_has_no_import_circle():
+    """Imports inside functions and under TYPE_CHECKING count too."""
+    files = {file.stem: file for file in (ROOT / "python/pumice").glob("*.py")}
+    imports = {name: set() for name in files}
+    for name, file in files.items():
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if not isinstance(node, ast.Import | ast.ImportFrom):
+                continue
+            origin = ["pumice"] * getattr(node, "level", 0) + [getattr(node, "module", None)]
+            for alias in node.names:
+                package, module, *_ = [*".".join(filter(None, [*origin, alias.name])).split("."), "__init__"]
+                if package == "pumice" and module != "_core":
+                    imports[name].add(module if module in files else "__init__")
+    assert "_engine" in imports["_session"]
+    graphlib.TopologicalSorter(imports).prepare()
 
 
 def test_no_include_climbs_out_of_its_folder():
