@@ -155,17 +155,14 @@ Tensor on_integers(const Tensor& matmul, Int8Matmuls wanted) {
   const bool has_weights =
       expr::product(contract->extents).as_int() &&
       std::ranges::all_of(expr::loads_in(right->value), &Tensor::is_constant, &Tensor::read_by);
-  const bool in_int8 = wanted == Int8Matmuls::all || (wanted == Int8Matmuls::with_weights && has_weights);
-  if (matmul.type() == int32 && !in_int8) return matmul;
-
-  const bool fits_sums =
-      matmul.type() == int32 || expr::product(contract->extents).bounds().high <= kLargestK;
+  const bool is_fast = wanted == Int8Matmuls::all || (wanted == Int8Matmuls::with_weights && has_weights);
+  const bool in_int8 =
+      matmul.type() == int32 || (is_fast && expr::product(contract->extents).bounds().high <= kLargestK);
   const Expr sum =
-      in_int8 && fits_sums
-          ? sum_in_int8(matmul, *left, *right)
-          : Tensor(float32, matmul.shape(),
-                   ir::Contract{contract->extents, minus_zero_point(*left), minus_zero_point(*right)})
-                .with_origin(matmul.origin())(ir::axes_of(matmul.shape()));
+      in_int8 ? sum_in_int8(matmul, *left, *right)
+              : Tensor(float32, matmul.shape(),
+                       ir::Contract{contract->extents, minus_zero_point(*left), minus_zero_point(*right)})
+                    .with_origin(matmul.origin())(ir::axes_of(matmul.shape()));
   const Expr real = matmul.type() == int32 ? sum : expr::cast(float32, sum) * (left->scale * right->scale);
   const Tensor result(matmul.type(), matmul.shape(), ir::Map{expr::cast(matmul.type(), real)});
   return result.operands().size() <= ir::kMostOperands ? result.with_origin(matmul.origin()) : matmul;

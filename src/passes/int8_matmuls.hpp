@@ -14,7 +14,8 @@ enum class Int8Matmuls : uint8_t { none, with_weights, all };
 
 /// The matmuls that `in_int8` covers get int8 operands and int32 sums, as in the example above. The others
 /// multiply `float(a) - za` by `float(b) - zb`. Float16 holds those differences exactly, so float16 matrix
-/// units can take them at any precision setting.
+/// units can take them at any precision setting. A matmul whose result is int32, as ConvInteger's is, must be
+/// exact at any size. So it always gets int8 operands, which every device has a matrix unit for.
 ir::Graph with_int8_matmuls(const ir::Graph& graph, Int8Matmuls in_int8);
 
 /// Whether an operand is an int8 value that is widened to int32.

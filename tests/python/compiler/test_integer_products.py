@@ -69,6 +69,35 @@ def test_every_form_is_exact(monkeypatch, tmp_path, name, disabled):
         assert "GL_KHR_cooperative_matrix" in shaders
 
 
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {},
+        {"PUMICE_DISABLE_FEATURES": "cooperative_matrix,integer_dot_product"},
+        {"PUMICE_PROFILE": "floor"},
+    ],
+)
+@pytest.mark.parametrize("fed", ["x", "xwzu"])
+def test_conv_integer_is_tiled_and_exact_beyond_float32(monkeypatch, tmp_path, variables, fed):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    values = {
+        "x": integers(np.uint8, 1, 300, 5, 6) // 8 + 224,
+        "w": integers(np.int8, 12, 150, 3, 3) // 8 + 112,
+        "z": np.array(3, np.uint8),
+        "u": integers(np.int8, 12) // 8 - 100,
+    }
+    feeds = {name: values.pop(name) for name in fed}
+    path = tmp_path / "model.onnx"
+    model = build(21, "y = ConvInteger<pads = [1, 1, 0, 2], group = 2>(x, w, z, u)", feeds, values)
+    path.write_bytes(model.SerializeToString())
+    expected = pumice.InferenceSession(path, device="reference").run(None, feeds)
+    assert expected[0].max() > 2**25
+    assert_same(pumice.InferenceSession(path).run(None, feeds), expected, rtol=0, atol=0)
+    np.savez(tmp_path / "feeds.npz", **feeds)
+    assert " on int8 " in cli("dump", path, "-i", tmp_path / "feeds.npz", "--after", "glsl").stdout
+
+
 def test_a_long_product_of_floats_does_not_wrap(monkeypatch):
     monkeypatch.setenv("PUMICE_DISABLE_FEATURES", "cooperative_matrix")
     x = np.full((2, 34000), 255, np.uint8)
