@@ -28,6 +28,8 @@ class GraphReader {
   /// Its inputs, and what its subgraphs read.
   [[nodiscard]] ValueInfos values_read_by(const OrtNode* node) const;
   [[nodiscard]] std::string name_of(const OrtValueInfo* value) const;
+  /// It has a type only if the value is a tensor that can cross.
+  [[nodiscard]] onnx::Declaration read_declaration(const OrtValueInfo* value) const;
 
   /// What the nodes read from elsewhere becomes a weight if it is constant, and else an input. Only tensors
   /// are declared with a type. Throws Error for a node that ONNX Runtime cannot describe.
@@ -38,7 +40,6 @@ class GraphReader {
   [[nodiscard]] onnx::Graph read_subgraph(const OrtGraph* graph) const;
   [[nodiscard]] onnx::Node read_node(const OrtNode* node) const;
   [[nodiscard]] onnx::AttributeValue read_attribute(const OrtOpAttr* attribute, OrtOpAttrType type) const;
-  [[nodiscard]] onnx::Declaration read_declaration(const OrtValueInfo* value) const;
   [[nodiscard]] onnx::StoredTensor read_weight(const OrtValueInfo* value) const;
 
   Api api_;

@@ -57,11 +57,21 @@ class Partition {
            !onnx::Registry::standard().versions("", operator_of(parent_)).empty();
   }
 
+  /// ONNX Runtime copies the values of our nodes to and from our memory, and cannot copy an optional.
+  [[nodiscard]] bool passes_only_tensors(const OrtNode* node) const {
+    const auto is_tensor = [&](const OrtValueInfo* value) {
+      return value == nullptr || reader_.read_declaration(value).has_type;
+    };
+    return std::ranges::all_of(reader_.values_read_by(node), is_tensor) &&
+           std::ranges::all_of(reader_.outputs_of(node), is_tensor);
+  }
+
   [[nodiscard]] Nodes branches() const {
     Nodes found;
     if (abilities_.can_fuse_control_flow || !abilities_.can_fuse_in_subgraphs) return found;
-    std::ranges::copy_if(nodes_, std::back_inserter(found),
-                         [&](const OrtNode* node) { return is_free(node) && operator_of(node) == "If"; });
+    std::ranges::copy_if(nodes_, std::back_inserter(found), [&](const OrtNode* node) {
+      return is_free(node) && operator_of(node) == "If" && passes_only_tensors(node);
+    });
     return found;
   }
 

@@ -66,7 +66,7 @@ def plugged(model, fallback=False, profile_in=None, verbose=False, **provider_op
 
 
 def nodes_that_ran(model, feeds, tmp_path):
-    """Checks the outputs. Ours go by the provider's name, the others by their operator, and copies not at all."""
+    """Checks the outputs. Leaves out copies. Ours go by the provider's name, the others by operator."""
     session = plugged(model, fallback=True, profile_in=tmp_path)
     for actual, expected in zip(session.run(None, feeds), run_onnxruntime(model, feeds), strict=True):
         np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-6)
@@ -164,6 +164,13 @@ def test_control_flow_may_hold_a_branch_that_does_not_fit_its_input():
         session.run(None, {"x": x, "c": np.array(False)})
 
 
+def test_control_flow_may_pass_an_optional():
+    """ONNX Runtime cannot copy one to or from a provider's memory."""
+    case = all_cases(DATA)["node/test_loop16_seq_none"]
+    feeds, expected = case.data_sets[0]
+    assert is_like(plugged(case.model.SerializeToString(), fallback=True).run(None, feeds), expected)
+
+
 def test_maps_stay_with_onnxruntime():
     folder = shared_path("models/sklearn_forest")
     feeds, _ = read_data_set(folder / "test_data_set_0", onnx.load(folder / "model.onnx").graph)
@@ -245,8 +252,9 @@ def bytes_moved(capfd):
 
 def decoder(last="Neg"):
     return make_model(
-        f"""g (float[1, 2, n, 64] past, float[1, 2, t, 64] new) => (float[1, 2, m, 64] present, float[64, 64] y)
-            <int64[3] axes = {{0, 1, 2}}, int64[1] size = {{64}}, float[64] ones = {{{", ".join("1" * 64)}}}> {{
+        f"""g (float[1, 2, n, 64] past, float[1, 2, t, 64] new)
+            => (float[1, 2, m, 64] present, float[64, 64] y)
+            <int64[3] axes = {{0, 1, 2}}, float[64] ones = {{{", ".join("1" * 64)}}}> {{
             present = Concat<axis = 2>(past, new)
             mean = ReduceMean<keepdims = 0>(present, axes)
             bounded = Tanh(mean)
