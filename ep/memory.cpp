@@ -116,7 +116,7 @@ void Memory::assign(std::span<std::byte> range, std::shared_ptr<Elements> elemen
 }
 
 void Memory::unassign(std::span<const std::byte> range, bool is_overwritten) {
-  const std::less<const std::byte*> is_before;
+  const std::less<> is_before;
   auto next = assigned_.upper_bound(range.data());
   while (next != assigned_.end() && is_before(next->second.range.data(), end_of(range))) {
     const auto& [own_range, elements] = next->second;

@@ -9,6 +9,7 @@
 
 #include <atomic>
 #include <mutex>
+#include <variant>
 
 #include "runtime/resident.hpp"
 

@@ -26,7 +26,7 @@ int64_t known_alignment(const Expr& offset, int64_t most) {
 std::optional<Expr> common_offset(const std::vector<Expr>& positions, int64_t vector_size) {
   if (std::ranges::any_of(positions, &Expr::uses_data)) return std::nullopt;
   const std::vector<Expr> starts = expr::axis_substitution(ir::Indices(expr::kMostAxes, 0))(positions);
-  const Expr offset = *std::ranges::min_element(starts, {}, expr::example_value);
+  Expr offset = *std::ranges::min_element(starts, {}, expr::example_value);
   if (expr::example_value(offset) <= 0 || !proven(less_equal(0, offset))) return std::nullopt;
   const int64_t alignment = known_alignment(offset, vector_size);
   for (size_t i = 0; i < positions.size(); ++i) {

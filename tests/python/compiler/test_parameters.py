@@ -1,4 +1,4 @@
-"""Values that reach shaders as parameters, so that other values compile nothing: floats, and slices' offsets."""
+"""Floats and slices' offsets reach shaders as parameters, so that other values compile nothing."""
 
 import re
 
@@ -15,7 +15,7 @@ def compiled(session):
 
 
 def assert_like_constants(open_session, opset, nodes, x, runs, warm_up=1, **constants):
-    """Each run gives what the model with those values as constants gives, and the later ones compile nothing."""
+    """Each run gives what its values would as constants, and the later ones compile nothing."""
     session = open_session(build(opset, nodes, {"x": x} | runs[0], constants))
     counts = []
     for values in runs:
@@ -126,7 +126,8 @@ def test_slices_share_their_shaders(declared, shape, axis, most):
 
 def test_a_slice_keeps_its_wide_and_unclamped_loads(tmp_path):
     graph = """g (float[8, 4096] x) => (float[8, 1024] y)
-        <int64[1] from = {2048}, int64[1] to = {3072}, int64[1] axis = {1}> { y = Slice(x, from, to, axis) }"""
+        <int64[1] from = {2048}, int64[1] to = {3072}, int64[1] axis = {1}>
+        { y = Slice(x, from, to, axis) }"""
     (tmp_path / "model.onnx").write_bytes(make_model(graph))
     glsl = output_of(*pumice_command(), "dump", tmp_path / "model.onnx", "--after", "glsl")
     assert "int p0;" in glsl

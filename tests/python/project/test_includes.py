@@ -1,4 +1,4 @@
-"""Includes point down the layers that CMakeLists.txt declares, and Vulkan stays in its own layer. Imports form no circle."""
+"""Includes point down the layers of CMakeLists.txt, Vulkan stays in its own, and imports form no circle."""
 
 import ast
 import graphlib
