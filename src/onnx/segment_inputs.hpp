@@ -29,8 +29,8 @@ class SegmentInputs {
   [[nodiscard]] bool has_symbols() const { return !symbol_values_.empty(); }
 
   /// The elements of `tensor` if they follow from constants, dimensions, and small inputs whose values are on
-  /// the host; otherwise nothing. The integers in those small inputs become symbols, so that a run with other
-  /// values does not need a new lowering.
+  /// the host; otherwise nothing. The integers in those small inputs, and the bits of the floats, become
+  /// symbols, so that a run with other values does not need a new lowering.
   std::optional<std::vector<ir::Expr>> known_elements(const ir::Tensor& tensor);
   /// The same for a tensor that the host can compute from such inputs. It then does so in each run.
   std::optional<std::vector<ir::Expr>> evaluated_elements(const ir::Tensor& tensor);
