@@ -10,6 +10,9 @@ from pathlib import Path
 def main() -> None:
     folder = Path(__file__).parent
     if sys.platform == "win32":
+        from pumice._windows_job import end_children_with_this_process
+
+        end_children_with_this_process()
         # There execv starts another process and ends this one at once, without the other's exit status.
         # Ctrl-C reaches both, so this one only waits for what the command makes of it.
         signal.signal(signal.SIGINT, signal.SIG_IGN)

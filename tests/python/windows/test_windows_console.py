@@ -1,8 +1,10 @@
 """The command and Python in a real console of their own: its code page, its modes and Ctrl-C."""
 
 import json
+import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -60,6 +62,19 @@ def test_ctrl_c_ends_the_command(tmp_path, start):
     report = in_console(tmp_path, *start, "run", tmp_path / "endless.onnx", interrupt_at="running")
     assert report["status"] == STATUS_CONTROL_C_EXIT
     assert "Traceback" not in report["screen"]
+
+
+@pytest.mark.parametrize("start", [["pumice"], [sys.executable, "-m", "pumice"]], ids=["script", "module"])
+def test_killing_the_launcher_ends_the_command(tmp_path, start):
+    (tmp_path / "endless.onnx").write_bytes(ENDLESS_LOOP)
+    environment = os.environ | {"PUMICE_CACHE_DIR": str(tmp_path)}
+    words = [*start, "run", tmp_path / "endless.onnx"]
+    launcher = subprocess.Popen(words, stdout=subprocess.PIPE, env=environment)
+    while not list(tmp_path.glob("*.pumice-cache")):  # A shader shows that the command has started.
+        assert launcher.poll() is None
+        time.sleep(0.1)
+    launcher.kill()
+    launcher.communicate(timeout=60)  # The pipe ends only when the command has too.
 
 
 def test_ctrl_c_raises_in_python(tmp_path):
