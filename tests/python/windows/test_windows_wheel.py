@@ -2,11 +2,9 @@
 
 import sys
 
-import numpy as np
 import pytest
 
-import pumice
-from common import NEARLY_ONE, cli, cli_json, pumice_command, run_program
+from common import cli_json, hub_file, pumice_command, run_program, shared_path
 from kernel_forms import assert_builds_every_kernel_form
 
 pytestmark = [pytest.mark.thorough, pytest.mark.skipif(sys.platform != "win32", reason="needs Windows")]
@@ -23,13 +21,32 @@ def test_the_compiler_builds_every_kernel_form(tmp_path):
     assert_builds_every_kernel_form(pumice_command(), tmp_path)
 
 
-def test_lavapipe_multiplies_with_cooperative_matrices(tmp_path):
-    """An older Wine hides them, and all other tests would pass without."""
+@pytest.fixture(scope="module")
+def lavapipe():
     (device,) = [each for each in cli_json("devices") if each["default"]]
     if "llvmpipe" not in device["name"]:
         pytest.skip("the device is not lavapipe")
-    (tmp_path / "model.onnx").write_bytes(NEARLY_ONE)
-    assert "coopMatMulAdd" in cli("dump", tmp_path / "model.onnx", "--precision=fp16", "--after=glsl").stdout
-    session = pumice.InferenceSession(NEARLY_ONE, precision="fp16")
-    assert (session.run(None, {"x": np.ones((16, 16), np.float32)})[0] == 16).all()
-    assert session.stats()["simplified_programs"] == 0
+
+
+def assert_dispatches_cooperative_matrices(model, *inputs):
+    """An older Wine hides them, and all other tests would pass without."""
+    report = cli_json("profile", model, "--precision=fp16", "--runs=1", *inputs)
+    assert any("float16 cooperative matrices" in each["kernel"] for each in report["kernels"])
+
+
+@pytest.mark.usefixtures("lavapipe")
+@pytest.mark.parametrize("name", ["gpt2_tiny_kv", "magika", "mnist", "squeezenet_fp16", "yunet"])
+def test_a_model_is_right_on_cooperative_matrices(name):
+    folder = shared_path(f"models/{name}")
+    (report,) = cli_json("verify", folder, "--precision=fp16")
+    assert (report["passed"], report["stats"]["simplified_programs"]) == (True, 0)
+    count = len(list(folder.glob("test_data_set_0/input_*.pb")))
+    inputs = [f"--input={folder}/test_data_set_0/input_{index}.pb" for index in range(count)]
+    assert_dispatches_cooperative_matrices(folder / "model.onnx", *inputs)
+
+
+@pytest.mark.usefixtures("lavapipe")
+def test_minilm_runs_on_cooperative_matrices():
+    """models/test_published_models.py checks its answers at this shape."""
+    shapes = [f"--shape={name}=2,13" for name in ("input_ids", "attention_mask", "token_type_ids")]
+    assert_dispatches_cooperative_matrices(hub_file("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), *shapes)
