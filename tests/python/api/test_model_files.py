@@ -76,7 +76,8 @@ def test_streamed_weights_are_the_loaded_ones_or_an_error(tmp_path, form):
 def test_a_streamed_file_may_be_replaced_or_deleted(tmp_path):
     save(tmp_path / "model", "external", 1, is_streamed=True)
     session = pumice.InferenceSession(tmp_path / "model")
-    (tmp_path / "weights").unlink()
+    # Under Wine a deleted file keeps its name while it is open.
+    (tmp_path / "weights").rename(tmp_path / "old").unlink()
     save(tmp_path / "model", "external", 2)
     assert answer(session) == SIDE
 
