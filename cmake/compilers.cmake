@@ -10,7 +10,8 @@ else()
   add_compile_options(-ffp-contract=off)
   set(PUMICE_WARNINGS -Wall -Wextra -Wno-missing-field-initializers)
   if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-    list(APPEND PUMICE_WARNINGS -Wno-subobject-linkage)  # It takes the joined sources for headers.
+    # It takes the joined sources for headers.
+    list(APPEND PUMICE_WARNINGS $<$<COMPILE_LANGUAGE:CXX>:-Wno-subobject-linkage>)
   endif()
 endif()
 

@@ -87,10 +87,8 @@ class Windows(Platform):
             "-DCMAKE_SYSTEM_PROCESSOR=AMD64",
             f"-DCMAKE_C_COMPILER={tool('gcc')}",
             f"-DCMAKE_CXX_COMPILER={tool('g++')}",
-            # A unity build parses each header a few times only, and takes far less time.
-            "-DCMAKE_UNITY_BUILD=ON",
-            "-DCMAKE_UNITY_BUILD_BATCH_SIZE=20",
-            "-DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON",
+            *workspace.UNITY_BUILD,
+            "-DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON",  # They save little in a unity build.
         ]
 
     def python(self, version: str) -> TargetPython:
