@@ -2,13 +2,14 @@
 
 import json
 import re
+import shutil
 import sys
 
 import numpy as np
 import onnx
 import pytest
 
-from common import ROOT, TOLERANCES, output_of, shared_path, unavailable
+from common import ROOT, TOLERANCES, output_of, run_program, shared_path, unavailable
 from kernel_forms import assert_builds_every_kernel_form
 from tools import conda, debian, workspace
 from tools.platforms import building, linux_aarch64
@@ -110,6 +111,20 @@ def test_the_compiler_builds_every_kernel_form(package, tmp_path):
 def test_the_plugin_loads(python):
     script = "import ctypes, pumice.ep; print(ctypes.CDLL(pumice.ep.get_library_path()).CreateEpFactories)"
     assert "FuncPtr" in emulated(python, "-c", script)
+
+
+def test_the_archive_serves_a_command_and_a_program(wheel, tmp_path):
+    shutil.unpack_archive(next(wheel.parent.glob(f"*-{PLATFORM.name}.tar.gz")), tmp_path, filter="tar")
+    (prefix,) = tmp_path.iterdir()
+    (report,) = json.loads(emulated(prefix / "bin/pumice", "verify", shared_path("models/mnist"), "--json"))
+    assert report["passed"]
+
+    workspace.use_build_tools()
+    options = [*building.options_for(PLATFORM), f"-Dpumice_ROOT={prefix}"]
+    output_of("cmake", "-S", ROOT / "examples/installed", "-B", tmp_path / "build", "-G", "Ninja", *options)
+    output_of("cmake", "--build", tmp_path / "build")
+    refused = run_program(*PLATFORM.emulator(), tmp_path / "build/embed", "absent.onnx", 1)
+    assert (refused.returncode, "absent.onnx" in refused.stderr) == (1, True)
 
 
 @pytest.fixture(scope="module")
