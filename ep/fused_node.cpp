@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "onnx/operand.hpp"
 #include "runtime/internal_api.hpp"
 #include "support/element_type.hpp"
 #include "support/fail.hpp"
@@ -35,15 +36,17 @@ FusedNode::FusedNode(Api api, Session session, const std::vector<std::string>& i
 
 template <class Result>
 void FusedNode::set_output(OrtKernelContext* context, size_t position, Result result) {
-  auto* tensor = api_.get<OrtValue*>(api_->KernelContext_GetOutput, context, position, result.shape().data(),
-                                     result.shape().size());
+  const onnx::Operand form{result};
+  const std::vector<int64_t> shape = form.shape();
+  auto* tensor =
+      api_.get<OrtValue*>(api_->KernelContext_GetOutput, context, position, shape.data(), shape.size());
   if (tensor == nullptr) return;  // Nothing reads it.
   if constexpr (std::is_same_v<Result, Value>) {
     if (result.type() == ElementType::string) return write_strings(api_, result, tensor);
   }
-  const int64_t count = element_count(result.shape());
+  const int64_t count = element_count(shape);
   const std::span<std::byte> range = writable_bytes_of(api_, tensor);
-  ensure(range.size() == byte_count(result.type(), count), "an output has its declared type");
+  ensure(range.size() == byte_count(form.type(), count), "an output has its declared type");
   OutputHistory& history = outputs_[position];
   history.is_large = count > kMostElementsOnHost;
   if (count > 0)

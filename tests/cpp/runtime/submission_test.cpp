@@ -137,12 +137,12 @@ TEST_F(Submissions, ALoopOfManyTinyDispatchesCanBeCancelledMidway) {
   const Feeds feeds{{"x", Value({1, LoopingModel::kColumns}, std::vector(LoopingModel::kColumns, 0.0F))},
                     {"n", Value({}, std::vector<int64_t>{30000})}};
   LoopingModel::expect_right_run(session, 2, 0);
-  const int64_t submits_before = stat("submits");
+  const int64_t submits_before = stat("submissions");
   const int64_t recordings_before = session.stats().at("recordings");
-  const auto has_begun = [&] { return stat("submits") > submits_before; };
+  const auto has_begun = [&] { return stat("submissions") > submits_before; };
   EXPECT_FAILS(CancelledError, "", session.run(feeds, {}, {.is_cancelled = has_begun}));
   EXPECT_EQ(session.stats().at("recordings"), recordings_before + 1);
-  EXPECT_LT(stat("submits") - submits_before, 4);
+  EXPECT_LT(stat("submissions") - submits_before, 4);
   LoopingModel::expect_right_run(session, 2, 0);
 }
 
