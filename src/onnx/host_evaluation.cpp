@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "eval/evaluate.hpp"
+#include "expr/node.hpp"
 #include "expr/walk.hpp"
 #include "ir/builder.hpp"
 #include "ir/graph.hpp"
@@ -34,6 +35,59 @@ double elements_in(const ir::Shape& shape, std::span<const int64_t> symbol_value
   }
   return count;
 }
+
+/// Computes a few elements that are short expressions of the inputs. Setting up the evaluator would take ten
+/// times as long, and a loop may need several such elements in each iteration.
+class ScalarEvaluator {
+ public:
+  ScalarEvaluator(std::span<const Value> inputs, std::span<const int64_t> symbol_values)
+      : inputs_(inputs), symbol_values_(symbol_values) {}
+
+  static bool suits(const ir::Tensor& tensor) {
+    constexpr int kLargestTree = 512;
+    const auto is_input = [](const ir::Tensor& operand) { return operand.as<ir::Input>() != nullptr; };
+    const auto* map = tensor.as<ir::Map>();
+    return map != nullptr && tensor.rank() == 1 && tensor.type() == ElementType::int64 &&
+           map->body.tree_size() <= kLargestTree && std::ranges::all_of(tensor.operands(), is_input);
+  }
+
+  std::vector<int64_t> elements_of(const ir::Tensor& tensor) {
+    std::vector<int64_t> elements(expr::evaluate(tensor.shape().front(), symbol_values_));
+    for (index_ = 0; index_ < std::ssize(elements); ++index_)
+      elements[index_] = value_of(tensor.as<ir::Map>()->body).integer;
+    return elements;
+  }
+
+ private:
+  [[nodiscard]] expr::Scalar value_of(const ir::Expr& node) const {
+    switch (node.op()) {
+      case expr::Op::literal: return node.payload();
+      case expr::Op::symbol: return {.integer = expr::evaluate(node, symbol_values_)};
+      case expr::Op::axis: return {.integer = index_};
+      case expr::Op::load: return {.integer = loaded(node)};
+      case expr::Op::select: return value_of(node[value_of(node[0]).integer != 0 ? 1 : 2]);
+      default:
+        return expr::computed(node.op(), node.type(), node.operands(),
+                              [&](const ir::Expr& operand) { return value_of(operand); });
+    }
+  }
+
+  /// An index out of range gives an unspecified value, as on the device.
+  [[nodiscard]] int64_t loaded(const ir::Expr& load) const {
+    const Value& input = inputs_[ir::Tensor::read_by(load).as<ir::Input>()->position];
+    if (input.size() == 0) return 0;
+    int64_t position = 0;
+    for (size_t axis = 0; axis < input.shape().size(); ++axis) {
+      const int64_t size = input.shape()[axis];
+      position = (position * size) + std::clamp<int64_t>(value_of(load[axis]).integer, 0, size - 1);
+    }
+    return element_as_int(input, position);
+  }
+
+  std::span<const Value> inputs_;
+  std::span<const int64_t> symbol_values_;
+  int64_t index_ = 0;
+};
 
 }  // namespace
 
@@ -73,6 +127,11 @@ std::optional<Value> evaluated_on_host(const ir::Tensor& definition, std::span<c
     }
   }
   if (!(work <= kMostEvaluatedElements)) return std::nullopt;
+  const auto* reshape = definition.as<ir::Reshape>();
+  if (const ir::Tensor& list = reshape != nullptr ? reshape->source : definition;
+      ScalarEvaluator::suits(list))
+    return Value(ir::evaluate(definition.shape(), symbol_values),
+                 ScalarEvaluator(values, symbol_values).elements_of(list));
   return eval::evaluate({&definition, 1}, values, symbol_values).front();
 }
 

@@ -108,6 +108,16 @@ std::optional<LoopMapping> gemv_by_several_columns(const Kernel& kernel, const E
   return clusters * size >= filling ? std::optional(LoopMapping{size, axes->n.back()}) : std::nullopt;
 }
 
+/// Whether even a short inner loop takes one invocation far longer than a cluster's shuffles would, as when
+/// each iteration is a binary search or compares two boxes.
+bool has_costly_terms(const Kernel& kernel) {
+  constexpr size_t kFewestLoads = 8;
+  const auto is_costly = [](const passes::Reduction& reduction) {
+    return expr::loads_in(reduction.term).size() >= kFewestLoads;
+  };
+  return std::ranges::any_of(reductions_of(kernel), is_costly);
+}
+
 /// A larger cluster shortens each invocation's loop, but its partial results must be combined. So it pays
 /// only if the loop is long, or if there are too few points to fill the device. `points` and `iterations`
 /// count vectors.
@@ -130,6 +140,12 @@ std::vector<LoopChoice> cluster_choices(const Kernel& kernel, const Expr& points
     return {{less_equal(iterations, 64) || less_equal(filling * 4, points * 16), {16}},
             {always, {kWorkgroupSize / 2}}};
   const std::optional<Expr> sliding_axis = sliding_axis_of(kernel);
+  if (!sliding_axis && has_costly_terms(kernel)) {
+    return {
+        {less_equal(iterations, 4) || (less_equal(filling * 4, points) && less_equal(iterations, 128)), {1}},
+        {less_equal(iterations, 1024), {16}},
+        {always, {kWorkgroupSize}}};
+  }
   return {{sliding_axis ? less_equal(filling * kCoarsening * 2, points) : !always, {1, sliding_axis}},
           {less_equal(iterations, kShortLoop) || (less_equal(filling, points) && less_equal(iterations, 128)),
            {1}},

@@ -16,27 +16,30 @@ struct Combination {
 };
 
 /// A hierarchical prefix scan. It reduces each block of a row to a total, scans those totals recursively, and
-/// combines the result with a scan within each block. Three levels are enough for any length, so a row of
-/// dynamic length needs no guard.
+/// combines the result with a scan within each block. Three levels of large blocks are enough for any
+/// length, so a row of dynamic length needs no guard. Each element reads its whole block, so a long row gets
+/// further levels of small blocks first.
 Tensor prefixes_by_blocks(const Combination& combine, const Tensor& rows, bool is_inclusive, int levels = 3) {
-  constexpr int64_t kBlock = 128;
+  constexpr int64_t kLongRow = 1 << 16;
   const Expr& count = rows.shape()[0];
   const Expr& length = rows.shape()[1];
-  const bool is_direct = levels == 1 || proven(less_equal(length, kBlock));
-  const Rows own_blocks({count, length, is_direct ? length : min(length, kBlock)}, {2}, false);
+  const bool is_long = expr::example_value(length) > kLongRow;
+  const int64_t block = is_long ? 8 : 128;
+  const bool is_direct = levels == 1 || proven(less_equal(length, block));
+  const Rows own_blocks({count, length, is_direct ? length : min(length, block)}, {2}, false);
   Tensor within = combine.of_rows(own_blocks, [&](const Indices& at) {
-    const Expr source = (is_direct ? 0 : at[1] / kBlock * kBlock) + at[2];
+    const Expr source = (is_direct ? 0 : at[1] / block * block) + at[2];
     return select(less(source, at[1] + (is_inclusive ? 1 : 0)), rows({at[0], source}), combine.identity);
   });
   if (is_direct) return within;
   // The last block may reach beyond the row and read unspecified values. That is harmless, because no element
   // uses the last block's total.
   const Tensor totals =
-      combine.of_rows(Rows({count, ceil_div(length, kBlock), kBlock}, {2}, false),
-                      [&](const Indices& at) { return rows({at[0], (at[1] * kBlock) + at[2]}); });
-  const Tensor before = prefixes_by_blocks(combine, totals, false, levels - 1);
+      combine.of_rows(Rows({count, ceil_div(length, block), block}, {2}, false),
+                      [&](const Indices& at) { return rows({at[0], (at[1] * block) + at[2]}); });
+  const Tensor before = prefixes_by_blocks(combine, totals, false, is_long ? levels : levels - 1);
   return ir::map(rows.shape(), [&](const Indices& at) {
-    return combine.of_two(before({at[0], at[1] / kBlock}), within(at));
+    return combine.of_two(before({at[0], at[1] / block}), within(at));
   });
 }
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from operator_testing import assert_agrees, assert_same, build, floats, ints, noise, run, session_opener
+from operator_testing import assert_same, build, ints, noise, run, session_opener
 
 
 def stable_order(x, largest):
@@ -70,6 +70,14 @@ def test_fourier_transforms_with_a_large_prime_factor(open_session, length, part
     exact = (np.fft.ifft if inverse else np.fft.fft)(signal.astype(np.complex128))
     result = run(open_session, 20, f"y = DFT<inverse = {inverse}>(x, n)", {"x": x}, n=np.int64(length))
     assert np.abs(result[0] @ [1, 1j] - exact).max() < 1e-6 * np.abs(exact).max()
+
+
+def test_a_long_prefix_sum_and_then_short_and_longer_ones():
+    with session_opener("vulkan") as open_session:
+        session = open_session(build(18, "y = CumSum(x, axis)", {"x": ints(1)}, {"axis": np.int64(0)}))
+        for length in (70_001, 5, 200_003):
+            x = np.arange(length) % 7
+            np.testing.assert_array_equal(session.run(None, {"x": x})[0], x.cumsum())
 
 
 def test_a_fourier_transform_whose_squared_length_exceeds_32_bits():
