@@ -61,8 +61,8 @@ struct Recurrence {
 using StepFunction = std::function<StepResults(const std::vector<Tensor>& states, const Expr& step)>;
 /// Defines a recurrence, such as an RNN or a loop, whose states begin as `initial`. `take_step` is called
 /// once, with placeholders. Whatever it defines that depends on neither the states nor `step` is computed
-/// only once. It must not use `step` in a shape, nor define another recurrence. All types must have at least
-/// 8 bits.
+/// only once. It must not use `step` in a shape, and all types must have at least 8 bits. Throws
+/// UnsupportedError if it is called from within a step function.
 Recurrence recur(const std::vector<Tensor>& initial, const Expr& steps, const StepFunction& take_step);
 /// Whether this is one of the placeholders that `recur` passes to its step function.
 bool is_placeholder(const Tensor& tensor);

@@ -2,6 +2,7 @@
 // into a self-contained graph: tensors that the step reads from outside become arguments of that graph.
 #include <algorithm>
 #include <unordered_set>
+#include <utility>
 
 #include "ir/builder.hpp"
 #include "ir/graph.hpp"
@@ -23,6 +24,21 @@ Tensor as_stored(const Tensor& tensor) {
 Tensor slice_at(const Tensor& tensor, const Expr& index) {
   return map({tensor.shape().begin() + 1, tensor.shape().end()},
              [&](const Indices& at) { return tensor(joined({{index}, at})); });
+}
+
+/// Calls the step function. An inner recurrence could not tell its placeholders and its step from the
+/// outer's.
+StepResults trace(const StepFunction& take_step, const std::vector<Tensor>& placeholders) {
+  static thread_local bool is_tracing = false;
+  if (std::exchange(is_tracing, true)) fail<UnsupportedError>("a recurrence cannot lie within another");
+  try {
+    StepResults results = take_step(placeholders, expr::symbol(kStep, 0));
+    is_tracing = false;
+    return results;
+  } catch (...) {
+    is_tracing = false;
+    throw;
+  }
 }
 
 /// Builds a Recur from the tensors that the step function has defined.
@@ -66,7 +82,6 @@ class RecurBuilder {
     for (const Recur::State& state : recur_.states) roots.push_back(state.next);
     for (const Tensor& tensor : topological_order(roots)) {
       if (!varies(tensor)) continue;
-      ensure(tensor.as<Recur>() == nullptr, "recurrences do not nest");
       if (is_placeholder(tensor)) {
         const size_t position = state_of_placeholder_.at(tensor);
         const Expr slot = slot_of(recur_.states[position], expr::symbol(kStep, 0));
@@ -109,7 +124,7 @@ Recurrence recur(const std::vector<Tensor>& initial, const Expr& steps, const St
   std::vector<Tensor> placeholders;
   for (const Tensor& state : initial)
     placeholders.push_back(input(kFirstPlaceholder + placeholders.size(), state.type(), state.shape()));
-  const auto [next, collected] = take_step(placeholders, expr::symbol(kStep, 0));
+  const auto [next, collected] = trace(take_step, placeholders);
   ensure(next.size() == initial.size(), "a step gives each state");
 
   // A state that the step only passes on is no state, so what follows from it is computed just once.

@@ -57,11 +57,8 @@ bool uses_float64(const OptionalTensors& inputs, const OptionalTensors& outputs)
          std::ranges::any_of(tensors_made(inputs, outputs), is_float64);
 }
 
-/// Whether the tensor can be part of a recurrence's step; see `ir::recur`.
-bool suits_a_step(const Tensor& tensor) {
-  return tensor.as<ir::Recur>() == nullptr && !ir::uses_step(tensor.shape()) &&
-         !ir::uses_step(ir::index_ranges(tensor));
-}
+/// Whether a tensor in a loop's body has the same sizes in every iteration.
+bool has_steady_sizes(const Tensor& tensor) { return !ir::uses_step(ir::index_ranges(tensor)); }
 
 bool are_constant(const OptionalTensors& tensors) {
   return std::ranges::all_of(tensors, [](const auto& tensor) { return !tensor || tensor->is_constant(); });
@@ -135,7 +132,7 @@ LoweredNode NodeLowering::lower_node(const Node& node) {
     if (loop_body_ && node.subgraphs().empty()) {
       OptionalTensors results = context.outputs();
       for (const ir::DataCheck& check : context.checks()) results.emplace_back(check.failed);
-      if (!std::ranges::all_of(tensors_made(inputs, results), suits_a_step)) throw NeedsHost();
+      if (!std::ranges::all_of(tensors_made(inputs, results), has_steady_sizes)) throw NeedsHost();
     }
     if (definitions_.kept_float32.contains(&node) || options_.float32_nodes.contains(label(node)))
       keep_wide(context.outputs(), collecting());
@@ -267,12 +264,14 @@ ir::Recurrence NodeLowering::lower_loop(const std::vector<Tensor>& initial, cons
   };
   loop_body_.emplace();
   std::optional<ir::Recurrence> loop;
-  // If the body does not fit its inputs, the host finds that too, and can say in which iteration.
+  // The host runs a body that has a recurrence of its own. It also meets any fault in the body again, but
+  // only if an iteration really reaches it.
   try {
     loop = ir::recur(initial, iterations, with_checks);
-  } catch (const NeedsHost&) {      // NOLINT(bugprone-empty-catch)
-  } catch (const ArgumentError&) {  // NOLINT(bugprone-empty-catch)
-  } catch (const ModelError&) {     // NOLINT(bugprone-empty-catch)
+  } catch (const NeedsHost&) {         // NOLINT(bugprone-empty-catch)
+  } catch (const ArgumentError&) {     // NOLINT(bugprone-empty-catch)
+  } catch (const UnsupportedError&) {  // NOLINT(bugprone-empty-catch)
+  } catch (const ModelError&) {        // NOLINT(bugprone-empty-catch)
   }
   const bool holds = keep_loop_guards(iterations);
   const ir::Graph body = std::exchange(loop_body_, std::nullopt).value();

@@ -34,7 +34,14 @@ Tensors lower_body(NodeContext& node, const Tensors& inputs) {
     defer_unless(!body.inputs[i].has_type ||
                  (declared.type == inputs[i].type() && declared.kind == ValueKind::tensor));
   }
-  return node.inline_subgraph(body, inputs);
+  // A body returns 16-bit floats rounded, as it does when the host runs it. A value that it only passes on is
+  // left as it is, so that it stays the same tensor.
+  Tensors outputs = node.inline_subgraph(body, inputs);
+  for (Tensor& output : outputs) {
+    if (is_16_bit_float(output.type()) && std::ranges::count(inputs, output) == 0)
+      output = map_elements(output, [](const Expr& x) { return expr::apply(Op::round_to_type, {x}); });
+  }
+  return outputs;
 }
 
 /// Divides the body's outputs into the next values of `carried`, and the scan outputs.

@@ -5,7 +5,7 @@ import pytest
 
 import pumice
 from common import run_onnxruntime
-from operator_testing import TOLERANCES, assert_same, build, floats, ints, noise, session_opener
+from operator_testing import TOLERANCES, assert_same, build, ints, noise, session_opener
 
 
 def loop(body, outputs="y", carried="x", condition=""):
@@ -63,12 +63,20 @@ ONE_AT_A_TIME = {
     "a value that grows": loop(GOES_ON + "s = Sin(x) y_next = Concat<axis = 1>(a, s)"),
     "a slice that grows": loop(
         GOES_ON
-        + "j = Add(i, one) to = Unsqueeze(j, first) r = Slice(rows, first, to) s = ReduceSum<keepdims = 0>(r) y_next = Add(a, s)"
+        + """j = Add(i, one) to = Unsqueeze(j, first) r = Slice(rows, first, to)
+        s = ReduceSum<keepdims = 0>(r) y_next = Add(a, s)"""
     ),
     "a branch on the counter": loop(
         GOES_ON
         + """early = Less(i, one) y_next = If(early)
         <then_branch = t () => (p) { p = Sin(a) }, else_branch = e () => (q) { q = Cos(a) }>"""
+    ),
+    "a recurrent layer inside": loop(
+        GOES_ON
+        + """s = Unsqueeze(a, first) m = Unsqueeze(w, first) all, h = RNN<hidden_size = 6>(s, m, m)
+        y_next = Squeeze(h, first) z_next = Sub(b, a)""",
+        "y, z",
+        "x, x",
     ),
     "a loop inside": loop(
         GOES_ON
@@ -123,7 +131,7 @@ def test_an_index_that_a_state_carries_is_checked_in_each_iteration(open_session
     feeds = {"n": np.array(3), "x": ints(0)}
     session = open_session(build(18, nodes, feeds, {"table": ints(1, 2, 7, 0)}))
     assert session.run(None, feeds)[0] == [7]
-    with pytest.raises(pumice.ArgumentError, match="Gather.*out of range"):
+    with pytest.raises(pumice.ArgumentError, match=r"Gather.*out of range"):
         session.run(None, feeds | {"n": np.array(6)})
 
 
@@ -135,23 +143,23 @@ def test_each_iteration_draws_other_random_numbers(open_session, seed):
     assert len(np.unique(drawn)) > 390
 
 
-def test_float16_is_carried_without_overflow(open_session):
-    nodes = loop(GOES_ON + "y_next = Mul(a, k)") + " z = Div(y, big)"
-    feeds = {"n": np.array(3), "x": np.float16([2])}
-    session = open_session(build(18, nodes, feeds, {"k": np.float16(64), "big": np.float16(1024)}))
-    assert session.run(None, feeds)[0] == 512
+@pytest.mark.parametrize("condition", [GOES_ON, "on = Less(i, n) "], ids=["lowered", "on the host"])
+def test_a_body_rounds_the_float16_that_it_returns(open_session, condition):
+    feeds = {"n": np.array(3), "x": np.float16([2048, 1, 65000])}
+    model = build(18, loop(condition + "y_next = Add(a, k)"), feeds, {"k": np.float16([0.75, 1, 1000])})
+    assert open_session(model).run(None, feeds)[0].tolist() == [2048, 4, np.inf]
 
 
 @pytest.mark.parametrize(
-    "computed", ["", "c = Greater(p, half) i = NonZero(c)"], ids=["lowered", "on the host"]
+    "count", ["c = Size(p)", "i = NonZero(p) c = Size(i)"], ids=["lowered", "on the host"]
 )
-def test_scan_along_any_axis_in_either_direction(open_session, computed):
-    nodes = f"""y, u, v = Scan(x, rows, columns) <num_scan_inputs = 2, scan_input_axes = [0, -1],
-        scan_input_directions = [0, 1], scan_output_axes = [1, 0], scan_output_directions = [1, 0],
-        body = body (a, p, q) => (b, c1, c2) {{ {computed} s = Add(a, p) b = Mul(s, q) c1 = Sin(b) c2 = Neg(q) }}>"""
-    runs = [{"x": noise(4, 6), "rows": noise(count, 4, 6), "columns": noise(6, count)} for count in (5, 2)]
-    assert computed or checked(open_session, nodes, runs, {})[-1]["waits"] == 0
-    checked(open_session, nodes, runs, {"half": floats(0.5)})
+def test_scan_along_any_axis_in_either_direction(open_session, count):
+    nodes = f"""y, u, v, w = Scan(x, rows, columns) <num_scan_inputs = 2, scan_input_axes = [0, -1],
+        scan_input_directions = [0, 1], scan_output_axes = [1, 0, 0], scan_output_directions = [1, 0, 0],
+        body = body (a, p, q) => (b, c1, c2, c)
+            {{ {count} s = Add(a, p) b = Mul(s, q) c1 = Sin(b) c2 = Neg(q) }}>"""
+    runs = [{"x": noise(4, 6), "rows": noise(steps, 4, 6), "columns": noise(6, steps)} for steps in (5, 2)]
+    assert checked(open_session, nodes, runs, {})[-1]["waits"] == 0 or "NonZero" in count
 
 
 def test_a_long_loop_is_one_segment_whose_memory_does_not_grow():
