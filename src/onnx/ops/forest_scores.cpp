@@ -350,14 +350,8 @@ class VoteCounter {
   Voters voters_;
 };
 
-}  // namespace
-
-Tensor forest_scores(NodeContext& node, const Forest& forest) {
-  const Tensor features = as_rows(node.input(0));
-  node.require(less_equal(forest.feature_count(), features.shape()[1]),
-               "its input must have rows of {} features at least", forest.feature_count());
-  const FeatureKeys keys(features.type());
-  const ForestTables tables(forest, keys);
+Tensor scores_of_rows(const Tensor& features, const Forest& forest, const FeatureKeys& keys,
+                      const ForestTables& tables) {
   const VoteCounter votes(tables, reached_leaves(features, keys, tables), forest.target_count());
   const ElementType real = real_type(features.type());
   switch (forest.aggregate()) {
@@ -368,6 +362,30 @@ Tensor forest_scores(NodeContext& node, const Forest& forest) {
       return map_elements(votes.sums(real),
                           [&](const Expr& sum) { return divide_exactly(sum, forest.roots().size()); });
   }
+}
+
+}  // namespace
+
+Tensor forest_scores(NodeContext& node, const Forest& forest) {
+  const Tensor features = as_rows(node.input(0));
+  node.require(less_equal(forest.feature_count(), features.shape()[1]),
+               "its input must have rows of {} features at least", forest.feature_count());
+  const FeatureKeys keys(features.type());
+  const ForestTables tables(forest, keys);
+  // The nodes reached take 4 bytes for each row and tree, so many rows go through in batches.
+  constexpr int64_t kMostReachedNodes = 1 << 23;
+  const int64_t batch =
+      std::max<int64_t>(kMostReachedNodes / std::max<int64_t>(std::ssize(tables.trees), 1), 1);
+  const Expr& rows = features.shape()[0];
+  if (node.decide(less_equal(rows, batch))) return scores_of_rows(features, forest, keys, tables);
+  const auto score_batch = [&](const std::vector<Tensor>&, const Expr& step) {
+    const Tensor some = ir::map({batch, features.shape()[1]},
+                                [&](const Indices& at) { return features({(step * batch) + at[0], at[1]}); });
+    return ir::StepResults{{}, {scores_of_rows(some, forest, keys, tables)}};
+  };
+  const Tensor batches = ir::recur({}, ceil_div(rows, batch), score_batch).collected.front();
+  return ir::map({rows, forest.target_count()},
+                 [&](const Indices& at) { return batches({at[0] / batch, at[0] % batch, at[1]}); });
 }
 
 }  // namespace pumice::onnx::ops

@@ -180,6 +180,15 @@ def test_a_very_deep_tree(open_session):
     assert_on_device(session)
 
 
+def test_many_rows_go_through_in_batches():
+    trees = [split(AT_MOST, number % 2, number / 500 - 1, [(0, 1.0)], [(1, 2.0)]) for number in range(1000)]
+    session = pumice.InferenceSession(by_ids(trees, n_targets=2).SerializeToString())
+    x = noise(30_000, 2)
+    low = sum(x[:, number % 2].astype(np.float64) <= number / 500 - 1 for number in range(1000))
+    np.testing.assert_array_equal(session.run(None, {"x": x})[0], np.stack([low, 2 * (1000 - low)], 1))
+    assert session.stats()["device_bytes"] < 0.7 * len(x) * len(trees) * 4
+
+
 def test_weights_of_very_different_sizes(open_session):
     trees = [split(AT_MOST, 0, 0, [(0, 1e30)], [(0, 1e-20)]), split(AT_MOST, 0, 5, [(0, 0)], [(0, np.inf)])]
     outputs = open_session(by_ids(trees, n_targets=1)).run(None, {"x": floats([-1], [1], [6])})
