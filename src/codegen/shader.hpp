@@ -21,6 +21,9 @@ struct ShaderEnvironment {
   /// If true, parameters come in a uniform buffer and not as push constants. The host can then change them
   /// without recording the commands again.
   bool has_parameter_buffer = false;
+  /// If true, the offsets of slices are literals. Shaders that differ only in those are then not shared, but
+  /// none waits for a read of its parameters just to learn them, which a decoder's short kernels would feel.
+  bool has_literal_offsets = false;
 };
 
 /// A compute shader, and what a dispatch of it needs. No name from the model reaches the text, so kernels

@@ -69,8 +69,7 @@ ShaderBuilder::ShaderBuilder(const schedule::Dispatch& dispatch, const ShaderEnv
     : environment_(environment),
       features_(dispatch.features),
       passed_(parameters),
-      // A push constant is free, but a parameter in a buffer costs a read from memory.
-      offsets_(parameters == Parameters::derived_sizes && !environment.has_parameter_buffer
+      offsets_(parameters == Parameters::derived_sizes && !environment.has_literal_offsets
                    ? loads_of(dispatch.kernel)
                    : std::vector<Expr>(),
                environment.storage),

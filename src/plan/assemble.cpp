@@ -80,8 +80,10 @@ class Assembler {
   }
 
   Sequence assemble() {
-    const codegen::ShaderEnvironment environment{assembly_.device, graph_.storage,
-                                                 program_.has_parameter_buffer};
+    const auto is_cache = [](const Tensor& result) { return result.as<ir::Append>() != nullptr; };
+    const codegen::ShaderEnvironment environment{
+        assembly_.device, graph_.storage, program_.has_parameter_buffer,
+        program_.has_parameter_buffer && std::ranges::any_of(graph_.results, is_cache)};
     std::vector<PrintedKernel> printed(graph_.kernels.size());
     parallel_for(printed.size(), [&](size_t i) {
       printed[i] = print_usable(graph_.kernels[i], environment, assembly_.rejected);

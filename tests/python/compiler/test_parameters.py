@@ -124,6 +124,16 @@ def test_slices_share_their_shaders(declared, shape, axis, most):
     assert compiled(session)[1] - before <= most
 
 
+def test_slices_share_their_shaders_where_data_decides_a_size():
+    outputs = ", ".join(f"float[p, q] y{i}" for i in range(20))
+    nodes = f"k = NonZero(keep) rows = Squeeze(k, first) x = Gather(all, rows) {split(20, 1)}"
+    graph = f"g (float[b, 480] all, float[b] keep) => ({outputs}) <int64[1] first = {{0}}> {{ {nodes} }}"
+    session = pumice.InferenceSession(make_model(graph))
+    results = session.run(None, {"all": noise(3, 480), "keep": np.float32([1, 0, 1])})
+    assert_same(results, np.split(noise(3, 480)[::2], 20, 1), rtol=0, atol=0)
+    assert compiled(session)[1] < 20
+
+
 def test_a_slice_keeps_its_wide_and_unclamped_loads(tmp_path):
     graph = """g (float[8, 4096] x) => (float[8, 1024] y)
         <int64[1] from = {2048}, int64[1] to = {3072}, int64[1] axis = {1}>
