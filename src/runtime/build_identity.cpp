@@ -1,4 +1,4 @@
-// By itself, since it is compiled again after every change of the sources.
+// This function has a file of its own, because it is compiled again after every change of the sources.
 #include "runtime/build_identity.hpp"
 
 namespace pumice::runtime {

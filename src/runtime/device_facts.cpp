@@ -143,7 +143,8 @@ std::optional<target::DeviceFacts> lowered_to(const target::DeviceFacts& own, ta
   };
   if (!own.can_run_programs_of(profile) || std::ranges::any_of(own.matrix_units, is_wasted))
     return std::nullopt;
-  // A program gives right results whatever these are.
+  // These facts affect only how a run is planned, so a program that was compiled for the profile can use the
+  // device's own.
   profile.binding_alignment = own.binding_alignment;
   profile.cores = own.cores;
   profile.submission_cost = own.submission_cost;

@@ -9,11 +9,12 @@ namespace pumice::runtime {
 /// What the linked glslang can compile.
 target::ShaderCompiler linked_shader_compiler();
 
-/// What the device claims. For one that is not at hand, nothing more can be known.
+/// The facts that the device reports, without any self-check. For a device that is not present, nothing more
+/// can be known.
 target::DeviceFacts expected_facts(const vk::Capabilities& device,
                                    const target::ShaderCompiler& compiler = linked_shader_compiler());
 
-/// What the device claims, without the paths that fail their self-check.
+/// The facts that the device reports, without the paths that fail their self-check.
 target::DeviceFacts facts_of(const vk::Device& device, const Precompiled& precompiled = {});
 
 /// `tuning` may be null.

@@ -25,7 +25,8 @@ vk::BufferRange checked_range(const std::string& name, const DeviceValue& value,
 
 bool overlap(const vk::BufferRange& a, const vk::BufferRange& b) {
   const uint64_t first = std::max(a.offset(), b.offset());
-  // Equal parts are of one buffer.
+  // Two ranges compare equal only if they lie in the same buffer, so comparing one byte of each tests for
+  // that.
   return first < std::min(a.offset() + a.size(), b.offset() + b.size()) &&
          a.part(first - a.offset(), 1) == b.part(first - b.offset(), 1);
 }

@@ -5,7 +5,7 @@
 
 namespace pumice::runtime {
 
-/// The least that the range of such a tensor covers.
+/// The fewest bytes that a tensor's range must have: its elements, rounded up to a whole 16-byte vector.
 uint64_t bytes_to_bind(ElementType type, const std::vector<int64_t>& shape);
 /// The part of the range that holds elements.
 vk::BufferRange elements_of(const DeviceValue& value);

@@ -10,7 +10,8 @@ struct Engine {
   Engine(onnx::Model read, std::shared_ptr<const onnx::Registry> operators, const SessionOptions& options,
          const Hooks& hooks = {});
 
-  /// For feeds that have been checked. An optional input that they lack is empty.
+  /// A scope that holds these feeds, which must have been checked. An optional input without a feed is set to
+  /// none.
   [[nodiscard]] onnx::Scope scope_of(const Feeds& feeds) const;
 
   std::shared_ptr<const onnx::Registry> registry;

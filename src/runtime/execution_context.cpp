@@ -16,7 +16,8 @@ namespace {
 constexpr ptrdiff_t kMostReplaysOfAProgram = 32;
 constexpr size_t kMostReplays = 256;
 
-/// A shader writes a result of up to this size to the host's memory sooner than a barrier and a copy would.
+/// A shader writes a result of up to this size straight to host memory, which is quicker than a barrier and a
+/// copy.
 constexpr int64_t kMostDirectResultBytes = 16 << 10;
 
 bool shares_host_memory(const vk::Capabilities& device) {
@@ -244,7 +245,8 @@ plan::RunPlan ExecutionContext::prepare(const RunArguments& arguments, Planned p
   }
 
   evict_for(arguments);
-  // A long run gains little from an early start, and could not be cancelled after it.
+  // A short run starts on the device while it is still being recorded. A long run would gain little from
+  // that, and could then not be cancelled.
   const bool is_short = plan.cost <= facts_.submission_cost;
   replays_.push_front({arguments, std::move(values), std::move(capacity), std::move(staged),
                        vk::Recording(device_, {.run_while_recording = is_short, .timestamps = timestamps_}),
@@ -253,7 +255,8 @@ plan::RunPlan ExecutionContext::prepare(const RunArguments& arguments, Planned p
   return std::move(plan);
 }
 
-/// Growing by half at least keeps a rising size from discarding the recordings at every step.
+/// A new buffer invalidates all recordings. It is at least half as large again as the old one, so that a
+/// rising size does not cause that in every run.
 void ExecutionContext::grow(vk::Buffer& buffer, uint64_t bytes, vk::Memory memory) {
   const uint64_t before = buffer.size();
   if (bytes <= before) return;

@@ -1,4 +1,5 @@
-// All that one run at a time needs on the device, kept from run to run.
+// The device memory and the recordings that a run uses. They serve one run at a time, and are kept for the
+// next.
 #pragma once
 
 #include <atomic>
@@ -31,7 +32,8 @@ struct RunArguments {
   /// For a program with a parameter buffer: the symbols' values once the KV cache is full. If they are given,
   /// the run is recorded for them, so that the runs up to then can replay the same recording.
   std::vector<int64_t> capacity_values{};
-  /// Bound buffers that come and go. A recording is dropped with any of them, since it would keep it alive.
+  /// The bound buffers that come from a pool. Once the pool frees one of them, the recording is dropped too,
+  /// since it would keep that buffer's memory alive.
   std::vector<std::weak_ptr<const vk::Buffer>> borrowed{};
 };
 
@@ -60,7 +62,8 @@ class ExecutionContext {
   /// The bytes that the run moves through staging memory, both ways.
   [[nodiscard]] int64_t staged_bytes() const { return replays_.front().staged_bytes; }
 
-  // These are for when the run has ended. The input or result must not be bound.
+  // Call the next four only after the run has ended. The first two copy a tensor out of staging memory, so it
+  // must not be bound.
   [[nodiscard]] Value input(size_t position) const;
   [[nodiscard]] Value result(size_t position) const;
   /// Positions in `Program::overflow_checks`.
@@ -75,14 +78,14 @@ class ExecutionContext {
     vk::Mapping mapping{};
   };
 
-  /// Where an input or a result that is not bound lies.
+  /// The place in staging memory of an input or a result that is not bound.
   struct Staged {
     const Staging* staging;
     uint64_t offset;
   };
 
   struct Replay {
-    /// Those of its latest run.
+    /// The arguments of the latest run that used this recording.
     RunArguments arguments;
     std::vector<int64_t> planned_values;
     /// Present with a parameter buffer, which lies at the start of the inputs' staging memory.
@@ -131,7 +134,7 @@ class ExecutionContext {
   Staging inputs_;
   Staging results_{vk::Memory::host};
   Staging overflow_flags_{vk::Memory::host};
-  /// The latest first.
+  /// The most recently used comes first.
   std::list<Replay> replays_;
 };
 

@@ -1,4 +1,4 @@
-// Holds what a caller passes to what the model declares.
+// Checks the inputs that a caller passes against the model's declarations.
 #pragma once
 
 #include "onnx/model.hpp"

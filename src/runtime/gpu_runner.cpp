@@ -125,7 +125,7 @@ GpuRun GpuRunner::start(const RunArguments& arguments, std::span<const Value* co
     options_.compile.on_dump(
         "memory", describe_memory(program, plan_run(program, arguments.symbol_values, options_.facts)));
   }
-  // If this throws, the context goes too, and with it any half-made recording.
+  // If `start` throws, the context is destroyed, so a half-made recording is never replayed.
   std::unique_ptr<ExecutionContext> context = lease();
   vk::Submission submission = context->start(arguments, inputs, options);
   return {shared_from_this(), std::move(context), std::move(submission)};
@@ -142,7 +142,7 @@ std::map<std::string, int64_t> GpuRunner::stats() const {
           {"device_bytes", weights_.bytes() + counters_->context_bytes + tensors_.temporary_bytes()}};
 }
 
-/// The context that came back last is the likeliest to have the recording.
+/// Takes the context that was given back last, which is the likeliest to have a recording for this run.
 std::unique_ptr<ExecutionContext> GpuRunner::lease() {
   const std::scoped_lock lock(pool_mutex_);
   if (idle_.empty())

@@ -96,7 +96,8 @@ Value owned_copy(const Value& value) { return deep_copy(value); }
 
 std::vector<Value> parts(const Value& value) { return parts_of(value); }
 
-/// Pieces of all the arrays are shared among the threads, since a model has hundreds of small ones.
+/// The threads share the pieces of all the arrays at once, because a model has hundreds of arrays that are
+/// each too small to divide.
 std::vector<std::string> checksums(const std::vector<std::span<const std::byte>>& arrays) {
   constexpr size_t kPieceBytes = 256 << 10;
   constexpr size_t kBytesPerThread = 4 << 20;

@@ -22,7 +22,8 @@ namespace pumice::internal {
 
 PUMICE_API Session open_session(onnx::Model model, const SessionOptions& options,
                                 const runtime::Hooks& hooks = {});
-/// Like `Session::run_bound`, and waits. It also leaves out the outputs that it keeps.
+/// Like `Session::run_bound`, but waits for the device. The outputs that `keeping` lists stay on the device,
+/// and are not returned.
 PUMICE_API std::vector<Value> run_keeping(Session& session, const Feeds& feeds,
                                           const DeviceBindings& bindings, runtime::Keeping& keeping,
                                           const RunOptions& options);
@@ -31,7 +32,7 @@ PUMICE_API std::vector<Value> run_keeping(Session& session, const Feeds& feeds,
 /// starts over.
 PUMICE_API PendingRun start_unpadded(Session& session, const Feeds& feeds, RunState& state,
                                      const RunOptions& options = {});
-/// See token_sampler.hpp. It is on the device of `decoder`.
+/// Opens the model of token_sampler.hpp on the device of `decoder`.
 PUMICE_API Session open_sampler(const Session& decoder, const runtime::SamplerForm& form);
 PUMICE_API Precision parse_precision(std::string_view name);
 /// See `os::is_forked_child`.
@@ -45,7 +46,8 @@ struct ListedDevice {
   std::string_view vendor;
 };
 
-/// Those that PUMICE_DEVICE allows, the best first. A software driver is listed only where there is no other.
+/// The devices that PUMICE_DEVICE allows, the best first. A software driver is listed only where there is no
+/// other.
 PUMICE_API std::vector<ListedDevice> ranked_devices(bool only_the_best_kind);
 /// Each entry gets a logical device of its own, also where two name one GPU.
 PUMICE_API SessionPool open_pool(const onnx::Model& model, const SessionOptions& options,
@@ -96,7 +98,7 @@ PUMICE_API DeviceTensor upload_tensor(runtime::TensorPool& pool, const Value& va
 PUMICE_API Value download_tensor(const DeviceTensor& tensor);
 /// Gives the tensor memory of its own if it shares any, so that writing it changes no other.
 PUMICE_API void make_writable(DeviceTensor& tensor);
-/// With a value of its own type and shape. The tensor must have been made writable.
+/// `value` must have the tensor's type and shape, and `make_writable` must have been called on the tensor.
 PUMICE_API void overwrite_tensor(const DeviceTensor& tensor, const Value& value);
 
 }  // namespace pumice::internal

@@ -10,7 +10,8 @@ namespace {
 
 constexpr size_t kMostForms = 16;
 
-/// Nodes of different subgraphs may share it, which costs at most a lowering in vain.
+/// The name under which a compiled file lists a segment's example values. Segments of different subgraphs may
+/// get the same name, which costs at most one wasted lowering.
 std::string place_of(const onnx::Scope& scope, size_t start) {
   return text("{} {} {}", start, scope.read_backs.size(), label(scope.graph().nodes[start]));
 }
@@ -46,7 +47,8 @@ BoundLowering Lowerings::find_or_make(const onnx::Scope& scope, size_t node,
 void Lowerings::prepare(const onnx::Scope& scope, const IsCancelled& is_cancelled) {
   const std::scoped_lock making(make_mutex_);
   Lowering lowering = lower({.graph = &scope.graph()}, scope);
-  // A run may be able to take from its feeds what this would read back, or leave to the host.
+  // Without data, the segment may have ended early, at a node that a real run can lower from its feeds. Such
+  // a segment is not worth compiling.
   const auto& nodes = scope.graph().nodes;
   const size_t end = lowering.segment.end;
   const bool is_final = end == nodes.size() || !definitions_.operator_of(nodes[end]).lower;
@@ -58,7 +60,7 @@ void Lowerings::widen(const Lowering& lowering, std::span<const size_t> overflow
   const std::scoped_lock listing(list_mutex_);
   forms_[lowering.start].remove_if([&](const Form& form) { return form.lowering.get() == &lowering; });
   Widened& widened = widened_[lowering.start];
-  if (lowering.widenings < widened.count) return;  // What has been widened since may be enough.
+  if (lowering.widenings < widened.count) return;  // Another run has widened this segment meanwhile.
 
   const bool was_whole = widened.reach == Widening::whole_segment;
   if (!was_whole) widened.reach = std::max(static_cast<Widening>(static_cast<int>(widened.reach) + 1), least);
@@ -111,7 +113,7 @@ std::optional<Lowering> Lowerings::lower_as_precompiled(const SegmentStart& star
     try {
       trial = lower(start, scope, examples);
     } catch (const Error&) {
-      continue;  // Those examples were for inputs of another form.
+      continue;  // These examples are for inputs of other types or ranks.
     }
     const ir::Graph& graph = trial.segment.graph;
     trial.continuations = passes::find_continuations(graph);

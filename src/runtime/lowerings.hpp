@@ -1,4 +1,4 @@
-// The forms in which a session has compiled the segments of its model.
+// A session's cache of lowered and compiled segments.
 #pragma once
 
 #include "onnx/host_context.hpp"
@@ -20,16 +20,17 @@ struct SegmentStart {
 struct Lowering {
   onnx::Segment segment;
   SegmentStart start;
-  /// How often segments from there had been widened when this one was lowered.
+  /// How often segments with this start had been widened to float32 when this one was lowered.
   int widenings = 0;
-  /// Null unless it runs on a Vulkan device.
+  /// Null unless the segment runs on a Vulkan device.
   std::shared_ptr<const LoadedProgram> loaded;
   /// The outputs that could be appended to an input, and those of them that the program does append.
   std::vector<passes::Continuation> continuations;
   std::vector<passes::Continuation> appends;
   passes::Growth growth;
 
-  /// The continuations whose outputs are among these, and at most one for each input.
+  /// The continuations to turn into appends if the outputs `kept` stay on the device. Each input has at most
+  /// one.
   [[nodiscard]] std::vector<passes::Continuation> appends_for(const std::set<std::string>& kept) const;
   [[nodiscard]] bool holds_for(std::span<const int64_t> symbol_values) const;
 };
@@ -52,25 +53,26 @@ class Lowerings {
   [[nodiscard]] onnx::PreparedNodes& prepared_nodes() { return prepared_nodes_; }
   [[nodiscard]] int64_t count() const { return count_; }
 
-  /// For the segment that begins at this node of the scope's graph. Outputs that are `kept` on the
-  /// device are appended where they can be.
+  /// Returns a lowering that fits the scope's values, for the segment that begins at this node of the scope's
+  /// graph. Outputs that are `kept` on the device are appended where they can be.
   BoundLowering find_or_make(const onnx::Scope& scope, size_t node, const std::set<std::string>& kept,
                              const IsCancelled& is_cancelled);
-  /// Compiles the first segment ahead of a run, for a scope that has shapes but no data, unless it needs
-  /// data.
+  /// Compiles the first segment before any run, for a scope whose tensors have shapes but no elements. Does
+  /// nothing if the segment's extent depends on elements.
   void prepare(const onnx::Scope& scope, const IsCancelled& is_cancelled);
-  /// After a run of `lowering` has overflowed: drops it, and keeps more nodes in float32 from now on. It
-  /// compiles nothing, and waits for no compile.
+  /// Call this after a run of `lowering` has overflowed float16. It drops that lowering, so that the next one
+  /// keeps more nodes in float32. It neither compiles nor waits for a compile.
   void widen(const Lowering& lowering, std::span<const size_t> overflows, Widening least);
   [[nodiscard]] int64_t overflow_count() const { return overflow_count_; }
 
  private:
   struct Form {
     std::shared_ptr<const Lowering> lowering;
-    /// Spares a run with the same dimensions the guards.
+    /// The last symbol values for which the guards held. A run with the same values need not check them
+    /// again.
     std::optional<std::vector<int64_t>> last_fit{};
   };
-  /// The one used last comes first.
+  /// The most recently used comes first.
   using Forms = std::list<Form>;
   struct Widened {
     int count = 0;
@@ -80,7 +82,8 @@ class Lowerings {
   std::optional<BoundLowering> find(const SegmentStart& start, const onnx::Scope& scope,
                                     const std::set<std::string>& kept);
   Lowering lower(const SegmentStart& start, const onnx::Scope& scope, std::span<const int64_t> examples = {});
-  /// As it was lowered when its program was precompiled, if that serves this run.
+  /// Lowers the segment with the example values that a compiled file lists, so that the file's program is
+  /// found. Returns nothing if none of those programs fits this run.
   std::optional<Lowering> lower_as_precompiled(const SegmentStart& start, const onnx::Scope& scope,
                                                const std::set<std::string>& kept);
   BoundLowering load(Lowering made, const onnx::Scope& scope, const std::set<std::string>& kept,
@@ -95,7 +98,7 @@ class Lowerings {
   std::atomic<int64_t> overflow_count_ = 0;
   /// Held while compiling, so that threads with the same new shape compile it once.
   std::mutex make_mutex_;
-  /// Guards the rest. It is held only briefly, so that runs go on meanwhile.
+  /// Protects the members below. It is not held during a compile, so other runs go on meanwhile.
   std::mutex list_mutex_;
   std::map<SegmentStart, Forms> forms_;
   std::map<SegmentStart, Widened> widened_;

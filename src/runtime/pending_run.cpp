@@ -8,7 +8,8 @@ namespace pumice {
 
 using runtime::Recovery;
 
-// A caller that drops its runs, and reads only its own buffers, still gets right values from the next one on.
+// A caller with bound outputs may never call `get`. An overflow is noticed here too, so that at least its
+// later runs give right values.
 runtime::StartedRun::~StartedRun() {
   try {
     if (bound_outputs) bound_outputs->wait();

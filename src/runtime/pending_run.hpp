@@ -13,10 +13,11 @@ enum class Recovery : uint8_t {
   at_once,
   /// `PendingRun::get` runs it again. For a run whose inputs and outputs are all on the host.
   in_get,
-  /// Later work may have used the outputs already, so `get` throws OverflowError. The session is widened so
-  /// far that the same run then succeeds.
+  /// Later work may have used the outputs already, so `get` throws OverflowError. The session then keeps
+  /// enough nodes in float32 that the same run succeeds.
   by_user,
-  /// The same for a caller that tries again by itself, so the session is widened by as little as may do.
+  /// Like `by_user`, for a caller that retries until the run succeeds. So each attempt keeps only a few more
+  /// nodes in float32.
   by_caller_in_steps,
 };
 
@@ -31,12 +32,14 @@ struct StartedRun {
   std::vector<Value> finish();
 
   std::shared_ptr<Engine> engine;
-  /// Once the run has been started it lacks the feeds, whose memory is the caller's.
+  /// The feeds are removed from the scope once the run has been started, because the caller may then free
+  /// them.
   onnx::Scope scope;
   Recovery recovery;
   std::optional<SegmentRun> last_segment;
   std::optional<vk::Submission> bound_outputs;
-  /// Each is at hand already, or the name of a result of the last segment.
+  /// For each output, its value if that is known already, and otherwise its name among the last segment's
+  /// results.
   std::vector<std::variant<Value, std::string>> outputs;
 
  private:

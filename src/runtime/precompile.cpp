@@ -43,7 +43,8 @@ struct TargetCompiler {
     if (device != nullptr) calibrate_as_asked(*device, facts, performance);
   }
 
-  /// Where the driver is at hand and reports spills, a tile gives way as it does in a session.
+  /// If the device is present and its driver reports spills, a tile that spills is replaced, as it would be
+  /// in a session.
   [[nodiscard]] plan::Program program_for(const ir::Graph& graph, const target::DumpObserver& on_dump) const {
     const plan::Compilation compilation(graph, facts, performance,
                                         {.precision = precision, .on_dump = on_dump});
@@ -54,7 +55,8 @@ struct TargetCompiler {
       std::vector<plan::ShaderSource> yielding;
       std::ranges::copy_if(program.shaders, std::back_inserter(yielding),
                            &plan::ShaderSource::yields_on_spills);
-      // A session that loads the program meets a failure too, and then compiles anew.
+      // A shader that fails to build is left in the program. A session that loads it meets the same failure,
+      // and then compiles the model itself.
       std::atomic<bool> has_failed = false;
       const std::vector<vk::Pipeline> pipelines = Precompiled().pipelines(
           *device, yielding, nullptr, [&](size_t, const DeviceError&) { has_failed = true; });
@@ -79,17 +81,17 @@ struct TargetCompiler {
     try {
       run_model(session, {.is_cancelled = [&] { return has_seen_the_end; }});
     } catch (const CancelledError&) {
-      return;  // The rest of the run would tell nothing.
+      return;  // The last segment has been found.
     }
   }
 
   const onnx::Model& model;
   const SessionOptions& options;
-  /// Null unless it is at hand.
+  /// Null unless the target is a device that is present.
   const vk::Device* device;
   vk::Capabilities capabilities;
   target::DeviceFacts facts;
-  /// Of the device before calibration, which changes only speed.
+  /// Describes the device as it is before calibration, since calibration changes only speed.
   std::string description;
   schedule::PerformanceModel performance;
   Precision precision;
@@ -151,7 +153,7 @@ class Precompiler {
     }
   }
 
-  /// A session gets by without a pipeline that the driver fails to build.
+  /// Empty if the driver fails to build the pipeline. A session then uses another schedule.
   [[nodiscard]] std::string driver_code_or_nothing(const vk::PipelineSource& source) const try {
     return vk::detail::driver_code_of(*compiler_.device, source);
   } catch (const DeviceError&) {

@@ -20,7 +20,7 @@ inline constexpr const char* kBuild = "compiled/build";
 /// One of these two says what the programs were compiled for.
 inline constexpr const char* kDevice = "compiled/device";
 inline constexpr const char* kProfile = "compiled/profile";
-/// Under this, each section lists the symbols' values at which a segment was lowered.
+/// The prefix of the sections that each list the symbols' values with which a segment was lowered.
 std::string examples_at(std::string_view place);
 std::string program(const ir::Graph& graph, Precision precision);
 std::string spirv(const Digest& glsl);
@@ -44,7 +44,7 @@ class Precompiled {
   target::DeviceFacts settle_facts(const target::DeviceFacts& own, const vk::Capabilities& device);
 
   [[nodiscard]] std::vector<std::vector<int64_t>> examples_at(std::string_view place) const;
-  /// Its shaders and weights are here too.
+  /// If the file has a program for this graph, it also has that program's shaders and weights.
   [[nodiscard]] std::optional<plan::Program> program_for(const ir::Graph& graph, Precision precision) const;
   [[nodiscard]] std::optional<Snapshot> weight(const Digest& tensor) const;
 

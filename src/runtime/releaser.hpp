@@ -17,7 +17,8 @@ class Releaser {
  private:
   onnx::Scope& scope_;
   std::vector<std::string> held_;
-  /// Found only once a tensor is held, since most graphs are one segment.
+  /// Computed only once the scope has a tensor on the device, since most graphs are one segment and never
+  /// need it.
   std::unordered_map<std::string_view, size_t> last_readers_;
 };
 

@@ -14,7 +14,7 @@ struct SelfCheck {
   bool passed;
 };
 
-/// For all that the device claims to have.
+/// The result of the check of each optional path that the device claims to have.
 std::vector<SelfCheck> self_checks_of(const vk::Device& device);
 
 /// Returns `claimed` without the paths that fail their check, and without those that build on them.

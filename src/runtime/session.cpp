@@ -26,7 +26,7 @@ std::vector<ValueInfo> infos_of(const std::vector<onnx::Declaration>& declaratio
 
 }  // namespace
 
-/// On the host if it is not a tensor of numbers, or comes from the evaluator.
+/// The value is on the host only if it is not a tensor of numbers, or if the evaluator computed it.
 struct RunState::Held {
   std::variant<Value, DeviceTensor> content;
 };
@@ -54,7 +54,8 @@ struct Session::State : runtime::Engine, std::enable_shared_from_this<Session::S
         pending->outputs.emplace_back(interpreter.result(scope, std::nullopt, name));
       }
     }
-    // Only a run that `get` may repeat needs its values any longer, and it finds the feeds on the device.
+    // The caller may free the feeds now. If `get` has to repeat the run, it takes them from staging memory.
+    // No other kind of run needs the scope any longer.
     for (const auto& [name, value] : feeds) scope.erase(name);
     if (recovery != Recovery::in_get) scope.clear();
     ++runs;
@@ -82,7 +83,7 @@ struct Session::State : runtime::Engine, std::enable_shared_from_this<Session::S
         fail<ArgumentError>("the output {} needs either a range or an allocator, and not both", quote(name));
     }
     runtime::check_ranges(bindings, runner->device().capabilities().limits.binding_alignment);
-    // What this thread has uploaded or computed for the bound inputs must be ahead of the run.
+    // This thread's pending uploads and dispatches may write the bound inputs, so they are submitted first.
     runner->device().stream().flush();
     return start(feeds, bindings, keeping, outputs_apart_from(bindings), options, recovery);
   }
@@ -124,7 +125,8 @@ struct Session::State : runtime::Engine, std::enable_shared_from_this<Session::S
     PendingRun pending = runner ? start_on_device(on_host, {}, keeping, options, recovery)
                                 : start_on_host(on_host, {}, options, recovery);
 
-    // What is carried but not kept on the device comes from the host, and is at hand already.
+    // A carried output that could not stay on the device is among the run's results, and moves from there to
+    // the state.
     auto& results = pending.state_->outputs;
     auto next = results.begin();
     for (const ValueInfo& output : outputs) {

@@ -11,7 +11,8 @@
 namespace pumice {
 namespace {
 
-/// One runs, one is copied, and one covers the time that a thread takes to wake.
+/// While one run is on the device, the host copies the data of a second. The third covers the time that a
+/// thread takes to wake.
 constexpr size_t kRunsPerDevice = 3;
 
 struct Request {
@@ -75,7 +76,7 @@ class SessionPool::State {
     return request;
   }
 
-  /// The last worker to go fails all that still waits.
+  /// When the last worker leaves, all the requests that are still queued fail.
   void retire(std::exception_ptr cause, std::optional<Request> unfinished) {
     const std::scoped_lock lock(mutex_);
     if (unfinished) waiting_.push_front(std::move(*unfinished));
@@ -90,7 +91,7 @@ class SessionPool::State {
   std::deque<Request> waiting_;
   size_t living_;
   std::exception_ptr last_failure_;
-  /// Last, so that they end before what they use.
+  /// Declared last, so that the threads end before the members that they use are destroyed.
   std::list<os::Thread> workers_;
 };
 
@@ -103,7 +104,7 @@ SessionPool::SessionPool(SessionPool&&) noexcept = default;
 SessionPool& SessionPool::operator=(SessionPool&&) noexcept = default;
 
 SessionPool::~SessionPool() {
-  // Its threads are gone in both cases, and may have held its locks.
+  // In both cases the pool's threads are gone, perhaps while they held its locks, so the state is leaked.
   if (os::is_forked_child() || os::exit_has_killed_other_threads()) std::ignore = state_.release();
 }
 

@@ -13,9 +13,11 @@ namespace pumice::runtime {
 
 inline constexpr std::string_view kReferenceDevice = "reference";
 
-/// What the options ask for, or else the environment. No device stands for the evaluator.
+/// Opens the device that the options name, or else the one that the environment names. Returns nothing for
+/// the reference evaluator.
 std::optional<vk::Device> device_for(const SessionOptions& options);
-/// The same, but a compiled file's options come before the environment, and its nodes to keep are added.
+/// The precision comes from the options, or else from a compiled file, or else from the environment. The
+/// nodes to keep in float32 are those of the options and of the file together.
 onnx::CompileOptions compile_options(const SessionOptions& options, const onnx::Model& model);
 
 /// Told what a long load is doing, and how much of that is done; `total` is 0 where nothing is counted.
@@ -25,7 +27,7 @@ using Progress = std::function<void(std::string_view task, size_t done, size_t t
 /// A segment for a device, as a run has just lowered it.
 struct LoweredSegment {
   const onnx::Segment& segment;
-  /// Names where it begins, alike in every session of the model.
+  /// A name for the segment's start, which is the same in every session of the model.
   std::string place;
   std::vector<int64_t> symbol_values;
   bool ends_the_model;
@@ -33,7 +35,8 @@ struct LoweredSegment {
 
 /// Makes a run report the model's segments, so that they can be compiled ahead of time.
 struct Discovery {
-  /// Of the device that they are for, which need not be the session's.
+  /// Whether the device that the segments are compiled for has float64. That need not be the session's
+  /// device.
   bool has_float64;
   std::function<void(const LoweredSegment&)> on_segment;
 };

@@ -7,8 +7,8 @@
 
 namespace pumice::runtime {
 
-/// Adds to `rejected` the shaders that should give way. Returns whether any is new there. `pipelines` has the
-/// pipeline of each shader.
+/// Adds to `rejected` the shaders that spill and that their kernels can do without. Returns whether it added
+/// any. `pipelines` has the pipeline of each shader.
 bool reject_spills(std::span<const plan::ShaderSource> shaders, std::span<const vk::Pipeline> pipelines,
                    const schedule::PerformanceModel& model, plan::RejectedShaders& rejected);
 

@@ -1,4 +1,4 @@
-// Between the public tensor expressions and the IR that they wrap.
+// Converts between the public tensor expressions and the IR that they wrap.
 #pragma once
 
 #include <pumice/te.hpp>
@@ -9,8 +9,8 @@ namespace pumice {
 
 struct te::Expr::State {
   expr::Expr value;
-  /// The definition whose indices it uses, if any. Each numbers its axes from 0, so mixing two would go
-  /// unnoticed.
+  /// Identifies the tensor definition whose indices the expression uses, if any. Every definition numbers its
+  /// axes from 0, so without this, mixing the indices of two would go unnoticed.
   std::shared_ptr<const void> definition;
 };
 

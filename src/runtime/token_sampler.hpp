@@ -1,4 +1,4 @@
-// The model that picks a decoder's next token where the logits lie.
+// A small model that picks a decoder's next token on the device, so that the logits need not be downloaded.
 #pragma once
 
 #include "runtime/user_operators.hpp"

@@ -7,13 +7,13 @@
 
 namespace pumice::runtime {
 
-/// The entries up to the first that is not whole.
+/// Stops at the first entry that is damaged or cut short.
 schedule::Tuning parse_tuning(const std::string& contents);
 
-/// Null if there are none. Those of another release or driver are not found.
+/// Null if the cache has no tiles for this device, driver and release.
 std::shared_ptr<const schedule::Tuning> load_tuning(const vk::Capabilities& device);
 
-/// Throws ArgumentError if the cache folder does not take them.
+/// Throws ArgumentError if the cache folder cannot be written.
 void store_tuning(const vk::Capabilities& device, const schedule::Tuning& tuning);
 
 }  // namespace pumice::runtime

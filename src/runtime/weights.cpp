@@ -96,7 +96,8 @@ class SharedWeights {
   std::multimap<Digest, std::weak_ptr<const DeviceWeight>> weights_;
 };
 
-/// A reference with a count of its own, which so tells when one session has stopped using the weight.
+/// Wraps a shared weight in a pointer with a reference count of its own, which tells when this session has
+/// stopped using the weight.
 Weight own_reference(std::shared_ptr<const DeviceWeight> shared) {
   const vk::Buffer* buffer = &shared->buffer;
   return {std::make_shared<std::shared_ptr<const DeviceWeight>>(std::move(shared)), buffer};

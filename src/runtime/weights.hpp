@@ -13,7 +13,8 @@ namespace pumice::runtime {
 
 using Weight = std::shared_ptr<const vk::Buffer>;
 
-/// Is given the bytes at `offset` of the weight with this position.
+/// Receives one piece of a packed weight: the weight's position in the list, and the bytes that begin at
+/// `offset`.
 using PieceTaker = std::function<void(size_t weight, uint64_t offset, std::span<const std::byte> bytes)>;
 
 /// Computes the weights in order, a bounded batch of pieces at a time.
@@ -30,9 +31,10 @@ class WeightStore {
   std::vector<Weight> load(const plan::Program& program, const vk::Device& device,
                            const Precompiled& precompiled, const IsCancelled& is_cancelled);
 
-  /// Of the weights that the session uses now.
+  /// The size of the weights that the session uses now.
   [[nodiscard]] int64_t bytes() const;
-  /// Of all weights that it has uploaded. Those that were on the device already do not count.
+  /// The size of all the weights that the session has uploaded. Those that were on the device already do not
+  /// count.
   [[nodiscard]] int64_t uploaded_bytes() const { return uploaded_bytes_; }
 
  private:

@@ -21,7 +21,8 @@ enum class Widening : uint8_t {
   whole_segment,
 };
 
-/// The labels of those nodes. `overflows` are positions in the program's `overflow_checks`, in order.
+/// The labels of the nodes to keep in float32. `overflows` are positions in the program's `overflow_checks`,
+/// in order.
 std::set<std::string> nodes_to_widen(Widening reach, const ir::Graph& graph, const plan::Program& program,
                                      std::span<const size_t> overflows);
 
