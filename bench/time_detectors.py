@@ -87,7 +87,8 @@ def measure(name: str, path: Path) -> str:
     eager = median_over(images[FIRST_IMAGES:], in_torch)
     outputs = in_pumice(images[0])
     stats = session.stats()
-    found = share_found(outputs, onnxruntime.InferenceSession(path).run(None, {"x": images[0]}))
+    expected = onnxruntime.InferenceSession(path).run(None, {"x": images[0]})
+    found = share_found(outputs, expected)
     moved = stats["transferred_bytes"] / sum(each.nbytes for each in [images[0], *outputs])
     late = stats["lowerings"] - lowerings
     return f"{own:.3g} | {eager:.3g} | {found:.0%} | {moved:.2f} | {stats['waits']} | {late}"
@@ -101,6 +102,7 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     torch.set_grad_enabled(False)
+    onnxruntime.set_default_logger_severity(3)  # It would warn of each mask's shape.
     arguments.models_dir.mkdir(exist_ok=True)
     print(
         "| model | ms | eager PyTorch, ms | of ONNX Runtime's detections | bytes moved, in inputs and outputs "

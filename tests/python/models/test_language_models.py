@@ -146,6 +146,18 @@ def test_piper(tmp_path):
     assert decibels_apart(audio.read_wav(tmp_path / "out.wav", rate), expected, rate) < 1
 
 
+def test_piper_waits_once_for_each_flow_and_once_for_the_length():
+    session = pumice.InferenceSession(
+        hub_file("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+    )
+    for length in (9, 13):
+        ids = np.arange(20, 20 + length)[None]
+        session.run(
+            None, {"input": ids, "input_lengths": np.array([length]), "scales": np.float32([0.6, 1, 0.8])}
+        )
+        assert (session.stats()["waits"], session.stats()["segments"]) == (4, 5)
+
+
 KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
 
 
