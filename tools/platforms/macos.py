@@ -21,7 +21,7 @@ class MacOs(Platform):
 
     def cmake_options(self) -> list[str]:
         # libSystem's stub is of a later macOS, so only its headers can tell that a function is too new.
-        flags = "-Werror=unguarded-availability-new -Xclang -fno-pch-timestamp"
+        flags = "-Werror=unguarded-availability-new"
         settings = {
             "SYSTEM_NAME": "Darwin",
             "SYSTEM_VERSION": "23",  # The kernel of macOS 14.
@@ -35,6 +35,8 @@ class MacOs(Platform):
             "CXX_COMPILER_TARGET": f"arm64-apple-macos{OLDEST_MACOS}",
             "C_FLAGS": flags,
             "CXX_FLAGS": flags,
+            # clang's hold the path of their build folder, and ccache would hand them to another.
+            "DISABLE_PRECOMPILE_HEADERS": "ON",
             "AR": llvm_tool("llvm-ar"),
             "RANLIB": llvm_tool("llvm-ranlib"),
             # These two sign the file again after they have changed it.
