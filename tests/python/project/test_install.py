@@ -69,7 +69,8 @@ def distributions(tmp_path_factory):
 def installed_in_new_environment(folder, source, python=sys.executable, *options):
     output_of(python, "-m", "venv", *options, folder / "venv", **OUTSIDE)
     # Only the system's programs, so that the build has to get CMake and the libraries by itself.
-    bare = OUTSIDE | {"PATH": os.defpath, "CMAKE_CXX_COMPILER_LAUNCHER": shutil.which("ccache")}
+    launchers = {f"CMAKE_{language}_COMPILER_LAUNCHER": shutil.which("ccache") for language in ("C", "CXX")}
+    bare = OUTSIDE | launchers | {"PATH": os.defpath}
     output_of(folder / "venv/bin/pip", "install", "--no-compile", source, cwd=folder, **bare)
     return folder / "venv/bin/python"
 
