@@ -1,4 +1,4 @@
-"""Times torchvision's detectors beside eager PyTorch, from NumPy to NumPy, on new images and with random weights."""
+"""Times torchvision's detectors with random weights beside eager PyTorch, from NumPy to NumPy."""
 
 import argparse
 import statistics
@@ -105,8 +105,8 @@ def main() -> None:
     onnxruntime.set_default_logger_severity(3)  # It would warn of each mask's shape.
     arguments.models_dir.mkdir(exist_ok=True)
     print(
-        "| model | ms | eager PyTorch, ms | of ONNX Runtime's detections | bytes moved, in inputs and outputs "
-        "| waits | lowerings after the tenth image |\n|---|---|---|---|---|---|---|"
+        "| model | ms | eager PyTorch, ms | of ONNX Runtime's detections | bytes moved, "
+        "in inputs and outputs | waits | lowerings after the tenth image |\n|---|---|---|---|---|---|---|"
     )
     for name in arguments.models:
         path = arguments.models_dir / f"{name}.onnx"

@@ -1,4 +1,4 @@
-"""Times Piper and Kokoro beside ONNX Runtime on the CPU, from NumPy to NumPy, on sentences of ever new lengths."""
+"""Times Piper and Kokoro beside ONNX Runtime on the CPU, from NumPy to NumPy, on ever new sentences."""
 
 import argparse
 import statistics
@@ -32,8 +32,8 @@ def kokoro_feeds(phonemes: int) -> Feeds:
 
 
 def error_of(path: Path, feeds: Feeds) -> float:
-    """Kokoro reads the phases of STFT bins that hold only rounding errors, so no two engines agree across that
-    node. Pumice is therefore given ONNX Runtime's result for it."""
+    """Kokoro reads the phases of STFT bins that hold only rounding errors, so no two engines agree across
+    that node. Pumice is therefore given ONNX Runtime's result for it."""
     model = onnx.load(path)
     transforms = [node for node in model.graph.node if node.op_type == "STFT"]
     spectra = [
@@ -74,9 +74,8 @@ def main() -> None:
     parser.add_argument("--piper", type=Path, help="a medium voice of rhasspy/piper-voices")
     parser.add_argument("--kokoro", type=Path, help="model.onnx of onnx-community/Kokoro-82M-v1.0-ONNX")
     arguments = parser.parse_args()
-    print(
-        "| model | seconds of speech | ms | ONNX Runtime on the CPU, ms | waits | error |\n|---|---|---|---|---|---|"
-    )
+    print("| model | seconds of speech | ms | ONNX Runtime on the CPU, ms | waits | error |")
+    print("|---|---|---|---|---|---|")
     if arguments.piper:
         print(f"| Piper | {measure(arguments.piper, piper_feeds, 22050)} |", flush=True)
     if arguments.kokoro:

@@ -137,10 +137,13 @@ def test_a_cache_that_grows_in_a_loop_is_recorded_once_for_many_iterations(rows)
 def test_sequences_of_large_tensors_stay_on_the_device_unless_their_rows_are_short(axis):
     graph = f"""(int64 n, float[3,2,{SIZE}] x) => (float[?,?,?] y, int64 count) <int64 one = {{1}}> {{
         a = Neg(x) parts = SplitToSequence<axis = 0, keepdims = 0>(a)
-        more = Loop(n, , parts) <body = b (int64 i, bool go, seq(float[?,?]) s) => (bool g, seq(float[?,?]) t) {{
-            g = Identity(go) item = SequenceAt(s, i) new = Sin(item) u = SequenceInsert(s, new) t = Identity(u) }}>
+        more = Loop(n, , parts) <body = b (int64 i, bool go, seq(float[?,?]) s)
+            => (bool g, seq(float[?,?]) t) {{
+            g = Identity(go) item = SequenceAt(s, i) new = Sin(item)
+            u = SequenceInsert(s, new) t = Identity(u) }}>
         fewer = SequenceErase(more, one)
-        mapped = SequenceMap(fewer, a) <body = m (float[?,?] p, float[?,?,?] q) => (float[?,?] r) {{ r = Abs(p) }}>
+        mapped = SequenceMap(fewer, a)
+            <body = m (float[?,?] p, float[?,?,?] q) => (float[?,?] r) {{ r = Abs(p) }}>
         count = SequenceLength(mapped)
         whole = ConcatFromSequence<axis = {axis}, new_axis = 1>(mapped)
         long = Constant<value_ints = [{1 if axis == 2 else 2}]>() y = ReduceMax(whole, long) }}"""
@@ -161,7 +164,8 @@ def test_a_sequence_on_the_device_is_an_output_and_refuses_another_type():
 
 def test_sizes_that_follow_from_integers_on_the_host_need_no_further_wait():
     graph = """(float[n] x) => (float[?] y) <float zero = {0}> {
-        is_high = Greater(x, zero) is_low = Not(is_high) i = NonZero(is_high) j = NonZero(is_low) k = NonZero(is_high)
+        is_high = Greater(x, zero) is_low = Not(is_high)
+        i = NonZero(is_high) j = NonZero(is_low) k = NonZero(is_high)
         all = Concat<axis = 1>(i, j, k) picked = Gather(x, all) y = Squeeze(picked) }"""
     model = model_of(graph)
     session = pumice.InferenceSession(model)
