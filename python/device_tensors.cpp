@@ -25,8 +25,8 @@ void write(DeviceTensor& tensor, nb::handle object) {
 }
 
 Value read(const DeviceTensor& tensor) {
-  const DeviceTensor held =
-      tensor;  // NOLINT(performance-unnecessary-copy-initialization): it outlives the GIL.
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the copy outlives the GIL.
+  const DeviceTensor held = tensor;
   const Unlocked unlocked;
   return internal::download_tensor(held);
 }

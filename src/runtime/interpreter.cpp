@@ -102,7 +102,7 @@ void Interpreter::wait_for(const SegmentRun& run) {
 }
 
 void Interpreter::finish(const SegmentRun& run) {
-  if (!run.done()) wait_for(run);
+  if (!run.has_waited()) wait_for(run);
   run.finish();
 }
 

@@ -18,7 +18,9 @@ class SegmentRun {
   [[nodiscard]] bool done() const { return !run_ || run_->done(); }
   void wait() const {
     if (run_) (void)run_->finish();
+    has_waited_ = true;
   }
+  [[nodiscard]] bool has_waited() const { return has_waited_; }
   /// Waits, and throws ArgumentError if the data failed a check.
   void finish() const;
   /// Whether the data broke an assumption of `passes::with_appends`. Waits if the program has made any.
@@ -38,6 +40,7 @@ class SegmentRun {
   std::shared_ptr<const Lowering> lowering_;
   std::optional<GpuRun> run_;
   std::vector<Value> evaluated_;
+  mutable bool has_waited_ = false;
 };
 
 }  // namespace pumice::runtime
