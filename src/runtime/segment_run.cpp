@@ -36,8 +36,13 @@ std::vector<size_t> SegmentRun::overflows() const {
 void SegmentRun::restore_inputs(onnx::Scope& scope) const {
   for (size_t i = 0; i < segment().inputs.size(); ++i) {
     const onnx::SegmentInput& input = segment().inputs[i];
-    if (input.source == onnx::SegmentInput::Source::operand && scope.find(input.name) == nullptr)
-      scope.set(input.name, {run_.value().finish().input(i)});
+    if (input.source != onnx::SegmentInput::Source::operand) continue;
+    const onnx::Operand* held = scope.find(input.name);
+    if (held != nullptr && held->on_host() == nullptr) continue;
+    // A value that is still in the scope may be a feed under another name, which a host operator passed on.
+    onnx::Operand restored = held != nullptr ? *held : onnx::Operand{Value::none()};
+    restored.content = run_.value().finish().input(i);
+    scope.set(input.name, std::move(restored));
   }
 }
 

@@ -28,7 +28,7 @@ class SegmentRun {
   /// The positions in `Program::overflow_checks` of those that failed. Waits if the program has any such
   /// check.
   [[nodiscard]] std::vector<size_t> overflows() const;
-  /// Puts the inputs that the scope no longer has back into it, from staging memory.
+  /// Puts the inputs that came from the host back into the scope, from staging memory.
   void restore_inputs(onnx::Scope& scope) const;
   [[nodiscard]] std::optional<size_t> position_of(const std::string& output) const;
   /// The result must not have stayed on the device. Each call copies it from staging memory to new memory.

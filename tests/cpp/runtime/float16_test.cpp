@@ -134,6 +134,24 @@ TEST_F(Overflows, GetRunsAgainThoughTheFeedsAndTheSessionAreGone) {
   EXPECT_EQ(floats_of(first.get().at(0)), model_.answer(2, kLarge));
 }
 
+TEST_F(Overflows, ARunThatIsRepeatedDoesNotReadAFeedThatTheHostPassedOn) {
+  using namespace onnx::test;
+  const Messages nodes{node("SequenceConstruct", {"x"}, {"list"}),
+                       node("SequenceAt", {"list", "zero"}, {"same"}),
+                       node("MatMul", {"same", "w"}, {"product"}), node("MatMul", {"product", "w"}, {"y"})};
+  std::vector<float> identity(64);
+  for (size_t i = 0; i < identity.size(); i += 9) identity[i] = 1;
+  const Messages weights{raw_tensor("zero", {}, std::vector<int64_t>{0}), raw_tensor("w", {8, 8}, identity)};
+  Session session(
+      model(graph(nodes, {declared("x", kFloat, {2, 8})}, {declared("y", kFloat, {2, 8})}, weights)).bytes(),
+      {.precision = Precision::fp16, .vulkan_device = device()});
+  std::vector<float> x = CountingModel::input(2, kLarge);
+  PendingRun run = session.run_async({{"x", Value(float32, {2, 8}, std::as_bytes(std::span(x)))}});
+  std::ranges::fill(x, 0);
+  EXPECT_EQ(floats_of(run.get().at(0)), CountingModel::input(2, kLarge));
+  EXPECT_GT(session.stats().at("float16_overflows"), 0);
+}
+
 TEST_F(Overflows, ThreadsThatOverflowTogetherCompileNoMoreThanOneWould) {
   model_.expect_right_run(session_, 2, 1);
   std::vector<std::jthread> threads;
