@@ -5,6 +5,7 @@
 #include "ir/builder.hpp"
 #include "onnx/host_evaluation.hpp"
 #include "support/element_type.hpp"
+#include "support/fail.hpp"
 
 namespace pumice::onnx {
 namespace {
@@ -69,7 +70,9 @@ Tensor SegmentInputs::operand(const std::string& name) {
 }
 
 Tensor SegmentInputs::read_back(size_t request, size_t position) {
-  const Operand& operand = scope_.read_backs.at(request).at(position);
+  const Operands& entry = scope_.read_backs.at(request);
+  ensure(position < entry.size(), "a node keeps the same tensors each time that it is lowered");
+  const Operand& operand = entry[position];
   ir::Shape shape;
   for (const int64_t size : operand.shape())
     shape.push_back(is_marked(operand.dynamic_axes, shape.size()) ? symbol("", size) : size);

@@ -15,6 +15,8 @@ namespace {
 // These bound the memory of a session that sees ever new shapes. A model may have many programs.
 constexpr ptrdiff_t kMostReplaysOfAProgram = 32;
 constexpr size_t kMostReplays = 256;
+/// A recurrence is recorded step by step, and each dispatch takes most of a kilobyte of host memory.
+constexpr int64_t kMostRecordedDispatches = 1 << 17;
 
 /// A shader writes a result of up to this size straight to host memory, which is quicker than a barrier and a
 /// copy.
@@ -154,12 +156,15 @@ bool ExecutionContext::recall(const RunArguments& arguments, expr::DimensionValu
   return true;
 }
 
-void ExecutionContext::evict_for(const RunArguments& arguments) {
+void ExecutionContext::evict_for(const RunArguments& arguments, int64_t dispatches) {
   ptrdiff_t seen = 0;
   replays_.remove_if([&](const Replay& replay) {
     return replay.arguments.loaded == arguments.loaded && ++seen == kMostReplaysOfAProgram;
   });
   if (replays_.size() == kMostReplays) replays_.pop_back();
+  for (const Replay& replay : replays_) dispatches += replay.dispatches;
+  for (; dispatches > kMostRecordedDispatches && !replays_.empty(); replays_.pop_back())
+    dispatches -= replays_.back().dispatches;
 }
 
 bool ExecutionContext::reads_staged_inputs() const {
@@ -244,7 +249,7 @@ plan::RunPlan ExecutionContext::prepare(const RunArguments& arguments, Planned p
     staged_bytes += bytes;
   }
 
-  evict_for(arguments);
+  evict_for(arguments, std::ssize(plan.launches));
   // A short run starts on the device while it is still being recorded. A long run would gain little from
   // that, and could then not be cancelled.
   const bool is_short = plan.cost <= facts_.submission_cost;

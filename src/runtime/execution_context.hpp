@@ -109,7 +109,8 @@ class ExecutionContext {
   [[nodiscard]] uint64_t overflow_flag_offset(size_t check) const;
   void clear_overflow_flags() const;
   bool recall(const RunArguments& arguments, expr::DimensionValues& value);
-  void evict_for(const RunArguments& arguments);
+  /// Drops old recordings to make room for a new one with this many dispatches.
+  void evict_for(const RunArguments& arguments, int64_t dispatches);
   [[nodiscard]] bool reads_staged_inputs() const;
   [[nodiscard]] Planned plan_for(const RunArguments& arguments, const std::vector<int64_t>& values) const;
   [[nodiscard]] std::vector<int64_t> with_headroom(const RunArguments& arguments) const;

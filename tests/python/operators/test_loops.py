@@ -1,10 +1,12 @@
 """Loop and Scan: which become one submission, and that all give ONNX Runtime's results."""
 
+import sys
+
 import numpy as np
 import pytest
 
 import pumice
-from common import run_onnxruntime
+from common import output_of, run_onnxruntime
 from operator_testing import TOLERANCES, assert_same, build, ints, noise, session_opener
 
 
@@ -167,6 +169,17 @@ def test_a_long_loop_is_one_segment_whose_memory_does_not_grow():
         runs = [{"n": np.array(count), "x": noise(500, 6)} for count in (3, 300)]
         short, long = checked(open_session, loop(GOES_ON + "y_next = Sin(a)"), runs, {})
     assert (long["segments"], long["device_bytes"]) == (1, short["device_bytes"])
+
+
+def test_long_recordings_do_not_pile_up():
+    model = build(18, loop(GOES_ON + "y_next = Neg(a)"), runs_of(1)[0], {}).SerializeToString()
+    program = f"""import numpy as np, pumice
+session = pumice.InferenceSession({model!r})
+for count in (70000, 70001, 70000):
+    session.run(None, dict(n=np.array(count), x=np.ones((1, 1), "f")))
+print(session.stats()["recordings"], session.stats()["waits"])"""
+    # The validation layer takes minutes over so many dispatches.
+    assert output_of(sys.executable, "-c", program, PUMICE_VALIDATE="0").split() == ["3", "0"]
 
 
 def memory_and_dispatches(opset, nodes, runs, constants):
