@@ -12,7 +12,7 @@ using AxisLabels = std::string;
 constexpr std::string_view kEllipsis = "...";
 constexpr char kFirstLetter = 'A';
 
-struct Operand {
+struct Term {
   Tensor tensor;
   AxisLabels labels;
 };
@@ -32,9 +32,9 @@ AxisLabels parse_term(std::string_view term, size_t ellipsis_rank) {
   return labels;
 }
 
-std::vector<Operand> parse_operands(const NodeContext& node, std::string_view terms) {
+std::vector<Term> parse_operands(const NodeContext& node, std::string_view terms) {
   require_count(std::ranges::count(terms, ',') + 1, node.inputs().size(), "its equation's left side");
-  std::vector<Operand> operands;
+  std::vector<Term> operands;
   for (const Tensor& tensor : node.inputs()) {
     const std::string_view term = terms.substr(0, terms.find(','));
     terms.remove_prefix(std::min(term.size() + 1, terms.size()));
@@ -45,9 +45,9 @@ std::vector<Operand> parse_operands(const NodeContext& node, std::string_view te
   return operands;
 }
 
-AxisLabels labels_of(std::span<const Operand> operands) {
+AxisLabels labels_of(std::span<const Term> operands) {
   AxisLabels all;
-  for (const Operand& operand : operands) all += operand.labels;
+  for (const Term& operand : operands) all += operand.labels;
   return all;
 }
 
@@ -85,16 +85,16 @@ Indices by_labels(const Indices& values, const AxisLabels& labels, const AxisLab
 }
 
 /// Multiplies the operands (one or two), and sums over every axis whose label is not in `kept`.
-Tensor sum_products(NodeContext& node, std::span<const Operand> operands, const AxisLabels& kept) {
+Tensor sum_products(NodeContext& node, std::span<const Term> operands, const AxisLabels& kept) {
   const AxisLabels labels = distinct(kept + labels_of(operands));
   Shape sizes(labels.size(), 1);
-  for (const Operand& operand : operands) {
+  for (const Term& operand : operands) {
     for (size_t axis = 0; axis < operand.labels.size(); ++axis) {
       Expr& size = sizes[labels.find(operand.labels[axis])];
       size = ir::broadcast_shapes(node.guards(), {size}, {operand.tensor.shape()[axis]}).front();
     }
   }
-  const auto load = [&](const Operand& operand, const Indices& at, const Indices& over) {
+  const auto load = [&](const Term& operand, const Indices& at, const Indices& over) {
     return ir::load_broadcast(node.guards(), operand.tensor, by_labels(sizes, labels, operand.labels),
                               by_labels(joined({at, over}), labels, operand.labels));
   };
@@ -115,11 +115,11 @@ void lower_einsum(NodeContext& node) {
   std::string equation = node.string("equation", "");
   std::erase(equation, ' ');
   const size_t arrow = equation.find("->");
-  std::vector<Operand> operands = parse_operands(node, equation.substr(0, arrow));
+  std::vector<Term> operands = parse_operands(node, equation.substr(0, arrow));
   const AxisLabels result =
       result_labels(arrow == std::string::npos ? std::nullopt : std::optional(equation.substr(arrow + 2)),
                     labels_of(operands));
-  std::span<Operand> rest = operands;
+  std::span<Term> rest = operands;
   for (; rest.size() > 2; rest = rest.subspan(1)) {
     const AxisLabels needed = result + labels_of(rest.subspan(2));
     AxisLabels kept = distinct(labels_of(rest.first(2)));
