@@ -53,7 +53,7 @@ def test(arguments: argparse.Namespace) -> None:
     run("python", "-m", "pytest", *level, *(arguments.rest or parallel))
     if arguments.rest or not is_thorough:
         return
-    sanitizers.test_memory()
+    sanitizers.test_memory(with_sweeps=arguments.slow)
     if arguments.slow:
         run(BUILD / "tests/cpp/runtime_tests", "--gtest_brief=1", "--gtest_filter=*.Slowly*")
         sanitizers.test_threads()

@@ -12,6 +12,9 @@ THREADED_TESTS = {
     "vk_tests": "Threads.*:Streams.*:Staging.*:Recordings.*:Memory.*:Pipelines.*",
     "runtime_tests": "SessionThreads.*:Pool.*",
 }
+# These repeat the kernel tests for more sizes, tiles and precisions. That varies the shaders, which no
+# sanitizer sees, far more than the C++ that runs.
+KERNEL_SWEEPS = ("Matmuls.*", "MatrixUnits.*", "TileTables.*", "Kernels.*/fp32", "Kernels.*/fp16")
 FUZZERS = ("model", "tensor_file", "cache_file", "compiled_file")
 
 
@@ -34,7 +37,9 @@ def test_threads() -> None:
         run(folder / "tests/cpp" / program, "--gtest_brief=1", f"--gtest_filter={cases}")
 
 
-def build_with_address_sanitizer(folder: Path, targets: Sequence[str], *more_flags: str) -> None:
+def build_with_address_sanitizer(
+    folder: Path, targets: Sequence[str], *more_flags: str, left_out: Sequence[str] = ()
+) -> None:
     """With clang, which has libFuzzer, on the standard library of the usual compiler."""
     workspace.use_build_tools()
     clang = workspace.clang_prefix() / "bin/clang++-22"
@@ -56,16 +61,19 @@ def build_with_address_sanitizer(folder: Path, targets: Sequence[str], *more_fla
         *workspace.UNOPTIMISED_UNITY_BUILD,
         usual_dependencies(),
         "-DPUMICE_BUILD_FUZZERS=ON",
+        f"-DPUMICE_TESTS_LEFT_OUT={':'.join(['*.Slowly*', *left_out])}",
     )
     os.environ["UBSAN_OPTIONS"] = "print_stacktrace=1"
     os.environ["ASAN_SYMBOLIZER_PATH"] = str(clang.with_name("llvm-symbolizer-22"))
 
 
-def test_memory() -> None:
+def test_memory(with_sweeps: bool) -> None:
     """Runs the C++ tests under AddressSanitizer and UBSan."""
     folder = DEV / "build-asan"
     # Optimising would add more to the build than it takes from the tests.
-    build_with_address_sanitizer(folder, ["unit_tests", "fuzzers"], "-O0")
+    build_with_address_sanitizer(
+        folder, ["unit_tests", "fuzzers"], "-O0", left_out=() if with_sweeps else KERNEL_SWEEPS
+    )
     workspace.use_lavapipe()
     os.environ["LSAN_OPTIONS"] = f"suppressions={ROOT / 'tests/cpp/vk/lsan.supp'}"
     run("ctest", "--test-dir", folder, "-L", "unit", "--output-on-failure", "--parallel", str(CORES))

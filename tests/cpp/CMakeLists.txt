@@ -1,6 +1,8 @@
 # Each folder here tests the layer of the same name, as the program NAME_tests. CTest leaves out the tests
 # whose names begin with Slowly.
 
+set(PUMICE_TESTS_LEFT_OUT "*.Slowly*" CACHE STRING "GoogleTest patterns that ctest skips, between colons")
+
 # The runtime's tests take longer than all others together, so they run as shards, side by side.
 function(pumice_add_shards layer)
   set(count 1)
@@ -9,7 +11,7 @@ function(pumice_add_shards layer)
   endif()
   foreach(shard RANGE 1 ${count})
     math(EXPR index "${shard} - 1")
-    add_test(NAME ${layer}_${shard} COMMAND ${layer}_tests --gtest_filter=-*.Slowly*)
+    add_test(NAME ${layer}_${shard} COMMAND ${layer}_tests --gtest_filter=-${PUMICE_TESTS_LEFT_OUT})
     set_tests_properties(${layer}_${shard} PROPERTIES
       LABELS unit COST ${count} ENVIRONMENT "GTEST_TOTAL_SHARDS=${count};GTEST_SHARD_INDEX=${index}")
   endforeach()
