@@ -1,5 +1,6 @@
 // The attention operators of decoder models as onnxruntime-genai exports them, in the domain com.microsoft.
 #include "onnx/ops/attention.hpp"
+#include "onnx/ops/kv_cache.hpp"
 
 namespace pumice::onnx::ops {
 namespace {
@@ -60,8 +61,9 @@ class GroupQueryAttention {
       const Rotation rotation = rotation_at(node_, 7, positions(batch), node_.flag("rotary_interleaved"));
       for (Tensor& x : std::span(heads).first(2)) x = rotated(node_, x, rotation);
     }
-    const Tensor keys = present(3, heads[1]);
-    const Tensor values = present(4, heads[2]);
+    const NewTokens tokens{length_, total_, [&](const Expr& sequence) { return start(sequence); }};
+    const Tensor keys = updated_cache(node_, optional_input(node_, 3), heads[1], tokens);
+    const Tensor values = updated_cache(node_, optional_input(node_, 4), heads[2], tokens);
     const Expr past = node_.has_input(3) ? node_.input(3).shape()[2] : 0;
     check_all(
         node_, {batch},
@@ -126,35 +128,6 @@ class GroupQueryAttention {
       });
     }
     return ir::map({batch, length_}, [&](const Indices& at) { return start(at[0]) + at[1]; });
-  }
-
-  /// Whether the node has a past KV cache at `input` to which `added` can be appended. An empty past with
-  /// another head size counts as absent: a model need not declare the head size, so a caller may pass any.
-  bool has_past(size_t input, const Tensor& added) {
-    if (!node_.has_input(input)) return false;
-    require_rank(node_.input(input), 4, 4);
-    const Shape& shape = node_.input(input).shape();
-    return node_.decide(equal(shape[3], added.shape()[3])) || !node_.decide(equal(shape[2], 0));
-  }
-
-  /// The updated KV cache: the past, with the new keys or values `added` written after each sequence's
-  /// tokens. If the past already has the capacity for all the tokens, as a buffer preallocated to the maximum
-  /// length does, the result has the same length as the past.
-  Tensor present(size_t past_input, const Tensor& added) {
-    node_.require(less_equal(length_, total_), "its total length is less than that of its query");
-    if (!has_past(past_input, added)) {
-      node_.require(is_first_prompt(), "its total length needs a past");
-      return added;
-    }
-    const Tensor& past = node_.input(past_input);
-    const Expr& held = past.shape()[2];
-    require_shape(node_, past, replaced(added.shape(), 2, held), "the past");
-    const Expr length = node_.decide(equal(total_, held + length_)) ? held + length_ : max(total_, held);
-    return ir::map(replaced(added.shape(), 2, length), [&](const Indices& at) {
-      const Expr step = at[2] - start(at[0]);
-      return select(less(at[2], start(at[0])), past(at),
-                    select(less(step, length_), added(replaced(at, 2, step)), 0));
-    });
   }
 
   Tensor biased(const Tensor& scores) {

@@ -1,0 +1,35 @@
+#include "onnx/ops/kv_cache.hpp"
+
+namespace pumice::onnx::ops {
+namespace {
+
+/// Whether `added` can be appended to `past`. An empty past with another head size counts as absent: a model
+/// need not declare the head size, so a caller may pass any.
+bool has_past(NodeContext& node, const Tensor& past, const Tensor& added) {
+  require_rank(past, 4, 4);
+  const Shape& shape = past.shape();
+  return node.decide(equal(shape[3], added.shape()[3])) || !node.decide(equal(shape[2], 0));
+}
+
+}  // namespace
+
+Tensor updated_cache(NodeContext& node, const std::optional<Tensor>& past, const Tensor& added,
+                     const NewTokens& tokens) {
+  node.require(less_equal(tokens.count, tokens.total), "its total length is less than that of its query");
+  if (!past || !has_past(node, *past, added)) {
+    node.require(equal(tokens.count, tokens.total), "its total length needs a past");
+    return added;
+  }
+  const Expr& held = past->shape()[2];
+  require_shape(node, *past, replaced(added.shape(), 2, held), "the past");
+  const Expr length =
+      node.decide(equal(tokens.total, held + tokens.count)) ? held + tokens.count : max(tokens.total, held);
+  return ir::map(replaced(added.shape(), 2, length), [&](const Indices& at) {
+    const Expr start = tokens.start(at[0]);
+    const Expr step = at[2] - start;
+    return select(less(at[2], start), (*past)(at),
+                  select(less(step, tokens.count), added(replaced(at, 2, step)), 0));
+  });
+}
+
+}  // namespace pumice::onnx::ops
