@@ -11,16 +11,10 @@ namespace pumice::schedule {
 
 /// Whether there can never be enough queries to fill a tile.
 bool has_few_queries(const Expr& queries);
+/// Whether the kernel is attention with so few queries.
+bool is_decode_attention(const Kernel& kernel);
 /// Whether a query and a value of this size fit the registers of the invocations that share them.
 bool decode_attention_fits(const passes::AttentionShape& shape);
-
-/// Saves the barrier group before each such attention, by letting it compute its own query and the newest key
-/// and value. The kernel that appends those to the KV cache then runs after the attention, in a barrier group
-/// that is there anyway.
-///
-///   before:  q = rotate(x);  cache[t] = rotate(k);  y = attention(q, cache)
-///   after:   y = attention(rotate(x), cache[0..t) followed by rotate(k));  cache[t] = rotate(k)
-void inline_decode_attention_operands(passes::KernelGraph& graph);
 
 /// Makes two kernels of each such attention, by the rule of split.hpp.
 void split_decode_attention(passes::KernelGraph& graph, const Context& context);

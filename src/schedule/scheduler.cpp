@@ -4,6 +4,7 @@
 
 #include "passes/verify.hpp"
 #include "schedule/attention.hpp"
+#include "schedule/attention_operands.hpp"
 #include "schedule/column_groups.hpp"
 #include "schedule/decode_attention.hpp"
 #include "schedule/families.hpp"
