@@ -5,6 +5,7 @@ weights have transformers' names and shapes, so that it can load them too.
 """
 
 import dataclasses
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-Weights = dict[str, np.ndarray]
+Weights = dict[str, Any]
+"""Each is an array, or a `Quantised` matrix."""
 BLOCK = 32
 EPSILON = 1e-5
 ROPE_BASE = 10000.0
@@ -29,6 +31,8 @@ class Shape:
     inner: int
     tokens: int
     positions: int = 1024
+    experts: int = 0
+    active_experts: int = 0
 
     @property
     def head(self) -> int:
@@ -41,10 +45,27 @@ class Shape:
         )
 
 
+@dataclass(frozen=True)
+class Quantised:
+    """Matrices of 4 bits in MatMulNBits' layout. The code 8 means 0."""
+
+    codes: np.ndarray
+    """[..., rows, blocks, BLOCK / 2]. Each byte has two neighbouring codes, the first in its low half."""
+    scales: np.ndarray
+    """[..., rows, blocks], in float16."""
+
+    def __getitem__(self, index: Any) -> "Quantised":
+        return Quantised(self.codes[index], self.scales[index])
+
+
 SHAPES = {
     "gpt2": Shape("gpt2", 12, 768, 12, 12, 3072, 50257),
     "smollm2_135m": Shape("llama", 30, 576, 9, 3, 1536, 49152),
     "llama_1b": Shape("llama", 16, 2048, 32, 8, 8192, 128256),
+    "llama_8b": Shape("llama", 32, 4096, 32, 8, 14336, 128256),
+    # Four of these experts together have the size of llama_1b's MLP.
+    "moe_4_of_32": Shape("llama", 16, 2048, 32, 8, 2048, 128256, experts=32, active_experts=4),
+    "moe_32_of_32": Shape("llama", 16, 2048, 32, 8, 2048, 128256, experts=32, active_experts=32),
 }
 
 
@@ -52,13 +73,16 @@ def weight_shapes(shape: Shape) -> dict[str, tuple[int, ...]]:
     width, inner, keys = shape.width, shape.inner, shape.key_heads * shape.head
     found: dict[str, tuple[int, ...]]
     if shape.family == "llama":
-        layer = {
-            "input_layernorm": (width,),
-            "post_attention_layernorm": (width,),
-            "mlp.down_proj": (width, inner),
-        }
+        layer: dict[str, tuple[int, ...]]
+        if shape.experts:
+            # The rows of an expert's gate and up projections alternate.
+            layer = {"mlp.gate_up_proj": (shape.experts, 2 * inner, width)}
+            layer |= {"mlp.down_proj": (shape.experts, width, inner), "mlp.router": (shape.experts, width)}
+        else:
+            layer = {"mlp.down_proj": (width, inner)}
+        layer = {"input_layernorm": (width,), "post_attention_layernorm": (width,)} | layer
         layer |= {f"self_attn.{name}_proj": (width if name in "qo" else keys, width) for name in "qkvo"}
-        layer |= {f"mlp.{name}_proj": (inner, width) for name in ("gate", "up")}
+        layer |= {f"mlp.{name}_proj": (inner, width) for name in ("gate", "up") if not shape.experts}
         found = {
             f"layers.{i}.{name}.weight": size for i in range(shape.layers) for name, size in layer.items()
         }
@@ -90,26 +114,45 @@ def random_weights(shape: Shape) -> Weights:
     return weights
 
 
-def quantised(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Codes from 0 to 15 as [rows, blocks, BLOCK], and the scale of each block. The code 8 means 0."""
-    blocks = matrix.astype(np.float32).reshape(len(matrix), -1, BLOCK)
-    scales = (np.abs(blocks).max(axis=2) / 7).clip(1e-4).astype(np.float16)
-    return (np.rint(blocks / scales[..., None]) + 8).astype(np.uint8), scales
+def quantised(matrix: np.ndarray | Quantised) -> Quantised:
+    if isinstance(matrix, Quantised):
+        return matrix
+    blocks = matrix.astype(np.float32).reshape(*matrix.shape[:-1], -1, BLOCK)
+    scales = (np.abs(blocks).max(axis=-1) / 7).clip(1e-4).astype(np.float16)
+    codes = (np.rint(blocks / scales[..., None]) + 8).astype(np.uint8)
+    return Quantised(codes[..., ::2] | codes[..., 1::2] << 4, scales)
 
 
-def as_quantised(weights: Weights) -> Weights:
-    """What a Llama's weights stand for once they have 4 bits."""
+class ExternalData:
+    """A model's large tensors, which go straight to a file: protobuf would copy them, and holds only 2 GB."""
 
-    def restored(matrix: np.ndarray) -> np.ndarray:
-        codes, scales = quantised(matrix)
-        return ((codes.astype(np.float32) - 8) * scales[..., None]).reshape(matrix.shape)
+    def __init__(self, path: Path) -> None:
+        self.path, self.size = path, 0
+        self.arrays: dict[int, np.ndarray] = {}
 
-    return {name: restored(weight) if weight.ndim == 2 else weight for name, weight in weights.items()}
+    def tensor(self, array: np.ndarray, name: str) -> onnx.TensorProto:
+        tensor = onnx.TensorProto(name=name, dims=array.shape, data_location=onnx.TensorProto.EXTERNAL)
+        tensor.data_type = helper.np_dtype_to_tensor_dtype(array.dtype)
+        for key, value in {"location": self.path.name, "offset": self.size, "length": array.nbytes}.items():
+            tensor.external_data.add(key=key, value=str(value))
+        self.arrays[self.size] = array
+        self.size += array.nbytes + -array.nbytes % 4096
+        return tensor
+
+    def write(self) -> None:
+        def write_at(offset: int) -> None:
+            with self.path.open("r+b") as file:
+                file.seek(offset)
+                file.write(np.ascontiguousarray(self.arrays[offset]).data)
+
+        self.path.write_bytes(b"")
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(write_at, self.arrays))
 
 
 class Builder:
-    def __init__(self, shape: Shape, weights: Weights, dtype: type) -> None:
-        self.shape, self.weights, self.dtype = shape, weights, np.dtype(dtype)
+    def __init__(self, shape: Shape, weights: Weights, dtype: type, external: ExternalData | None) -> None:
+        self.shape, self.weights, self.dtype, self.external = shape, weights, np.dtype(dtype), external
         self.type = helper.np_dtype_to_tensor_dtype(self.dtype)
         self.model = helper.make_model(
             helper.make_graph([], "decoder", [], []),
@@ -129,9 +172,9 @@ class Builder:
     def constant(self, value: Any) -> str:
         array = np.asarray(value)
         name = f"constant{len(self.graph.initializer)}"
-        self.graph.initializer.append(
-            numpy_helper.from_array(array.astype(self.dtype) if array.dtype.kind == "f" else array, name)
-        )
+        array = array.astype(self.dtype, copy=False) if array.dtype.kind == "f" else array
+        store = self.external.tensor if self.external and array.nbytes >= 1024 else numpy_helper.from_array
+        self.graph.initializer.append(store(array, name))
         return name
 
     def nodes(
@@ -217,9 +260,17 @@ class Gpt2(Builder):
 
 
 class Llama(Builder):
-    def __init__(self, shape: Shape, weights: Weights, dtype: type, has_4_bits: bool) -> None:
-        super().__init__(shape, weights, dtype)
-        self.has_4_bits = has_4_bits
+    def __init__(
+        self,
+        shape: Shape,
+        weights: Weights,
+        dtype: type,
+        external: ExternalData | None,
+        has_4_bits: bool,
+        accuracy_level: int,
+    ) -> None:
+        super().__init__(shape, weights, dtype, external)
+        self.has_4_bits, self.accuracy_level = has_4_bits, accuracy_level
 
     def build(self) -> onnx.ModelProto:
         node = self.node
@@ -229,36 +280,64 @@ class Llama(Builder):
             attended = self.attention(i, self.norm(f"layers.{i}.input_layernorm", x), shared)
             x = node("Add", x, self.linear(attended, f"layers.{i}.self_attn.o_proj"))
             normed = self.norm(f"layers.{i}.post_attention_layernorm", x)
-            gate, up = (self.linear(normed, f"layers.{i}.mlp.{name}_proj") for name in ("gate", "up"))
-            inner = node("Mul", node("Mul", gate, node("Sigmoid", gate)), up)
-            x = node("Add", x, self.linear(inner, f"layers.{i}.mlp.down_proj"))
+            mlp = self.mixture_of_experts if self.shape.experts else self.mlp
+            x = node("Add", x, mlp(f"layers.{i}.mlp", normed))
         return self.finish(self.linear(self.norm("norm", x), "embed_tokens"))
 
-    @staticmethod
-    def packed(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        codes, scales = quantised(matrix)
-        return codes[..., ::2] | codes[..., 1::2] << 4, scales
+    def mlp(self, name: str, x: str) -> str:
+        node = self.node
+        gate, up = (self.linear(x, f"{name}.{part}_proj") for part in ("gate", "up"))
+        return self.linear(node("Mul", node("Mul", gate, node("Sigmoid", gate)), up), f"{name}.down_proj")
+
+    def mixture_of_experts(self, name: str, x: str) -> str:
+        """The experts always have 4 bits, and the router never."""
+        node = self.node
+        scores = node("MatMul", x, self.weights[f"{name}.router.weight"].T)
+        inputs: list[Any] = [x, node("Reshape", scores, [-1, self.shape.experts])]
+        for part in ("gate_up", "down"):
+            matrices = quantised(self.weights[f"{name}.{part}_proj.weight"])
+            inputs += [matrices.codes.reshape(*matrices.codes.shape[:2], -1), matrices.scales, ""]
+        return node(
+            "com.microsoft.QMoE",
+            *inputs,
+            k=self.shape.active_experts,
+            normalize_routing_weights=1,
+            activation_type="swiglu",
+            swiglu_fusion=1,
+            activation_alpha=1.0,
+            activation_beta=0.0,
+            expert_weight_bits=4,
+            block_size=BLOCK,
+        )
 
     def embed(self) -> str:
         table = self.weights["embed_tokens.weight"]
         if not self.has_4_bits:
             return self.node("Gather", table, "input_ids")
-        codes, scales = self.packed(table)
+        table = quantised(table)
+        codes = table.codes.reshape(len(table.codes), -1)
         return self.node(
-            "com.microsoft.GatherBlockQuantized",
-            codes.reshape(len(codes), -1),
-            "input_ids",
-            scales,
-            block_size=BLOCK,
+            "com.microsoft.GatherBlockQuantized", codes, "input_ids", table.scales, block_size=BLOCK
         )
 
     def linear(self, x: str, *names: str) -> str:
-        matrix = np.concatenate([self.weights[f"{name}.weight"] for name in names])
+        def joined(arrays: list[np.ndarray]) -> np.ndarray:
+            return np.concatenate(arrays) if len(arrays) > 1 else arrays[0]
+
+        matrices = [self.weights[f"{name}.weight"] for name in names]
         if not self.has_4_bits:
-            return self.node("MatMul", x, matrix.T)
-        columns, depth = matrix.shape
+            return self.node("MatMul", x, joined(matrices).T)
+        parts = [quantised(matrix) for matrix in matrices]
+        codes, scales = joined([part.codes for part in parts]), joined([part.scales for part in parts])
         return self.node(
-            "com.microsoft.MatMulNBits", x, *self.packed(matrix), K=depth, N=columns, block_size=BLOCK
+            "com.microsoft.MatMulNBits",
+            x,
+            codes,
+            scales,
+            K=codes.shape[1] * BLOCK,
+            N=len(codes),
+            block_size=BLOCK,
+            accuracy_level=self.accuracy_level,
         )
 
     def norm(self, name: str, x: str) -> str:
@@ -286,18 +365,16 @@ class Llama(Builder):
 
 
 def build(
-    shape: Shape, weights: Weights, dtype: type = np.float32, has_4_bits: bool = False
+    shape: Shape,
+    weights: Weights,
+    dtype: type = np.float32,
+    has_4_bits: bool = False,
+    accuracy_level: int = 0,
+    external: ExternalData | None = None,
 ) -> onnx.ModelProto:
-    return (
-        Llama(shape, weights, dtype, has_4_bits) if shape.family == "llama" else Gpt2(shape, weights, dtype)
-    ).build()
-
-
-def save(model: onnx.ModelProto, path: Path) -> None:
-    """With its weights beside it, since they may exceed the 2 GB of one file."""
-    data = path.with_name(f"{path.name}.data")
-    data.unlink(missing_ok=True)  # onnx would add to it.
-    onnx.save(model, path, save_as_external_data=True, location=data.name)
+    if shape.family == "llama":
+        return Llama(shape, weights, dtype, external, has_4_bits, accuracy_level).build()
+    return Gpt2(shape, weights, dtype, external).build()
 
 
 class HostLoop:

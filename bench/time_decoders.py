@@ -1,265 +1,194 @@
-"""Checks and times decoders in float16 on Pumice and on each peer that is installed, side by side.
+"""Checks and times decoders on Pumice and on each peer that is installed, side by side.
 
-python bench/time_decoders.py                       every shape, and the largest with 4 bits too
-python bench/time_decoders.py gpt2 --peers          Pumice alone
+python bench/time_decoders.py                                           everything
+python bench/time_decoders.py gpt2 --peers                              Pumice alone
+python bench/time_decoders.py llama_1b_4bit --matrices khr none --prompts 512 --batches
+python bench/time_decoders.py --models-dir models --write-only          the files, for later runs
 
-Each engine picks greedy tokens after a random prompt, and hands each to the host before the next.
+The weights are random, and the same for every engine. Each picks greedy tokens after random prompts, and
+hands each step's tokens to the host. Logits and tokens are first checked against PyTorch in float32.
 """
 
 import argparse
-import importlib.util
 import json
 import multiprocessing
-import statistics
+import os
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import islice
+from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-import decoders
-from cases import TOLERANCES, relative_error
-from decoders import SHAPES, HostLoop, Shape
-from engines import webgpu_session
+from decoder_cases import MODELS, Model, Prompt, Workload
+from decoder_engines import ENGINES, MATRICES, what_is_missing
+from decoder_trial import CHECKED_PROMPT, CHECKED_STEPS, Row, Trial
+from decoders import Weights
 
-# The check feeds this many tokens one by one, so that it covers the cache and the kernels of a step.
-CHECKED_STEPS = 3
-NAMES = [*SHAPES, "llama_1b_4bit"]
-
-
-@dataclass(frozen=True)
-class Case:
-    shape: Shape
-    has_4_bits: bool
-    path: Path
-    prompt: list[int]
-    tokens: int
-
-    @property
-    def checked_parts(self) -> list[list[int]]:
-        return [self.prompt[:-CHECKED_STEPS], *([token] for token in self.prompt[-CHECKED_STEPS:])]
-
-
-@dataclass
-class Decoder:
-    logits_after: Callable[[list[list[int]]], np.ndarray]
-    generate: Callable[[], Iterator[int]]
-    device_bytes: Callable[[], int] | None = None
-
-
-def in_transformers(case: Case) -> Any:
-    import torch
-    import transformers
-
-    shape, weights = case.shape, decoders.random_weights(case.shape)
-    sizes = {
-        "vocab_size": shape.tokens,
-        "max_position_embeddings": shape.positions,
-        "hidden_size": shape.width,
-    }
-    sizes |= {"num_hidden_layers": shape.layers, "num_attention_heads": shape.heads}
-    if shape.family == "llama":
-        config = transformers.LlamaConfig(
-            intermediate_size=shape.inner,
-            num_key_value_heads=shape.key_heads,
-            rms_norm_eps=decoders.EPSILON,
-            tie_word_embeddings=True,
-            **sizes,
-        )
-    else:
-        config = transformers.GPT2Config(n_inner=shape.inner, bos_token_id=0, eos_token_id=0, **sizes)
-    torch.set_grad_enabled(False)
-    with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
-        model = transformers.AutoModelForCausalLM.from_config(config).eval()
-    weights = decoders.as_quantised(weights) if case.has_4_bits else weights
-    model.base_model.load_state_dict({name: torch.from_numpy(weight) for name, weight in weights.items()})
-    return model
-
-
-def prepare(case: Case) -> np.ndarray:
-    """Writes the model, and returns the logits after the prompt from eager transformers in float32."""
-    import torch
-
-    model = decoders.build(case.shape, decoders.random_weights(case.shape), np.float16, case.has_4_bits)
-    decoders.save(model, case.path)
-    reference = in_transformers(case)
-    return reference(torch.tensor([case.prompt], device=reference.device)).logits[0, -1].cpu().numpy()
-
-
-def on_pumice(case: Case) -> Decoder:
-    import pumice
-
-    session = pumice.InferenceSession(case.path)
-
-    def logits_after(parts: list[list[int]]) -> np.ndarray:
-        loop = HostLoop(session)
-        state = pumice.RunState({name.replace("past_key_values", "present"): name for name in loop.past})
-        for position, part in enumerate(parts):
-            (logits,) = session.run(None, loop.feeds(part) | ({} if position else loop.past), state=state)
-        return logits[0, -1]
-
-    return Decoder(
-        logits_after,
-        lambda: pumice.generate(session, case.prompt, max_tokens=case.tokens),
-        lambda: session.stats()["device_bytes"],
-    )
-
-
-def on_transformers(case: Case) -> Decoder:
-    """With a static cache. On a GPU each step is compiled, and replayed as a CUDA graph."""
-    import torch
-    import transformers
-
-    model = in_transformers(case).half()
-    cache = transformers.StaticCache(config=model.config, max_cache_len=len(case.prompt) + case.tokens)
-
-    def forward(tokens: Any, positions: Any) -> Any:
-        outputs = model(tokens, position_ids=positions[None], past_key_values=cache, logits_to_keep=1)
-        return outputs.logits[0, -1]
-
-    step = torch.compile(forward, mode="reduce-overhead") if torch.cuda.is_available() else forward
-
-    def all_logits(prompt: list[int], following: Callable[[Any], Any]) -> Iterator[Any]:
-        cache.reset()
-        positions = torch.arange(len(prompt), device=model.device)
-        logits = forward(torch.tensor([prompt], device=model.device), positions)
-        while True:
-            yield logits
-            positions = positions[-1:] + 1
-            logits = step(following(logits).view(1, 1), positions)
-
-    def logits_after(parts: list[list[int]]) -> np.ndarray:
-        later = iter(parts[1:])
-        steps = all_logits(parts[0], lambda _: torch.tensor(next(later), device=model.device))
-        return next(islice(steps, len(parts) - 1, None)).float().cpu().numpy()
-
-    return Decoder(
-        logits_after,
-        lambda: (int(each.argmax()) for each in islice(all_logits(case.prompt, torch.argmax), case.tokens)),
-    )
-
-
-def on_webgpu(case: Case) -> Decoder:
-    """The cache stays on the device, through an IOBinding."""
-    session = webgpu_session(case.path)
-
-    def stepper() -> Callable[[list[int]], np.ndarray]:
-        loop, binding = HostLoop(session), session.io_binding()
-        for name, empty in loop.past.items():
-            binding.bind_cpu_input(name, empty)
-
-        def step(tokens: list[int]) -> np.ndarray:
-            for name, array in loop.feeds(tokens).items():
-                binding.bind_cpu_input(name, array)
-            binding.bind_output("logits")
-            for name in loop.past:
-                binding.bind_output(name.replace("past_key_values", "present"), "webgpu")
-            session.run_with_iobinding(binding)
-            logits, *presents = binding.get_outputs()
-            for name, present in zip(loop.past, presents, strict=True):
-                binding.bind_ortvalue_input(name, present)
-            return logits.numpy()[0, -1]
-
-        return step
-
-    def generate() -> Iterator[int]:
-        step, tokens = stepper(), case.prompt
-        for _ in range(case.tokens):
-            tokens = [int(step(tokens).argmax())]
-            yield tokens[0]
-
-    return Decoder(lambda parts: list(map(stepper(), parts))[-1], generate)
-
-
-ENGINES = {
-    "pumice": ("pumice", on_pumice),
-    "transformers": ("transformers", on_transformers),
-    "webgpu": ("onnxruntime_ep_webgpu", on_webgpu),
+FIGURES = {
+    "prefill, tokens/s": "prompt_tokens_per_second",
+    "decoding, tokens/s": "tokens_per_second",
+    "device MB": "device_megabytes",
 }
 
 
-def measure(engine: str, case: Case, expected: np.ndarray, rounds: int) -> dict[str, Any]:
-    decoder = ENGINES[engine][1](case)
-    error = relative_error(decoder.logits_after(case.checked_parts), expected)
-    if not error <= TOLERANCES["fp16"]:
-        return {"failure": f"wrong by {error:.1e} of the logits' range"}
-    prompts, steps = [], []
-    for _ in range(rounds + 1):  # The first round warms up.
-        start = time.perf_counter()
-        times = [time.perf_counter() for _token in decoder.generate()]
-        prompts.append(len(case.prompt) / (times[0] - start))
-        steps.append((len(times) - 1) / (times[-1] - times[0]))
-    return {
-        "error": error,
-        "prompt_tokens_per_second": statistics.median(prompts[1:]),
-        "tokens_per_second": statistics.median(steps[1:]),
-        "device_megabytes": decoder.device_bytes() / 1e6 if decoder.device_bytes else None,
-    }
+@dataclass(frozen=True)
+class Job:
+    model: Model
+    matrices: str
+    engine: str
+    workloads: list[Workload]
 
 
-def apart(task: Callable[..., Any], *arguments: object) -> Any:
-    """In a process of its own, so that a peer may crash, and its memory is freed."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(task, *arguments).result()
+def processes(count: int) -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
 
 
-def rows_of(
-    name: str, folder: Path, engines: list[str], arguments: argparse.Namespace
-) -> Iterator[dict[str, Any]]:
-    shape = SHAPES[name.removesuffix("_4bit")]
-    shape = shape.small() if arguments.small else shape
-    prompt = np.random.default_rng(0).integers(shape.tokens, size=arguments.prompt).tolist()
-    case = Case(shape, name.endswith("_4bit"), folder / "model.onnx", prompt, arguments.tokens)
-    expected = apart(prepare, case)
-    for engine in engines:
-        if engine == "transformers" and case.has_4_bits:
-            continue
-        try:
-            result = apart(measure, engine, case, expected, arguments.rounds)
-        except Exception as error:
-            result = {"failure": f"{type(error).__name__}: {error}"[:300]}
-        yield {"model": name, "engine": engine, **result}
+def write_expected(model: Model, weights: Weights, prompts: list[Prompt]) -> None:
+    from decoder_reference import Reference
+
+    texts = [prompt.tokens(model.shape) for prompt in prompts]
+    found = Reference(model.shape, weights).greedy_logits(texts, CHECKED_STEPS)
+    for prompt, logits in zip(prompts, found, strict=True):
+        np.save(model.expected_path(prompt), logits)
 
 
-def line_of(row: dict[str, Any]) -> str:
-    figures = [row.get(key) for key in ("tokens_per_second", "prompt_tokens_per_second", "device_megabytes")]
-    cells = [f"{figure:.0f}" if figure else "" for figure in figures]
-    return (
-        "| "
-        + " | ".join([row["model"], row["engine"], *cells, " ".join(row.get("failure", "").split())])
-        + " |"
-    )
+def write_what_is_missing(model: Model, jobs: list[Job]) -> None:
+    prompts = {CHECKED_PROMPT, *(prompt for workload in jobs[0].workloads for prompt in workload.prompts)}
+    unknown = [prompt for prompt in prompts if not model.expected_path(prompt).exists()]
+    lacks_onnx = not model.onnx_path.exists()
+    lacks_gguf = not model.gguf_path.exists() and any(job.engine == "llama.cpp" for job in jobs)
+    if not (unknown or lacks_onnx or lacks_gguf):
+        return
+    model.folder.mkdir(parents=True, exist_ok=True)
+    weights = model.weights()
+    with ThreadPoolExecutor() as threads:
+        writes = [threads.submit(model.write_onnx, weights)] if lacks_onnx else []
+        if lacks_gguf:
+            import decoder_gguf
+
+            writes.append(threads.submit(decoder_gguf.write, model.shape, weights, model.gguf_path))
+        if unknown:
+            write_expected(model, weights, unknown)
+        for write in writes:
+            write.result()
+
+
+# Each job has a process of its own, so that a peer may crash, and its memory is freed. This is its trial.
+trial: Trial
+
+
+def start_trial(job: Job) -> None:
+    global trial
+    os.environ.update(MATRICES[job.matrices])
+    trial = Trial(job.engine, job.model, job.workloads)
+
+
+def measure(workload: Workload, rounds: int) -> Row:
+    return trial.measure(workload, rounds)
+
+
+def rows_of(jobs: list[Job], rounds: int) -> Iterator[Row]:
+    """The jobs load and warm up together. They are then timed one by one, while the others are idle."""
+    with ExitStack() as stack:
+        workers = [stack.enter_context(processes(1)) for _ in jobs]
+        starts = [worker.submit(start_trial, job) for worker, job in zip(workers, jobs, strict=True)]
+        wait(starts)
+        for job, worker, start in zip(jobs, workers, starts, strict=True):
+            for workload in job.workloads:
+                try:
+                    start.result()
+                    row = worker.submit(measure, workload, rounds).result()
+                except Exception as error:
+                    row = {"failure": f"{type(error).__name__}: {error}"[:300]}
+                if row:
+                    names = {"model": job.model.name, "matrices": job.matrices, "engine": job.engine}
+                    yield names | {"workload": workload.label} | row
+
+
+def line_of(row: Row) -> str:
+    cells = [row[key] for key in ("model", "matrices", "engine", "workload")]
+    cells += [f"{row[key]:.0f}" if row.get(key) else "" for key in FIGURES.values()]
+    cells += [f"{row['error']:.1e}" if "error" in row else "", " ".join(row.get("failure", "").split())]
+    return f"| {' | '.join(cells)} |"
+
+
+def parsed_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    add = parser.add_argument
+    add("models", nargs="*", default=MODELS, help=", ".join(MODELS))
+    add("--peers", nargs="*", choices=list(ENGINES)[1:], default=list(ENGINES)[1:])
+    add("--peers-only", action="store_true", help="leaves Pumice out")
+    add("--llama-cpp", type=Path, help="the folder of its programs, if they are not on PATH")
+    add("--matrices", nargs="+", choices=MATRICES, default=["all"], help="the matrix units to allow")
+    add("--prompts", nargs="*", type=int, default=[512, 8192], help="lengths, each timed as a batch of 1")
+    add("--batches", nargs="*", type=int, default=[1, 2, 8, 32], help="sizes of batches of unequal prompts")
+    add("--batch-prompt", type=int, default=128, help="the length of a batch's longest prompt")
+    add("--tokens", type=int, default=64, help="how many to generate for each prompt")
+    add("--rounds", type=int, default=3)
+    add("--at-once", type=int, default=1, help="how many models to write, or engines to load, in parallel")
+    add("--models-dir", type=Path, help="keeps the models and their expected logits for later runs")
+    add("--write-only", action="store_true", help="fills --models-dir, and times nothing")
+    add("--small", action="store_true", help="two narrow layers, to try this script out")
+    add("--json", type=Path, help="a file for the rows")
+    arguments = parser.parse_args()
+    if not set(arguments.models) <= set(MODELS):
+        parser.error(f"the models are {', '.join(MODELS)}")
+    if arguments.write_only and not arguments.models_dir:
+        parser.error("--write-only needs --models-dir")
+    if min(*arguments.prompts, *arguments.batches, arguments.rounds, arguments.at_once) < 1:
+        parser.error("--prompts, --batches, --rounds and --at-once must be at least 1")
+    if arguments.tokens < 2 or arguments.batch_prompt < 4:
+        parser.error("--tokens must be at least 2, and --batch-prompt at least 4")
+    return arguments
+
+
+def jobs_of(model: Model, engines: list[str], arguments: argparse.Namespace) -> list[Job]:
+    workloads = [Workload.single(length, arguments.tokens) for length in arguments.prompts]
+    workloads += [
+        Workload.batch(rows, arguments.batch_prompt, arguments.tokens) for rows in arguments.batches
+    ]
+    fitting = [each for each in workloads if each.positions + CHECKED_STEPS <= model.shape.positions]
+    return [
+        Job(model, matrices, engine, fitting)
+        for matrices, engine in product(arguments.matrices, engines)
+        if ENGINES[engine].takes(model) and (matrices == "all" or ENGINES[engine].obeys_matrices)
+    ]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("models", nargs="*", default=NAMES, help=", ".join(NAMES))
-    parser.add_argument("--peers", nargs="*", choices=list(ENGINES)[1:], default=list(ENGINES)[1:])
-    parser.add_argument("--prompt", type=int, default=128, help="its length")
-    parser.add_argument("--tokens", type=int, default=128, help="how many to generate")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--small", action="store_true", help="two narrow layers, to try this script out")
-    parser.add_argument("--json", type=Path, help="a file for the rows")
-    arguments = parser.parse_args()
-    if not set(arguments.models) <= set(NAMES):
-        parser.error(f"the models are {', '.join(NAMES)}")
+    arguments = parsed_arguments()
+    if arguments.llama_cpp:
+        os.environ["LLAMA_CPP_FOLDER"] = str(arguments.llama_cpp)
+    engines = []
+    for engine in ["pumice"] * (not arguments.peers_only) + arguments.peers:
+        if missing := what_is_missing(engine):
+            print(f"{engine} is left out: {missing}", file=sys.stderr)
+        else:
+            engines.append(engine)
 
-    engines = [name for name in ["pumice", *arguments.peers] if importlib.util.find_spec(ENGINES[name][0])]
-    rows = []
-    print("| model | engine | tokens/s | prompt tokens/s | device MB | failure |\n" + "|---" * 6 + "|")
-    for name in arguments.models:
-        with tempfile.TemporaryDirectory() as folder:
-            for row in rows_of(name, Path(folder), engines, arguments):
+    rows: list[Row] = []
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = arguments.models_dir or Path(temporary)
+        models = [Model.named(name, folder, arguments.small) for name in arguments.models]
+        by_model = {model: jobs for model in models if (jobs := jobs_of(model, engines, arguments))}
+        with processes(arguments.at_once) as writers:
+            list(writers.map(write_what_is_missing, by_model, by_model.values()))
+        if arguments.write_only:
+            return
+        columns = ["model", "matrices", "engine", "workload", *FIGURES, "error", "failure"]
+        print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
+        jobs = [job for each in by_model.values() for job in each]
+        for first in range(0, len(jobs), arguments.at_once):
+            for row in rows_of(jobs[first : first + arguments.at_once], arguments.rounds):
                 rows.append(row)
                 print(line_of(row), flush=True)
-    if arguments.json:
-        arguments.json.write_text(json.dumps(rows, indent=2))
+                if arguments.json:
+                    arguments.json.write_text(json.dumps(rows, indent=2))
     sys.exit(any("failure" in row and row["engine"] == "pumice" for row in rows))
 
 

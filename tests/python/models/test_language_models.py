@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -201,14 +202,25 @@ def test_kokoro_on_both_sides_of_its_stft():
     assert decibels_apart(own_sound, sound, 24000) < 1
 
 
-def test_the_benchmark_finds_transformers_answers(tmp_path):
-    words = ["gpt2", "llama_1b", "llama_1b_4bit", "--small", "--prompt", 12, "--tokens", 8, "--rounds", 1]
-    with_torch(
-        ROOT / "bench/time_decoders.py", *words, "--peers", "transformers", "--json", tmp_path / "rows.json"
-    )
+def time_decoders(tmp_path, *words):
+    sizes = ["--small", "--prompts", 12, "--batches", 3, "--batch-prompt", 8, "--tokens", 8, "--rounds", 1]
+    with_torch(ROOT / "bench/time_decoders.py", *words, *sizes, "--json", tmp_path / "rows.json")
     rows = json.loads((tmp_path / "rows.json").read_text())
-    assert [row["engine"] for row in rows] == ["pumice", "transformers"] * 2 + ["pumice"]
-    assert all(0 < row["error"] < 1e-2 and row["tokens_per_second"] > 0 for row in rows)
+    assert all("failure" not in row and row["error"] > 0 and row["tokens_per_second"] > 0 for row in rows)
+    return [(row["engine"], row["workload"]) for row in rows]
+
+
+def test_the_benchmark_finds_transformers_answers(tmp_path):
+    rows = time_decoders(tmp_path, "gpt2", "llama_1b", "llama_1b_4bit", "--peers", "transformers")
+    ours = [("pumice", "prompt 12"), ("pumice", "batch 3")]
+    assert rows == [*ours, ("transformers", "prompt 12")] * 2 + ours
+
+
+@pytest.mark.skipif(not shutil.which("llama-bench"), reason="llama.cpp is not on PATH")
+def test_the_benchmark_gives_llama_cpp_the_same_weights(tmp_path, monkeypatch):
+    monkeypatch.setenv("GGML_VK_VISIBLE_DEVICES", "0")  # It would pass over a software driver.
+    rows = time_decoders(tmp_path, "llama_1b", "moe_4_of_32_4bit", "--peers", "llama.cpp", "--peers-only")
+    assert rows == [("llama.cpp", "prompt 12"), ("llama.cpp", "batch 3")] * 2
 
 
 LOAD_AND_RUN = """

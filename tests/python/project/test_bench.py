@@ -11,6 +11,7 @@ import pytest
 
 import report
 from common import ROOT, output_of, run_program, shared_path
+from decoder_trial import wrong_token
 from model_specs import Spec
 from operator_testing import build
 
@@ -82,3 +83,11 @@ def test_a_quantised_model_can_be_timed(tmp_path):
     assert "DequantizeLinear" in {node.op_type for node in onnx.load(tmp_path / "int8/model.onnx").graph.node}
     words = [tmp_path / "int8", "--seconds", 0.01, "--precision", "fp16", "--peers"]
     assert "| int8 | " in output_of(sys.executable, ROOT / "bench/time_models.py", *words)
+
+
+def test_a_decoder_may_differ_from_the_reference_only_at_a_near_tie():
+    logits = np.array([[0, 10, 5], [9.9, 0, 10], [10, 0, 5]])
+    assert wrong_token([1, 2, 0, 1], logits) is None
+    assert wrong_token([1, 0, 1], logits) is None
+    assert wrong_token([1, 2, 2], logits) == "token 2 is 50.0% of the range below the best"
+    assert "not in the vocabulary" in wrong_token([1, -1], logits)
