@@ -31,43 +31,46 @@ bool may_be_float(const ValueType& type) { return !type.element || is_float(*typ
 /// The inputs whose elements an operator's lowering asks for, by `NodeContext::read_back` or a function that
 /// calls it.
 std::vector<size_t> deciding_inputs(const Node& node) {
-  static const std::map<std::string_view, std::vector<size_t>> inputs{{"AffineGrid", {1}},
-                                                                      {"BlackmanWindow", {0}},
-                                                                      {"CenterCropPad", {1}},
-                                                                      {"Col2Im", {1, 2}},
-                                                                      {"Compress", {1}},
-                                                                      {"ConstantOfShape", {0}},
-                                                                      {"CumProd", {1}},
-                                                                      {"CumSum", {1}},
-                                                                      {"DFT", {1, 2}},
-                                                                      {"Dropout", {2}},
-                                                                      {"Expand", {1}},
-                                                                      {"ExpandDims", {1}},
-                                                                      {"Unpack", {1}},
-                                                                      {"GroupQueryAttention", {6}},
-                                                                      {"HammingWindow", {0}},
-                                                                      {"HannWindow", {0}},
-                                                                      {"If", {0}},
-                                                                      {"Loop", {0, 1}},
-                                                                      {"MaxRoiPool", {1}},
-                                                                      {"MaxUnpool", {2}},
-                                                                      {"MelWeightMatrix", {0, 1}},
-                                                                      {"NonMaxSuppression", {0, 1, 2}},
-                                                                      {"NonZero", {0}},
-                                                                      {"OneHot", {1}},
-                                                                      {"Pad", {1, 3}},
-                                                                      {"Range", {0, 1, 2}},
-                                                                      {"Reshape", {1}},
-                                                                      {"Resize", {2, 3}},
-                                                                      {"STFT", {1, 3}},
-                                                                      {"Slice", {1, 2, 3, 4}},
-                                                                      {"Split", {1}},
-                                                                      {"Squeeze", {1}},
-                                                                      {"Tile", {1}},
-                                                                      {"TopK", {1}},
-                                                                      {"Unique", {0}},
-                                                                      {"Unsqueeze", {1}},
-                                                                      {"Upsample", {1}}};
+  static const std::map<std::string_view, std::vector<size_t>> inputs{
+      {"AffineGrid", {1}},
+      {"BlackmanWindow", {0}},
+      {"CenterCropPad", {1}},
+      {"Col2Im", {1, 2}},
+      {"Compress", {1}},
+      {"ConstantOfShape", {0}},
+      {"CumProd", {1}},
+      {"CumSum", {1}},
+      {"DecoderMaskedMultiHeadAttention", {7}},
+      {"DFT", {1, 2}},
+      {"Dropout", {2}},
+      {"Expand", {1}},
+      {"ExpandDims", {1}},
+      {"Unpack", {1}},
+      {"GroupQueryAttention", {6}},
+      {"HammingWindow", {0}},
+      {"HannWindow", {0}},
+      {"If", {0}},
+      {"Loop", {0, 1}},
+      {"MaxRoiPool", {1}},
+      {"MaxUnpool", {2}},
+      {"MelWeightMatrix", {0, 1}},
+      {"MultiHeadAttention", {8}},
+      {"NonMaxSuppression", {0, 1, 2}},
+      {"NonZero", {0}},
+      {"OneHot", {1}},
+      {"Pad", {1, 3}},
+      {"Range", {0, 1, 2}},
+      {"Reshape", {1}},
+      {"Resize", {2, 3}},
+      {"STFT", {1, 3}},
+      {"Slice", {1, 2, 3, 4}},
+      {"Split", {1}},
+      {"Squeeze", {1}},
+      {"Tile", {1}},
+      {"TopK", {1}},
+      {"Unique", {0}},
+      {"Unsqueeze", {1}},
+      {"Upsample", {1}}};
   if (node.op_type.starts_with("Reduce") || (node.op_type == "Resize" && node.opset < 11)) return {1};
   if (node.op_type == "RoiAlign") {
     const auto* ratio = std::get_if<int64_t>(node.attribute("sampling_ratio"));
@@ -84,8 +87,8 @@ bool computes_its_size(const Node& node) {
 }
 
 bool is_recurrent(const Node& node) {
-  constexpr std::array kNames{"Det", "DynamicQuantizeLSTM", "GRU", "LSTM", "LinearAttention", "Loop", "RNN",
-                              "Scan"};
+  constexpr std::array kNames{
+      "Det", "DynamicQuantizeLSTM", "GatedDeltaNet", "GRU", "LSTM", "LinearAttention", "Loop", "RNN", "Scan"};
   return std::ranges::count(kNames, node.op_type) > 0;
 }
 

@@ -2,7 +2,7 @@ import ast
 
 import pytest
 
-pytest.register_assert_rewrite("common", "operator_testing", "published_models")
+pytest.register_assert_rewrite("common", "contrib_nodes", "operator_testing", "published_models")
 
 
 def pytest_addoption(parser):

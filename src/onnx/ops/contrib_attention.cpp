@@ -1,4 +1,6 @@
 // The attention operators of the domain com.microsoft.
+#include <limits>
+
 #include "onnx/ops/attention.hpp"
 #include "onnx/ops/quantization.hpp"
 
@@ -33,12 +35,13 @@ Expr is_unmasked(NodeContext& node, const Tensor& mask, const Shape& shape, cons
   fail<UnsupportedError>("a mask of shape {} is not supported", example_shape(mask.shape()));
 }
 
-void attend(NodeContext& node, const HeadTensors& operands, const std::optional<Tensor>& mask,
-            const std::optional<Tensor>& bias) {
+/// Sets the node's first output, and returns the input of the softmax.
+Tensor attend(NodeContext& node, const HeadTensors& operands, const std::optional<Tensor>& mask,
+              const std::optional<Tensor>& bias) {
   const double scale = node.real("scale");
   const Tensor scores = attention_scores(node, operands.queries, operands.keys,
                                          scale != 0 ? std::optional(scale) : std::nullopt);
-  const Tensor biased = ir::map(scores.shape(), [&](const Indices& at) {
+  Tensor biased = ir::map(scores.shape(), [&](const Indices& at) {
     Expr score = scores(at);
     if (bias)
       score = score + cast(score.type(), ir::load_broadcast(node.guards(), *bias, scores.shape(), at));
@@ -50,6 +53,7 @@ void attend(NodeContext& node, const HeadTensors& operands, const std::optional<
     return node.flag("unidirectional") ? masked(score, is_earlier) : score;
   });
   node.set_output(merged_heads(weighted_values(node, masked_softmax(biased), operands.values)));
+  return biased;
 }
 
 /// The slice of `x` at `index` along `axis`, with that axis removed.
@@ -105,10 +109,17 @@ void lower_quantized_attention(NodeContext& node) {
 }
 
 /// Returns the queries, keys or values (`which` is 0, 1 or 2) as [batch, head, position, feature]. An input
-/// of rank 5 packs several operands along axis 3: either all three, or the keys and values.
+/// of rank 5 packs several operands along axis 3: either all three, or the keys and values. The only input of
+/// DecoderMaskedMultiHeadAttention packs all three along its last axis.
 Tensor operand_of(NodeContext& node, size_t which) {
   const size_t holder = node.has_input(which) ? which : node.has_input(1) ? 1 : 0;
   const Tensor& x = node.input(holder);
+  if (!node.has_input(1) && x.rank() == 3 && node.node().op_type == "DecoderMaskedMultiHeadAttention") {
+    node.require(equal(x.shape()[2] % 3, 0),
+                 "its packed input does not divide into queries, keys and values");
+    const Expr width = x.shape()[2] / 3;
+    return split_heads(node, features(x, width * which, width), node.count("num_heads"));
+  }
   require_rank(x, holder == which ? 3 : 5, 5);
   if (x.rank() == 3) return split_heads(node, x, node.count("num_heads"));
   if (x.rank() == 4) return x;
@@ -117,7 +128,19 @@ Tensor operand_of(NodeContext& node, size_t which) {
   return transposed(item_of(x, 3, static_cast<int64_t>(which - holder)), {0, 2, 1, 3});
 }
 
-void lower_multi_head_attention(NodeContext& node) {
+/// The positions of the optional inputs, which differ between MultiHeadAttention and its relative for
+/// decoding.
+struct MultiHeadInputs {
+  size_t bias;
+  size_t mask;
+  size_t attention_bias;
+  /// The past values come next, and then past_sequence_length.
+  size_t past_key;
+  size_t cache_indirection;
+};
+
+/// The queries, keys and values, each with its part of the node's input `bias`.
+std::vector<Tensor> biased_operands(NodeContext& node, size_t bias) {
   std::vector<Tensor> parts;
   Expr first_bias = 0;
   for (size_t which = 0; which < 3; ++which) {
@@ -125,19 +148,96 @@ void lower_multi_head_attention(NodeContext& node) {
     const Expr width = x.shape()[1] * x.shape()[3];
     // Keys and values of rank 4 are already split into heads. They come from a KV cache, and already include
     // the bias.
-    if (node.has_input(3) && !(node.has_input(which) && node.input(which).rank() == 4)) {
-      parts.back() = node.apply("Add", {x, ir::reshape(features(flattened(node.input(3)), first_bias, width),
-                                                       {x.shape()[1], 1, x.shape()[3]})});
+    if (node.has_input(bias) && !(node.has_input(which) && node.input(which).rank() == 4)) {
+      parts.back() =
+          node.apply("Add", {x, ir::reshape(features(flattened(node.input(bias)), first_bias, width),
+                                            {x.shape()[1], 1, x.shape()[3]})});
     }
     first_bias = first_bias + width;
   }
-  if (node.has_input(3)) require_shape(node, node.input(3), {first_bias}, "the bias");
-  HeadTensors operands{parts[0], after_past(node, optional_input(node, 6), parts[1]),
-                       after_past(node, optional_input(node, 7), parts[2])};
-  operands.past_length = operands.keys.shape()[2] - parts[1].shape()[2];
-  attend(node, operands, optional_input(node, 4), optional_input(node, 5));
-  node.set_output(operands.keys, 1);
-  node.set_output(operands.values, 2);
+  if (node.has_input(bias)) require_shape(node, node.input(bias), {first_bias}, "the bias");
+  return parts;
+}
+
+/// A cache of fixed capacity, with `added` written over its positions from `start` on.
+Tensor written_into(NodeContext& node, const Tensor& buffer, const Tensor& added, const Expr& start) {
+  require_rank(buffer, 4, 4);
+  require_shape(node, buffer, replaced(added.shape(), 2, buffer.shape()[2]), "the past");
+  node.require(less_equal(0, start) && less_equal(start + added.shape()[2], buffer.shape()[2]),
+               "its past_sequence_length is {}, so the new tokens do not fit its past",
+               expr::example_value(start));
+  return ir::map(buffer.shape(), [&](const Indices& at) {
+    const Expr step = at[2] - start;
+    return select(in_range(step, added.shape()[2]), added(replaced(at, 2, step)), buffer(at));
+  });
+}
+
+/// In beam search, the sequences of a batch are the beams of several texts. A beam continues any of its
+/// text's beams without copying that beam's cache: `sources`, which is [text, beam, position], names the beam
+/// in whose cache each of the first `past_length` positions lies.
+Tensor along_beams(NodeContext& node, const Tensor& cache, const Tensor& sources, const Expr& past_length) {
+  require_rank(sources, 3, 3);
+  const Shape& shape = sources.shape();
+  node.require(equal(shape[0] * shape[1], cache.shape()[0]) && less_equal(past_length, shape[2]),
+               "its input cache_indirection does not fit the batch and the past");
+  check_all(
+      node, replaced(shape, 2, past_length),
+      [&](const Indices& at) { return in_range(to_index(sources(at)), shape[1]); },
+      "its input cache_indirection names a beam that does not exist");
+  const Expr beams = max(shape[1], 1);
+  return ir::map(cache.shape(), [&](const Indices& at) {
+    const Expr source = (at[0] / beams * beams) + to_index(sources({at[0] / beams, at[0] % beams, at[2]}));
+    return cache(replaced(at, 0, select(less(at[2], past_length), source, at[0])));
+  });
+}
+
+void attend_with_heads(NodeContext& node, const MultiHeadInputs& inputs) {
+  std::vector<Tensor> parts = biased_operands(node, inputs.bias);
+  const Expr added = parts[1].shape()[2];
+  const bool shares_buffer = node.has_input(inputs.past_key) && node.has_input(inputs.past_key + 2);
+  if (node.has_input(inputs.past_key) && node.has_input(inputs.cache_indirection) && !shares_buffer)
+    fail<ModelError>("its input cache_indirection needs the input past_sequence_length");
+  for (const size_t which : {1, 2}) {
+    Tensor& x = parts[which];
+    const size_t past = inputs.past_key + which - 1;
+    if (!shares_buffer) {
+      node.set_output(x = after_past(node, optional_input(node, past), x), which);
+      continue;
+    }
+    const Expr start = to_index(node.known_scalar(inputs.past_key + 2));
+    const Tensor present = written_into(node, node.input(past), x, start);
+    node.set_output(present, which);
+    x = ir::map(replaced(present.shape(), 2, max(start, 0) + added), present);
+    if (node.has_input(inputs.cache_indirection))
+      x = along_beams(node, x, node.input(inputs.cache_indirection), max(start, 0));
+  }
+  const Tensor scores =
+      attend(node, {parts[0], parts[1], parts[2], parts[1].shape()[2] - added},
+             optional_input(node, inputs.mask), optional_input(node, inputs.attention_bias));
+  // As in ONNX Runtime, a score that the causal mask hides is given as the lowest finite number.
+  const ElementType type = node.input(0).type();
+  const double lowest = type == float16 ? -kLargestHalf : std::numeric_limits<float>::lowest();
+  node.set_output(map_elements(scores, [&](const Expr& score) { return cast(type, max(score, lowest)); }), 3);
+}
+
+void lower_decoder_masked_attention(NodeContext& node) {
+  constexpr MultiHeadInputs kInputs{
+      .bias = 10, .mask = 3, .attention_bias = 4, .past_key = 5, .cache_indirection = 9};
+  require_rank(node.input(0), 3, 3);
+  node.require(equal(node.input(0).shape()[1], 1), "its query must have one token for each sequence");
+  if (node.has_input(kInputs.past_key) && !(node.flag("past_present_share_buffer") && node.has_input(7)))
+    fail<ModelError>("its past needs past_present_share_buffer and the input past_sequence_length");
+  if (has_output(node, 3) && !node.flag("output_qk"))
+    fail<ModelError>("its output qk needs the attribute output_qk");
+  if (node.has_input(8) && node.has_input(kInputs.past_key)) {
+    const std::optional<Tensor> sources = optional_input(node, kInputs.cache_indirection);
+    if (sources) require_rank(*sources, 3, 3);
+    const Expr stated = to_index(node.scalar(8));
+    check_all(
+        node, {1}, [&](const Indices&) { return equal(stated, sources ? sources->shape()[1] : 1); },
+        "its input beam_width does not fit its input cache_indirection");
+  }
+  attend_with_heads(node, kInputs);
 }
 
 }  // namespace
@@ -152,18 +252,49 @@ void add_contrib_attention(Registry& registry) {
                                         {"scale", Kind::real},
                                         {"mask_filter_value", Kind::real},
                                         {"unidirectional", Kind::integer}};
+  constexpr Parameter kKey{"key", kFloatT, optional};
+  constexpr Parameter kValue{"value", kFloatT, optional};
+  constexpr Parameter kPastKey{"past_key", kFloatT, optional};
+  constexpr Parameter kPastValue{"past_value", kFloatT, optional};
+  constexpr Parameter kPastLength{"past_sequence_length", {int32}, optional};
+  constexpr Parameter kIndirection{"cache_indirection", {int32}, optional};
+  const std::vector<Parameter> with_scores{kOutput, kPresent, kPresent, {"qk", kFloatT, optional}};
   add_contrib(registry, "MultiHeadAttention",
               {{{"query", kFloatT},
-                {"key", kFloatT, optional},
-                {"value", kFloatT, optional},
+                kKey,
+                kValue,
                 {"bias", kFloatT, optional},
                 kMask,
                 kBias,
-                kPast,
-                kPast},
-               {kOutput, kPresent, kPresent},
+                kPastKey,
+                kPastValue,
+                kPastLength,
+                kIndirection},
+               with_scores,
                attributes},
-              lower_multi_head_attention);
+              [](NodeContext& node) {
+                attend_with_heads(
+                    node, {.bias = 3, .mask = 4, .attention_bias = 5, .past_key = 6, .cache_indirection = 9});
+              });
+  add_contrib(registry, "DecoderMaskedMultiHeadAttention",
+              {{{"query", kFloatT},
+                kKey,
+                kValue,
+                kMask,
+                kBias,
+                kPastKey,
+                kPastValue,
+                kPastLength,
+                {"beam_width", {int32}, optional},
+                kIndirection,
+                {"bias", kFloatT, optional}},
+               with_scores,
+               {{"num_heads", Kind::integer, "", required},
+                {"scale", Kind::real},
+                {"mask_filter_value", Kind::real},
+                {"output_qk", Kind::integer, "0|1"},
+                {"past_present_share_buffer", Kind::integer, "0|1"}}},
+              lower_decoder_masked_attention);
   attributes.insert(attributes.end(), {{"qkv_hidden_sizes", Kind::integers},
                                        {"do_rotary", Kind::integer, "0"},
                                        {"rotary_embedding_dim", Kind::integer},

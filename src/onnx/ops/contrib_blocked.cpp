@@ -1,39 +1,10 @@
 // Operators of the domain com.microsoft on block-quantised weights: values of 2, 4 or 8 bits, with one scale
 // for each block.
-#include <bit>
-
 #include "onnx/ops/gathers.hpp"
+#include "onnx/ops/packed_weights.hpp"
 
 namespace pumice::onnx::ops {
 namespace {
-
-/// Unpacks the quantised values of `bits` bits that each byte holds, along the last axis. The first value of
-/// a byte is in its lowest bits.
-Tensor unpacked_values(const Tensor& bytes, int64_t bits) {
-  if (bits == 8) return bytes;
-  require_rank(bytes, 1);
-  const ElementType type = bits == 4 ? uint4 : uint2;
-  const size_t last = bytes.rank() - 1;
-  const int64_t per_byte = 8 / bits;
-  const Shape shape = replaced(bytes.shape(), last, bytes.shape()[last] * per_byte);
-  if (const auto* constant = bytes.as<ir::Constant>()) {
-    return ir::constant(StoredValue(type, example_shape(shape), constant->value.bytes()))
-        .with_origin(bytes.origin());
-  }
-  return ir::map(shape, [&](const Indices& at) {
-    const Expr byte = bytes(replaced(at, last, at[last] / per_byte));
-    return expr::apply(
-        Op::bit_and,
-        {expr::apply(Op::shift_right, {byte, cast(uint8, at[last] % per_byte * bits)}), (1 << bits) - 1});
-  });
-}
-
-int64_t block_size_of(const NodeContext& node) {
-  const int64_t size = node.count("block_size", 128);
-  if (size < 16 || !std::has_single_bit<uint64_t>(size))
-    fail<ModelError>("its block_size is {}, but must be a power of two from 16 on", size);
-  return size;
-}
 
 /// Reshapes `x`, which comes from the input at `position`, to the matrix `shape`. Only the element count is
 /// checked, because exporters differ in which axes of these inputs they merge.
@@ -43,6 +14,20 @@ Tensor as_matrix(NodeContext& node, const Tensor& x, const Shape& shape, size_t 
   return ir::reshape(x, shape);
 }
 
+/// The input g_idx, which names the block of each row of the weights. GPTQ writes it when it quantises the
+/// rows in the order of their importance.
+std::optional<Tensor> blocks_of_rows(NodeContext& node, const Expr& k_size, int64_t block) {
+  if (!node.has_input(4)) return std::nullopt;
+  const Tensor groups = flattened(node.input(4));
+  node.require(equal(groups.size(), k_size) || equal(groups.size(), round_up(k_size, block)),
+               "its input g_idx needs one element for each of the K rows");
+  check_all(
+      node, {k_size},
+      [&](const Indices& at) { return in_range(to_index(groups(at)), ceil_div(k_size, block)); },
+      "its input g_idx names a block that does not exist");
+  return groups;
+}
+
 void lower_blocked_matmul(NodeContext& node) {
   const Tensor& a = node.input(0);
   const int64_t bits = node.integer("bits", 4);
@@ -50,7 +35,7 @@ void lower_blocked_matmul(NodeContext& node) {
   const Expr columns = node.count("N");
   const Expr k_size = node.count("K");
   const Expr blocks = ceil_div(k_size, block);
-  if (node.has_input(4)) fail<UnsupportedError>("its input g_idx is not supported");
+  const std::optional<Tensor> groups = blocks_of_rows(node, k_size, block);
   const Tensor integers = as_matrix(node, unpacked_values(node.input(1), bits), {columns, blocks * block}, 1);
   const Tensor scales = as_matrix(node, node.input(2), {columns, blocks}, 2);
   std::optional<Tensor> zeros = optional_input(node, 3);
@@ -60,7 +45,7 @@ void lower_blocked_matmul(NodeContext& node) {
                 : as_matrix(node, *zeros, {columns, blocks}, 3);
   }
   const Tensor weights = ir::map({k_size, columns}, [&](const Indices& at) {
-    const Indices of_block{at[1], at[0] / block};
+    const Indices of_block{at[1], groups ? to_index((*groups)({at[0]})) : at[0] / block};
     const Expr zero = zeros ? cast(float32, (*zeros)(of_block)) : expr::literal(float32, 1 << (bits - 1));
     return cast(a.type(), (cast(float32, integers({at[1], at[0]})) - zero) * cast(float32, scales(of_block)));
   });
