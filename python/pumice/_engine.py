@@ -137,16 +137,19 @@ class Engine:
         destinations: Mapping[str, Destination],
         terminate: _core.Flag | None,
     ) -> dict[str, OrtValue]:
-        in_place = {
+        on_this_device = {
             name: place._content
             for name, place in destinations.items()
-            # One that is also an input is written after the run.
-            if isinstance(place, OrtValue) and self._holds(place) and place._content not in on_device.values()
+            if isinstance(place, OrtValue) and self._holds(place)
         }
+        # A value that is also an input gets a new tensor. If it is a KV cache, that has the old one's buffer.
+        in_place = {name: tensor for name, tensor in on_this_device.items() if tensor not in on_device.values()}
+        replaced = on_this_device.keys() - in_place.keys()
         to_allocate = [
             name
             for name, place in destinations.items()
-            if isinstance(place, str) and place != "cpu" and self._is_numeric(name)
+            if (place != "cpu" if isinstance(place, str) else name in replaced)
+            and self._is_numeric(name)
         ]
         contents: dict[str, Any]
         if self._pool is None:
@@ -177,6 +180,9 @@ class Engine:
 
 def _write(name: str, content: Any, place: OrtValue) -> None:
     try:
-        place.update_inplace(content)
+        if isinstance(content, _core.DeviceTensor):
+            place._replace(content)
+        else:
+            place.update_inplace(content)
     except ValueError as error:
         raise ArgumentError(f"the output {name!r} does not fit what is bound to it: {error}") from None

@@ -149,8 +149,7 @@ class OrtValue:
 
     def update_inplace(self, data: "np.ndarray | OrtValue") -> None:
         tensor, array = self._tensor(), as_array("data", data)
-        if OrtValue(array)._form() != self._form():
-            raise ArgumentError(f"the value is {self._form()}, and cannot take {OrtValue(array)._form()}")
+        self._require_form_of(array)
         if isinstance(tensor, _core.DeviceTensor):
             tensor.write(tensor_to_native("data", array))
         else:
@@ -169,6 +168,14 @@ class OrtValue:
     def __dlpack_device__(self) -> tuple[int, int]:
         """The CPU, to which a value on the device is copied."""
         return (1, 0)
+
+    def _replace(self, tensor: _core.DeviceTensor) -> None:
+        self._require_form_of(tensor)
+        self._content = tensor
+
+    def _require_form_of(self, content: np.ndarray | _core.DeviceTensor) -> None:
+        if (form := OrtValue(content)._form()) != self._form():
+            raise ArgumentError(f"the value is {self._form()}, and cannot take {form}")
 
     def _on_host(self) -> Any:
         return self.numpy() if self._is_on_device else self._content

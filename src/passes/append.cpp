@@ -5,6 +5,7 @@
 
 #include "expr/walk.hpp"
 #include "ir/builder.hpp"
+#include "ir/cache_update.hpp"
 #include "support/element_type.hpp"
 
 namespace pumice::passes {
@@ -20,46 +21,38 @@ using ir::Tensor;
 constexpr int64_t kMostSpareSlices = 256;
 constexpr int64_t kMostSpareElements = int64_t{1} << 22;
 
-std::optional<Continuation> as_continuation(const Tensor& output, size_t position) {
+/// The input and the axis, if the tensor begins with all the slices of another and has more.
+std::optional<std::pair<Tensor, size_t>> as_concatenation(const Tensor& output) {
   const auto* map = output.as<ir::Map>();
-  if (map == nullptr || map->body.op() != Op::select || bit_size(output.type()) < 8) return std::nullopt;
+  if (map == nullptr || map->body.op() != Op::select) return std::nullopt;
   const Expr& is_old = map->body[0];
   const Expr& old = map->body[1];
-  if (is_old.op() != Op::less || is_old[0].op() != Op::axis || (is_old[1].axes() & is_old[0].axes()) != 0 ||
-      old.op() != Op::load || old.operands() != ir::axes_of(output.shape())) {
+  if (is_old.op() != Op::less || is_old[0].op() != Op::axis || old.op() != Op::load ||
+      old.operands() != ir::axes_of(output.shape())) {
     return std::nullopt;
   }
   const Tensor input = Tensor::read_by(old);
   const auto axis = static_cast<size_t>(is_old[0].payload().integer);
+  const expr::Interval added = (output.shape()[axis] - input.shape()[axis]).bounds();
+  if (is_old[1] != input.shape()[axis] || added.low < 0 || added.high == 0) return std::nullopt;
+  return std::pair(input, axis);
+}
+
+std::optional<Continuation> as_continuation(const Tensor& output, size_t position) {
+  std::optional<std::pair<Tensor, size_t>> found = as_concatenation(output);
+  if (const auto update = found ? std::nullopt : ir::as_cache_update(output))
+    found.emplace(update->past, update->axis);
+  if (!found || bit_size(output.type()) < 8) return std::nullopt;
+  const auto& [input, axis] = *found;
   ir::Shape shape = input.shape();
-  const Expr added = output.shape()[axis] - shape[axis];
-  if (shape[axis].as_int())
-    return std::nullopt;  // With a fixed length, the longer output could not be the next input.
-  const bool may_keep_all = is_old[1] == shape[axis] || is_old[1].uses_data();
+  // With a fixed length, a longer output could not be the next input.
+  if (shape[axis].as_int() && shape[axis] != output.shape()[axis]) return std::nullopt;
   shape[axis] = output.shape()[axis];
-  if (input.as<ir::Input>() == nullptr || ir::example_shape(shape) != ir::example_shape(output.shape()) ||
-      !may_keep_all || added.bounds().low < 0 || added.bounds().high == 0) {
+  if (input.as<ir::Input>() == nullptr || ir::example_shape(shape) != ir::example_shape(output.shape()))
     return std::nullopt;
-  }
   return Continuation{position, input.as<ir::Input>()->position, axis};
 }
 
-/// The shape of the slices that one run appends.
-ir::Shape added_shape(const ir::Graph& graph, const Continuation& continuation) {
-  ir::Shape shape = graph.outputs[continuation.output].shape();
-  Expr& length = shape[continuation.axis];
-  length = length - graph.inputs[continuation.input].shape()[continuation.axis];
-  return shape;
-}
-
-std::vector<Expr> symbols_in(std::span<const Expr> sizes) {
-  std::vector<Expr> symbols = expr::nodes_of(sizes);
-  std::erase_if(symbols, [](const Expr& node) { return node.op() != Op::symbol; });
-  return symbols;
-}
-
-/// The unit to which capacities are rounded up. All caches use the same unit, so that equal lengths give
-/// equal capacities.
 int64_t spare_slices(const ir::Graph& graph, std::span<const Continuation> continuations) {
   int64_t slices = kMostSpareSlices;
   for (const Continuation& continuation : continuations) {
@@ -74,56 +67,142 @@ int64_t spare_slices(const ir::Graph& graph, std::span<const Continuation> conti
 /// Rebuilds the graph, with each continued input and output replaced by a view of one cache tensor.
 class Appender {
  public:
-  Appender(const ir::Graph& graph, std::span<const Continuation> continuations) : graph_(graph) {
-    const int64_t unit = spare_slices(graph, continuations);
+  Appender(const ir::Graph& graph, std::span<const Continuation> continuations, bool expects_padding)
+      : graph_(graph), inputs_(graph.inputs), guards_(graph.guards) {
+    plan_.capacity_unit = spare_slices(graph, continuations);
     for (const Continuation& continuation : continuations) {
-      const Tensor& old = graph.inputs[continuation.input];
-      ir::Shape shape = graph.outputs[continuation.output].shape();
-      shape[continuation.axis] = expr::round_up(shape[continuation.axis], unit);
-      const Tensor cache = ir::input(continuation.input, old.type(), shape).with_origin(old.origin());
-      caches_.emplace(old, cache);
-      continuations_.emplace(graph.outputs[continuation.output], continuation);
+      const auto& [output, input, axis] = continuation;
+      const Tensor& old = graph.inputs[input];
+      ir::Shape shape = graph.outputs[output].shape();
+      for (size_t other = 0; other < shape.size(); ++other) {
+        if (other != axis) guards_.decide(expr::equal(old.shape()[other], shape[other]));
+      }
+      const Expr if_appended = old.shape()[axis] + added_shape(graph, continuation)[axis];
+      const bool is_direct = shape[axis] == if_appended && can_append(continuation, expects_padding);
+      shape[axis] = expr::round_up(expr::max(shape[axis], if_appended), plan_.capacity_unit);
+      inputs_[input] = ir::input(input, old.type(), shape).with_origin(old.origin());
+      if (is_direct) {
+        plan_append(continuation);
+      } else {
+        plan_deferred_write(continuation);
+      }
     }
   }
 
-  ir::Graph run() && {
+  Appending run() && {
     ir::Graph result = ir::rebuild(graph_, [&](const Tensor& original, const ir::Replacements& replacements) {
-      return replaced(original, ir::rebuilt(original, replacements));
+      if (const auto past = pasts_.find(original); past != pasts_.end()) return past->second;
+      const Tensor rebuilt = ir::rebuilt(original, replacements);
+      const auto present = presents_.find(original);
+      return present == presents_.end() ? rebuilt : present->second(rebuilt).with_origin(original.origin());
     });
-    for (Tensor& input : result.inputs) {
-      if (caches_.contains(input)) input = caches_.at(input);
-    }
-    for (const auto& [output, appended] : appended_) result.outputs[output] = appended;
+    result.inputs = inputs_;
+    result.guards = guards_;
+    for (const auto& [output, cache] : written_caches_) result.outputs[output] = cache;
+    result.outputs.insert(result.outputs.end(), added_outputs_.begin(), added_outputs_.end());
+    plan_.added_outputs = added_outputs_.size();
     for (const Tensor& broken : broken_assumptions_) result.checks.push_back({broken, ""});
-    return result;
+    return {std::move(result), std::move(plan_)};
   }
 
  private:
-  Tensor replaced(const Tensor& original, const Tensor& rebuilt) {
-    const auto view_of = [&](const Tensor& whole) {
-      return ir::map(original.shape(), whole).with_origin(original.origin());
-    };
-    if (const auto cache = caches_.find(original); cache != caches_.end()) return view_of(cache->second);
-    const auto found = continuations_.find(original);
-    if (found == continuations_.end()) return rebuilt;
-    return view_of(appended_.emplace_back(found->second.output, append(rebuilt, found->second)).second);
+  /// Whether each row's new slices should begin at the end of the past.
+  bool can_append(const Continuation& continuation, bool expects_padding) {
+    const Tensor& output = graph_.outputs[continuation.output];
+    if (as_concatenation(output)) return true;
+    if (!expects_padding && guards_.decide(expr::equal(output.shape()[0], 1)))
+      return plan_.assumes_no_padding = true;
+    return guards_.decide(expr::equal(graph_.inputs[continuation.input].shape()[continuation.axis], 0));
   }
 
-  Tensor append(const Tensor& output, const Continuation& continuation) {
+  void plan_append(const Continuation& continuation) {
+    plan_.appended.push_back(continuation);
     const Tensor& old = graph_.inputs[continuation.input];
-    const Expr& start = old.shape()[continuation.axis];
-    const Expr& body = output.as<ir::Map>()->body;
-    const Expr& kept = body[0][1];
-    if (kept != start) assume(output.shape(), expr::equal(kept, start));
+    pasts_.emplace(old, ir::map(old.shape(), inputs_[continuation.input]).with_origin(old.origin()));
+    presents_.emplace(graph_.outputs[continuation.output],
+                      [this, continuation](const Tensor& present) { return append(present, continuation); });
+  }
+
+  Tensor append(const Tensor& present, const Continuation& continuation) {
+    const auto& [output, input, axis] = continuation;
+    const Expr& length = graph_.inputs[input].shape()[axis];
+    const Expr& body = present.as<ir::Map>()->body;
+    const Expr& start = body[0][1];
+    if (start != length) assume(present.shape(), expr::equal(start, length));
 
     const ir::Shape added = added_shape(graph_, continuation);
     ir::Indices at = ir::axes_of(added);
-    at[continuation.axis] = at[continuation.axis] + start;
-    const Tensor& cache = caches_.at(old);
-    return Tensor(old.type(), cache.shape(),
-                  ir::Append{cache, continuation.axis, start, added[continuation.axis],
-                             expr::substitute_axes(body[2], at)})
-        .with_origin(output.origin());
+    at[axis] = at[axis] + length;
+    const Expr element = expr::substitute_axes(expr::substitute(body[2], start, length), at);
+    const Tensor cache = written(input, axis, length, added[axis], element, present);
+    written_caches_.emplace_back(output, cache);
+    return ir::map(present.shape(), cache);
+  }
+
+  void plan_deferred_write(const Continuation& continuation) {
+    const auto& [output, input, axis] = continuation;
+    const Tensor& present = graph_.outputs[output];
+    const ir::CacheUpdate update = ir::as_cache_update(present).value();
+    const ir::Shape& added = update.added.shape();
+    const ir::Shape key{update.start, added[0], added[axis]};
+    const auto group = static_cast<size_t>(std::ranges::find(group_keys_, key) - group_keys_.begin());
+    if (group == group_keys_.size()) {
+      group_keys_.push_back(key);
+      plan_.deferred.push_back({add_handover(ElementType::int32, {added[0]}, present)});
+    }
+    const Handover starts = plan_.deferred[group].starts;
+    const Handover slices = add_handover(present.type(), added, present);
+    plan_.deferred[group].caches.push_back({continuation, update.keeps_rest, slices});
+
+    const ir::Indices at = ir::axes_of(added);
+    const Expr start =
+        expr::clamp(start_in(starts.previous, at), 0, inputs_[input].shape()[axis] - added[axis]);
+    const Tensor cache = written(input, axis, start, added[axis], inputs_[slices.previous](at), present);
+    written_caches_.emplace_back(output, cache);
+    const Tensor past = ir::map(update.past.shape(), [&](const ir::Indices& in_past) {
+      const Expr is_written = expr::less(in_past[axis] - added[axis], start_in(starts.previous, in_past));
+      return update.keeps_rest ? cache(in_past) : expr::select(is_written, cache(in_past), 0);
+    });
+    pasts_.emplace(update.past, past.with_origin(update.past.origin()));
+    presents_.emplace(present,
+                      [=, this](const Tensor& rebuilt) { return defer(rebuilt, cache, starts, slices); });
+  }
+
+  Tensor defer(const Tensor& present, const Tensor& cache, Handover starts, Handover slices) {
+    ir::CacheUpdate update = ir::as_cache_update(present).value();
+    const ir::Shape added = update.added.shape();
+    const ir::Indices at = ir::axes_of(added);
+    const Expr& count = added[update.axis];
+    // Where the past has zeros, the buffer has anything, so no row may take those slices for its own.
+    if (!update.keeps_rest)
+      assume(added, expr::less_equal(update.start - count, start_in(starts.previous, at)));
+    add_output(written(starts.next, 0, 0, added[0], expr::cast(ElementType::int32, update.start), present));
+    update.added = add_output(written(slices.next, update.axis, 0, count, update.added(at), present));
+    update.past = cache;
+    return ir::updated(update, present.shape());
+  }
+
+  [[nodiscard]] Expr start_in(size_t starts, const ir::Indices& at) const {
+    return expr::cast(expr::kIndex, inputs_[starts]({at[0]}));
+  }
+
+  [[nodiscard]] Tensor written(size_t input, size_t axis, const Expr& start, const Expr& count,
+                               const Expr& element, const Tensor& named_like) const {
+    const Tensor& target = inputs_[input];
+    return Tensor(target.type(), target.shape(), ir::Append{target, axis, start, count, element})
+        .with_origin(named_like.origin());
+  }
+
+  Handover add_handover(ElementType type, const ir::Shape& shape, const Tensor& named_like) {
+    const Handover added{inputs_.size(), inputs_.size() + 1};
+    for (const size_t position : {added.previous, added.next})
+      inputs_.push_back(ir::input(position, type, shape).with_origin(named_like.origin()));
+    return added;
+  }
+
+  Tensor add_output(Tensor tensor) {
+    if (std::ranges::count(added_outputs_, tensor) == 0) added_outputs_.push_back(tensor);
+    return tensor;
   }
 
   void assume(const ir::Shape& shape, const Expr& condition) {
@@ -136,9 +215,17 @@ class Appender {
   }
 
   const ir::Graph& graph_;
-  ir::Replacements caches_;
-  std::unordered_map<Tensor, Continuation> continuations_;
-  std::vector<std::pair<size_t, Tensor>> appended_;
+  std::vector<Tensor> inputs_;
+  ir::Guards guards_;
+  CachePlan plan_;
+  /// For each entry of `plan_.deferred`: the start, the number of rows and the number of new slices.
+  std::vector<ir::Shape> group_keys_;
+  /// The views that replace the continued inputs.
+  ir::Replacements pasts_;
+  /// For each continued output, makes the view that replaces it, once its operands have been rebuilt.
+  std::unordered_map<Tensor, std::function<Tensor(const Tensor&)>> presents_;
+  std::vector<std::pair<size_t, Tensor>> written_caches_;
+  std::vector<Tensor> added_outputs_;
   std::vector<Tensor> broken_assumptions_;
 };
 
@@ -153,54 +240,35 @@ std::vector<Continuation> find_continuations(const ir::Graph& graph) {
   return found;
 }
 
-ir::Graph with_appends(const ir::Graph& graph, std::span<const Continuation> continuations) {
-  ir::Graph appending = Appender(graph, continuations).run();
-  for (const auto& [output, input, axis] : continuations) {
-    const ir::Shape& shape = graph.inputs[input].shape();
-    for (size_t other = 0; other < shape.size(); ++other) {
-      if (other != axis)
-        appending.guards.decide(expr::equal(shape[other], graph.outputs[output].shape()[other]));
-    }
-  }
+Appending with_appends(const ir::Graph& graph, std::span<const Continuation> continuations,
+                       bool expects_padding) {
+  Appending appending = Appender(graph, continuations, expects_padding).run();
   const auto is_recurrence = [](const Tensor& tensor) { return tensor.as<ir::Recur>() != nullptr; };
   if (std::ranges::any_of(ir::topological_order(ir::results_of(graph)), is_recurrence)) return appending;
 
   ir::SymbolValues ones;
   for (const Continuation& continuation : continuations) {
     for (const Expr& symbol : symbols_in(added_shape(graph, continuation))) {
-      if (appending.guards.decide(expr::equal(symbol, 1))) ones.emplace(symbol, 1);
+      if (appending.graph.guards.decide(expr::equal(symbol, 1))) ones.emplace(symbol, 1);
     }
   }
-  return ones.empty() ? appending : ir::specialised(std::move(appending), ones);
+  if (!ones.empty()) appending.graph = ir::specialised(std::move(appending.graph), ones);
+  return appending;
 }
 
-Growth::Growth(const ir::Graph& graph, const ir::Graph& appending,
-               std::span<const Continuation> continuations) {
-  for (const Continuation& continuation : continuations) {
-    const auto& [output, input, axis] = continuation;
-    const ir::Shape lengths{graph.inputs[input].shape()[axis], graph.outputs[output].shape()[axis],
-                            appending.inputs[input].shape()[axis]};
-    if (std::ranges::count(lengths_, lengths) == 0) lengths_.push_back(lengths);
-    ir::Shape steady_sizes = added_shape(graph, continuation);
-    std::ranges::remove_copy(graph.inputs[input].shape(), std::back_inserter(steady_sizes), lengths.front());
-    for (const Expr& symbol : symbols_in(steady_sizes)) {
-      if (std::ranges::count(steady_, symbol.payload().integer) == 0)
-        steady_.push_back(symbol.payload().integer);
-    }
-  }
+ir::Shape added_shape(const ir::Graph& graph, const Continuation& continuation) {
+  const Tensor& output = graph.outputs[continuation.output];
+  if (!as_concatenation(output)) return ir::as_cache_update(output).value().added.shape();
+  ir::Shape shape = output.shape();
+  Expr& length = shape[continuation.axis];
+  length = length - graph.inputs[continuation.input].shape()[continuation.axis];
+  return shape;
 }
 
-std::vector<int64_t> Growth::when_full(std::span<const int64_t> symbol_values) const {
-  std::vector<int64_t> raised(symbol_values.begin(), symbol_values.end());
-  for (const ir::Shape& each : lengths_) {
-    const std::vector<int64_t> lengths = ir::evaluate(each, symbol_values);
-    for (int64_t symbol = 0; symbol < std::ssize(raised); ++symbol) {
-      const int64_t value = symbol_values[symbol];
-      if ((value == lengths[0] || value == lengths[1]) && std::ranges::count(steady_, symbol) == 0)
-        raised[symbol] = value + lengths[2] - lengths[1];
-    }
-  }
-  return raised;
+std::vector<Expr> symbols_in(std::span<const Expr> expressions) {
+  std::vector<Expr> symbols = expr::nodes_of(expressions);
+  std::erase_if(symbols, [](const Expr& node) { return node.op() != Op::symbol; });
+  return symbols;
 }
 
 }  // namespace pumice::passes

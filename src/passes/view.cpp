@@ -18,7 +18,11 @@ bool is_computed_by_element(const ir::Tensor& tensor) {
 bool is_view(const ir::Tensor& tensor) {
   if (tensor.as<ir::Reshape>() != nullptr) return true;
   const auto* map = tensor.as<ir::Map>();
-  if (map == nullptr || expr::loads_in(map->body).size() > 1) return false;
+  if (map == nullptr) return false;
+  // Storing a view of a KV cache would copy the cache, even if that view also selects its pending slices.
+  const auto is_cache = [](const ir::Tensor& operand) { return operand.as<ir::Append>() != nullptr; };
+  if (std::ranges::any_of(tensor.operands(), is_cache)) return true;
+  if (expr::loads_in(map->body).size() > 1) return false;
   return std::ranges::all_of(expr::nodes_of(map->body), [](const Expr& node) {
     return !node.uses_data() || node.op() == Op::load || node.op() == Op::cast ||
            node.op() == Op::round_to_type || (node.op() == Op::select && !node[0].uses_data());

@@ -137,6 +137,7 @@ std::map<std::string, int64_t> GpuRunner::stats() const {
           {"simplified_programs", counters_->simplified_programs},
           {"precompiled_programs", counters_->precompiled_programs},
           {"recordings", counters_->recordings},
+          {"copied_cache_bytes", tensors_.copied_cache_bytes()},
           {"device_lost", vk::detail::is_lost(device_) ? 1 : 0},
           {"uploaded_weight_bytes", weights_.uploaded_bytes()},
           {"device_bytes", weights_.bytes() + counters_->context_bytes + tensors_.temporary_bytes()}};

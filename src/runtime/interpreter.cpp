@@ -84,7 +84,11 @@ std::optional<LaunchedSegment> Interpreter::run_segment(const Frame& frame, size
     const bool may_overflow = !run.lowering().loaded->program.overflow_checks.empty();
     if (!ends_the_model || (may_overflow && !frame.returns_early)) wait_for(run);
     if (!(scope.is_main() && places_.keeping().is_unpadded) && run.broke_an_assumption()) {
-      may_append = false;
+      if (run.lowering().caches.assumes_no_padding && run.failed_check() == nullptr) {
+        lowerings_.expect_padding(run.lowering());
+      } else {
+        may_append = false;
+      }
       continue;
     }
     if (ends_the_model && frame.returns_early) return launched;

@@ -71,6 +71,12 @@ void Lowerings::widen(const Lowering& lowering, std::span<const size_t> overflow
   ++widened.count;
 }
 
+void Lowerings::expect_padding(const Lowering& lowering) {
+  expects_padding_ = true;
+  const std::scoped_lock listing(list_mutex_);
+  forms_[lowering.start].remove_if([&](const Form& form) { return form.lowering.get() == &lowering; });
+}
+
 std::optional<BoundLowering> Lowerings::find(const SegmentStart& start, const onnx::Scope& scope,
                                              const std::set<std::string>& kept) {
   const std::scoped_lock listing(list_mutex_);
@@ -135,10 +141,11 @@ void Lowerings::compile(Lowering& lowering, const std::set<std::string>& kept,
     lowering.loaded = runner_->load(graph, is_cancelled);
     return;
   }
-  const ir::Graph appending = passes::with_appends(graph, lowering.appends);
+  auto [appending, plan] = passes::with_appends(graph, lowering.appends, expects_padding_);
   passes::finish_pass("append", appending, runner_->compile_options());
   graph.guards = appending.guards;
-  lowering.growth = {graph, appending, lowering.appends};
+  lowering.growth = std::make_shared<CacheGrowth>(graph, lowering.appends, plan.capacity_unit);
+  lowering.caches = std::move(plan);
   lowering.loaded = runner_->load(appending, is_cancelled);
 }
 

@@ -3,7 +3,7 @@
 
 #include "onnx/host_context.hpp"
 #include "onnx/lower.hpp"
-#include "passes/append.hpp"
+#include "runtime/cache_growth.hpp"
 #include "runtime/gpu_runner.hpp"
 #include "runtime/widening.hpp"
 
@@ -27,7 +27,9 @@ struct Lowering {
   /// The outputs that could be appended to an input, and those of them that the program does append.
   std::vector<passes::Continuation> continuations;
   std::vector<passes::Continuation> appends;
-  passes::Growth growth;
+  passes::CachePlan caches;
+  /// Null unless the program appends.
+  std::shared_ptr<CacheGrowth> growth;
 
   /// The continuations to turn into appends if the outputs `kept` stay on the device. Each input has at most
   /// one.
@@ -63,6 +65,9 @@ class Lowerings {
   /// Call this after a run of `lowering` has overflowed float16. It drops that lowering, so that the next one
   /// keeps more nodes in float32. It neither compiles nor waits for a compile.
   void widen(const Lowering& lowering, std::span<const size_t> overflows, Widening least);
+  /// Call this after a run has shown that `lowering` was wrong to assume no padding. It drops that lowering,
+  /// and no later one assumes so.
+  void expect_padding(const Lowering& lowering);
   [[nodiscard]] int64_t overflow_count() const { return overflow_count_; }
 
  private:
@@ -96,6 +101,7 @@ class Lowerings {
   onnx::PreparedNodes prepared_nodes_;
   std::atomic<int64_t> count_ = 0;
   std::atomic<int64_t> overflow_count_ = 0;
+  std::atomic<bool> expects_padding_ = false;
   /// Held while compiling, so that threads with the same new shape compile it once.
   std::mutex make_mutex_;
   /// Protects the members below. It is not held during a compile, so other runs go on meanwhile.

@@ -25,6 +25,20 @@ vk::BufferRange SegmentLauncher::Binding::hold(const DeviceTensor& tensor) {
   return held.emplace_back(tensor).memory->range;
 }
 
+void SegmentLauncher::Binding::bind_input(size_t input, const DeviceTensor& tensor) {
+  arguments.bound.emplace(arguments.loaded->program.inputs[input], hold(tensor));
+}
+
+std::vector<int64_t> SegmentLauncher::Binding::input_shape(size_t input) const {
+  const plan::Program& program = arguments.loaded->program;
+  return ir::evaluate(program.buffers[program.inputs[input]].tensor.shape(), bound.symbol_values);
+}
+
+int64_t SegmentLauncher::Binding::length_after(const passes::Continuation& continuation) const {
+  const ir::Tensor& present = bound.lowering->segment.graph.outputs[continuation.output];
+  return expr::evaluate(present.shape()[continuation.axis], bound.symbol_values);
+}
+
 LaunchedSegment SegmentLauncher::launch(const BoundLowering& bound, const onnx::Scope& scope) {
   const RunLog::Start start = log_.start();
   if (!bound.lowering->loaded) {
@@ -37,7 +51,7 @@ LaunchedSegment SegmentLauncher::launch(const BoundLowering& bound, const onnx::
                   {.loaded = bound.lowering->loaded,
                    .symbol_values = bound.symbol_values,
                    .has_data_dependent_sizes = bound.lowering->segment.graph.has_data_dependent_sizes}};
-  bind_appends(binding);
+  bind_caches(binding);
   const onnx::OptionalValues staged = bind_inputs(binding);
   if (scope.is_main()) bind_model_outputs(binding);
   bind_temporaries(binding);
@@ -72,24 +86,72 @@ SegmentRun SegmentLauncher::evaluate(const BoundLowering& bound, const onnx::Sco
   return {bound.lowering, eval::evaluate(results, inputs, bound.symbol_values, options_.is_cancelled)};
 }
 
-void SegmentLauncher::bind_appends(Binding& binding) {
+void SegmentLauncher::bind_caches(Binding& binding) {
   const Lowering& lowering = *binding.bound.lowering;
-  if (lowering.appends.empty()) return;
-  const std::vector<int64_t>& symbols = binding.bound.symbol_values;
-  const plan::Program& program = lowering.loaded->program;
-  const Lifetime lifetime = binding.scope.is_main() ? Lifetime::unlimited : Lifetime::run;
-  binding.arguments.capacity_values = lowering.growth.when_full(symbols);
-  for (const auto& [output, input, axis] : lowering.appends) {
-    const onnx::Operand& source = *lowering.segment.inputs[input].find_in(binding.scope);
-    const size_t buffer = program.inputs[input];
-    const DeviceTensor longer = transfers_.pool().continued(
-        source.on_device() != nullptr ? *source.on_device() : transfers_.upload(*source.on_host(), lifetime),
-        axis, expr::evaluate(lowering.segment.graph.outputs[output].shape()[axis], symbols),
-        ir::evaluate(program.buffers[buffer].tensor.shape(), symbols), lifetime);
-    binding.arguments.bound.emplace(buffer, binding.hold(longer));
-    binding.outputs.emplace(output, longer);
-    if (binding.scope.is_main()) places_.keep(lowering.segment.outputs[output], longer);
+  if (!lowering.growth) return;
+  binding.arguments.capacity_values = lowering.growth->when_full(binding.bound.symbol_values);
+  for (const passes::Continuation& each : lowering.caches.appended) {
+    bind_present(binding, each,
+                 transfers_.pool().continued(past_of(binding, each), each.axis, binding.length_after(each),
+                                             binding.input_shape(each.input), binding.cache_lifetime()));
   }
+  for (const passes::DeferredWrites& writes : lowering.caches.deferred) bind_deferred_writes(binding, writes);
+}
+
+void SegmentLauncher::bind_deferred_writes(Binding& binding, const passes::DeferredWrites& writes) {
+  TensorPool& pool = transfers_.pool();
+  const Lifetime lifetime = binding.cache_lifetime();
+  const std::vector<int64_t> rows = binding.input_shape(writes.starts.next);
+  const DeviceTensor starts = pool.allocate(ElementType::int32, rows, lifetime);
+  std::vector<DeviceTensor> pasts;
+  std::vector<PendingSlices> added;
+  // The program can write what is pending only if that has the form of this run's own slices, and the same
+  // starts in all the caches. Otherwise the pool writes it, into copies.
+  bool writes_pending = true;
+  for (const auto& [continuation, keeps_rest, slices] : writes.caches) {
+    const DeviceTensor& past = pasts.emplace_back(past_of(binding, continuation));
+    const PendingSlices& next = added.emplace_back(
+        pool.allocate(past.type, binding.input_shape(slices.next), lifetime), starts, keeps_rest);
+    const std::optional<PendingSlices>& pending = past.memory->pending;
+    writes_pending = writes_pending && pending && past.memory->axis == continuation.axis &&
+                     pending->slices.shape == next.slices.shape && pending->keeps_rest == keeps_rest &&
+                     pending->starts.memory == pasts.front().memory->pending.value().starts.memory;
+  }
+
+  const auto nothing = [&] {
+    return Value(rows, std::vector(rows[0], passes::DeferredWrites::kNothingPending));
+  };
+  binding.bind_input(writes.starts.previous, writes_pending ? pasts.front().memory->pending.value().starts
+                                                            : transfers_.upload(nothing(), lifetime));
+  binding.bind_input(writes.starts.next, starts);
+  for (size_t i = 0; i < pasts.size(); ++i) {
+    const auto& [continuation, keeps_rest, slices] = writes.caches[i];
+    const DeviceTensor& past = pasts[i];
+    binding.held.push_back(past);
+    binding.bind_input(slices.previous, writes_pending
+                                            ? past.memory->pending.value().slices
+                                            : pool.allocate(past.type, added[i].slices.shape, lifetime));
+    binding.bind_input(slices.next, added[i].slices);
+    bind_present(
+        binding, continuation,
+        pool.overlaid(past, writes_pending, added[i], continuation.axis, binding.length_after(continuation),
+                      binding.input_shape(continuation.input), lifetime));
+  }
+}
+
+DeviceTensor SegmentLauncher::past_of(const Binding& binding, const passes::Continuation& continuation) {
+  const onnx::Operand& past =
+      *binding.bound.lowering->segment.inputs[continuation.input].find_in(binding.scope);
+  return past.on_device() != nullptr ? *past.on_device()
+                                     : transfers_.upload(*past.on_host(), binding.cache_lifetime());
+}
+
+void SegmentLauncher::bind_present(Binding& binding, const passes::Continuation& continuation,
+                                   const DeviceTensor& present) {
+  binding.bind_input(continuation.input, present);
+  binding.outputs.emplace(continuation.output, present);
+  if (binding.scope.is_main())
+    places_.keep(binding.bound.lowering->segment.outputs[continuation.output], present);
 }
 
 onnx::OptionalValues SegmentLauncher::bind_inputs(Binding& binding) {

@@ -36,11 +36,22 @@ class SegmentLauncher {
     std::vector<DeviceTensor> held{};
 
     vk::BufferRange hold(const DeviceTensor& tensor);
+    void bind_input(size_t input, const DeviceTensor& tensor);
+    /// The shape of one of the program's inputs in this run. For a KV cache that is its capacity.
+    [[nodiscard]] std::vector<int64_t> input_shape(size_t input) const;
+    [[nodiscard]] int64_t length_after(const passes::Continuation& continuation) const;
+    [[nodiscard]] Lifetime cache_lifetime() const {
+      return scope.is_main() ? Lifetime::unlimited : Lifetime::run;
+    }
   };
 
   SegmentRun evaluate(const BoundLowering& bound, const onnx::Scope& scope);
   Value input_on_host(const onnx::SegmentInput& input, const onnx::Scope& scope);
-  void bind_appends(Binding& binding);
+  void bind_caches(Binding& binding);
+  void bind_deferred_writes(Binding& binding, const passes::DeferredWrites& writes);
+  DeviceTensor past_of(const Binding& binding, const passes::Continuation& continuation);
+  /// Binds the cache's input and its output to the memory of `present`.
+  void bind_present(Binding& binding, const passes::Continuation& continuation, const DeviceTensor& present);
   /// Returns the values of the inputs that pass through staging memory.
   onnx::OptionalValues bind_inputs(Binding& binding);
   void bind_model_outputs(Binding& binding);

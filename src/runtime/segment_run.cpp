@@ -9,20 +9,23 @@ namespace pumice::runtime {
 
 void SegmentRun::finish() const {
   wait();
-  const ir::Graph& graph = segment().graph;
-  for (size_t i = 0; i < graph.checks.size(); ++i) {
-    if (element_as_int(result(graph.outputs.size() + i), 0) != 0)
-      throw ArgumentError(graph.checks[i].message);
-  }
+  if (const ir::DataCheck* check = failed_check()) throw ArgumentError(check->message);
   if (broke_an_assumption())
     fail<ArgumentError>("a sequence has padding, which this kind of run cannot take");
 }
 
+const ir::DataCheck* SegmentRun::failed_check() const {
+  const std::vector<ir::DataCheck>& checks = segment().graph.checks;
+  for (size_t i = 0; i < checks.size(); ++i) {
+    if (element_as_int(result(first_check() + i), 0) != 0) return &checks[i];
+  }
+  return nullptr;
+}
+
 bool SegmentRun::broke_an_assumption() const {
   if (lowering_->appends.empty()) return false;
-  const ir::Graph& graph = segment().graph;
-  for (size_t i = graph.outputs.size() + graph.checks.size(); i < lowering_->loaded->program.results.size();
-       ++i) {
+  for (size_t i = first_check() + segment().graph.checks.size();
+       i < lowering_->loaded->program.results.size(); ++i) {
     if (element_as_int(result(i), 0) != 0) return true;
   }
   return false;

@@ -23,6 +23,8 @@ class SegmentRun {
   [[nodiscard]] bool has_waited() const { return has_waited_; }
   /// Waits, and throws ArgumentError if the data failed a check.
   void finish() const;
+  /// The first of the model's checks that the data failed, if any. Waits if there are checks.
+  [[nodiscard]] const ir::DataCheck* failed_check() const;
   /// Whether the data broke an assumption of `passes::with_appends`. Waits if the program has made any.
   [[nodiscard]] bool broke_an_assumption() const;
   /// The positions in `Program::overflow_checks` of those that failed. Waits if the program has any such
@@ -37,6 +39,11 @@ class SegmentRun {
   }
 
  private:
+  /// The results are the outputs, those that `passes::with_appends` adds, the checks, and then its checks.
+  [[nodiscard]] size_t first_check() const {
+    return segment().graph.outputs.size() + lowering_->caches.added_outputs;
+  }
+
   std::shared_ptr<const Lowering> lowering_;
   std::optional<GpuRun> run_;
   std::vector<Value> evaluated_;

@@ -260,6 +260,7 @@ std::map<std::string, int64_t> Session::stats() const {
                    {"precompiled_programs", 0},
                    {"recordings", 0},
                    {"dispatches", state_->dispatches},
+                   {"copied_cache_bytes", 0},
                    {"device_lost", 0},
                    {"uploaded_weight_bytes", 0},
                    {"device_bytes", 0}});

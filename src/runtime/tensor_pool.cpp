@@ -16,6 +16,51 @@ bool is_outermost(const std::vector<int64_t>& shape, size_t axis) {
   return element_count(std::span(shape).first(axis)) == 1;
 }
 
+std::shared_ptr<DeviceMemory> base_of(const DeviceTensor& tensor) {
+  return tensor.memory->base ? tensor.memory->base : tensor.memory;
+}
+
+/// The bytes of one index of the axes before `axis`.
+uint64_t bytes_from_axis(ElementType type, const std::vector<int64_t>& shape, size_t axis) {
+  return byte_count(type, element_count(std::span(shape).subspan(axis)));
+}
+
+void copy_with_pending(const DeviceTensor& from, const PendingSlices& pending, const DeviceTensor& to) {
+  const DeviceMemory& source = *from.memory;
+  const size_t axis = source.axis;
+  const int64_t length = from.shape[axis];
+  const int64_t count = pending.slices.shape[axis];
+  const uint64_t slice = bytes_from_axis(from.type, from.shape, axis + 1);
+  const Value starts = download(pending.starts);
+  vk::Stream& stream = source.device.stream();
+  // The source of all the zeros is a buffer on the device, since they may be most of a large cache.
+  const vk::Buffer zeros = pending.keeps_rest ? vk::Buffer() : vk::Buffer(source.device, length * slice);
+  if (!pending.keeps_rest)
+    stream.upload(zeros.range(),
+                  [](uint64_t, std::span<std::byte> bytes) { std::ranges::fill(bytes, std::byte{0}); });
+
+  const int64_t lines = element_count(std::span(from.shape).first(axis));
+  for (int64_t line = 0; line < lines; ++line) {
+    const int64_t row = line / (lines / from.shape[0]);
+    const int64_t start = std::max<int64_t>(std::min(element_as_int(starts, row), length - count), 0);
+    const int64_t end = std::min(start + count, length);
+    const auto copy = [&](const vk::BufferRange& origin, int64_t origin_slice, int64_t first, int64_t last) {
+      const uint64_t bytes = (last - first) * slice;
+      const uint64_t offset = ((line * to.memory->capacity[axis]) + first) * slice;
+      if (bytes > 0)
+        stream.copy(origin.part(origin_slice * slice, bytes), to.memory->range.part(offset, bytes));
+    };
+    copy(source.range, line * source.capacity[axis], 0, start);
+    copy(pending.slices.memory->range, line * count, start, end);
+    if (pending.keeps_rest) {
+      copy(source.range, (line * source.capacity[axis]) + end, end, length);
+    } else {
+      copy(zeros.range(), 0, end, length);
+    }
+  }
+  stream.flush();
+}
+
 }  // namespace
 
 DeviceTensor borrowed(const vk::Device& device, const DeviceValue& value) {
@@ -24,16 +69,18 @@ DeviceTensor borrowed(const vk::Device& device, const DeviceValue& value) {
 }
 
 bool is_dense(const DeviceTensor& tensor) {
-  return tensor.memory->capacity == tensor.shape || is_outermost(tensor.shape, tensor.memory->axis);
+  const DeviceMemory& memory = *tensor.memory;
+  return !memory.pending && (memory.capacity == tensor.shape || is_outermost(tensor.shape, memory.axis));
 }
 
 bool is_exclusive(const DeviceTensor& tensor) {
-  return tensor.memory.use_count() == 1 && tensor.memory->capacity == tensor.shape;
+  return tensor.memory.use_count() == 1 && !tensor.memory->base && tensor.memory->capacity == tensor.shape;
 }
 
 DeviceTensor reshaped(const DeviceTensor& dense, std::vector<int64_t> shape) {
   const DeviceMemory& memory = *dense.memory;
-  auto view = std::make_shared<DeviceMemory>(memory.device, memory.range, memory.buffer, shape, 0, 0);
+  auto view =
+      std::make_shared<DeviceMemory>(memory.device, memory.range, memory.buffer, shape, 0, 0, base_of(dense));
   return {dense.type, std::move(shape), std::move(view)};
 }
 
@@ -49,16 +96,14 @@ Value download(const DeviceTensor& tensor) {
 void copy_elements(const DeviceTensor& from, const DeviceTensor& to) {
   if (element_count(from.shape) == 0) return;
   const DeviceMemory& source = *from.memory;
+  if (source.pending) return copy_with_pending(from, *source.pending, to);
   const DeviceMemory& target = *to.memory;
   const size_t axis = source.capacity == from.shape ? target.axis : source.axis;
-  const auto bytes_from_axis = [&](const std::vector<int64_t>& shape) {
-    return byte_count(from.type, element_count(std::span(shape).subspan(axis)));
-  };
-  const uint64_t bytes = bytes_from_axis(from.shape);
+  const uint64_t bytes = bytes_from_axis(from.type, from.shape, axis);
   vk::Stream& stream = source.device.stream();
   for (int64_t row = 0; row < element_count(std::span(from.shape).first(axis)); ++row) {
-    stream.copy(source.range.part(row * bytes_from_axis(source.capacity), bytes),
-                target.range.part(row * bytes_from_axis(target.capacity), bytes));
+    stream.copy(source.range.part(row * bytes_from_axis(from.type, source.capacity, axis), bytes),
+                target.range.part(row * bytes_from_axis(from.type, target.capacity, axis), bytes));
   }
   stream.flush();
 }
@@ -140,8 +185,34 @@ DeviceTensor TensorPool::continued(const DeviceTensor& old, size_t axis, int64_t
   DeviceTensor moved{
       old.type, std::move(shape),
       std::make_shared<DeviceMemory>(device_, buffer->range(), buffer, capacity, axis, length)};
-  copy_elements(memory.axis == axis || memory.capacity == old.shape ? old : copy(old, lifetime), moved);
+  const bool differs_only_along_axis =
+      memory.axis == axis || (memory.capacity == old.shape && !memory.pending);
+  copy_elements(differs_only_along_axis ? old : copy(old, lifetime), moved);
+  copied_cache_bytes_ += static_cast<int64_t>(byte_count(old.type, element_count(old.shape)));
   return moved;
+}
+
+DeviceTensor TensorPool::overlaid(const DeviceTensor& old, bool writes_pending, PendingSlices added,
+                                  size_t axis, int64_t length, const std::vector<int64_t>& capacity,
+                                  Lifetime lifetime) {
+  const DeviceMemory& memory = *old.memory;
+  std::shared_ptr<DeviceMemory> base;
+  if (writes_pending && memory.capacity == capacity && memory.base.use_count() == 1) {
+    base = memory.base;
+  } else {
+    DeviceTensor source = old;
+    // Leaving the pending slices to the caller saves a wait for their starts.
+    if (writes_pending)
+      source.memory =
+          std::make_shared<DeviceMemory>(device_, memory.range, memory.buffer, memory.capacity, axis, -1);
+    // This claims all the spare capacity, so nothing can append to the buffer any more.
+    base = base_of(continued(source, axis, capacity[axis], capacity, lifetime));
+  }
+  std::vector<int64_t> shape = old.shape;
+  shape[axis] = length;
+  return {old.type, std::move(shape),
+          std::make_shared<DeviceMemory>(device_, base->range, base->buffer, capacity, axis, -1, base,
+                                         std::move(added))};
 }
 
 }  // namespace pumice::runtime

@@ -9,6 +9,15 @@
 
 namespace pumice::runtime {
 
+/// Slices of a KV cache that have not been written to its buffer yet; see passes/append.hpp.
+struct PendingSlices {
+  DeviceTensor slices;
+  /// An int32 for each index of axis 0: where that row's slices begin.
+  DeviceTensor starts;
+  /// Whether the buffer has the slices after these. Otherwise they are zeros, whatever the buffer holds.
+  bool keeps_rest;
+};
+
 /// The memory of a DeviceTensor. It may have spare capacity along one axis, as a KV cache has. A longer
 /// tensor can then continue a shorter one in place, and the two share this object.
 struct DeviceMemory {
@@ -19,8 +28,14 @@ struct DeviceMemory {
   /// The shape by which the elements are laid out, row-major. It differs from a tensor's only along `axis`.
   std::vector<int64_t> capacity;
   size_t axis;
-  /// How many slices along `axis` belong to some tensor. 0 if the memory was not made to be continued.
+  /// How many slices along `axis` belong to some tensor. 0 if the memory was not made to be continued, and
+  /// -1 if it has pending slices.
   std::atomic<int64_t> claimed;
+  /// Set if this is another view of the buffer of `base`. So every tensor that can see a buffer counts as an
+  /// owner of the first object that was made for it.
+  std::shared_ptr<DeviceMemory> base{};
+  /// These take the place of the buffer's slices along `axis`.
+  std::optional<PendingSlices> pending{};
 };
 
 /// The application's buffer must outlive the work that uses the result.
@@ -30,7 +45,8 @@ inline DeviceValue as_device_value(const DeviceTensor& tensor) {
   return {tensor.type, tensor.shape, tensor.memory->range};
 }
 
-/// Whether the elements lie row-major at the start of the memory, with no spare capacity between them.
+/// Whether the elements lie row-major at the start of the memory, with no spare capacity between them and
+/// none pending.
 bool is_dense(const DeviceTensor& tensor);
 /// Whether the tensor is dense and no other shares its memory, so that its owner may overwrite it.
 bool is_exclusive(const DeviceTensor& tensor);
@@ -38,7 +54,8 @@ bool is_exclusive(const DeviceTensor& tensor);
 DeviceTensor reshaped(const DeviceTensor& dense, std::vector<int64_t> shape);
 /// Waits for the device.
 Value download(const DeviceTensor& tensor);
-/// Submits a copy into the first slices of `to`. Their capacities may differ along one axis at most.
+/// Submits a copy into the first slices of `to`. Their capacities may differ along one axis at most. Waits
+/// for the device if `from` has pending slices.
 void copy_elements(const DeviceTensor& from, const DeviceTensor& to);
 
 enum class Lifetime : uint8_t {
@@ -67,7 +84,17 @@ class TensorPool {
   /// or another tensor has continued `old` already.
   DeviceTensor continued(const DeviceTensor& old, size_t axis, int64_t length,
                          const std::vector<int64_t>& capacity, Lifetime lifetime);
+  /// Like `continued`, but the result is `old` overlaid with the pending slices `added`, which the caller
+  /// writes. The capacity must have room for those after `old`.
+  ///
+  /// If `writes_pending`, the caller also writes the pending slices of `old` to the result's buffer, and
+  /// holds `old` until that is submitted. That changes nothing for `old`, so the buffer is shared unless some
+  /// other tensor can see it.
+  DeviceTensor overlaid(const DeviceTensor& old, bool writes_pending, PendingSlices added, size_t axis,
+                        int64_t length, const std::vector<int64_t>& capacity, Lifetime lifetime);
 
+  /// The bytes of all the tensors that `continued` and `overlaid` have had to copy.
+  [[nodiscard]] int64_t copied_cache_bytes() const { return copied_cache_bytes_; }
   [[nodiscard]] int64_t temporary_bytes() const { return temporary_bytes_; }
 
  private:
@@ -82,6 +109,7 @@ class TensorPool {
   /// The smallest first.
   std::vector<SharedBuffer> temporaries_;
   std::atomic<int64_t> temporary_bytes_ = 0;
+  std::atomic<int64_t> copied_cache_bytes_ = 0;
 };
 
 }  // namespace pumice::runtime

@@ -26,7 +26,7 @@ Kernel with_inlined(const Kernel& source, Kernel reader) {
     if (node.op() != expr::Op::load || Tensor::read_by(node) != source.output) return std::nullopt;
     const ir::Indices at = again(node.operands());
     Expr computed = expr::substitute_axes(source.value, at);
-    if (append == nullptr) return computed;
+    if (append == nullptr || append->start.as_int() == 0) return computed;
     return expr::select(expr::less(at[append->axis], append->start), append->cache(at), computed);
   });
   rewrite_all(reader, rewrite);
@@ -36,11 +36,12 @@ Kernel with_inlined(const Kernel& source, Kernel reader) {
 }
 
 /// Inlines `source` into `reader` if that is decode attention, and `source` computes its query or appends one
-/// slice to its KV cache. Returns whether it did.
+/// slice to its KV cache. A deferred write, whose start is data, is of an older slice and has no barrier to
+/// save. Returns whether it did.
 bool try_to_inline(const Kernel& source, Kernel& reader, const passes::KernelGraph& graph) {
   if (!is_decode_attention(reader) || !is_elementwise(source)) return false;
   const auto* append = source.output.as<ir::Append>();
-  const bool suits = append != nullptr ? append->count.as_int() == 1
+  const bool suits = append != nullptr ? append->count.as_int() == 1 && !append->start.uses_data()
                                        : !graph.pinned.contains(source.output) &&
                                              is_query_of(*reader.as<Attention>(), source);
   if (!suits) return false;

@@ -1,5 +1,7 @@
 #include "onnx/ops/kv_cache.hpp"
 
+#include "ir/cache_update.hpp"
+
 namespace pumice::onnx::ops {
 namespace {
 
@@ -22,14 +24,11 @@ Tensor updated_cache(NodeContext& node, const std::optional<Tensor>& past, const
   }
   const Expr& held = past->shape()[2];
   require_shape(node, *past, replaced(added.shape(), 2, held), "the past");
-  const Expr length =
-      node.decide(equal(tokens.total, held + tokens.count)) ? held + tokens.count : max(tokens.total, held);
-  return ir::map(replaced(added.shape(), 2, length), [&](const Indices& at) {
-    const Expr start = tokens.start(at[0]);
-    const Expr step = at[2] - start;
-    return select(less(at[2], start), (*past)(at),
-                  select(less(step, tokens.count), added(replaced(at, 2, step)), 0));
-  });
+  const Expr length = node.decide(equal(tokens.total, held + tokens.count)) ? held + tokens.count
+                      : node.decide(less_equal(tokens.total, held))         ? held
+                                                                            : tokens.total;
+  const Shape shape = replaced(added.shape(), 2, length);
+  return ir::updated({*past, added, 2, tokens.start(ir::axes_of(shape)[0]), false}, shape);
 }
 
 }  // namespace pumice::onnx::ops

@@ -1,5 +1,4 @@
 // The KV cache of operators that are told where each sequence's new tokens go, such as GroupQueryAttention.
-// `passes::find_continuations` recognises the updated cache by its form, and makes it grow in place.
 #pragma once
 
 #include "onnx/ops/common.hpp"

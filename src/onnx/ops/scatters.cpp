@@ -1,5 +1,6 @@
 // Scatter and related operators, which write at indices that come from another tensor. If several updates go
 // to the same position and the node has no reduction, the last update wins.
+#include "ir/cache_update.hpp"
 #include "onnx/host_context.hpp"
 #include "onnx/ops/gathers.hpp"
 #include "onnx/ops/sorting.hpp"
@@ -125,13 +126,15 @@ void lower_tensor_scatter(NodeContext& node) {
         [&](const Indices& at) { return in_range(to_index(starts(at)), capacity - length + 1); },
         "an update does not fit the cache");
   }
-  node.set_output(ir::map(cache.shape(), [&](const Indices& at) {
-    const Expr start = starts({at[0]});
-    const Expr source =
-        wraps
-            ? (at[axis] - to_index(expr::apply(Op::floor_modulo, {start, cast(int64, capacity)}))) % capacity
-            : at[axis] - to_index(start);
-    return select(in_range(source, length), update(replaced(at, axis, source)), cache(at));
+  const Expr given = starts({ir::axes_of(update.shape())[0]});
+  const Expr start = to_index(wraps ? expr::apply(Op::floor_modulo, {given, cast(int64, capacity)}) : given);
+  // A single slice never wraps around the end.
+  if (!wraps || node.decide(equal(length, 1)))
+    return node.set_output(
+        ir::updated({cache, update, axis, start, true}, replaced(update.shape(), axis, capacity)));
+  node.set_output(ir::map(replaced(update.shape(), axis, capacity), [&](const Indices& at) {
+    const Expr source = (at[axis] - start) % capacity;
+    return select(less(source, length), update(replaced(at, axis, source)), cache(at));
   }));
 }
 
