@@ -205,7 +205,7 @@ class GroupQueryAttention {
     if (!shares_cache_) {
       const Tensor present =
           updated_cache(node_, optional_input(node_, past_input), added, {length_, total_, start_of});
-      return {present, present, from_zero};
+      return {present, slices_in_use(present, optional_input(node_, past_input), total_), from_zero};
     }
     const Tensor& past = node_.input(past_input);
     require_rank(past, 4, 4);

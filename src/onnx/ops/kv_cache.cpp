@@ -31,4 +31,9 @@ Tensor updated_cache(NodeContext& node, const std::optional<Tensor>& past, const
   return ir::updated({*past, added, 2, tokens.start(ir::axes_of(shape)[0]), false}, shape);
 }
 
+Tensor slices_in_use(const Tensor& present, const std::optional<Tensor>& past, const Expr& total) {
+  const bool is_preallocated = past && present.shape()[2] == past->shape()[2];
+  return is_preallocated ? ir::map(replaced(present.shape(), 2, total), present) : present;
+}
+
 }  // namespace pumice::onnx::ops

@@ -21,4 +21,7 @@ struct NewTokens {
 Tensor updated_cache(NodeContext& node, const std::optional<Tensor>& past, const Tensor& added,
                      const NewTokens& tokens);
 
+/// `present` without the spare capacity of a preallocated `past`, so that attention spends no time on that.
+Tensor slices_in_use(const Tensor& present, const std::optional<Tensor>& past, const Expr& total);
+
 }  // namespace pumice::onnx::ops
