@@ -143,13 +143,14 @@ class Engine:
             if isinstance(place, OrtValue) and self._holds(place)
         }
         # A value that is also an input gets a new tensor. If it is a KV cache, that has the old one's buffer.
-        in_place = {name: tensor for name, tensor in on_this_device.items() if tensor not in on_device.values()}
+        in_place = {
+            name: tensor for name, tensor in on_this_device.items() if tensor not in on_device.values()
+        }
         replaced = on_this_device.keys() - in_place.keys()
         to_allocate = [
             name
             for name, place in destinations.items()
-            if (place != "cpu" if isinstance(place, str) else name in replaced)
-            and self._is_numeric(name)
+            if (place != "cpu" if isinstance(place, str) else name in replaced) and self._is_numeric(name)
         ]
         contents: dict[str, Any]
         if self._pool is None:

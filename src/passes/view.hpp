@@ -8,8 +8,8 @@ namespace pumice::passes {
 /// Whether the tensor is a Map or a Reshape, so that one expression gives each element.
 bool is_computed_by_element(const ir::Tensor& tensor);
 
-/// Whether the tensor only moves, pads or casts the elements of one other tensor. Inlining it then costs no
-/// more than reading a stored copy would.
+/// Whether the tensor only moves, pads or casts the elements of one other tensor, or of a KV cache and its
+/// pending slices. Inlining it then costs little more than reading a stored copy would.
 bool is_view(const ir::Tensor& tensor);
 
 /// Whether the tensor is a large constant with 8 bits or fewer for each element.

@@ -1,8 +1,9 @@
-"""KV caches whose new slices lie among the old: rows of unequal lengths, and a past of the greatest length."""
+"""KV caches whose new slices lie among the old: rows of unequal lengths, and a preallocated past."""
 
 import copy
 import dataclasses
 import functools
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -11,7 +12,7 @@ import pytest
 
 import decoders
 import pumice
-from common import assert_close, make_model
+from common import assert_close, make_model, output_of
 from operator_testing import TOLERANCES, assert_same, build
 
 CARRIED = {"keys": "past_k", "values": "past_v"}
@@ -23,7 +24,8 @@ def attention_model(cache_length="past", head=HEAD):
     cache = f"float[batch, 2, {cache_length}, {head}]"
     model = make_model(f"""attention (float[batch, length, {8 * head}] x, {cache} past_k, {cache} past_v,
                                       int32[batch] last, int32 total, int64[1] index)
-            => (float[a, b, c] y, float[d, e, f, g] keys, float[d, e, f, g] values) <float[1] table = {{1}}> {{
+            => (float[a, b, c] y, float[d, e, f, g] keys, float[d, e, f, g] values)
+            <float[1] table = {{1}}> {{
         scale = Gather(table, index)
         scaled = Mul(x, scale)
         y, keys, values = com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2>(
@@ -145,6 +147,22 @@ def test_a_copy_of_a_state_keeps_the_slices_that_later_steps_overwrite():
         each.check_cache()
 
 
+def test_threads_may_continue_copies_of_one_state():
+    texts = Texts(on_gpu, [7, 2])
+    texts.step()
+
+    def continue_fork(seed):
+        fork = texts.fork()
+        fork.random = np.random.default_rng(seed)
+        for _ in range(5):
+            fork.step()
+            texts.check_cache()
+        fork.check_cache()
+
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(continue_fork, range(6)))
+
+
 def test_a_copy_of_a_state_costs_one_copy_of_its_cache():
     texts = Texts(on_gpu, [7, 2])
     texts.step()
@@ -246,7 +264,10 @@ def test_tensor_scatter_is_updated_in_place(dtype, shape, axis, mode, count):
 
     def feeds():
         update = random.integers(100, size=(*shape[:axis], count, *shape[axis + 1 :])).astype(dtype)
-        return {"update": update, "starts": random.integers(2000 if mode == "circular" else 899, size=shape[0])}
+        return {
+            "update": update,
+            "starts": random.integers(2000 if mode == "circular" else 899, size=shape[0]),
+        }
 
     model = build(24, nodes, feeds() | {"past": cache}, {})
     model.graph.output.add(name="present")
@@ -256,7 +277,9 @@ def test_tensor_scatter_is_updated_in_place(dtype, shape, axis, mode, count):
         (total,) = session.run(None, given | ({} if step else {"past": cache}), state=state)
         cache = cache.copy()
         for row, start in enumerate(given["starts"] % 900):
-            cache[row].swapaxes(0, axis - 1)[start : start + count] = given["update"][row].swapaxes(0, axis - 1)
+            cache[row].swapaxes(0, axis - 1)[start : start + count] = given["update"][row].swapaxes(
+                0, axis - 1
+            )
         assert total.item() == cache.sum(dtype=np.float64)
         stats.append(session.stats())
         if step < 2:
@@ -265,6 +288,27 @@ def test_tensor_scatter_is_updated_in_place(dtype, shape, axis, mode, count):
     assert stats[-1]["copied_cache_bytes"] == 2 * cache.nbytes, "to spare capacity, and away from the forks"
     for each, expected in [*forks, (state, cache)]:
         np.testing.assert_array_equal(each.read("past"), expected, strict=True)
+
+
+def test_a_size_that_no_operator_relates_to_the_cache_may_grow_with_it():
+    model = make_model("""g (float[past] old, float[1] new, float[n] mask) => (float[m] all, float[1] count) {
+        all = Concat<axis = 0>(old, new)
+        count = ReduceSum(mask)
+    }""")
+    session, state = pumice.InferenceSession(model), pumice.RunState({"all": "old"})
+    for step in range(30):
+        feeds = {"new": [step], "mask": np.ones(step + 70, "f")} | ({} if step else {"old": [1, 2]})
+        assert session.run(None, feeds, state=state) == [[step + 70]]
+    assert session.stats()["recordings"] == 2
+
+
+@pytest.mark.thorough
+def test_attention_reads_only_the_positions_in_use(tmp_path):
+    texts = Texts(on_gpu, [21, 5], 3000)
+    onnx.save(attention_model(), tmp_path / "model.onnx")
+    np.savez(tmp_path / "feeds.npz", **texts.feeds(1), **texts.past)
+    words = ["-i", tmp_path / "feeds.npz", "--runs", 1, "--resident", "keys", "--resident", "values"]
+    assert f"attention [8, 1, 21, {HEAD}]" in output_of("pumice", "profile", tmp_path / "model.onnx", *words)
 
 
 def test_other_readers_of_a_past_see_its_pending_slices_and_zeros():
@@ -315,12 +359,17 @@ def test_a_decoder_replays_while_its_mask_grows(capacity):
     random, stats = np.random.default_rng(0), []
     mask = (np.arange(9) < [[9], [2], [6]]).astype(np.int64)
     for step in range(12):
-        feeds = {"input_ids": random.integers(shape.tokens, size=(3, 1 if step else 9)), "attention_mask": mask}
+        feeds = {
+            "input_ids": random.integers(shape.tokens, size=(3, 1 if step else 9)),
+            "attention_mask": mask,
+        }
         (actual,) = session.run(None, feeds | ({} if step else past), state=state)
         expected, *presents = peer.run(None, feeds | past)
         past = dict(zip(names, presents, strict=True))
         assert_close(actual[:, :2], expected[:, :2], 1e-2)
         mask = np.hstack([mask, np.ones((3, 1), np.int64)])
         stats.append(session.stats())
-    assert all(stats[4][name] == stats[-1][name] for name in ("copied_cache_bytes", "recordings", "lowerings"))
+    assert all(
+        stats[4][name] == stats[-1][name] for name in ("copied_cache_bytes", "recordings", "lowerings")
+    )
     assert {each["segments"] for each in stats} == {1}

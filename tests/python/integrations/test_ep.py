@@ -296,6 +296,23 @@ def test_a_binding_keeps_a_cache_on_the_device(capfd, last, count):
         np.testing.assert_array_equal(cache.numpy(), expected, strict=True)
 
 
+def test_one_value_may_be_both_past_and_present(capfd):
+    model = make_model(
+        """g (float[2, 900, 8] past, float[2, 1, 8] new, int64[2] at) => (float[2, 900, 8] present) {
+            present = TensorScatter(past, new, at)
+        }""",
+        '"": 24',
+    )
+    expected = np.ones((2, 900, 8), np.float32)
+    session, cache = plugged(model, verbose=True), on_gpu(expected)
+    for step in range(6):
+        new, at = np.full((2, 1, 8), step, np.float32), np.array([step, 20 + step])
+        run_bound(session, {"past": cache, "new": new, "at": at}, present=cache)
+        expected[[0, 1], at] = step
+    assert max(bytes_moved(capfd)[-3:]) < 1000
+    np.testing.assert_array_equal(cache.numpy(), expected)
+
+
 def test_threads_keep_caches_of_their_own():
     session = plugged(decoder())
     with ThreadPoolExecutor(3) as threads:

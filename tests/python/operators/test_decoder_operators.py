@@ -131,15 +131,6 @@ def test_against_onnxruntime(open_session, model, runs):
     assert_agrees(open_session, model, runs)
 
 
-def test_a_cache_with_padding_is_not_appended_to():
-    """The second sequence is shorter, so its new key lies among the old ones."""
-    model, (feeds,) = grouped([(6, 1, [7, 3])]).values
-    session = pumice.InferenceSession(model.SerializeToString())
-    state = pumice.RunState({"keys": "past_k", "values": "past_v"})
-    actual = session.run(["y", "keys", "values"], feeds, state=state)
-    assert_same(actual, run_onnxruntime(model.SerializeToString(), feeds), rtol=1e-4, atol=1e-5)
-
-
 def test_lengths_that_do_not_fit_the_cache_are_an_error():
     model, (feeds,) = grouped([(6, 1, [7])]).values
     with pytest.raises(pumice.ArgumentError, match="seqlens_k does not fit"):
