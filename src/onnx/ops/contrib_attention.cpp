@@ -1,6 +1,7 @@
 // The attention operators of the domain com.microsoft.
 #include <limits>
 
+#include "ir/cache_update.hpp"
 #include "onnx/ops/attention.hpp"
 #include "onnx/ops/quantization.hpp"
 
@@ -166,10 +167,7 @@ Tensor written_into(NodeContext& node, const Tensor& buffer, const Tensor& added
   node.require(less_equal(0, start) && less_equal(start + added.shape()[2], buffer.shape()[2]),
                "its past_sequence_length is {}, so the new tokens do not fit its past",
                expr::example_value(start));
-  return ir::map(buffer.shape(), [&](const Indices& at) {
-    const Expr step = at[2] - start;
-    return select(in_range(step, added.shape()[2]), added(replaced(at, 2, step)), buffer(at));
-  });
+  return ir::updated({buffer, added, 2, start, true}, replaced(added.shape(), 2, buffer.shape()[2]));
 }
 
 /// In beam search, the sequences of a batch are the beams of several texts. A beam continues any of its

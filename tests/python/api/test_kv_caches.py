@@ -13,7 +13,7 @@ import pytest
 import decoders
 import pumice
 from common import assert_close, make_model, output_of
-from operator_testing import TOLERANCES, assert_same, build
+from operator_testing import TOLERANCES, assert_same, build, noise
 
 CARRIED = {"keys": "past_k", "values": "past_v"}
 HEAD = 8
@@ -288,6 +288,41 @@ def test_tensor_scatter_is_updated_in_place(dtype, shape, axis, mode, count):
     assert stats[-1]["copied_cache_bytes"] == 2 * cache.nbytes, "to spare capacity, and away from the forks"
     for each, expected in [*forks, (state, cache)]:
         np.testing.assert_array_equal(each.read("past"), expected, strict=True)
+
+
+@pytest.mark.parametrize("shape", [(2, 0, 3), (0, 1, 3), (2, 1, 0)])
+def test_an_empty_update_changes_nothing(shape):
+    cache = noise(shape[0], 5, shape[2])
+    feeds = {"update": noise(*shape), "starts": np.full(shape[0], 2)}
+    session = on_gpu(build(24, "present = TensorScatter(past, update, starts)", feeds | {"past": cache}, {}))
+    state = pumice.RunState({"present": "past"})
+    for step in range(3):
+        session.run(None, feeds | ({} if step else {"past": cache}), state=state)
+    np.testing.assert_array_equal(state.read("past"), cache, strict=True)
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_a_loop_on_the_host_updates_its_cache_in_place(rows):
+    """The condition depends on data, so the loop is no recurrence."""
+    model = make_model(
+        f"""g (float[{rows}, 900, 8] first, float[{rows}, 1, 8] new, int64[{rows}] offsets, int64 last)
+                => (float[{rows}, 900, 8] final) <bool yes = {{1}}> {{
+            final = Loop("", yes, first) <body = body (int64 i, bool go, float[{rows}, 900, 8] past)
+                    => (bool again, float[{rows}, 900, 8] present) {{
+                starts = Add(offsets, i)
+                largest = ReduceMax<keepdims = 0>(past)
+                update = Add(new, largest)
+                present = TensorScatter(past, update, starts)
+                again = Less(i, last)
+            }}>
+        }}""",
+        '"": 24',
+    )
+    feeds = {"first": noise(rows, 900, 8), "new": noise(rows, 1, 8), "offsets": np.arange(rows) * 70}
+    feeds["last"] = np.array(20)
+    session = pumice.InferenceSession(model)
+    assert_same(session.run(None, feeds), on_onnxruntime(model).run(None, feeds), **TOLERANCES)
+    assert session.stats()["copied_cache_bytes"] == feeds["first"].nbytes
 
 
 def test_a_size_that_no_operator_relates_to_the_cache_may_grow_with_it():

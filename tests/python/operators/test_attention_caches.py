@@ -220,6 +220,31 @@ def test_multi_head_against_onnxruntime(open_session, name):
     MULTI_HEAD[name].assert_agrees(open_session)
 
 
+KEPT = {name: node for name, node in GROUPED.items() if "shared cache" not in name}
+KEPT |= {name: MULTI_HEAD[name] for name in ("a shared buffer", "beams", "decoding")}
+KEPT["padded queries"] = grouped(40, 5, [5, 9, 36], {"lengths": int32([5, 2, 1]), "total": int32(40)})
+
+
+@pytest.mark.parametrize("name", KEPT)
+def test_a_kept_cache_is_updated_in_place(name):
+    """The later runs write the same positions again, with other values."""
+    node = KEPT[name]
+    session, plain = (pumice.InferenceSession(node.serialised(), device=each) for each in (None, "reference"))
+    state = pumice.RunState({"keys": "past_k", "values": "past_v"})
+    past, copied = {past: node.feeds[past] for past in ("past_k", "past_v")}, []
+    for step in range(4):
+        feeds = {key: value for key, value in node.feeds.items() if key not in past}
+        feeds |= {key: node.feeds[key] * (1 - step / 2.5) for key in "kv"}
+        expected = plain.run(None, feeds | past)
+        assert_all_close(
+            session.run(node.outputs.split()[:3], feeds | ({} if step else past), state=state), expected[:3]
+        )
+        past = dict(zip(past, expected[1:3], strict=True))
+        copied.append(session.stats()["copied_cache_bytes"])
+    assert copied[1] == copied[3] <= 2 * sum(each.nbytes for each in past.values())
+    assert copied[1] > 0 or node.feeds["past_k"].size == 0, "the first run moves the past to spare capacity"
+
+
 def test_causal_scores_in_a_shared_buffer(open_session):
     node = multi_head(3, unidirectional=1)
     for got, wanted in zip(node.run(open_session), node.in_onnxruntime(), strict=True):
