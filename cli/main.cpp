@@ -233,8 +233,8 @@ class CommandLine {
     add_target(parser);
     parser.add_option("--after", arguments_.stage, "The stage whose result is shown")
         ->capture_default_str()
-        ->check(CLI::IsMember({"lower", "append", "int8", "simplify", "copy-inputs", "winograd", "fuse",
-                               "repeats", "unread", "narrow", "layout", "inline-operands", "split", "gates",
+        ->check(CLI::IsMember({"lower", "append", "int8", "simplify", "unread", "copy-inputs", "winograd",
+                               "fuse", "repeats", "narrow", "layout", "inline-operands", "split", "gates",
                                "column-groups", "prologues", "schedule", "glsl", "memory"}));
   }
 

@@ -125,6 +125,8 @@ KernelGraph optimise(const ir::Graph& lowered, const FusionLimits& limits,
   finish_pass("int8", graph, options);
   graph = simplify(graph);
   finish_pass("simplify", graph, options);
+  graph = without_unread(graph);
+  finish_pass("unread", graph, options);
   std::vector<Tensor> stored = copy_convolved_inputs(graph);
   finish_pass("copy-inputs", graph, options);
   std::unordered_set<Tensor> winograd_products = use_winograd(graph, limits.winograd, options.precision);
@@ -142,8 +144,6 @@ KernelGraph optimise(const ir::Graph& lowered, const FusionLimits& limits,
   finish_pass("fuse", kernels, options);
   skip_repeats(kernels);
   finish_pass("repeats", kernels, options);
-  skip_unread(kernels);
-  finish_pass("unread", kernels, options);
   const NarrowingRules rules{
       options.precision, {graph.kept_float32.begin(), graph.kept_float32.end()}, limits.bindings};
   choose_types(kernels, rules);

@@ -231,7 +231,22 @@ TEST_F(Passes, OnlyTheSliceThatIsReadIsComputed) {
   const Tensor rows = softmax(matmul(input({20, 8}), weight({8, 12})), 1);
   const auto& kernels = kernels_for({ir::map({12}, [&](const Indices& at) { return rows({5, at[0]}); })});
   EXPECT_EQ(passes::count_of(kernels.at(0).outer).as_int(), 12);
-  EXPECT_NE(dumps_["unread"], dumps_["repeats"]);
+  EXPECT_NE(dumps_["unread"], dumps_["simplify"]);
+}
+
+TEST_F(Passes, TheLastOfADynamicNumberOfRowsIsAllThatIsComputedOrStored) {
+  const Expr length = expr::symbol(0, 20);
+  const Tensor hidden = relu(matmul(input({length, 8}), weight({8, 16})));
+  const Tensor logits = ir::reshape(matmul(hidden, weight({16, 12})), {1, length, 3, 4});
+  const Tensor last =
+      ir::map({3, 4}, [&](const Indices& at) { return logits({0, length - 1, at[0], at[1]}); });
+  ASSERT_EQ(kernels_for({last}).size(), 2);
+  EXPECT_EQ(optimised_.kernels[0].output.size().as_int(), 16);
+  EXPECT_EQ(passes::count_of(optimised_.kernels[1].outer).as_int(), 12);
+
+  ASSERT_EQ(kernels_for({last, hidden}).size(), 2);
+  EXPECT_EQ(optimised_.kernels[0].output.size(), length * 16) << "another reader takes all rows";
+  EXPECT_EQ(passes::count_of(optimised_.kernels[1].outer).as_int(), 12);
 }
 
 TEST_F(Passes, QuantisedOperandsAreMultipliedAsInt8WhereTheDeviceIsFastAtThat) {

@@ -27,9 +27,10 @@ def model(tmp_path_factory):
         ("lower", "contract over [8]", "for ["),
         ("int8", "contract over [8]", "for ["),
         ("simplify", "map 4", "for ["),
+        ("unread", "map 4", "for ["),
         ("copy-inputs", "map 4", "for ["),
         ("winograd", "map 4", "for ["),
-        *((stage, "reduce add for", "stored as") for stage in ("fuse", "repeats", "unread")),
+        *((stage, "reduce add for", "stored as") for stage in ("fuse", "repeats")),
         ("narrow", "stored as float16", "innermost"),
         *(
             (stage, "axis 1 innermost", "#version")
