@@ -1,7 +1,7 @@
 """Prints what is said in a wav file, with Whisper. Needs tokenizers.
 
-The folder is from `optimum-cli export onnx --model openai/whisper-tiny FOLDER`. The sound is taken in
-pieces of 30 seconds, so a word that straddles two of them may be lost.
+The folder is from `optimum-cli export onnx --model openai/whisper-tiny FOLDER`, or from onnxruntime-genai's
+builder. The sound is taken in pieces of 30 seconds, so a word that straddles two of them may be lost.
 """
 
 import argparse
@@ -41,14 +41,16 @@ def main() -> None:
     tokenizer = Tokenizer.from_file(str(arguments.folder / "tokenizer.json"))
     words = ("startoftranscript", arguments.language, "transcribe", "notimestamps")
     prompt, stop = [special_token(tokenizer, word) for word in words], [special_token(tokenizer, "endoftext")]
-    encoder = pumice.InferenceSession(arguments.folder / "encoder_model.onnx")
-    decoder = pumice.InferenceSession(arguments.folder / "decoder_model_merged.onnx")
-    bands = encoder.get_inputs()[0].shape[1]
+    is_genai = (arguments.folder / "genai_config.json").exists()
+    files = ("encoder", "decoder") if is_genai else ("encoder_model", "decoder_model_merged")
+    encoder, decoder = (pumice.InferenceSession(arguments.folder / f"{name}.onnx") for name in files)
+    (sound,) = encoder.get_inputs()
+    bands = sound.shape[1]
     for start in range(0, len(samples), PIECE):
         features = features_of(samples[start : start + PIECE], bands if isinstance(bands, int) else 80)
-        (heard,) = encoder.run(None, {"input_features": features})
+        feeds = {sound.name: features.astype(np.float16) if sound.type == "tensor(float16)" else features}
         tokens = pumice.generate(
-            decoder, prompt, max_tokens=LONGEST_TEXT, stop=stop, feeds={"encoder_hidden_states": heard}
+            decoder, prompt, max_tokens=LONGEST_TEXT, stop=stop, encoder=encoder, feeds=feeds
         )
         print(tokenizer.decode(list(tokens)).strip())
 

@@ -9,9 +9,9 @@
 #include <pumice/pumice.hpp>
 
 #include "device_tensors.hpp"
+#include "generation.hpp"
 #include "gil.hpp"
 #include "runtime/internal_api.hpp"
-#include "runtime/token_sampler.hpp"
 #include "session_pool.hpp"
 #include "values.hpp"
 
@@ -62,19 +62,6 @@ nb::list run_with_state(Session& session, const nb::dict& inputs, RunState& stat
   return python::hand_over(outputs);
 }
 
-/// The state must be one that no other thread has.
-PendingRun start_unpadded(Session& session, const nb::dict& inputs, RunState& state) {
-  const Feeds feeds = feeds_of(inputs);
-  const RunOptions options = interruptible(nullptr);
-  return without_gil([&] { return internal::start_unpadded(session, feeds, state, options); });
-}
-
-Session open_sampler(const Session& decoder, std::string_view logits, std::string_view mask,
-                     std::string_view ids, bool is_greedy) {
-  const auto type = [](std::string_view name) { return internal::type_named(name).value(); };
-  return internal::open_sampler(decoder, {type(logits), type(mask), type(ids), is_greedy});
-}
-
 SessionOptions session_options(const std::optional<std::string>& precision, const std::string& device,
                                const std::vector<std::string>& keep_fp32) {
   return {.precision = precision ? std::optional(internal::parse_precision(*precision)) : std::nullopt,
@@ -82,14 +69,15 @@ SessionOptions session_options(const std::optional<std::string>& precision, cons
           .keep_fp32 = keep_fp32};
 }
 
-Session open_session(const onnx::Model& model, const SessionOptions& options) {
-  const runtime::Hooks hooks{.is_cancelled = interruptible(nullptr).is_cancelled};
-  return without_gil([&] { return internal::open_session(model, options, hooks); });
-}
-
 /// A path arrives as bytes, because a file's name need not be UTF-8.
 std::filesystem::path path_of(const nb::bytes& path) {
   return internal::path_named({path.c_str(), path.size()});
+}
+
+Session open_session(const onnx::Model& model, const SessionOptions& options, const nb::bytes& folder) {
+  const runtime::Hooks hooks{.is_cancelled = interruptible(nullptr).is_cancelled};
+  return without_gil(
+      [&, path = path_of(folder)] { return internal::open_session(model, options, hooks, path); });
 }
 
 void save_copy(const onnx::Model& model, const nb::bytes& original, const nb::bytes& path) {
@@ -140,7 +128,6 @@ void define_errors(nb::module_& module) {
                               "An input, option or setting is wrong.");
   define_error<DeviceError>(module, "DeviceError", base, "There is no usable device, or it failed.");
   define_error<CancelledError>(module, "CancelledError", base, "RunOptions.terminate ended the run.");
-  define_error<OverflowError>(module, "Float16Overflow", base, "For `generate`, which starts over.");
   define_error<InternalError>(module, "InternalError", base, "A fault in Pumice itself.");
 }
 
@@ -183,12 +170,7 @@ void define_session(nb::module_& module) {
       .def("stats", &Session::stats)
       .def("run", run, nb::arg(), nb::arg(), nb::arg().none())
       .def("run_bound", run_bound, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
-      .def("run_with_state", run_with_state, nb::arg(), nb::arg(), nb::arg().none())
-      .def("start_unpadded", start_unpadded)
-      .def("open_sampler", open_sampler);
-  nb::class_<PendingRun>(module, "PendingRun").def("get", [](PendingRun& pending) {
-    return python::hand_over(without_gil([&] { return pending.get(); }));
-  });
+      .def("run_with_state", run_with_state, nb::arg(), nb::arg(), nb::arg().none());
   nb::class_<RunState>(module, "RunState")
       .def(nb::init<>())
       .def(nb::init<const RunState&>())
@@ -216,4 +198,5 @@ NB_MODULE(_core, module) {
   pumice::python::define_device_tensors(module);
   pumice::define_session(module);
   pumice::python::define_session_pool(module);
+  pumice::python::define_generation(module);
 }

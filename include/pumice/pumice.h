@@ -130,6 +130,70 @@ PUMICE_API pumice_status pumice_session_run(pumice_session* session, const char*
                                             const char* const* output_names, pumice_value** outputs,
                                             size_t output_count);
 
+/* ---- Generation ---- */
+
+typedef struct pumice_token_ids {
+  const int64_t* ids;
+  size_t count;
+} pumice_token_ids;
+
+/* As GenerateOptions in <pumice/generate.hpp>. Start from PUMICE_GENERATE_DEFAULTS. Later releases may append
+ * fields, and tell by `size` which ones a program has. What the pointers refer to is copied. */
+typedef struct pumice_generate_options {
+  size_t size;
+  int64_t max_tokens;
+  double top_p;
+  double repetition_penalty;
+  double temperature;
+  int64_t top_k;
+  double min_p;
+  /* A stop token is a sequence of one. */
+  const pumice_token_ids* stop_sequences;
+  size_t stop_sequence_count;
+  int has_seed;
+  uint64_t seed;
+  int logprobs;
+  int64_t prefill_chunk;
+  const char* const* feed_names;
+  const pumice_value* const* feeds;
+  size_t feed_count;
+  const pumice_session* encoder;
+} pumice_generate_options;
+
+#define PUMICE_GENERATE_DEFAULTS \
+  {sizeof(pumice_generate_options), 256, 1, 1, 0, 0, 0, NULL, 0, 0, 0, 0, 0, NULL, NULL, 0, NULL}
+
+/* Later releases may append fields. */
+typedef struct pumice_token {
+  /* The position of the token's prompt in the batch. */
+  size_t row;
+  int64_t id;
+  /* NaN unless the options ask for it. */
+  float logprob;
+} pumice_token;
+
+/* One thread at a time may use a generation. It stays valid when its sessions or its conversation are freed. */
+typedef struct pumice_generation pumice_generation;
+
+/* The prompts may have different lengths. Null options are the defaults. */
+PUMICE_API pumice_status pumice_generate(const pumice_session* decoder, const pumice_token_ids* prompts,
+                                         size_t prompt_count, const pumice_generate_options* options,
+                                         pumice_generation** generation);
+/* Waits for the next token of any row, which lives until the next call. Gives null once all rows have ended. */
+PUMICE_API pumice_status pumice_generation_next(pumice_generation* generation, const pumice_token** token);
+PUMICE_API void pumice_generation_free(pumice_generation* generation);
+
+/* One text that grows turn by turn, and keeps the decoder's cache between turns. */
+typedef struct pumice_conversation pumice_conversation;
+
+PUMICE_API pumice_status pumice_conversation_open(const pumice_session* decoder,
+                                                  pumice_conversation** conversation);
+/* Generates what follows the text so far and then `tokens`. The text gains those and the generated tokens. */
+PUMICE_API pumice_status pumice_conversation_generate(pumice_conversation* conversation, const int64_t* tokens,
+                                                      size_t token_count, const pumice_generate_options* options,
+                                                      pumice_generation** generation);
+PUMICE_API void pumice_conversation_free(pumice_conversation* conversation);
+
 #ifdef __cplusplus
 }
 #endif

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pumice/error.hpp>
+#include <pumice/generate.hpp>
 #include <pumice/session.hpp>
 #include <pumice/session_pool.hpp>
 #include <pumice/te.hpp>

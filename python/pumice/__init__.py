@@ -19,7 +19,7 @@ from pumice._errors import (
     NoSuchFile,
     RuntimeException,
 )
-from pumice._generate import generate
+from pumice._generate import Conversation, Token, generate, generate_batch
 from pumice._io_binding import IOBinding
 from pumice._metadata import ModelMetadata, NodeArg
 from pumice._options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
@@ -42,6 +42,7 @@ __version__ = _core.version
 __all__ = [
     "ArgumentError",
     "CancelledError",
+    "Conversation",
     "DeviceError",
     "EPFail",
     "Error",
@@ -65,10 +66,12 @@ __all__ = [
     "RuntimeException",
     "SessionOptions",
     "SessionPool",
+    "Token",
     "UnsupportedError",
     "disable_telemetry_events",
     "enable_telemetry_events",
     "generate",
+    "generate_batch",
     "get_all_providers",
     "get_available_providers",
     "get_device",

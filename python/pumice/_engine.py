@@ -32,16 +32,21 @@ def checked_names(output_names: Sequence[str] | None, outputs: Collection[str]) 
 
 class Engine:
     def __init__(
-        self, model: _core.Model, precision: str | None, device: int | str | None, keep_fp32: Sequence[str]
+        self,
+        model: _core.Model,
+        precision: str | None,
+        device: int | str | None,
+        keep_fp32: Sequence[str],
+        folder: bytes = b"",
     ) -> None:
+        """`folder` is that of the model's file, if it has one."""
         options = native_options(precision, device, keep_fp32)
-        self.model = model
+        self.model, self.folder = model, folder
         with opening():
-            self.native = model.open(options)
+            self.native = model.open(options, folder)
         self._pool = pool_for(device)
         self._inputs = {info.name: info for info in self.native.inputs() + self.native.defaulted_inputs()}
         self._outputs = {info.name: info for info in self.native.outputs()}
-        self._samplers: dict[tuple[str, str, str, bool], _core.Session] = {}
 
     @cached_property
     def _plain_dtypes(self) -> dict[str, np.dtype]:
@@ -52,6 +57,9 @@ class Engine:
             if info.kind == "tensor" and info.element_type in np.sctypeDict
             if np.dtype(info.element_type).isbuiltin == 1
         }
+
+    def has_input(self, name: str) -> bool:
+        return name in self._inputs
 
     def names_for(self, output_names: Sequence[str] | None) -> Sequence[str]:
         return checked_names(output_names, self._outputs)
@@ -92,13 +100,6 @@ class Engine:
         """The feeds as the native session takes them."""
         on_host, on_device = self._split(input_feed)
         return on_host | {name: tensor.read() for name, tensor in on_device.items()}
-
-    def sampler(self, logits: str, mask: str, ids: str, is_greedy: bool) -> _core.Session:
-        """The model that picks a token on this device, for tensors of these types; see token_sampler.hpp."""
-        form = (logits, mask, ids, is_greedy)
-        if form not in self._samplers:
-            self._samplers[form] = self.native.open_sampler(*form)
-        return self._samplers[form]
 
     def run_into(
         self,

@@ -72,7 +72,8 @@ class InferenceSession:
             self.__engine.model.save_copy(original, os.fsencode(path))
 
     def __load(self, model: str | bytes, options: SessionOptions, settings: dict[str, Any]) -> None:
-        self.__engine = Engine(read_model(model), **settings)
+        folder = b"" if isinstance(model, bytes) else os.fsencode(Path(model).absolute().parent)
+        self.__engine = Engine(read_model(model), **settings, folder=folder)
         self.__source = model if isinstance(model, bytes) else str(Path(model).absolute())
         self.__settings = settings
         self.__background: dict[int, ThreadPoolExecutor] = {}
@@ -190,7 +191,7 @@ class InferenceSession:
         requested = options_by_provider(providers, provider_options)
         settings = self.__settings | settings_for({}, requested)
         if settings != self.__settings:
-            self.__engine = Engine(self.__engine.model, **settings)
+            self.__engine = Engine(self.__engine.model, **settings, folder=self.__engine.folder)
             self.__settings = settings
             self._provider_options = InferenceSession.get_provider_options(self)
         warn_of_unavailable(requested, self.device_name())

@@ -1,8 +1,7 @@
+#include "c_api/sessions.hpp"
+
 #include <deque>
 
-#include <pumice/session.hpp>
-
-#include "c_api/boundary.hpp"
 #include "support/os_files.hpp"
 #include "support/precision.hpp"
 
@@ -74,6 +73,17 @@ struct pumice_session {  // NOLINT(readability-identifier-naming): C's name
   std::deque<Declared> outputs{session.outputs().begin(), session.outputs().end()};
 };
 
+const Session& c_api::session_in(const pumice_session& session) { return session.session; }
+
+Feeds c_api::feeds_from(std::span<const char* const> names, std::span<const pumice_value* const> values) {
+  Feeds feeds;
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (!feeds.emplace(required(names[i], "input_names"), required(values[i], "inputs")->value).second)
+      fail<ArgumentError>("the input {} is given twice", quote(names[i]));
+  }
+  return feeds;
+}
+
 pumice_status pumice_session_open(const char* path, const char* const* options, pumice_session** session) {
   return guarded([&] {
     required(session, "session");
@@ -121,11 +131,7 @@ pumice_status pumice_session_run(pumice_session* session, const char* const* inp
     const std::span names = array_of(input_names, input_count, "input_names");
     const std::span values = array_of(inputs, input_count, "inputs");
     const std::span places = array_of(outputs, output_count, "outputs");
-    Feeds feeds;
-    for (size_t i = 0; i < input_count; ++i) {
-      if (!feeds.emplace(required(names[i], "input_names"), required(values[i], "inputs")->value).second)
-        fail<ArgumentError>("the input {} is given twice", quote(names[i]));
-    }
+    const Feeds feeds = feeds_from(names, values);
     std::vector<std::unique_ptr<pumice_value>> results;
     for (Value& result : held.run(feeds, wanted_outputs(held, output_names, output_count)))
       results.push_back(std::make_unique<pumice_value>(std::move(result)));

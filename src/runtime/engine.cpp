@@ -28,6 +28,14 @@ std::set<const onnx::Node*> nodes_to_keep_float32(const onnx::Model& model, cons
   return kept;
 }
 
+/// The nodes of `graph` that have the labels of these nodes of another.
+std::set<const onnx::Node*> same_nodes_in(const onnx::Graph& graph,
+                                          const std::set<const onnx::Node*>& nodes) {
+  std::set<const onnx::Node*> same;
+  for (const onnx::Node* node : nodes) same.merge(onnx::nodes_labelled(graph, label(*node)));
+  return same;
+}
+
 std::shared_ptr<GpuRunner> runner_for(const onnx::Model& model, const SessionOptions& options,
                                       const Hooks& hooks) {
   const std::optional<vk::Device> device = device_for(options);
@@ -85,6 +93,13 @@ Engine::Engine(onnx::Model read, std::shared_ptr<const onnx::Registry> operators
   }
   lowerings.prepare(scope, hooks.is_cancelled);
 }
+
+Engine::Engine(onnx::Model edited, const Engine& original)
+    : registry(original.registry),
+      model(supported(std::move(edited), *registry)),
+      definitions{model, *registry, same_nodes_in(model.graph, original.definitions.kept_float32)},
+      runner(original.runner),
+      lowerings(definitions, runner.get(), std::nullopt) {}
 
 onnx::Scope Engine::scope_of(const Feeds& feeds) const {
   onnx::Scope scope(model.graph);

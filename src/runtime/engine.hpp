@@ -9,6 +9,8 @@ struct Engine {
   /// Checks the model before a device is opened. Compiles what it can if the input shapes are fixed.
   Engine(onnx::Model read, std::shared_ptr<const onnx::Registry> operators, const SessionOptions& options,
          const Hooks& hooks = {});
+  /// For an edited copy of the original's model. It shares the original's runner.
+  Engine(onnx::Model edited, const Engine& original);
 
   /// A scope that holds these feeds, which must have been checked. An optional input without a feed is set to
   /// none.

@@ -12,28 +12,18 @@
 #include "runtime/session_setup.hpp"
 #include "runtime/tensor_pool.hpp"
 
-namespace pumice::runtime {
-struct SamplerForm;
-}
-
 namespace pumice::internal {
 
 // Sessions
 
+/// `folder` is that of the model's file, where generation looks for its configuration.
 PUMICE_API Session open_session(onnx::Model model, const SessionOptions& options,
-                                const runtime::Hooks& hooks = {});
+                                const runtime::Hooks& hooks = {}, const std::filesystem::path& folder = {});
 /// Like `Session::run_bound`, but waits for the device. The outputs that `keeping` lists stay on the device,
 /// and are not returned.
 PUMICE_API std::vector<Value> run_keeping(Session& session, const Feeds& feeds,
                                           const DeviceBindings& bindings, runtime::Keeping& keeping,
                                           const RunOptions& options);
-/// Like `Session::run` with a state, but returns once the work is submitted, with the state as if it had
-/// succeeded. See `Keeping::is_unpadded`. If `get` throws OverflowError, the state is spoilt, and the caller
-/// starts over.
-PUMICE_API PendingRun start_unpadded(Session& session, const Feeds& feeds, RunState& state,
-                                     const RunOptions& options = {});
-/// Opens the model of token_sampler.hpp on the device of `decoder`.
-PUMICE_API Session open_sampler(const Session& decoder, const runtime::SamplerForm& form);
 PUMICE_API Precision parse_precision(std::string_view name);
 /// See `os::is_forked_child`.
 PUMICE_API bool is_forked_child();

@@ -7,10 +7,11 @@
 #include "runtime/feeds.hpp"
 #include "runtime/internal_api.hpp"
 #include "runtime/pending_run.hpp"
-#include "runtime/token_sampler.hpp"
+#include "runtime/session_access.hpp"
 #include "support/element_type.hpp"
 #include "support/fail.hpp"
 #include "support/os.hpp"
+#include "support/paths.hpp"
 
 namespace pumice {
 namespace {
@@ -24,11 +25,27 @@ std::vector<ValueInfo> infos_of(const std::vector<onnx::Declaration>& declaratio
   return infos;
 }
 
+std::filesystem::path absolute_folder_of(const std::filesystem::path& file) try {
+  return os::real_path(folder_of(file));
+} catch (const std::system_error&) {
+  return folder_of(file);
+}
+
 }  // namespace
 
-/// The value is on the host only if it is not a tensor of numbers, or if the evaluator computed it.
+/// A session shares these with its variants.
+struct SessionCounts {
+  std::atomic<int64_t> runs = 0;
+  /// The rest are of the latest run.
+  std::atomic<int64_t> segments = 0;
+  std::atomic<int64_t> waits = 0;
+  std::atomic<int64_t> transferred_bytes = 0;
+  std::atomic<int64_t> dispatches = 0;
+  std::atomic<int64_t> host_ops = 0;
+};
+
 struct RunState::Held {
-  std::variant<Value, DeviceTensor> content;
+  runtime::HeldValue content;
 };
 
 struct Session::State : runtime::Engine, std::enable_shared_from_this<Session::State> {
@@ -58,12 +75,12 @@ struct Session::State : runtime::Engine, std::enable_shared_from_this<Session::S
     // No other kind of run needs the scope any longer.
     for (const auto& [name, value] : feeds) scope.erase(name);
     if (recovery != Recovery::in_get) scope.clear();
-    ++runs;
-    segments = interpreter.counts().segments;
-    waits = interpreter.counts().waits;
-    dispatches = interpreter.counts().dispatches;
-    host_ops = interpreter.counts().host_ops;
-    transferred_bytes = interpreter.counts().transferred_bytes;
+    ++counts->runs;
+    counts->segments = interpreter.counts().segments;
+    counts->waits = interpreter.counts().waits;
+    counts->dispatches = interpreter.counts().dispatches;
+    counts->host_ops = interpreter.counts().host_ops;
+    counts->transferred_bytes = interpreter.counts().transferred_bytes;
     return PendingRun(std::move(pending));
   }
 
@@ -134,9 +151,9 @@ struct Session::State : runtime::Engine, std::enable_shared_from_this<Session::S
       if (link == state.carried_.end()) {
         ++next;
       } else if (const auto kept = keeping.values.find(output.name); kept != keeping.values.end()) {
-        state.values_[link->second] = std::make_shared<RunState::Held>(std::move(kept->second));
+        hold(state, link->second, std::move(kept->second));
       } else {
-        state.values_[link->second] = std::make_shared<RunState::Held>(std::get<Value>(*next));
+        hold(state, link->second, std::get<Value>(*next));
         next = results.erase(next);
       }
     }
@@ -151,34 +168,71 @@ struct Session::State : runtime::Engine, std::enable_shared_from_this<Session::S
     return names;
   }
 
+  // As a member of Session, this class is a friend of RunState.
+  static const runtime::HeldValue* held_in(const RunState& state, const std::string& input) {
+    const auto found = state.values_.find(input);
+    return found == state.values_.end() ? nullptr : &found->second->content;
+  }
+  static void hold(RunState& state, const std::string& input, runtime::HeldValue value) {
+    state.values_[input] = std::make_shared<RunState::Held>(std::move(value));
+  }
+
   std::vector<ValueInfo> inputs = infos_of(model.graph.inputs);
   std::vector<ValueInfo> defaulted_inputs = infos_of(model.graph.defaulted_inputs);
   std::vector<ValueInfo> outputs = infos_of(model.graph.outputs);
-  std::atomic<int64_t> runs = 0;
-  /// The rest are of the latest run.
-  std::atomic<int64_t> segments = 0;
-  std::atomic<int64_t> waits = 0;
-  std::atomic<int64_t> transferred_bytes = 0;
-  std::atomic<int64_t> dispatches = 0;
-  std::atomic<int64_t> host_ops = 0;
+  std::filesystem::path folder;
+  std::shared_ptr<SessionCounts> counts = std::make_shared<SessionCounts>();
+  /// Protects the members below. It is recursive because making the attachment may open a variant.
+  std::recursive_mutex extras_mutex;
+  std::vector<std::shared_ptr<const State>> variants;
+  std::shared_ptr<void> attachment;
 };
 
-Session internal::open_session(onnx::Model model, const SessionOptions& options,
-                               const runtime::Hooks& hooks) {
-  return Session(std::make_shared<Session::State>(std::move(model), runtime::operators_of(options.registry),
-                                                  options, hooks));
+Session internal::open_session(onnx::Model model, const SessionOptions& options, const runtime::Hooks& hooks,
+                               const std::filesystem::path& folder) {
+  Session session(std::make_shared<Session::State>(std::move(model), runtime::operators_of(options.registry),
+                                                   options, hooks));
+  session.state().folder = folder;
+  return session;
 }
 
-Session internal::open_sampler(const Session& decoder, const runtime::SamplerForm& form) {
-  SessionOptions options{.precision = Precision::model, .device = std::string(runtime::kReferenceDevice)};
-  if (decoder.state().runner) options.vulkan_device = decoder.state().runner->device();
-  auto [model, registry] = runtime::token_sampler(form);
-  return Session(std::make_shared<Session::State>(std::move(model), std::move(registry), options));
+Session runtime::shared(const Session& session) { return Session(session.state().shared_from_this()); }
+const onnx::Model& runtime::model_in(const Session& session) { return session.state().model; }
+const std::filesystem::path& runtime::model_folder(const Session& session) { return session.state().folder; }
+
+std::optional<vk::Device> runtime::device_of(const Session& session) {
+  return session.state().runner ? std::optional(session.state().runner->device()) : std::nullopt;
+}
+
+Session runtime::open_variant(const Session& session, onnx::Model edited) {
+  Session::State& original = session.state();
+  auto variant = std::make_shared<Session::State>(std::move(edited), original);
+  variant->counts = original.counts;
+  const std::scoped_lock lock(original.extras_mutex);
+  original.variants.push_back(variant);
+  return Session(std::move(variant));
+}
+
+Session runtime::open_beside(const Session& session, ModelWithOperators model) {
+  const SessionOptions options{.precision = Precision::model,
+                               .device = std::string(kReferenceDevice),
+                               .vulkan_device = device_of(session)};
+  return Session(
+      std::make_shared<Session::State>(std::move(model.model), std::move(model.registry), options));
+}
+
+std::shared_ptr<void> runtime::attachment_of(const Session& session,
+                                             const std::function<std::shared_ptr<void>()>& make) {
+  Session::State& state = session.state();
+  if (state.runner) os::refuse_after_fork();
+  const std::scoped_lock lock(state.extras_mutex);
+  if (!state.attachment) state.attachment = make();
+  return state.attachment;
 }
 
 Session::Session(std::shared_ptr<State> state) : state_(std::move(state)) {}
 Session::Session(const std::filesystem::path& model, const SessionOptions& options)
-    : Session(internal::open_session(onnx::read_model(model), options)) {}
+    : Session(internal::open_session(onnx::read_model(model), options, {}, absolute_folder_of(model))) {}
 Session::Session(std::span<const std::byte> model, const SessionOptions& options)
     : Session(internal::open_session(onnx::read_model(model), options)) {}
 Session::Session(const std::map<std::string, te::Tensor>& outputs, const SessionOptions& options) {
@@ -240,27 +294,43 @@ std::vector<Value> Session::run(const Feeds& feeds, RunState& state, const RunOp
   return outputs;
 }
 
-PendingRun internal::start_unpadded(Session& session, const Feeds& feeds, RunState& state,
-                                    const RunOptions& options) {
+const runtime::HeldValue* runtime::held_in(const RunState& state, const std::string& input) {
+  return Session::State::held_in(state, input);
+}
+
+void runtime::hold(RunState& state, const std::string& input, HeldValue value) {
+  Session::State::hold(state, input, std::move(value));
+}
+
+PendingRun runtime::start_unpadded(Session& session, const Feeds& feeds, RunState& state,
+                                   const RunOptions& options) {
   return session.state().start_with_state(feeds, state, options, true);
 }
 
 std::map<std::string, int64_t> Session::stats() const {
   std::map<std::string, int64_t> counters;
   if (state_->runner) counters = state_->runner->stats();
-  counters.insert({{"runs", state_->runs},
-                   {"lowerings", state_->lowerings.count()},
-                   {"float16_overflows", state_->lowerings.overflow_count()},
-                   {"segments", state_->segments},
-                   {"waits", state_->waits},
-                   {"host_ops", state_->host_ops},
-                   {"transferred_bytes", state_->transferred_bytes},
+  int64_t lowerings = state_->lowerings.count();
+  int64_t overflows = state_->lowerings.overflow_count();
+  const std::scoped_lock lock(state_->extras_mutex);
+  for (const std::shared_ptr<const State>& variant : state_->variants) {
+    lowerings += variant->lowerings.count();
+    overflows += variant->lowerings.overflow_count();
+  }
+  const SessionCounts& counts = *state_->counts;
+  counters.insert({{"runs", counts.runs},
+                   {"lowerings", lowerings},
+                   {"float16_overflows", overflows},
+                   {"segments", counts.segments},
+                   {"waits", counts.waits},
+                   {"host_ops", counts.host_ops},
+                   {"transferred_bytes", counts.transferred_bytes},
                    {"pipelines_created", 0},
                    {"simplified_programs", 0},
                    {"precompiled_programs", 0},
                    {"recordings", 0},
-                   {"dispatches", state_->dispatches},
                    {"copied_cache_bytes", 0},
+                   {"dispatches", counts.dispatches},
                    {"device_lost", 0},
                    {"uploaded_weight_bytes", 0},
                    {"device_bytes", 0}});

@@ -50,6 +50,7 @@ def test_steps_give_onnxruntimes_tokens_and_only_replay(model):
 
     long_prompt = PROMPT + tokens[:270]
     assert list(pumice.generate(session, long_prompt, max_tokens=5)) == tokens[270:275]
+    assert list(pumice.generate(session, long_prompt, max_tokens=5, prefill_chunk=137)) == tokens[270:275]
     assert (
         list(pumice.generate(session, np.array(PROMPT), stop=[tokens[9]]))
         == tokens[: tokens.index(tokens[9])]
@@ -103,20 +104,26 @@ PROBABILITIES = np.array([0.05, 0.4, 1e-9, 0.15, 0.3, 0.1])
 
 
 @pytest.mark.parametrize(
-    ("temperature", "top_p", "weights"),
+    ("settings", "weights"),
     [
-        (0, 1, [0, 1, 0, 0, 0, 0]),
-        (1, 1, PROBABILITIES),
-        (0.5, 1, PROBABILITIES**2),
-        (1, 0.75, [0, 0.4, 0, 0.15, 0.3, 0]),
-        (1, 0.69, [0, 0.4, 0, 0, 0.3, 0]),
-        (1, 1e-6, [0, 1, 0, 0, 0, 0]),
-        (1e-30, 0.9, [0, 1, 0, 0, 0, 0]),
+        ({"temperature": 0}, [0, 1, 0, 0, 0, 0]),
+        ({"temperature": 1}, PROBABILITIES),
+        ({"temperature": 0.5}, PROBABILITIES**2),
+        ({"temperature": 1, "top_p": 0.75}, [0, 0.4, 0, 0.15, 0.3, 0]),
+        ({"temperature": 1, "top_p": 0.69}, [0, 0.4, 0, 0, 0.3, 0]),
+        ({"temperature": 1, "top_p": 1e-6}, [0, 1, 0, 0, 0, 0]),
+        ({"temperature": 1e-30, "top_p": 0.9}, [0, 1, 0, 0, 0, 0]),
+        ({"temperature": 1, "top_k": 3}, [0, 0.4, 0, 0.15, 0.3, 0]),
+        ({"temperature": 1e30, "top_k": 2}, [0, 1, 0, 0, 1, 0]),
+        ({"temperature": 1, "top_k": 2, "top_p": 0.55}, [0, 1, 0, 0, 0, 0]),
+        ({"temperature": 1, "min_p": 0.3}, [0, 0.4, 0, 0.15, 0.3, 0]),
+        ({"temperature": 0.5, "min_p": 0.3, "top_k": 99}, [0, 0.16, 0, 0, 0.09, 0]),
     ],
+    ids=str,
 )
-def test_tokens_are_drawn_as_often_as_they_should_be(temperature, top_p, weights):
+def test_tokens_are_drawn_as_often_as_they_should_be(settings, weights):
     count = 1000
-    options = {"temperature": temperature, "top_p": top_p, "seed": 1, "feeds": {"gain": [1]}}
+    options = settings | {"seed": 1, "feeds": {"gain": [1]}}
     tokens = list(pumice.generate(fixed_odds(np.log(PROBABILITIES)), [0], max_tokens=count, **options))
     shares = np.array(weights) / sum(weights)
     deviations = np.sqrt(count * shares * (1 - shares))
@@ -135,6 +142,63 @@ def test_a_seed_repeats_its_draws():
     assert len({tuple(draws(seed)) for seed in (1, 2, None, None)}) == 4
 
 
+def test_a_repetition_penalty_counts_the_prompt_and_what_follows():
+    def tokens(logits):
+        options = {"max_tokens": 4, "repetition_penalty": 2, "feeds": {"gain": [1]}}
+        return list(pumice.generate(fixed_odds(logits), [0], **options))
+
+    assert tokens([8, 7, 5, 3]) == [1, 2, 0, 0]
+    assert tokens([-2, -3, -3.5, -9]) == [1, 2, 0, 0]
+
+
+def test_log_probabilities_are_the_models_own():
+    options = {"temperature": 3, "top_k": 4, "repetition_penalty": 1.5, "seed": 0, "feeds": {"gain": [1]}}
+    session = fixed_odds(np.log(PROBABILITIES) + 5)
+    tokens = list(pumice.generate(session, [0], max_tokens=20, logprobs=True, **options))
+    ids = [token.id for token in tokens]
+    assert ids == list(pumice.generate(session, [0], max_tokens=20, **options))
+    assert len(set(ids)) > 2
+    np.testing.assert_allclose([token.logprob for token in tokens], np.log(PROBABILITIES[ids]), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "count"),
+    [
+        ({"stop_sequences": [[1, 2, 3]]}, 3),
+        ({"stop_sequences": [[1, 1, 2]]}, 2),
+        ({"stop_sequences": [[1, 2, 4], [9]]}, 7),
+        ({"stop_sequences": [[2, 3], [1, 2, 3]]}, 3),
+        ({"stop_sequences": [[1, 2, 3, 4]], "stop": [3]}, 5),
+        ({"stop_sequences": [[0, 1]]}, 7),  # The prompt's tokens do not count.
+        ({"stop_sequences": [[1, 2, 3]], "max_tokens": 5}, 5),
+    ],
+    ids=str,
+)
+def test_stop_sequences(options, count):
+    text = [1, 2, 1, 1, 2, 3, 0]
+    model = f"""g (int64[1, n] input_ids, int64[1, n] position_ids, int64[1, past] "past_key_values.0")
+            => (float[1, n, 5] logits, int64[1, total] "present.0")
+            <int64[7] text = {{{str(text)[1:-1]}}}, int64 depth = {{5}}, float[2] values = {{0, 1}}> {{
+        "present.0" = Concat<axis = 1>("past_key_values.0", input_ids)
+        next = Gather(text, position_ids)
+        logits = OneHot(next, depth, values)
+    }}"""
+    session = pumice.InferenceSession(make_model(model))
+    assert list(pumice.generate(session, [0], **{"max_tokens": 7} | options)) == text[:count]
+
+
+def test_prefill_neither_stores_all_logits_nor_copies_a_weight():
+    shape = dataclasses.replace(decoders.SHAPES["llama_1b"].small(), layers=1, tokens=8192)
+    model = decoders.build(shape, decoders.random_weights(shape)).SerializeToString()
+    session, prompt = pumice.InferenceSession(model), list(range(600))
+    tokens = pumice.generate(session, prompt, max_tokens=3)
+    first, after_prefill = next(tokens), session.stats()
+    assert [first, *tokens] == reference(model).greedy(prompt, 3)
+    assert after_prefill["runs"] == 1
+    assert after_prefill["device_bytes"] < len(prompt) * shape.tokens * 4 / 2
+    assert session.stats()["uploaded_weight_bytes"] == after_prefill["uploaded_weight_bytes"]
+
+
 @pytest.mark.parametrize("gain", [np.nan, np.inf])
 def test_logits_that_are_not_finite_are_an_error(gain):
     with pytest.raises(pumice.ArgumentError, match="logits are not finite"):
@@ -150,6 +214,15 @@ def test_logits_that_are_not_finite_are_an_error(gain):
         ({"temperature": -1}, "temperature is -1"),
         ({"top_p": 0}, "top_p is 0"),
         ({"max_tokens": -1}, "max_tokens is -1"),
+        ({"max_tokens": 1.5}, "max_tokens is 1.5"),
+        ({"top_k": -1}, "top_k is -1"),
+        ({"min_p": 2}, "min_p is 2"),
+        ({"repetition_penalty": 0}, "repetition_penalty is 0"),
+        ({"temperature": "hot"}, "temperature is 'hot'"),
+        ({"prompt": [[1], [2, 3]]}, "one token id or more"),
+        ({"stop_sequences": [[]]}, "each stop sequence must be a list"),
+        ({"stop_sequences": [1, 2]}, "each stop sequence must be a list"),
+        ({"feeds": {"gain": [1], "loss": [1]}}, "no input 'loss'"),
         ({"stop": 2}, "stop must be a list"),
         ({"feeds": {}}, "'gain' is missing"),
     ],

@@ -260,3 +260,19 @@ def test_generate_recovers_with_the_same_tokens(position, sampling):
     )
     assert actual == expected
     assert [each.stats()["float16_overflows"] > 0 for each in sessions] == [False, True]
+
+
+def test_a_batch_and_a_conversation_recover_too():
+    def texts(session):
+        prompts, options = [[3, 141, 59], [26]], {"temperature": 1, "seed": 5, "repetition_penalty": 2}
+        return list(pumice.generate_batch(session, prompts, max_tokens=9, **options))
+
+    def turns(session):
+        conversation = pumice.Conversation(session)
+        return [list(conversation.generate([3, 141], max_tokens=4)) for _ in range(2)]
+
+    plain = pumice.InferenceSession(decoder_that_overflows_at(64), precision="fp16")
+    for generated in (texts, turns):
+        session = pumice.InferenceSession(decoder_that_overflows_at(9), precision="fp16")
+        assert generated(session) == generated(plain)
+        assert session.stats()["float16_overflows"] > 0

@@ -14,6 +14,7 @@ import pytest
 from tokenizers import Tokenizer
 
 import audio
+import chat
 import decoders
 import pumice
 import speak
@@ -75,12 +76,57 @@ def test_greedy_tokens(exported, repository, exporter):
     assert stats[3] == stats[-1]
 
 
+def assert_same_but_for_a_near_tie(actual, expected):
+    """Two texts may part where the two likeliest tokens are as likely as rounding can tell."""
+    assert len(actual) == len(expected) > 0
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert ours.logprob == pytest.approx(theirs.logprob, abs=1e-3)
+        if ours.id != theirs.id:
+            return
+
+
+@pytest.mark.parametrize("exporter", ["optimum", "genai"])
+def test_batches_and_conversations(exported, exporter):
+    folder = exported(SMOLLM2, exporter)
+    session, form = pumice.InferenceSession(folder / "model.onnx"), chat.ChatFormat(folder)
+    options = {"max_tokens": 24, "logprobs": True}
+    questions = ["Name three rivers.", "Why?", "Explain to a child how a graphics card draws a triangle."]
+    prompts = [prompt_in(folder), *(form.encode(form.first_turn, question) for question in questions)]
+    batch = list(pumice.generate_batch(session, prompts, **options))
+    for row, prompt in enumerate(prompts):
+        alone = list(pumice.generate(session, prompt, **options))
+        assert_same_but_for_a_near_tie([token for token in batch if token.row == row], alone)
+
+    conversation = pumice.Conversation(session)
+    reply = list(conversation.generate(prompts[1], max_tokens=24, stop=form.stop))
+    question = form.encode(form.later_turn, "Which of them is the longest?")
+    whole = list(pumice.generate(session, prompts[1] + reply + question, **options))
+    assert_same_but_for_a_near_tie(list(conversation.generate(question, **options)), whole)
+
+
+TEMPLATE_TOKENS = """
+import json, sys, transformers
+tokenizer = transformers.AutoTokenizer.from_pretrained(sys.argv[1])
+print(tokenizer.apply_chat_template(json.loads(sys.argv[2]), add_generation_prompt=True, return_dict=False))
+"""
+
+
 def test_chat(exported):
-    command = [sys.executable, ROOT / "examples/chat.py", exported(SMOLLM2), "--temperature", "0"]
-    question = "What is the capital of France?\n"
-    assert (
-        "Paris" in subprocess.run(command, input=question, capture_output=True, text=True, check=True).stdout
-    )
+    folder = exported(SMOLLM2)
+    texts = ["What is the capital of France?", "It is Paris.", "And what is the capital of Italy?"]
+    messages = [
+        {"role": role, "content": text}
+        for role, text in zip(("user", "assistant", "user"), texts, strict=True)
+    ]
+    form = chat.ChatFormat(folder)
+    turns = zip((form.first_turn, chat.QUESTION, form.later_turn), texts, strict=True)
+    expected = json.loads(with_torch("-c", TEMPLATE_TOKENS, folder, json.dumps(messages)))
+    assert [token for turn in turns for token in form.encode(*turn)] == expected
+
+    command = [sys.executable, ROOT / "examples/chat.py", folder, "--temperature", "0", "--max-tokens", "24"]
+    lines = f"{texts[0]}\n{texts[2]}\n"
+    replies = subprocess.run(command, input=lines, capture_output=True, text=True, check=True).stdout
+    assert re.search("Paris.*Rome", replies, re.DOTALL)
 
 
 QUANTISE = """
@@ -126,6 +172,12 @@ def test_whisper(exported):
         tokens.append(int(logits[0, -1].argmax()))
     text = output_of(sys.executable, ROOT / "examples/transcribe.py", folder, wav)
     assert text.strip() == tokenizer.decode(tokens).strip()
+    assert "ask not what your country can do for you" in text
+
+
+def test_whisper_from_genai(exported):
+    folder, wav = exported("openai/whisper-tiny", "genai"), shared_path("samples/jfk_16k.wav")
+    text = output_of(sys.executable, ROOT / "examples/transcribe.py", folder, wav)
     assert "ask not what your country can do for you" in text
 
 

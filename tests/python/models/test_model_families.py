@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -123,10 +124,13 @@ def tolerance_of(build):
     return TOLERANCES[None if build.startswith("cpu") else "fp16"]
 
 
-@pytest.mark.parametrize(
+each_decoder = pytest.mark.parametrize(
     ("family", "build"),
     [(family, build) for family in BUILDS if family != "whisper" for build in BUILDS[family]],
 )
+
+
+@each_decoder
 def test_a_decoder(families, family, build):
     path, reference = families / family / build / "model.onnx", np.load(families / family / "reference.npz")
     model = onnx.load(path)
@@ -156,3 +160,51 @@ def test_whisper(families, build):
     }
     actual = logits_with_state(pumice.InferenceSession(folder / "decoder.onnx"), decoder, tokens, pasts)
     assert_close(actual, logits_on_host(in_onnxruntime(decoder), decoder, tokens, pasts), tolerance_of(build))
+
+
+def assert_greedy(tokens, prompt, logits_for, build):
+    """Each token must be the likeliest by a plain loop of runs, as far as the tolerance can tell."""
+    ids = [token.id for token in tokens]
+    assert len(ids) == STEPS + 1
+    logits = logits_for(np.array([prompt + ids[:-1]]))[0, -len(ids) :].astype(np.float64)
+    chosen, allowed = logits[np.arange(len(ids)), ids], tolerance_of(build) * np.ptp(logits)
+    np.testing.assert_allclose(chosen, logits.max(1), rtol=0, atol=allowed)
+    logprobs = chosen - np.logaddexp.reduce(logits, 1)
+    np.testing.assert_allclose([token.logprob for token in tokens], logprobs, rtol=0, atol=allowed)
+
+
+@each_decoder
+def test_a_decoder_generates_alone_and_in_a_batch(families, family, build):
+    path, text = (
+        families / family / build / "model.onnx",
+        np.load(families / family / "reference.npz")["tokens"],
+    )
+    model, session = onnx.load(path), pumice.InferenceSession(path)
+    prompts, options = (
+        [text[0, :11].tolist(), text[0, 11:16].tolist()],
+        {"max_tokens": STEPS + 1, "logprobs": True},
+    )
+
+    def logits_for(tokens):
+        return logits_with_state(session, model, tokens, first_states(model))
+
+    assert_greedy(list(pumice.generate(session, prompts[0], **options)), prompts[0], logits_for, build)
+    batch = list(pumice.generate_batch(session, prompts, **options))
+    for row, prompt in enumerate(prompts):
+        assert_greedy([token for token in batch if token.row == row], prompt, logits_for, build)
+
+
+@pytest.mark.parametrize("build", BUILDS["whisper"])
+def test_whisper_generates(families, build):
+    folder = families / "whisper" / build
+    encoder, decoder = (pumice.InferenceSession(folder / f"{name}.onnx") for name in ("encoder", "decoder"))
+    model = onnx.load(folder / "decoder.onnx")
+    audio = np.random.default_rng(0).standard_normal((2, 80, 3000)).astype(dtype_of(model.graph.input[1]))
+    options = {"max_tokens": STEPS + 1, "logprobs": True, "feeds": {"audio_features": audio}}
+    batch = list(pumice.generate_batch(decoder, [[1, 5, 9]] * 2, encoder=encoder, **options))
+    names = [output.name for output in encoder.get_outputs() if "cross" in output.name]
+    for row in range(2):
+        heard = encoder.run(names, {"audio_features": audio[row : row + 1]})
+        pasts = {name.replace("present", "past"): x for name, x in zip(names, heard, strict=True)}
+        logits_for = partial(logits_with_state, decoder, model, pasts=first_states(model) | pasts)
+        assert_greedy([token for token in batch if token.row == row], [1, 5, 9], logits_for, build)

@@ -7,7 +7,9 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
+from tokenizers import Tokenizer, models, pre_tokenizers
 
+import chat
 from common import ROOT, output_of, shared_path
 
 pytestmark = pytest.mark.thorough
@@ -46,3 +48,27 @@ def test_read_text():
     samples = [shared_path(f"samples/{name}") for name in ("ppocr_keys_v1.txt", "text.png")]
     lines = example("read_text", model("ppocr_det"), model("ppocr_rec"), *samples).splitlines()
     assert lines == ["Pumice runs on any GPU", "Invoice 2041", "Total $37.50"]
+
+
+@pytest.mark.parametrize("is_in_own_file", [False, True])
+def test_chat_takes_its_turns_from_the_models_template(tmp_path, is_in_own_file):
+    words = ["?", "user", "assistant", "hi", "<", ">", "end"]
+    tokenizer = Tokenizer(models.WordLevel({word: i for i, word in enumerate(words)}, "?"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.add_special_tokens(["<s>", "<end>"])
+    template = """{{ bos_token }}{% for message in messages %}
+{{ message.role }} {{ message.content | trim }}<end>{% endfor %}
+{% if add_generation_prompt %}assistant {% endif %}"""
+    config = {"bos_token": {"content": "<s>"}, "eos_token": "<end>"}
+    files = {"tokenizer.json": tokenizer.to_str(), "generation_config.json": '{"eos_token_id": [0]}'}
+    files |= {"chat_template.jinja": template} if is_in_own_file else {}
+    files["tokenizer_config.json"] = json.dumps(
+        config if is_in_own_file else config | {"chat_template": template}
+    )
+    for name, text in files.items():
+        (tmp_path / name).write_text(text, encoding="utf-8-sig", newline="\r\n")
+
+    form = chat.ChatFormat(tmp_path)
+    assert form.stop == [8, 0]
+    assert form.encode(form.first_turn, "hi") == [7, 1, 3, 8, 2]
+    assert form.encode(form.later_turn, "<end>") == [8, 1, 4, 6, 5, 8, 2]

@@ -1,0 +1,203 @@
+#include "generate/batch.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "generate/edited_model.hpp"
+#include "generate/stack.hpp"
+#include "support/element_type.hpp"
+#include "support/fail.hpp"
+
+namespace pumice::generate {
+namespace {
+
+/// The host prepares one run while the device works on another.
+constexpr size_t kRunsInFlight = 2;
+
+/// SplitMix64's step.
+uint64_t mixed_bits(uint64_t bits) {
+  bits += 0x9e3779b97f4a7c15;
+  bits = (bits ^ (bits >> 30U)) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ (bits >> 27U)) * 0x94d049bb133111eb;
+  return bits ^ (bits >> 31U);
+}
+
+/// It depends on no earlier draw, so a batch that starts over after an overflow draws the same numbers.
+uint32_t seed_of_draw(uint64_t seed, size_t row, int64_t draw) {
+  return static_cast<uint32_t>(mixed_bits(mixed_bits(mixed_bits(seed) + row) + draw));
+}
+
+SamplerForm sampler_form_for(const GenerateOptions& options, const runtime::HeldValue& logits, size_t rows) {
+  const std::vector<int64_t>& shape = shape_of(logits);
+  if (shape.size() != 2 || std::cmp_not_equal(shape[0], rows) || shape[1] == 0)
+    fail<UnsupportedError>("the model's last logits have the shape {}, and not [{}, vocabulary]", shape,
+                           rows);
+  const bool draws = options.temperature >= std::numeric_limits<float>::min();
+  return {.logits = type_of(logits),
+          .vocabulary = shape[1],
+          .penalises = options.repetition_penalty != 1,
+          .draws = draws,
+          .has_top_k = draws && options.top_k > 0 && options.top_k < shape[1],
+          .has_top_p = draws && options.top_p < 1,
+          .has_logprobs = options.logprobs};
+}
+
+Value sampler_settings(const GenerateOptions& options) {
+  std::vector<float> settings;
+  for (const double setting : {options.repetition_penalty, options.temperature,
+                               static_cast<double>(options.top_k), options.top_p, std::log(options.min_p)})
+    settings.push_back(static_cast<float>(std::min<double>(setting, std::numeric_limits<float>::max())));
+  return {{std::ssize(settings)}, settings};
+}
+
+}  // namespace
+
+Batch::Batch(Decoder& decoder, Conditioning& conditioning, const GenerateOptions& options,
+             std::vector<RowStart> rows, bool keeps_caches)
+    : decoder_(decoder),
+      conditioning_(conditioning),
+      options_(options),
+      rows_(std::move(rows)),
+      keeps_caches_(keeps_caches) {}
+
+Step Batch::next(const RunOptions& options) {
+  // The first token is returned before any later step is started, since that step may have to be compiled.
+  if (started_steps_ == 0) {
+    in_flight_.push_back(start_first_step(options));
+  } else {
+    while (in_flight_.size() < kRunsInFlight && rows_.front().drawn + started_steps_ < options_.max_tokens &&
+           (in_flight_.empty() || !in_flight_.back().error))
+      in_flight_.push_back(start_later_step(options));
+  }
+  StartedStep started = std::move(in_flight_.front());
+  in_flight_.pop_front();
+  if (started.error) std::rethrow_exception(started.error);
+
+  std::vector<Value> results;
+  for (PendingRun& run : started.runs) results = run.get();
+  Step step{.cache = std::move(started.cache)};
+  for (int64_t i = 0; i < std::ssize(rows_); ++i) {
+    Token& token = step.tokens.emplace_back(Token{rows_[i].row, element_as_int(results.front(), i)});
+    if (form_.has_logprobs) token.logprob = static_cast<float>(element_as_double(results.back(), i));
+  }
+  return step;
+}
+
+PendingRun Batch::start_decoder(Feeds feeds, RunState& state, const RunOptions& options) {
+  std::erase_if(feeds, [&](const auto& feed) { return conditioning_.inputs().contains(feed.first); });
+  return runtime::start_unpadded(decoder_.session(), feeds, state, options);
+}
+
+void Batch::prefill(RowStart& row, std::deque<PendingRun>& runs, const RunOptions& options) {
+  const DecoderInterface& names = decoder_.names();
+  const int64_t length = std::ssize(row.text);
+  // With LongRoPE, all of a long text's keys need the tables for long texts. So no chunk of it may end before
+  // the switch, and a cache that began before the switch is of no use.
+  const int64_t rope_switch = decoder_.rules().rope_switch.value_or(INT64_MAX);
+  const int64_t earliest_end = length > rope_switch ? rope_switch + 1 : 0;
+  TextCache& cache = row.cache;
+  if (cache.length == 0 || cache.length >= length || cache.first_prompt_length < earliest_end) {
+    cache = {conditioning_.state_for(row.row, options), 0, length};
+    for (const CarriedInput& each : names.carried) runtime::hold(cache.state, each.input, each.initial);
+  }
+
+  int64_t chunk =
+      options_.prefill_chunk > 0 ? std::min(options_.prefill_chunk, length) : decoder_.chunk_for(length);
+  // The half of a merged model that has a past may have been traced for one token, without a causal mask.
+  if (names.use_cache_branch) chunk = cache.length == 0 ? length : 1;
+  while (cache.length < length) {
+    const int64_t end = std::clamp(cache.length + chunk, earliest_end, length);
+    const int64_t count = end - cache.length;
+    Feeds feeds = decoder_.position_feeds({&cache.length, 1}, count);
+    feeds.emplace(names.ids.name, integer_tensor(names.ids.type, {1, count},
+                                                 std::span(row.text).subspan(cache.length, count)));
+    for (; runs.size() >= kRunsInFlight; runs.pop_front()) runs.front().get();
+    cache.state.carry(decoder_.links(cache.length == 0));
+    cache.state.forget(kSamplerLogits);
+    runs.push_back(start_decoder(std::move(feeds), cache.state, options));
+    cache.length = end;
+  }
+}
+
+void Batch::stack_rows() {
+  state_ = rows_.front().cache.state;
+  const auto stack = [&](const std::string& name, size_t batch_axis) {
+    std::vector<runtime::HeldValue> values;
+    for (RowStart& row : rows_) {
+      values.push_back(*runtime::held_in(row.cache.state, name));
+      row.cache.state.forget(name);  // This frees the rows' memory as the batch's grows.
+    }
+    runtime::hold(state_, name, stacked(values, batch_axis, decoder_.rules().padding, name));
+  };
+  if (rows_.size() > 1) {
+    stack(kSamplerLogits, 0);
+    for (const CarriedInput& each : decoder_.names().carried) stack(each.input, each.batch_axis);
+    for (const auto& [name, has_batch_axis] : conditioning_.inputs()) {
+      if (has_batch_axis) stack(name, 0);
+    }
+  }
+  for (RowStart& row : rows_) row.cache.state = RunState();
+  state_.carry(decoder_.links(false));
+}
+
+Value Batch::seen_tokens() const {
+  std::vector<std::byte> seen(rows_.size() * form_.vocabulary);
+  for (size_t i = 0; i < rows_.size(); ++i) {
+    for (const int64_t id : rows_[i].text) {
+      if (id >= 0 && id < form_.vocabulary) seen[(i * form_.vocabulary) + id] = std::byte{1};
+    }
+  }
+  return adopt_bytes(ElementType::boolean, {std::ssize(rows_), form_.vocabulary}, std::move(seen));
+}
+
+Batch::StartedStep Batch::start_first_step(const RunOptions& options) {
+  StartedStep step;
+  for (RowStart& row : rows_) {
+    prefill(row, step.runs, options);
+    lengths_.push_back(row.cache.length);
+  }
+  stack_rows();
+  form_ = sampler_form_for(options_, *runtime::held_in(state_, kSamplerLogits), rows_.size());
+  start_sampler(step, options);
+  return step;
+}
+
+Batch::StartedStep Batch::start_later_step(const RunOptions& options) {
+  StartedStep step;
+  try {
+    step.runs.push_back(start_decoder(decoder_.position_feeds(lengths_, 1), state_, options));
+    // The next ids then get the same buffer, and so the next step the same recording.
+    state_.forget(decoder_.names().ids.name);
+    for (int64_t& length : lengths_) ++length;
+    start_sampler(step, options);
+  } catch (const CancelledError&) {
+    throw;
+  } catch (const Error&) {
+    step.error = std::current_exception();
+  }
+  return step;
+}
+
+void Batch::start_sampler(StartedStep& step, const RunOptions& options) {
+  if (keeps_caches_) {
+    TextCache cache{state_, lengths_.front(), rows_.front().cache.first_prompt_length};
+    cache.state.forget(kSamplerLogits);
+    cache.state.forget(kSamplerSeen);
+    step.cache = std::make_shared<TextCache>(std::move(cache));
+  }
+  Feeds feeds;
+  if (form_.penalises && started_steps_ == 0) feeds.emplace(kSamplerSeen, seen_tokens());
+  if (form_.penalises || form_.draws) feeds.emplace(kSamplerSettings, sampler_settings(options_));
+  if (form_.draws) {
+    std::vector<uint32_t> seeds;
+    seeds.reserve(rows_.size());
+    for (const RowStart& row : rows_)
+      seeds.push_back(seed_of_draw(options_.seed.value(), row.row, row.drawn + started_steps_));
+    feeds.emplace(kSamplerSeeds, Value({std::ssize(seeds)}, seeds));
+  }
+  step.runs.push_back(runtime::start_unpadded(decoder_.sampler(form_), feeds, state_, options));
+  state_.forget(kSamplerLogits);  // As for the ids.
+  ++started_steps_;
+}
+
+}  // namespace pumice::generate

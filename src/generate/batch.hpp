@@ -1,0 +1,79 @@
+// Decodes some rows in lockstep. Each row is prefilled alone, so no run of a prompt sees any padding, and
+// neither does a convolution's or a recurrence's state. The rows' states are then stacked.
+#pragma once
+
+#include <deque>
+
+#include "generate/conditioning.hpp"
+
+namespace pumice::generate {
+
+/// What a decoder remembers of the first `length` tokens of one text.
+struct TextCache {
+  RunState state{};
+  int64_t length = 0;
+  /// The length of the prompt that began this cache, which decided its rotary tables.
+  int64_t first_prompt_length = 0;
+};
+
+struct RowStart {
+  /// The row's position among the prompts, which selects its feeds and its random numbers.
+  size_t row;
+  TokenIds text;
+  /// How many of the text's tokens have been generated. Random numbers continue from there.
+  int64_t drawn;
+  /// May hold the start of the text.
+  TextCache cache{};
+};
+
+struct Step {
+  /// One for each row, in the batch's order.
+  std::vector<Token> tokens;
+  /// If the batch keeps caches, that of the text before this step's token.
+  std::shared_ptr<const TextCache> cache;
+};
+
+class Batch {
+ public:
+  /// The options must have a seed. The first three arguments must outlive this object. Only a batch of one
+  /// row can keep caches.
+  Batch(Decoder& decoder, Conditioning& conditioning, const GenerateOptions& options,
+        std::vector<RowStart> rows, bool keeps_caches);
+
+  /// Starts the steps that should be in flight, and waits for the oldest. After any error the batch is
+  /// spoilt. After OverflowError the session keeps more in float32, so a new batch can continue.
+  Step next(const RunOptions& options);
+
+ private:
+  struct StartedStep {
+    /// The decoder's runs, and last the sampler's.
+    std::deque<PendingRun> runs;
+    std::shared_ptr<const TextCache> cache{};
+    /// An error in starting a step is raised only if the step is reached, since the text may end before.
+    std::exception_ptr error{};
+  };
+
+  StartedStep start_first_step(const RunOptions& options);
+  StartedStep start_later_step(const RunOptions& options);
+  /// Leaves the logits in the row's cache.
+  void prefill(RowStart& row, std::deque<PendingRun>& runs, const RunOptions& options);
+  void stack_rows();
+  [[nodiscard]] Value seen_tokens() const;
+  void start_sampler(StartedStep& step, const RunOptions& options);
+  PendingRun start_decoder(Feeds feeds, RunState& state, const RunOptions& options);
+
+  Decoder& decoder_;
+  Conditioning& conditioning_;
+  const GenerateOptions& options_;
+  std::vector<RowStart> rows_;
+  bool keeps_caches_;
+
+  RunState state_;
+  /// For each row, how many tokens `state_` has seen.
+  std::vector<int64_t> lengths_;
+  SamplerForm form_;
+  int64_t started_steps_ = 0;
+  std::deque<StartedStep> in_flight_;
+};
+
+}  // namespace pumice::generate

@@ -1,0 +1,1 @@
+target_link_libraries(pumice_generate PRIVATE pumice_dep_nlohmann_json)
