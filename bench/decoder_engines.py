@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 
 import decoders
 import libllama
@@ -59,12 +58,6 @@ def on_pumice(model: Model) -> Decoder:
 
     session = pumice.InferenceSession(model.onnx_path, precision="fp16" if model.has_4_bits else "model")
     caches = {name.replace("past_key_values", "present"): name for name in HostLoop(session).past}
-    picking = onnx.parser.parse_model("""
-        <ir_version: 10, opset_import: ["" : 21]>
-        pick (float16[batch, 1, tokens] logits) => (int64[batch, 1] picked) {
-            picked = ArgMax <axis = 2, keepdims = 0> (logits)
-        }""")
-    picker = pumice.InferenceSession(picking.SerializeToString())
 
     def logits_after(parts: list[list[int]]) -> np.ndarray:
         loop, state = HostLoop(session), pumice.RunState(caches)
@@ -72,32 +65,13 @@ def on_pumice(model: Model) -> Decoder:
             (logits,) = session.run(None, loop.feeds(part) | ({} if position else loop.past), state=state)
         return logits[0, -1]
 
-    def in_a_batch(prompts: list[list[int]], count: int) -> Iterator[list[int]]:
-        """GroupQueryAttention wants the prompts padded on the right, and other attention does not mind."""
-        state, loop = pumice.RunState(caches | {"logits": "logits"}), HostLoop(session)
-
-        def run(ids: np.ndarray, mask: np.ndarray, past: dict[str, np.ndarray]) -> None:
-            positions = (mask.cumsum(1) - 1)[:, -ids.shape[1] :]
-            feeds = {"input_ids": ids, "attention_mask": mask, "position_ids": positions}
-            session.run(None, {name: feeds[name] for name in feeds.keys() & loop.inputs} | past, state=state)
-
-        lengths = np.array([len(prompt) - 1 for prompt in prompts])
-        mask = (np.arange(lengths.max()) < lengths[:, None]).astype(np.int64)
-        ids = np.zeros_like(mask)
-        ids[mask == 1] = [token for prompt in prompts for token in prompt[:-1]]
-        run(ids, mask, {name: empty.repeat(len(prompts), 0) for name, empty in loop.past.items()})
-        ids = np.array([prompt[-1:] for prompt in prompts])
-        for _ in range(count):
-            state.forget("logits")
-            run(ids, mask := np.hstack([mask, np.ones_like(ids)]), {})
-            (ids,) = picker.run(None, {}, state=state)
-            yield ids[:, 0].tolist()
+    def generate(prompts: list[list[int]], count: int) -> Iterator[list[int]]:
+        tokens = pumice.generate_batch(session, prompts, max_tokens=count)
+        while step := [token.id for token in islice(tokens, len(prompts))]:
+            yield step
 
     def settings(workload: Workload) -> dict[str, Steps]:
-        prompts, count = tokens_of(model, workload), workload.tokens
-        if len(prompts) > 1:
-            return {"": partial(in_a_batch, prompts, count)}
-        return {"": lambda: ([token] for token in pumice.generate(session, prompts[0], max_tokens=count))}
+        return {"": partial(generate, tokens_of(model, workload), workload.tokens)}
 
     return Decoder(logits_after, settings, lambda: session.stats()["device_bytes"])
 

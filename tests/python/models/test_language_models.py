@@ -263,9 +263,11 @@ def time_decoders(tmp_path, *words):
 
 
 def test_the_benchmark_finds_transformers_answers(tmp_path):
-    rows = time_decoders(tmp_path, "gpt2", "llama_1b", "llama_1b_4bit", "--peers", "transformers")
+    rows = time_decoders(
+        tmp_path, "gpt2", "llama_1b", "llama_1b_4bit", "moe_4_of_32_4bit", "--peers", "transformers"
+    )
     ours = [("pumice", "prompt 12"), ("pumice", "batch 3")]
-    assert rows == [*ours, ("transformers", "prompt 12")] * 2 + ours
+    assert rows == [*ours, ("transformers", "prompt 12")] * 2 + ours * 2
 
 
 @pytest.mark.skipif(not shutil.which("llama-bench"), reason="llama.cpp is not on PATH")
