@@ -186,6 +186,7 @@ class Appender {
     return expr::cast(expr::kIndex, inputs_[starts]({at[0]}));
   }
 
+  /// `start` may differ between rows. It may load only from the graph's inputs, since fusion does not see it.
   [[nodiscard]] Tensor written(size_t input, size_t axis, const Expr& start, const Expr& count,
                                const Expr& element, const Tensor& named_like) const {
     const Tensor& target = inputs_[input];

@@ -408,3 +408,14 @@ def test_a_decoder_replays_while_its_mask_grows(capacity):
         stats[4][name] == stats[-1][name] for name in ("copied_cache_bytes", "recordings", "lowerings")
     )
     assert {each["segments"] for each in stats} == {1}
+
+
+def test_a_generated_batch_of_unequal_prompts_only_replays():
+    shape = decoders.SHAPES["llama_1b"].small()
+    session = on_gpu(decoders.build(shape, decoders.random_weights(shape)))
+    tokens = pumice.generate_batch(session, [range(1, 12), [5, 6], range(7)], max_tokens=40)
+    stats = [session.stats() for token in tokens if token.row == 0]
+    assert len(stats) == 40
+    assert all(
+        stats[6][name] == stats[-1][name] for name in ("copied_cache_bytes", "recordings", "lowerings")
+    )
