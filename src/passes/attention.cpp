@@ -62,9 +62,11 @@ class Matcher {
     const std::optional<Expr> logit = logit_of(quotient);
     const std::optional<Expr> score = logit ? with_matmul_replaced(*logit) : std::nullopt;
     if (!score) return std::nullopt;
-    return FoundAttention{{head_axes_, operands_.value().left, operands_.value().right, dot_.value(), *score,
-                           value, result, zero_rows_},
-                          tensors_};
+    const Expr key = with_unpacking_inlined(operands_.value().right);
+    const Expr unpacked_value = with_unpacking_inlined(value);
+    return FoundAttention{
+        {head_axes_, operands_.value().left, key, dot_.value(), *score, unpacked_value, result, zero_rows_},
+        tensors_};
   }
 
  private:
@@ -172,6 +174,25 @@ class Matcher {
     if (std::isnormal(scale) && element[0].op() == Op::load) {
       dot = element.op() == Op::multiply ? dot * scale : dot / scale;
       return element[0];
+    }
+    tensors_.erase(tensors_.begin() + known_tensors, tensors_.end());
+    return operand;
+  }
+
+  /// A KV cache with two elements in each byte is unpacked by the attention kernel, since a kernel of its own
+  /// would write the whole cache as floats in every step. Any other operand is returned as it is.
+  Expr with_unpacking_inlined(const Expr& operand) {
+    const auto known_tensors = std::ssize(tensors_);
+    Expr element = operand;
+    for (std::vector<Expr> loads = expr::loads_in(element); loads.size() == 1;
+         loads = expr::loads_in(element)) {
+      const bool takes_bits = std::ranges::any_of(expr::nodes_of(element), [&](const Expr& node) {
+        return node.op() == Op::shift_right && node[0] == loads.front();
+      });
+      if (takes_bits) return element;
+      const std::optional<Expr> inner = inlined(loads.front());
+      if (!inner) break;
+      element = expr::substitute(element, loads.front(), *inner);
     }
     tensors_.erase(tensors_.begin() + known_tensors, tensors_.end());
     return operand;

@@ -173,6 +173,13 @@ def test_attention_stays_one_kernel(tmp_path, node):
     assert (kinds.count("attention"), kinds.count("matmul")) == (1, 0)
 
 
+def test_attention_unpacks_a_4_bit_cache_itself(tmp_path):
+    def bytes_moved(bits):
+        return sum(each["bytes"] for each in quantised(300, 1, [301], bits, "PER_TENSOR").dispatches(tmp_path))
+
+    assert bytes_moved(4) < bytes_moved(8)
+
+
 # ---- MultiHeadAttention and DecoderMaskedMultiHeadAttention ----
 
 WIDTH = 2 * HEAD
