@@ -175,7 +175,9 @@ def test_attention_stays_one_kernel(tmp_path, node):
 
 def test_attention_unpacks_a_4_bit_cache_itself(tmp_path):
     def bytes_moved(bits):
-        return sum(each["bytes"] for each in quantised(300, 1, [301], bits, "PER_TENSOR").dispatches(tmp_path))
+        return sum(
+            each["bytes"] for each in quantised(300, 1, [301], bits, "PER_TENSOR").dispatches(tmp_path)
+        )
 
     assert bytes_moved(4) < bytes_moved(8)
 
@@ -264,6 +266,39 @@ def test_packed_operands_for_decoding(open_session):
     packed = np.concatenate([separate.feeds[name] for name in "qkv"], 2)
     node = multi_head(1, BIAS | {"q": packed}, ["k", "v"], is_for_decoding=True)
     assert_all_close(node.run(open_session), separate.in_onnxruntime())
+
+
+# ---- Caches that stay on the device ----
+
+
+def padded_chunk(totals, lengths):
+    node = grouped(24, 3, totals, ROTARY | {"total": int32(24)})
+    return replace(node, feeds=node.feeds | {"lengths": int32(lengths)})
+
+
+RUNS = {
+    "int4 with sinks": [quantised(6 + n, 1, [7 + n, 3 + n], 4, "PER_CHANNEL", SINKS) for n in range(5)],
+    "padded queries": [padded_chunk([3 + 2 * n, 2 + n // 2], [2, 1 - n % 2]) for n in range(5)],
+    "beams": [
+        multi_head(1, BEAMS | {"used": int32([n]), "k": normal(f"k{n}", 4, 1, WIDTH)}) for n in range(1, 6)
+    ],
+}
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_steps_update_the_cache_in_place(name):
+    session = pumice.InferenceSession(RUNS[name][0].serialised())
+    state, pasts, costs = pumice.RunState({"keys": "past_k", "values": "past_v"}), {}, []
+    for node in RUNS[name]:
+        (actual,) = session.run(
+            ["y"], {key: x for key, x in node.feeds.items() if key not in pasts}, state=state
+        )
+        expected, keys, values, *_ = replace(node, feeds=node.feeds | pasts).in_onnxruntime()
+        pasts = {"past_k": keys, "past_v": values}
+        is_real = np.arange(actual.shape[1]) < node.feeds.get("lengths", np.ones(len(actual)))[:, None]
+        assert_all_close([actual[is_real]], [expected[is_real]])
+        costs.append([session.stats()[counter] for counter in ("copied_cache_bytes", "recordings")])
+    assert costs[1] == costs[-1]
 
 
 @pytest.mark.parametrize(
