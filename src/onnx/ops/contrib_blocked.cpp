@@ -18,7 +18,7 @@ Tensor as_matrix(NodeContext& node, const Tensor& x, const Shape& shape, size_t 
 /// rows in the order of their importance.
 std::optional<Tensor> blocks_of_rows(NodeContext& node, const Expr& k_size, int64_t block) {
   if (!node.has_input(4)) return std::nullopt;
-  const Tensor groups = flattened(node.input(4));
+  Tensor groups = flattened(node.input(4));
   node.require(equal(groups.size(), k_size) || equal(groups.size(), round_up(k_size, block)),
                "its input g_idx needs one element for each of the K rows");
   check_all(

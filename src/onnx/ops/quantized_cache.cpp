@@ -25,8 +25,7 @@ CacheFormat::CacheFormat(NodeContext& node, const Tensor& added, std::string_vie
   const Shape shape{added.shape()[1], added.shape()[3]};
   node.require(equal(shape[1] % (8 / bits), 0), "a cache of 4 bits needs heads of an even size");
   if (granularity == "PER_TENSOR") {
-    const Expr common = node.scalar(scale);
-    scales_ = ir::map(shape, [&](const Indices&) { return common; });
+    scales_ = ir::map(shape, [&](const Indices&) { return node.scalar(scale); });
     return;
   }
   node.require(equal(node.input(scale).size(), expr::product(shape)),

@@ -72,6 +72,12 @@ def test_against_onnxruntime(open_session, name):
     GROUPED[name].assert_agrees(open_session)
 
 
+def test_without_a_past(open_session):
+    node = grouped(0, 3, [3], SINKS)
+    feeds = {name: value for name, value in node.feeds.items() if not name.startswith("past")}
+    assert_all_close(replace(node, feeds=feeds).run(open_session), node.in_onnxruntime())
+
+
 def rows_in_use(total, capacity, window):
     evicted_at_once = capacity - window + 1
     return total - evicted_at_once * -(-max(total - capacity, 0) // evicted_at_once)
