@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "codegen/key_range_hook.hpp"
 #include "codegen/tiled.hpp"
 #include "codegen_shaders.inc"
 #include "schedule/attention_tiles.hpp"
@@ -44,11 +45,12 @@ class AttentionPrinter {
     add_load_hook("load_value", {attention_.value, kernel_.inner, padded_keys, axes_.n, padded_columns,
                                  unit.kind == target::UnitKind::cooperative ? width : 4});
     add_score_hook(padded_keys);
+    shader_.add(key_range_hook(kernel_, axes_.batch, axes_.m, builder_));
     // One workgroup computes all the columns of its queries.
-    if (unit.layout) return shader_.finish({glsl::attention_direct}, 1);
+    if (unit.layout) return shader_.finish({glsl::attention_keys, glsl::attention_direct}, 1);
     if (unit.kind == target::UnitKind::cooperative)
-      return shader_.finish({glsl::attention_cooperative, glsl::pipeline}, 1);
-    return shader_.finish({glsl::per_invocation, glsl::attention_per_invocation}, 1);
+      return shader_.finish({glsl::attention_keys, glsl::attention_cooperative, glsl::pipeline}, 1);
+    return shader_.finish({glsl::attention_keys, glsl::per_invocation, glsl::attention_per_invocation}, 1);
   }
 
  private:

@@ -5,6 +5,7 @@
 
 #include "schedule/split.hpp"
 #include "support/format.hpp"
+#include "support/rounding.hpp"
 
 namespace pumice::schedule {
 namespace {
@@ -12,11 +13,73 @@ namespace {
 using passes::Attention;
 using passes::count_of;
 
-/// Enough splits to give each core a workgroup, but at most 8: if the merge becomes a prologue, every
-/// workgroup of the next GEMV reads all the partial results.
+/// Tries to divide a batch axis into groups of `size` heads that have the same keys and values. The heads of
+/// a group then count as queries.
+bool try_to_group_heads(Kernel& kernel, const Expr& heads, int64_t size) {
+  const Expr group = expr::axis(static_cast<int>(heads.payload().integer), heads[0] / size);
+  const Expr member = unused_axis(kernel, size);
+  expr::Rewriter rewrite = at_point({{heads, (group * size) + member}});
+  const Attention& attention = *kernel.as<Attention>();
+  if (((rewrite(attention.key).axes() | rewrite(attention.value).axes()) & member.axes()) != 0) return false;
+  rewrite_all(kernel, rewrite);
+  const auto place = std::ranges::find(kernel.outer, heads);
+  *place = member;
+  kernel.outer.insert(place, group);
+  return true;
+}
+
+/// In grouped-query attention, head h reads the keys and values of head h / size. This finds that size.
+void group_heads(Kernel& kernel) {
+  constexpr int64_t kLargestGroup = 64;
+  for (const Expr& axis : roles_of(*kernel.as<Attention>(), kernel.outer).batch) {
+    const int64_t heads = axis == kernel.vector_axis ? 1 : axis[0].as_int().value_or(1);
+    for (int64_t size = std::min(heads / 2, kLargestGroup); size > 1; --size) {
+      if (heads % size == 0 && try_to_group_heads(kernel, axis, size)) return;
+    }
+  }
+}
+
+DecodeAttentionMapping mapping_for(const Kernel& kernel, const Expr& queries, const Context& context) {
+  constexpr int64_t kLargestCluster = 32;
+  constexpr int kWidth = DecodeAttentionMapping::kVectorWidth;
+  const Attention& attention = *kernel.as<Attention>();
+  const Expr longest = max(count_of(attention.head_axes), count_of(roles_of(attention, kernel.outer).n));
+  const int64_t vectors = example_value(expr::ceil_div(longest, kWidth));
+  const bool is_small = context.model.minimises_compile_time;
+  DecodeAttentionMapping mapping{
+      .workgroup_size = is_small                                      ? 64
+                        : context.device.limits.workgroup_size >= 256 ? 256
+                                                                      : 128,
+      .cluster_size = static_cast<int>(std::bit_ceil<uint64_t>(std::min(vectors, kLargestCluster))),
+      .keys_per_iteration = 1,
+      .queries = 1};
+  if (vectors > kLargestCluster) return mapping;
+
+  // Two queries halve the loads. Four take so many registers that too few subgroups are left to hide the
+  // latency. The workgroups of a group's other heads run at the same time, and find its keys in the cache.
+  mapping.queries = example_value(queries) > 1 ? 2 : 1;
+  // A query takes about 24 registers, and a key in flight 10.
+  const int spare = context.device.cores.registers_per_invocation - 16 - (mapping.queries * 24);
+  mapping.keys_per_iteration = spare >= 40 && !is_small ? 4 : spare >= 20 ? 2 : 1;
+  const int64_t bytes_per_invocation = mapping.queries * ((kWidth * 4) + units_for(8, mapping.cluster_size));
+  while (mapping.workgroup_size * bytes_per_invocation > context.device.limits.shared_bytes)
+    mapping.workgroup_size /= 2;
+  return mapping;
+}
+
+/// Enough splits to give each core two workgroups. But a model with few heads has a short step, in which
+/// it gains more if the merge is small enough to be the prologue of the next GEMV.
 int64_t splits_for(const Kernel& kernel, const Context& context) {
-  const int64_t wanted = context.cores / std::max<int64_t>(example_value(scratch_rows(kernel)), 1);
-  return static_cast<int64_t>(std::bit_floor<uint64_t>(std::clamp<int64_t>(wanted, 2, 8)));
+  const passes::MatmulAxes axes = roles_of(*kernel.as<Attention>(), kernel.outer);
+  const Expr workgroups = count_of(axes.batch) *
+                          ceil_div(count_of(axes.m), mapping_for(kernel, count_of(axes.m), context).queries);
+  const int64_t wanted = 2 * context.cores / std::max<int64_t>(example_value(workgroups), 1);
+  constexpr int64_t kMostSplits = 32;
+  const int64_t bytes_per_split = example_value(scratch_rows(kernel) * scratch_columns(kernel)) * 4;
+  const bool may_be_prologue =
+      bytes_per_split * kMostWrittenOutSplits <= context.model.most_bytes_in_prologue;
+  const int64_t most = may_be_prologue ? kMostWrittenOutSplits : kMostSplits;
+  return static_cast<int64_t>(std::bit_floor<uint64_t>(std::clamp<int64_t>(wanted, 2, most)));
 }
 
 }  // namespace
@@ -40,6 +103,7 @@ void split_decode_attention(passes::KernelGraph& graph, const Context& context) 
   std::vector<Kernel> kernels;
   for (Kernel& kernel : graph.kernels) {
     if (is_decode_attention(kernel)) {
+      group_heads(kernel);
       const int64_t splits = splits_for(kernel, context);
       auto [partial, merge] =
           split_reduction(kernel, {splits, expr::ceil_div(count_of(kernel.inner), splits)}, graph.storage);
@@ -52,26 +116,21 @@ void split_decode_attention(passes::KernelGraph& graph, const Context& context) 
 }
 
 Candidates decode_attention_candidates(const Kernel& kernel, const Context& context) {
-  constexpr int64_t kLargestCluster = 32;
   const Attention& attention = *kernel.as<Attention>();
   const passes::MatmulAxes axes = roles_of(attention, kernel.outer);
   const Expr splits = kernel.split.value().axis[0];
-  const int64_t vectors = example_value(expr::ceil_div(max(count_of(attention.head_axes), count_of(axes.n)),
-                                                       DecodeAttentionMapping::kVectorWidth));
-  const bool is_small = context.model.minimises_compile_time;
-  const DecodeAttentionMapping mapping{
-      .workgroup_size = is_small                                      ? 64
-                        : context.device.limits.workgroup_size >= 256 ? 256
-                                                                      : 128,
-      .cluster_size = static_cast<int>(std::bit_ceil<uint64_t>(std::min(vectors, kLargestCluster))),
-      // Several keys at a time hide the latency of their loads, if an invocation holds only one vector of
-      // each.
-      .keys_per_iteration = vectors > kLargestCluster ? 1
-                            : is_small                ? 2
-                                                      : 4};
+  const Expr queries = count_of(axes.m) / splits;
+  DecodeAttentionMapping mapping = mapping_for(kernel, queries, context);
+  // A large batch fills the device by itself, and a smaller workgroup then has fewer clusters to merge.
+  constexpr int kFewestInvocations = 64;
+  constexpr int64_t kInvocationsPerCore = 512;
+  const int64_t workgroups =
+      example_value(count_of(axes.batch) * splits * ceil_div(queries, mapping.queries));
+  while (mapping.workgroup_size > kFewestInvocations &&
+         workgroups * mapping.workgroup_size / 2 >= context.cores * kInvocationsPerCore * 15 / 16)
+    mapping.workgroup_size /= 2;
   Summary summary{"attention",
-                  {count_of(axes.batch), count_of(axes.m) / splits, count_of(kernel.inner),
-                   count_of(attention.head_axes)},
+                  {count_of(axes.batch), queries, count_of(kernel.inner), count_of(attention.head_axes)},
                   text("in {} splits", splits)};
   return {{expr::boolean(true), {{kernel, mapping, context.device.features, std::move(summary)}}}};
 }

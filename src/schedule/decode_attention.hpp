@@ -16,7 +16,8 @@ bool is_decode_attention(const Kernel& kernel);
 /// Whether a query and a value of this size fit the registers of the invocations that share them.
 bool decode_attention_fits(const passes::AttentionShape& shape);
 
-/// Makes two kernels of each such attention, by the rule of split.hpp.
+/// Makes two kernels of each such attention, by the rule of split.hpp. Heads that have the same keys become
+/// queries of one head, so that a workgroup loads those keys once for several of them.
 void split_decode_attention(passes::KernelGraph& graph, const Context& context);
 
 /// For the first of those two kernels.

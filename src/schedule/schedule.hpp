@@ -17,6 +17,10 @@ struct LoopMapping {
   /// If set, a cluster computes `kCoarsening` neighbouring points along this outer axis, not just one. That
   /// saves loads where the points share them, as overlapping windows and the columns of a GEMV do.
   std::optional<Expr> coarsened_axis{};
+  /// For a matmul with few rows: a cluster also computes `rows` neighbouring points along this outer axis,
+  /// which share the loads of the weights.
+  std::optional<Expr> row_axis{};
+  int rows = 1;
   int workgroup_size = 128;
   /// How many elements along the kernel's vector axis are handled together.
   int vector_width = 4;
@@ -45,6 +49,8 @@ struct MatmulOperand {
   /// If true, loads beyond the end of K need not give zeros, because they are integers and the other
   /// operand's are zero. Whole words can then be loaded without a check.
   bool may_skip_k_check = false;
+  /// Whether the shader computes the operand from quantised weights, as the model stores them.
+  bool is_dequantised = false;
 };
 
 struct MatmulMapping {
@@ -66,13 +72,16 @@ struct AttentionMapping {
   int store_width;
 };
 
-/// Attention with one query and one split of the keys in each workgroup; see shaders/attention_decode.glsl.
+/// Attention with a few queries and one split of the keys in each workgroup; see
+/// shaders/attention_decode.glsl.
 struct DecodeAttentionMapping {
   int workgroup_size;
   /// The number of invocations that share the elements of one key.
   int cluster_size;
   /// The number of keys that a cluster loads together.
   int keys_per_iteration;
+  /// The number of queries in a workgroup, which share the loads of keys and values.
+  int queries;
 
   static constexpr int kVectorWidth = 8;
 };
@@ -114,7 +123,7 @@ struct Dispatch {
   /// The optional features that the shader may use.
   target::Features features;
   Summary summary;
-  /// Present if the kernel has a prologue. Its cluster is the whole workgroup.
+  /// Present if the kernel has a prologue. Its clusters, one for each row, make up the workgroup.
   std::optional<LoopMapping> prologue_mapping{};
   /// Present for a tiled kernel if the performance model has a Tuning.
   std::optional<TuningTag> tuning_tag{};

@@ -39,27 +39,38 @@ Kernel merge_by_reducing(const Kernel& whole, const Expr& partial, const ir::Ind
 }
 
 /// Merges the partial results of attention. Each split's sums are relative to its own largest score, so they
-/// are rescaled to the largest of all. The few splits are written out, which leaves an elementwise kernel
-/// that can become a prologue.
-Kernel merge_softmaxes(const Kernel& whole, const Kernel& partial, int64_t splits) {
-  const auto stored = [&](int64_t split, const Expr& column) {
+/// are rescaled to the largest of all. A few splits are written out, which leaves an elementwise kernel that
+/// can become a prologue. More become reductions, whose loads a cluster of invocations can share out.
+Kernel merge_softmaxes(const Kernel& whole, const Kernel& partial) {
+  const Expr& split = partial.split.value().axis;
+  const int64_t splits = split[0].as_int().value();
+  const Expr& result = whole.as<Attention>()->result;
+  passes::Loops loops;
+  const auto over_splits = [&](ir::Reducer reducer, const Expr& term) {
+    if (splits > kMostWrittenOutSplits) {
+      const auto number = static_cast<int>(loops.reductions.size());
+      return loops.reductions
+          .emplace_back(passes::Reduction{reducer, term, expr::variable(number, term.type())})
+          .result;
+    }
+    Expr combined = expr::substitute(term, split, 0);
+    for (int64_t each = 1; each < splits; ++each)
+      combined = expr::apply(ir::operation_of(reducer), {combined, expr::substitute(term, split, each)});
+    return combined;
+  };
+  const auto stored = [&](const Expr& column) {
     return partial.output({partial.output_index[0], split, column});
   };
   const Expr largest_column = partial.output.shape().back() - kSoftmaxColumns;
-  Expr largest = stored(0, largest_column);
-  for (int64_t split = 1; split < splits; ++split)
-    largest = expr::max(largest, stored(split, largest_column));
-  const auto merged = [&](const Expr& column) {
-    Expr sum = expr::literal(ElementType::float32, 0);
-    for (int64_t split = 0; split < splits; ++split)
-      sum = sum +
-            (expr::apply(expr::Op::exp, {stored(split, largest_column) - largest}) * stored(split, column));
-    return sum;
-  };
-  const Expr total = merged(largest_column + 1);
-  const Expr mean = expr::select(is_zero_row(whole, total), 0, merged(partial.output_index.back()) / total);
-  const Expr& result = whole.as<Attention>()->result;
-  return epilogue_of(whole, expr::substitute(whole.value, result, expr::cast(result.type(), mean)));
+  const Expr largest = over_splits(ir::Reducer::max, stored(largest_column));
+  const Expr scale = expr::apply(expr::Op::exp, {stored(largest_column) - largest});
+  const Expr total = over_splits(ir::Reducer::sum, scale * stored(largest_column + 1));
+  const Expr sum = over_splits(ir::Reducer::sum, scale * stored(partial.output_index.back()));
+  const Expr mean = expr::select(is_zero_row(whole, total), 0, sum / total);
+  Kernel merge = epilogue_of(whole, expr::substitute(whole.value, result, expr::cast(result.type(), mean)));
+  if (!loops.reductions.empty()) merge.inner = {split};
+  merge.body = std::move(loops);
+  return merge;
 }
 
 /// Changes `kernel` to reduce each channel by itself, over a new outer axis that counts all the channels of
@@ -121,8 +132,7 @@ SplitKernels split_reduction(const Kernel& kernel, const SplitPlan& plan, const 
     partial.outer.push_back(split);
     partial.split = {split, plan.length};
   }
-  if (kernel.as<Attention>() != nullptr)
-    return {partial, merge_softmaxes(kernel, partial, plan.count.as_int().value())};
+  if (kernel.as<Attention>() != nullptr) return {partial, merge_softmaxes(kernel, partial)};
 
   Expr stored = partial.output(partial.output_index);
   const Expr in_group = unused_axis(partial, per_group);

@@ -55,6 +55,9 @@ Expr scratch_columns(const Kernel& kernel);
 /// split's largest score and the second the total of its weights; the rest is padding.
 inline constexpr int kSoftmaxColumns = 4;
 
+/// With up to this many splits, the merge of attention is an elementwise kernel.
+inline constexpr int kMostWrittenOutSplits = 8;
+
 /// A new tensor that carries values between the dispatches that compute `kernel`. Scratch tensors of one
 /// kernel must have different `roles`.
 Tensor scratch_for(const Kernel& kernel, std::string_view role, ElementType type, ir::Shape shape);

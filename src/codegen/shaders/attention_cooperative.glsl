@@ -11,7 +11,7 @@ const int keys_per_step = FRAGMENTS_N * FRAGMENT_N, key_fragments = keys_per_ste
 const int head_fragments = CEIL_DIV(HEAD_SIZE, FRAGMENT_K), column_fragments = CEIL_DIV(SIZE_N, WORKERS_N * FRAGMENT_N);
 const int head_vectors = head_fragments * FRAGMENT_K / VECTOR_WIDTH, value_vectors = WORKERS_N * column_fragments * FRAGMENT_N / VECTOR_WIDTH;
 const int lanes_per_row = WORKER_SIZE / FRAGMENT_M, own_groups = keys_per_step / 4 / lanes_per_row, groups_per_vector = VECTOR_WIDTH / 4;
-#define STEPS CEIL_DIV(KEYS, keys_per_step)
+#define STEPS CEIL_DIV(end_key - begin_key, keys_per_step)
 #define PEELS_LAST_STEP false
 
 // ---- Shared memory. An odd pitch avoids bank conflicts. ----
@@ -28,10 +28,10 @@ shared uvec4 staged[areas_start + WORKERS_M * WORKERS_N * FRAGMENT_M * area_pitc
 
 const int a_vectors = keys_per_step * head_vectors, b_vectors = keys_per_step * value_vectors;
 uvec4 fetch_a(int step, int vector) {
-  return load_key(batch, min(step * keys_per_step + quotient(vector, head_vectors), KEYS - 1), remainder(vector, head_vectors));
+  return load_key(batch, min(begin_key + step * keys_per_step + quotient(vector, head_vectors), KEYS - 1), remainder(vector, head_vectors));
 }
 uvec4 fetch_b(int step, int vector) {
-  return load_value(batch, step * keys_per_step + quotient(vector, value_vectors), remainder(vector, value_vectors));
+  return load_value(batch, begin_key + step * keys_per_step + quotient(vector, value_vectors), remainder(vector, value_vectors));
 }
 int slot_of_a(int vector) { return vector + quotient(vector, head_vectors); }
 int slot_of_b(int vector) { return values_start + vector + quotient(vector, value_vectors); }
@@ -54,6 +54,7 @@ FragmentA queries[head_fragments][FRAGMENTS_M];
 
 bool start() {
   if (!locate_tile(WORKER, 1)) return false;
+  locate_keys(keys_per_step);
   EACH_IN_STEP(i, CEIL_DIV(TILE_M * head_vectors, WORKGROUP_SIZE)) if (IS_SHARE(TILE_M * head_vectors)) {
     int row = min(first_row + quotient(SHARE, head_vectors), SIZE_M - 1);
     staged[queries_start + slot_of_a(SHARE)] = load_query(batch, row, remainder(SHARE, head_vectors));
@@ -78,7 +79,7 @@ void compute_weights(int step, int i) {
   float top = largest[i];
   EACH(g, own_groups) {
     int group = PART * own_groups + g;
-    scores[g] = score(batch, min(row_of(i), SIZE_M - 1), step * keys_per_step / 4 + group, uintBitsToFloat(staged[OWN_LINE + group]));
+    scores[g] = score(batch, min(row_of(i), SIZE_M - 1), (begin_key + step * keys_per_step) / 4 + group, uintBitsToFloat(staged[OWN_LINE + group]));
     EACH(c, 4) top = max(top, scores[g][c]);
   }
   EACH(bit, findMSB(lanes_per_row)) top = max(top, shuffle_xor(top, FRAGMENT_M << bit));

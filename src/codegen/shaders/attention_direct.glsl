@@ -161,6 +161,7 @@ void store_results() {
 
 void main() {
   if (!locate_tile(WORKER, 1)) return;
+  locate_keys(WORKERS_K * TILE_N);
   EACH(i, FRAGMENTS_M) {
     EACH(d, head_blocks) {
       uvec4 upper = load_query(batch, min(row_of(i * 2), SIZE_M - 1), d * 4 + LANE_IN_QUAD);
@@ -174,13 +175,13 @@ void main() {
     totals[line] = 0.0;
   }
 #if PIPELINE_STAGES > 0
-  if (KEYS > 0) prefetch(0);
+  if (begin_key < end_key) prefetch(begin_key);
 #endif
-  [[dont_unroll]] for (int keys_done = 0; keys_done < KEYS; keys_done += WORKERS_K * TILE_N) {
+  [[dont_unroll]] for (int keys_done = begin_key; keys_done < end_key; keys_done += WORKERS_K * TILE_N) {
     int first_key = keys_done + worker_k * TILE_N;
 #if PIPELINE_STAGES > 0
     write_shared(first_key);
-    if (first_key + TILE_N < KEYS) prefetch(first_key + TILE_N);
+    if (first_key + TILE_N < end_key) prefetch(first_key + TILE_N);
 #endif
     FragmentC dots[FRAGMENTS_M][key_fragments];
     uvec4 weights[FRAGMENTS_M][key_fragments];

@@ -153,6 +153,7 @@ void store_results() {
 
 void main() {
   if (!locate_tile(int(gl_LocalInvocationIndex), 1)) return;
+  locate_keys(TILE_N);
   const float lowest = -3.40282347e38;
   EACH_SHARE(TILE_M) largest_scores[SHARE] = ordered(floatBitsToInt(lowest));
   EACH(r, rows) {
@@ -161,7 +162,7 @@ void main() {
     totals[r] = 0.0;
   }
   barrier();
-  [[dont_unroll]] for (int first_key = 0; first_key < KEYS; first_key += TILE_N) {
+  [[dont_unroll]] for (int first_key = begin_key; first_key < end_key; first_key += TILE_N) {
     multiply_by_keys(first_key);
     compute_weights(first_key);
     multiply_by_values(first_key);

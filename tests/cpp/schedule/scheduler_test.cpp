@@ -210,7 +210,7 @@ TEST_F(Scheduler, DecodeAttentionSplitsItsKeysAndComputesItsOwnQuery) {
     return last_kernel_of(scheduled_.kernels[0]).split.value().axis[0].as_int();
   };
   EXPECT_EQ(splits_on(128), 8);
-  EXPECT_EQ(splits_on(4), 4);
+  EXPECT_EQ(splits_on(2), 4);
   EXPECT_NE(dumps_["inline-operands"], dumps_["layout"]);
 }
 
