@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "codegen/quantised_value.hpp"
 #include "codegen/spelling.hpp"
 #include "passes/float16_range.hpp"
 #include "support/element_type.hpp"
@@ -13,15 +14,22 @@ namespace {
 
 using expr::Op;
 
-/// Strips the conversions that make no difference to a value that is about to be packed as float16. A shader
-/// holds all these types as float32, so a cast among them does nothing, and packing rounds to float16 anyway.
+/// Strips the conversions that make no difference to a value that is about to be packed as float16, which
+/// rounds to float16 anyway.
 Expr without_conversions(const Expr& value) {
-  const auto is_held_as_float32 = [](expr::Type type) {
-    return type == ElementType::float32 || is_16_bit_float(type.element);
-  };
-  const bool is_skipped = (value.op() == Op::cast && is_held_as_float32(value[0].type())) ||
-                          (value.op() == Op::round_to_type && value.type() == ElementType::float16);
-  return is_skipped && is_held_as_float32(value.type()) ? without_conversions(value[0]) : value;
+  const Expr bare = without_float_casts(value);
+  return bare.op() == Op::round_to_type && bare.type() == ElementType::float16 ? without_conversions(bare[0])
+                                                                               : bare;
+}
+
+/// Flipping this bit of an integer of the type adds the bit's value to it, and so makes it non-negative.
+uint32_t sign_bit_of(ElementType type) { return is_signed(type) ? 1U << (bit_size(type) - 1) : 0; }
+
+/// Keeps the fields of `word` that begin at the bits set in `places`, makes them non-negative, and adds the
+/// bits of `bases`.
+std::string in_mantissa(const std::string& word, ElementType type, uint32_t places, uint32_t bases) {
+  const std::string flipped = is_signed(type) ? text("{} ^ {}u", word, places * sign_bit_of(type)) : word;
+  return text("and_or({}, {}u, {}u)", flipped, places * ((1U << bit_size(type)) - 1), bases);
 }
 
 auto assignment_of(std::span<const std::string> words) {
@@ -32,8 +40,9 @@ auto assignment_of(std::span<const std::string> words) {
 
 }  // namespace
 
-CodeBlock::CodeBlock(ShaderBuilder& builder, std::unordered_map<Expr, std::string> names)
-    : builder_(builder), names_(std::move(names)) {}
+CodeBlock::CodeBlock(ShaderBuilder& builder, std::unordered_map<Expr, std::string> names,
+                     EarlyLoads* early_loads)
+    : builder_(builder), names_(std::move(names)), early_loads_(early_loads) {}
 
 void CodeBlock::statement(const std::string& line) { code_ += "  " + line + "\n"; }
 
@@ -63,6 +72,9 @@ std::string CodeBlock::compute(const Expr& expression) {
       expression[0].type() == stored_type(expression[0])) {
     return let(type, load(expression[0], expression.type().element));
   }
+  if (expression.op() == Op::subtract) {
+    if (auto unpacked = quantised_difference(expression)) return *unpacked;
+  }
   std::vector<std::string> operands;
   // The low 32 bits of a sum or a product are right even if an operand has lost its higher bits. Other
   // operations need them all.
@@ -76,10 +88,13 @@ std::string CodeBlock::compute(const Expr& expression) {
 
 // A position that cannot be proved to lie inside the tensor is clamped. So even an index that comes from bad
 // data never reads outside the buffer.
-std::string CodeBlock::word_at(const Tensor& tensor, const Expr& position) {
-  int words = 4;
-  while (!(position % words).as_int()) words /= 2;
-  const Expr index = position / words;
+std::string CodeBlock::vector_at(const Tensor& tensor, int words, const Expr& index) {
+  if (early_loads_ != nullptr) {
+    std::vector<EarlyLoads::Vector>& vectors = early_loads_->vectors;
+    const EarlyLoads::Vector loaded{early_loads_->block.vector_at(tensor, words, index), words};
+    if (std::ranges::count(vectors, loaded) == 0) vectors.push_back(loaded);
+    return "loaded." + loaded.name;
+  }
   const passes::StorageMap& storage = builder_.storage();
   const Expr length = expr::ceil_div(
       expr::product(storage.stored_shape(tensor)) * bit_size(storage.of(tensor).type), 32 * words);
@@ -89,7 +104,13 @@ std::string CodeBlock::word_at(const Tensor& tensor, const Expr& position) {
     subscript =
         text("min(uint({}), uint({}))", subscript, asked ? *asked + " - 1" : value(max(length, 1) - 1));
   }
-  const std::string vector = let(word_vector_type(words), builder_.read(tensor, words, subscript));
+  return let(word_vector_type(words), builder_.read(tensor, words, subscript));
+}
+
+std::string CodeBlock::word_at(const Tensor& tensor, const Expr& position) {
+  int words = 4;
+  while (!(position % words).as_int()) words /= 2;
+  const std::string vector = vector_at(tensor, words, position / words);
   return words == 1 ? vector : text("{}[{}]", vector, position % words);
 }
 
@@ -115,6 +136,69 @@ std::string CodeBlock::load(const Expr& node, ElementType as) {
   return glsl_from_bits(as, word, value(place * bits));
 }
 
+// If a vector is shorter than a word, only the field's offset within that vector is a constant. The word is
+// then shifted by the rest, once for the whole vector.
+std::optional<CodeBlock::BitField> CodeBlock::bit_field_of(const Expr& load) {
+  const int64_t bits = bit_size(load.type().element);
+  const Expr position = builder_.offsets().position(load);
+  int64_t vector = 32 / bits;
+  while (!(position % vector).as_int()) vector /= 2;
+  if (vector == 1) return std::nullopt;
+  const std::string word = word_at(Tensor::read_by(load), position / (32 / bits));
+  const Expr shift = position / vector % (32 / bits / vector) * vector * bits;
+  return BitField{shift.as_int() == 0 ? word : let("uint", text("{} >> {}", word, value(shift))),
+                  static_cast<int>((position % vector).as_int().value() * bits)};
+}
+
+// See quantised_value.hpp. A field in the word's upper half is moved down first, as a mantissa has 23 bits.
+std::optional<std::string> CodeBlock::quantised_difference(const Expr& difference) {
+  const std::optional<QuantisedValue> quantised = as_quantised_value(difference);
+  const std::optional<BitField> field = quantised ? bit_field_of(quantised->field) : std::nullopt;
+  if (!quantised || !field) return std::nullopt;
+  const ElementType type = quantised->field.type().element;
+  const std::string half = field->offset < 16 ? field->word : let("uint", field->word + " >> 16");
+  const int offset = field->offset % 16;
+  const auto base = static_cast<float>(1U << (23 - offset));
+  const std::string bits = in_mantissa(half, type, 1U << offset, std::bit_cast<uint32_t>(base));
+  return let("float", text("exact_difference(uintBitsToFloat({}), {})", bits,
+                           value(quantised->zero + (double{base} + sign_bit_of(type)))));
+}
+
+// Unpacks two neighbouring weights with float16 arithmetic; see quantised_value.hpp. The difference is exact,
+// so the one rounding of its product with a float16 scale gives the same bits as float32 arithmetic would.
+std::optional<std::string> CodeBlock::quantised_float16_word(const Expr& low, const Expr& high) {
+  const std::optional<QuantisedValue> a = as_quantised_value(low);
+  const std::optional<QuantisedValue> b = as_quantised_value(high);
+  if (!builder_.has_float16_arithmetic() || !a || !b || a->zero != b->zero || a->scale != b->scale ||
+      a->field.type() != b->field.type() ||
+      (a->scale && (a->scale->op() != Op::load || stored_type(*a->scale) != ElementType::float16)))
+    return std::nullopt;
+  const ElementType type = a->field.type().element;
+  const int bits = bit_size(type);
+  const std::optional<BitField> first = bit_field_of(a->field);
+  const std::optional<BitField> second = bit_field_of(b->field);
+  if (!first || !second || first->word != second->word || first->offset % (2 * bits) != 0 ||
+      second->offset != first->offset + bits)
+    return std::nullopt;
+
+  // Both halves get the same 16 bits, and each then keeps its own field. The high half's field stays `lift`
+  // bits above the end of the mantissa, so that half has a smaller base. A whole byte must be moved down.
+  builder_.use_float16();
+  const std::string doubled = let("uint", text("doubled_half({}, {})", first->word, first->offset / 16));
+  const std::string fields = bits == 8 ? text("({0} & 0xffu | {0} >> 8 & 0xff0000u)", doubled)
+                                       : text("{} >> {}", doubled, first->offset % 16);
+  const int lift = bits % 8;
+  constexpr uint32_t kBitsOf1024 = 0x6400;
+  const uint32_t bases = kBitsOf1024 | (kBitsOf1024 - (lift << 10)) << 16;
+  const Expr zero = a->zero + static_cast<double>(sign_bit_of(type));
+  const std::string subtracted = float16_word(zero + 1024.0, zero + static_cast<double>(1024 >> lift));
+  const std::string bits_of_pair = in_mantissa(fields, type, 1U | 1U << (16 + lift), bases);
+  const std::string differences =
+      let("uint", text("exact_half_differences({}, {})", bits_of_pair, subtracted));
+  if (!a->scale) return differences;
+  return let("uint", text("half_products({}, {})", differences, float16_word(*a->scale, *a->scale)));
+}
+
 // Packs two values as float16. If they are a pair of float16 that already shares a word in memory, that word
 // is copied, with no conversion to float32 and back.
 std::string CodeBlock::float16_word(const Expr& low, const Expr& high) {
@@ -134,6 +218,7 @@ std::string CodeBlock::float16_word(const Expr& low, const Expr& high) {
       return word_at(Tensor::read_by(a), position / 2);
     }
   }
+  if (auto unpacked = quantised_float16_word(a, b)) return *unpacked;
   builder_.use_float16();
   const std::string first = value(a);
   return let("uint", text("pack_halves(vec2({}, {}))", first, value(b)));

@@ -19,10 +19,14 @@ struct StoredElement {
   Expr is_valid;
 };
 
+struct EarlyLoads;
+
 class CodeBlock {
  public:
-  /// `names` says what the axes and variables are called in the surrounding code.
-  CodeBlock(ShaderBuilder& builder, std::unordered_map<Expr, std::string> names);
+  /// `names` says what the axes and variables are called in the surrounding code. With `early_loads`, which
+  /// must outlive the block, all loads are printed there instead.
+  CodeBlock(ShaderBuilder& builder, std::unordered_map<Expr, std::string> names,
+            EarlyLoads* early_loads = nullptr);
 
   /// Adds the statements that compute the expression. Returns a name or a literal that holds its value.
   std::string value(const Expr& expression);
@@ -46,7 +50,16 @@ class CodeBlock {
   /// Reads the stored bits as an element of type `as`.
   std::string load(const Expr& node, ElementType as);
   [[nodiscard]] ElementType stored_type(const Expr& load) const;
+  std::string vector_at(const Tensor& tensor, int words, const Expr& index);
   std::string word_at(const Tensor& tensor, const Expr& position);
+  struct BitField {
+    std::string word;
+    int offset;
+  };
+  /// Where a load of a narrow integer finds its bits. Returns nothing unless the offset is a constant.
+  std::optional<BitField> bit_field_of(const Expr& load);
+  std::optional<std::string> quantised_difference(const Expr& difference);
+  std::optional<std::string> quantised_float16_word(const Expr& low, const Expr& high);
   std::string float16_word(const Expr& low, const Expr& high);
   std::optional<std::string> byte_word(std::span<const Expr> four);
   std::optional<std::string> loaded_byte_word(std::span<const Expr> four);
@@ -56,8 +69,22 @@ class CodeBlock {
 
   ShaderBuilder& builder_;
   std::unordered_map<Expr, std::string> names_;
+  EarlyLoads* early_loads_;
   std::map<std::string, std::string> defined_;
   std::string code_;
+};
+
+/// The loads of other blocks, as a function of their own that a template calls earlier. The other blocks read
+/// each vector as the member of that name in a struct `loaded`.
+struct EarlyLoads {
+  struct Vector {
+    std::string name;
+    int words;
+    bool operator==(const Vector&) const = default;
+  };
+
+  CodeBlock block;
+  std::vector<Vector> vectors{};
 };
 
 /// Pairs the arguments of a hook with their names in GLSL. An argument that can only be 0 is a literal, and

@@ -58,10 +58,13 @@ class LoopPrinter {
                            expr::ceil_div(outer_.vectors(), clusters_));
   }
 
-  /// Returns the body of `prologue()`. The cluster must be the whole workgroup.
+  /// Returns the body of `prologue()`. The workgroup must have a cluster for each point. Any further cluster
+  /// computes the last point again.
   std::string print_as_prologue() {
-    code_ +=
-        text("  int invocation = {}, index_in_cluster = invocation;\n", builder_.invocation_for_shuffles());
+    code_ += text("  int invocation = {}, index_in_cluster = invocation & {};\n",
+                  builder_.invocation_for_shuffles(), cluster_size_ - 1);
+    code_ += text("  int point = min(invocation >> {}, {});\n", std::countr_zero<unsigned>(cluster_size_),
+                  outer_.vectors() - 1);
     for (const Reduction& reduction : reductions_) print_reduction(reduction);
     print_loop(stores());
     return code_ + "  barrier();\n";
@@ -81,7 +84,7 @@ class LoopPrinter {
   [[nodiscard]] CodeBlock new_block() { return {builder_, names_}; }
 
   /// For each reduction, an invocation has one accumulator for each output element that it works on.
-  [[nodiscard]] int accumulator_count() const { return coarsening_ * outer_.width(); }
+  [[nodiscard]] int accumulator_count() const { return mapping_.rows * coarsening_ * outer_.width(); }
 
   [[nodiscard]] Expr accumulator_of(const Reduction& reduction, int number) const {
     const int64_t first = reduction.result.payload().integer * accumulator_count();
@@ -94,15 +97,17 @@ class LoopPrinter {
     /// accumulators.
     expr::Rewriter rewrite;
     int accumulator;
-    // Each is false where the element lies beyond the end of those axes. The second is also false for a
+    // Each is false where the element lies beyond the end of those axes. The third is also false for a
     // column that stores no result.
+    Expr row_is_valid;
     Expr coarsened_is_valid;
     Expr outer_is_valid;
     Expr inner_is_valid;
   };
 
-  /// `neighbour` counts along the coarsened axis, and `component` along the vector axis.
-  [[nodiscard]] Element element_at(int neighbour, int component) const {
+  /// `row` counts along the row axis, `neighbour` along the coarsened axis, and `component` along the vector
+  /// axis.
+  [[nodiscard]] Element element_at(int row, int neighbour, int component) const {
     Point point;
     const Expr outer_is_valid = outer_.place(point_, component % outer_.width(), point);
     const Expr first_iteration = kernel_.split ? point.at(kernel_.split->axis) * iterations_ : 0;
@@ -113,13 +118,25 @@ class LoopPrinter {
       point.emplace(*axis, index);
       coarsened_is_valid = expr::less(index, (*axis)[0]);
     }
-    const int accumulator = (neighbour * outer_.width()) + (component % outer_.width());
+    Expr row_is_valid = expr::boolean(true);
+    if (const auto& axis = mapping_.row_axis) {
+      const Expr group = schedule::row_group_axis_of(mapping_);
+      const Expr index = ((group.as_int() ? group : point.at(group)) * mapping_.rows) + row;
+      point.insert_or_assign(*axis, index);
+      row_is_valid = expr::less(index, (*axis)[0]);
+    }
+    const int accumulator =
+        (((row * coarsening_) + neighbour) * outer_.width()) + (component % outer_.width());
     for (const Reduction& reduction : reductions_)
       point.emplace(reduction.result, accumulator_of(reduction, accumulator));
     const auto sum_at = [&](int column) { return accumulator_of(reductions_.front(), column); };
     const bool is_stored = schedule::place_column_group(kernel_, accumulator, sum_at, point);
-    return {schedule::at_point(std::move(point)), accumulator, coarsened_is_valid,
-            is_stored ? outer_is_valid : expr::boolean(false), inner_is_valid};
+    return {schedule::at_point(std::move(point)),
+            accumulator,
+            row_is_valid,
+            coarsened_is_valid,
+            is_stored ? outer_is_valid : expr::boolean(false),
+            inner_is_valid};
   }
 
   void print_start() {
@@ -170,9 +187,9 @@ class LoopPrinter {
       code_ +=
           text("  {} {} = {};\n", glsl_type(identity.type()), accumulators.back(), glsl_literal(identity));
     }
-    for (int neighbour = 0; neighbour < coarsening_; ++neighbour) {
+    for (int point = 0; point < mapping_.rows * coarsening_; ++point) {
       for (int component = 0; component < std::max(outer_.width(), inner_.width()); ++component) {
-        Element element = element_at(neighbour, component);
+        Element element = element_at(point / coarsening_, point % coarsening_, component);
         const Expr term = expr::select(element.inner_is_valid, element.rewrite(reduction.term), identity);
         updated[element.accumulator] =
             expr::apply(ir::operation_of(reduction.reducer), {updated[element.accumulator], term});
@@ -248,18 +265,27 @@ class LoopPrinter {
   /// Returns the statements that store an invocation's results, or one iteration's results if the kernel
   /// stores rows.
   CodeBlock stores() {
+    CodeBlock block = new_block();
+    for (int row = 0; row < mapping_.rows; ++row) {
+      const Expr is_valid = element_at(row, 0, 0).row_is_valid;
+      if (!expr::proven(is_valid)) block.statement(text("if (!{}) return;", block.value(is_valid)));
+      add_stores(row, block);
+    }
+    return block;
+  }
+
+  void add_stores(int row, CodeBlock& block) {
     const bool has_rows = stores_rows(kernel_);
     // If the points are not vectors already, the neighbours along the coarsened axis are stored together as
     // one vector.
     const bool neighbours_form_vector = coarsening_ > 1 && outer_.width() == 1;
     const int width =
         neighbours_form_vector ? coarsening_ : std::max(outer_.width(), has_rows ? inner_.width() : 1);
-    CodeBlock block = new_block();
     for (int neighbour = 0; neighbour < (neighbours_form_vector ? 1 : coarsening_); ++neighbour) {
       std::vector<StoredElement> components;
       for (int component = 0; component < width; ++component) {
         Element element =
-            neighbours_form_vector ? element_at(component, 0) : element_at(neighbour, component);
+            neighbours_form_vector ? element_at(row, component, 0) : element_at(row, neighbour, component);
         if (component == 0 && !expr::proven(element.coarsened_is_valid))
           block.statement(text("if (!{}) return;", block.value(element.coarsened_is_valid)));
         Expr is_valid = element.outer_is_valid;
@@ -271,7 +297,6 @@ class LoopPrinter {
       block.store(kernel_.output, components,
                   schedule::can_store_into_padding(kernel_, builder_.storage(), width));
     }
-    return block;
   }
 
   void print_store() {
@@ -287,7 +312,7 @@ class LoopPrinter {
 
   /// Every device can add integers atomically. All other reducers and types use a compare-and-swap loop.
   void print_scatter(ir::Reducer reducer) {
-    Element element = element_at(0, 0);
+    Element element = element_at(0, 0, 0);
     const Expr position = element.rewrite(kernel_.output_index.front());
     const Expr update = element.rewrite(kernel_.value);
     CodeBlock block = new_block();

@@ -39,7 +39,8 @@ class MatmulPrinter {
     add_load_hook("load_a", mapping_.a);
     const Expr column_tiles = expr::ceil_div(indexing_.size().n, tile_size().n);
     if (unit_.layout) {
-      mapping_.b.packed ? add_packed_fragment_hook(*mapping_.b.packed) : add_dequantising_fragment_hook();
+      shader_.define_size("B_FRAGMENTS", indexing_.n_fragments());
+      mapping_.b.packed ? add_packed_fragment_hook(*mapping_.b.packed) : add_dequantising_fragment_hooks();
       return shader_.finish({glsl::matmul_direct}, column_tiles);
     }
     shader_.define("PEELS_LAST_STEP", mapping_.peels_last_step);
@@ -92,7 +93,14 @@ class MatmulPrinter {
       if (operand.is_k_major) return {indexing_.element_at(operand, at, width, component), is_used};
       return {indexing_.element_at(operand, {at[0], at[1], k}, lines_in_vector, line), is_used};
     };
-    shader_.add_load_hook(name, {template_batches(), lines.vectors(), k_range}, width, element_at);
+    const ir::Shape ranges{template_batches(), lines.vectors(), k_range};
+    const bool is_prefetched = mapping_.tile.stages > 0 && !mapping_.tile.is_lean;
+    if (operand.is_dequantised && operand.is_k_major && is_prefetched &&
+        shader_.add_unpacking_hooks(ranges, 1, element_at)) {
+      shader_.define("UNPACKS_B", 1);
+    } else {
+      shader_.add_load_hook(name, ranges, width, element_at);
+    }
   }
 
   /// For B packed in blocks: names its array, and adds the hook that says where a fragment starts there. A
@@ -111,48 +119,47 @@ class MatmulPrinter {
     shader_.add(text("int start_of_b(int batch, int n_fragment, int k_fragment) {{\n{}}}\n", block.code()));
   }
 
-  /// Adds `load_b` for a lane layout, where `block` has the statements that end in its return. A fragment
-  /// beyond the end of N is replaced by the last one, since the results for its columns are never stored.
-  void add_fragment_hook(const CodeBlock& block) {
-    shader_.add(
-        text("uvec4 load_b(int batch, int n_fragment, int k_fragment, int lane) {{\n  n_fragment = "
-             "min(n_fragment, {} - 1);\n{}}}\n",
-             builder_.size(indexing_.n_fragments()), block.code()));
-  }
-
   /// For B packed as fragments: one load gives a lane all its elements of a fragment.
   void add_packed_fragment_hook(const Tensor& packed) {
-    const Expr fragments_per_split = loaded_k() / unit_.shape.k;
-    const std::string k_fragments = builder_.size(indexing_.k_fragments());
+    const Expr vectors_per_split = loaded_k() / unit_.shape.k * unit_.worker_size;
+    const Expr vectors = indexing_.k_fragments() * unit_.worker_size;
     CodeBlock block(builder_, {});
     if (splits_ > 1) {
-      block.statement(
-          text("k_fragment += int(uint(batch) % {}u) * {};", splits_, builder_.size(fragments_per_split)));
+      block.statement(text("k += int(uint(batch) % {}u) * {};", splits_, builder_.size(vectors_per_split)));
       block.statement(text("batch = int(uint(batch) / {}u);", splits_));
     }
-    block.statement(text("int at = ((batch * {} + n_fragment) * {} + k_fragment) * {} + lane;",
-                         builder_.size(indexing_.n_fragments()), k_fragments, unit_.worker_size));
-    const bool may_pass_the_end = fragments_per_split * splits_ != indexing_.k_fragments();
+    block.statement(text("int at = (batch * B_FRAGMENTS + line) * {} + k;", builder_.size(vectors)));
+    const bool may_pass_the_end = vectors_per_split * splits_ != vectors;
     block.statement(text("return {}({});",
-                         may_pass_the_end ? text("k_fragment >= {} ? uvec4(0u) : ", k_fragments) : "",
+                         may_pass_the_end ? text("k >= {} ? uvec4(0u) : ", builder_.size(vectors)) : "",
                          builder_.read(packed, 4, "at")));
-    add_fragment_hook(block);
+    shader_.add(text("uvec4 load_b(int batch, int line, int k) {{\n{}}}\n", block.code()));
   }
 
   /// For quantised weights, which stay as the model has them: each lane dequantises its own elements of a
   /// fragment.
-  void add_dequantising_fragment_hook() {
+  void add_dequantising_fragment_hooks() {
+    const int width = unit_.format.vector_width();
     const Expr fragments_per_split = loaded_k() / unit_.shape.k;
-    const ir::Indices at =
-        ir::axes_of({template_batches(), indexing_.n_fragments(), fragments_per_split, unit_.worker_size});
-    std::vector<Expr> components;
-    components.reserve(unit_.format.vector_width());
-    for (int component = 0; component < unit_.format.vector_width(); ++component)
-      components.push_back(
-          indexing_.fragment_element(mapping_.b, unsplit(at, fragments_per_split), component));
-    CodeBlock block(builder_, argument_names(at, {"batch", "n_fragment", "k_fragment", "lane"}));
-    block.statement(text("return {};", block.packed(unit_.format.operand, components)));
-    add_fragment_hook(block);
+    // Describes a hook that gives `count` fragments along K at a time.
+    const auto ranges = [&](int count) {
+      return ir::Shape{template_batches(), indexing_.n_fragments(),
+                       fragments_per_split / count * unit_.worker_size};
+    };
+    const auto elements = [&](int count, int run) {
+      return [&, count, run](const ir::Indices& at, int component) {
+        const Expr k_fragment = (at[2] / unit_.worker_size * count) + (component / width);
+        const ir::Indices in_split{at[0], at[1], k_fragment, at[2] % unit_.worker_size};
+        return TiledShader::LoadedElement{indexing_.fragment_element(
+            mapping_.b, unsplit(in_split, fragments_per_split), component % width, run)};
+      };
+    };
+    const int pairs = mapping_.tile.fragments.k;
+    if (shader_.add_unpacking_hooks(ranges(2 * pairs), 2 * pairs, elements(2 * pairs, pairs))) {
+      shader_.define("UNPACKS_B", 1);
+    } else {
+      shader_.add_load_hook("load_b", ranges(1), width, elements(1, 1));
+    }
   }
 
   const schedule::Dispatch& dispatch_;

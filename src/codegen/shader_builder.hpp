@@ -70,6 +70,8 @@ class ShaderBuilder {
   void use_float64();
   /// Adds the conversions to and from float16.
   void use_float16() { uses_float16_ = true; }
+  /// Whether `use_float16` also adds arithmetic on pairs of float16.
+  [[nodiscard]] bool has_float16_arithmetic() const { return features_.exact_float16_conversion; }
   /// Adds the binding of `Shader::has_overflow_flag`.
   void use_overflow_flag() { uses_overflow_flag_ = true; }
   /// Adds a line to the shader's declarations. Returns false if it was there already.

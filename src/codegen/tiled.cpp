@@ -52,22 +52,54 @@ TiledShader::TiledShader(const passes::Kernel& kernel, passes::MatmulAxes axes,
   define_size("SIZE_N", count_of(axes_.n));
 }
 
+void TiledShader::return_vector(CodeBlock& block, const ir::Indices& arguments, int first, int width,
+                                const ElementAt& element_at) const {
+  std::vector<Expr> values;
+  values.reserve(width);
+  for (int component = first; component < first + width; ++component) {
+    const auto [value, is_used] = element_at(arguments, component);
+    // The checks of partial sums look at every operand and result, so they must not see garbage.
+    values.push_back(unit_.has_partial_sums ? expr::select(is_used, value, 0) : value);
+    if (unit_.format.operand == ElementType::float16) block.check_overflow(value, is_used);
+  }
+  block.statement(text("return {};", block.packed(unit_.format.operand, values)));
+}
+
 void TiledShader::add_load_hook(std::string_view name, const ir::Shape& ranges, int width,
                                 const ElementAt& element_at) {
   const ir::Indices at = ir::axes_of(ranges);
-  const target::NumberFormat& format = unit_.format;
-  std::vector<Expr> values;
-  values.reserve(width);
   CodeBlock block(builder_, argument_names(at, {"batch", "line", "k"}));
-  for (int component = 0; component < width; ++component) {
-    const auto [value, is_used] = element_at(at, component);
-    // The checks of partial sums look at every operand and result, so they must not see garbage.
-    values.push_back(unit_.has_partial_sums ? expr::select(is_used, value, 0) : value);
-    if (format.operand == ElementType::float16) block.check_overflow(value, is_used);
-  }
-  block.statement(text("return {};", block.packed(format.operand, values)));
+  return_vector(block, at, 0, width, element_at);
   code_ += text("{} {}(int batch, int line, int k) {{\n{}}}\n",
-                word_vector_type(width * 4 / format.vector_width()), name, block.code());
+                word_vector_type(width * 4 / unit_.format.vector_width()), name, block.code());
+}
+
+bool TiledShader::add_unpacking_hooks(const ir::Shape& ranges, int vectors, const ElementAt& element_at) {
+  const ir::Indices at = ir::axes_of(ranges);
+  const auto names = argument_names(at, {"batch", "line", "k"});
+  const int width = unit_.format.vector_width();
+  EarlyLoads loads{{builder_, names}};
+  std::string unpacking;
+  for (int vector = 0; vector < vectors; ++vector) {
+    CodeBlock block(builder_, names, &loads);
+    return_vector(block, at, vector * width, width, element_at);
+    unpacking +=
+        vector + 1 < vectors ? text("  if (vector == {}) {{\n{}  }}\n", vector, block.code()) : block.code();
+  }
+  int words = 0;
+  std::string members;
+  std::vector<std::string> loaded;
+  for (const EarlyLoads::Vector& vector : loads.vectors) {
+    words += vector.words;
+    members += text(" {} {};", word_vector_type(vector.words), loaded.emplace_back(vector.name));
+  }
+  if (words == 0 || words > vectors * 4) return false;
+  code_ += text("struct LoadedB {{{} }};\n", members);
+  code_ += text("LoadedB load_b(int batch, int line, int k) {{\n{}  return LoadedB({});\n}}\n",
+                loads.block.code(), join(loaded, ", "));
+  code_ +=
+      text("uvec4 unpack_b(LoadedB loaded, int batch, int line, int k, int vector) {{\n{}}}\n", unpacking);
+  return true;
 }
 
 void TiledShader::add_store_hooks() {

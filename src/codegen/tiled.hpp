@@ -32,12 +32,23 @@ class TiledShader {
   /// Adds the hook `name(int batch, int line, int k)`, which returns `width` operand elements packed into a
   /// vector of words. The template must keep each argument below its entry in `ranges`.
   void add_load_hook(std::string_view name, const ir::Shape& ranges, int width, const ElementAt& element_at);
+  /// For quantised weights, adds two hooks in place of `load_b`. A template can then prefetch the weights as
+  /// they are stored, and unpack them only when it needs them:
+  ///   LoadedB load_b(int batch, int line, int k)
+  ///   uvec4 unpack_b(LoadedB loaded, int batch, int line, int k, int vector)
+  /// One load serves `vectors` operand vectors, whose components `element_at` counts through. Adds nothing
+  /// and returns false if the loaded words would take more registers than those vectors.
+  bool add_unpacking_hooks(const ir::Shape& ranges, int vectors, const ElementAt& element_at);
 
   /// Adds the hooks that store, and then the template. `column_tiles` is the number of workgroups that cover
   /// N.
   Shader finish(std::initializer_list<std::string_view> template_parts, const Expr& column_tiles);
 
  private:
+  /// Adds to `block` the statement that returns the components from `first` on, as one vector of words.
+  void return_vector(CodeBlock& block, const ir::Indices& arguments, int first, int width,
+                     const ElementAt& element_at) const;
+
   /// Adds `epilogue`, which turns a vector of accumulators into results, and `store`, which writes those.
   /// Drivers do not move a load ahead of a store. With two hooks, a template can first issue the epilogue's
   /// loads for many vectors, and then store them all.

@@ -20,6 +20,8 @@ using ir::Tensor;
 /// fewer, to save memory.
 constexpr int64_t kMostSpareSlices = 256;
 constexpr int64_t kMostSpareElements = int64_t{1} << 22;
+/// A step of a batch up to this size gets a program of its own, whose GEMVs can have prologues.
+constexpr int64_t kLargestFixedBatch = 4;
 
 /// The input and the axis, if the tensor begins with all the slices of another and has more.
 std::optional<std::pair<Tensor, size_t>> as_concatenation(const Tensor& output) {
@@ -247,13 +249,18 @@ Appending with_appends(const ir::Graph& graph, std::span<const Continuation> con
   const auto is_recurrence = [](const Tensor& tensor) { return tensor.as<ir::Recur>() != nullptr; };
   if (std::ranges::any_of(ir::topological_order(ir::results_of(graph)), is_recurrence)) return appending;
 
-  ir::SymbolValues ones;
+  ir::SymbolValues fixed;
   for (const Continuation& continuation : continuations) {
-    for (const Expr& symbol : symbols_in(added_shape(graph, continuation))) {
-      if (appending.graph.guards.decide(expr::equal(symbol, 1))) ones.emplace(symbol, 1);
+    const ir::Shape added = added_shape(graph, continuation);
+    const int64_t most = expr::example_value(added[continuation.axis]) == 1 ? kLargestFixedBatch : 1;
+    for (const Expr& symbol : symbols_in(added)) {
+      const int64_t value = expr::example_value(symbol);
+      ir::Guards& guards = appending.graph.guards;
+      if (guards.decide(expr::in_range(symbol - 1, most)) && guards.decide(expr::equal(symbol, value)))
+        fixed.emplace(symbol, value);
     }
   }
-  if (!ones.empty()) appending.graph = ir::specialised(std::move(appending.graph), ones);
+  if (!fixed.empty()) appending.graph = ir::specialised(std::move(appending.graph), fixed);
   return appending;
 }
 

@@ -77,7 +77,7 @@ struct Appending {
 /// same input.
 ///
 /// If the batch size or the number of new slices is 1 in this run, the graph is specialised for that, under a
-/// guard.
+/// guard. With one new slice, it is also specialised for a batch of up to 4.
 ///
 /// The graph may gain checks of what it assumes about the data: that no row skips a position, and, unless the
 /// caller `expects_padding`, that a batch of one row continues at the end of its past, so that nothing need

@@ -76,7 +76,8 @@ void verify(const Kernel& kernel) {
            "a split kernel stores the partial results of one reduction to a scratch tensor");
   }
   if (kernel.prologue) {
-    ensure(kernel.prologue->outer.empty() && !kernel.prologue->prologue, "a prologue has only inner axes");
+    ensure(count_of(kernel.prologue->outer).as_int() && !kernel.prologue->prologue,
+           "a prologue has a fixed number of rows, and no prologue");
     verify(*kernel.prologue);
   }
 }

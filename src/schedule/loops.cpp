@@ -4,7 +4,9 @@
 #include <bit>
 #include <ranges>
 
+#include "passes/view.hpp"
 #include "schedule/winograd.hpp"
+#include "support/element_type.hpp"
 #include "support/format.hpp"
 
 namespace pumice::schedule {
@@ -30,18 +32,25 @@ bool is_vector_axis_among(const Kernel& kernel, const ir::Indices& axes) {
 }
 
 /// A vector is wide enough that one store writes 16 bytes. In a GEMV along K it is wide enough that one load
-/// reads a whole word of 4-bit weights.
+/// reads a whole word of 4-bit weights, or two if K is long, which also halves the loads of their scales.
 int vector_width_of(const Kernel& kernel, const passes::StorageMap& storage) {
   if (!kernel.vector_axis) return 4;
   const bool fills_vectors = ((*kernel.vector_axis)[0] % kWidestVector).as_int() == 0;
-  if (as_matmul(kernel) && is_vector_axis_among(kernel, kernel.inner))
+  if (as_matmul(kernel) && is_vector_axis_among(kernel, kernel.inner)) {
+    constexpr int kQuantisedWidth = 16;
+    const Expr& length = (*kernel.vector_axis)[0];
+    const bool is_long = (length % kQuantisedWidth).as_int() == 0 && length.as_int() >= kQuantisedWidth * 32;
+    if (is_long && std::ranges::any_of(operand_loads(kernel), passes::is_quantised_weight, &Tensor::read_by))
+      return kQuantisedWidth;
     return fills_vectors ? kWidestVector : 4;
+  }
   if (storage.of(kernel.output).type != ElementType::float16) return 4;
   return fills_vectors || can_store_into_padding(kernel, storage, kWidestVector) ? kWidestVector : 4;
 }
 
 int64_t most_unrolled_iterations(const LoopMapping& mapping) {
-  if (mapping.cluster_size > 1) return 8;
+  if (mapping.cluster_size > 1)
+    return std::max(8 * kWidestVector / std::max(mapping.vector_width, kWidestVector) / mapping.rows, 1);
   // Coarsening saves loads only if the driver sees that neighbouring windows read the same elements.
   return mapping.coarsened_axis ? INT32_MAX : kShortLoop;
 }
@@ -92,15 +101,15 @@ std::optional<Expr> sliding_axis_of(const Kernel& kernel) {
 }
 
 /// Lets each cluster of a GEMV compute several columns, which then share the loads of the input vector.
-/// Returns nothing unless the size is fixed and there are still enough clusters to fill the device.
-std::optional<LoopMapping> gemv_by_several_columns(const Kernel& kernel, const Expr& iterations, int cores) {
+/// Returns nothing unless N and K are fixed and there are still enough clusters to fill the device.
+std::optional<LoopMapping> gemv_by_several_columns(const Kernel& kernel, const Expr& points,
+                                                   const Expr& iterations, int cores) {
   constexpr int kSmallCluster = 32;
   const auto axes = as_matmul(kernel);
-  const auto columns = count_of(kernel.outer).as_int();
-  if (!axes || !columns || iterations.as_int() < kSmallCluster ||
+  if (!axes || !count_of(axes->n).as_int() || iterations.as_int() < kSmallCluster ||
       axes->n.back()[0].as_int() < 2 * kCoarsening)
     return std::nullopt;
-  const int64_t clusters = *columns / kCoarsening;
+  const int64_t clusters = example_value(points) / kCoarsening;
   const int64_t filling = int64_t{cores} * kWorkgroupSize;
   const int size = iterations.as_int() <= kWorkgroupSize || clusters * kSmallCluster >= 2 * filling
                        ? kSmallCluster
@@ -109,13 +118,15 @@ std::optional<LoopMapping> gemv_by_several_columns(const Kernel& kernel, const E
 }
 
 /// Whether even a short inner loop takes one invocation far longer than a cluster's shuffles would, as when
-/// each iteration is a binary search or compares two boxes.
+/// each iteration is a binary search or compares two boxes, or when several reductions wait for each other.
 bool has_costly_terms(const Kernel& kernel) {
   constexpr size_t kFewestLoads = 8;
   const auto is_costly = [](const passes::Reduction& reduction) {
     return expr::loads_in(reduction.term).size() >= kFewestLoads;
   };
-  return std::ranges::any_of(reductions_of(kernel), is_costly);
+  constexpr size_t kFewestReductions = 3;
+  const std::vector<passes::Reduction> reductions = reductions_of(kernel);
+  return reductions.size() >= kFewestReductions || std::ranges::any_of(reductions, is_costly);
 }
 
 /// A larger cluster shortens each invocation's loop, but its partial results must be combined. So it pays
@@ -127,7 +138,8 @@ std::vector<LoopChoice> cluster_choices(const Kernel& kernel, const Expr& points
   const int filling = cores * kWorkgroupSize;
   if (iterations.bounds().high <= 4) return {{always, {1, axis_with_shared_loads(kernel)}}};
   if (is_vector_axis_among(kernel, kernel.inner)) {
-    if (const auto mapping = gemv_by_several_columns(kernel, iterations, cores)) return {{always, *mapping}};
+    if (const auto mapping = gemv_by_several_columns(kernel, points, iterations, cores))
+      return {{always, *mapping}};
     int small = static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>(iterations.bounds().high, 32)));
     // With 32, half of the cluster would be idle in the last of these few iterations.
     if (iterations.as_int() < 128 && (iterations % 32).as_int() == 16) small = 16;
@@ -164,24 +176,37 @@ int workgroup_size_with_prologue(const Kernel& kernel, const LoopMapping& mappin
       for_each_core, kWorkgroupSize, std::min(kLargest, context.device.limits.workgroup_size))));
 }
 
+/// Each row needs registers for its vector of A, and for its accumulators.
+int rows_per_cluster(const Expr& row_axis, const Context& context) {
+  constexpr int kRegistersForFourRows = 160;
+  const int most = context.device.cores.registers_per_invocation >= kRegistersForFourRows ? 4 : 2;
+  return static_cast<int>(std::clamp<int64_t>(example_value(row_axis[0]), 2, most));
+}
+
 Summary summary_of(const Kernel& kernel, const LoopMapping& mapping) {
-  return {"loops",
-          {count_of(kernel.outer), kernel.split ? kernel.split->length : count_of(kernel.inner)},
-          text("in clusters of {}{}", mapping.cluster_size,
-               mapping.coarsened_axis ? text(", {} points each", kCoarsening) : "")};
+  const int points = mapping.rows * (mapping.coarsened_axis ? kCoarsening : 1);
+  return {
+      "loops",
+      {count_of(kernel.outer), kernel.split ? kernel.split->length : count_of(kernel.inner)},
+      text("in clusters of {}{}", mapping.cluster_size, points > 1 ? text(", {} points each", points) : "")};
 }
 
 }  // namespace
 
-Candidates loop_candidates(const Kernel& kernel, const Context& context) {
+Candidates loop_candidates(const Kernel& kernel, const Context& context,
+                           const std::optional<Expr>& row_axis) {
   const int width = vector_width_of(kernel, context.storage);
   const LinearIndex inner = index_over(kernel, kernel.inner, width);
   const Expr iterations = kernel.split ? kernel.split->length / inner.width() : inner.vectors();
+  const int rows = row_axis ? rows_per_cluster(*row_axis, context) : 1;
+  const Expr points =
+      index_over(kernel, mapped_outer_axes(kernel, {.row_axis = row_axis, .rows = rows}), width).vectors();
   Candidates candidates;
-  for (auto& [condition, mapping] : cluster_choices(kernel, index_over(kernel, kernel.outer, width).vectors(),
-                                                    iterations, context.cores)) {
+  for (auto& [condition, mapping] : cluster_choices(kernel, points, iterations, context.cores)) {
     if (condition.as_int() == 0) continue;
     mapping.vector_width = width;
+    mapping.row_axis = row_axis;
+    mapping.rows = rows;
     mapping.most_unrolled_iterations = most_unrolled_iterations(mapping);
     if (context.model.most_unrolled_iterations > 0) limit_unrolling(kernel, iterations, context, mapping);
     // The sums of a group of columns must meet in one invocation, as a vector or else as neighbours.
@@ -200,7 +225,8 @@ Candidates loop_candidates(const Kernel& kernel, const Context& context) {
 std::optional<LoopMapping> prologue_mapping_of(const Kernel& kernel, int workgroup_size,
                                                const passes::StorageMap& storage) {
   if (!kernel.prologue) return std::nullopt;
-  LoopMapping mapping{.cluster_size = workgroup_size,
+  const auto rows = std::bit_ceil<uint64_t>(count_of(kernel.prologue->outer).as_int().value());
+  LoopMapping mapping{.cluster_size = workgroup_size / static_cast<int>(rows),
                       .workgroup_size = workgroup_size,
                       .vector_width = vector_width_of(*kernel.prologue, storage)};
   mapping.most_unrolled_iterations = most_unrolled_iterations(mapping);
@@ -211,8 +237,18 @@ Expr coarse_axis_of(const Kernel& kernel, const LoopMapping& mapping) {
   return unused_axis(kernel, expr::ceil_div(mapping.coarsened_axis.value()[0], kCoarsening));
 }
 
+Expr row_group_axis_of(const LoopMapping& mapping) {
+  const Expr& axis = mapping.row_axis.value();
+  return expr::axis(static_cast<int>(axis.payload().integer), expr::ceil_div(axis[0], mapping.rows));
+}
+
 ir::Indices mapped_outer_axes(const Kernel& kernel, const LoopMapping& mapping) {
   ir::Indices axes = kernel.outer;
+  // Groups of rows come last, so that the clusters which read the same weights run at the same time.
+  if (mapping.row_axis) {
+    std::erase(axes, *mapping.row_axis);
+    axes = passes::without_unit_axes(ir::joined({axes, {row_group_axis_of(mapping)}}));
+  }
   if (mapping.coarsened_axis)
     std::ranges::replace(axes, *mapping.coarsened_axis, coarse_axis_of(kernel, mapping));
   return axes;

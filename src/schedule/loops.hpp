@@ -5,15 +5,20 @@
 
 namespace pumice::schedule {
 
-Candidates loop_candidates(const Kernel& kernel, const Context& context);
+/// `row_axis` is as in LoopMapping.
+Candidates loop_candidates(const Kernel& kernel, const Context& context,
+                           const std::optional<Expr>& row_axis = std::nullopt);
 
 /// The mapping of the kernel's prologue in a workgroup of this size. Returns nothing if it has no prologue.
 std::optional<LoopMapping> prologue_mapping_of(const Kernel& kernel, int workgroup_size,
                                                const passes::StorageMap& storage);
 
-/// The kernel's outer axes as a LoopMapping counts them. A coarsened axis is replaced by `coarse_axis_of`.
+/// The kernel's outer axes as a LoopMapping counts them. A coarsened axis is replaced by `coarse_axis_of`,
+/// and a row axis by `row_group_axis_of`.
 ir::Indices mapped_outer_axes(const Kernel& kernel, const LoopMapping& mapping);
 /// The axis that counts groups of `LoopMapping::kCoarsening` points along the coarsened axis.
 Expr coarse_axis_of(const Kernel& kernel, const LoopMapping& mapping);
+/// The axis that counts groups of `LoopMapping::rows` rows, or 0 if there is just one group.
+Expr row_group_axis_of(const LoopMapping& mapping);
 
 }  // namespace pumice::schedule

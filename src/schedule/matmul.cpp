@@ -24,6 +24,10 @@ constexpr int kMostSplits = 32;
 /// and another candidate is used.
 constexpr int64_t kMostScratchBytes = 16 << 20;
 
+bool reads_quantised_weights(const Expr& operand) {
+  return std::ranges::any_of(expr::loads_in(operand), passes::is_quantised_weight, &Tensor::read_by);
+}
+
 class MatmulScheduler {
  public:
   MatmulScheduler(const Kernel& kernel, const Context& context)
@@ -38,18 +42,48 @@ class MatmulScheduler {
         b_(operand_b()) {}
 
   [[nodiscard]] Candidates candidates() const {
-    // A tile wastes most of its arithmetic on one row, which does not matter if weights stream straight into
-    // fragments, as fast as memory allows. In all other cases plain loops are faster.
-    if (axes_.m.empty() && !(unit_.layout && b_.packed)) return loop_candidates(as_gemv(), context_);
+    // A tile wastes most of its arithmetic on a few rows, which does not matter if weights stream straight
+    // into fragments, as fast as memory allows. In all other cases plain loops are faster.
+    if (unit_.layout && b_.is_k_major) return with_tiles();
+    if (axes_.m.empty() || kernel_.prologue) return gemv_candidates();
+    Candidates candidates = for_few_rows();
+    if (candidates.empty() || !expr::proven(candidates.back().condition))
+      std::ranges::move(with_tiles(), std::back_inserter(candidates));
+    return candidates;
+  }
+
+ private:
+  [[nodiscard]] Candidates gemv_candidates() const {
+    if (axes_.m.empty()) return loop_candidates(as_gemv(), context_);
+    const auto rows_along = [](const Expr& axis) { return example_value(axis[0]); };
+    return loop_candidates(as_gemv(), context_, std::ranges::max(axes_.m, {}, rows_along));
+  }
+
+  /// If weights are multiplied by only a few rows in this run, as in a step of a small batch, returns GEMVs
+  /// in which those rows share the loads of the weights.
+  [[nodiscard]] Candidates for_few_rows() const {
+    // With more rows, the tables' flattest tiles are faster.
+    constexpr int kMostRows = 4;
+    const Expr is_few = less_equal(count_of(axes_.m), kMostRows);
+    if (example_value(is_few) == 0 || !rows_can_share_weights(kernel_)) return {};
+    Candidates candidates = gemv_candidates();
+    for (Candidate& candidate : candidates) candidate.condition = is_few && candidate.condition;
+    return candidates;
+  }
+
+  [[nodiscard]] Candidates with_tiles() const {
     TileSpace space{.size = indexing_.size(),
                     .unit = unit_,
                     .tiles = fitting_tiles(unit_),
-                    .cost = [&](const MatmulSize& size,
-                                const Tile& tile) { return matmul_cycles(size, unit_, tile, context_); },
+                    .cost =
+                        [&](const MatmulSize& size, const Tile& tile) {
+                          return matmul_cycles(size, unit_, tile, context_, b_.is_dequantised);
+                        },
                     .registers = [&](const Tile& tile) { return matmul_registers(unit_, tile); },
                     .was_measured = [&](const Tile& tile) { return listed(tile).measured.has_value(); }};
-    if (!axes_.m.empty() && indexing_.size().k.as_int() && scratch_columns(kernel_).as_int() > 0 &&
-        tensors_of_merge(kernel_) <= context_.most_tensors && !sum_.groups) {
+    if (!axes_.m.empty() && !kernel_.prologue && indexing_.size().k.as_int() &&
+        scratch_columns(kernel_).as_int() > 0 && tensors_of_merge(kernel_) <= context_.most_tensors &&
+        !sum_.groups) {
       space.splits_to_try = [&](const MatmulSize& size, const Tile& tile) {
         return splits_to_try(size, tile);
       };
@@ -58,7 +92,6 @@ class MatmulScheduler {
     return tiled_candidates(kernel_, space, context_, [&](const Tile& tile) { return dispatches_for(tile); });
   }
 
- private:
   // ---- The matrix unit ----
 
   [[nodiscard]] MatrixUnit best_unit() const {
@@ -73,7 +106,8 @@ class MatmulScheduler {
     // with a lane layout, since a GEMV on any other unit gets a LoopMapping and no tile.
     const TileDemands demands{.reserved_bytes = unit.layout ? prologue_bytes(kernel_, context_) : 0,
                               .a_is_k_major = is_a_k_major(),
-                              .can_stream_b = can_stream_b(unit)};
+                              .can_stream_b = can_stream_b(unit),
+                              .dequantises_b = is_dequantised(sum_.b)};
     std::vector<Tile> tiles = fitting_matmul_tiles(unit, context_, demands);
     if (!tiles.empty() || !unit.is_universal()) return tiles;
     // A family's tiles may all be too large for one of its GPUs, but every matmul needs a tile.
@@ -91,7 +125,8 @@ class MatmulScheduler {
   /// The template for a lane layout needs B packed as fragments, and loads A in vectors along K.
   [[nodiscard]] bool suits_a_lane_layout() const {
     if (multiplies_int8(kernel_)) return is_weight(sum_.b, axes_.n);
-    return (is_weight(sum_.b, axes_.n) || repays_packing_in_each_run(sum_.b)) &&
+    return (is_weight(sum_.b, axes_.n) || reads_quantised_weights(sum_.b) ||
+            repays_packing_in_each_run(sum_.b)) &&
            (is_float_weight(sum_.a, axes_.m) || is_read_along_k(sum_.a, axes_.m));
   }
 
@@ -108,8 +143,11 @@ class MatmulScheduler {
 
   /// A quantised weight is left as it is, since packing it as floats would take several times the memory.
   [[nodiscard]] bool is_float_weight(const Expr& operand, const ir::Indices& own_axes) const {
-    return is_weight(operand, own_axes) &&
-           std::ranges::none_of(expr::loads_in(operand), passes::is_quantised_weight, &Tensor::read_by);
+    return is_weight(operand, own_axes) && !reads_quantised_weights(operand);
+  }
+
+  [[nodiscard]] bool is_dequantised(const Expr& operand) const {
+    return reads_quantised_weights(operand) && !multiplies_int8(kernel_);
   }
 
   [[nodiscard]] bool repays_packing_in_each_run(const Expr& b) const {
@@ -174,10 +212,13 @@ class MatmulScheduler {
   [[nodiscard]] MatmulOperand operand_b() const {
     MatmulOperand b{.element = sum_.b, .own_axes = axes_.n};
     const bool is_float = is_float_weight(sum_.b, axes_.n);
+    b.is_dequantised = is_dequantised(sum_.b);
     if (unit_.layout) {
-      const bool is_dequantised_in_shader =
-          !is_float && is_weight(sum_.b, axes_.n) && !multiplies_int8(kernel_);
-      if (!is_dequantised_in_shader) b.packed = indexing_.packed_as_fragments(b);
+      if (b.is_dequantised) {
+        b.is_k_major = is_read_along_k(sum_.b, axes_.n);
+      } else {
+        b.packed = indexing_.packed_as_fragments(b);
+      }
     } else if (packs_b_in_blocks(unit_)) {
       b.packed = indexing_.packed_as_blocks(b);
       b.is_in_blocks = true;
@@ -192,7 +233,7 @@ class MatmulScheduler {
     return b;
   }
 
-  /// The kernel for one row, changed to read its weights as they are packed for many rows. A decoder's
+  /// The kernel for a few rows, changed to read its weights as they are packed for many rows. A decoder's
   /// prefill and its steps then share one copy of the weights.
   [[nodiscard]] Kernel as_gemv() const {
     Kernel gemv = kernel_;
@@ -274,6 +315,13 @@ class MatmulScheduler {
 };
 
 }  // namespace
+
+bool rows_can_share_weights(const Kernel& kernel) {
+  const passes::Contraction& sum = *kernel.as<passes::Contraction>();
+  const std::vector<Expr> loads = expr::loads_in(sum.b);
+  return kernel.inner.size() == 1 && !sum.groups && !multiplies_int8(kernel) && !loads.empty() &&
+         std::ranges::all_of(loads, &Tensor::is_constant, &Tensor::read_by);
+}
 
 Candidates matmul_candidates(const Kernel& kernel, const Context& context) {
   return MatmulScheduler(kernel, context).candidates();

@@ -7,6 +7,10 @@
 
 namespace pumice::schedule {
 
+/// Whether a matmul may get the schedules of a GEMV if it has only a few rows. That holds for a plain product
+/// with weights, and not for a convolution, int8 operands or column groups.
+bool rows_can_share_weights(const Kernel& kernel);
+
 Candidates matmul_candidates(const Kernel& kernel, const Context& context);
 
 /// If the dispatch reads a packed copy of an operand that is no weight, returns the kernel that makes that

@@ -78,13 +78,16 @@ ir::Shape MatmulIndexing::digit_extents() const {
 }
 
 Expr MatmulIndexing::element_in_block(const MatmulOperand& b, const Expr& batch, const Expr& n_fragment,
-                                      const Expr& k_block, const ir::Indices& digits) const {
+                                      const Expr& k_block, const ir::Indices& digits, int run) const {
   Expr n = 0;
-  Expr k = k_block * unit_.fragment().k;
+  Expr k = 0;
   for (size_t i = 0; i < digits.size(); ++i) {
     n = n + (digits[i] * unit_.layout.value().packed_b[i].n_stride);
     k = k + (digits[i] * unit_.layout.value().packed_b[i].k_stride);
   }
+  const int width = unit_.format.vector_width();
+  k = (k_block / run * run * unit_.fragment().k) + (((k / width * run) + (k_block % run)) * width) +
+      (k % width);
   // A lane ends up with four consecutive values of `n` in each fragment. If a store writes eight columns, the
   // groups of four are dealt out to two fragments in turn, so that the lane's eight columns are consecutive
   // too.
@@ -95,10 +98,11 @@ Expr MatmulIndexing::element_in_block(const MatmulOperand& b, const Expr& batch,
   return expr::select(expr::less(column, size().n), element_at(b, {batch, column, k}, 1, 0), 0);
 }
 
-Expr MatmulIndexing::fragment_element(const MatmulOperand& b, const ir::Indices& at, int component) const {
+Expr MatmulIndexing::fragment_element(const MatmulOperand& b, const ir::Indices& at, int component,
+                                      int run) const {
   const Expr position =
       ((((at[2] % 2) * unit_.worker_size) + at[3]) * unit_.format.vector_width()) + component;
-  return element_in_block(b, at[0], at[1], at[2] / 2, ir::unflatten(position, digit_extents()));
+  return element_in_block(b, at[0], at[1], at[2] / 2, ir::unflatten(position, digit_extents()), run);
 }
 
 // Each digit is an axis of the packed tensor, so the host needs no division to find an element's source.
@@ -108,7 +112,7 @@ Tensor MatmulIndexing::packed_as_fragments(const MatmulOperand& b) const {
   return ir::map(ir::joined({blocks, digit_extents()}), [&](const ir::Indices& at) {
     const ir::Indices digits(at.begin() + std::ssize(blocks), at.end());
     return expr::cast(unit_.format.operand,
-                      element_in_block(b, at[0], (at[1] * fragments_per_store_) + at[2], at[3], digits));
+                      element_in_block(b, at[0], (at[1] * fragments_per_store_) + at[2], at[3], digits, 1));
   });
 }
 

@@ -46,12 +46,16 @@ class MatmulIndexing {
   [[nodiscard]] Expr k_fragments() const;
   /// The element of B that a lane holds in one component of its vector. `at` is [batch, N fragment, K
   /// fragment, lane].
-  [[nodiscard]] Expr fragment_element(const MatmulOperand& b, const ir::Indices& at, int component) const;
+  ///
+  /// A lane has one vector's worth of a column in each pair of fragments along K. In `run` consecutive pairs,
+  /// those are consecutive vectors, so that one load can bring the quantised weights of all.
+  [[nodiscard]] Expr fragment_element(const MatmulOperand& b, const ir::Indices& at, int component,
+                                      int run) const;
 
  private:
   /// `k_block` counts pairs of fragments along K, and `digits` are those of `LaneLayout::packed_b`.
   [[nodiscard]] Expr element_in_block(const MatmulOperand& b, const Expr& batch, const Expr& n_fragment,
-                                      const Expr& k_block, const ir::Indices& digits) const;
+                                      const Expr& k_block, const ir::Indices& digits, int run) const;
   [[nodiscard]] ir::Shape digit_extents() const;
 
   passes::MatmulAxes axes_;

@@ -145,8 +145,12 @@ std::vector<Tile> fitting_matmul_tiles(const MatrixUnit& unit, const Context& co
   const target::Limits& limits = context.device.limits;
   std::vector<Tile> tiles;
   for (const ListedTile& listed : context.model.of(unit).matmul_tiles) {
-    const Tile& tile = listed.tile;
-    if (suits_template(unit, tile, demands) && tile.workgroup_size(unit) <= limits.workgroup_size &&
+    Tile tile = listed.tile;
+    // A lane loads a step's weights at once. With one block along K that would be only 4 bytes of 4-bit ones.
+    if (demands.dequantises_b && unit.layout && tile.stages == 0 && tile.fragments.k == 1)
+      tile.fragments.k = tile.fragments.m == 1 ? 4 : 2;
+    if (std::ranges::count(tiles, tile) == 0 && suits_template(unit, tile, demands) &&
+        tile.workgroup_size(unit) <= limits.workgroup_size &&
         shared_bytes(unit, tile) + demands.reserved_bytes <= limits.shared_bytes &&
         (listed.measured || matmul_registers(unit, tile) <= context.device.cores.registers_per_invocation))
       tiles.push_back(tile);
@@ -154,7 +158,8 @@ std::vector<Tile> fitting_matmul_tiles(const MatrixUnit& unit, const Context& co
   return tiles;
 }
 
-Expr matmul_cycles(const MatmulSize& size, const MatrixUnit& unit, const Tile& tile, const Context& context) {
+Expr matmul_cycles(const MatmulSize& size, const MatrixUnit& unit, const Tile& tile, const Context& context,
+                   bool dequantises_b) {
   const UnitModel& model = context.model.of(unit);
   const ListedTile* listed = find_tile(model.matmul_tiles, tile);
   const bool is_measured = listed != nullptr && listed->measured;
@@ -166,8 +171,10 @@ Expr matmul_cycles(const MatmulSize& size, const MatrixUnit& unit, const Tile& t
   Expr matmul = cycles.of_dispatch(workgroups, steps, context.cores);
   // Calibration repeats one matmul, which finds its weights in the cache. In a model, the first workgroups
   // wait for device memory in every step, and a step on cooperative matrices is too short to hide that.
+  // Nor is a step of a few rows by quantised weights, whose loads are short.
   constexpr int kMemoryLatency = 700;
-  if (is_measured && unit.kind != per_invocation) {
+  constexpr int kFewRows = 32;
+  if ((is_measured || (dequantises_b && tile_size.m <= kFewRows)) && unit.kind != per_invocation) {
     matmul = max(matmul, (steps * (std::max(cycles.step_busy, cycles.step_alone) + kMemoryLatency)) +
                              cycles.ends_busy + cycles.ends_alone);
   }

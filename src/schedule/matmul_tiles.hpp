@@ -12,6 +12,8 @@ struct TileDemands {
   bool a_is_k_major = true;
   /// Whether B is packed such that `Tile::streams_b` works.
   bool can_stream_b = false;
+  /// As `MatmulOperand::is_dequantised`.
+  bool dequantises_b = false;
 };
 
 /// The tiles that the performance model lists for the unit, without those that exceed the device's limits or
@@ -25,6 +27,6 @@ int matmul_registers(const target::MatrixUnit& unit, const Tile& tile);
 
 /// In cycles of one core. With split-K, the merge is included.
 Expr matmul_cycles(const MatmulSize& size, const target::MatrixUnit& unit, const Tile& tile,
-                   const Context& context);
+                   const Context& context, bool dequantises_b = false);
 
 }  // namespace pumice::schedule

@@ -5,20 +5,26 @@
 
 #include "passes/cost.hpp"
 #include "passes/int8_matmuls.hpp"
+#include "schedule/matmul.hpp"
 #include "schedule/split.hpp"
 
 namespace pumice::schedule {
 namespace {
 
-/// If the kernel is a GEMV whose vector is one tensor, returns that tensor.
+/// A prologue's work grows with the rows, while the barrier that it saves does not.
+constexpr int64_t kMostRows = 4;
+
+bool is_at_most(const Expr& size, int64_t most) { return size.bounds().high <= most; }
+
+/// If the kernel is a GEMV, for one row or a few, whose vectors are one tensor, returns that tensor.
 std::optional<Tensor> gemv_input_of(const Kernel& kernel) {
   const std::optional<passes::MatmulAxes> axes = as_matmul(kernel);
-  if (!axes || !axes->m.empty() || !axes->batch.empty()) return std::nullopt;
+  if (!axes || !axes->batch.empty() || !is_at_most(passes::count_of(axes->m), kMostRows) ||
+      !(axes->m.empty() || rows_can_share_weights(kernel)))
+    return std::nullopt;
   const std::vector<Expr> loads = expr::loads_in(kernel.as<passes::Contraction>()->a);
   return loads.size() == 1 ? std::optional(Tensor::read_by(loads.front())) : std::nullopt;
 }
-
-bool is_at_most(const Expr& size, int64_t most) { return size.bounds().high <= most; }
 
 /// Some drivers write a whole vector of shared memory even when a shader assigns one component. So a prologue
 /// must store whole vectors, or two invocations could overwrite each other's elements.
@@ -29,9 +35,10 @@ bool stores_whole_vectors(const Kernel& kernel, const passes::StorageMap& storag
 }
 
 bool suits_a_prologue(const Kernel& kernel, const Context& context) {
-  const bool is_one_row =
-      is_elementwise(kernel) || (kernel.as<passes::Loops>() != nullptr && kernel.outer.empty());
-  if (!is_one_row || !stores_whole_vectors(kernel, context.storage)) return false;
+  const bool has_few_rows =
+      is_elementwise(kernel) || (kernel.as<passes::Loops>() != nullptr &&
+                                 passes::count_of(kernel.outer).as_int().value_or(INT64_MAX) <= kMostRows);
+  if (!has_few_rows || !stores_whole_vectors(kernel, context.storage)) return false;
   const passes::Cost cost = cost_of(kernel, context.storage);
   return context.storage.bytes(kernel.output).as_int().value_or(INT64_MAX) <=
              context.device.limits.shared_bytes / 2 &&
@@ -41,8 +48,12 @@ bool suits_a_prologue(const Kernel& kernel, const Context& context) {
 
 bool can_take_prologue(const Kernel& gemv, const Kernel& prologue, size_t most_tensors,
                        const PerformanceModel& model) {
-  if (gemv_input_of(gemv) != prologue.output ||
-      !is_at_most(passes::count_of(gemv.outer), model.most_columns_with_prologue))
+  if (gemv_input_of(gemv) != prologue.output) return false;
+  const passes::MatmulAxes axes = as_matmul(gemv).value();
+  // Several long rows would take the shared memory that the GEMV's fastest tiles need.
+  constexpr int64_t kMostElementsOfRows = 4096;
+  if (!is_at_most(passes::count_of(axes.n), model.most_columns_with_prologue) ||
+      (!axes.m.empty() && !is_at_most(prologue.output.size(), kMostElementsOfRows)))
     return false;
   // The limit is on the tensors that need a binding. This set has one too many, the prologue's output, which
   // will lie in shared memory. It also lacks the GEMV's output. So its size needs no correction.

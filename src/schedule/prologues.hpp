@@ -1,4 +1,4 @@
-// Saves barriers around GEMVs, the matmuls of a single row. In a decoder's step each of them is over so
+// Saves barriers around GEMVs, the matmuls of up to four rows. In a decoder's step each of them is over so
 // quickly that the time of the step depends mostly on how many barrier groups it has.
 #pragma once
 

@@ -25,7 +25,8 @@ std::vector<int> count_siblings(const std::vector<Kernel>& kernels) {
   const auto shared_operand_of = [](const Kernel& kernel) -> std::optional<Tensor> {
     if (!as_matmul(kernel)) return std::nullopt;
     const std::vector<Expr> loads = operand_loads(kernel);
-    const bool has_weights = loads.size() == 2 && Tensor::read_by(loads[1]).is_constant();
+    const bool has_weights = loads.size() >= 2 && std::ranges::all_of(loads.begin() + 1, loads.end(),
+                                                                      &Tensor::is_constant, &Tensor::read_by);
     return has_weights ? std::optional(Tensor::read_by(loads[0])) : std::nullopt;
   };
   std::vector<std::optional<Tensor>> operands;

@@ -41,6 +41,8 @@ int spread(int line, int run) { return run == 2 || run == 4 ? (line & ~7) + rema
 uvec4 fetch_a(int step, int vector) { return FETCH(a, first_row, SIZE_M, A_IS_K_MAJOR); }
 #if STREAMS_B
 uvec4 fetch_b(int step, int vector) { return uvec4(0u); }
+#elif UNPACKS_B
+ivec2 b_place(int step, int vector) { return ivec2(min(first_column + LINE(b), SIZE_N - 1), step * b_width + PLACE(b)); }
 #else
 uvec4 fetch_b(int step, int vector) { return FETCH(b, first_column, SIZE_N, B_IS_K_MAJOR); }
 #endif

@@ -7,7 +7,8 @@
 //
 // The tile is counted in blocks of 2 x 2 instructions: 16 rows, 32 columns, and four vectors along K. The macros and
 // hooks are those of tile.glsl, except for these:
-//   uvec4 load_b(int batch, int n_fragment, int k_fragment, int lane)    counts fragments of one instruction
+//   load_b    `line` counts the B_FRAGMENTS fragments of one instruction along N, and `k` is 32 * fragment + lane.
+//             With UNPACKS_B, it loads a worker's whole step, and `k` is 32 * (step * WORKERS_K + worker_k) + lane.
 //   void prologue()    computes A, if the kernel has a prologue; it runs while the first loads of B are in flight
 
 // The fragments of one instruction that a worker has along N and K, and the vectors in one row of the tile of A.
@@ -26,21 +27,30 @@ const int accumulators_size = FRAGMENTS_M * 2 * n_fragments * WORKGROUP_SIZE;
 shared uvec4 staged[max(max(PIPELINE_STAGES * stage_size + b_size, WORKERS_K > 1 ? accumulators_size : 0), 1)];
 
 FragmentC accumulators[FRAGMENTS_M][n_fragments];
-uvec4 b_words[k_fragments][n_fragments];
 
 uvec4 a_at(int row, int k_vector) { return load_a(batch, min(first_row + row, SIZE_M - 1), k_vector); }
 
-uvec4 b_at(int step, int d, int j) {
-  return load_b(batch, first_column / 16 + worker_n * n_fragments + j,
-                (step * WORKERS_K + worker_k) * k_fragments + d, LANE);
-}
+// A fragment beyond the end of N is replaced by the last one, since the results for its columns are never stored.
+int b_line(int j) { return min(first_column / 16 + worker_n * n_fragments + j, B_FRAGMENTS - 1); }
+
+#if UNPACKS_B
+// A lane takes consecutive vectors along K for the blocks of its step, so one wide load brings all their weights.
+const int run = FRAGMENTS_K;
+LoadedB b_loaded[n_fragments], b_next[n_fragments];
+// With the mask, the driver sees that the lane's part of an address is the same in every step.
+#define B_AT(step, j) batch, b_line(j), ((step) * WORKERS_K + worker_k) << 5 | LANE & 31
+#else
+const int run = 1;
+uvec4 b_words[k_fragments][n_fragments];
+uvec4 b_at(int step, int d, int j) { return load_b(batch, b_line(j), ((step * WORKERS_K + worker_k) * k_fragments + d) * 32 + LANE); }
+#endif
 
 #if PIPELINE_STAGES == 0
 uvec4 a_words[FRAGMENTS_K][FRAGMENTS_M][2];
 
 void load_own_a(int step, int d, int i) {
   EACH(r, 2) a_words[d][i][r] = a_at((worker_m * FRAGMENTS_M + i) * 16 + r * 8 + QUAD,
-                                     step * k_vectors + (worker_k * FRAGMENTS_K + d) * 4 + LANE_IN_QUAD);
+                                     step * k_vectors + worker_k * FRAGMENTS_K * 4 + (d / run * 4 + LANE_IN_QUAD) * run + d % run);
 }
 #else
 // An invocation copies pairs of vectors: the same place in two rows that are 8 apart, as a lane of a fragment has them.
@@ -60,7 +70,8 @@ void write_shared(int step) {
   EACH_COPIED EACH(r, 2) staged[(step & 1) * stage_size + COPIED_ROW * staged_pitch + PLACE] = prefetched[i][r];
 #else
   EACH_COPIED EACH(which, 2) {
-    int block = (LINE >> 3) * (k_vectors / 4) + (PLACE >> 2), lane = (LINE & 7) * 4 + (PLACE & 3);
+    int block = (LINE >> 3) * (k_vectors / 4) + quotient(PLACE, 4 * run) * run + remainder(PLACE, run);
+    int lane = (LINE & 7) * 4 + (quotient(PLACE, run) & 3);
     staged[(step & 1) * stage_size + block * staged_pitch + which * 32 + lane] = a_fragment(prefetched[i][0], prefetched[i][1], which);
   }
 #endif
@@ -84,6 +95,9 @@ FragmentB b_fragment(uvec4 words) {
 // Multiplies one step along K. As soon as a register's operand has been used, the load of the next step's operand
 // into that register starts, so prefetching needs no extra registers.
 void multiply(int step, bool has_next) {
+#if UNPACKS_B
+  if (has_next) EACH(j, n_fragments) b_next[j] = load_b(B_AT(step + 1, j));
+#endif
   EACH(d, k_fragments) {
     FragmentA a[FRAGMENTS_M];
     EACH(i, FRAGMENTS_M) {
@@ -99,11 +113,19 @@ void multiply(int step, bool has_next) {
 #endif
     }
     EACH(j, n_fragments) {
+#if UNPACKS_B
+      FragmentB b = b_fragment(unpack_b(b_loaded[j], B_AT(step, j), d));
+      EACH(i, FRAGMENTS_M) multiply_add(a[i], b, accumulators[i][j]);
+#else
       FragmentB b = b_fragment(b_words[d][j]);
       EACH(i, FRAGMENTS_M) multiply_add(a[i], b, accumulators[i][j]);
       if (has_next) b_words[d][j] = b_at(step + 1, d, j);
+#endif
     }
   }
+#if UNPACKS_B
+  if (has_next) b_loaded = b_next;
+#endif
 }
 
 // The columns of B were permuted when it was packed. As a result, the accumulators that one lane has in a row of
@@ -155,7 +177,11 @@ void store_accumulators() {
 void main() {
   if (!locate_tile(WORKER, SIZE_N)) return;
   EACH(i, FRAGMENTS_M) EACH(j, n_fragments) accumulators[i][j] = ZERO_FRAGMENT;
+#if UNPACKS_B
+  EACH(j, n_fragments) b_loaded[j] = load_b(B_AT(0, j));
+#else
   EACH(d, k_fragments) EACH(j, n_fragments) b_words[d][j] = b_at(0, d, j);
+#endif
   prologue();
 #if PIPELINE_STAGES == 0
   EACH(d, FRAGMENTS_K) EACH(i, FRAGMENTS_M) load_own_a(0, d, i);

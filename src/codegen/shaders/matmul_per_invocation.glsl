@@ -24,10 +24,16 @@ uvec4 a_at(int step, int index, int worker, int k) {
   int line = min(quotient(first_row, a_span) + line_of(index, worker, a_workers, a_run), quotient(SIZE_M - 1, a_span));
   return load_a(batch, line, step * k_vectors * a_span + k);
 }
-uvec4 b_at(int step, int index, int worker, int k) {
+ivec2 place_in_b(int step, int index, int worker, int k) {
   int line = min(quotient(first_column, b_span) + line_of(index, worker, b_workers, b_run), quotient(SIZE_N - 1, b_span));
-  return load_b(batch, line, step * k_vectors * b_span + k);
+  return ivec2(line, step * k_vectors * b_span + k);
 }
+#if !UNPACKS_B
+uvec4 b_at(int step, int index, int worker, int k) {
+  ivec2 place = place_in_b(step, index, worker, k);
+  return load_b(batch, place.x, place.y);
+}
+#endif
 
 // ---- From device memory to shared memory ----
 
@@ -45,10 +51,14 @@ const int a_vectors = copies * TILE_M * k_vectors, b_vectors = copies * TILE_N *
 // Neighbouring invocations copy vectors that are neighbours in device memory.
 #define COPIED_LINE(x) (x##_span == 1 ? quotient(vector, k_vectors) : remainder(vector, x##_lines))
 #define COPIED_K(x) (x##_span == 1 ? remainder(vector, k_vectors) : quotient(vector, x##_lines))
-#define FETCH(x) x##_at(step, quotient(COPIED_LINE(x), x##_workers), remainder(COPIED_LINE(x), x##_workers), COPIED_K(x))
+#define COPIED(x) step, quotient(COPIED_LINE(x), x##_workers), remainder(COPIED_LINE(x), x##_workers), COPIED_K(x)
 #define SLOT(x) (x##_start + COPIED_K(x) * x##_pitch + COPIED_LINE(x))
-uvec4 fetch_a(int step, int vector) { return FETCH(a); }
-uvec4 fetch_b(int step, int vector) { return FETCH(b); }
+uvec4 fetch_a(int step, int vector) { return a_at(COPIED(a)); }
+#if UNPACKS_B
+ivec2 b_place(int step, int vector) { return place_in_b(COPIED(b)); }
+#else
+uvec4 fetch_b(int step, int vector) { return b_at(COPIED(b)); }
+#endif
 int slot_of_a(int vector) { return SLOT(a); }
 int slot_of_b(int vector) { return SLOT(b); }
 

@@ -8,11 +8,23 @@
 //   PEELS_LAST_STEP                  as `MatmulMapping::peels_last_step`
 //   uvec4 fetch_a(int step, int vector), int slot_of_a(int vector)    a copied vector, and its place in a stage
 //   fetch_b, slot_of_b               the same for B
+//   ivec2 b_place(int step, int vector)    with UNPACKS_B, in place of fetch_b: the column and K index of a copied vector
 //   bool start()                     returns false if the workgroup has nothing to do
 //   void multiply(int step, int stage)    `stage` is where the step's operands start in `staged`
 //   void finish()                    may overwrite `staged`
 
-uvec4 a_prefetched[max(CEIL_DIV(a_vectors, WORKGROUP_SIZE), 1)], b_prefetched[max(CEIL_DIV(b_vectors, WORKGROUP_SIZE), 1)];
+// Quantised weights are unpacked only on their way to shared memory, since that must wait for their loads.
+#if UNPACKS_B
+#define B_AT(step, vector) batch, b_place(step, vector).x, b_place(step, vector).y
+LoadedB fetch_b(int step, int vector) { return load_b(B_AT(step, vector)); }
+#define PREFETCHED_B unpack_b(b_prefetched[i], B_AT(step, SHARE), 0)
+#else
+#define LoadedB uvec4
+#define PREFETCHED_B b_prefetched[i]
+#endif
+
+uvec4 a_prefetched[max(CEIL_DIV(a_vectors, WORKGROUP_SIZE), 1)];
+LoadedB b_prefetched[max(CEIL_DIV(b_vectors, WORKGROUP_SIZE), 1)];
 
 int stage_of(int step) { return PIPELINE_STAGES == 2 ? (step & 1) * stage_size : 0; }
 
@@ -24,11 +36,11 @@ void prefetch(int step) {
 void write_shared(int step) {
 #if HAS_PARTIAL_SUMS
   EACH_SHARE(a_vectors) note_operand(0, a_prefetched[i]);
-  EACH_SHARE(b_vectors) note_operand(1, b_prefetched[i]);
+  EACH_SHARE(b_vectors) note_operand(1, PREFETCHED_B);
 #endif
   if (PIPELINE_STAGES == 0) return;
   EACH_SHARE(a_vectors) staged[stage_of(step) + slot_of_a(SHARE)] = a_prefetched[i];
-  EACH_SHARE(b_vectors) staged[stage_of(step) + slot_of_b(SHARE)] = b_prefetched[i];
+  EACH_SHARE(b_vectors) staged[stage_of(step) + slot_of_b(SHARE)] = PREFETCHED_B;
   barrier();
 }
 

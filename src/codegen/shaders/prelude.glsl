@@ -159,6 +159,16 @@ const uint two_over_pi[] = {
 uint opaque(uint x) { return x | (gl_NumWorkGroups.z - 1u); }
 float opaque(float x) { return uintBitsToFloat(opaque(floatBitsToUint(x))); }
 
+// GPUs have one instruction for this, but it takes only one literal. `opaque` makes the driver keep the other in a register.
+uint and_or(uint word, uint mask, uint bits) { return word & opaque(mask) | bits; }
+
+// For unpacking quantised weights, where `a` and `b` are large and close. `precise` stops the driver from multiplying
+// each of them by the scale that follows.
+float exact_difference(float a, float b) {
+  precise float difference = a - b;
+  return difference;
+}
+
 // These test the bits as integers, because a driver may optimise float comparisons as if there were no NaNs or subnormals.
 // size_bits gives the bits of the absolute value.
 uint size_bits(float x) { return floatBitsToUint(x) & 0x7fffffffu; }

@@ -7,6 +7,14 @@
 #ifdef NATIVE_FLOAT16
 uint pack_halves(vec2 pair) { return packFloat2x16(f16vec2(pair)); }
 vec2 unpack_halves(uint word) { return vec2(unpackFloat2x16(word)); }
+
+// For unpacking two quantised weights at a time. `doubled_half` copies the word's low or high half into both.
+uint doubled_half(uint word, int which) { return which == 0 ? word & 0xffffu | word << 16 : word >> 16 | word & 0xffff0000u; }
+uint exact_half_differences(uint a, uint b) {
+  precise f16vec2 differences = unpackFloat2x16(a) - unpackFloat2x16(b);
+  return packFloat2x16(differences);
+}
+uint half_products(uint a, uint b) { return packFloat2x16(unpackFloat2x16(a) * unpackFloat2x16(b)); }
 #else
 uint pack_halves(vec2 pair) {
   uvec2 bits = floatBitsToUint(pair), size = bits & 0x7fffffffu;

@@ -19,6 +19,9 @@
 // vector covers along its axis. Elements beyond the end of K are zero.
 //   uvec4 load_a(int batch, int m, int k)
 //   uvec4 load_b(int batch, int n, int k)
+// If UNPACKS_B is defined, B is K-major, and `load_b` gives its quantised weights as a LoadedB, which a second hook
+// turns into operand vectors:
+//   uvec4 unpack_b(LoadedB loaded, int batch, int n, int k, int vector)
 //
 // Attention gets HEAD_SIZE and KEYS, and these hooks. Its SIZE_N is the width of a value. Each load gives zeros beyond
 // the last element.

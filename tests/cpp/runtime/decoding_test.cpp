@@ -52,6 +52,14 @@ TEST_P(Kernels, TheNormOfOneRowIsAPrologueOfItsMatmuls) {
   EXPECT_EQ(dispatches_, 1);
 }
 
+TEST_P(Kernels, TheNormsOfAFewRowsAreAPrologueToo) {
+  for (const int rows : {2, 3}) {
+    const Tensor normed = rms_norm(input({rows, 256}));
+    expect_agreement({matmul(normed, weight({256, 70})), matmul(normed, packed_weight(256, 40))});
+    EXPECT_EQ(dispatches_, 2);
+  }
+}
+
 TEST_P(Kernels, APrologueSuitsEveryTile) {
   expect_agreement_with_every_tile(matmul(rms_norm(input({1, 200})), weight({200, 90})));
 }
@@ -88,6 +96,7 @@ TEST_P(Kernels, GatedMatmulsOfOneRowShareABarrierGroup) {
 }
 
 TEST_P(Kernels, AClusterTakesSeveralColumnsOfPackedWeights) {
+  if (GetParam().has_layout) GTEST_SKIP() << "such a unit takes a tile even for one row";
   facts_.cores.count = 1;
   for (const auto& [depth, columns] : {std::pair(256, 70), std::pair(1056, 40)}) {
     const Tensor product = relu(matmul(input({1, depth}), packed_weight(depth, columns)));
