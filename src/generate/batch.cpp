@@ -85,7 +85,7 @@ Step Batch::next(const RunOptions& options) {
 
 PendingRun Batch::start_decoder(Feeds feeds, RunState& state, const RunOptions& options) {
   std::erase_if(feeds, [&](const auto& feed) { return conditioning_.inputs().contains(feed.first); });
-  return runtime::start_unpadded(decoder_.session(), feeds, state, options);
+  return runtime::start_ahead(decoder_.session(), feeds, state, options);
 }
 
 void Batch::prefill(RowStart& row, std::deque<PendingRun>& runs, const RunOptions& options) {
@@ -98,7 +98,7 @@ void Batch::prefill(RowStart& row, std::deque<PendingRun>& runs, const RunOption
   TextCache& cache = row.cache;
   if (cache.length == 0 || cache.length >= length || cache.first_prompt_length < earliest_end) {
     cache = {conditioning_.state_for(row.row, options), 0, length};
-    for (const CarriedInput& each : names.carried) runtime::hold(cache.state, each.input, each.initial);
+    decoder_.begin_text(cache.state);
   }
 
   int64_t chunk =
@@ -195,7 +195,7 @@ void Batch::start_sampler(StartedStep& step, const RunOptions& options) {
       seeds.push_back(seed_of_draw(options_.seed.value(), row.row, row.drawn + started_steps_));
     feeds.emplace(kSamplerSeeds, Value({std::ssize(seeds)}, seeds));
   }
-  step.runs.push_back(runtime::start_unpadded(decoder_.sampler(form_), feeds, state_, options));
+  step.runs.push_back(runtime::start_ahead(decoder_.sampler(form_), feeds, state_, options));
   state_.forget(kSamplerLogits);  // As for the ids.
   ++started_steps_;
 }

@@ -19,6 +19,11 @@ const ValueInfo* input_named(const Session& session, const std::string& name) {
   return nullptr;
 }
 
+bool is_supplied_by_the_loop(const std::string& input, const DecoderInterface& names) {
+  return input == names.ids.name || (names.mask && input == names.mask->name) ||
+         std::ranges::count(names.carried, input, &CarriedInput::input) > 0;
+}
+
 bool is_same_tensor(const Value& a, const Value& b) {
   return is_numeric_tensor(a) && is_numeric_tensor(b) && a.type() == b.type() && a.shape() == b.shape() &&
          std::ranges::equal(a.bytes(), b.bytes());
@@ -41,6 +46,8 @@ Conditioning::Conditioning(Decoder& decoder, const GenerateOptions& options, siz
     if (names.logits_to_keep && name == names.logits_to_keep->name) continue;
     const ValueInfo* of_decoder = input_named(decoder.session(), name);
     const ValueInfo* of_encoder = encoder_ ? input_named(*encoder_, name) : nullptr;
+    if (of_encoder == nullptr && is_supplied_by_the_loop(name, names))
+      fail<ArgumentError>("generation supplies the input {} itself; leave it out of the feeds", quote(name));
     if (of_decoder == nullptr && of_encoder == nullptr) {
       fail<ArgumentError>("the model has no input {}; feed only inputs of the decoder{}", quote(name),
                           encoder_ ? " or the encoder" : ", or pass its encoder too");

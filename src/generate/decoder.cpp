@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "generate/edited_model.hpp"
-#include "runtime/session_access.hpp"
+#include "runtime/tensor_pool.hpp"
 #include "support/element_type.hpp"
 
 namespace pumice::generate {
@@ -29,7 +29,22 @@ Decoder::Decoder(const Session& session)
     : names_(
           interface_of(runtime::model_in(session).graph, read_genai_config(runtime::model_folder(session)))),
       rules_(length_rules_of(runtime::model_in(session).graph, names_)),
-      session_(runtime::open_variant(session, model_for_generation(runtime::model_in(session), names_))) {}
+      session_(runtime::open_variant(session, model_for_generation(runtime::model_in(session), names_))) {
+  const std::optional<vk::Device> device = runtime::device_of(session);
+  for (const CarriedInput& each : names_.carried) {
+    if (device) {
+      initial_values_.emplace_back(
+          runtime::TensorPool(*device).upload(each.initial, runtime::Lifetime::unlimited));
+    } else {
+      initial_values_.emplace_back(each.initial);
+    }
+  }
+}
+
+void Decoder::begin_text(RunState& state) const {
+  for (size_t i = 0; i < initial_values_.size(); ++i)
+    runtime::hold(state, names_.carried[i].input, initial_values_[i]);
+}
 
 Session& Decoder::sampler(const SamplerForm& form) {
   const std::scoped_lock lock(samplers_mutex_);

@@ -5,6 +5,7 @@
 
 #include "generate/length_rules.hpp"
 #include "generate/token_sampler.hpp"
+#include "runtime/session_access.hpp"
 
 namespace pumice::generate {
 
@@ -21,6 +22,8 @@ class Decoder {
   [[nodiscard]] Session& session() { return session_; }
   Session& sampler(const SamplerForm& form);
 
+  /// Puts the empty caches and the states of zeros into `state`.
+  void begin_text(RunState& state) const;
   /// How many tokens one run should prefill, if the text will be so long after the last chunk.
   [[nodiscard]] int64_t chunk_for(int64_t length) const;
   /// The inputs that give the mask and the positions of `count` new tokens, after each row's `past` tokens.
@@ -32,6 +35,9 @@ class Decoder {
   DecoderInterface names_;
   LengthRules rules_;
   Session session_;
+  /// One for each carried input. Uploading these for each text would make the session's pool drop its idle
+  /// buffers, and prefill could then never replay a recording.
+  std::vector<runtime::HeldValue> initial_values_;
   std::mutex samplers_mutex_;
   std::map<SamplerForm, Session> samplers_;
 };

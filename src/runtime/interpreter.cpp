@@ -83,7 +83,7 @@ std::optional<LaunchedSegment> Interpreter::run_segment(const Frame& frame, size
     const bool ends_the_model = log_.node == nullptr;
     const bool may_overflow = !run.lowering().loaded->program.overflow_checks.empty();
     if (!ends_the_model || (may_overflow && !frame.returns_early)) wait_for(run);
-    if (!(scope.is_main() && places_.keeping().is_unpadded) && run.broke_an_assumption()) {
+    if (!(scope.is_main() && places_.keeping().trusts_lengths) && run.broke_an_assumption()) {
       if (run.lowering().caches.assumes_no_padding && run.failed_check() == nullptr) {
         lowerings_.expect_padding(run.lowering());
       } else {

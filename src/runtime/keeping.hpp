@@ -16,8 +16,9 @@ struct Keeping {
   DeviceTensors values{};
   /// The outputs to keep. One that is not a tensor of numbers is left out of `values`.
   std::set<std::string> outputs{};
-  /// The caller knows that no sequence has padding, so a run need not wait to see whether it could append.
-  bool is_unpadded = false;
+  /// The caller knows that each row continues where it ended, and that a batch of one row has no padding. So
+  /// a run need not wait to check what its in-place caches assume.
+  bool trusts_lengths = false;
 };
 
 }  // namespace pumice::runtime

@@ -115,9 +115,9 @@ struct Session::State : runtime::Engine, std::enable_shared_from_this<Session::S
   }
 
   PendingRun start_with_state(const Feeds& feeds, RunState& state, const RunOptions& options,
-                              bool is_unpadded) {
+                              bool trusts_lengths) {
     Feeds on_host = feeds;
-    runtime::Keeping keeping{.is_unpadded = is_unpadded};
+    runtime::Keeping keeping{.trusts_lengths = trusts_lengths};
     for (const auto* declared : {&inputs, &defaulted_inputs}) {
       for (const ValueInfo& input : *declared) {
         const auto held = state.values_.find(input.name);
@@ -138,7 +138,7 @@ struct Session::State : runtime::Engine, std::enable_shared_from_this<Session::S
         fail<ArgumentError>("the state carries two outputs to the input {}; choose one", quote(link->second));
       if (runner) keeping.outputs.insert(output.name);
     }
-    const Recovery recovery = is_unpadded ? Recovery::by_caller_in_steps : Recovery::at_once;
+    const Recovery recovery = trusts_lengths ? Recovery::by_caller_in_steps : Recovery::at_once;
     PendingRun pending = runner ? start_on_device(on_host, {}, keeping, options, recovery)
                                 : start_on_host(on_host, {}, options, recovery);
 
@@ -302,8 +302,8 @@ void runtime::hold(RunState& state, const std::string& input, HeldValue value) {
   Session::State::hold(state, input, std::move(value));
 }
 
-PendingRun runtime::start_unpadded(Session& session, const Feeds& feeds, RunState& state,
-                                   const RunOptions& options) {
+PendingRun runtime::start_ahead(Session& session, const Feeds& feeds, RunState& state,
+                                const RunOptions& options) {
   return session.state().start_with_state(feeds, state, options, true);
 }
 

@@ -199,6 +199,13 @@ def test_prefill_neither_stores_all_logits_nor_copies_a_weight():
     assert session.stats()["uploaded_weight_bytes"] == after_prefill["uploaded_weight_bytes"]
 
 
+def test_prompts_of_one_length_replay_their_prefill():
+    session = pumice.InferenceSession(small("llama_1b"))
+    for first in range(4):
+        list(pumice.generate(session, [first, *PROMPT], max_tokens=1))
+    assert session.stats()["recordings"] == 1
+
+
 @pytest.mark.parametrize("gain", [np.nan, np.inf])
 def test_logits_that_are_not_finite_are_an_error(gain):
     with pytest.raises(pumice.ArgumentError, match="logits are not finite"):
@@ -223,6 +230,7 @@ def test_logits_that_are_not_finite_are_an_error(gain):
         ({"stop_sequences": [[]]}, "each stop sequence must be a list"),
         ({"stop_sequences": [1, 2]}, "each stop sequence must be a list"),
         ({"feeds": {"gain": [1], "loss": [1]}}, "no input 'loss'"),
+        ({"feeds": {"past_key_values.0": [[1]]}}, "supplies the input 'past_key_values.0' itself"),
         ({"stop": 2}, "stop must be a list"),
         ({"feeds": {}}, "'gain' is missing"),
     ],

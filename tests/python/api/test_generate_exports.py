@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -160,6 +161,16 @@ def test_each_row_draws_for_itself():
     assert len(set(map(tuple, rows))) == 4
     assert rows[0] == list(pumice.generate(session, [5, 6], **options))
     assert list(pumice.generate_batch(session, [])) == []
+
+
+def test_threads_generate_with_one_session_at_once():
+    session = pumice.InferenceSession(small("llama_1b").SerializeToString())
+
+    def text(prompt):
+        return list(pumice.generate(session, prompt, max_tokens=8))
+
+    with ThreadPoolExecutor(len(PROMPTS)) as pool:
+        assert list(pool.map(text, PROMPTS)) == list(map(text, PROMPTS))
 
 
 def test_no_chunk_of_a_long_prompt_gets_the_rotary_tables_for_short_ones():
