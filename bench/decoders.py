@@ -63,9 +63,9 @@ SHAPES = {
     "smollm2_135m": Shape("llama", 30, 576, 9, 3, 1536, 49152),
     "llama_1b": Shape("llama", 16, 2048, 32, 8, 8192, 128256),
     "llama_8b": Shape("llama", 32, 4096, 32, 8, 14336, 128256),
-    # Four of these experts together have the size of llama_1b's MLP.
-    "moe_4_of_32": Shape("llama", 16, 2048, 32, 8, 2048, 128256, experts=32, active_experts=4),
-    "moe_32_of_32": Shape("llama", 16, 2048, 32, 8, 2048, 128256, experts=32, active_experts=32),
+    # These have the layers, the width and the experts of gpt-oss-20b.
+    "moe_4_of_32": Shape("llama", 24, 2880, 45, 9, 2880, 128256, experts=32, active_experts=4),
+    "moe_32_of_32": Shape("llama", 24, 2880, 45, 9, 2880, 128256, experts=32, active_experts=32),
 }
 
 
