@@ -50,10 +50,14 @@ bool can_take_prologue(const Kernel& gemv, const Kernel& prologue, size_t most_t
                        const PerformanceModel& model) {
   if (gemv_input_of(gemv) != prologue.output) return false;
   const passes::MatmulAxes axes = as_matmul(gemv).value();
+  const Expr elements = prologue.output.size();
   // Several long rows would take the shared memory that the GEMV's fastest tiles need.
   constexpr int64_t kMostElementsOfRows = 4096;
-  if (!is_at_most(passes::count_of(axes.n), model.most_columns_with_prologue) ||
-      (!axes.m.empty() && !is_at_most(prologue.output.size(), kMostElementsOfRows)))
+  if (!axes.m.empty() && !is_at_most(elements, kMostElementsOfRows)) return false;
+  // The repeated work grows with the columns. A prologue beyond this size may have fewer, in proportion.
+  constexpr int64_t kUsualElements = 2048;
+  if (!is_at_most(passes::count_of(axes.n) * max(elements, kUsualElements),
+                  model.most_columns_with_prologue * kUsualElements))
     return false;
   // The limit is on the tensors that need a binding. This set has one too many, the prologue's output, which
   // will lie in shared memory. It also lacks the GEMV's output. So its size needs no correction.

@@ -214,6 +214,13 @@ TEST_F(Scheduler, DecodeAttentionSplitsItsKeysAndComputesItsOwnQuery) {
   EXPECT_NE(dumps_["inline-operands"], dumps_["layout"]);
 }
 
+TEST_F(Scheduler, ALongPrologueIsRepeatedForFewerColumns) {
+  model_.most_columns_with_prologue = 64;
+  const Tensor row = softmax(input({1, 4096}), 1);
+  EXPECT_EQ(kernels_for({matmul(row, weight({4096, 32}))}).size(), 1);
+  EXPECT_EQ(kernels_for({matmul(row, weight({4096, 64}))}).size(), 2);
+}
+
 TEST_F(Scheduler, ASmallKernelBeforeAGemvBecomesItsPrologue) {
   const Tensor x = input({1, 256});
   const Tensor result = matmul(softmax(x, 1), weight({256, 512}));
