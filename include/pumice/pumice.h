@@ -172,14 +172,16 @@ typedef struct pumice_token {
   float logprob;
 } pumice_token;
 
-/* One thread at a time may use a generation. It stays valid when its sessions or its conversation are freed. */
+/* One thread at a time may use a generation. It stays valid when its sessions or its conversation are freed.
+ */
 typedef struct pumice_generation pumice_generation;
 
 /* The prompts may have different lengths. Null options are the defaults. */
 PUMICE_API pumice_status pumice_generate(const pumice_session* decoder, const pumice_token_ids* prompts,
                                          size_t prompt_count, const pumice_generate_options* options,
                                          pumice_generation** generation);
-/* Waits for the next token of any row, which lives until the next call. Gives null once all rows have ended. */
+/* Waits for the next token of any row, which lives until the next call. Gives null once all rows have ended.
+ */
 PUMICE_API pumice_status pumice_generation_next(pumice_generation* generation, const pumice_token** token);
 PUMICE_API void pumice_generation_free(pumice_generation* generation);
 
@@ -189,8 +191,9 @@ typedef struct pumice_conversation pumice_conversation;
 PUMICE_API pumice_status pumice_conversation_open(const pumice_session* decoder,
                                                   pumice_conversation** conversation);
 /* Generates what follows the text so far and then `tokens`. The text gains those and the generated tokens. */
-PUMICE_API pumice_status pumice_conversation_generate(pumice_conversation* conversation, const int64_t* tokens,
-                                                      size_t token_count, const pumice_generate_options* options,
+PUMICE_API pumice_status pumice_conversation_generate(pumice_conversation* conversation,
+                                                      const int64_t* tokens, size_t token_count,
+                                                      const pumice_generate_options* options,
                                                       pumice_generation** generation);
 PUMICE_API void pumice_conversation_free(pumice_conversation* conversation);
 

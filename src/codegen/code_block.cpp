@@ -193,8 +193,7 @@ std::optional<std::string> CodeBlock::quantised_float16_word(const Expr& low, co
   const Expr zero = a->zero + static_cast<double>(sign_bit_of(type));
   const std::string subtracted = float16_word(zero + 1024.0, zero + static_cast<double>(1024 >> lift));
   const std::string bits_of_pair = in_mantissa(fields, type, 1U | 1U << (16 + lift), bases);
-  const std::string differences =
-      let("uint", text("exact_half_differences({}, {})", bits_of_pair, subtracted));
+  std::string differences = let("uint", text("exact_half_differences({}, {})", bits_of_pair, subtracted));
   if (!a->scale) return differences;
   return let("uint", text("half_products({}, {})", differences, float16_word(*a->scale, *a->scale)));
 }
