@@ -1,6 +1,7 @@
 #include "vk/driver.hpp"
 
 #include <algorithm>
+#include <atomic>
 
 #include "support/fail.hpp"
 #include "support/os.hpp"
@@ -15,6 +16,14 @@ constexpr const char* kValidationLayer = "VK_LAYER_KHRONOS_validation";
 PFN_vkGetInstanceProcAddr choose_loader(Loader given, const System& system) {
   os::refuse_after_fork();
   return given != nullptr ? given : open_loader(system);
+}
+
+/// True only for the first caller. The loader unloads the drivers with their last instance, and NVIDIA's can
+/// be loaded only so many times in a process: after that it fails to start, or is reported to compute
+/// wrongly. So one instance of the system's loader is never destroyed.
+bool claim_to_keep_drivers_loaded() {
+  static std::atomic_flag is_claimed;
+  return !is_claimed.test_and_set();
 }
 
 /// A function that needs no instance. Of those used here, only a loader for Vulkan 1.0 lacks one.
@@ -98,7 +107,7 @@ Configuration::Configuration(const Options& options)
 }
 
 Driver::Driver(Configuration configuration, Loader loader)
-    : configuration_(std::move(configuration)), is_adopted_(false) {
+    : configuration_(std::move(configuration)), is_adopted_(false), has_system_loader_(loader == nullptr) {
   api_.loader = choose_loader(loader, configuration_.system);
   version_ = std::min(loader_version(api_.loader), configuration_.profile.vulkan);
   has_debug_labels_ =
@@ -123,6 +132,7 @@ Driver::Driver(Configuration configuration, Loader loader, VkInstance adopted, V
 Driver::~Driver() {
   if (is_adopted_ || !may_destroy()) return;
   if (messenger_ != nullptr) api_.DestroyDebugUtilsMessengerEXT(api_.instance, messenger_, nullptr);
+  if (has_system_loader_ && claim_to_keep_drivers_loaded()) return;
   api_.DestroyInstance(api_.instance, nullptr);
 }
 

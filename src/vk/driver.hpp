@@ -45,6 +45,7 @@ class Driver {
   InstanceApi api_;
   Version version_;
   bool is_adopted_;
+  bool has_system_loader_ = false;
   bool has_debug_labels_ = false;
   VkDebugUtilsMessengerEXT messenger_ = nullptr;
 };
