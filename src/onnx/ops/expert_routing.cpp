@@ -5,19 +5,40 @@
 namespace pumice::onnx::ops {
 namespace {
 
-/// Ranking every expert by counting takes one dispatch, where a sort would take several. Of equal logits the
-/// last is preferred, as in ONNX Runtime on the CPU. A NaN ranks first, so that it reaches the result.
-Tensor ranks_of(const Tensor& logits) {
-  const auto key = [&](const Expr& token, const Expr& expert) {
-    const Expr logit = logits({token, expert});
+/// 1 if the token prefers `rival` to `expert`, and otherwise 0. Of equal logits the last is preferred, as in
+/// ONNX Runtime on the CPU. A NaN ranks first, so that it reaches the result.
+Expr is_preferred(const Tensor& logits, const Expr& token, const Expr& rival, const Expr& expert) {
+  const auto key = [&](const Expr& which) {
+    const Expr logit = logits({token, which});
     return select(is_nan(logit), expr::highest(float32), logit);
   };
-  return ir::reduce(Reducer::sum, logits.shape(), {logits.shape()[1]},
-                    [&](const Indices& at, const Indices& other) {
-                      const Expr own = key(at[0], at[1]);
-                      const Expr rival = key(at[0], other[0]);
-                      return cast(int32, less(own, rival) || (equal(own, rival) && less(at[1], other[0])));
-                    });
+  return cast(int32,
+              less(key(expert), key(rival)) || (equal(key(expert), key(rival)) && less(expert, rival)));
+}
+
+/// Ranking every expert by counting takes one dispatch, where a sort would take several.
+Tensor ranks_of(const Tensor& logits) {
+  return ir::reduce(
+      Reducer::sum, logits.shape(), {logits.shape()[1]},
+      [&](const Indices& at, const Indices& rival) { return is_preferred(logits, at[0], rival[0], at[1]); });
+}
+
+/// The experts' matmuls wait for this. With few experts it counts their ranks again, unrolled, which is
+/// quicker than a barrier after `ranks`.
+Tensor chosen_experts(const Tensor& logits, const Tensor& ranks, int64_t choices) {
+  constexpr int64_t kMostUnrolledExperts = 32;
+  const Shape& shape = logits.shape();
+  const int64_t count = shape[1].as_int().value_or(INT64_MAX);
+  const auto rank_of = [&](const Expr& token, const Expr& expert) {
+    if (count > kMostUnrolledExperts) return ranks({token, expert});
+    Expr rank = expr::literal(int32, 0);
+    for (int64_t rival = 0; rival < count; ++rival) rank = rank + is_preferred(logits, token, rival, expert);
+    return rank;
+  };
+  return ir::reduce(
+      Reducer::sum, {shape[0], choices}, {shape[1]}, [&](const Indices& at, const Indices& expert) {
+        return cast(int32, select(equal(to_index(rank_of(at[0], expert[0])), at[1]), expert[0], 0));
+      });
 }
 
 /// The share of each choice, as 1 / sum(exp(logit - chosen logit)) over the experts that compete with it.
@@ -107,10 +128,7 @@ Routing routed(NodeContext& node, const Tensor& logits, const std::optional<Tens
         "use_sparse_mixer needs a k of 2, without router_weights or normalize_routing_weights");
   const Tensor wide = converted(logits, float32);
   const Tensor ranks = ranks_of(wide);
-  const Tensor experts = ir::reduce(
-      Reducer::sum, {shape[0], choices}, {shape[1]}, [&](const Indices& at, const Indices& expert) {
-        return cast(int32, select(equal(to_index(ranks({at[0], expert[0]})), at[1]), expert[0], 0));
-      });
+  const Tensor experts = chosen_experts(wide, ranks, choices);
   if (!weights) return {ranks, experts, softmax_shares(node, wide, ranks, experts)};
   require_shape(node, *weights, shape, "the input router_weights");
   return {ranks, experts, given_shares(node, converted(*weights, float32), experts)};

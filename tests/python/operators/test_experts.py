@@ -289,6 +289,11 @@ def test_work_follows_the_chosen_experts(tmp_path):
     assert kinds.count("matmul") == 2
 
 
+def test_few_experts_are_chosen_in_one_barrier_group(tmp_path):
+    dispatches = integers(1, 4, 32).dispatches(tmp_path)
+    assert max(dispatches, key=lambda dispatch: dispatch["flops"])["wave"] == 1
+
+
 def test_weights_stay_packed():
     node = integers(1, 4, 32)
     session = pumice.InferenceSession(node.serialised())
