@@ -83,9 +83,18 @@ Step Batch::next(const RunOptions& options) {
   return step;
 }
 
-PendingRun Batch::start_decoder(Feeds feeds, RunState& state, const RunOptions& options) {
+// Growing allocates, copies and records anew, which takes as long as tens of steps. But the text may end long
+// before max_tokens, so only a part of that is reserved at a time.
+int64_t Batch::room_for(int64_t length, int64_t reserved) const {
+  constexpr int64_t kSpareTokens = 256;
+  if (length <= reserved) return reserved;
+  const int64_t later_steps = options_.max_tokens - rows_.front().drawn - started_steps_ - 1;
+  return length + std::clamp<int64_t>(later_steps, 0, std::max(kSpareTokens, length / 8));
+}
+
+PendingRun Batch::start_decoder(Feeds feeds, RunState& state, int64_t reserved, const RunOptions& options) {
   std::erase_if(feeds, [&](const auto& feed) { return conditioning_.inputs().contains(feed.first); });
-  return runtime::start_ahead(decoder_.session(), feeds, state, options);
+  return runtime::start_ahead(decoder_.session(), feeds, state, reserved, options);
 }
 
 void Batch::prefill(RowStart& row, std::deque<PendingRun>& runs, const RunOptions& options) {
@@ -100,6 +109,8 @@ void Batch::prefill(RowStart& row, std::deque<PendingRun>& runs, const RunOption
     cache = {conditioning_.state_for(row.row, options), 0, length};
     decoder_.begin_text(cache.state);
   }
+  // The steps of several rows do not use this cache, but a copy.
+  cache.reserved = rows_.size() == 1 ? room_for(length, cache.reserved) : length;
 
   int64_t chunk =
       options_.prefill_chunk > 0 ? std::min(options_.prefill_chunk, length) : decoder_.chunk_for(length);
@@ -114,7 +125,7 @@ void Batch::prefill(RowStart& row, std::deque<PendingRun>& runs, const RunOption
     for (; runs.size() >= kRunsInFlight; runs.pop_front()) runs.front().get();
     cache.state.carry(decoder_.links(cache.length == 0));
     cache.state.forget(kSamplerLogits);
-    runs.push_back(start_decoder(std::move(feeds), cache.state, options));
+    runs.push_back(start_decoder(std::move(feeds), cache.state, cache.reserved, options));
     cache.length = end;
   }
 }
@@ -157,6 +168,7 @@ Batch::StartedStep Batch::start_first_step(const RunOptions& options) {
     lengths_.push_back(row.cache.length);
   }
   stack_rows();
+  if (rows_.size() == 1) reserved_ = rows_.front().cache.reserved;
   form_ = sampler_form_for(options_, *runtime::held_in(state_, kSamplerLogits), rows_.size());
   start_sampler(step, options);
   return step;
@@ -165,7 +177,8 @@ Batch::StartedStep Batch::start_first_step(const RunOptions& options) {
 Batch::StartedStep Batch::start_later_step(const RunOptions& options) {
   StartedStep step;
   try {
-    step.runs.push_back(start_decoder(decoder_.position_feeds(lengths_, 1), state_, options));
+    reserved_ = room_for(std::ranges::max(lengths_) + 1, reserved_);
+    step.runs.push_back(start_decoder(decoder_.position_feeds(lengths_, 1), state_, reserved_, options));
     // The next ids then get the same buffer, and so the next step the same recording.
     state_.forget(decoder_.names().ids.name);
     for (int64_t& length : lengths_) ++length;
@@ -180,7 +193,7 @@ Batch::StartedStep Batch::start_later_step(const RunOptions& options) {
 
 void Batch::start_sampler(StartedStep& step, const RunOptions& options) {
   if (keeps_caches_) {
-    TextCache cache{state_, lengths_.front(), rows_.front().cache.first_prompt_length};
+    TextCache cache{state_, lengths_.front(), rows_.front().cache.first_prompt_length, reserved_};
     cache.state.forget(kSamplerLogits);
     cache.state.forget(kSamplerSeen);
     step.cache = std::make_shared<TextCache>(std::move(cache));
@@ -195,7 +208,7 @@ void Batch::start_sampler(StartedStep& step, const RunOptions& options) {
       seeds.push_back(seed_of_draw(options_.seed.value(), row.row, row.drawn + started_steps_));
     feeds.emplace(kSamplerSeeds, Value({std::ssize(seeds)}, seeds));
   }
-  step.runs.push_back(runtime::start_ahead(decoder_.sampler(form_), feeds, state_, options));
+  step.runs.push_back(runtime::start_ahead(decoder_.sampler(form_), feeds, state_, 0, options));
   state_.forget(kSamplerLogits);  // As for the ids.
   ++started_steps_;
 }

@@ -14,6 +14,8 @@ struct TextCache {
   int64_t length = 0;
   /// The length of the prompt that began this cache, which decided its rotary tables.
   int64_t first_prompt_length = 0;
+  /// How many tokens the KV caches have room for, at least.
+  int64_t reserved = 0;
 };
 
 struct RowStart {
@@ -60,7 +62,9 @@ class Batch {
   void stack_rows();
   [[nodiscard]] Value seen_tokens() const;
   void start_sampler(StartedStep& step, const RunOptions& options);
-  PendingRun start_decoder(Feeds feeds, RunState& state, const RunOptions& options);
+  /// The room to give caches that must hold `length` tokens now, and have room for `reserved`.
+  [[nodiscard]] int64_t room_for(int64_t length, int64_t reserved) const;
+  PendingRun start_decoder(Feeds feeds, RunState& state, int64_t reserved, const RunOptions& options);
 
   Decoder& decoder_;
   Conditioning& conditioning_;
@@ -71,6 +75,8 @@ class Batch {
   RunState state_;
   /// For each row, how many tokens `state_` has seen.
   std::vector<int64_t> lengths_;
+  /// See `TextCache::reserved`.
+  int64_t reserved_ = 0;
   SamplerForm form_;
   int64_t started_steps_ = 0;
   std::deque<StartedStep> in_flight_;

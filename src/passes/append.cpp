@@ -15,9 +15,8 @@ using expr::Op;
 using ir::Expr;
 using ir::Tensor;
 
-/// A cache's capacity grows by up to this many slices at a time. Growing copies the cache, which costs about
-/// as much as two steps that read it, so once in 256 steps is negligible. Caches with large slices grow by
-/// fewer, to save memory.
+/// A cache's capacity grows by up to this many slices at a time, since growing allocates and copies it.
+/// Caches with large slices grow by fewer, to save memory.
 constexpr int64_t kMostSpareSlices = 256;
 constexpr int64_t kMostSpareElements = int64_t{1} << 22;
 /// A step of a batch up to this size gets a program of its own, whose GEMVs can have prologues.
@@ -69,7 +68,8 @@ int64_t spare_slices(const ir::Graph& graph, std::span<const Continuation> conti
 /// Rebuilds the graph, with each continued input and output replaced by a view of one cache tensor.
 class Appender {
  public:
-  Appender(const ir::Graph& graph, std::span<const Continuation> continuations, bool expects_padding)
+  Appender(const ir::Graph& graph, std::span<const Continuation> continuations, const Expr& reserved,
+           bool expects_padding)
       : graph_(graph), inputs_(graph.inputs), guards_(graph.guards) {
     plan_.capacity_unit = spare_slices(graph, continuations);
     for (const Continuation& continuation : continuations) {
@@ -81,7 +81,8 @@ class Appender {
       }
       const Expr if_appended = old.shape()[axis] + added_shape(graph, continuation)[axis];
       const bool is_direct = shape[axis] == if_appended && can_append(continuation, expects_padding);
-      shape[axis] = expr::round_up(expr::max(shape[axis], if_appended), plan_.capacity_unit);
+      const Expr longest = shape[axis] == old.shape()[axis] ? shape[axis] : expr::max(shape[axis], reserved);
+      shape[axis] = expr::round_up(expr::max(longest, if_appended), plan_.capacity_unit);
       inputs_[input] = ir::input(input, old.type(), shape).with_origin(old.origin());
       if (is_direct) {
         plan_append(continuation);
@@ -244,8 +245,8 @@ std::vector<Continuation> find_continuations(const ir::Graph& graph) {
 }
 
 Appending with_appends(const ir::Graph& graph, std::span<const Continuation> continuations,
-                       bool expects_padding) {
-  Appending appending = Appender(graph, continuations, expects_padding).run();
+                       const Expr& reserved, bool expects_padding) {
+  Appending appending = Appender(graph, continuations, reserved, expects_padding).run();
   const auto is_recurrence = [](const Tensor& tensor) { return tensor.as<ir::Recur>() != nullptr; };
   if (std::ranges::any_of(ir::topological_order(ir::results_of(graph)), is_recurrence)) return appending;
 

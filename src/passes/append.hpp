@@ -74,7 +74,7 @@ struct Appending {
 
 /// Returns a graph in which the input and the output of each continuation are one tensor, whose length is
 /// rounded up to a capacity. That shape changes only once in many runs. No two continuations may have the
-/// same input.
+/// same input. A cache that grows also has room for `reserved` slices, which may be a new symbol.
 ///
 /// If the batch size or the number of new slices is 1 in this run, the graph is specialised for that, under a
 /// guard. With one new slice, it is also specialised for a batch of up to 4.
@@ -83,7 +83,7 @@ struct Appending {
 /// caller `expects_padding`, that a batch of one row continues at the end of its past, so that nothing need
 /// be deferred. A run that fails one has left its inputs intact, and must be repeated with another graph.
 Appending with_appends(const ir::Graph& graph, std::span<const Continuation> continuations,
-                       bool expects_padding = false);
+                       const ir::Expr& reserved, bool expects_padding);
 
 /// The shape of the slices that one run writes.
 ir::Shape added_shape(const ir::Graph& graph, const Continuation& continuation);

@@ -29,8 +29,8 @@ Interpreter::Interpreter(Lowerings& lowerings, const DeviceBindings& bindings, K
       launcher_(lowerings, transfers_, places_, log_, options) {}
 
 std::optional<SegmentRun> Interpreter::run(onnx::Scope& scope, bool returns_early, size_t first_node) {
-  std::optional<SegmentRun> last =
-      run_graph({scope, places_.keeping().outputs, nullptr, returns_early}, first_node);
+  const Appendable appendable{places_.keeping().outputs, places_.keeping().reserved_slices};
+  std::optional<SegmentRun> last = run_graph({scope, appendable, nullptr, returns_early}, first_node);
   log_.node = nullptr;
   return last;
 }
@@ -69,7 +69,7 @@ std::optional<LaunchedSegment> Interpreter::run_segment(const Frame& frame, size
   const onnx::Scope& scope = frame.scope;
   const std::vector<onnx::Node>& nodes = scope.graph().nodes;
   if (needs_host(nodes[position], scope)) return std::nullopt;
-  const std::set<std::string> none;
+  const Appendable none;
   for (bool may_append = true;;) {
     const BoundLowering bound =
         lowerings_.find_or_make(scope, position, may_append ? frame.appendable : none, options_.is_cancelled);
@@ -187,9 +187,9 @@ onnx::Operands Interpreter::run_subgraph(const onnx::Graph& graph, onnx::Operand
   launcher_.count_iteration();
   onnx::Scope scope(graph, &outer);
   for (size_t i = 0; i < inputs.size(); ++i) scope.set(graph.inputs[i].info.name, std::move(inputs[i]));
-  std::set<std::string> appendable;
+  Appendable appendable;
   for (size_t i = 0; i < std::min(carried, graph.outputs.size()); ++i)
-    appendable.insert(graph.outputs[i].info.name);
+    appendable.outputs.insert(graph.outputs[i].info.name);
   const onnx::Node* const owner = log_.node;
   run_graph({scope, appendable, owner}, 0);
   log_.node = owner;

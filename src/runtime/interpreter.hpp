@@ -31,7 +31,7 @@ class Interpreter {
   struct Frame {
     onnx::Scope& scope;
     /// The outputs that may grow in place, if they continue an input.
-    const std::set<std::string>& appendable;
+    const Appendable& appendable;
     /// The node whose subgraph this is. Null for the main graph.
     const onnx::Node* owner;
     /// See `run`.

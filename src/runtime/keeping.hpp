@@ -19,6 +19,9 @@ struct Keeping {
   /// The caller knows that each row continues where it ended, and that a batch of one row has no padding. So
   /// a run need not wait to check what its in-place caches assume.
   bool trusts_lengths = false;
+  /// Each cache that grows in place gets room for at least so many slices. A run that asks for another
+  /// capacity than the run before copies the cache.
+  int64_t reserved_slices = 0;
 };
 
 }  // namespace pumice::runtime

@@ -4,6 +4,7 @@
 
 #include "passes/verify.hpp"
 #include "support/fail.hpp"
+#include "support/rounding.hpp"
 
 namespace pumice::runtime {
 namespace {
@@ -33,14 +34,14 @@ std::vector<passes::Continuation> Lowering::appends_for(const std::set<std::stri
   return chosen;
 }
 
-BoundLowering Lowerings::find_or_make(const onnx::Scope& scope, size_t node,
-                                      const std::set<std::string>& kept, const IsCancelled& is_cancelled) {
+BoundLowering Lowerings::find_or_make(const onnx::Scope& scope, size_t node, const Appendable& kept,
+                                      const IsCancelled& is_cancelled) {
   const SegmentStart start{&scope.graph(), node, scope.read_backs.size()};
   if (auto found = find(start, scope, kept)) return std::move(*found);
   const std::scoped_lock making(make_mutex_);
   if (auto found = find(start, scope, kept)) return std::move(*found);
 
-  std::optional<Lowering> precompiled = lower_as_precompiled(start, scope, kept);
+  std::optional<Lowering> precompiled = lower_as_precompiled(start, scope, kept.outputs);
   return load(precompiled ? std::move(*precompiled) : lower(start, scope), scope, kept, is_cancelled);
 }
 
@@ -78,14 +79,17 @@ void Lowerings::expect_padding(const Lowering& lowering) {
 }
 
 std::optional<BoundLowering> Lowerings::find(const SegmentStart& start, const onnx::Scope& scope,
-                                             const std::set<std::string>& kept) {
+                                             const Appendable& kept) {
   const std::scoped_lock listing(list_mutex_);
   Forms& forms = forms_[start];
   for (auto entry = forms.begin(); entry != forms.end(); ++entry) {
-    if (entry->lowering->appends != entry->lowering->appends_for(kept)) continue;
+    if (entry->lowering->appends != entry->lowering->appends_for(kept.outputs)) continue;
     auto symbol_values = onnx::bind(entry->lowering->segment, scope);
-    if (!symbol_values || (symbol_values != entry->last_fit && !entry->lowering->holds_for(*symbol_values)))
-      continue;
+    if (!symbol_values) continue;
+    // Rounding gives the same values, and so the same recording, to all that ask for one capacity.
+    if (!entry->lowering->appends.empty())
+      symbol_values->push_back(rounded_up(kept.reserved_slices, entry->lowering->caches.capacity_unit));
+    if (symbol_values != entry->last_fit && !entry->lowering->holds_for(*symbol_values)) continue;
     entry->last_fit = symbol_values;
     forms.splice(forms.begin(), forms, entry);
     return BoundLowering{entry->lowering, std::move(*symbol_values)};
@@ -131,17 +135,19 @@ std::optional<Lowering> Lowerings::lower_as_precompiled(const SegmentStart& star
   return std::nullopt;
 }
 
-void Lowerings::compile(Lowering& lowering, const std::set<std::string>& kept,
+void Lowerings::compile(Lowering& lowering, std::vector<int64_t>& symbol_values, const Appendable& kept,
                         const IsCancelled& is_cancelled) {
   ir::Graph& graph = lowering.segment.graph;
   passes::finish_pass("lower", graph, runner_->compile_options());
   lowering.continuations = passes::find_continuations(graph);
-  lowering.appends = lowering.appends_for(kept);
+  lowering.appends = lowering.appends_for(kept.outputs);
   if (lowering.appends.empty()) {
     lowering.loaded = runner_->load(graph, is_cancelled);
     return;
   }
-  auto [appending, plan] = passes::with_appends(graph, lowering.appends, expects_padding_);
+  const ir::Expr reserved = expr::symbol(static_cast<int>(symbol_values.size()), kept.reserved_slices);
+  auto [appending, plan] = passes::with_appends(graph, lowering.appends, reserved, expects_padding_);
+  symbol_values.push_back(rounded_up(kept.reserved_slices, plan.capacity_unit));
   passes::finish_pass("append", appending, runner_->compile_options());
   graph.guards = appending.guards;
   lowering.growth = std::make_shared<CacheGrowth>(graph, lowering.appends, plan.capacity_unit);
@@ -149,7 +155,7 @@ void Lowerings::compile(Lowering& lowering, const std::set<std::string>& kept,
   lowering.loaded = runner_->load(appending, is_cancelled);
 }
 
-BoundLowering Lowerings::load(Lowering made, const onnx::Scope& scope, const std::set<std::string>& kept,
+BoundLowering Lowerings::load(Lowering made, const onnx::Scope& scope, const Appendable& kept,
                               const IsCancelled& is_cancelled) {
   auto lowering = std::make_shared<Lowering>(std::move(made));
   const onnx::Segment& lowered = lowering->segment;
@@ -161,7 +167,7 @@ BoundLowering Lowerings::load(Lowering made, const onnx::Scope& scope, const std
       discovery_->on_segment({lowered, place_of(scope, lowering->start.node), symbol_values.value(),
                               scope.is_main() && lowered.end == scope.graph().nodes.size()});
     }
-    if (runner_ != nullptr) compile(*lowering, kept, is_cancelled);
+    if (runner_ != nullptr) compile(*lowering, symbol_values.value(), kept, is_cancelled);
   }
   const std::scoped_lock listing(list_mutex_);
   Forms& forms = forms_[lowering->start];

@@ -39,7 +39,15 @@ struct Lowering {
 
 struct BoundLowering {
   std::shared_ptr<const Lowering> lowering;
+  /// The segment's own. If the program appends, one more follows: the slices that its caches have room for.
   std::vector<int64_t> symbol_values;
+};
+
+/// The outputs that stay on the device, and so are appended to their inputs where they can be.
+struct Appendable {
+  std::set<std::string> outputs{};
+  /// See `Keeping::reserved_slices`.
+  int64_t reserved_slices = 0;
 };
 
 /// Most models are one segment, with one lowering for all their shapes. Another is made when a guard fails,
@@ -56,8 +64,8 @@ class Lowerings {
   [[nodiscard]] int64_t count() const { return count_; }
 
   /// Returns a lowering that fits the scope's values, for the segment that begins at this node of the scope's
-  /// graph. Outputs that are `kept` on the device are appended where they can be.
-  BoundLowering find_or_make(const onnx::Scope& scope, size_t node, const std::set<std::string>& kept,
+  /// graph.
+  BoundLowering find_or_make(const onnx::Scope& scope, size_t node, const Appendable& kept,
                              const IsCancelled& is_cancelled);
   /// Compiles the first segment before any run, for a scope whose tensors have shapes but no elements. Does
   /// nothing if the segment's extent depends on elements.
@@ -85,15 +93,16 @@ class Lowerings {
   };
 
   std::optional<BoundLowering> find(const SegmentStart& start, const onnx::Scope& scope,
-                                    const std::set<std::string>& kept);
+                                    const Appendable& kept);
   Lowering lower(const SegmentStart& start, const onnx::Scope& scope, std::span<const int64_t> examples = {});
   /// Lowers the segment with the example values that a compiled file lists, so that the file's program is
   /// found. Returns nothing if none of those programs fits this run.
   std::optional<Lowering> lower_as_precompiled(const SegmentStart& start, const onnx::Scope& scope,
                                                const std::set<std::string>& kept);
-  BoundLowering load(Lowering made, const onnx::Scope& scope, const std::set<std::string>& kept,
+  BoundLowering load(Lowering made, const onnx::Scope& scope, const Appendable& kept,
                      const IsCancelled& is_cancelled);
-  void compile(Lowering& lowering, const std::set<std::string>& kept, const IsCancelled& is_cancelled);
+  void compile(Lowering& lowering, std::vector<int64_t>& symbol_values, const Appendable& kept,
+               const IsCancelled& is_cancelled);
 
   onnx::Definitions definitions_;
   GpuRunner* runner_;

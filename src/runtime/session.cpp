@@ -115,9 +115,8 @@ struct Session::State : runtime::Engine, std::enable_shared_from_this<Session::S
   }
 
   PendingRun start_with_state(const Feeds& feeds, RunState& state, const RunOptions& options,
-                              bool trusts_lengths) {
+                              runtime::Keeping keeping) {
     Feeds on_host = feeds;
-    runtime::Keeping keeping{.trusts_lengths = trusts_lengths};
     for (const auto* declared : {&inputs, &defaulted_inputs}) {
       for (const ValueInfo& input : *declared) {
         const auto held = state.values_.find(input.name);
@@ -138,7 +137,7 @@ struct Session::State : runtime::Engine, std::enable_shared_from_this<Session::S
         fail<ArgumentError>("the state carries two outputs to the input {}; choose one", quote(link->second));
       if (runner) keeping.outputs.insert(output.name);
     }
-    const Recovery recovery = trusts_lengths ? Recovery::by_caller_in_steps : Recovery::at_once;
+    const Recovery recovery = keeping.trusts_lengths ? Recovery::by_caller_in_steps : Recovery::at_once;
     PendingRun pending = runner ? start_on_device(on_host, {}, keeping, options, recovery)
                                 : start_on_host(on_host, {}, options, recovery);
 
@@ -289,7 +288,7 @@ Value RunState::read(const std::string& input) const {
 
 std::vector<Value> Session::run(const Feeds& feeds, RunState& state, const RunOptions& options) {
   RunState next = state;
-  std::vector<Value> outputs = state_->start_with_state(feeds, next, options, false).get();
+  std::vector<Value> outputs = state_->start_with_state(feeds, next, options, {}).get();
   state = std::move(next);
   return outputs;
 }
@@ -303,8 +302,9 @@ void runtime::hold(RunState& state, const std::string& input, HeldValue value) {
 }
 
 PendingRun runtime::start_ahead(Session& session, const Feeds& feeds, RunState& state,
-                                const RunOptions& options) {
-  return session.state().start_with_state(feeds, state, options, true);
+                                int64_t reserved_slices, const RunOptions& options) {
+  return session.state().start_with_state(feeds, state, options,
+                                          {.trusts_lengths = true, .reserved_slices = reserved_slices});
 }
 
 std::map<std::string, int64_t> Session::stats() const {

@@ -28,9 +28,10 @@ std::shared_ptr<void> attachment_of(const Session& session,
                                     const std::function<std::shared_ptr<void>()>& make);
 
 /// Like `Session::run` with a state, but returns once the work is submitted, with the state as if it had
-/// succeeded. See `Keeping::trusts_lengths`. If `get` throws OverflowError, the state is spoilt, and the
-/// caller starts over.
-PendingRun start_ahead(Session& session, const Feeds& feeds, RunState& state, const RunOptions& options);
+/// succeeded. See `Keeping::trusts_lengths` and `reserved_slices`. If `get` throws OverflowError, the state
+/// is spoilt, and the caller starts over.
+PendingRun start_ahead(Session& session, const Feeds& feeds, RunState& state, int64_t reserved_slices,
+                       const RunOptions& options);
 
 /// The value is on the host only if it is small or not a tensor of numbers, or if the evaluator computed it.
 using HeldValue = std::variant<Value, DeviceTensor>;

@@ -207,7 +207,7 @@ TEST_F(Passes, AConcatenationToACacheWritesOnlyTheNewSlices) {
   })};
   const std::vector<passes::Continuation> found = passes::find_continuations(graph_);
   ASSERT_EQ(found, (std::vector<passes::Continuation>{{.output = 0, .input = 0, .axis = 1}}));
-  graph_ = passes::with_appends(graph_, found).graph;
+  graph_ = passes::with_appends(graph_, found, 0, false).graph;
   const auto& kernels = kernels_for(graph_.outputs);
   ASSERT_EQ(kernels.size(), 1);
   EXPECT_EQ(passes::count_of(kernels[0].outer).as_int(), 2 * 3 * 8);

@@ -206,6 +206,25 @@ def test_prompts_of_one_length_replay_their_prefill():
     assert session.stats()["recordings"] == 1
 
 
+@pytest.mark.parametrize("name", ["gpt2", "llama_1b"])
+def test_a_cache_has_room_for_the_whole_text_from_the_start(name):
+    shape = dataclasses.replace(decoders.SHAPES[name].small(), layers=1, positions=900)
+    model = decoders.build(shape, decoders.random_weights(shape)).SerializeToString()
+    session, prompt = pumice.InferenceSession(model), [*range(128)] * 4
+    expected = reference(model).greedy(prompt, 300)
+    assert list(pumice.generate(session, prompt, max_tokens=20, prefill_chunk=256)) == expected[:20]
+    assert session.stats()["copied_cache_bytes"] == 0
+
+    # A large max_tokens is not reserved at once.
+    copied = [
+        session.stats()["copied_cache_bytes"]
+        for token, wanted in zip(pumice.generate(session, prompt, max_tokens=10**9), expected, strict=False)
+        if token == wanted
+    ]
+    assert len(copied) == 300
+    assert copied[250] == 0 < copied[260] == copied[-1]
+
+
 @pytest.mark.parametrize("gain", [np.nan, np.inf])
 def test_logits_that_are_not_finite_are_an_error(gain):
     with pytest.raises(pumice.ArgumentError, match="logits are not finite"):
@@ -252,12 +271,8 @@ def test_a_step_can_be_profiled(tmp_path, name, heads):
     words = ["profile", tmp_path / "model.onnx", "--runs", 1, *(f"--shape={each}" for each in shapes)]
     kernels = cli_json(*words, "--resident", "present")["kernels"]
     assert {each["kernel"].split()[0] for each in kernels} >= {"loops", "attention"}
-    assert (
-        sum(
-            bool(re.fullmatch(r"attention \[4, 1, 10, 16\] in \d splits", each["kernel"])) for each in kernels
-        )
-        == 2
-    )
+    pattern = rf"attention \[{heads}, {4 // heads}, 10, 16\] in \d splits"
+    assert sum(bool(re.fullmatch(pattern, each["kernel"])) for each in kernels) == 2
     # A layer has five waves: the appends and the small kernels take none of their own.
     first, second = (each["wave"] for each in kernels if each["kernel"].startswith("attention"))
     assert second - first == 5
