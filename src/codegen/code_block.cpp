@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <bit>
 
-#include "codegen/quantised_value.hpp"
 #include "codegen/spelling.hpp"
 #include "passes/float16_range.hpp"
+#include "passes/quantised_value.hpp"
 #include "support/element_type.hpp"
 #include "support/fail.hpp"
 
@@ -13,6 +13,9 @@ namespace pumice::codegen {
 namespace {
 
 using expr::Op;
+using passes::as_quantised_value;
+using passes::QuantisedValue;
+using passes::without_float_casts;
 
 /// Strips the conversions that make no difference to a value that is about to be packed as float16, which
 /// rounds to float16 anyway.
@@ -150,7 +153,14 @@ std::optional<CodeBlock::BitField> CodeBlock::bit_field_of(const Expr& load) {
                   static_cast<int>((position % vector).as_int().value() * bits)};
 }
 
-// See quantised_value.hpp. A field in the word's upper half is moved down first, as a mantissa has 23 bits.
+// Unpacks a weight without converting an integer to a float, which many GPUs do at a quarter of their speed
+// or less. The integer's bits are put into the mantissa of a float whose lowest bit there is worth 1.
+// Subtracting that float's own value then leaves the integer, exactly.
+//
+//   before:  float(bitfieldExtract(word, 4, 4)) - 8.0
+//   after:   uintBitsToFloat(word & 0xf0 ^ 0x49000000) - 524296.0
+//
+// A field in the word's upper half is moved down first, as a mantissa has 23 bits.
 std::optional<std::string> CodeBlock::quantised_difference(const Expr& difference) {
   const std::optional<QuantisedValue> quantised = as_quantised_value(difference);
   const std::optional<BitField> field = quantised ? bit_field_of(quantised->field) : std::nullopt;
@@ -164,7 +174,7 @@ std::optional<std::string> CodeBlock::quantised_difference(const Expr& differenc
                            value(quantised->zero + (double{base} + sign_bit_of(type)))));
 }
 
-// Unpacks two neighbouring weights with float16 arithmetic; see quantised_value.hpp. The difference is exact,
+// Unpacks two neighbouring weights in the same way, with float16 arithmetic. The difference is exact,
 // so the one rounding of its product with a float16 scale gives the same bits as float32 arithmetic would.
 std::optional<std::string> CodeBlock::quantised_float16_word(const Expr& low, const Expr& high) {
   const std::optional<QuantisedValue> a = as_quantised_value(low);
@@ -223,9 +233,42 @@ std::string CodeBlock::float16_word(const Expr& low, const Expr& high) {
   return let("uint", text("pack_halves(vec2({}, {}))", first, value(b)));
 }
 
-// Computes four 8-bit values as one word, without taking them apart. That works for literals and loads, and
-// for casts between 8-bit types, XORs, and selects with one condition for all four. Returns nothing for any
-// other expression.
+// Unpacks four neighbouring weights, each cast to int8 after its zero point is subtracted. Their fields are
+// spread over the four bytes. Adding 128 minus the zero point then carries into no other byte, as each
+// difference fits int8.
+std::optional<std::string> CodeBlock::quantised_byte_word(std::span<const Expr> four) {
+  const std::optional<QuantisedValue> first = as_quantised_value(four.front()[0]);
+  if (!first || four.front().type() != ElementType::int8 || !passes::fits_int8(*first)) return std::nullopt;
+  const ElementType type = first->field.type().element;
+  const int bits = bit_size(type);
+  const std::optional<BitField> start = bit_field_of(first->field);
+  if (!start) return std::nullopt;
+  for (int i = 0; i < 4; ++i) {
+    const std::optional<QuantisedValue> each = as_quantised_value(four[i][0]);
+    if (!each || each->scale || each->zero != first->zero || each->field.type() != type) return std::nullopt;
+    const std::optional<BitField> field = bit_field_of(each->field);
+    if (!field || field->word != start->word || field->offset != start->offset + (i * bits))
+      return std::nullopt;
+  }
+  constexpr uint32_t kEachByte = 0x01010101;
+  std::string fields = start->word;
+  if (bits < 8) {
+    const auto spread = [&](const std::string& word, int distance, uint32_t mask) {
+      return let("uint", text("({0} | {0} << {1}) & {2}u", word, distance, mask));
+    };
+    fields = let("uint", text("bitfieldExtract({}, {}, {})", fields, start->offset, 4 * bits));
+    fields = spread(fields, 16 - (2 * bits), ((1U << (2 * bits)) - 1) * 0x00010001);
+    fields = spread(fields, 8 - bits, ((1U << bits) - 1) * kEachByte);
+  }
+  const uint32_t sign = sign_bit_of(type);
+  const std::string addend =
+      let("uint", text("uint({} - int({})) * {}u", 128 - sign, value(first->zero), kEachByte));
+  return let("uint", text("(({} ^ {}u) + {}) ^ {}u", fields, sign * kEachByte, addend, 128 * kEachByte));
+}
+
+// Computes four 8-bit values as one word, without taking them apart. That works for literals, loads and
+// quantised weights, and for casts between 8-bit types, XORs, and selects with one condition for all four.
+// Returns nothing for any other expression.
 std::optional<std::string> CodeBlock::byte_word(std::span<const Expr> four) {
   const Expr& first = four.front();
   if (!std::ranges::all_of(four, [&](const Expr& each) { return each.op() == first.op(); }))
@@ -238,6 +281,7 @@ std::optional<std::string> CodeBlock::byte_word(std::span<const Expr> four) {
     for (size_t i = 0; i < four.size(); ++i) word |= (four[i].payload().integer & 0xff) << (8 * i);
     return text("{}u", word);
   }
+  if (first.op() == Op::cast && is_float(first[0].type())) return quantised_byte_word(four);
   if (first.op() == Op::cast || first.op() == Op::bit_cast) {
     const bool keeps_bits =
         std::ranges::all_of(four, [](const Expr& each) { return is_byte(each[0].type().element); });

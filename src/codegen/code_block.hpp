@@ -62,6 +62,7 @@ class CodeBlock {
   std::optional<std::string> quantised_float16_word(const Expr& low, const Expr& high);
   std::string float16_word(const Expr& low, const Expr& high);
   std::optional<std::string> byte_word(std::span<const Expr> four);
+  std::optional<std::string> quantised_byte_word(std::span<const Expr> four);
   std::optional<std::string> loaded_byte_word(std::span<const Expr> four);
   std::vector<std::string> words_of(ElementType type, const std::vector<Expr>& values);
   void store_words(const Tensor& tensor, const Expr& first_word, const std::vector<std::string>& words);

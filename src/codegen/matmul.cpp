@@ -49,7 +49,14 @@ class MatmulPrinter {
     mapping_.tile.streams_b ? add_block_hook(mapping_.b.packed.value()) : add_load_hook("load_b", mapping_.b);
     if (unit_.kind == target::UnitKind::cooperative)
       return shader_.finish({glsl::matmul_cooperative, glsl::pipeline}, column_tiles);
-    return shader_.finish({glsl::per_invocation, glsl::matmul_per_invocation, glsl::pipeline}, column_tiles);
+    if (!unit_.has_block_scales())
+      return shader_.finish({glsl::per_invocation, glsl::matmul_per_invocation, glsl::pipeline},
+                            column_tiles);
+    add_scale_hooks("a", mapping_.a);
+    add_scale_hooks("b", mapping_.b);
+    return shader_.finish(
+        {glsl::per_invocation, glsl::matmul_per_invocation, glsl::block_scales, glsl::pipeline},
+        column_tiles);
   }
 
  private:
@@ -101,6 +108,15 @@ class MatmulPrinter {
     } else {
       shader_.add_load_hook(name, ranges, width, element_at);
     }
+  }
+
+  /// A block beyond the end of K gets the scale 0, so its integers may be anything.
+  void add_scale_hooks(std::string_view name, const MatmulOperand& operand) {
+    const Expr blocks = loaded_k() / target::kScaledBlock;
+    const ir::Indices at = ir::axes_of({template_batches(), passes::count_of(operand.own_axes), blocks});
+    const MatmulOperand scale{.element = operand.scale.value(), .own_axes = operand.own_axes};
+    shader_.add_scale_hooks(name, at,
+                            indexing_.element_at(scale, unsplit(at, blocks), target::kScaledBlock, 0));
   }
 
   /// For B packed in blocks: names its array, and adds the hook that says where a fragment starts there. A

@@ -15,6 +15,21 @@ std::string definitions(std::string_view prefix, const target::Mnk& sizes) {
   return text("#define {0}_M {1}\n#define {0}_N {2}\n#define {0}_K {3}\n", prefix, sizes.m, sizes.n, sizes.k);
 }
 
+/// Defines the struct `type` of the loaded vectors, and the hook `name` that loads them.
+std::string early_load_hook(std::string_view type, std::string_view name, const EarlyLoads& loads) {
+  std::string members;
+  std::vector<std::string> loaded;
+  for (const EarlyLoads::Vector& vector : loads.vectors)
+    members += text(" {} {};", word_vector_type(vector.words), loaded.emplace_back(vector.name));
+  // GLSL has no empty structs.
+  if (loaded.empty()) {
+    members = " uint unused;";
+    loaded = {"0u"};
+  }
+  return text("struct {0} {{{1} }};\n{0} {2}(int batch, int line, int k) {{\n{3}  return {0}({4});\n}}\n",
+              type, members, name, loads.block.code(), join(loaded, ", "));
+}
+
 }  // namespace
 
 std::string unit_definitions(const target::MatrixUnit& unit) {
@@ -22,6 +37,7 @@ std::string unit_definitions(const target::MatrixUnit& unit) {
                      definition("VECTOR_WIDTH", unit.format.vector_width()) +
                      definition("WORKER_SIZE", unit.worker_size) +
                      definition("HAS_PARTIAL_SUMS", static_cast<int>(unit.has_partial_sums));
+  if (unit.has_block_scales()) glsl += definition("SCALED_BLOCK", target::kScaledBlock);
   glsl += unit.format.helpers;
   if (unit.layout) {
     glsl += definition("INSTRUCTION_K", unit.shape.k);
@@ -87,19 +103,23 @@ bool TiledShader::add_unpacking_hooks(const ir::Shape& ranges, int vectors, cons
         vector + 1 < vectors ? text("  if (vector == {}) {{\n{}  }}\n", vector, block.code()) : block.code();
   }
   int words = 0;
-  std::string members;
-  std::vector<std::string> loaded;
-  for (const EarlyLoads::Vector& vector : loads.vectors) {
-    words += vector.words;
-    members += text(" {} {};", word_vector_type(vector.words), loaded.emplace_back(vector.name));
-  }
+  for (const EarlyLoads::Vector& vector : loads.vectors) words += vector.words;
   if (words == 0 || words > vectors * 4) return false;
-  code_ += text("struct LoadedB {{{} }};\n", members);
-  code_ += text("LoadedB load_b(int batch, int line, int k) {{\n{}  return LoadedB({});\n}}\n",
-                loads.block.code(), join(loaded, ", "));
+  code_ += early_load_hook("LoadedB", "load_b", loads);
   code_ +=
       text("uvec4 unpack_b(LoadedB loaded, int batch, int line, int k, int vector) {{\n{}}}\n", unpacking);
   return true;
+}
+
+void TiledShader::add_scale_hooks(std::string_view operand, const ir::Indices& at, const Expr& scale) {
+  const auto names = argument_names(at, {"batch", "line", "k"});
+  EarlyLoads loads{{builder_, names}};
+  CodeBlock block(builder_, names, &loads);
+  block.statement(text("return {};", block.value(scale)));
+  const std::string type = text("LoadedScale_{}", operand);
+  code_ += early_load_hook(type, text("load_scale_{}", operand), loads);
+  code_ += text("float unpack_scale_{}({} loaded, int batch, int line, int k) {{\n{}}}\n", operand, type,
+                block.code());
 }
 
 void TiledShader::add_store_hooks() {

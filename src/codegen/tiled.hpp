@@ -39,6 +39,9 @@ class TiledShader {
   /// One load serves `vectors` operand vectors, whose components `element_at` counts through. Adds nothing
   /// and returns false if the loaded words would take more registers than those vectors.
   bool add_unpacking_hooks(const ir::Shape& ranges, int vectors, const ElementAt& element_at);
+  /// Adds the two hooks that load and unpack the scale of a block of the operand "a" or "b". `scale` is an
+  /// expression of their arguments `at`.
+  void add_scale_hooks(std::string_view operand, const ir::Indices& at, const Expr& scale);
 
   /// Adds the hooks that store, and then the template. `column_tiles` is the number of workgroups that cover
   /// N.

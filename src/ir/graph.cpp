@@ -77,6 +77,7 @@ Digest digest_of_graph(const Graph& graph) {
   parts.list(graph.inputs, add);
   parts.list(results_of(graph), add);
   parts.list(graph.kept_float32, add);
+  parts.list(graph.weights_for_int8, add);
   parts.list(graph.guards.conditions(), add);
   parts.number(graph.has_data_dependent_sizes ? 1 : 0);
   return digest_of(parts.bytes());
@@ -117,10 +118,12 @@ std::vector<Tensor> topological_order(std::span<const Tensor> roots) {
 Graph rebuild(Graph graph, const Rebuilder& rebuilder) {
   std::vector<Tensor> roots = results_of(graph);
   roots.insert(roots.end(), graph.kept_float32.begin(), graph.kept_float32.end());
+  roots.insert(roots.end(), graph.weights_for_int8.begin(), graph.weights_for_int8.end());
   const Replacements replacements = replacements_for(roots, rebuilder);
   for (Tensor& output : graph.outputs) output = replacements.at(output);
   for (DataCheck& check : graph.checks) check.failed = replacements.at(check.failed);
   for (Tensor& kept : graph.kept_float32) kept = replacements.at(kept);
+  for (Tensor& weights : graph.weights_for_int8) weights = replacements.at(weights);
   return graph;
 }
 

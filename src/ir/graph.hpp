@@ -24,6 +24,8 @@ struct Graph {
   Guards guards;
   /// Tensors that the user wants computed without narrowing to float16.
   std::vector<Tensor> kept_float32{};
+  /// Dequantised weights whose products may quantise their other operand to int8, as the model permits.
+  std::vector<Tensor> weights_for_int8{};
   /// Whether data decides some of the symbols, so that few runs will have the same values for them.
   bool has_data_dependent_sizes = false;
 };

@@ -108,6 +108,13 @@ ir::Tensor NodeContext::apply(const std::string& op_type, OptionalTensors inputs
   return inner.outputs_.front().value();
 }
 
+// Tensors with equal definitions are the same tensor. Marking a copy keeps the permission from another node
+// that has the same weights.
+ir::Tensor NodeContext::allow_int8_activations(const ir::Tensor& weights) {
+  if (outer_ != nullptr) return outer_->allow_int8_activations(weights);
+  return weights_for_int8_.emplace_back(ir::map(weights.shape(), weights));
+}
+
 Expr NodeContext::random_seed() {
   if (!has_attribute("seed")) return surroundings_.run_seed();
   // The attribute `seed` is an integer for Dropout, and a float for the other random operators.

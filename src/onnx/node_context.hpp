@@ -110,6 +110,11 @@ class NodeContext : public NodeView {
   void check_data(const ir::Tensor& failed, std::string_view fault);
   [[nodiscard]] const std::vector<ir::DataCheck>& checks() const { return checks_; }
 
+  /// Returns a tensor with the elements of `weights`, whose products may quantise their other operand to
+  /// int8. See `ir::Graph::weights_for_int8`.
+  ir::Tensor allow_int8_activations(const ir::Tensor& weights);
+  [[nodiscard]] const std::vector<ir::Tensor>& weights_for_int8() const { return weights_for_int8_; }
+
  private:
   void require_one_element(size_t position);
 
@@ -121,6 +126,7 @@ class NodeContext : public NodeView {
   OptionalTensors outputs_;
   ir::Guards guards_;
   std::vector<ir::DataCheck> checks_;
+  std::vector<ir::Tensor> weights_for_int8_;
 };
 
 }  // namespace pumice::onnx

@@ -129,6 +129,7 @@ LoweredNode NodeLowering::lower_node(const Node& node) {
     entry.lower(context);
     keep_guards(context, collecting());
     keep_checks(context, collecting());
+    std::ranges::copy(context.weights_for_int8(), std::back_inserter(collecting().weights_for_int8));
     if (loop_body_ && node.subgraphs().empty()) {
       OptionalTensors results = context.outputs();
       for (const ir::DataCheck& check : context.checks()) results.emplace_back(check.failed);

@@ -112,8 +112,8 @@ struct Kernel {
 
   /// Only the scheduler sets this.
   std::optional<Split> split;
-  /// A kernel that each workgroup runs first, keeping its result in shared memory. It has axes of its own,
-  /// and all of them are inner axes. Only the scheduler sets this.
+  /// A kernel that each workgroup runs first, keeping its result in shared memory. It has axes of its own.
+  /// Its rows, up to four, are outer axes, and all others are inner axes. Only the scheduler sets this.
   std::shared_ptr<const Kernel> prologue;
 
   /// The tensors whose definitions were fused into this kernel.

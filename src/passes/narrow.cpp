@@ -5,6 +5,7 @@
 
 #include "expr/walk.hpp"
 #include "passes/float16_range.hpp"
+#include "passes/int8_activations.hpp"
 #include "passes/int8_matmuls.hpp"
 #include "passes/winograd.hpp"
 #include "support/element_type.hpp"
@@ -88,10 +89,21 @@ void choose_operand_types(std::vector<Kernel>& kernels, const NarrowingRules& ru
   });
 }
 
+std::unordered_set<Tensor> scales_of_activations(const std::vector<Kernel>& kernels) {
+  std::unordered_set<Tensor> scales;
+  for (const Kernel& kernel : kernels) {
+    if (const auto operands = block_scaled_operands(kernel))
+      scales.merge(tensors_in(expr::loads_in(operands->a.scale)));
+  }
+  return scales;
+}
+
 /// Returns the operands and results of matmuls, without those that need float32's range or precision.
 std::unordered_set<Tensor> worth_narrowing(const KernelGraph& graph, const NarrowingRules& rules) {
   std::unordered_set<Tensor> at_matmuls = tensors_around_winograd(graph.kernels, graph.winograd_products);
-  std::unordered_set<Tensor> wide;
+  // A scale is 127 times smaller than its block's largest element, so it would often be subnormal in float16.
+  const std::unordered_set<Tensor> scales = scales_of_activations(graph.kernels);
+  std::unordered_set<Tensor> wide = scales;
   for (const Kernel& kernel : graph.kernels) {
     if (is_kept_float32(kernel, rules)) {
       wide.insert(kernel.output);
@@ -108,7 +120,9 @@ std::unordered_set<Tensor> worth_narrowing(const KernelGraph& graph, const Narro
       continue;
     }
     for (const Expr& load : expr::loads_in(expressions_of(kernel.body))) {
-      if (runs_along_whole_axis(load, kernel)) wide.insert(Tensor::read_by(load));
+      // Activations that are about to be quantised still count as the operand of their matmul.
+      if (runs_along_whole_axis(load, kernel))
+        (scales.contains(kernel.output) ? at_matmuls : wide).insert(Tensor::read_by(load));
     }
   }
   for (const Tensor& tensor : wide) at_matmuls.erase(tensor);

@@ -6,6 +6,7 @@
 #include "passes/copy_inputs.hpp"
 #include "passes/fuse.hpp"
 #include "passes/in_place.hpp"
+#include "passes/int8_activations.hpp"
 #include "passes/layout.hpp"
 #include "passes/narrow.hpp"
 #include "passes/repeats.hpp"
@@ -127,6 +128,8 @@ KernelGraph optimise(const ir::Graph& lowered, const FusionLimits& limits,
   finish_pass("simplify", graph, options);
   graph = without_unread(graph);
   finish_pass("unread", graph, options);
+  graph = with_int8_activations(graph, limits.fewest_int8_activation_rows, options.precision);
+  finish_pass("int8-activations", graph, options);
   std::vector<Tensor> stored = copy_convolved_inputs(graph);
   finish_pass("copy-inputs", graph, options);
   std::unordered_set<Tensor> winograd_products = use_winograd(graph, limits.winograd, options.precision);

@@ -19,6 +19,8 @@ struct FusionLimits {
   /// The device's storage bindings. A kernel that uses them all has none left for its overflow flag.
   size_t bindings = SIZE_MAX;
   Int8Matmuls int8_matmuls = Int8Matmuls::none;
+  /// Activations may be quantised to int8 for a matmul with at least so many rows, or never if this is 0.
+  int64_t fewest_int8_activation_rows = 0;
   WinogradLimits winograd{};
   /// If this is empty, attention is not fused.
   AttentionLimit attention_fits{};

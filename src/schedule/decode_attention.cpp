@@ -39,6 +39,9 @@ void group_heads(Kernel& kernel) {
   }
 }
 
+/// Estimates an invocation's registers, with so many queries and so many keys in flight.
+int decode_registers(int queries, int keys) { return 24 + (queries * 26) + (keys * 14); }
+
 DecodeAttentionMapping mapping_for(const Kernel& kernel, const Expr& queries, const Context& context) {
   constexpr int64_t kLargestCluster = 32;
   constexpr int kWidth = DecodeAttentionMapping::kVectorWidth;
@@ -57,10 +60,11 @@ DecodeAttentionMapping mapping_for(const Kernel& kernel, const Expr& queries, co
 
   // Two queries halve the loads. Four take so many registers that too few subgroups are left to hide the
   // latency. The workgroups of a group's other heads run at the same time, and find its keys in the cache.
-  mapping.queries = example_value(queries) > 1 ? 2 : 1;
-  // A query takes about 24 registers, and a key in flight 10.
-  const int spare = context.device.cores.registers_per_invocation - 16 - (mapping.queries * 24);
-  mapping.keys_per_iteration = spare >= 40 && !is_small ? 4 : spare >= 20 ? 2 : 1;
+  const auto fits = [&](int own_queries, int keys) {
+    return decode_registers(own_queries, keys) <= context.device.cores.registers_per_invocation;
+  };
+  mapping.queries = example_value(queries) > 1 && fits(2, 2) ? 2 : 1;
+  mapping.keys_per_iteration = fits(mapping.queries, 4) && !is_small ? 4 : fits(mapping.queries, 2) ? 2 : 1;
   const int64_t bytes_per_invocation = mapping.queries * ((kWidth * 4) + units_for(8, mapping.cluster_size));
   while (mapping.workgroup_size * bytes_per_invocation > context.device.limits.shared_bytes)
     mapping.workgroup_size /= 2;

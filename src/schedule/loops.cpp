@@ -183,6 +183,13 @@ int rows_per_cluster(const Expr& row_axis, const Context& context) {
   return static_cast<int>(std::clamp<int64_t>(example_value(row_axis[0]), 2, most));
 }
 
+/// The rows of a cluster hold their vectors of A at the same time.
+int widest_vector_for(int rows, const Context& context) {
+  constexpr int kRegistersForWideRows = 112;
+  const bool is_tight = rows > 1 && context.device.cores.registers_per_invocation < kRegistersForWideRows;
+  return is_tight ? kWidestVector : INT32_MAX;
+}
+
 Summary summary_of(const Kernel& kernel, const LoopMapping& mapping) {
   const int points = mapping.rows * (mapping.coarsened_axis ? kCoarsening : 1);
   return {
@@ -195,10 +202,10 @@ Summary summary_of(const Kernel& kernel, const LoopMapping& mapping) {
 
 Candidates loop_candidates(const Kernel& kernel, const Context& context,
                            const std::optional<Expr>& row_axis) {
-  const int width = vector_width_of(kernel, context.storage);
+  const int rows = row_axis ? rows_per_cluster(*row_axis, context) : 1;
+  const int width = std::min(vector_width_of(kernel, context.storage), widest_vector_for(rows, context));
   const LinearIndex inner = index_over(kernel, kernel.inner, width);
   const Expr iterations = kernel.split ? kernel.split->length / inner.width() : inner.vectors();
-  const int rows = row_axis ? rows_per_cluster(*row_axis, context) : 1;
   const Expr points =
       index_over(kernel, mapped_outer_axes(kernel, {.row_axis = row_axis, .rows = rows}), width).vectors();
   Candidates candidates;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "passes/int8_activations.hpp"
 #include "passes/view.hpp"
 #include "schedule/families.hpp"
 #include "schedule/loops.hpp"
@@ -24,8 +25,21 @@ constexpr int kMostSplits = 32;
 /// and another candidate is used.
 constexpr int64_t kMostScratchBytes = 16 << 20;
 
+bool is_cooperative_unit(const MatrixUnit& unit) { return unit.kind != target::UnitKind::per_invocation; }
+
 bool reads_quantised_weights(const Expr& operand) {
   return std::ranges::any_of(expr::loads_in(operand), passes::is_quantised_weight, &Tensor::read_by);
+}
+
+/// The unit for block-scaled operands, if the family finds that faster than float16 on this device.
+std::optional<MatrixUnit> block_scaled_unit(const target::DeviceFacts& device,
+                                            const PerformanceModel& model) {
+  const std::vector<MatrixUnit> units = model.units_of(device);
+  const auto dots = std::ranges::find(units, target::Requirement::int8_dot_product, &MatrixUnit::requirement);
+  if (model.int8_activation_rows == 0 || dots == units.end() ||
+      std::ranges::any_of(units, is_cooperative_unit))
+    return std::nullopt;
+  return with_block_scales(*dots);
 }
 
 class MatmulScheduler {
@@ -35,6 +49,7 @@ class MatmulScheduler {
         sum_(*kernel.as<passes::Contraction>()),
         axes_(as_matmul(kernel).value()),
         context_(context),
+        block_scaled_(passes::block_scaled_operands(kernel)),
         unit_(best_unit()),
         store_width_(store_width_of(kernel, axes_, context.storage)),
         indexing_(kernel, unit_, store_width_),
@@ -95,6 +110,10 @@ class MatmulScheduler {
   // ---- The matrix unit ----
 
   [[nodiscard]] MatrixUnit best_unit() const {
+    if (block_scaled_ && kernel_.operand_type != ElementType::float32) {
+      const std::optional<MatrixUnit> unit = block_scaled_unit(context_.device, context_.model);
+      if (unit && !fitting_tiles(*unit).empty()) return *unit;
+    }
     for (const MatrixUnit& unit : usable_units(kernel_, context_)) {
       if ((!unit.layout || suits_a_lane_layout()) && !fitting_tiles(unit).empty()) return unit;
     }
@@ -118,8 +137,7 @@ class MatmulScheduler {
   }
 
   [[nodiscard]] ListedTile listed(const Tile& tile) const {
-    const ListedTile* found = find_tile(context_.model.of(unit_).matmul_tiles, tile);
-    return found != nullptr ? *found : ListedTile{tile};
+    return listed_matmul_tile(unit_, tile, context_.model);
   }
 
   /// The template for a lane layout needs B packed as fragments, and loads A in vectors along K.
@@ -200,6 +218,10 @@ class MatmulScheduler {
   }
 
   [[nodiscard]] MatmulOperand operand_a() const {
+    if (block_scaled_ && unit_.has_block_scales()) {
+      const auto& [integer, scale] = block_scaled_->a;
+      return {.element = integer, .own_axes = axes_.m, .may_skip_k_check = true, .scale = scale};
+    }
     MatmulOperand a{.element = sum_.a, .own_axes = axes_.m, .is_k_major = is_a_k_major()};
     if (is_float_weight(sum_.a, axes_.m)) {
       a.packed = packed_as_matrix(a);
@@ -210,6 +232,15 @@ class MatmulScheduler {
   }
 
   [[nodiscard]] MatmulOperand operand_b() const {
+    if (block_scaled_ && unit_.has_block_scales()) {
+      const auto& [integer, scale] = block_scaled_->b;
+      // The scale of a block that lies wholly beyond the end of K is zero.
+      return {.element = integer,
+              .own_axes = axes_.n,
+              .may_skip_k_check = (count_of(kernel_.inner) % target::kScaledBlock).as_int() == 0,
+              .is_dequantised = reads_quantised_weights(integer),
+              .scale = scale};
+    }
     MatmulOperand b{.element = sum_.b, .own_axes = axes_.n};
     const bool is_float = is_float_weight(sum_.b, axes_.n);
     b.is_dequantised = is_dequantised(sum_.b);
@@ -307,6 +338,7 @@ class MatmulScheduler {
   const passes::Contraction& sum_;
   passes::MatmulAxes axes_;
   const Context& context_;
+  std::optional<passes::BlockScaledOperands> block_scaled_;
   MatrixUnit unit_;
   int store_width_;
   MatmulIndexing indexing_;
@@ -338,16 +370,18 @@ std::optional<Kernel> packing_for(const Dispatch& dispatch) {
   return packing;
 }
 
+int64_t fewest_int8_activation_rows(const target::DeviceFacts& device, const PerformanceModel& model) {
+  return block_scaled_unit(device, model) ? model.int8_activation_rows : 0;
+}
+
 passes::Int8Matmuls fast_int8_matmuls(const target::DeviceFacts& device, const PerformanceModel& model) {
   const std::vector<MatrixUnit> units = model.units_of(device);
-  const auto is_cooperative = [](const MatrixUnit& unit) {
-    return unit.kind != target::UnitKind::per_invocation;
-  };
   // Units come in order of speed, and one that emulates int8 with wider arithmetic gains nothing.
   for (const MatrixUnit& unit : units) {
     if (unit.format.operand != ElementType::int8 || unit.is_universal()) continue;
     if (unit.layout) return passes::Int8Matmuls::with_weights;
-    if (is_cooperative(unit) || std::ranges::none_of(units, is_cooperative)) return passes::Int8Matmuls::all;
+    if (is_cooperative_unit(unit) || std::ranges::none_of(units, is_cooperative_unit))
+      return passes::Int8Matmuls::all;
   }
   return passes::Int8Matmuls::none;
 }

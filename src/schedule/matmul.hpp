@@ -20,4 +20,7 @@ std::optional<Kernel> packing_for(const Dispatch& dispatch);
 /// Which quantised matmuls are faster with int8 operands than with float16 or float32 ones.
 passes::Int8Matmuls fast_int8_matmuls(const target::DeviceFacts& device, const PerformanceModel& model);
 
+/// See `passes::FusionLimits::fewest_int8_activation_rows`.
+int64_t fewest_int8_activation_rows(const target::DeviceFacts& device, const PerformanceModel& model);
+
 }  // namespace pumice::schedule

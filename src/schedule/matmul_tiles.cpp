@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "support/element_type.hpp"
+#include "support/rounding.hpp"
 
 namespace pumice::schedule {
 namespace {
@@ -34,14 +35,17 @@ int64_t cooperative_shared_vectors(const MatrixUnit& unit, const Tile& tile) {
   return std::max(tile.stages * (operand(size.m) + (tile.streams_b ? 0 : operand(size.n))), bands);
 }
 
-/// The most that matmul_per_invocation.glsl declares.
+int scales_in_step(const Mnk& size) { return (size.m + size.n) * size.k / target::kScaledBlock; }
+
+/// The most that matmul_per_invocation.glsl and block_scales.glsl declare.
 int64_t per_invocation_shared_vectors(const MatrixUnit& unit, const Tile& tile) {
   const Mnk size = tile.size(unit);
   const int64_t k_vectors = size.k / unit.format.vector_width();
   const int64_t operands =
       tile.stages * k_vectors * (size.m + size.n + (2 * std::max<int64_t>(8 / k_vectors, 1)));
+  const int64_t scales = unit.has_block_scales() ? tile.stages * scales_in_step(size) : 0;
   return std::max(operands, tile.workers.k > 1 ? int64_t{tile.workers.k} * size.m * size.n / 4 : 0) +
-         (unit.has_partial_sums ? 1 : 0);
+         units_for(scales, 4) + (unit.has_partial_sums ? 1 : 0);
 }
 
 int64_t shared_bytes(const MatrixUnit& unit, const Tile& tile) {
@@ -55,6 +59,8 @@ bool suits_template(const MatrixUnit& unit, const Tile& tile, const TileDemands&
   if (tile.streams_b && !(unit.kind == cooperative && demands.can_stream_b)) return false;
   switch (unit.kind) {
     case per_invocation:
+      if (unit.has_block_scales() && tile.fragments.k * unit.shape.k % target::kScaledBlock != 0)
+        return false;
       return tile.fragments.n % 4 == 0 && (demands.a_is_k_major || tile.fragments.m % 4 == 0);
     case cooperative: return tile.stages > 0;
     case known_layout:
@@ -128,7 +134,7 @@ int matmul_registers(const MatrixUnit& unit, const Tile& tile) {
   if (unit.kind == known_layout)
     return (m * n * 16) + (n * k * 16) + (tile.stages == 0 ? m * k * 8 : (m * 4) + prefetched(size.m)) + 24;
   if (unit.kind == per_invocation) {
-    return (m * n * (unit.has_partial_sums ? 2 : 1)) + (m * 4) +
+    return (m * n * (unit.has_partial_sums || unit.has_block_scales() ? 2 : 1)) + (m * 4) +
            (tile.stages == 0 ? 0 : prefetched(size.m + size.n)) + (tile.is_lean ? 12 : 32);
   }
   const auto fragment = [&](int lines) {
@@ -138,6 +144,14 @@ int matmul_registers(const MatrixUnit& unit, const Tile& tile) {
                                    : fragment(unit.shape.n) + prefetched(size.n);
   return (m * n * unit.shape.m * unit.shape.n / unit.worker_size) + (m * fragment(unit.shape.m)) +
          prefetched(size.m) + for_b + 24;
+}
+
+ListedTile listed_matmul_tile(const MatrixUnit& unit, const Tile& tile, const PerformanceModel& model) {
+  const ListedTile* found = find_tile(model.of(unit).matmul_tiles, tile);
+  ListedTile listed = found != nullptr ? *found : ListedTile{tile};
+  // Calibration times the unit without block scales, when a tile takes far fewer registers.
+  if (unit.has_block_scales()) listed.measured.reset();
+  return listed;
 }
 
 std::vector<Tile> fitting_matmul_tiles(const MatrixUnit& unit, const Context& context,
@@ -152,7 +166,8 @@ std::vector<Tile> fitting_matmul_tiles(const MatrixUnit& unit, const Context& co
     if (std::ranges::count(tiles, tile) == 0 && suits_template(unit, tile, demands) &&
         tile.workgroup_size(unit) <= limits.workgroup_size &&
         shared_bytes(unit, tile) + demands.reserved_bytes <= limits.shared_bytes &&
-        (listed.measured || matmul_registers(unit, tile) <= context.device.cores.registers_per_invocation))
+        (listed_matmul_tile(unit, listed.tile, context.model).measured ||
+         matmul_registers(unit, tile) <= context.device.cores.registers_per_invocation))
       tiles.push_back(tile);
   }
   return tiles;
@@ -161,9 +176,9 @@ std::vector<Tile> fitting_matmul_tiles(const MatrixUnit& unit, const Context& co
 Expr matmul_cycles(const MatmulSize& size, const MatrixUnit& unit, const Tile& tile, const Context& context,
                    bool dequantises_b) {
   const UnitModel& model = context.model.of(unit);
-  const ListedTile* listed = find_tile(model.matmul_tiles, tile);
-  const bool is_measured = listed != nullptr && listed->measured;
-  const Cycles cycles = is_measured ? *listed->measured : estimated_cycles(unit, tile, context.device.cores);
+  const std::optional<Cycles> measured = listed_matmul_tile(unit, tile, context.model).measured;
+  const bool is_measured = measured.has_value();
+  const Cycles cycles = measured ? *measured : estimated_cycles(unit, tile, context.device.cores);
   const Mnk tile_size = tile.size(unit);
   const Expr workgroups =
       size.batches * ceil_div(size.m, tile_size.m) * ceil_div(size.n, tile_size.n) * tile.k_splits;

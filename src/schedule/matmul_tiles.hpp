@@ -29,4 +29,8 @@ int matmul_registers(const target::MatrixUnit& unit, const Tile& tile);
 Expr matmul_cycles(const MatmulSize& size, const target::MatrixUnit& unit, const Tile& tile,
                    const Context& context, bool dequantises_b = false);
 
+/// The tile's entry in the performance model, or a bare one if it has none.
+ListedTile listed_matmul_tile(const target::MatrixUnit& unit, const Tile& tile,
+                              const PerformanceModel& model);
+
 }  // namespace pumice::schedule

@@ -112,6 +112,10 @@ struct PerformanceModel {
   int64_t shortest_side_to_pack = 256;
   int64_t fewest_multiplies_to_pack = int64_t{1} << 31;
 
+  /// From this many rows on, a product with quantised weights is faster with int8 activations than with
+  /// float16, unless the device has cooperative matrices. 0 means never.
+  int int8_activation_rows = 0;
+
   /// A 3x3 convolution takes Winograd's form from this many input and output channels on, or never if this is
   /// 0. The multiplies that it saves grow with their product, and the cost of the transforms with their sum.
   int winograd_channels = 0;

@@ -51,6 +51,9 @@ struct MatmulOperand {
   bool may_skip_k_check = false;
   /// Whether the shader computes the operand from quantised weights, as the model stores them.
   bool is_dequantised = false;
+  /// Present exactly if the unit has block scales. `element` is then an int8, and the operand is its product
+  /// with this float32, which is constant within each block along K.
+  std::optional<Expr> scale{};
 };
 
 struct MatmulMapping {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "passes/int8_activations.hpp"
 #include "passes/verify.hpp"
 #include "schedule/attention.hpp"
 #include "schedule/attention_operands.hpp"
@@ -25,8 +26,11 @@ std::vector<int> count_siblings(const std::vector<Kernel>& kernels) {
   const auto shared_operand_of = [](const Kernel& kernel) -> std::optional<Tensor> {
     if (!as_matmul(kernel)) return std::nullopt;
     const std::vector<Expr> loads = operand_loads(kernel);
-    const bool has_weights = loads.size() >= 2 && std::ranges::all_of(loads.begin() + 1, loads.end(),
-                                                                      &Tensor::is_constant, &Tensor::read_by);
+    // Quantised activations are two tensors: their codes and their scales.
+    const ptrdiff_t of_a = passes::block_scaled_operands(kernel) ? 2 : 1;
+    const bool has_weights =
+        std::ssize(loads) > of_a &&
+        std::ranges::all_of(loads.begin() + of_a, loads.end(), &Tensor::is_constant, &Tensor::read_by);
     return has_weights ? std::optional(Tensor::read_by(loads[0])) : std::nullopt;
   };
   std::vector<std::optional<Tensor>> operands;
@@ -69,6 +73,7 @@ passes::FusionLimits fusion_limits(const target::DeviceFacts& device, const Perf
   return {.most_tensors = static_cast<size_t>(std::min(device.limits.storage_buffers, kMostTensors)),
           .bindings = static_cast<size_t>(device.limits.storage_buffers),
           .int8_matmuls = fast_int8_matmuls(device, model),
+          .fewest_int8_activation_rows = fewest_int8_activation_rows(device, model),
           .winograd = winograd_limits(device, model),
           .attention_fits = [&](const passes::AttentionShape& shape) {
             return has_few_queries(shape.queries) ? decode_attention_fits(shape)

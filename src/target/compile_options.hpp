@@ -26,6 +26,8 @@ class PrecisionPolicy {
   /// Whether quantising may multiply by the reciprocal of the scale. That is quicker than dividing, but can
   /// move a value that lies exactly between two integers to the other one.
   [[nodiscard]] bool may_quantise_by_reciprocal() const { return precision_ == Precision::fp16; }
+  /// Whether a matmul may quantise its activations to int8, if the model permits that too.
+  [[nodiscard]] bool may_quantise_activations() const { return precision_ == Precision::fp16; }
 
  private:
   Precision precision_;

@@ -97,6 +97,11 @@ constexpr std::array kUnits{
 
 int NumberFormat::vector_width() const { return 128 / bit_size(operand); }
 
+MatrixUnit with_block_scales(MatrixUnit unit) {
+  unit.format = {int8, float32, glsl::format_scaled_int8};
+  return unit;
+}
+
 std::span<const MatrixUnit> matrix_units() { return kUnits; }
 
 }  // namespace pumice::target

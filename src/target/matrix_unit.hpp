@@ -105,8 +105,19 @@ struct MatrixUnit {
   [[nodiscard]] bool is_universal() const {
     return kind == UnitKind::per_invocation && requirement == Requirement::nothing;
   }
+  /// Whether this is a result of `with_block_scales`.
+  [[nodiscard]] bool has_block_scales() const {
+    return format.operand == ElementType::int8 && format.accumulator == ElementType::float32;
+  }
   bool operator==(const MatrixUnit&) const = default;
 };
+
+/// The number of elements along K that share a scale, where both operands of a matmul are block-scaled.
+inline constexpr int kScaledBlock = 32;
+
+/// Turns a per-invocation int8 unit into one that sums each block's products as integers, multiplies that sum
+/// by the scales of both operands, and adds it to a float32 accumulator. The unit keeps its name and tiles.
+MatrixUnit with_block_scales(MatrixUnit unit);
 
 /// Every unit that Pumice has helpers for. The performance model says which a device prefers.
 std::span<const MatrixUnit> matrix_units();

@@ -41,7 +41,7 @@ def model_file(name: str) -> Path:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    about_models = "ONNX files, or folders with a model.onnx; default: those of bench/layers.py"
+    about_models = "ONNX files, or folders with a model.onnx; default: bench/layers.py's, and two decoders"
     parser.add_argument("models", nargs="*", type=model_file, metavar="MODEL", help=about_models)
     parser.add_argument(
         "--gpu", type=gpu_list, action="extend", metavar="NAME,...", help=f"default: {', '.join(GPUS)}"
@@ -54,12 +54,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def benchmark_layers() -> list[Path]:
-    folder, script = native_code.FOLDER / "models", ROOT / "bench/layers.py"
-    receipt = folder / "written-by.txt"
-    if not receipt.exists() or receipt.read_text() != script.read_text():
-        workspace.set_up(workspace.python_with("onnx"), script, "--out", folder)
-        receipt.write_text(script.read_text())
-    return sorted(folder.glob("*.onnx"))
+    folder = native_code.FOLDER / "models"
+    layers, decoders = ROOT / "bench/layers.py", Path(__file__).with_name("decoder_layers.py")
+    sources = [layers, decoders, ROOT / "bench/decoders.py", ROOT / "bench/decoder_cases.py"]
+    receipt, written_by = folder / "written-by.txt", "".join(file.read_text() for file in sources)
+    if not receipt.exists() or receipt.read_text() != written_by:
+        workspace.set_up(workspace.python_with("onnx"), layers, "--out", folder)
+        workspace.set_up(workspace.python_with("onnx"), decoders, folder)
+        receipt.write_text(written_by)
+    return [*sorted(folder.glob("*.onnx")), *sorted(folder.glob("*/model.onnx"))]
 
 
 def record(gpu: Gpu, program: Path) -> None:
@@ -80,11 +83,11 @@ def examine(gpu: Gpu, precision: str, program: Path, models: Sequence[Path]) -> 
         peers = compiling.llama_cpp_kernels(gpu, precision)
     except DriverError as error:
         print(f"llama.cpp failed: {error}")
-    for model in models:
+    for run in (run for model in models for run in compiling.runs_of(model)):
         try:
-            found.pipelines += compiling.with_pumice(gpu, program, model, precision)
+            found.pipelines += compiling.with_pumice(gpu, program, run, precision)
         except DriverError as error:
-            found.faults.append(f"{compiling.name_of(model)} did not compile: {error}")
+            found.faults.append(f"{run.name} did not compile: {error}")
     for pipeline in found.pipelines:
         faults = limits.faults(gpu.limits, pipeline, peers[0] if peers else None)
         found.faults += [f"{pipeline} {fault}" for fault in faults]

@@ -2,7 +2,9 @@
 
 import json
 import shutil
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 from tools import workspace
@@ -45,23 +47,42 @@ def replay(gpu: Gpu, folder: Path) -> None:
         list(pool.map(add_report, [file.with_suffix("") for file in folder.glob("*.spv")]))
 
 
-def name_of(model: Path) -> str:
-    return model.parent.name if model.stem == "model" else model.stem
+@dataclass(frozen=True)
+class Run:
+    """A model, and the arguments of `pumice profile` that give it its inputs."""
+
+    name: str
+    model: Path
+    arguments: Sequence[str | Path]
 
 
-def with_pumice(gpu: Gpu, program: Path, model: Path, precision: str) -> list[Pipeline]:
-    """Uses the inputs in test_data_set_0 beside the model, if there are any."""
-    folder = empty_folder(gpu, precision, name_of(model))
-    command: list[str | Path] = [program, "profile", model, "--precision", precision, "--runs", "1", "--json"]
+def runs_of(model: Path) -> list[Run]:
+    """A decoder has a run for each archive of inputs in its folder, and keeps its cache on the device.
+
+    Any other model has one run, with the inputs in test_data_set_0 beside it, if there are any.
+    """
+    name = model.parent.name if model.stem == "model" else model.stem
+    if model.stem == "model" and (archives := sorted(model.parent.glob("*.npz"))):
+        return [
+            Run(f"{name}-{file.stem}", model, ["--input", file, "--resident", "present"]) for file in archives
+        ]
     inputs = model.parent.glob("test_data_set_0/input_*.pb")
+    arguments: list[str | Path] = []
     for file in sorted(inputs, key=lambda file: int(file.stem.removeprefix("input_"))):
-        command += ["--input", file]
+        arguments += ["--input", file]
+    return [Run(name, model, arguments)]
+
+
+def with_pumice(gpu: Gpu, program: Path, run: Run, precision: str) -> list[Pipeline]:
+    folder = empty_folder(gpu, precision, run.name)
+    options = ["--precision", precision, "--runs", "1", "--json"]
+    command: list[str | Path] = [program, "profile", run.model, *options, *run.arguments]
     kernels = json.loads(drivers.run(gpu, command, folder))["kernels"]
     if gpu.needs_qemu:
         replay(gpu, folder)
     if any(not file.with_suffix(".statistics").exists() for file in folder.glob("*.spv")):
         raise DriverError(f"the driver refused a pipeline in {folder}")
-    return read_capture(gpu.driver, name_of(model), folder, kernels)
+    return read_capture(gpu.driver, run.name, folder, kernels)
 
 
 def with_llama_cpp(gpu: Gpu, precision: str, kind: str, sizes: tuple[int, ...]) -> Pipeline:

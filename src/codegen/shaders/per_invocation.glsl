@@ -34,13 +34,36 @@ void check_for_underflow() {
   if (largest_product > 0.0 && largest_product < 1.0 / 4096.0) report_overflow();
 }
 #else
+#define check_for_overflow(totals)
+#define note_operand(which, vector)
+#define check_for_underflow()
+#endif
+
+// ---- Sums of other units ----
+
+#ifdef SCALED_BLOCK
+// A block's integer sum starts from the bits of a float whose lowest bit is worth 1, and stays far below 2^22. So a
+// subtraction converts it to a float, which many GPUs do faster than a conversion.
+const int vectors_per_sum = SCALED_BLOCK / VECTOR_WIDTH;
+const float sum_bias = 12582912.0;
+#define Sum int
+#define START_SUM(total) floatBitsToInt(sum_bias)
+#define END_SUM(total, sum) total += exact_difference(intBitsToFloat(sum), sum_bias) * (row_scales[r] * column_scales[c])
+// block_scales.glsl defines these. `block` counts the invocation's blocks within the step.
+float scale_of_a(int step, int block, int index);
+float scale_of_b(int step, int block, int index);
+#define LOAD_SCALES(rows, columns, block)                          \
+  float row_scales[rows], column_scales[columns];                  \
+  EACH(r, rows) row_scales[r] = scale_of_a(step, block, r);        \
+  EACH(c, columns) column_scales[c] = scale_of_b(step, block, c);
+#else
+#define LOAD_SCALES(rows, columns, block)
+#if !HAS_PARTIAL_SUMS
 const int vectors_per_sum = 1;
 #define Sum Acc
 #define START_SUM(total) total
 #define END_SUM(total, sum) total = sum
-#define check_for_overflow(totals)
-#define note_operand(which, vector)
-#define check_for_underflow()
+#endif
 #endif
 
 // ---- The multiplication ----
@@ -70,5 +93,6 @@ const int vectors_per_sum = 1;
         }                                                                                              \
       }                                                                                                \
     }                                                                                                  \
+    LOAD_SCALES(rows, groups * 4, run)                                                                 \
     EACH(r, rows) EACH(c, groups * 4) END_SUM(totals[r][c / 4][c % 4], sums[r][c]);                    \
   }

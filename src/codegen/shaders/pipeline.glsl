@@ -9,6 +9,7 @@
 //   uvec4 fetch_a(int step, int vector), int slot_of_a(int vector)    a copied vector, and its place in a stage
 //   fetch_b, slot_of_b               the same for B
 //   ivec2 b_place(int step, int vector)    with UNPACKS_B, in place of fetch_b: the column and K index of a copied vector
+//   void prefetch_scales(int step), write_scales(int step)    with SCALED_BLOCK: the same two phases for the scales
 //   bool start()                     returns false if the workgroup has nothing to do
 //   void multiply(int step, int stage)    `stage` is where the step's operands start in `staged`
 //   void finish()                    may overwrite `staged`
@@ -31,6 +32,9 @@ int stage_of(int step) { return PIPELINE_STAGES == 2 ? (step & 1) * stage_size :
 void prefetch(int step) {
   EACH_SHARE(a_vectors) a_prefetched[i] = fetch_a(step, SHARE);
   EACH_SHARE(b_vectors) b_prefetched[i] = fetch_b(step, SHARE);
+#ifdef SCALED_BLOCK
+  prefetch_scales(step);
+#endif
 }
 
 void write_shared(int step) {
@@ -41,6 +45,9 @@ void write_shared(int step) {
   if (PIPELINE_STAGES == 0) return;
   EACH_SHARE(a_vectors) staged[stage_of(step) + slot_of_a(SHARE)] = a_prefetched[i];
   EACH_SHARE(b_vectors) staged[stage_of(step) + slot_of_b(SHARE)] = PREFETCHED_B;
+#ifdef SCALED_BLOCK
+  write_scales(step);
+#endif
   barrier();
 }
 

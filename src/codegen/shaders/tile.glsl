@@ -22,6 +22,10 @@
 // If UNPACKS_B is defined, B is K-major, and `load_b` gives its quantised weights as a LoadedB, which a second hook
 // turns into operand vectors:
 //   uvec4 unpack_b(LoadedB loaded, int batch, int n, int k, int vector)
+// If SCALED_BLOCK is defined, both operands are K-major integers with a scale for each so many elements along K. Two
+// hooks give the scale of block `k`, or 0 beyond the end of K, and two more do so for B:
+//   LoadedScale_a load_scale_a(int batch, int m, int k)
+//   float unpack_scale_a(LoadedScale_a loaded, int batch, int m, int k)
 //
 // Attention gets HEAD_SIZE and KEYS, and these hooks. Its SIZE_N is the width of a value. Each load gives zeros beyond
 // the last element.

@@ -49,7 +49,11 @@ void lower_blocked_matmul(NodeContext& node) {
     const Expr zero = zeros ? cast(float32, (*zeros)(of_block)) : expr::literal(float32, 1 << (bits - 1));
     return cast(a.type(), (cast(float32, integers({at[1], at[0]})) - zero) * cast(float32, scales(of_block)));
   });
-  const Tensor product = node.apply("MatMul", {a, weights});
+  // Each accuracy_level permits a narrower type for A, but does not require it. Only int8 is worth having.
+  constexpr int64_t kInt8Level = 4;
+  const bool allows_int8 = node.integer("accuracy_level", 0) == kInt8Level;
+  const Tensor product =
+      node.apply("MatMul", {a, allows_int8 ? node.allow_int8_activations(weights) : weights});
   if (node.has_input(5)) require_shape(node, node.input(5), {columns}, "the bias");
   node.set_output(plus_input(node, product, 5));
 }
@@ -110,7 +114,6 @@ void add_contrib_blocked(Registry& registry) {
                 {"K", Kind::integer, "", required},
                 {"N", Kind::integer, "", required},
                 {"block_size", Kind::integer, "", required},
-                // accuracy_level permits a lower precision but does not require it, so it is ignored.
                 {"accuracy_level", Kind::integer},
                 {"weight_prepacked", Kind::integer, "0"}}},
               lower_blocked_matmul);

@@ -221,6 +221,32 @@ TEST_F(Scheduler, ALongPrologueIsRepeatedForFewerColumns) {
   EXPECT_EQ(kernels_for({matmul(row, weight({4096, 64}))}).size(), 2);
 }
 
+TEST_F(Scheduler, TheRegisterBudgetLimitsTheQueriesAndKeysOfDecodeAttention) {
+  const Tensor keys = input({8, 1024, 64});
+  const Tensor result = mixed(softmax(scores_of(input({8, 4, 64}), keys), 2), input(keys.shape()));
+  for (const auto& [family, queries, keys_in_flight] :
+       {std::tuple("nvidia", 2, 4), {"rdna2", 2, 4}, {"apple", 2, 2}, {"intel-xe", 1, 2}, {"gcn", 1, 1}}) {
+    device_.cores = schedule::family_model(family).cores;
+    const auto mapping = std::get<schedule::DecodeAttentionMapping>(
+        chosen(kernels_for({result}).at(0)).dispatches.at(0).mapping);
+    EXPECT_EQ(mapping.queries, queries) << family;
+    EXPECT_EQ(mapping.keys_per_iteration, keys_in_flight) << family;
+  }
+}
+
+TEST_F(Scheduler, TheRegisterBudgetLimitsTheVectorsOfAGemvWithRows) {
+  const Tensor codes = ir::constant(Value({64, 1024}, std::vector<int8_t>(size_t{64} * 1024, 3)));
+  const Tensor result = matmul(input({2, 1024}), transposed(ir::converted(codes, ElementType::float32)));
+  device_ = large_gpu();
+  for (const auto& [family, width] : {std::pair("nvidia", 16), {"intel-xe", 8}}) {
+    device_.cores = schedule::family_model(family).cores;
+    const auto mapping =
+        std::get<schedule::LoopMapping>(chosen(kernels_for({result}).at(0)).dispatches.at(0).mapping);
+    EXPECT_EQ(mapping.rows, 2) << family;
+    EXPECT_EQ(mapping.vector_width, width) << family;
+  }
+}
+
 TEST_F(Scheduler, ASmallKernelBeforeAGemvBecomesItsPrologue) {
   const Tensor x = input({1, 256});
   const Tensor result = matmul(softmax(x, 1), weight({256, 512}));

@@ -28,6 +28,7 @@ def model(tmp_path_factory):
         ("int8", "contract over [8]", "for ["),
         ("simplify", "map 4", "for ["),
         ("unread", "map 4", "for ["),
+        ("int8-activations", "map 4", "for ["),
         ("copy-inputs", "map 4", "for ["),
         ("winograd", "map 4", "for ["),
         *((stage, "reduce add for", "stored as") for stage in ("fuse", "repeats")),

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import pumice
-from common import TOLERANCES
+from common import TOLERANCES, cli
 from contrib_nodes import ContribNode, assert_all_close, int32, normal, random_bytes
 
 
@@ -115,3 +115,40 @@ def test_float8_weights(open_session, step):
         a = np.clip(a / step, -448, 448).astype(ml_dtypes.float8_e4m3fn).astype(np.float32) * step
     real = constants["b"].astype(np.float32) * constants["scales"].repeat(64, 1)[:, :100]
     assert_all_close(node.run(open_session), [a @ real.T])
+
+
+def four_bits(accuracy_level):
+    constants = {"b": random_bytes("b", 80, 4, 16), "scales": normal("scales", 80, 4)}
+    settings = {"K": 128, "N": 80, "bits": 4, "block_size": 32, "accuracy_level": accuracy_level}
+    return ContribNode("MatMulNBits", "a b scales", "y", {"a": normal("a", 20, 128)}, constants, settings)
+
+
+@pytest.mark.parametrize(
+    ("level", "options", "is_quantised"),
+    [
+        (4, "--precision fp16 --target amd-rdna2", True),
+        (3, "--precision fp16 --target amd-rdna2", False),
+        (4, "--precision model --target amd-rdna2", False),
+        (4, "--precision fp16 --target amd-rdna2 --keep-fp32 y", False),
+        (4, "--precision fp16 --target amd", False),
+    ],
+)
+def test_activations_are_quantised_only_where_that_is_allowed_and_pays(
+    tmp_path, level, options, is_quantised
+):
+    (tmp_path / "model.onnx").write_bytes(four_bits(level).serialised())
+    result = cli("dump", tmp_path / "model.onnx", "--shape", "a=20,128", "--after", "glsl", *options.split())
+    assert result.returncode == 0, result.stderr
+    assert ("#define SCALED_BLOCK" in result.stdout) == is_quantised
+
+
+def test_int8_activations_are_those_of_onnxruntime(tmp_path):
+    node = four_bits(4)
+    (tmp_path / "model.onnx").write_bytes(node.serialised())
+    np.savez(tmp_path / "feeds.npz", **node.feeds)
+    files = (tmp_path / "model.onnx", "--input", tmp_path / "feeds.npz", "--output", tmp_path / "y.npz")
+    result = cli("run", *files, "--precision", "fp16", PUMICE_PROFILE="amd-rdna2")
+    assert result.returncode == 0, result.stderr
+    actual = np.load(tmp_path / "y.npz")["y"]
+    (quantised,), (exact,) = node.in_onnxruntime(), four_bits(0).in_onnxruntime()
+    assert abs(actual - quantised).max() < abs(exact - quantised).max() / 4

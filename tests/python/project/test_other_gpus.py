@@ -7,7 +7,7 @@ import pytest
 
 from common import ROOT
 from tools import debian
-from tools.other_gpus import limits, table
+from tools.other_gpus import compiling, limits, table
 from tools.other_gpus.driver_statistics import Statistics, read_statistics
 from tools.other_gpus.gpus import GPUS
 from tools.other_gpus.machine_code import Loop, inner_loops
@@ -215,3 +215,14 @@ def test_the_mirror_is_that_of_debians_own_archive():
     others = "http://a.example/debian-security/ main\nhttp://b.example/linux/debian/ stable\n"
     assert debian.archive_among(others) is None
     assert debian.archive_among(others + "http://c.example/debian/ main\n") == "http://c.example/debian/"
+
+
+def test_a_decoder_has_a_run_for_each_archive_of_inputs(tmp_path):
+    model = tmp_path / "llama/model.onnx"
+    model.parent.mkdir()
+    assert compiling.runs_of(model) == [compiling.Run("llama", model, [])]
+    for name in ("step", "prefill"):
+        model.with_name(f"{name}.npz").touch()
+    prefill, step = compiling.runs_of(model)
+    assert (prefill.name, step.name) == ("llama-prefill", "llama-step")
+    assert step.arguments == ["--input", model.with_name("step.npz"), "--resident", "present"]
