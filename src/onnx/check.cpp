@@ -227,7 +227,7 @@ std::string describe_problems(const CheckReport& report) {
   }
   return text(
       "the model needs what Pumice does not support:\n{}"
-      "docs/operators.md lists what is supported; export the model with those operators, opsets and types.",
+      "`pumice operators` lists what is supported; export the model with those operators, opsets and types.",
       lines);
 }
 

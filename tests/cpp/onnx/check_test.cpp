@@ -67,7 +67,7 @@ TEST(Check, NamesEveryUnknownOperatorInOneMessage) {
   expect_refused<UnsupportedError>(
       message,
       {"'Foo' (opset 18) at nodes 'first', 'b'", "'com.example.Bar' (opset 2) at node 'c'",
-       "'Baz\\x1b' (opset 18) at node 'y'", "'Inner' (opset 18) at node 'deep'", "docs/operators.md"});
+       "'Baz\\x1b' (opset 18) at node 'y'", "'Inner' (opset 18) at node 'deep'", "`pumice operators`"});
   const CheckReport report = check(read_model(message.bytes()), small_registry());
   ASSERT_EQ(report.problems.size(), 4U);
   EXPECT_EQ(report.problems[0].nodes, (Names{"first", "b"}));
