@@ -44,7 +44,7 @@ bool bench(const Arguments& arguments) {
   const Stopwatch loading;
   Session session = status.open(onnx::read_model(arguments.model), arguments.session);
   const double load = loading.milliseconds();
-  const Feeds feeds = read_or_generate(session.inputs(), arguments);
+  const Feeds feeds = read_or_generate(session, arguments);
   status.show("first run");
   const Stopwatch starting;
   run_on_arguments(session, feeds, arguments);

@@ -6,7 +6,9 @@
 #include "onnx/reader.hpp"
 #include "onnx/type_proto.hpp"
 #include "onnx/waits.hpp"
+#include "onnx/writer.hpp"
 #include "report.hpp"
+#include "support/os_files.hpp"
 
 namespace pumice::cli {
 namespace {
@@ -139,7 +141,10 @@ bool check(const Arguments& arguments) {
   std::vector<WaitGroup> waits;
   if (report.problems.empty()) waits = grouped(onnx::find_waits(model, onnx::Registry::standard()));
   if (arguments.json) {
-    print_json(report_json(model.graph, report, waits));
+    Json result = report_json(model.graph, report, waits);
+    for (const std::filesystem::path& file : onnx::files_of(model, arguments.model))
+      result["files"].push_back(os::text_of(file));
+    print_json(result);
   } else {
     print_report(model.graph, report, waits);
   }

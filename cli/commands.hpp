@@ -13,8 +13,13 @@ struct Arguments {
   /// Each is FILE or NAME=FILE.
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
+  /// Each is POSITION=FILE. The Python launcher passes these, since a model's own names may hold anything.
+  std::vector<std::string> inputs_at;
+  std::vector<std::string> outputs_at;
   /// Each is SIZES or NAME=SIZES.
   std::vector<std::string> shapes;
+  /// How many tokens a decoder's made-up past has.
+  std::optional<int64_t> past;
   /// The outputs whose names begin with one of these stay on the device.
   std::vector<std::string> resident;
   int runs = 50;
@@ -30,6 +35,8 @@ struct Arguments {
   std::vector<std::string> paths;
   std::optional<double> relative_tolerance;
   std::optional<double> absolute_tolerance;
+
+  [[nodiscard]] bool has_input_files() const { return !inputs.empty() || !inputs_at.empty(); }
 };
 
 bool devices(const Arguments& arguments);

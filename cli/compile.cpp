@@ -39,7 +39,7 @@ bool compile(const Arguments& arguments) {
   onnx::require_supported(model, onnx::Registry::standard());  // Before a missing GPU can hide that.
   const auto run_model = [&](Session& session, const RunOptions& options) {
     status.show("compiling");
-    run_on_arguments(session, read_or_generate(session.inputs(), arguments), arguments, options);
+    run_on_arguments(session, read_or_generate(session, arguments), arguments, options);
   };
   const auto [target, programs, shaders] =
       runtime::precompile(model, arguments.session, target_of(arguments), run_model, path, status.progress());

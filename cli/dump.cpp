@@ -21,7 +21,7 @@ bool dump(const Arguments& arguments) {
     if (!arguments.json) print_line(result);
   };
   const auto run_model = [&](Session& session, const RunOptions& options) {
-    run_on_arguments(session, read_or_generate(session.inputs(), arguments), arguments, options);
+    run_on_arguments(session, read_or_generate(session, arguments), arguments, options);
   };
   if (arguments.target.empty()) {
     Session session = internal::open_session(onnx::read_model(arguments.model), arguments.session, {show});

@@ -1,19 +1,16 @@
 #include "feeds.hpp"
 
 #include <algorithm>
-#include <random>
 
+#include "decoder_inputs.hpp"
 #include "npy.hpp"
-#include "onnx/type_proto.hpp"
 #include "onnx/writer.hpp"
-#include "support/element_type.hpp"
-#include "support/float_format.hpp"
+#include "runtime/session_access.hpp"
+#include "support/fail.hpp"
 #include "support/paths.hpp"
 
 namespace pumice::cli {
 namespace {
-
-using Shape = std::vector<int64_t>;
 
 const ValueInfo& find_input(const std::vector<ValueInfo>& declared, const std::string& name) {
   const auto found = std::ranges::find(declared, name, &ValueInfo::name);
@@ -23,61 +20,23 @@ const ValueInfo& find_input(const std::vector<ValueInfo>& declared, const std::s
   return *found;
 }
 
-const ValueInfo& next_input(const std::vector<ValueInfo>& declared, const Feeds& feeds) {
+/// `taken` is a map by the names of inputs.
+const ValueInfo& next_input(const std::vector<ValueInfo>& declared, const auto& taken) {
   for (const ValueInfo& input : declared) {
-    if (!feeds.contains(input.name)) return input;
+    if (!taken.contains(input.name)) return input;
   }
   fail<ArgumentError>("more inputs were given than the {} that the model takes", declared.size());
 }
 
-void add_feed(Feeds& feeds, const std::string& name, const Value& value) {
-  if (!feeds.emplace(name, value).second) fail<ArgumentError>("the input {} is given twice", quote(name));
+void add_input(auto& inputs, const std::string& name, const auto& value) {
+  if (!inputs.emplace(name, value).second) fail<ArgumentError>("the input {} is given twice", quote(name));
 }
 
-/// Floats are random in [0, 1). The rest are 1, which suits an index, a mask and a divisor alike.
-Value generate(const ValueInfo& input, const Shape& shape) {
-  if (input.kind != ValueKind::tensor || input.type == ElementType::string) {
-    fail<ArgumentError>("the input {} is {}, and cannot be generated; pass a file with -i", quote(input.name),
-                        onnx::describe_type(input));
-  }
-  std::minstd_rand random;
-  const int64_t count = element_count(shape);
-  Bytes bytes(byte_count(input.type, count));
-  for (int64_t i = 0; i < count; ++i) {
-    set_element_bits(
-        input.type, bytes, i,
-        is_float(input.type) ? encode_float(input.type, static_cast<double>(random() % 2048) / 2048) : 1);
-  }
-  return adopt_bytes(input.type, shape, std::move(bytes));
-}
-
-/// A batch is 1. Any other dynamic size is large enough for the strides of a vision model.
-int64_t made_up_size(const Dimension& axis, bool is_first) {
-  constexpr int64_t kExtent = 64;
-  return is_first || axis.name.starts_with("batch") ? 1 : kExtent;
-}
-
-/// That of an axis with the same name in another input.
-std::optional<int64_t> size_elsewhere(const Dimension& axis, const std::vector<ValueInfo>& declared,
-                                      const Feeds& feeds) {
-  if (axis.size || axis.name.empty()) return axis.size;
-  for (const ValueInfo& input : declared) {
-    if (!input.shape || !feeds.contains(input.name)) continue;
-    const Shape& sizes = feeds.at(input.name).shape();
-    for (size_t i = 0; i < std::min(sizes.size(), input.shape->size()); ++i) {
-      if ((*input.shape)[i].name == axis.name) return sizes[i];
-    }
-  }
-  return std::nullopt;
-}
-
-std::vector<NamedValue> read_inputs(std::vector<std::string> files, const std::vector<ValueInfo>& declared) {
+std::vector<NamedValue> read_inputs(std::vector<Assignment> files, const std::vector<ValueInfo>& declared) {
   std::vector<NamedValue> inputs;
   // Those with names come first, since what is left of the inputs tells how to read the others.
-  std::ranges::stable_partition(
-      files, [](const std::string& argument) { return !Assignment(argument).name.empty(); });
-  for (const std::string& argument : files) {
-    const Assignment assignment(argument);
+  std::ranges::stable_partition(files, [](const Assignment& file) { return !file.name.empty(); });
+  for (const Assignment& assignment : files) {
     const std::string& name = assignment.name;
     const std::filesystem::path path = assignment.path();
     const Feeds so_far = assign_inputs(declared, inputs);
@@ -95,6 +54,20 @@ std::vector<NamedValue> read_inputs(std::vector<std::string> files, const std::v
     inputs.insert(inputs.end(), tensors.begin(), tensors.end());
   }
   return inputs;
+}
+
+InputShapes given_shapes(const Feeds& feeds, const std::vector<ValueInfo>& declared,
+                         const Arguments& arguments) {
+  InputShapes shapes;
+  for (const auto& [name, value] : feeds) shapes.emplace(name, value.shape());
+  for (const std::string& argument : arguments.shapes) {
+    const auto [name, sizes] = Assignment(argument);
+    const ValueInfo& input = name.empty() ? next_input(declared, shapes) : find_input(declared, name);
+    const auto shape = parse_sizes(sizes);
+    if (!shape) fail<ArgumentError>("{} is not a shape; write it like 1,3,224,224", quote(sizes));
+    add_input(shapes, input.name, *shape);
+  }
+  return shapes;
 }
 
 RunState state_for(const Session& session, const std::vector<std::string>& prefixes) {
@@ -121,6 +94,17 @@ Assignment::Assignment(const std::string& argument) : text(argument) {
 
 std::filesystem::path Assignment::path() const { return os::path_from(text); }
 
+std::vector<Assignment> assignments(const std::vector<std::string>& by_name,
+                                    const std::vector<std::string>& by_position,
+                                    const std::vector<ValueInfo>& declared) {
+  std::vector<Assignment> all(by_name.begin(), by_name.end());
+  for (const std::string& argument : by_position) {
+    Assignment& file = all.emplace_back(argument);
+    file.name = declared.at(std::stoul(file.name)).name;
+  }
+  return all;
+}
+
 bool declares(const std::vector<ValueInfo>& declared, std::string_view name) {
   return std::ranges::count(declared, name, &ValueInfo::name) > 0;
 }
@@ -133,31 +117,33 @@ ValueInfo declaration_for(const std::vector<ValueInfo>& declared, const std::str
 Feeds assign_inputs(const std::vector<ValueInfo>& declared, const std::vector<NamedValue>& tensors) {
   Feeds feeds;
   for (const auto& [name, value] : tensors) {
-    if (!name.empty()) add_feed(feeds, name, value);
+    if (!name.empty()) add_input(feeds, name, value);
   }
   for (const auto& [name, value] : tensors) {
-    if (name.empty()) add_feed(feeds, next_input(declared, feeds).name, value);
+    if (name.empty()) add_input(feeds, next_input(declared, feeds).name, value);
   }
   return feeds;
 }
 
-Feeds read_or_generate(const std::vector<ValueInfo>& declared, const Arguments& arguments) {
-  Feeds feeds = assign_inputs(declared, read_inputs(arguments.inputs, declared));
-  for (const std::string& argument : arguments.shapes) {
-    const auto [name, sizes] = Assignment(argument);
-    const ValueInfo& input = name.empty() ? next_input(declared, feeds) : find_input(declared, name);
-    const auto shape = parse_sizes(sizes);
-    if (!shape) fail<ArgumentError>("{} is not a shape; write it like 1,3,224,224", quote(sizes));
-    add_feed(feeds, input.name, generate(input, *shape));
-  }
-  if (!arguments.inputs.empty()) return feeds;
+Feeds read_or_generate(const Session& session, const Arguments& arguments) {
+  const std::vector<ValueInfo>& declared = session.inputs();
+  Feeds feeds = assign_inputs(
+      declared, read_inputs(assignments(arguments.inputs, arguments.inputs_at, declared), declared));
+  InputShapes shapes = given_shapes(feeds, declared, arguments);
+  const auto is_fed = [&](const ValueInfo& input) { return feeds.contains(input.name); };
+  if (std::ranges::all_of(declared, is_fed) && !arguments.past) return feeds;
+  const auto decoder = DecoderInputs::of(runtime::model_in(session).graph, arguments, shapes);
   for (const ValueInfo& input : declared) {
-    if (feeds.contains(input.name) || input.is_optional) continue;
-    if (!input.shape) fail<ArgumentError>("the model gives no shape for {}; pass --shape", quote(input.name));
-    Shape shape;
-    for (const Dimension& axis : *input.shape)
-      shape.push_back(size_elsewhere(axis, declared, feeds).value_or(made_up_size(axis, shape.empty())));
-    add_feed(feeds, input.name, generate(input, shape));
+    if (!decoder || shapes.contains(input.name) || input.is_optional) continue;
+    if (arguments.has_input_files() && input.name == decoder->tokens_input()) continue;
+    if (const auto shape = decoder->shape_for(input, shapes)) shapes.emplace(input.name, *shape);
+  }
+  for (const ValueInfo& input : declared) {
+    if (!shapes.contains(input.name) && !input.is_optional && !arguments.has_input_files())
+      shapes.emplace(input.name, made_up_shape(input, declared, shapes));
+    if (!shapes.contains(input.name) || is_fed(input)) continue;
+    const Sizes& shape = shapes.at(input.name);
+    feeds.emplace(input.name, decoder ? decoder->value_for(input, shape) : made_up_value(input, shape));
   }
   return feeds;
 }
@@ -175,7 +161,7 @@ std::vector<Value> run_on_arguments(Session& session, const Feeds& feeds, const 
   RunState state = state_for(session, arguments.resident);
   return session.run(feeds, state, options);
 } catch (const ArgumentError& error) {
-  if (!arguments.inputs.empty()) throw;
+  if (arguments.has_input_files()) throw;
   std::vector<std::string> shapes;
   for (const auto& [name, value] : feeds) shapes.push_back(text("{} {}", quote(name), value.shape()));
   fail<ArgumentError>(

@@ -18,6 +18,11 @@ struct Assignment {
   std::string text;
 };
 
+/// The files of -i and --input-at, or those of -o and --output-at.
+std::vector<Assignment> assignments(const std::vector<std::string>& by_name,
+                                    const std::vector<std::string>& by_position,
+                                    const std::vector<ValueInfo>& declared);
+
 bool declares(const std::vector<ValueInfo>& declared, std::string_view name);
 
 /// What is declared under this name, or for none, at this position. A tensor if there is no such thing.
@@ -27,8 +32,9 @@ ValueInfo declaration_for(const std::vector<ValueInfo>& declared, const std::str
 Feeds assign_inputs(const std::vector<ValueInfo>& declared, const std::vector<NamedValue>& tensors);
 
 /// Reads each "[NAME=]FILE", and makes up an input for each "[NAME=]SIZES". Without any file it makes up the
-/// rest too; beside files, one that is left out is more likely forgotten.
-Feeds read_or_generate(const std::vector<ValueInfo>& declared, const Arguments& arguments);
+/// rest too; beside files, one that is left out is more likely forgotten. Only a decoder's mask, positions
+/// and past are always made up, since they follow from its tokens.
+Feeds read_or_generate(const Session& session, const Arguments& arguments);
 
 /// All that a command reads: the model with its external data, its inputs, and the target of `compile`.
 std::vector<std::filesystem::path> files_read(const onnx::Model& model, const Arguments& arguments);

@@ -3,7 +3,9 @@
 #include <sstream>
 
 #include "commands.hpp"
+#include "model_folder.hpp"
 #include "report.hpp"
+#include "support/fail.hpp"
 #include "support/os_files.hpp"
 #include "support/precision.hpp"
 
@@ -19,11 +21,35 @@ class Help : public CLI::Formatter {
   Help() { enable_footer_formatting(false); }
 };
 
+/// The options that python/pumice/_command carries out and removes. They are declared here for one parser and
+/// one help.
+constexpr const char* kLauncherGroup = "PICTURES, SOUNDS AND LABELS";
+
+/// For the Python launcher: the subcommand, then an option's name and a value for each value, each with a NUL
+/// after it. Unlike JSON, that carries a path of any bytes.
+void print_parsed(const CLI::App& parser) {
+  std::string listing = parser.get_name() + '\0';
+  for (const CLI::Option* option : parser.get_options()) {
+    for (const std::string& value : option->results()) listing += option->get_name() + '\0' + value + '\0';
+  }
+  print_text(listing);
+}
+
+void refuse_launcher_options(const CLI::App& parser) {
+  for (const CLI::Option* option : parser.get_options()) {
+    if (option->get_group() == kLauncherGroup && option->count() > 0) {
+      fail<ArgumentError>("{} works only in the command of the Python package, `python -m pumice`",
+                          option->get_name());
+    }
+  }
+}
+
 class CommandLine {
  public:
   CommandLine() {
     app_.set_version_flag("--version", "pumice " PUMICE_VERSION);
     app_.require_subcommand(0, 1);
+    app_.add_flag("--only-parse", only_parses_)->group("");
     app_.allow_windows_style_options(false);  // The names of nodes often begin with a slash.
     app_.formatter(std::make_shared<Help>());
     app_.footer(
@@ -54,6 +80,13 @@ class CommandLine {
       print_to_stderr(app_.help());
       return kWrongUsage;
     }
+    const CLI::App& parser = *app_.get_subcommands().front();
+    if (only_parses_) {
+      print_parsed(parser);
+      return 0;
+    }
+    refuse_launcher_options(parser);
+    arguments_.model = model_file_at(arguments_.model);
     return chosen_(arguments_) ? 0 : kFailed;
   }
 
@@ -78,17 +111,19 @@ class CommandLine {
   }
 
   void add_model(CLI::App& parser) {
-    add_path(parser, "model", arguments_.model, "An ONNX file, or a compiled one")->required();
+    add_path(parser, "model", arguments_.model, "An ONNX or compiled file, a folder, or a Hugging Face name")
+        ->required();
   }
 
   void add_session_options(CLI::App& parser) {
     const auto set_precision = [this](const std::string& name) {
-      arguments_.session.precision = precision_named(name);
+      arguments_.session.precision = name == "fp32" ? Precision::model : precision_named(name);
     };
     parser
-        .add_option_function<std::string>("--precision", set_precision,
-                                          "Default: PUMICE_PRECISION, or the model's own types")
-        ->check(CLI::IsMember({"model", "fp16"}));
+        .add_option_function<std::string>(
+            "--precision", set_precision,
+            "Default: PUMICE_PRECISION, or the model's own types, which fp32 means too")
+        ->check(CLI::IsMember({"model", "fp32", "fp16"}));
     add_device(parser);
     add_repeated(parser, "--keep-fp32", arguments_.session.keep_fp32, "NODE",
                  "A node that is never narrowed to fp16");
@@ -107,8 +142,32 @@ class CommandLine {
   void add_options_of_a_run(CLI::App& parser) {
     add_session_options(parser);
     add_repeated(parser, "-i,--input", arguments_.inputs, "[NAME=]FILE",
-                 "A .npy, .npz or .pb file to read; without any, inputs are made up");
-    add_repeated(parser, "--shape", arguments_.shapes, "[NAME=]SIZES", "The shape of an input to make up");
+                 "A .npy, .npz or .pb file, a picture or a sound; without any, inputs are made up");
+    add_repeated(parser, "--shape", arguments_.shapes, "[NAME=]SIZES",
+                 "The shape of an input to make up, or to fit a picture or a sound to");
+    parser
+        .add_option("--past", arguments_.past, "Make up a decoder's step after so many tokens, not a prompt")
+        ->type_name("TOKENS")
+        ->check(CLI::Range(0, 100'000'000).description(""));
+    add_by_position(parser, "--input-at", arguments_.inputs_at);
+    add_for_launcher(parser, "--scale", "NUMBER",
+                     "Multiplies each value; default: 1/255 for a picture as floats");
+    add_for_launcher(parser, "--mean", "NUMBERS", "Is then subtracted: one number, or one for each channel");
+    add_for_launcher(parser, "--std,--deviation", "NUMBERS", "Then divides the values");
+    parser.add_flag("--bgr", "The model's pictures have blue first")->group(kLauncherGroup);
+    add_for_launcher(parser, "--fit", "TEXT", "How a picture gets the input's proportions; default: crop")
+        ->check(CLI::IsMember({"crop", "pad", "stretch"}));
+    add_for_launcher(parser, "--rate", "HERTZ", "The model's sample rate; default: 16000")
+        ->check(CLI::Range(1, 1'000'000).description(""));
+  }
+
+  static CLI::Option* add_for_launcher(CLI::App& parser, const std::string& flags, const std::string& form,
+                                       const std::string& help) {
+    return parser.add_option(flags)->description(help)->type_name(form)->group(kLauncherGroup);
+  }
+
+  static void add_by_position(CLI::App& parser, const std::string& flag, std::vector<std::string>& files) {
+    parser.add_option(flag, files)->allow_extra_args(false)->group("");
   }
 
   void add_model_and_inputs(CLI::App& parser) {
@@ -132,12 +191,22 @@ class CommandLine {
   }
 
   void add_run() {
-    CLI::App& parser =
-        add_command("run", run, "Run a model, and show or save its outputs",
-                    {"model.onnx -i image=cat.npy -o outputs.npz", "model.onnx --shape 1,3,224,224"});
+    CLI::App& parser = add_command(
+        "run", run, "Run a model, and show or save its outputs",
+        {"model.onnx -i image=cat.npy -o outputs.npz", "model.onnx --shape 1,3,224,224",
+         "resnet.onnx -i cat.jpg --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 --labels labels.txt",
+         "upscaler.onnx -i small.jpg -o large.png"});
     add_model_and_inputs(parser);
     add_repeated(parser, "-o,--output", arguments_.outputs, "[NAME=]FILE",
-                 "A .npy, .npz or .pb file to write");
+                 "A .npy, .npz or .pb file or a picture to write");
+    add_by_position(parser, "--output-at", arguments_.outputs_at);
+    add_for_launcher(parser, "--range", "BLACK,WHITE",
+                     "The values of a picture that is written; default: 0,1 for floats");
+    CLI::Option* labels = add_for_launcher(parser, "--labels", "[NAME=]FILE",
+                                           "Show an output's top classes; the file has a label to a line");
+    add_for_launcher(parser, "--top", "COUNT", "How many classes to show; default: 5")
+        ->check(CLI::Range(1, 100'000'000).description(""))
+        ->needs(labels);
   }
 
   void add_verify() {
@@ -160,9 +229,9 @@ class CommandLine {
   }
 
   void add_bench() {
-    CLI::App& parser =
-        add_command("bench", bench, "Time a model, from host memory to host memory",
-                    {"model.onnx", "resnet50.onnx --precision fp16 --shape image=8,3,224,224"});
+    CLI::App& parser = add_command("bench", bench, "Time a model, from host memory to host memory",
+                                   {"model.onnx", "resnet50.onnx --precision fp16 --shape image=8,3,224,224",
+                                    "Xenova/all-MiniLM-L6-v2", "decoder_folder --past 512"});
     add_timing(parser);
   }
 
@@ -191,8 +260,8 @@ class CommandLine {
                     {"--seconds 30", "model.onnx --precision fp16 --shape image=8,3,224,224"});
     add_timing(parser);
     CLI::Option* model = parser.get_option("model")->required(false);
-    model->description("An ONNX file, or a compiled one; without it, the device is calibrated");
-    for (const char* name : {"--precision", "--keep-fp32", "--input", "--shape", "--runs"})
+    model->description(model->get_description() + "; without it, the device is calibrated");
+    for (const char* name : {"--precision", "--keep-fp32", "--input", "--shape", "--past", "--runs"})
       parser.get_option(name)->needs(model);
     add_seconds(parser, 0.1)->excludes(model);
   }
@@ -258,6 +327,7 @@ class CommandLine {
   CLI::App app_{"Runs ONNX models on any Vulkan GPU.", "pumice"};
   Arguments arguments_;
   Command chosen_ = nullptr;
+  bool only_parses_ = false;
 };
 
 }  // namespace

@@ -57,6 +57,57 @@ std::string some_nodes(const std::vector<std::string>& nodes) {
   return text("{} to {}, {} nodes", quote(nodes.front()), quote(nodes.back()), nodes.size());
 }
 
+/// All the dispatches of one kind.
+struct KindTotal {
+  /// Its summary is the kind.
+  KernelTiming sum;
+  int64_t dispatches = 0;
+};
+
+/// The longest comes first.
+std::vector<KindTotal> totals_by_kind(const std::vector<KernelTiming>& kernels) {
+  std::vector<KindTotal> totals;
+  for (const KernelTiming& kernel : kernels) {
+    const std::string kind = kernel.summary.substr(0, kernel.summary.find(' '));
+    auto total =
+        std::ranges::find_if(totals, [&](const KindTotal& each) { return each.sum.summary == kind; });
+    if (total == totals.end()) total = totals.insert(total, {{.summary = kind}});
+    total->sum.microseconds += kernel.microseconds;
+    total->sum.operations += kernel.operations;
+    total->sum.bytes += kernel.bytes;
+    ++total->dispatches;
+  }
+  std::ranges::stable_sort(totals, std::greater(),
+                           [](const KindTotal& each) { return each.sum.microseconds; });
+  return totals;
+}
+
+Json kinds_json(const std::vector<KernelTiming>& kernels) {
+  Json listed = Json::array();
+  for (const auto& [sum, dispatches] : totals_by_kind(kernels)) {
+    listed.push_back({{"kind", sum.summary},
+                      {"dispatches", dispatches},
+                      {"microseconds", sum.microseconds},
+                      {"flops", sum.operations},
+                      {"bytes", sum.bytes}});
+  }
+  return listed;
+}
+
+/// The columns "us", "%", "GFLOP/s" and "GB/s".
+std::string time_and_rates(const KernelTiming& kernel, double total) {
+  return text("{:9.1f} {:6.1f} {:9.0f} {:7.0f}", kernel.microseconds,
+              total > 0 ? 100 * kernel.microseconds / total : 0, per_second(kernel.operations, kernel) / 1e9,
+              per_second(kernel.bytes, kernel) / 1e9);
+}
+
+void print_kinds(const std::vector<KernelTiming>& kernels, double total) {
+  print("\n{:>5} {:>9} {:>6} {:>9} {:>7}  kind", "times", "us", "%", "GFLOP/s", "GB/s");
+  for (const auto& [sum, dispatches] : totals_by_kind(kernels))
+    print("{:5} {}  {}", dispatches, time_and_rates(sum, total), sum.summary);
+  print("{} dispatches take {:.1f} us on the device\n", kernels.size(), total);
+}
+
 void print_table(const std::vector<KernelTiming>& kernels, double total) {
   const bool has_statistics = std::ranges::any_of(
       kernels, [](const KernelTiming& kernel) { return kernel.registers || kernel.spills; });
@@ -69,12 +120,9 @@ void print_table(const std::vector<KernelTiming>& kernels, double total) {
   print("{:>5} {:>9} {:>6} {:>9} {:>7}{}  kernel: nodes", "wave", "us", "%", "GFLOP/s", "GB/s",
         columns("registers", "spills"));
   for (const KernelTiming& kernel : kernels) {
-    print("{:5} {:9.1f} {:6.1f} {:9.0f} {:7.0f}{}  {}: {}", kernel.barrier_group, kernel.microseconds,
-          total > 0 ? 100 * kernel.microseconds / total : 0, per_second(kernel.operations, kernel) / 1e9,
-          per_second(kernel.bytes, kernel) / 1e9, columns(shown(kernel.registers), shown(kernel.spills)),
-          kernel.summary, some_nodes(kernel.nodes));
+    print("{:5} {}{}  {}: {}", kernel.barrier_group, time_and_rates(kernel, total),
+          columns(shown(kernel.registers), shown(kernel.spills)), kernel.summary, some_nodes(kernel.nodes));
   }
-  print("{} dispatches take {:.1f} us on the device", kernels.size(), total);
 }
 
 std::string_view name_of(runtime::HostTiming::Kind kind) {
@@ -118,7 +166,7 @@ bool profile(const Arguments& arguments) {
   refuse_to_replace(arguments.trace, files_read(model, arguments));
   TimedSession timed(model, arguments, status);
   const Session& session = timed.session();
-  const Feeds feeds = read_or_generate(session.inputs(), arguments);
+  const Feeds feeds = read_or_generate(session, arguments);
   status.show("timing");
   const Measurement measured = timed.measure(feeds, arguments.runs);
   const std::vector<KernelTiming>& kernels = measured.kernels;
@@ -134,11 +182,13 @@ bool profile(const Arguments& arguments) {
     print_json({{"device", session.device_name()},
                 {"shapes", shapes_json(feeds)},
                 {"microseconds", total},
+                {"kinds", kinds_json(kernels)},
                 {"kernels", listed},
                 {"host", host_json(measured.host_work)},
                 {"stats", session.stats()}});
   } else {
     print_setting(session, feeds);
+    print_kinds(kernels, total);
     print_table(kernels, total);
     print_host_table(measured.host_work, session.stats());
   }

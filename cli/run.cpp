@@ -27,11 +27,10 @@ std::vector<std::string>& names_for(const std::filesystem::path& path, Destinati
   return destinations.emplace_back(path, std::vector<std::string>()).second;
 }
 
-Destinations plan_files(const std::vector<std::string>& files, const std::vector<ValueInfo>& declared) {
+Destinations plan_files(const std::vector<Assignment>& files, const std::vector<ValueInfo>& declared) {
   Destinations destinations;
   size_t next = 0;
-  for (const std::string& argument : files) {
-    const Assignment assignment(argument);
+  for (const Assignment& assignment : files) {
     const std::string& name = assignment.name;
     const std::filesystem::path path = assignment.path();
     const bool holds_many = format_of(path) == TensorFormat::npz;
@@ -89,8 +88,9 @@ bool run(const Arguments& arguments) {
   for (const std::string& output : arguments.outputs)
     refuse_to_replace(Assignment(output).path(), files_read(model, arguments));
   Session session = status.open(model, arguments.session);
-  const Feeds feeds = read_or_generate(session.inputs(), arguments);
-  const Destinations destinations = plan_files(arguments.outputs, session.outputs());
+  const Feeds feeds = read_or_generate(session, arguments);
+  const Destinations destinations =
+      plan_files(assignments(arguments.outputs, arguments.outputs_at, session.outputs()), session.outputs());
   std::vector<NamedValue> outputs;
   status.show("running");
   for (const Value& value : run_on_arguments(session, feeds, arguments)) {
@@ -108,7 +108,8 @@ bool run(const Arguments& arguments) {
     print_json(result);
   } else {
     print_setting(session, feeds);
-    if (arguments.inputs.empty() && !feeds.empty()) print("The inputs are made up; pass real ones with -i.");
+    if (!arguments.has_input_files() && !feeds.empty())
+      print("The inputs are made up; pass real ones with -i.");
     for (const NamedValue& output : outputs) print_output(output);
   }
   return true;

@@ -51,7 +51,11 @@ TensorFormat format_of(const std::filesystem::path& path) {
   if (extension == ".npy") return TensorFormat::npy;
   if (extension == ".npz") return TensorFormat::npz;
   if (extension == ".pb") return TensorFormat::pb;
-  fail<ArgumentError>("{} is not a tensor file; its name must end in .npy, .npz or .pb", quote_path(path));
+  fail<ArgumentError>(
+      "{} is not a tensor file; its name must end in .npy, .npz or .pb. The command of the Python package "
+      "also "
+      "reads and writes pictures, such as .jpg and .png, and reads .wav files",
+      quote_path(path));
 }
 
 std::vector<NamedValue> read_tensors(const std::filesystem::path& path, const ValueInfo& declared) {

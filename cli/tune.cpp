@@ -55,7 +55,7 @@ class Tuner {
         status_(status),
         model_(onnx::read_model(arguments.model)),
         untuned_(model_, arguments, status, std::make_shared<Tuning>()),
-        feeds_(read_or_generate(untuned_.session().inputs(), arguments)),
+        feeds_(read_or_generate(untuned_.session(), arguments)),
         before_(untuned_.measure(feeds_, arguments.runs)) {
     for (const auto& [workload, timed] : by_workload(before_)) times_[workload] = {timed};
   }

@@ -4,6 +4,7 @@
 #include "compare.hpp"
 #include "divergence.hpp"
 #include "feeds.hpp"
+#include "model_folder.hpp"
 #include "onnx/reader.hpp"
 #include "report.hpp"
 #include "support/fail.hpp"
@@ -24,6 +25,7 @@ struct OutputResult {
 struct Verdict {
   fs::path path;
   std::string device;
+  bool used_test_data = false;
   std::vector<OutputResult> outputs;
   std::map<std::string, int64_t> stats;
   /// Why it could not be run to its end.
@@ -36,22 +38,19 @@ struct Verdict {
   }
 };
 
-[[noreturn]] void fail_without_data(std::string_view cause) {
-  fail<ArgumentError>("{}; pass a model file, or a folder that holds model.onnx and test_data_set_0/", cause);
-}
-
+/// None for a file.
 std::vector<fs::path> find_data_sets(const fs::path& folder) try {
+  if (os::kind_of(folder) != os::FileKind::folder) return {};
   std::vector<fs::path> sets;
   for (const os::FolderEntry& entry : os::list_folder(folder)) {
     if (os::text_of(entry.path.filename()).starts_with("test_data_set") &&
         os::kind_of(entry.path) == os::FileKind::folder)
       sets.push_back(entry.path);
   }
-  if (sets.empty()) fail_without_data("it has no test data");
   std::ranges::sort(sets);
   return sets;
 } catch (const std::system_error& error) {
-  fail_without_data(error.code().message());
+  fail<ArgumentError>("cannot read the folder: {}", error.code().message());
 }
 
 /// Reads ROLE_0.pb, ROLE_1.pb and so on. Published data sets hold stale names, so a tensor whose name
@@ -92,14 +91,12 @@ std::vector<OutputResult> verify_set(Session& session, const fs::path& set, Tole
   return results;
 }
 
-void verify_folder(const Arguments& arguments, Verdict& result) {
-  const std::vector<fs::path> sets = find_data_sets(result.path);
-  if (!arguments.inputs.empty() || !arguments.shapes.empty())
-    fail<ArgumentError>("a folder brings its own inputs; with -i or --shape, pass the model file");
+void verify_sets(const std::vector<fs::path>& sets, const Arguments& arguments, Verdict& result) {
   StatusLine status;
-  const onnx::Model model = onnx::read_model(result.path / "model.onnx");
+  const onnx::Model model = onnx::read_model(arguments.model);
   Session session = status.open(model, arguments.session);
   result.device = session.device_name();
+  result.used_test_data = true;
   status.show("running");
   for (const fs::path& set : sets) {
     const auto outputs = verify_set(session, set, tolerance_for(model, arguments));
@@ -123,12 +120,12 @@ std::vector<OutputResult> compare_run(Session& session, const Feeds& feeds,
 
 void verify_model(const Arguments& arguments, Verdict& result) {
   StatusLine status;
-  const onnx::Model model = onnx::read_model(result.path);
+  const onnx::Model model = onnx::read_model(arguments.model);
   Session session = status.open(model, arguments.session);
   result.device = session.device_name();
   if (result.device == runtime::kReferenceDevice)
     fail<ArgumentError>("without test data a device is compared with the evaluator; choose a Vulkan device");
-  const Feeds feeds = read_or_generate(session.inputs(), arguments);
+  const Feeds feeds = read_or_generate(session, arguments);
   status.show("evaluating on the CPU");
   Session evaluator = status.open(model, {.device = std::string(runtime::kReferenceDevice)});
   const std::vector<Value> expected = run_on_arguments(evaluator, feeds, arguments);
@@ -144,10 +141,16 @@ void verify_model(const Arguments& arguments, Verdict& result) {
   if (!result.divergence->is_narrow) result.divergence->overflows.clear();
 }
 
-Verdict verify_path(const fs::path& path, const Arguments& arguments) {
+Verdict verify_path(const fs::path& path, Arguments arguments) {
   Verdict result{.path = path};
   try {
-    (os::kind_of(path) == os::FileKind::folder ? verify_folder : verify_model)(arguments, result);
+    arguments.model = model_file_at(path);
+    const std::vector<fs::path> sets = find_data_sets(path);
+    if (sets.empty() || arguments.has_input_files() || !arguments.shapes.empty() || arguments.past) {
+      verify_model(arguments, result);
+    } else {
+      verify_sets(sets, arguments, result);
+    }
   } catch (const Error& error) {
     result.error = error.what();
     print_error(text("cannot verify {}: {}", quote_path(path), result.error));
@@ -170,6 +173,8 @@ void print_result(const Verdict& result) {
   if (!result.error.empty()) return print("FAIL {}", quote_path(result.path));
   print("{} {} on {}, host_ops {}", result.passed() ? "PASS" : "FAIL", quote_path(result.path), result.device,
         result.stats.at("host_ops"));
+  if (os::kind_of(result.path) == os::FileKind::folder && !result.used_test_data)
+    print("  No test data was used, so this compares the device with the evaluator.");
   for (const auto& [data_set, name, comparison] : result.outputs) {
     print("  {}{}: error {:.2g}, allowed {:.2g}", data_set.empty() ? "" : quote(data_set) + " ", quote(name),
           comparison.error, comparison.allowed);

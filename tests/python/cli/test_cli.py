@@ -9,7 +9,17 @@ import subprocess
 import pytest
 
 import pumice
-from common import THREE_UNKNOWN, TWO_BY_TWO, assert_refused, cli, cli_json, make_model, not_on_windows
+from common import (
+    NEARLY_ONE,
+    ROOT,
+    THREE_UNKNOWN,
+    TWO_BY_TWO,
+    assert_refused,
+    cli,
+    cli_json,
+    make_model,
+    not_on_windows,
+)
 
 
 @pytest.fixture
@@ -96,6 +106,52 @@ def test_names_from_a_model_cannot_steer_the_terminal(model, flags):
     assert result.returncode == 0
     assert "abcde" in result.stdout
     assert "\x1b" not in result.stdout
+
+
+def test_fp32_overrides_the_environments_fp16(model):
+    model.write_bytes(NEARLY_ONE)
+
+    def outputs(*words):
+        return cli_json("run", model, *words, PUMICE_PRECISION="fp16")["outputs"]
+
+    assert outputs("--precision", "fp32") == outputs("--precision", "model") != outputs()
+
+
+@pytest.mark.parametrize(
+    ("chosen", "others"),
+    [
+        ("model.onnx", ["a.onnx", "onnx/model.onnx"]),
+        ("onnx/model.onnx", ["a.onnx", "onnx/model_fp16.onnx"]),
+        ("net.onnx", ["._net.onnx", "net.onnx.data", "old.onnx/notes.txt"]),
+        ("onnx/net.onnx", ["config.json"]),
+    ],
+)
+def test_a_folder_stands_for_its_model(tmp_path, chosen, others):
+    for name in [chosen, *others]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(TWO_BY_TWO if name == chosen else b"")
+    assert cli_json("check", tmp_path)["files"] == [str(tmp_path / chosen)]
+
+
+def test_a_folder_without_one_model_lists_the_choices(tmp_path):
+    assert_refused(cli("bench", tmp_path), "has no .onnx file")
+    for name in ("encoder.onnx", "decoder.onnx"):
+        (tmp_path / name).write_bytes(TWO_BY_TWO)
+    assert_refused(cli("bench", tmp_path), "several models", "encoder.onnx", "decoder.onnx")
+
+
+def test_no_message_points_to_a_file_of_the_checkout():
+    """The wheel has none of them."""
+    mention = re.compile(r'"[^"]*(\b(docs|examples|bench|tools)/[\w/]+\.\w|README|\.md\b|\./dev\b)')
+    found = [
+        line
+        for folder in ("cli", "ep", "python", "src")
+        for file in (ROOT / folder).rglob("*.*")
+        if file.suffix in (".cpp", ".hpp", ".py")
+        for line in file.read_text(encoding="utf-8").splitlines()
+        if mention.search(line) and not line.lstrip().startswith(("//", "#"))
+    ]
+    assert found == []
 
 
 def test_bench_times_the_runs_asked_for(model):

@@ -39,6 +39,23 @@ def test_each_kernel_has_its_time_nodes_and_rates(model):
     assert result["microseconds"] == pytest.approx(product["microseconds"] + softmax["microseconds"])
 
 
+def test_a_summary_by_kind_comes_first(model):
+    graph = onnx.load(model)
+    graph.graph.node.extend(onnx.parser.parse_graph("g () => () { z = Softmax<axis = 0>(y) }").node)
+    graph.graph.output[0].name = "z"
+    onnx.save(graph, model)
+    result = cli_json("profile", model, "--shape", "6,128", "--runs", 1)
+    assert sorted(each["kind"] for each in result["kinds"]) == ["loops", "matmul"]
+    assert result["kinds"][0]["microseconds"] >= result["kinds"][1]["microseconds"]
+    for total in result["kinds"]:
+        kernels = [each for each in result["kernels"] if each["kernel"].startswith(total["kind"])]
+        assert total["dispatches"] == len(kernels)
+        for field in ("microseconds", "flops", "bytes"):
+            assert total[field] == pytest.approx(sum(each[field] for each in kernels))
+    summary, _ = cli("profile", model, "--shape", "6,128", "--runs", 1).stdout.split("kernel: nodes")
+    assert re.search(r"^ +1 .* matmul$", summary, re.MULTILINE)
+
+
 def test_the_table_and_the_trace_keep_names_as_text(model, tmp_path):
     table = cli("profile", model, "--runs", 1, "--trace", tmp_path / "trace.json").stdout
     assert "2 dispatches take" in table

@@ -85,9 +85,20 @@ def test_tensors_go_by_name_or_else_by_position(tmp_path):
 
 def test_nothing_passes_unchecked(tmp_path):
     (tmp_path / "model.onnx").write_bytes(TWO_BY_TWO)
-    assert_refused(cli("verify", tmp_path), "no test data")
+    assert (
+        "No test data was used, so this compares the device with the evaluator"
+        in cli("verify", tmp_path).stdout
+    )
+    assert_refused(cli("verify", tmp_path, "--device", "reference"), "without test data")
     write_set(tmp_path, 0, [("a", A), ("b", B)], [("sum", A + B)])
     assert_refused(cli("verify", tmp_path), "the model has 2 outputs")
+
+
+def test_given_inputs_take_the_place_of_a_folders_test_data(tmp_path):
+    folder = write_copying_case(tmp_path, A, B)
+    assert cli("verify", folder).returncode == 1
+    (result,) = cli_json("verify", folder, "--shape", "4,5")
+    assert [each["data_set"] for each in result["outputs"]] == [None]
 
 
 def layers(*scales):
