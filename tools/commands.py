@@ -15,8 +15,9 @@ from tools.workspace import BUILD, ROOT, python_with, run
 
 DEMO_PACKAGES = ("onnx", "onnxruntime", "huggingface_hub", "tokenizers")
 TEST_PACKAGES = (*DEMO_PACKAGES, "pytest", "pytest-xdist", "hypothesis")
-# What bench/, examples/ and pumice.ray import. The examples that speak take their phonemes from piper.
-IMPORTED_PACKAGES = ("pillow", "matplotlib", "ray[data]", "piper-tts", "jinja2")
+# What bench/, examples/, pumice.ray and the command import. The examples that speak take their phonemes from
+# piper.
+IMPORTED_PACKAGES = ("pillow", "matplotlib", "ray[data]", "piper-tts", "jinja2", "soundfile", "soxr")
 # Programs written for onnxruntime, which the tests run unchanged.
 APPLICATIONS = ("rapidocr", "magika", "fastembed")
 

@@ -25,6 +25,7 @@ ALLOWED_IMPORTS = re.compile(
 TEST_PACKAGES = (
     *("pip", "numpy", "onnx", "onnxruntime", "huggingface_hub", "tokenizers"),
     *("pytest", "pytest-xdist", "colorama", "hypothesis"),
+    *("pillow", "soundfile", "soxr"),
 )
 PUBLISHED_MODELS = "tests/python/models/test_published_models.py"
 WITHOUT_VULKAN = (
@@ -35,6 +36,7 @@ WITHOUT_VULKAN = (
 PYTHON_TESTS = (
     "tests/python/api",
     "tests/python/cli",
+    "tests/python/launcher/test_launcher.py",
     "tests/python/windows",
     PUBLISHED_MODELS,
     "tests/python/integrations/test_ep.py",
