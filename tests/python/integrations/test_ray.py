@@ -10,6 +10,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
+import doc_examples
 import pumice
 from common import TWO_BY_TWO, A, B, assert_close, cli_json, hub_file, run_onnxruntime, run_program
 from pumice import _assigned_gpu
@@ -153,3 +154,11 @@ def test_ray_is_optional():
     blocked = "import sys; sys.modules['ray'] = None; import pumice; print('imported'); import pumice.ray"
     result = run_program(sys.executable, "-c", blocked)
     assert (result.stdout, "pip install" in result.stderr) == ("imported\n", True)
+
+
+def test_the_example_in_the_docs(cluster, tmp_path, monkeypatch):
+    (example,) = (each for each in doc_examples.programs("python") if each.page == "ray.md")
+    doc_examples.write_files(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    exec(example.text, {})
+    assert pyarrow.parquet.read_table("classes")["class"].to_pylist() == [2, 2]
