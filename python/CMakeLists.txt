@@ -32,7 +32,8 @@ find_package(nanobind CONFIG REQUIRED NO_CMAKE_FIND_ROOT_PATH)
 
 # nanobind uses the stable ABI from Python 3.12 on.
 nanobind_add_module(pumice_python STABLE_ABI NB_DOMAIN pumice NB_SUPPRESS_WARNINGS device_tensors.cpp
-                    generation.cpp gil.cpp module.cpp session_pool.cpp values.cpp)
+                    devices.cpp dlpack.cpp generation.cpp gil.cpp module.cpp session_pool.cpp timings.cpp
+                    values.cpp)
 target_include_directories(pumice_python PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(pumice_python PRIVATE PUMICE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(pumice_python PRIVATE pumice pumice_dep_fmt Threads::Threads)

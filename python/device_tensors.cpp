@@ -52,6 +52,7 @@ void define_device_tensors(nb::module_& module) {
       .def("write", write);
   nb::class_<TensorPool>(module, "TensorPool", nb::is_weak_referenceable())
       .def("upload", upload)
+      .def("capabilities", [](const TensorPool& pool) { return pool.device().capabilities(); })
       .def("shares_device",
            [](const TensorPool& a, const TensorPool& b) { return a.device() == b.device(); });
   module.def("open_pool", open_pool);

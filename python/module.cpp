@@ -8,11 +8,16 @@
 
 #include <pumice/pumice.hpp>
 
+#include <algorithm>
+
 #include "device_tensors.hpp"
+#include "devices.hpp"
+#include "dlpack.hpp"
 #include "generation.hpp"
 #include "gil.hpp"
 #include "runtime/internal_api.hpp"
 #include "session_pool.hpp"
+#include "timings.hpp"
 #include "values.hpp"
 
 namespace nb = nanobind;
@@ -20,6 +25,7 @@ namespace nb = nanobind;
 namespace pumice {
 namespace {
 
+using python::decoded;
 using python::feeds_of;
 using python::Flag;
 using python::interruptible;
@@ -74,8 +80,10 @@ std::filesystem::path path_of(const nb::bytes& path) {
   return internal::path_named({path.c_str(), path.size()});
 }
 
-Session open_session(const onnx::Model& model, const SessionOptions& options, const nb::bytes& folder) {
-  const runtime::Hooks hooks{.is_cancelled = interruptible(nullptr).is_cancelled};
+Session open_session(const onnx::Model& model, const SessionOptions& options, const nb::bytes& folder,
+                     const python::Timings* timings) {
+  const runtime::Hooks hooks{.on_timings = timings != nullptr ? timings->observer() : nullptr,
+                             .is_cancelled = interruptible(nullptr).is_cancelled};
   return without_gil(
       [&, path = path_of(folder)] { return internal::open_session(model, options, hooks, path); });
 }
@@ -97,9 +105,24 @@ std::vector<std::string> checksums(const nb::list& arrays) {
   return without_gil([&] { return internal::checksums(contents); });
 }
 
-/// Text from a model need not be UTF-8.
-nb::str decoded(const std::string& text) {
-  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape"));
+/// Whether a node draws random numbers without a seed of its own. Dropout does so only in training.
+bool has_unseeded_node(const onnx::Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const onnx::Node& node) {
+    const bool is_random =
+        node.op_type.starts_with("Random") || node.op_type == "Bernoulli" || node.op_type == "Multinomial";
+    bool is_unseeded = is_random;
+    for (const onnx::Attribute& attribute : node.attributes) {
+      const auto* body = std::get_if<std::shared_ptr<const onnx::Graph>>(&attribute.value);
+      if (body != nullptr && has_unseeded_node(**body)) return true;
+      if (attribute.name == "seed") is_unseeded = false;
+    }
+    return is_unseeded;
+  });
+}
+
+std::optional<bool> is_compiled_for_fp16(const onnx::Model& model) {
+  if (!model.compiled_with) return std::nullopt;
+  return model.compiled_with->precision == Precision::fp16;
 }
 
 nb::tuple metadata_of(const Session& session) {
@@ -153,7 +176,9 @@ void define_session(nb::module_& module) {
   nb::class_<SessionOptions>(module, "Options")
       .def(nb::new_(&session_options), nb::arg().none(), nb::arg(), nb::arg());
   nb::class_<onnx::Model>(module, "Model")
-      .def("open", open_session)
+      .def("open", open_session, nb::arg(), nb::arg(), nb::arg().none())
+      .def("has_unseeded_node", [](const onnx::Model& model) { return has_unseeded_node(model.graph); })
+      .def("is_compiled_for_fp16", is_compiled_for_fp16)
       .def("save_copy", save_copy)
       .def("with_constants", with_constants);
   nb::class_<StoredValue>(module, "Constant").def(nb::new_([](nb::handle array) {
@@ -195,6 +220,9 @@ NB_MODULE(_core, module) {
   pumice::python::watch_threads();
   pumice::define_errors(module);
   pumice::python::define_values(module);
+  pumice::python::define_dlpack(module);
+  pumice::python::define_devices(module);
+  pumice::python::define_timings(module);
   pumice::python::define_device_tensors(module);
   pumice::define_session(module);
   pumice::python::define_session_pool(module);

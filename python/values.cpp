@@ -90,6 +90,10 @@ std::string_view name_of(ValueKind kind) {
   return std::array{"tensor", "sequence", "map", "none"}.at(static_cast<size_t>(kind));
 }
 
+nb::str decoded(const std::string& text) {
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape"));
+}
+
 void define_values(nb::module_& module) {
   nb::dict element_types;
   for (const ElementType type : internal::element_types()) {

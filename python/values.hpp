@@ -14,6 +14,8 @@ Feeds feeds_of(const nanobind::dict& inputs);
 nanobind::object hand_over(Value value);
 nanobind::list hand_over(std::vector<Value> values);
 
+/// Text from a model need not be UTF-8.
+nanobind::str decoded(const std::string& text);
 std::string_view name_of(ValueKind kind);
 
 void define_values(nanobind::module_& module);

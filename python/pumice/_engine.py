@@ -1,36 +1,34 @@
 """A loaded model: what lies between InferenceSession and the native session."""
 
-from collections.abc import Collection, Mapping, Sequence
+import os
+import weakref
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from pumice import _core
+from pumice._backend import Backend, Destination, Role, checked_names, write_output
 from pumice._core import ArgumentError
 from pumice._loading import native_options, opening
+from pumice._metadata import ModelMetadata, NodeArg, node_arg
+from pumice._options import RunOptions, terminate_flag
 from pumice._ort_value import OrtValue, pool_for
+from pumice._providers import CPU_PROVIDER, OWN_PROVIDER
 from pumice._state import RunState
+from pumice._trace import Trace
 from pumice._values import from_native, to_native
 
-# A value to write into, or the device type on which each run makes a new one.
-Destination = OrtValue | str
+
+def precision_in_use(model: _core.Model | None, chosen: str | None) -> str:
+    """Without a choice a compiled file decides, and then the environment."""
+    if chosen is None and model is not None and (is_fp16 := model.is_compiled_for_fp16()) is not None:
+        return "fp16" if is_fp16 else "model"
+    return chosen or os.environ.get("PUMICE_PRECISION") or "model"
 
 
-def checked_names(output_names: Sequence[str] | None, outputs: Collection[str]) -> list[str]:
-    """All the outputs, if none is named."""
-    if isinstance(output_names, str):
-        raise ArgumentError(f"output_names must be a list, such as [{output_names!r}], or None")
-    for name in output_names or ():
-        if name not in outputs:
-            raise ArgumentError(
-                f"the model has no output {name!r}; use the names of its outputs: "
-                + ", ".join(map(repr, outputs))
-            )
-    return list(output_names or outputs)
-
-
-class Engine:
+class Engine(Backend):
     def __init__(
         self,
         model: _core.Model,
@@ -38,15 +36,52 @@ class Engine:
         device: int | str | None,
         keep_fp32: Sequence[str],
         folder: bytes = b"",
+        profile_prefix: str | None = None,
     ) -> None:
-        """`folder` is that of the model's file, if it has one."""
+        """`folder` is that of the model's file, if it has one. With a `profile_prefix` it keeps a trace."""
         options = native_options(precision, device, keep_fp32)
-        self.model, self.folder = model, folder
+        self._precision = precision_in_use(model, precision)
+        self._trace = None if profile_prefix is None else Trace(profile_prefix)
+        timings = None
+        if self._trace is not None and (pool := pool_for(device)) and pool.capabilities().timestamps:
+            timings = self._trace.timings
         with opening():
-            self.native = model.open(options, folder)
+            self.native = model.open(options, folder, timings)
         self._pool = pool_for(device)
         self._inputs = {info.name: info for info in self.native.inputs() + self.native.defaulted_inputs()}
         self._outputs = {info.name: info for info in self.native.outputs()}
+        if self._trace is not None:  # As in onnxruntime, the file is also written without end_profiling.
+            self.is_measured = True
+            weakref.finalize(self, self._trace.write, self.device_name())
+
+    def declared(self, role: Role) -> list[NodeArg]:
+        return [node_arg(info) for info in getattr(self.native, role)()]
+
+    def metadata(self) -> ModelMetadata:
+        return ModelMetadata(*self.native.metadata())
+
+    def device_name(self) -> str:
+        return self.native.device_name()
+
+    def place(self) -> str:
+        return f"on {self.device_name()}, precision {self._precision}"
+
+    def provider_options(self) -> dict[str, dict[str, str]]:
+        return {OWN_PROVIDER: {"device": self.device_name()}, CPU_PROVIDER: {}}
+
+    def stats(self) -> dict[str, int]:
+        return self.native.stats()
+
+    def end_profiling(self) -> str:
+        return self._trace.write(self.device_name()) if self._trace else ""
+
+    def profiling_start_time_ns(self) -> int:
+        return self._trace.start_time_ns if self._trace else 0
+
+    def note_run(self, start: float, end: float) -> None:
+        super().note_run(start, end)
+        if self._trace is not None:
+            self._trace.add_run(start, end)
 
     @cached_property
     def _plain_dtypes(self) -> dict[str, np.dtype]:
@@ -65,8 +100,9 @@ class Engine:
         return checked_names(output_names, self._outputs)
 
     def run(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], terminate: _core.Flag | None
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], options: RunOptions | None
     ) -> list[Any]:
+        terminate = terminate_flag(options)
         names = self.names_for(output_names) if output_names else ()
         on_host, on_device = self._split(input_feed)
         if on_device:
@@ -81,8 +117,9 @@ class Engine:
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
         state: RunState,
-        terminate: _core.Flag | None,
+        options: RunOptions | None,
     ) -> list[Any]:
+        terminate = terminate_flag(options)
         if not isinstance(state, RunState):
             raise ArgumentError(f"state must be a pumice.RunState, not {type(state)}")
         returned = [name for name in self._outputs if name not in state._carried]
@@ -105,10 +142,10 @@ class Engine:
         self,
         destinations: Mapping[str, Destination],
         input_feed: Mapping[str, Any],
-        terminate: _core.Flag | None,
+        options: RunOptions | None,
     ) -> dict[str, OrtValue]:
         self.names_for(list(destinations))
-        return self._run_bound(*self._split(input_feed), destinations, terminate)
+        return self._run_bound(*self._split(input_feed), destinations, terminate_flag(options))
 
     def _split(self, input_feed: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, _core.DeviceTensor]]:
         """A value on another device goes by way of the host."""
@@ -167,7 +204,7 @@ class Engine:
         for name, place in destinations.items():
             if isinstance(place, OrtValue):
                 if name not in in_place:
-                    _write(name, contents[name], place)
+                    write_output(name, contents[name], place)
                 results[name] = place
             elif name in to_allocate:
                 results[name] = OrtValue(contents[name], True, self._pool)
@@ -178,13 +215,3 @@ class Engine:
     def _is_numeric(self, output: str) -> bool:
         info = self._outputs[output]
         return info.type.startswith("tensor") and info.element_type != "string"
-
-
-def _write(name: str, content: Any, place: OrtValue) -> None:
-    try:
-        if isinstance(content, _core.DeviceTensor):
-            place._replace(content)
-        else:
-            place.update_inplace(content)
-    except ValueError as error:
-        raise ArgumentError(f"the output {name!r} does not fit what is bound to it: {error}") from None

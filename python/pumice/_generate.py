@@ -79,7 +79,7 @@ def generate(
     engine = _engine_of(session, "session")
     prompts = [_token_ids(prompt, "the prompt")]
     generation = _core.Generation(engine.native, prompts, *_arguments(engine, logprobs, **keywords))
-    return _tokens(generation) if logprobs else _ids(generation)
+    return _tokens(engine, generation) if logprobs else _ids(engine, generation)
 
 
 def generate_batch(
@@ -97,7 +97,7 @@ def generate_batch(
     if not isinstance(prompts, Iterable):
         raise ArgumentError(f"prompts must be a list of lists of token ids, not {prompts!r:.80}")
     lists = [_token_ids(prompt, "each prompt") for prompt in prompts]
-    return _tokens(_core.Generation(engine.native, lists, *_arguments(engine, logprobs, **keywords)))
+    return _tokens(engine, _core.Generation(engine.native, lists, *_arguments(engine, logprobs, **keywords)))
 
 
 class Conversation:
@@ -126,16 +126,16 @@ class Conversation:
         """Like `pumice.generate` for the text so far and then `tokens`. It ends the turn before."""
         ids = _token_ids(tokens, "a turn", may_be_empty=True)
         generation = self._native.generate(ids, *_arguments(self._engine, logprobs, **keywords))
-        return _tokens(generation) if logprobs else _ids(generation)
+        return _tokens(self._engine, generation) if logprobs else _ids(self._engine, generation)
 
 
-def _ids(generation: _core.Generation) -> Iterator[int]:
-    while token := generation.next():
+def _ids(engine: Engine, generation: _core.Generation) -> Iterator[int]:
+    while token := engine.measured(generation.next):
         yield token[1]
 
 
-def _tokens(generation: _core.Generation) -> Iterator[Token]:
-    while token := generation.next():
+def _tokens(engine: Engine, generation: _core.Generation) -> Iterator[Token]:
+    while token := engine.measured(generation.next):
         yield Token._make(token)
 
 

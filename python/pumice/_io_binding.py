@@ -7,8 +7,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from pumice._backend import Destination
 from pumice._core import ArgumentError
-from pumice._engine import Destination
+from pumice._memory import OrtDevice
 from pumice._metadata import NodeArg
 from pumice._ort_value import OrtValue, dtype_of, value_at
 
@@ -119,12 +120,41 @@ class IOBinding:
     def synchronize_outputs(self) -> None:
         """Has nothing to wait for: a run has ended when it returns."""
 
+    @property
+    def _iobinding(self) -> "SessionIOBinding":
+        """Private in onnxruntime too, but programs need it to bind by an OrtDevice."""
+        return SessionIOBinding(self)
+
     def _bind(self, name: str, destination: Destination) -> None:
         _require_among(self._output_names, "output", name)
         self._outputs[name] = destination
         self._results.pop(name, None)
         if isinstance(destination, OrtValue):
             self._results[name] = destination
+
+
+class SessionIOBinding:
+    """The lower level of onnxruntime's IOBinding, which takes an OrtDevice in place of a type and an id."""
+
+    def __init__(self, session: Session | IOBinding, /) -> None:
+        self._binding = binding = session if isinstance(session, IOBinding) else IOBinding(session)
+        self.bind_ortvalue_input = binding.bind_ortvalue_input
+        self.bind_ortvalue_output = binding.bind_ortvalue_output
+        self.get_outputs = binding.get_outputs
+        self.copy_outputs_to_cpu = binding.copy_outputs_to_cpu
+        self.clear_binding_inputs = binding.clear_binding_inputs
+        self.clear_binding_outputs = binding.clear_binding_outputs
+        self.synchronize_inputs = binding.synchronize_inputs
+        self.synchronize_outputs = binding.synchronize_outputs
+
+    def bind_input(self, name: str, array_or_device: Any, /, *type_shape_and_pointer: Any) -> None:
+        if isinstance(array_or_device, OrtDevice):
+            self._binding.bind_input(name, array_or_device._type_name(), 0, *type_shape_and_pointer)
+        else:
+            self._binding.bind_cpu_input(name, array_or_device)
+
+    def bind_output(self, name: str, device: OrtDevice, /, *type_shape_and_pointer: Any) -> None:
+        self._binding.bind_output(name, device._type_name(), 0, *type_shape_and_pointer)
 
 
 def _require_among(names: list[str], role: str, name: str) -> None:

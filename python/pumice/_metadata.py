@@ -28,9 +28,13 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str]
 
 
-def node_arg(info: _core.ValueInfo, sizes_by_name: Mapping[str, int]) -> NodeArg:
+def node_arg(info: _core.ValueInfo) -> NodeArg:
     axes = info.shape if info.shape and info.kind == "tensor" else []
-    shape = [
-        sizes_by_name.get(axis.name, axis.name or None) if axis.size is None else axis.size for axis in axes
-    ]
-    return NodeArg(info.name, info.type, shape)
+    return NodeArg(
+        info.name, info.type, [axis.name or None if axis.size is None else axis.size for axis in axes]
+    )
+
+
+def with_sizes(declared: NodeArg, sizes_by_name: Mapping[str, int]) -> NodeArg:
+    shape = [sizes_by_name.get(axis, axis) if isinstance(axis, str) else axis for axis in declared.shape]
+    return NodeArg(declared.name, declared.type, shape)

@@ -1,6 +1,7 @@
 """OrtValue: a value in host memory, or a tensor that stays on the device."""
 
 import math
+import re
 import threading
 import weakref
 from collections.abc import Sequence
@@ -9,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from pumice import _core
-from pumice._core import ArgumentError
+from pumice._core import ArgumentError, UnsupportedError
+from pumice._memory import OrtMemoryInfo
 from pumice._values import as_array, dtype_named, from_native, tensor_to_native
 
 _pools: "weakref.WeakSet[_core.TensorPool]" = weakref.WeakSet()
@@ -84,6 +86,20 @@ class OrtValue:
         return cls(pool.upload(native) if pool else array.copy(), True, pool)
 
     @classmethod
+    def ortvalue_from_numpy_with_onnx_type(cls, data: np.ndarray, /, onnx_element_type: int) -> "OrtValue":
+        """Refers to the array, whose bits it takes for elements of that type, such as uint16 for bfloat16."""
+        array, dtype = as_array("data", data), dtype_of(onnx_element_type)
+        if array.dtype == dtype:
+            return cls.ortvalue_from_numpy(array)
+        if re.match(r"u?int[24]$|float[46]_", dtype.name):
+            raise UnsupportedError(
+                f"Pumice does not take packed {dtype.name}; pass an array of ml_dtypes' type"
+            )
+        if array.itemsize != dtype.itemsize or array.dtype.hasobject or dtype.hasobject:
+            raise ArgumentError(f"an array of {array.dtype} cannot hold the bits of {dtype.name}")
+        return cls.ortvalue_from_numpy(array.view(dtype))
+
+    @classmethod
     def ortvalue_from_shape_and_type(
         cls,
         shape: Sequence[int],
@@ -91,15 +107,18 @@ class OrtValue:
         device_type: str = "cpu",
         device_id: int = 0,
         vendor_id: int = -1,
+        memory_info: OrtMemoryInfo | None = None,
         *,
         device: int | str | None = None,
     ) -> "OrtValue":
-        """A tensor of zeros."""
+        """A tensor of zeros. A `memory_info` takes the place of the device type."""
+        if memory_info is not None:
+            device_type = memory_info._type_name()
         return cls.ortvalue_from_numpy(np.zeros(shape, dtype_of(element_type)), device_type, device=device)
 
     @classmethod
     def from_dlpack(cls, data: Any, /) -> "OrtValue":
-        """Refers to the memory of a producer on the CPU."""
+        """Refers to the memory of a producer or a capsule on the CPU."""
         return cls.ortvalue_from_numpy(data)
 
     def device_name(self) -> str:
@@ -163,7 +182,10 @@ class OrtValue:
     def __dlpack__(self, **options: Any) -> Any:
         if options.get("copy") is False and self._is_on_device:
             raise BufferError("a value on the device cannot be shared without a copy; leave out copy=False")
-        return self.numpy().__dlpack__(**options)
+        if (array := self.numpy()).dtype.name != "bfloat16":
+            return array.__dlpack__(**options)
+        bits = np.array(array) if options.pop("copy", None) else array
+        return _core.bfloat16_producer(bits.view(np.uint16)).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         """The CPU, to which a value on the device is copied."""
@@ -195,3 +217,11 @@ class OrtValue:
 
     def _form(self) -> str:
         return f"{self._type_name()} {self.shape()}"
+
+
+def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: object = None) -> None:
+    """Each copy has ended when this returns, so a stream changes nothing."""
+    if len(src) != len(dst):
+        raise ArgumentError(f"there are {len(src)} values to copy, but {len(dst)} to copy into")
+    for source, target in zip(src, dst, strict=True):
+        target.update_inplace(source)

@@ -1,4 +1,4 @@
-"""onnxruntime's providers and process-wide switches. Whatever is asked for, Vulkan does the work."""
+"""onnxruntime's providers. Whatever is asked for, Vulkan does the work."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -10,11 +10,12 @@ from pumice._core import ArgumentError
 Providers = Sequence[str | tuple[str, Mapping[Any, Any]]]
 ProviderOptions = Sequence[Mapping[Any, Any]]
 OWN_PROVIDER = "PumiceExecutionProvider"
+CPU_PROVIDER = "CPUExecutionProvider"
 
 
 def get_available_providers() -> list[str]:
     """The CPU's is there since programs insist on it. CUDA's is not: they would hand over CUDA pointers."""
-    return [OWN_PROVIDER, "CPUExecutionProvider"]
+    return [OWN_PROVIDER, CPU_PROVIDER]
 
 
 def get_all_providers() -> list[str]:
@@ -98,23 +99,3 @@ def warn_of_unavailable(providers: Mapping[str, object], device_name: str) -> No
     if unavailable := [name for name in providers if name not in get_available_providers()]:
         message = f"Pumice has no {' or '.join(unavailable)}; it runs this model on {device_name}"
         warnings.warn(message, stacklevel=3)
-
-
-def set_default_logger_severity(severity: int) -> None:
-    """Changes nothing: Pumice keeps no log."""
-
-
-def set_default_logger_verbosity(verbosity: int) -> None:
-    """Changes nothing: Pumice keeps no log."""
-
-
-def disable_telemetry_events() -> None:
-    """Changes nothing: Pumice sends no telemetry."""
-
-
-def enable_telemetry_events() -> None:
-    """Changes nothing: Pumice sends no telemetry."""
-
-
-def preload_dlls(cuda: bool = True, cudnn: bool = True, msvc: bool = True, directory: object = None) -> None:
-    """Changes nothing: Pumice needs none of those libraries."""

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from pumice import _core
+from pumice._backend import checked_names
 from pumice._core import ArgumentError
-from pumice._engine import checked_names
 from pumice._loading import ModelSource, native_options, opening, path_or_contents, read_model
 from pumice._options import RunOptions, terminate_flag
 from pumice._ort_value import OrtValue

@@ -1,6 +1,7 @@
 """Between Python's objects and the engine's values."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -51,14 +52,28 @@ def _converted(elements: Any, type_name: str) -> np.ndarray:
     return array
 
 
+def _from_dlpack(source: Any) -> np.ndarray:
+    """NumPy takes neither a bare capsule nor bfloat16."""
+    array, is_bfloat16 = _core.from_dlpack(source)
+    return array.view(dtype_named("bfloat16")) if is_bfloat16 else array
+
+
 def as_array(name: str, value: Any, type_name: str | None = None) -> np.ndarray:
     """Refers to the memory of an array or a DLPack producer. `type_name` is for lists and plain numbers."""
     try:
         if type_name is not None and type(value) in (list, tuple, int, float, bool, range):
             return _converted(value, type_name)
-        if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
-            return np.from_dlpack(value)
-        return np.asarray(value)
+        if type(value).__name__ == "PyCapsule":
+            return _from_dlpack(value)
+        if not hasattr(value, "__dlpack__"):
+            return np.asarray(value)
+        try:
+            return np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
+        except (TypeError, BufferError, RuntimeError):
+            with suppress(ArgumentError):
+                if (array := _from_dlpack(value)).dtype.name == "bfloat16":
+                    return array
+            raise
     except (ValueError, TypeError, OverflowError, BufferError, RuntimeError) as error:
         raise ArgumentError(f"input {name!r} is not an array on the CPU: {error}") from None
 

@@ -23,13 +23,6 @@ __all__ = [
 _Model = onnx.ModelProto | str | os.PathLike[str] | bytes
 
 
-def _open(model: _Model, device: str | None, options: Mapping[str, Any]) -> InferenceSession:
-    # ONNX's test runner passes its own keywords along.
-    known = {key: options[key] for key in ("precision", "keep_fp32") if key in options}
-    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
-    return InferenceSession(source, device=device, **known)
-
-
 def _by_name(inputs: Any, names: Sequence[str]) -> Mapping[str, Any]:
     if isinstance(inputs, Mapping):
         return inputs
@@ -55,6 +48,15 @@ class PumiceRep(BackendRep):
 class PumiceBackend(Backend):
     """ONNX knows only the devices "CPU" and "CUDA". "CPU", its default, means Pumice's default device."""
 
+    _session_class: type[InferenceSession] = InferenceSession
+
+    @classmethod
+    def _open(cls, model: _Model, device: str | None, options: Mapping[str, Any]) -> InferenceSession:
+        # ONNX's test runner passes its own keywords along.
+        known = {key: options[key] for key in ("precision", "keep_fp32") if key in options}
+        source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+        return cls._session_class(source, device=device, **known)
+
     @classmethod
     def supports_device(cls, device: str) -> bool:
         return device.partition(":")[0].upper() in ("CPU", "GPU", "VULKAN")
@@ -62,7 +64,7 @@ class PumiceBackend(Backend):
     @classmethod
     def is_compatible(cls, model: _Model, device: str = "CPU", **kwargs: Any) -> bool:
         try:
-            _open(model, "reference", kwargs)  # It makes the same check, and compiles nothing.
+            cls._open(model, "reference", kwargs)  # It makes the same check, and compiles nothing.
         except (ModelError, UnsupportedError):
             return False
         return cls.supports_device(device)
@@ -73,7 +75,7 @@ class PumiceBackend(Backend):
         if not cls.supports_device(device):
             raise UnsupportedError(f"Pumice has no device {device!r}; use 'VULKAN'")
         kind, _, selection = device.partition(":")
-        return PumiceRep(_open(model, selection if selection and kind.upper() != "CPU" else None, kwargs))
+        return PumiceRep(cls._open(model, selection if selection and kind.upper() != "CPU" else None, kwargs))
 
     @classmethod
     def run_model(cls, model: _Model, inputs: Any, device: str = "CPU", **kwargs: Any) -> tuple[Any, ...]:

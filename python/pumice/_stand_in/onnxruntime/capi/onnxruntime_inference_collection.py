@@ -1,4 +1,5 @@
-from pumice import InferenceSession, IOBinding, OrtValue
+from pumice import IOBinding, OrtDevice, OrtValue
+from pumice._stand_in_classes import InferenceSession
 
 Session = InferenceSession
-__all__ = ["IOBinding", "InferenceSession", "OrtValue", "Session"]
+__all__ = ["IOBinding", "InferenceSession", "OrtDevice", "OrtValue", "Session"]

@@ -1,5 +1,7 @@
 from pumice import *  # noqa: F403
 from pumice import Error, UnsupportedError
+from pumice._stand_in_classes import InferenceSession as InferenceSession
+from pumice._stand_in_classes import SessionOptions as SessionOptions
 
 NotImplemented = UnsupportedError
 
