@@ -28,6 +28,13 @@ LIBRARIES = ("spirv-tools", "libvulkan-headers")
 UNITY_BUILD = ("-DCMAKE_UNITY_BUILD=ON", "-DCMAKE_UNITY_BUILD_BATCH_SIZE=0")
 UNOPTIMISED_UNITY_BUILD = ("-DCMAKE_BUILD_TYPE=None", *UNITY_BUILD)
 OPTIMUM = ("optimum==2.1.0", "optimum-onnx==0.1.0", "transformers==4.57.6", "huggingface_hub==0.36.2")
+# Libraries that the slow tests run unchanged on the stand-in. They share optimum's environment.
+ONNXRUNTIME_USERS = (
+    "sentence-transformers==5.7.0",
+    "ultralytics==8.4.190",
+    "faster-whisper==1.2.1",
+    "diffusers==0.39.0",
+)
 
 
 def version() -> str:
@@ -96,7 +103,9 @@ def python_with_optimum() -> Path:
     """It needs an older transformers, so it lies over PyTorch's environment, with pins of its own."""
     python = DEV / "optimum/bin/python"
     set_up(python_with_torch(), "-m", "venv", "--system-site-packages", DEV / "optimum")
-    set_up(python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *OPTIMUM)
+    set_up(
+        python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *OPTIMUM, *ONNXRUNTIME_USERS
+    )
     return python
 
 
