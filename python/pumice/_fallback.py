@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pumice import _core, _settings
 from pumice._backend import Backend, Request, Result
-from pumice._core import ArgumentError, CancelledError, DeviceError, Error, UnsupportedError
+from pumice._core import ArgumentError, CancelledError, DeviceError, Error
 from pumice._engine import Engine, precision_in_use
 from pumice._errors import InvalidProtobuf, NoSuchFile
 from pumice._fallback_warnings import warn_of_move, warn_of_no_gpu
@@ -21,6 +21,7 @@ from pumice._onnxruntime_backend import OnnxruntimeBackend, convert_to_onnx, plu
 from pumice._ort_value import pool_for
 from pumice._placement import Placement
 from pumice._process import chosen_seed
+from pumice._providers import OWN_PROVIDER
 
 
 def can_fall_back() -> bool:
@@ -48,7 +49,7 @@ class Fallback(Placement):
             return OnnxruntimeBackend(replace(self.request, providers={}), self.request.source)
         try:
             self._read()
-            if (reason := self._why_no_gpu()) and can_fall_back():
+            if self._is_allowed and (reason := self._why_no_gpu()) and real_onnxruntime() is not None:
                 # What onnxruntime cannot load, such as a compiled file, is better slow than not at all.
                 with suppress(Error):
                     backend = OnnxruntimeBackend(self.request, self.request.source)
@@ -62,11 +63,11 @@ class Fallback(Placement):
 
     def _recover(self, failed: Backend, error: Error, action: Callable[[Backend], Result]) -> Result:
         is_ours = isinstance(failed, Engine)
-        # In onnxruntime, only these two classes come from the plugin alone.
+        # onnxruntime's message names the node that failed, and the plugin's nodes are called after it.
         is_the_plugins = (
             isinstance(failed, OnnxruntimeBackend)
             and failed.uses_plugin
-            and isinstance(error, UnsupportedError | DeviceError)
+            and (OWN_PROVIDER in str(error) or isinstance(error, DeviceError))
         )
         if not (is_ours or is_the_plugins) or (
             isinstance(error, DeviceError) and not self.retries_failed_devices
@@ -141,11 +142,13 @@ class Fallback(Placement):
             except (OSError, Error):
                 return
         if plugin := self._plugin(error, failed):
-            if is_ort_format(source):  # onnxruntime tells which provider has a node only for an ONNX file.
-                with suppress(OSError, Error):
-                    convert_to_onnx(source, converted := _temporary_path(files))
-                    yield converted, plugin
-            yield source, plugin
+            # The plugin gets ONNX alone. For an .ort file onnxruntime does not tell which nodes it has left
+            # to the CPU, and in 1.24 its branches fail.
+            with suppress(OSError, Error):
+                yield (
+                    (convert_to_onnx(source, _temporary_path(files)) if is_ort_format(source) else source),
+                    plugin,
+                )
         yield source, None
 
     def _plugin(self, error: Error, failed: Backend | None) -> object:

@@ -29,13 +29,8 @@ def warn_of_move(model: str, backend: OnnxruntimeBackend, refusal: Error) -> Non
 def _division(backend: OnnxruntimeBackend) -> str:
     if not backend.uses_plugin:
         return f"runs in onnxruntime, with all its nodes on the {backend.device_name()}"
-    if not (by_provider := backend.nodes_by_provider()):
-        return (
-            f"runs in onnxruntime on {backend.device_name()}, apart from any nodes that Pumice lacks, which "
-            "onnxruntime does not name for this file"
-        )
     names: dict[str, list[str]] = {}
-    for provider, nodes in by_provider.items():
+    for provider, nodes in backend.nodes_by_provider().items():
         for operator, name in nodes if provider != OWN_PROVIDER else ():
             names.setdefault(operator, []).append(name)
     if not names:

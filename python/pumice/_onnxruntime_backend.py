@@ -84,8 +84,8 @@ def plugin_device(gpu: _core.Capabilities) -> Any:
     )
 
 
-def convert_to_onnx(ort_model: str | bytes, path: str) -> None:
-    """The result need not be valid: onnxruntime writes some subgraphs in an order that it cannot read."""
+def convert_to_onnx(ort_model: str | bytes, path: str) -> str:
+    """Returns `path`. onnxruntime writes some models with subgraphs in a form that it cannot load."""
     real = real_onnxruntime()
     with _as_our_errors():
         options = real.SessionOptions()
@@ -93,6 +93,7 @@ def convert_to_onnx(ort_model: str | bytes, path: str) -> None:
         options.graph_optimization_level = real.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.optimized_model_filepath, options.log_severity_level = path, _ONLY_FATAL_LOGS
         real.InferenceSession(ort_model, options, [CPU_PROVIDER], enable_fallback=False)
+    return path
 
 
 @contextmanager
@@ -149,7 +150,7 @@ class OnnxruntimeBackend(Backend):
         self._output_types = {each.name: each.type for each in self.declared("outputs")}
 
     def nodes_by_provider(self) -> dict[str, list[tuple[str, str]]]:
-        """The operator and the name of each node. For a session with the plugin; empty for an .ort file."""
+        """The operator and the name of each node. Only a session with the plugin knows them."""
         nodes: dict[str, list[tuple[str, str]]] = {}
         for part in self._session.get_provider_graph_assignment_info():
             nodes.setdefault(part.ep_name, []).extend((node.op_type, node.name) for node in part.get_nodes())
@@ -176,7 +177,7 @@ class OnnxruntimeBackend(Backend):
         if not self.uses_plugin:
             return f"in onnxruntime on {self.device_name()}, precision model"
         counts = {provider: len(nodes) for provider, nodes in self.nodes_by_provider().items()}
-        share = f"{counts.get(OWN_PROVIDER, 0)} of {sum(counts.values())} nodes" if counts else "the plugin"
+        share = f"{counts.get(OWN_PROVIDER, 0)} of {sum(counts.values())} nodes"
         return f"in onnxruntime with {share} on {self.device_name()}, precision {self._precision}"
 
     def provider_options(self) -> dict[str, dict[str, str]]:

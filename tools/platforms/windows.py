@@ -32,6 +32,7 @@ WITHOUT_VULKAN = (
     "tests/python/api/test_errors.py",
     "tests/python/cli/test_compile.py",
     "tests/python/integrations/test_ep.py",
+    "tests/python/integrations/test_as_onnxruntime.py",
 )
 PYTHON_TESTS = (
     "tests/python/api",
@@ -41,6 +42,7 @@ PYTHON_TESTS = (
     PUBLISHED_MODELS,
     "tests/python/integrations/test_ep.py",
     "tests/python/integrations/test_as_onnxruntime.py",
+    "tests/python/integrations/test_fallback.py",
 )
 MINILM_FILES = ("onnx/model.onnx", "tokenizer.json")
 

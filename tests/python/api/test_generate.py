@@ -130,6 +130,15 @@ def test_tokens_are_drawn_as_often_as_they_should_be(settings, weights):
     assert np.all(np.abs(np.bincount(tokens, minlength=6) - count * shares) <= 4 * deviations)
 
 
+def test_the_report_counts_the_runs_of_a_generation(monkeypatch, capsys):
+    monkeypatch.setenv("PUMICE_REPORT", "1")
+    monkeypatch.setattr(pumice._report, "_lines", [])
+    session = fixed_odds([0, 1, 2])
+    list(pumice.generate(session, [0], max_tokens=4))
+    pumice._report._print_report()
+    assert re.search(rf": {session.stats()['runs']} runs in ", capsys.readouterr().err)
+
+
 def test_a_seed_repeats_its_draws():
     session = fixed_odds(np.zeros(5000))
 

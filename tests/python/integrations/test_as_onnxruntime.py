@@ -36,7 +36,7 @@ APPLICATIONS = ROOT / "tests/python/integrations/applications.py"
 @pytest.fixture(autouse=True)
 def gpu(request, monkeypatch):
     """The stand-in uses a software driver only if it is named."""
-    if request.node.name != "test_a_program_without_vulkan_warns_once":
+    if request.node.name != "test_a_program_without_a_driver_warns_once":
         name = pumice.InferenceSession(TWO_BY_TWO).device_name()
         monkeypatch.setenv("PUMICE_DEVICE", name)
         return name
@@ -186,7 +186,7 @@ except onnxruntime.capi.onnxruntime_pybind11_state.InvalidProtobuf:
 """
 
 
-def test_a_program_without_vulkan_warns_once(app, tmp_path):
+def test_a_program_without_a_driver_warns_once(app, tmp_path):
     variables = {"cwd": tmp_path, "PUMICE_DEVICE": None, **without_driver()}
     result = run_program(*AS_ONNXRUNTIME, app(RUN_TWICE), PYTHONWARNINGS="always::UserWarning", **variables)
     (warning,) = warnings_in(result)
@@ -318,11 +318,11 @@ def test_a_console_script_of_this_environment_needs_no_path(tmp_path):
 def test_any_command_on_the_path_passes_the_stand_in_on(tmp_path):
     (tmp_path / "bin").mkdir()
     (tmp_path / "which.py").write_text(f"{WHICH}; import sys; print(sys.argv[1:]); sys.exit(7)")
-    command = tmp_path / "bin" / ("start.bat" if IS_WINDOWS else "start")
+    command = tmp_path / "bin" / ("launch.bat" if IS_WINDOWS else "launch")
     line = f'"{sys.executable}" which.py'
     command.write_text(f"@{line} %*\n@exit /b %errorlevel%\n" if IS_WINDOWS else f'#!/bin/sh\n{line} "$@"\n')
     command.chmod(0o755)
-    for word in ("start", command):
+    for word in ("launch", command):
         result = run_program(
             *AS_ONNXRUNTIME, word, "two words", cwd=tmp_path, **with_path("PATH", command.parent)
         )

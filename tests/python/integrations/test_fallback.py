@@ -140,14 +140,13 @@ def test_an_ort_file_runs_on_the_gpu(gpu, tmp_path, name):
     assert (tmp_path / "copy.ort").read_bytes()[4:8] == b"ORTM"
 
 
-def test_an_ort_file_that_cannot_be_converted_still_runs_on_the_gpu(gpu, tmp_path):
+def test_an_ort_file_that_cannot_be_converted_runs_on_the_cpu(tmp_path):
     folder = shared_path("models/silero_vad")
     path = write_ort_file(folder / "model.onnx", tmp_path / "vad.ort")
     feeds, expected = read_data_set(folder / "test_data_set_0", onnx.load(folder / "model.onnx").graph)
-    with one_warning(f"on {gpu}, apart from any nodes"):
+    with one_warning("all its nodes on the CPU"):
         session = InferenceSession(path)
     assert_allclose(session.run(None, feeds)[0], expected[0], atol=1e-5)
-    assert session.get_providers() == BOTH_PROVIDERS
 
 
 def test_what_neither_can_load_raises_pumices_error_without_a_warning(tmp_path):
