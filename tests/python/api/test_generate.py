@@ -134,7 +134,7 @@ def test_the_report_counts_the_runs_of_a_generation(monkeypatch, capsys):
     monkeypatch.setenv("PUMICE_REPORT", "1")
     monkeypatch.setattr(pumice._report, "_lines", [])
     session = fixed_odds([0, 1, 2])
-    list(pumice.generate(session, [0], max_tokens=4))
+    list(pumice.generate(session, [0], max_tokens=4, feeds={"gain": [1]}))
     pumice._report._print_report()
     assert re.search(rf": {session.stats()['runs']} runs in ", capsys.readouterr().err)
 
