@@ -16,8 +16,8 @@ from tools.workspace import BUILD
 
 pytestmark = pytest.mark.thorough
 
-# test_install.py installs in these ways, and test_ray.py has the cluster that Ray's example needs.
-TESTED_ELSEWHERE = re.compile(r"^pip install |^cmake |import pumice.ray")
+# test_install.py installs in these ways, test_ray.py has a cluster, and test_libraries.py has ultralytics.
+TESTED_ELSEWHERE = re.compile(r"^pip install |^cmake |import pumice.ray| yolo predict ")
 SLOW = re.compile(r"^pumice (tune|doctor|bench Xenova)|python bench/|import torch", re.MULTILINE)
 # Commands that build, or time large models, take minutes or hours. So only their arguments are checked.
 UNTIL_ARGUMENTS_ARE_PARSED = """
@@ -52,7 +52,9 @@ def python_for(example):
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("examples")
     doc_examples.write_files(folder)
-    return folder
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PUMICE_FALLBACK", "0")  # Or the stand-in would pass over a software driver.
+        yield folder
 
 
 def test_every_block_is_in_a_language_that_is_run_or_is_plain_text():
