@@ -105,21 +105,6 @@ std::vector<std::string> checksums(const nb::list& arrays) {
   return without_gil([&] { return internal::checksums(contents); });
 }
 
-/// Whether a node draws random numbers without a seed of its own. Dropout does so only in training.
-bool has_unseeded_node(const onnx::Graph& graph) {
-  return std::ranges::any_of(graph.nodes, [](const onnx::Node& node) {
-    const bool is_random =
-        node.op_type.starts_with("Random") || node.op_type == "Bernoulli" || node.op_type == "Multinomial";
-    bool is_unseeded = is_random;
-    for (const onnx::Attribute& attribute : node.attributes) {
-      const auto* body = std::get_if<std::shared_ptr<const onnx::Graph>>(&attribute.value);
-      if (body != nullptr && has_unseeded_node(**body)) return true;
-      if (attribute.name == "seed") is_unseeded = false;
-    }
-    return is_unseeded;
-  });
-}
-
 std::optional<bool> is_compiled_for_fp16(const onnx::Model& model) {
   if (!model.compiled_with) return std::nullopt;
   return model.compiled_with->precision == Precision::fp16;
@@ -177,7 +162,6 @@ void define_session(nb::module_& module) {
       .def(nb::new_(&session_options), nb::arg().none(), nb::arg(), nb::arg());
   nb::class_<onnx::Model>(module, "Model")
       .def("open", open_session, nb::arg(), nb::arg(), nb::arg().none())
-      .def("has_unseeded_node", [](const onnx::Model& model) { return has_unseeded_node(model.graph); })
       .def("is_compiled_for_fp16", is_compiled_for_fp16)
       .def("save_copy", save_copy)
       .def("with_constants", with_constants);
@@ -203,13 +187,17 @@ void define_session(nb::module_& module) {
       .def("read", [](const RunState& state,
                       const std::string& input) { return python::hand_over(state.read(input)); })
       .def("forget", &RunState::forget);
-  module.def("read_file", [](const nb::bytes& path) {
-    return without_gil([file = path_of(path)] { return internal::read_model_file(file); });
+  module.def("read_file", [](const nb::bytes& path, const nb::bytes& data_folder) {
+    return without_gil([file = path_of(path), folder = path_of(data_folder)] {
+      return internal::read_model_file(file, folder);
+    });
   });
-  module.def("read_bytes", [](const nb::bytes& model) {
+  module.def("read_bytes", [](const nb::bytes& model, const nb::bytes& data_folder) {
     const std::span bytes = std::as_bytes(std::span(model.c_str(), model.size()));
-    return without_gil([&] { return internal::read_model_bytes(bytes); });
+    return without_gil(
+        [&, folder = path_of(data_folder)] { return internal::read_model_bytes(bytes, folder); });
   });
+  module.def("set_seed", internal::set_seed);
 }
 
 }  // namespace

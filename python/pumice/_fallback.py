@@ -20,7 +20,6 @@ from pumice._loading import is_ort_format
 from pumice._onnxruntime_backend import OnnxruntimeBackend, convert_to_onnx, plugin_device, real_onnxruntime
 from pumice._ort_value import pool_for
 from pumice._placement import Placement
-from pumice._process import chosen_seed
 from pumice._providers import OWN_PROVIDER
 
 
@@ -153,11 +152,10 @@ class Fallback(Placement):
 
     def _plugin(self, error: Error, failed: Backend | None) -> object:
         """None where it cannot help, or would change the results."""
-        needs_seed = chosen_seed() is not None and (self.model is None or self.model.has_unseeded_node())
         # onnxruntime shows a plugin the model's own weights, not those from add_initializer.
         has_other_weights = any(call.method == "add_initializer" for call in self.request.options._calls)
         has_failed = isinstance(error, DeviceError) or isinstance(failed, OnnxruntimeBackend)
-        if needs_seed or has_other_weights or has_failed or self._why_no_gpu():
+        if has_other_weights or has_failed or self._why_no_gpu():
             return None
         try:
             pool = pool_for(self.request.settings["device"])

@@ -1,13 +1,12 @@
 """From what a caller passes to a model and the options that the native half takes."""
 
 import os
-import tempfile
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from pumice import _core
-from pumice._core import ArgumentError, ModelError, UnsupportedError
+from pumice._core import ArgumentError, ModelError
 from pumice._errors import InvalidGraph, InvalidProtobuf, NoSuchFile
 
 ModelSource = str | os.PathLike[str] | bytes
@@ -48,42 +47,20 @@ def read_model(model: str | bytes, data_folder: str | None = None) -> _core.Mode
     Raises the classes of error that onnxruntime has for this step. `data_folder` has the external data,
     if that is not beside the model.
     """
-    if data_folder and not is_ort_format(model):
-        return _read_beside(model, Path(data_folder))
     if isinstance(model, str) and "\0" in model:  # The system would open the part before it.
         raise ArgumentError("the model's path holds a null character; pass a model's contents as bytes")
     try:
-        return _core.read_bytes(model) if isinstance(model, bytes) else _core.read_file(os.fsencode(model))
+        folder = os.fsencode(data_folder or "")
+        if isinstance(model, bytes):
+            return _core.read_bytes(model, folder)
+        return _core.read_file(os.fsencode(model), folder)
     except ModelError as error:
+        if data_folder and not Path(data_folder).is_dir():
+            raise NoSuchFile(
+                f"{error}\nThe options name {data_folder!r} for the external data, but that is no folder."
+            ) from None
         is_missing = isinstance(model, str) and not os.access(Path(model), os.F_OK)
         raise (NoSuchFile if is_missing else InvalidProtobuf)(*error.args) from None
-
-
-def _read_beside(model: str | bytes, folder: Path) -> _core.Model:
-    """The reader looks for external data only beside a model's file, so a copy is put there briefly."""
-    if isinstance(model, str) and (
-        not Path(model).is_file() or Path(model).resolve().parent == folder.resolve()
-    ):
-        return read_model(model)
-    if isinstance(model, bytes):
-        with suppress(InvalidProtobuf):  # It may have no external data.
-            return read_model(model)
-    if not folder.is_dir():
-        raise NoSuchFile(f"there is no folder {str(folder)!r}, which the options name for the external data")
-    contents = model if isinstance(model, bytes) else Path(model).read_bytes()
-    try:
-        with tempfile.NamedTemporaryFile(suffix=".onnx", prefix=".pumice-", dir=folder, delete=False) as file:
-            try:
-                file.write(contents)
-                file.close()
-                return read_model(file.name)
-            finally:
-                Path(file.name).unlink()
-    except OSError as error:
-        raise UnsupportedError(
-            f"Pumice takes external data only from a folder that it can write to ({error.strerror}); "
-            "load the model by its path, with its data beside it"
-        ) from None
 
 
 @contextmanager

@@ -11,7 +11,6 @@ from pumice._core import Error, UnsupportedError
 from pumice._engine import Engine
 from pumice._errors import InvalidProtobuf
 from pumice._loading import is_ort_format, read_model
-from pumice._process import chosen_seed
 from pumice._report import Usage
 
 EXTERNAL_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
@@ -82,11 +81,6 @@ class Placement:
 
     def _open_engine(self) -> Engine:
         model, options = self._read(), self.request.options
-        if chosen_seed() is not None and model.has_unseeded_node():
-            raise UnsupportedError(
-                "the model draws random numbers, and Pumice's do not follow set_seed; "
-                "leave out that call, or give the nodes the attribute `seed`"
-            )
         return Engine(
             model,
             **self.request.settings,

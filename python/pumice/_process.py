@@ -14,15 +14,14 @@ _seed: int | None = None
 
 
 def set_seed(seed: int) -> None:
-    """
-    Holds for the sessions that are opened afterwards. Pumice's random numbers cannot follow it, so Pumice
-    then refuses a model that has a random node without a seed, and the stand-in leaves it to onnxruntime.
-    """
+    """Makes the random operators of the runs that follow repeatable. Their numbers are not onnxruntime's."""
     global _seed
     _seed = operator.index(seed)
+    _core.set_seed(_seed % 2**64)
 
 
 def chosen_seed() -> int | None:
+    """For the real onnxruntime, if a session falls back."""
     return _seed
 
 

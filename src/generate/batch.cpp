@@ -7,20 +7,13 @@
 #include "generate/stack.hpp"
 #include "support/element_type.hpp"
 #include "support/fail.hpp"
+#include "support/random_seeds.hpp"
 
 namespace pumice::generate {
 namespace {
 
 /// The host prepares one run while the device works on another.
 constexpr size_t kRunsInFlight = 2;
-
-/// SplitMix64's step.
-uint64_t mixed_bits(uint64_t bits) {
-  bits += 0x9e3779b97f4a7c15;
-  bits = (bits ^ (bits >> 30U)) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ (bits >> 27U)) * 0x94d049bb133111eb;
-  return bits ^ (bits >> 31U);
-}
 
 /// It depends on no earlier draw, so a batch that starts over after an overflow draws the same numbers.
 uint32_t seed_of_draw(uint64_t seed, size_t row, int64_t draw) {

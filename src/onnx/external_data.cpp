@@ -51,19 +51,19 @@ fs::path path_named(const std::string& location) try {
 fs::path ExternalData::resolve(const std::string& location) const {
   const fs::path relative = path_named(location).lexically_normal();
   if (relative.has_root_path() || *relative.begin() == "..") fail_outside(location);
-  const fs::path folder = os::real_path(folder_of(model_path_));
+  const fs::path folder = os::real_path(folder_.empty() ? folder_of(model_path_) : folder_);
   fs::path file = os::real_path(folder / relative);
   // In a Hugging Face cache, the model and its data are both symbolic links into another folder. So the
   // folder that the model's link points into is allowed as well.
-  if (!is_inside(file, folder) && !is_inside(file, os::real_path(model_path_).parent_path())) {
-    fail_outside(location);
-  }
+  const bool is_beside_target =
+      !model_path_.empty() && is_inside(file, os::real_path(model_path_).parent_path());
+  if (!is_inside(file, folder) && !is_beside_target) fail_outside(location);
   return file;
 }
 
 const Snapshot& ExternalData::file_at(const std::string& location) {
   if (const auto found = files_.find(location); found != files_.end()) return found->second;
-  if (model_path_.empty()) {
+  if (model_path_.empty() && folder_.empty()) {
     fail<ModelError>("its data is in the separate file {}; load the model by its path", quote(location));
   }
   try {

@@ -20,7 +20,9 @@ class ExternalData {
  public:
   /// For a model that was not loaded from a file, and so can have no external data.
   ExternalData() = default;
-  explicit ExternalData(std::filesystem::path model_path) : model_path_(std::move(model_path)) {}
+  /// `folder` takes the place of the model's own, unless it is empty. Only with it may `model_path` be empty.
+  explicit ExternalData(std::filesystem::path model_path, std::filesystem::path folder = {})
+      : model_path_(std::move(model_path)), folder_(std::move(folder)) {}
   /// For a model whose data files are already at hand, as in a compiled file. `files` is keyed by the
   /// location that the model gives.
   explicit ExternalData(std::map<std::string, Snapshot> files) : files_(std::move(files)) {}
@@ -38,6 +40,7 @@ class ExternalData {
   const Snapshot& file_at(const std::string& location);
 
   std::filesystem::path model_path_;
+  std::filesystem::path folder_;
   Snapshot model_file_;
   std::map<std::string, Snapshot> files_;
   uint64_t bytes_opened_ = 0;

@@ -1,12 +1,12 @@
 #include "onnx/host_context.hpp"
 
 #include <algorithm>
-#include <random>
 
 #include "eval/evaluate.hpp"
 #include "ir/builder.hpp"
 #include "onnx/node_context.hpp"
 #include "support/element_type.hpp"
+#include "support/random_seeds.hpp"
 
 namespace pumice::onnx {
 namespace {
@@ -27,7 +27,7 @@ class Immediate final : public Surroundings {
                             const ir::StepFunction& /*iterate*/) override {
     throw NeedsHost();
   }
-  ir::Expr run_seed() override { return expr::literal(ElementType::uint32, std::random_device()()); }
+  ir::Expr run_seed() override { return expr::literal(ElementType::uint32, next_random_seed()); }
   ir::Expr iteration() override { return expr::literal(ElementType::uint32, 0); }
 };
 

@@ -378,8 +378,9 @@ Model read_either_format(const Snapshot& file, ExternalData external_data) {
 
 }  // namespace
 
-Model read_model(const std::filesystem::path& path) try {
-  return read_either_format(Snapshot::of_file(path, kMostModelBytesInMemory), ExternalData(path));
+Model read_model(const std::filesystem::path& path, const std::filesystem::path& data_folder) try {
+  return read_either_format(Snapshot::of_file(path, kMostModelBytesInMemory),
+                            ExternalData(path, data_folder));
 } catch (const ModelError& error) {
   fail<ModelError>("cannot load the model {}: {}", quote_path(path), error.what());
 } catch (const std::system_error& error) {
@@ -387,8 +388,8 @@ Model read_model(const std::filesystem::path& path) try {
                    quote_path(path), error.code().message());
 }
 
-Model read_model(std::span<const std::byte> bytes) try {
-  return read_either_format(share({bytes.begin(), bytes.end()}), ExternalData());
+Model read_model(std::span<const std::byte> bytes, const std::filesystem::path& data_folder) try {
+  return read_either_format(share({bytes.begin(), bytes.end()}), ExternalData({}, data_folder));
 } catch (const ModelError& error) {
   fail<ModelError>("cannot load the model from its bytes: {}", error.what());
 }

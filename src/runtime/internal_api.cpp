@@ -10,6 +10,7 @@
 #include "support/os_files.hpp"
 #include "support/parallel.hpp"
 #include "support/precision.hpp"
+#include "support/random_seeds.hpp"
 #include "support/settings.hpp"
 #include "vk/private_api.hpp"
 #include "vk/selection.hpp"
@@ -17,6 +18,8 @@
 namespace pumice::internal {
 
 Precision parse_precision(std::string_view name) { return precision_named(name); }
+
+void set_seed(uint64_t seed) { restart_random_seeds(seed); }
 
 bool is_forked_child() { return os::is_forked_child(); }
 
@@ -59,9 +62,13 @@ std::vector<Value> wait_for(std::future<std::vector<Value>>& result, const IsCan
 
 std::filesystem::path path_named(std::string_view name) { return os::path_from(name); }
 
-onnx::Model read_model_file(const std::filesystem::path& path) { return onnx::read_model(path); }
+onnx::Model read_model_file(const std::filesystem::path& path, const std::filesystem::path& data_folder) {
+  return onnx::read_model(path, data_folder);
+}
 
-onnx::Model read_model_bytes(std::span<const std::byte> bytes) { return onnx::read_model(bytes); }
+onnx::Model read_model_bytes(std::span<const std::byte> bytes, const std::filesystem::path& data_folder) {
+  return onnx::read_model(bytes, data_folder);
+}
 
 void save_model(const onnx::Model& model, const std::filesystem::path& original,
                 const std::filesystem::path& path) {

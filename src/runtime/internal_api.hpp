@@ -27,6 +27,8 @@ PUMICE_API std::vector<Value> run_keeping(Session& session, const Feeds& feeds,
 PUMICE_API Precision parse_precision(std::string_view name);
 /// See `os::is_forked_child`.
 PUMICE_API bool is_forked_child();
+/// See `restart_random_seeds`.
+PUMICE_API void set_seed(uint64_t seed);
 
 // Pools
 
@@ -49,8 +51,11 @@ PUMICE_API std::vector<Value> wait_for(std::future<std::vector<Value>>& result,
 
 /// See `os::path_from`.
 PUMICE_API std::filesystem::path path_named(std::string_view name);
-PUMICE_API onnx::Model read_model_file(const std::filesystem::path& path);
-PUMICE_API onnx::Model read_model_bytes(std::span<const std::byte> bytes);
+/// See `onnx::read_model`.
+PUMICE_API onnx::Model read_model_file(const std::filesystem::path& path,
+                                       const std::filesystem::path& data_folder);
+PUMICE_API onnx::Model read_model_bytes(std::span<const std::byte> bytes,
+                                        const std::filesystem::path& data_folder);
 /// See `onnx::save_copy`.
 PUMICE_API void save_model(const onnx::Model& model, const std::filesystem::path& original,
                            const std::filesystem::path& path);

@@ -1,18 +1,13 @@
 #include "runtime/segment_launcher.hpp"
 
 #include <algorithm>
-#include <random>
 
 #include "eval/evaluate.hpp"
 #include "expr/walk.hpp"
+#include "support/random_seeds.hpp"
 
 namespace pumice::runtime {
 namespace {
-
-Value new_random_seed() {
-  static thread_local std::minstd_rand seeds(std::random_device{}());
-  return {{}, std::vector{static_cast<uint32_t>(seeds())}};
-}
 
 bool ends_the_model(const onnx::Segment& segment, const onnx::Scope& scope) {
   return scope.is_main() && segment.end == scope.graph().nodes.size();
@@ -71,7 +66,7 @@ LaunchedSegment SegmentLauncher::launch(const BoundLowering& bound, const onnx::
 }
 
 Value SegmentLauncher::input_on_host(const onnx::SegmentInput& input, const onnx::Scope& scope) {
-  if (input.source == onnx::SegmentInput::Source::random_seed) return new_random_seed();
+  if (input.source == onnx::SegmentInput::Source::random_seed) return {{}, std::vector{next_random_seed()}};
   if (input.source == onnx::SegmentInput::Source::iteration) return {{}, std::vector{iterations_}};
   return transfers_.value_of(*input.find_in(scope));
 }

@@ -214,9 +214,10 @@ def apart(tmp_path):
 
 def test_external_data_may_be_in_a_named_folder(ort, apart):
     path, options = apart
+    last_change = path.with_name("weights").stat().st_mtime_ns
     for source in (path, path.read_bytes()):
         assert ort.InferenceSession(source, options(ort)).run(None, EYE)[0][0, 0] == 3
-    assert [each.name for each in path.with_name("weights").iterdir()] == ["w.bin"]
+    assert path.with_name("weights").stat().st_mtime_ns == last_change
 
 
 def test_external_data_stays_inside_that_folder(apart):
@@ -228,21 +229,25 @@ def test_external_data_stays_inside_that_folder(apart):
     assert [each.name for each in path.with_name("weights").iterdir()] == ["w.bin"]
 
 
-def test_after_set_seed_a_model_with_unseeded_numbers_is_refused(monkeypatch):
-    def in_a_branch(attributes):
-        return make_model(
-            f"""g (bool c, float[1] x) => (float[1] y) {{
-                y = If(c) <then_branch = t () => (float[1] a) {{ a = RandomUniformLike{attributes}(x) }},
-                           else_branch = e () => (float[1] b) {{ b = Neg(x) }}>
-            }}"""
-        )
+@pytest.mark.parametrize("device", [None, "reference"])
+def test_set_seed_makes_random_numbers_repeatable(monkeypatch, device):
+    noisy = make_model(
+        """g (bool c, float[8] x) => (float[8] y, float[8] z) {
+            y = RandomNormalLike(x)
+            z = If(c) <then_branch = t () => (float[8] a) { a = RandomUniformLike(x) },
+                       else_branch = e () => (float[8] b) { b = Neg(x) }>
+        }"""
+    )
+
+    def two_runs(seed):
+        pumice.set_seed(seed)
+        session = pumice.InferenceSession(noisy, device=device)
+        return np.array([session.run(None, {"c": np.array(True), "x": np.zeros(8, "f")}) for _ in range(2)])
 
     monkeypatch.setattr("pumice._process._seed", None)
-    pumice.InferenceSession(in_a_branch(""))
-    pumice.set_seed(1)
-    pumice.InferenceSession(in_a_branch("<seed = 1.0>"))
-    with pytest.raises(pumice.UnsupportedError, match="set_seed"):
-        pumice.InferenceSession(in_a_branch(""))
+    first, other, again = map(two_runs, (-1, 0, -1))
+    np.testing.assert_array_equal(first, again)
+    assert np.unique([first, other]).size == 2 * first.size
 
 
 def profiled(ort, folder, model=TWO_BY_TWO, **keywords):

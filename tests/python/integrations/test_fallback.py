@@ -354,12 +354,12 @@ def test_external_data_goes_along_in_a_run(tmp_path):
             assert_array_equal(InferenceSession(source, options).run(None, shrinking_to(2)), expected)
 
 
-def test_a_seed_gives_onnxruntimes_numbers(monkeypatch):
+def test_a_seed_reaches_onnxruntime(monkeypatch):
+    monkeypatch.setenv("PUMICE_CPU_MODELS", "*")
     monkeypatch.setattr("pumice._process._seed", None)
     noisy = make_model("g (float[2, 3] x) => (float[2, 3] y) { y = RandomNormalLike(x) }")
     pumice.set_seed(7)
-    with one_warning("set_seed", "all its nodes on the CPU"):
-        session = InferenceSession(noisy)
+    session = InferenceSession(noisy)
     onnxruntime.set_seed(7)
     assert_array_equal(session.run(None, {"x": A}), run_onnxruntime(noisy, {"x": A}))
 
