@@ -102,7 +102,9 @@ DecoderInterface interface_of(const onnx::Graph& graph, const GenaiConfig& confi
       .cache_position = input("cache_position"),
       .use_cache_branch = input("use_cache_branch"),
       .logits_to_keep = input("num_logits_to_keep") ? input("num_logits_to_keep") : input("logits_to_keep"),
-      .logits = *logits};
+      .logits = *logits,
+      .long_rope_row = config.long_rope_row};
+  if (found.long_rope_row && !found.mask) refuse_as_decoder("attention mask to choose its rotary tables by");
 
   for (const onnx::Declaration& declaration : graph.inputs) {
     const std::string& name = declaration.info.name;

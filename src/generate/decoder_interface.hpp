@@ -28,6 +28,8 @@ struct DecoderInterface {
   std::vector<CarriedInput> carried;
   /// For each input that an encoder could supply, the names that the encoder's output may have.
   std::map<std::string, std::vector<std::string>> encoder_outputs;
+  /// As in `GenaiConfig`.
+  std::optional<int64_t> long_rope_row;
 };
 
 /// Takes the names from the configuration where the model has them, and otherwise those that optimum and

@@ -44,6 +44,31 @@ void make_window_caches_grow(onnx::Graph& graph, const DecoderInterface& names) 
   }
 }
 
+/// Does what the provider's kernel would: in a text of more than `row` tokens, GroupQueryAttention gets only
+/// the rotary tables from that row on.
+void choose_rotary_tables(onnx::Graph& graph, int64_t row) {
+  constexpr size_t kCosinesInput = 7;
+  std::set<std::string> tables;
+  std::vector<onnx::Node> nodes{
+      standard_node("Greater", {kMaskWidth, add_integer(graph, "rope.row", row, ElementType::int64, 1)},
+                    "rope.is_long"),
+      standard_node("Where", {"rope.is_long", "rope.row", add_integer(graph, "rope.0", 0)}, "rope.start")};
+  add_integer(graph, "rope.end", INT64_MAX, ElementType::int64, 1);
+  for (onnx::Node& node : graph.nodes) {
+    if (node.op_type == "GroupQueryAttention" && node.inputs.size() >= kCosinesInput + 2) {
+      for (std::string& table : std::span(node.inputs).subspan(kCosinesInput, 2)) {
+        if (table.empty()) continue;
+        const std::string chosen = "rope.chosen." + table;
+        if (tables.insert(table).second)
+          nodes.push_back(standard_node("Slice", {table, "rope.start", "rope.end"}, chosen));
+        table = chosen;
+      }
+    }
+    nodes.push_back(std::move(node));
+  }
+  graph.nodes = std::move(nodes);
+}
+
 void compute_mask(onnx::Graph& graph, const ValueInfo& mask) {
   remove_input(graph, mask.name);
   const Dimension rows = mask.shape && !mask.shape->empty() ? mask.shape->front() : Dimension();
@@ -73,6 +98,7 @@ void take_last_logits(onnx::Graph& graph, const ValueInfo& logits) {
 onnx::Model model_for_generation(onnx::Model model, const DecoderInterface& names) {
   onnx::Graph& graph = model.graph;
   make_window_caches_grow(graph, names);
+  if (names.long_rope_row) choose_rotary_tables(graph, *names.long_rope_row);
   if (names.mask) compute_mask(graph, *names.mask);
   if (const std::optional<ValueInfo>& keep = names.logits_to_keep) {
     remove_input(graph, keep->name);

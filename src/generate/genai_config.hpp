@@ -17,6 +17,9 @@ struct GenaiConfig {
   Names decoder_outputs;
   Names encoder_outputs;
   std::optional<int64_t> head_size;
+  /// For some providers the builder puts LongRoPE's tables for short and for long texts into one, and leaves
+  /// the choice to the provider. This is the row at which those for long texts begin.
+  std::optional<int64_t> long_rope_row;
 };
 
 /// Returns an empty configuration if `folder` is empty or has no such file. Throws ModelError if the file

@@ -17,7 +17,8 @@ enum class CachePadding : uint8_t {
 
 struct LengthRules {
   CachePadding padding = CachePadding::none;
-  /// A model with LongRoPE switches to other rotary tables once its mask is longer than this.
+  /// A model with LongRoPE switches to other rotary tables once the longest text of a run is longer than
+  /// this.
   std::optional<int64_t> rope_switch;
 };
 

@@ -80,6 +80,34 @@ def without_positions():
     return model
 
 
+def with_positions_from(graph):
+    """Its GroupQueryAttention takes the positions that the graph computes."""
+    model = small("llama_1b")
+    more = onnx.parser.parse_graph(graph)
+    for field in ("input", "initializer", "node"):
+        getattr(model.graph, field).extend(getattr(more, field))
+    for node in model.graph.node:
+        if node.op_type == "GroupQueryAttention":
+            node.input.append("positions")
+    return model
+
+
+def with_long_rope_by_position(test):
+    """Its positions are one greater in a text of over 12 tokens."""
+    model = small("gpt2")
+    for node in model.graph.node:
+        node.input[:] = ["positions" if name == "position_ids" else name for name in node.input]
+    switch = onnx.parser.parse_graph(f"""g () => () <int64 one = {{1}}, int64 limit = {{12}}> {{
+        largest = ReduceMax<keepdims = 0>(position_ids)
+        {test}
+        shift = Cast<to = 7>(is_long)
+        positions = Add(position_ids, shift)
+    }}""")
+    model.graph.initializer.extend(switch.initializer)
+    model.graph.node.extend(switch.node)
+    return model
+
+
 EXPORTS = {
     "mask and positions": lambda: small("gpt2"),
     "GroupQueryAttention": lambda: small("llama_1b"),
@@ -87,11 +115,38 @@ EXPORTS = {
     "LongRoPE": with_long_rope,
     "no positions": without_positions,
 }
+LONG_ROPES = {
+    "LongRoPE by position": lambda: with_long_rope_by_position("is_long = GreaterOrEqual(largest, limit)"),
+    "LongRoPE by length": lambda: with_long_rope_by_position(
+        "length = Add(largest, one) is_long = Greater(length, limit)"
+    ),
+}
+# In a padded batch, each of these would give a short row the positions of a long one.
+FROM_START = """<int64 one = {1}, int64 two = {2}> {
+    id_sizes = Shape(input_ids) count = Gather(id_sizes, one) %s
+    end = Add(start, count) row = Range(start, end, one) positions = Expand(row, id_sizes)
+}"""
+UNPADDABLE = {
+    "mask's width": lambda: with_positions_from(
+        "g () => ()"
+        + FROM_START % "sizes = Shape(attention_mask) width = Gather(sizes, one) start = Sub(width, count)"
+    ),
+    "past's length": lambda: with_positions_from(
+        "g () => ()" + FROM_START % 'sizes = Shape("past_key_values.0.key") start = Gather(sizes, two)'
+    ),
+    "cache_position": lambda: with_positions_from(
+        "g (int64[length] cache_position) => ()"
+        + FROM_START % "start = ReduceMin<keepdims = 0>(cache_position)"
+    ),
+    "largest position": lambda: with_long_rope_by_position("is_long = Less(limit, largest)"),
+}
 
 
 @functools.cache
 def opened(export, device=None):
-    return pumice.InferenceSession(EXPORTS[export]().SerializeToString(), device=device)
+    return pumice.InferenceSession(
+        (EXPORTS | LONG_ROPES | UNPADDABLE)[export]().SerializeToString(), device=device
+    )
 
 
 def rows_of(tokens, count=4):
@@ -177,6 +232,46 @@ def test_no_chunk_of_a_long_prompt_gets_the_rotary_tables_for_short_ones():
     session, prompt, options = opened("LongRoPE"), list(range(20)), {"max_tokens": 3, "logprobs": True}
     in_chunks = pumice.generate(session, prompt, prefill_chunk=4, **options)
     assert_same_tokens(in_chunks, pumice.generate(session, prompt, **options))
+
+
+@pytest.mark.parametrize("export", [*LONG_ROPES, *UNPADDABLE])
+def test_a_long_row_does_not_change_the_positions_of_a_short_one(export):
+    session, options = opened(export, "reference"), {"max_tokens": 3, "logprobs": True}
+    prompts = [list(range(length)) for length in (2, 10, 11, 14)]
+    for row, prompt in zip(rows_of(pumice.generate_batch(session, prompts, **options)), prompts, strict=True):
+        assert_same_tokens(row, pumice.generate(session, prompt, **options))
+
+
+@pytest.mark.parametrize("export", LONG_ROPES)
+def test_a_switch_by_position_holds_for_all_chunks(export):
+    session, options = opened(export, "reference"), {"max_tokens": 1, "logprobs": True}
+    for length, runs in [(12, 3), (13, 1)]:
+        expected = list(pumice.generate(session, range(length), **options))
+        before = session.stats()["runs"]
+        assert_same_tokens(pumice.generate(session, range(length), prefill_chunk=4, **options), expected)
+        assert session.stats()["runs"] - before == runs
+
+
+@pytest.mark.parametrize(
+    ("provider", "option"),
+    [("webgpu", "multiRotaryCacheConcatOffset"), ("NvTensorRtRtx", "multi_rotary_cache_concat_offset")],
+)
+def test_the_configuration_says_where_the_rotary_tables_for_long_texts_begin(tmp_path, provider, option):
+    model = small("llama_1b")
+    names = next(node for node in model.graph.node if node.op_type == "GroupQueryAttention").input[7:9]
+    tables = [next(each for each in model.graph.initializer if each.name == name) for name in names]
+    cos, sin = map(onnx.numpy_helper.to_array, tables)
+    for table, parts in zip(tables, [(cos[:12], sin), (sin[:12], cos)], strict=True):
+        table.CopyFrom(onnx.numpy_helper.from_array(np.concatenate(parts), table.name))
+    onnx.save(model, tmp_path / "model.onnx")
+    decoder = {"session_options": {"provider_options": [{provider: {option: "12"}}]}}
+    (tmp_path / "genai_config.json").write_text(json.dumps({"model": {"decoder": decoder}}))
+
+    session = pumice.InferenceSession(tmp_path / "model.onnx")
+    prompts, options = [PROMPTS[2], list(range(20))], {"max_tokens": 6, "logprobs": True}
+    rows = rows_of(pumice.generate_batch(session, prompts, prefill_chunk=4, **options), 2)
+    for row, prompt in zip(rows, prompts, strict=True):
+        assert_same_tokens(row, pumice.generate(opened("LongRoPE"), prompt, **options))
 
 
 @pytest.mark.parametrize("export", EXPORTS)
