@@ -85,11 +85,6 @@ int64_t Batch::room_for(int64_t length, int64_t reserved) const {
   return length + std::clamp<int64_t>(later_steps, 0, std::max(kSpareTokens, length / 8));
 }
 
-PendingRun Batch::start_decoder(Feeds feeds, RunState& state, int64_t reserved, const RunOptions& options) {
-  std::erase_if(feeds, [&](const auto& feed) { return conditioning_.inputs().contains(feed.first); });
-  return runtime::start_ahead(decoder_.session(), feeds, state, reserved, options);
-}
-
 void Batch::prefill(RowStart& row, std::deque<PendingRun>& runs, const RunOptions& options) {
   const DecoderInterface& names = decoder_.names();
   const int64_t length = std::ssize(row.text);
@@ -118,7 +113,7 @@ void Batch::prefill(RowStart& row, std::deque<PendingRun>& runs, const RunOption
     for (; runs.size() >= kRunsInFlight; runs.pop_front()) runs.front().get();
     cache.state.carry(decoder_.links(cache.length == 0));
     cache.state.forget(kSamplerLogits);
-    runs.push_back(start_decoder(std::move(feeds), cache.state, cache.reserved, options));
+    runs.push_back(runtime::start_ahead(decoder_.session(), feeds, cache.state, cache.reserved, options));
     cache.length = end;
   }
 }
@@ -171,7 +166,8 @@ Batch::StartedStep Batch::start_later_step(const RunOptions& options) {
   StartedStep step;
   try {
     reserved_ = room_for(std::ranges::max(lengths_) + 1, reserved_);
-    step.runs.push_back(start_decoder(decoder_.position_feeds(lengths_, 1), state_, reserved_, options));
+    step.runs.push_back(runtime::start_ahead(decoder_.session(), decoder_.position_feeds(lengths_, 1), state_,
+                                             reserved_, options));
     // The next ids then get the same buffer, and so the next step the same recording.
     state_.forget(decoder_.names().ids.name);
     for (int64_t& length : lengths_) ++length;

@@ -64,7 +64,6 @@ class Batch {
   void start_sampler(StartedStep& step, const RunOptions& options);
   /// The room to give caches that must hold `length` tokens now, and have room for `reserved`.
   [[nodiscard]] int64_t room_for(int64_t length, int64_t reserved) const;
-  PendingRun start_decoder(Feeds feeds, RunState& state, int64_t reserved, const RunOptions& options);
 
   Decoder& decoder_;
   Conditioning& conditioning_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "generate/edited_model.hpp"
 #include "runtime/session_access.hpp"
 #include "runtime/tensor_pool.hpp"
 #include "runtime/transfers.hpp"
@@ -20,7 +21,9 @@ const ValueInfo* input_named(const Session& session, const std::string& name) {
 }
 
 bool is_supplied_by_the_loop(const std::string& input, const DecoderInterface& names) {
-  return input == names.ids.name || (names.mask && input == names.mask->name) ||
+  const auto is_input = [&](const std::optional<ValueInfo>& role) { return role && role->name == input; };
+  return input == names.ids.name || input == kMaskWidth || input == kMaskPadding || is_input(names.mask) ||
+         is_input(names.position_ids) || is_input(names.cache_position) || is_input(names.use_cache_branch) ||
          std::ranges::count(names.carried, input, &CarriedInput::input) > 0;
 }
 
@@ -53,13 +56,26 @@ Conditioning::Conditioning(Decoder& decoder, const GenerateOptions& options, siz
                           encoder_ ? " or the encoder" : ", or pass its encoder too");
     }
     feeds_.emplace(name, deep_copy(value));
-    if (of_encoder != nullptr) {
-      check_feed(fed_to_encoder_.emplace_back(*of_encoder), value);
-    } else {
+    if (of_encoder != nullptr) check_feed(fed_to_encoder_.emplace_back(*of_encoder), value);
+    if (of_decoder != nullptr && !is_supplied_by_the_loop(name, names))
       inputs_.emplace(name, check_feed(fed_to_decoder_.emplace_back(*of_decoder), value));
-    }
   }
-  if (!encoder_) return;
+  if (encoder_) link_encoder(decoder);
+  for (const ValueInfo& input : decoder.session().inputs()) {
+    if (input.is_optional || is_supplied_by_the_loop(input.name, names) || inputs_.contains(input.name))
+      continue;
+    fail<ArgumentError>("the decoder's input {} is missing; give it in the feeds{}", quote(input.name),
+                        encoder_ ? "" : ", or pass the encoder if that computes it");
+  }
+}
+
+void Conditioning::link_encoder(Decoder& decoder) {
+  const DecoderInterface& names = decoder.names();
+  // In optimum's exports, such as T5 and BART, the decoder takes the encoder's mask under another name.
+  const ValueInfo* mask = input_named(decoder.session(), "encoder_attention_mask");
+  const auto fed_mask = feeds_.find("attention_mask");
+  if (mask != nullptr && fed_mask != feeds_.end() && feeds_.emplace(mask->name, fed_mask->second).second)
+    inputs_.emplace(mask->name, check_feed(fed_to_decoder_.emplace_back(*mask), fed_mask->second));
 
   // Every output is carried, so that those which the decoder lacks are not downloaded.
   for (const ValueInfo& output : encoder_->outputs())

@@ -22,6 +22,7 @@ class Conditioning {
   [[nodiscard]] bool is_same_as(const Conditioning& other) const;
 
  private:
+  void link_encoder(Decoder& decoder);
   /// Returns whether the input has an axis for the batch.
   bool check_feed(const ValueInfo& input, const Value& value) const;
   [[nodiscard]] Value feed_for(const ValueInfo& input, size_t row) const;

@@ -409,6 +409,38 @@ def test_feeds_stay_on_the_device_and_may_change_between_turns(tmp_path):
         pumice.generate(opened("GroupQueryAttention"), [1], encoder=encoder, feeds=sounds(1))
 
 
+def test_the_decoder_gets_the_feeds_that_it_shares_with_its_encoder():
+    """As in optimum's T5 and BART, whose encoders name their inputs as a decoder does."""
+    encoder = """g (int32[batch, 5000] input_ids, int32[batch, 5000] attention_mask, int32[1] gain)
+            => (int32[batch, 5000] last_hidden_state) {
+        last_hidden_state = Mul(input_ids, gain)
+    }"""
+    decoder = DECODER.format(**OPTIMUM).replace(
+        "loudest = ReduceMax(encoder_hidden_states,",
+        "m = Mul(encoder_hidden_states, encoder_attention_mask) x = Mul(m, gain) loudest = ReduceMax(x,",
+    )
+    decoder = decoder.replace("g (", "g (int32[batch, 5000] encoder_attention_mask, int32[1] gain, ")
+    encoder, decoder = (pumice.InferenceSession(make_model(graph)) for graph in (encoder, decoder))
+    feeds = {"input_ids": sounds(1, 3)["sound"], "attention_mask": sounds(1, 0)["sound"], "gain": [2]}
+    rows = rows_of(pumice.generate_batch(decoder, [[1], [1]], max_tokens=3, encoder=encoder, feeds=feeds), 2)
+    assert [[token.id for token in row] for row in rows] == [continuation([1], level, 3) for level in (2, 0)]
+    with pytest.raises(
+        pumice.ArgumentError, match="'encoder_attention_mask' is missing; give it in the feeds"
+    ):
+        pumice.generate(decoder, [1])
+
+
+def test_an_optional_input_needs_no_feed():
+    model = extended(small("gpt2"), "g (optional(float[1]) hint) => () { logits = Identity(plain) }")
+    session = pumice.InferenceSession(model.SerializeToString(), device="reference")
+    assert len(list(pumice.generate(session, [1], max_tokens=2))) == 2
+
+
+def test_positions_cannot_be_fed_since_they_change_in_every_step():
+    with pytest.raises(pumice.ArgumentError, match="supplies the input 'position_ids' itself"):
+        pumice.generate(opened("mask and positions"), [1], feeds={"position_ids": [[0]]})
+
+
 @pytest.mark.parametrize("text", ['{"model": ', '{"model": {"decoder": {"inputs": [1]}}}'])
 def test_a_damaged_configuration_is_named(tmp_path, text):
     (tmp_path / "genai_config.json").write_text(text)
