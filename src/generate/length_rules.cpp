@@ -70,6 +70,16 @@ bool takes_row_lengths(const Node& node) {
   return node.op_type == "GroupQueryAttention" || node.op_type == "SparseAttention";
 }
 
+bool grows(const CarriedInput& carried) { return carried.initial.size() == 0; }
+
+/// A cache of a fixed size begins with its keys, so it has no room for padding on their left. Beside caches
+/// that grow, a value of a fixed size counts as a recurrence's state, unless the model is told where to
+/// write.
+bool may_have_fixed_caches(const DecoderInterface& decoder) {
+  return decoder.cache_position ? !std::ranges::all_of(decoder.carried, grows)
+                                : std::ranges::none_of(decoder.carried, grows);
+}
+
 CachePadding cache_padding_of(const std::vector<const Node*>& nodes, const DecoderInterface& decoder) {
   if (!decoder.mask) return CachePadding::none;
   const auto is_before_attention = [&](const Node& node) {
@@ -97,6 +107,7 @@ CachePadding cache_padding_of(const std::vector<const Node*>& nodes, const Decod
   }
   // The mask of a batch is always padded on the left, so with right padding only its sum may matter.
   if (has_lengths) return has_bias ? CachePadding::none : CachePadding::right;
+  if (may_have_fixed_caches(decoder)) return CachePadding::none;
   const bool hides_padding = has_attention ? has_bias : from_mask.size() > 1;
   return hides_padding && decoder.position_ids && !counts_own_positions ? CachePadding::left
                                                                         : CachePadding::none;
@@ -108,7 +119,7 @@ bool counts_with_padding(const onnx::Graph& graph, const std::vector<const Node*
                          const DecoderInterface& decoder, const Node* rope_condition) {
   NameSet padded{decoder.mask.value().name};
   for (const CarriedInput& each : decoder.carried) {
-    if (each.initial.size() == 0) padded.insert(each.input);
+    if (grows(each)) padded.insert(each.input);
   }
   NameSet shapes;
   NameSet counts;

@@ -242,6 +242,27 @@ def test_a_long_row_does_not_change_the_positions_of_a_short_one(export):
         assert_same_tokens(row, pumice.generate(session, prompt, **options))
 
 
+def test_a_cache_of_a_fixed_size_is_not_padded():
+    """As transformers' StaticCache. The next token is the sum of the text so far, modulo 7."""
+    graph = """g (int64[batch, n] input_ids, int64[batch, total] attention_mask, int64[batch, n] position_ids,
+                  int64[n] cache_position, int64[batch, 16] "past.0")
+            => (float[batch, 1, 7] logits, int64[batch, 16] "present.0")
+            <int64[1] axes = {1}, int64[1] zero = {0}, int64 seven = {7}, float[2] values = {0, 1}> {
+        sizes = Shape(input_ids)
+        places = Expand(cache_position, sizes)
+        "present.0" = ScatterElements<axis = 1>("past.0", places, input_ids)
+        width = Shape<start = 1>(attention_mask)
+        in_use = Slice("present.0", zero, width, axes)
+        seen = Mul(in_use, attention_mask)
+        sum = ReduceSum(seen, axes)
+        next = Mod(sum, seven)
+        logits = OneHot(next, seven, values)
+    }"""
+    session, prompts = pumice.InferenceSession(make_model(graph), device="reference"), [[1, 2, 3], [4]]
+    rows = rows_of(pumice.generate_batch(session, prompts, max_tokens=4), 2)
+    assert [[token.id for token in row] for row in rows] == [continuation(each, 0, 4) for each in prompts]
+
+
 @pytest.mark.parametrize("export", LONG_ROPES)
 def test_a_switch_by_position_holds_for_all_chunks(export):
     session, options = opened(export, "reference"), {"max_tokens": 1, "logprobs": True}
