@@ -8,13 +8,16 @@ import onnx
 
 from common import ROOT, output_of, run_program
 
-GRAPH = """<ir_version: 8, opset_import: ["": 18]>
+GRAPH = """<ir_version: 8, opset_import: ["": 18, "com.microsoft": 1]>
 forms (float[512, 256] a, uint8[512, 256] bytes, float[1, 16, 32, 32] image, float[1, 4, 256, 64] queries,
        float[1, 4, 1, 64] query, float[1, 4, 64, 256] keys, float[1, 4, 256, 64] values, double[64] doubles)
    => (float[512, 256] product, int32[512, 256] sums, float[1, 32, 30, 30] features,
-       float[1, 4, 256, 64] attended, float[1, 4, 1, 64] decoded, double[64] powers) {
+       float[1, 4, 256, 64] attended, float[1, 4, 1, 64] decoded, double[64] powers,
+       float[512, 128] blocked) {
     product = MatMul(a, weights)
     sums = MatMulInteger(bytes, int8_weights)
+    blocked = com.microsoft.MatMulNBits<K = 256, N = 128, block_size = 32, accuracy_level = 4>(
+        a, codes, scales)
     features = Conv(image, filters)
     scores = MatMul(queries, keys)
     shares = Softmax(scores)
@@ -27,6 +30,8 @@ forms (float[512, 256] a, uint8[512, 256] bytes, float[1, 16, 32, 32] image, flo
 WEIGHTS = {
     "weights": ((256, 256), np.float32),
     "int8_weights": ((256, 256), np.int8),
+    "codes": ((128, 8, 16), np.uint8),
+    "scales": ((128, 8), np.float32),
     "filters": ((32, 16, 3, 3), np.float32),
 }
 # They have what no profile does: NVIDIA's lane layout, and AMD's float16 dot product.
@@ -37,7 +42,7 @@ def save_model(path):
     model, random = onnx.parser.parse_model(GRAPH), np.random.default_rng(0)
     for name, (shape, dtype) in WEIGHTS.items():
         model.graph.initializer.append(
-            onnx.numpy_helper.from_array(random.normal(0, 3, shape).astype(dtype), name)
+            onnx.numpy_helper.from_array(random.integers(1, 100, shape).astype(dtype), name)
         )
     onnx.save(model, path)
 

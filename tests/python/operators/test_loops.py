@@ -178,8 +178,10 @@ session = pumice.InferenceSession({model!r})
 for count in (70000, 70001, 70000):
     session.run(None, dict(n=np.array(count), x=np.ones((1, 1), "f")))
 print(session.stats()["recordings"], session.stats()["waits"])"""
-    # The validation layer takes minutes over so many dispatches.
-    assert output_of(sys.executable, "-c", program, PUMICE_VALIDATE="0").split() == ["3", "0"]
+    # The validation layer takes minutes over so many dispatches. At the floor, which a fixture may have left
+    # set, each has a descriptor set, and lavapipe then needs more memory mappings than Linux allows.
+    output = output_of(sys.executable, "-c", program, PUMICE_VALIDATE="0", PUMICE_PROFILE=None)
+    assert output.split() == ["3", "0"]
 
 
 def memory_and_dispatches(opset, nodes, runs, constants):
