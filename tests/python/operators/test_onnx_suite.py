@@ -105,7 +105,8 @@ def objections_at(opset):
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
     with pytest.raises(pumice.UnsupportedError) as refusal:
         pumice.InferenceSession(model.SerializeToString(), device="reference")
-    return str(refusal.value).splitlines()[1:-1]
+    _heading, *objections, _advice, _way_out = str(refusal.value).splitlines()
+    return objections
 
 
 @pytest.mark.parametrize("opset", OPSETS)
