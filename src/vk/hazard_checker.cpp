@@ -64,6 +64,10 @@ void HazardChecker::on_command(std::string label, std::vector<Access> accesses) 
     check_against_earlier_submissions(label, access);
     check_against_earlier_commands(label, access);
   }
+  for (const Access& access : accesses) {
+    std::erase_if(last_accesses_, [&](const auto& entry) { return entry.first == access; });
+    last_accesses_.emplace_back(access, commands_.size());
+  }
   commands_.push_back(
       {.label = std::move(label), .accesses = std::move(accesses), .barriers_before = barriers_});
 }
@@ -75,15 +79,13 @@ void HazardChecker::check_against_earlier_submissions(const std::string& label, 
 }
 
 void HazardChecker::check_against_earlier_commands(const std::string& label, const Access& access) {
-  for (size_t index = 0; index < commands_.size(); ++index) {
+  for (const auto& [earlier, index] : last_accesses_) {
     const Command& command = commands_[index];
-    for (const Access& earlier : command.accesses) {
-      if (!conflict(earlier, access) || is_ordered(earlier, command.barriers_before, access)) continue;
-      log_.report(text("hazard: {} after {}, with no barrier between command {} ({}) and command {} ({})",
-                       verb(access), verb(earlier), index, quote(command.label), commands_.size(),
-                       quote(label)));
-      return;
-    }
+    if (!conflict(earlier, access) || is_ordered(earlier, command.barriers_before, access)) continue;
+    log_.report(text("hazard: {} after {}, with no barrier between command {} ({}) and command {} ({})",
+                     verb(access), verb(earlier), index, quote(command.label), commands_.size(),
+                     quote(label)));
+    return;
   }
 }
 
@@ -99,6 +101,7 @@ void HazardChecker::on_end() {
     }
   }
   commands_ = {};
+  last_accesses_ = {};
 }
 
 }  // namespace pumice::vk::detail

@@ -21,6 +21,8 @@ class HazardChecker {
     VkPipelineStageFlags stage;
     VkAccessFlags kind;
     bool is_host_visible;
+
+    bool operator==(const Access&) const = default;
   };
 
   explicit HazardChecker(ValidationLog& log) : log_(log) {}
@@ -42,6 +44,9 @@ class HazardChecker {
 
   ValidationLog& log_;
   std::vector<Command> commands_;
+  /// Each distinct access, and the last command that made it. A barrier after that one is after the others
+  /// too, so a loop's iterations need not all be compared.
+  std::vector<std::pair<Access, size_t>> last_accesses_;
   /// For each distinct barrier, how many came before its last occurrence.
   std::vector<std::pair<Barrier, size_t>> last_barriers_;
   size_t barriers_ = 0;
