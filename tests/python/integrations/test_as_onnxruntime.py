@@ -286,13 +286,14 @@ def test_the_report_has_a_line_for_each_session(app, gpu, tmp_path):
     (tmp_path / "kept.onnx").write_bytes(NEARLY_ONE)
     variables = {"cwd": tmp_path, "PUMICE_PRECISION": "fp16", "PUMICE_CPU_MODELS": "kept.onnx"}
     report = run_program(*AS_ONNXRUNTIME, script, PUMICE_REPORT=1, **variables).stderr
-    assert re.sub(r" in \d+\.\d+ s", "", report).splitlines() == [
+    # onnxruntime may print lines of its own.
+    assert re.findall(r"^pumice.*", re.sub(r" in \d+\.\d+ s", "", report), re.MULTILINE) == [
         f"pumice: {tmp_path / 'model.onnx'} on {gpu}, precision fp16: 3 runs",
         f"pumice: {len(NEARLY_ONE)}-bytes on {gpu}, precision model: 1 run",
         f"pumice: {tmp_path / 'kept.onnx'} in onnxruntime on CPU, precision model: 2 runs",
     ]
     assert float(re.findall(r" in (\d+\.\d+) s", report)[0]) > 0
-    assert run_program(*AS_ONNXRUNTIME, script, **variables).stderr == ""
+    assert "pumice" not in run_program(*AS_ONNXRUNTIME, script, **variables).stderr
 
 
 WHICH = "import onnxruntime; print(onnxruntime.get_available_providers()[0])"

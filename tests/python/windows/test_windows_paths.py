@@ -78,7 +78,7 @@ def test_two_outputs_do_not_share_a_file_that_differs_in_case(model, tmp_path):
 def test_a_message_has_the_path_as_it_was_typed(tmp_path):
     absent = tmp_path / "my 模型.onnx"
     assert_refused(cli("check", absent), f"'{absent}'", "No such file")
-    assert_refused(cli("check", tmp_path), "Is a directory")
+    assert_refused(cli("check", tmp_path), f"'{tmp_path}' has no .onnx file")
 
 
 def test_a_word_with_a_slash_is_no_option(model):
