@@ -52,6 +52,12 @@ def python_for(example):
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("examples")
     doc_examples.write_files(folder)
+    # The build's package is not installed, so PyTorch would not find its backend.
+    (installed := folder / "pumice-0.dist-info").mkdir()
+    (installed / "METADATA").write_text("Name: pumice\nVersion: 0\n")
+    (installed / "entry_points.txt").write_text(
+        "[torch_dynamo_backends]\npumice = pumice._torch:compile_graph\n"
+    )
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PUMICE_FALLBACK", "0")  # Or the stand-in would pass over a software driver.
         yield folder
