@@ -22,8 +22,7 @@ from onnx_suite import read_data_set
 from published_models import LARGER_MODELS, SMALL_MODELS, assert_same_detections
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
-# NonMaxSuppression, and ZipMap.
-HOST_OPS = {"yolox_nano_nms": 1, "sklearn_forest": 1}
+HOST_OPS = {"sklearn_forest": 1}  # Its ZipMap.
 
 
 @pytest.mark.parametrize("profile", ["", "floor"])

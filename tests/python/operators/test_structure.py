@@ -1,11 +1,14 @@
 """Control flow, functions, sizes that depend on data, and tensors at the device's limits."""
 
+import json
+import sys
+
 import numpy as np
 import onnx
 import pytest
 
 import pumice
-from common import make_model, run_onnxruntime
+from common import make_model, output_of, run_onnxruntime
 from operator_testing import TOLERANCES, assert_same, build, floats, ints, noise, run, session_opener
 
 
@@ -222,21 +225,18 @@ def test_a_weight_may_outgrow_one_binding():
         )
 
 
-def resident_bytes():
-    with open("/proc/self/statm") as file:  # noqa: PTH123
-        return int(file.read().split()[1]) * 4096
-
-
-def test_ten_thousand_shapes_leave_memory_bounded(monkeypatch):
-    monkeypatch.setenv("PUMICE_VALIDATE", "0")  # The layer's own tables grow.
+def test_ten_thousand_shapes_leave_memory_bounded():
     model = build(18, "p = MatMul(x, w) y = Softmax(p)", {"x": noise(1, 1, 4)}, {"w": noise(4, 5)})
-    session = pumice.InferenceSession(model.SerializeToString())
-    shapes = [(1 + k // 100, 1 + k % 100, 4) for k in reversed(range(10_000))]
-    for count, shape in enumerate(shapes):
-        session.run(None, {"x": np.ones(shape, np.float32)})
-        if count == 500:
-            early, early_resident = session.stats(), resident_bytes()
-    late = session.stats()
-    assert late["recordings"] == len(shapes)
+    program = f"""import json, numpy as np, pumice
+session = pumice.InferenceSession({model.SerializeToString()!r})
+for count, k in enumerate(reversed(range(10_000))):
+    session.run(None, dict(x=np.ones((1 + k // 100, 1 + k % 100, 4), np.float32)))
+    if count in (500, 9999):
+        print(json.dumps(session.stats() | dict(pages=int(open("/proc/self/statm").read().split()[1]))))"""
+    # In a process of its own, since pytest's has the heaps and threads of earlier tests. The validation
+    # layer's own tables grow.
+    output = output_of(sys.executable, "-c", program, PUMICE_VALIDATE="0")
+    early, late = map(json.loads, output.splitlines())
+    assert late["recordings"] == 10_000
     assert (late["device_bytes"], late["lowerings"]) == (early["device_bytes"], 1)
-    assert resident_bytes() - early_resident < 8 << 20
+    assert (late["pages"] - early["pages"]) * 4096 < 8 << 20
