@@ -1,12 +1,15 @@
 """The headline architectures as PyTorch modules, with random weights unless a trained one is named."""
 
+import copy
 import math
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import nn
 
+import zoo
 from model_specs import Spec
 from swinir import SwinIr
 from unet import UNet
@@ -126,6 +129,7 @@ BUILDERS: dict[str, Callable[[bool], nn.Module]] = {
     "minilm": MiniLm,
     "swinir": SwinIr,
     "sd15_unet": UNet,
+    **zoo.BUILDERS,
 }
 
 
@@ -148,9 +152,10 @@ def make_outputs_meaningful(model: nn.Module, spec: Spec) -> None:
         model.train()(*example_inputs(spec, batch=4))
 
 
+@lru_cache(maxsize=1)
 @torch.no_grad()
-def build(spec: Spec) -> nn.Module:
-    """The same spec always gets the same weights."""
+def initialised(spec: Spec) -> nn.Module:
+    torch.set_num_threads(2)  # Many processes build at once.
     torch.manual_seed(0)
     # The fused attention operator of this path has no ONNX form.
     torch.backends.mha.set_fastpath_enabled(False)
@@ -160,9 +165,19 @@ def build(spec: Spec) -> nn.Module:
     return model.eval().requires_grad_(False)
 
 
+def build(spec: Spec) -> nn.Module:
+    """The same spec always gets the same weights."""
+    return copy.deepcopy(initialised(spec))
+
+
+def fastest_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
 @torch.no_grad()
 def eager_output(spec: Spec, feeds: dict[str, np.ndarray]) -> np.ndarray:
-    """In true float32, on CUDA if there is any."""
-    torch.backends.cudnn.allow_tf32 = False
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    return build(spec).to(device)(*(torch.from_numpy(x).to(device) for x in feeds.values())).cpu().numpy()
+    """In true float32."""
+    device = fastest_device()
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        output = build(spec).to(device)(*(torch.from_numpy(x).to(device) for x in feeds.values()))
+    return output.cpu().numpy()

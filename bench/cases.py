@@ -33,13 +33,22 @@ class Case:
         names = [each.name for each in graph.input if each.name not in weights]
         return dict(zip(names, self._test_data("input"), strict=True))
 
-    def expected(self) -> list[np.ndarray]:
-        """The folder's own outputs, or those of eager PyTorch in float32."""
-        if not self.spec:
-            return self._test_data("output")
-        import architectures
+    def keep_expected(self) -> None:
+        """Writes the output of eager PyTorch in float32 beside the model, unless it is there."""
+        if self.spec and not self._expected_path.exists():
+            import architectures
 
-        return [architectures.eager_output(self.spec, self.feeds())]
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            unfinished = self._expected_path.with_suffix(".unfinished.npy")
+            np.save(unfinished, architectures.eager_output(self.spec, self.feeds()))
+            unfinished.replace(self._expected_path)
+
+    def expected(self) -> list[np.ndarray]:
+        return [np.load(self._expected_path)] if self.spec else self._test_data("output")
+
+    @property
+    def _expected_path(self) -> Path:
+        return self.path.with_name(f"{self.path.stem}-output-of-{self.batch}.npy")
 
     def _test_data(self, role: str) -> list[np.ndarray]:
         files = self.path.parent.glob(f"test_data_set_0/{role}_*.pb")

@@ -33,7 +33,10 @@ class Setting:
     details: str = ""
 
 
-def pumice_settings(case: Case, precisions: list[str]) -> Iterator[Setting]:
+def pumice_settings(case: Case, precisions: list[str], without: str = "") -> Iterator[Setting]:
+    if without:
+        disabled = {without, *os.environ.get("PUMICE_DISABLE_FEATURES", "").split(",")} - {""}
+        os.environ["PUMICE_DISABLE_FEATURES"] = ",".join(disabled)
     import pumice
 
     def start(precision: str) -> Runner:
@@ -46,11 +49,13 @@ def pumice_settings(case: Case, precisions: list[str]) -> Iterator[Setting]:
         return Runner(lambda: session.run(None, feeds), lambda: session.run_with_iobinding(binding))
 
     for precision in precisions:
-        yield Setting(f"Pumice {precision}", precision, partial(start, precision))
+        column = f"Pumice {precision}" + (f" without {without}" if without else "")
+        yield Setting(column, precision, partial(start, precision))
 
 
-def torch_settings(case: Case, _precisions: list[str], compiles: bool) -> Iterator[Setting]:
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # Each case compiles in a process already.
+def torch_settings(
+    case: Case, _precisions: list[str], column: str, in_half: bool = True, compiles: bool = False
+) -> Iterator[Setting]:
     import torch
 
     import architectures
@@ -59,16 +64,16 @@ def torch_settings(case: Case, _precisions: list[str], compiles: bool) -> Iterat
         assert case.spec
         torch.backends.cudnn.benchmark = True
         torch.set_grad_enabled(False)
-        torch.set_num_threads(2)
+        dtype = torch.half if in_half else torch.float
         has_patches = case.spec.name in ("vit_b_16", "swinir")
         layout = torch.contiguous_format if has_patches else torch.channels_last
-        model = architectures.build(case.spec).to("cuda", torch.half, memory_format=layout)
+        model = architectures.build(case.spec).to("cuda", dtype, memory_format=layout)
         arrays = [torch.from_numpy(array) for array in case.feeds().values()]
         inputs = [array.cuda() for array in arrays]
 
         def forward(*tensors: torch.Tensor) -> torch.Tensor:
-            halves = (x.half() if x.is_floating_point() else x for x in tensors)
-            return model(*(x.to(memory_format=layout) if x.dim() == 4 else x for x in halves)).float()
+            rounded = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
+            return model(*(x.to(memory_format=layout) if x.dim() == 4 else x for x in rounded)).float()
 
         function = torch.compile(forward, options={"freezing": True}) if compiles else forward
         for _ in range(3):
@@ -86,7 +91,8 @@ def torch_settings(case: Case, _precisions: list[str], compiles: bool) -> Iterat
         return Runner(run, lambda: (graph.replay(), torch.cuda.synchronize()))
 
     if case.spec and torch.cuda.is_available():
-        yield Setting("torch.compile" if compiles else "PyTorch graph", "fp16", start)
+        # By default, convolutions round to TF32, which has as few digits as float16.
+        yield Setting(column, "fp16", start)
 
 
 def fixed_size_options(case: Case, feeds: Feeds) -> Any:
@@ -244,13 +250,27 @@ def ncnn_settings(case: Case, _precisions: list[str]) -> Iterator[Setting]:
 class Engine:
     package: str
     settings: Callable[[Case, list[str]], Iterator[Setting]]
+    shares_process_with: str | None = None
+    most_processes: int | None = None
+    """Without a limit, each case has a process."""
 
 
-ENGINES = {
-    "pumice": Engine("pumice", pumice_settings),
-    "graph": Engine("torch", partial(torch_settings, compiles=False)),
-    "compile": Engine("torch", partial(torch_settings, compiles=True)),
+def pumice_engine(without: str = "") -> Engine:
+    """It compiles on many threads, so a few processes fill the cores."""
+    return Engine("pumice", partial(pumice_settings, without=without), most_processes=6)
+
+
+OPTIONAL_FEATURES = ("lane_layout", "cooperative_matrix")
+PEERS = {
+    "default": Engine("torch", partial(torch_settings, column="PyTorch default", in_half=False), "graph"),
+    "graph": Engine("torch", partial(torch_settings, column="PyTorch graph")),
+    "compile": Engine("torch", partial(torch_settings, column="torch.compile", compiles=True), "graph"),
     "webgpu": Engine("onnxruntime_ep_webgpu", webgpu_settings),
     "ncnn": Engine("ncnn", ncnn_settings),
     "cpu": Engine("onnxruntime", cpu_settings),
+}
+ENGINES = {
+    "pumice": pumice_engine(),
+    **{f"pumice without {feature}": pumice_engine(feature) for feature in OPTIONAL_FEATURES},
+    **PEERS,
 }

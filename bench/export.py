@@ -1,4 +1,4 @@
-"""Exports the headline models to ONNX with PyTorch's two exporters. Files that exist are kept.
+"""Exports the models of model_specs.py to ONNX with PyTorch's two exporters. Files that exist are kept.
 
 python bench/export.py resnet50_trained bert_base --exporter torchscript dynamo --out models
 """
@@ -46,13 +46,15 @@ def export(spec: Spec, folder: Path) -> None:
     import architectures
 
     warnings.simplefilter("ignore")
-    torch.set_num_threads(2)
     input_names = list(spec.feeds(1))
+    folder.mkdir(parents=True, exist_ok=True)
+    # Tracing runs the model, which takes a CPU up to a minute.
+    device = architectures.fastest_device() if spec.exporter == "torchscript" else "cpu"
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         torch.onnx.export(
-            architectures.build(spec),
+            architectures.build(spec).to(device),
             # An example batch of 1 would be taken for a fixed size.
-            architectures.example_inputs(spec, spec.batch or 2),
+            tuple(x.to(device) for x in architectures.example_inputs(spec, spec.batch or 2)),
             str(Path(scratch, spec.file_name)),  # Beyond 2 GB it takes only a string.
             input_names=input_names,
             output_names=[spec.output_name],
@@ -65,7 +67,6 @@ def export(spec: Spec, folder: Path) -> None:
 
 
 def export_missing(specs: Sequence[Spec], folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
     missing = [spec for spec in dict.fromkeys(specs) if not (folder / spec.file_name).exists()]
     workers = max(1, min(len(missing), len(os.sched_getaffinity(0)) // 2))
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:

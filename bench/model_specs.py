@@ -4,8 +4,39 @@ from dataclasses import dataclass
 
 import numpy as np
 
+
+@dataclass(frozen=True)
+class ZooInput:
+    """The one input of a model of zoo.py. The shapes are those of a row."""
+
+    batches: tuple[int, ...]
+    shape: tuple[int, ...]
+    small_shape: tuple[int, ...]
+    is_token_ids: bool = False
+
+    def random(self, batch: int, small: bool) -> np.ndarray:
+        random, shape = np.random.default_rng(0), (batch, *(self.small_shape if small else self.shape))
+        if self.is_token_ids:
+            return random.integers(1000, size=shape)
+        return random.standard_normal(shape, np.float32)
+
+
+ZOO = {
+    "detector": ZooInput((1, 8), (3, 640, 640), (3, 64, 64)),
+    "esrgan": ZooInput((1,), (3, 256, 256), (3, 8, 8)),
+    "unet": ZooInput((1,), (3, 512, 512), (3, 16, 16)),
+    "vae_decoder": ZooInput((1,), (4, 64, 64), (4, 8, 8)),
+    "vocoder": ZooInput((1,), (400, 80), (4, 80)),
+    "lstm": ZooInput((8,), (200, 256), (5, 256)),
+    "convnext_t": ZooInput((16,), (3, 224, 224), (3, 32, 32)),
+    "efficientnet_b0": ZooInput((16,), (3, 224, 224), (3, 64, 64)),
+    "resnext50": ZooInput((16,), (3, 224, 224), (3, 64, 64)),
+    "dinov2_s": ZooInput((1,), (3, 518, 518), (3, 56, 56)),
+    "whisper_encoder": ZooInput((1,), (80, 3000), (80, 32)),
+    "bert_512": ZooInput((8,), (512,), (16,), is_token_ids=True),
+}
 HEADLINE = ("resnet50", "mobilenet_v2", "vit_b_16", "bert_base", "minilm")
-NAMES = (*HEADLINE, "resnet50_trained", "swinir", "sd15_unet")
+NAMES = (*HEADLINE, "resnet50_trained", "swinir", "sd15_unet", *ZOO)
 OUTPUTS = {
     "bert_base": "pooler_output",
     "minilm": "last_hidden_state",
@@ -55,7 +86,7 @@ class Spec:
 
     @property
     def output_name(self) -> str:
-        return OUTPUTS.get(self.name, "logits")
+        return "y" if self.name in ZOO else OUTPUTS.get(self.name, "logits")
 
     @property
     def file_name(self) -> str:
@@ -64,6 +95,8 @@ class Spec:
         return f"{self.name}{size}-{self.exporter}-{shape}.onnx"
 
     def feeds(self, batch: int) -> dict[str, np.ndarray]:
+        if self.name in ZOO:
+            return {"x": ZOO[self.name].random(batch, self.small)}
         if self.is_text:
             return token_feeds(batch, 16 if self.small else 128)
         if self.name == "sd15_unet":

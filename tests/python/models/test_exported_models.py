@@ -19,7 +19,7 @@ from common import (
     run_program,
     shared_path,
 )
-from model_specs import EXPORTERS, Spec, token_feeds
+from model_specs import EXPORTERS, ZOO, Spec, token_feeds
 
 pytestmark = pytest.mark.slow
 
@@ -107,6 +107,32 @@ def test_the_benchmark_finds_pytorchs_answers(name, tmp_path):
     half, single = json.loads((tmp_path / "times.json").read_text())
     assert 0 < single["error"] < 1e-4
     assert single["error"] < half["error"] < 1e-2
+
+
+def test_the_zoo_is_timed_beside_other_models_and_its_files_are_kept(tmp_path):
+    words = ["unet", "lstm", "minilm", "--small", "--batch", 1, 2, "--peers", "--on-gpu", "--seconds", 0.01]
+    words += ["--models-dir", tmp_path / "models", "--out", tmp_path]
+    tables = run_with_torch("time_models.py", *words, "--without", "cooperative_matrix")
+    assert tables.count("| geometric mean |") == 2
+    assert tables.count("- Pumice fp32 without cooperative_matrix over Pumice fp32, on the GPU, 2 of 2") == 2
+    rows = json.loads((tmp_path / "times.json").read_text())
+    assert [(row["model"], row["batch"]) for row in rows[::4]] == [
+        ("unet", 1),
+        ("lstm", 8),
+        ("minilm", 1),
+        ("minilm", 2),
+    ]
+    assert all(row["resident_ms"] > 0 and "ms" not in row for row in rows)
+
+    written = {file: file.stat().st_mtime_ns for file in (tmp_path / "models").iterdir()}
+    run_with_torch("time_models.py", *words, "--precision", "fp32")
+    assert {file: file.stat().st_mtime_ns for file in (tmp_path / "models").iterdir()} == written
+
+
+@pytest.mark.parametrize("name", ZOO)
+def test_the_zoo_gives_pytorchs_answers(name, tmp_path):
+    words = [name, "--small", "--peers", "--on-gpu", "--seconds", 0.01, "--models-dir", tmp_path]
+    assert "fails" not in run_with_torch("time_models.py", *words)
 
 
 def test_start_up_is_measured(small_models):

@@ -68,6 +68,27 @@ def test_the_best_right_setting_counts():
     assert "geometric mean 0.50, at most 2.00" in report.table(rows)
 
 
+def test_means_and_ratios_leave_out_what_failed():
+    times = {"Pumice fp32": [1, 4], "PyTorch default": [4, 4], "ORT CPU": [3, None]}
+    rows = [
+        {
+            "model": model,
+            "batch": None,
+            "engine": engine,
+            **({"resident_ms": ms} if ms else {"failure": "no"}),
+        }
+        for engine, column in times.items()
+        for model, ms in zip("ab", column, strict=True)
+    ]
+    lines = report.table(rows).splitlines()
+    assert lines[2:5] == [
+        "| a | 1 | 4 | 3 | 0.25 |",
+        "| b | 4 | 4 | fails | 1 |",
+        "| geometric mean | 2 | 4 |  | 0.5 |",
+    ]
+    assert lines[-1].endswith("on the GPU, 2 of 2 cases: geometric mean 0.50, at most 1.00 (b)")
+
+
 @pytest.mark.slow
 def test_single_kernels_are_checked_and_timed():
     lines = output_of(sys.executable, ROOT / "bench/time_kernels.py", "--side", 32).splitlines()
