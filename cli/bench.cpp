@@ -30,7 +30,8 @@ void suggest_calibration(const SessionOptions& options) {
   const std::optional<vk::Device> device = runtime::device_for(options);
   if (!device) return;
   const vk::Family family = device->capabilities().family;
-  if (family == vk::Family::nvidia || family == vk::Family::software || runtime::is_calibrated(*device))
+  if (family == vk::Family::nvidia || family == vk::Family::nvidia_datacenter ||
+      family == vk::Family::software || runtime::is_calibrated(*device))
     return;
   print_error(
       "Pumice's defaults were never timed on this family of GPUs; `pumice tune` calibrates yours in ten "

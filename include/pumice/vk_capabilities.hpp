@@ -20,7 +20,8 @@ namespace pumice::vk {
 enum class DeviceKind : uint8_t { discrete, integrated, virtualized, other, software };
 enum class Vendor : uint8_t { other, amd, apple, arm, broadcom, imagination, intel, nvidia, qualcomm };
 /// GPUs that are enough alike to share default kernels. `rdna2` includes RDNA1, and `intel_xe` all of Intel's
-/// GPUs before Xe2.
+/// GPUs before Xe2. `nvidia_datacenter` is the A100 and its successors, whose tensor cores are many times as
+/// fast as their float32 units.
 enum class Family : uint8_t {
   other,
   software,
@@ -35,6 +36,7 @@ enum class Family : uint8_t {
   adreno,
   mali,
   v3d,
+  nvidia_datacenter,
 };
 
 PUMICE_API std::string_view to_string(DeviceKind kind);

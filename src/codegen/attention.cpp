@@ -1,7 +1,5 @@
 #include "codegen/attention.hpp"
 
-#include <limits>
-
 #include "codegen/key_range_hook.hpp"
 #include "codegen/tiled.hpp"
 #include "codegen_shaders.inc"
@@ -37,6 +35,7 @@ class AttentionPrinter {
 
     shader_.define_size("HEAD_SIZE", head_size);
     shader_.define_size("KEYS", keys);
+    shader_.define("MAY_PASS_LAST_KEY", padded_keys != keys);
     add_normalising_hook();
     add_load_hook("load_query",
                   {attention_.query, axes_.m, count_of(axes_.m), attention_.head_axes, padded_head, width});
@@ -44,10 +43,14 @@ class AttentionPrinter {
                   {attention_.key, kernel_.inner, keys, attention_.head_axes, padded_head, width});
     add_load_hook("load_value", {attention_.value, kernel_.inner, padded_keys, axes_.n, padded_columns,
                                  unit.kind == target::UnitKind::cooperative ? width : 4});
-    add_score_hook(padded_keys);
+    add_score_hook();
     shader_.add(key_range_hook(kernel_, axes_.batch, axes_.m, builder_));
     // One workgroup computes all the columns of its queries.
-    if (unit.layout) return shader_.finish({glsl::attention_keys, glsl::attention_direct}, 1);
+    if (unit.layout) {
+      return shader_.finish({glsl::attention_keys, glsl::attention_direct_tile,
+                             unit.splits_float32 ? glsl::split_attention_direct : glsl::attention_direct},
+                            1);
+    }
     if (unit.kind == target::UnitKind::cooperative)
       return shader_.finish({glsl::attention_keys, glsl::attention_cooperative, glsl::pipeline}, 1);
     return shader_.finish({glsl::attention_keys, glsl::per_invocation, glsl::attention_per_invocation}, 1);
@@ -68,18 +71,24 @@ class AttentionPrinter {
 
   void add_load_hook(std::string_view name, const Operand& operand) {
     const ir::Shape ranges{count_of(axes_.batch), operand.lines, operand.padded_length / operand.width};
-    shader_.add_load_hook(name, ranges, operand.width, [&](const ir::Indices& at, int component) {
+    const auto element_at = [&](const ir::Indices& at, int component) {
       Point point;
       LinearIndex(axes_.batch).place(at[0], 0, point);
       const Expr is_valid = LinearIndex(operand.line_axes).place(at[1], 0, point) &&
                             LinearIndex(operand.element_axes, operand.width).place(at[2], component, point);
       return TiledShader::LoadedElement{
           expr::select(is_valid, schedule::at_point(std::move(point))(operand.element), 0)};
-    });
+    };
+    if (mapping_.unit.splits_float32) {
+      shader_.add_float_hook(name, ranges, operand.width, element_at);
+    } else {
+      shader_.add_load_hook(name, ranges, operand.width, element_at);
+    }
   }
 
-  void add_score_hook(const Expr& padded_keys) {
-    const ir::Indices at = ir::axes_of({count_of(axes_.batch), count_of(axes_.m), padded_keys / 4});
+  void add_score_hook() {
+    const ir::Indices at =
+        ir::axes_of({count_of(axes_.batch), count_of(axes_.m), expr::ceil_div(count_of(kernel_.inner), 4)});
     auto names = argument_names(at, {"batch", "row", "first_key_over_4"});
     std::vector<Expr> scores;
     for (int component = 0; component < 4; ++component) {
@@ -87,9 +96,8 @@ class AttentionPrinter {
       names.emplace(point.at(attention_.dot), text("dots[{}]", component));
       LinearIndex(axes_.batch).place(at[0], 0, point);
       LinearIndex(axes_.m).place(at[1], 0, point);
-      const Expr is_valid = LinearIndex(kernel_.inner, 4).place(at[2], component, point);
-      scores.push_back(expr::select(is_valid, schedule::at_point(std::move(point))(attention_.score),
-                                    -std::numeric_limits<double>::infinity()));
+      LinearIndex(kernel_.inner, 4).place(at[2], component, point);
+      scores.push_back(schedule::at_point(std::move(point))(attention_.score));
     }
     CodeBlock block(builder_, std::move(names));
     block.statement(text("return uintBitsToFloat({});", block.packed(ElementType::float32, scores)));

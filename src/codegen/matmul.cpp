@@ -36,19 +36,23 @@ class MatmulPrinter {
     shader_.define("A_IS_K_MAJOR", mapping_.a.is_k_major);
     shader_.define("B_IS_K_MAJOR", mapping_.b.is_k_major);
     shader_.define_size("K_STEPS", k_steps_);
-    add_load_hook("load_a", mapping_.a);
+    if (unit_.layout) shader_.define_size("B_FRAGMENTS", indexing_.n_fragments());
     const Expr column_tiles = expr::ceil_div(indexing_.size().n, tile_size().n);
+    if (mapping_.b.low) return print_split(*mapping_.b.low, column_tiles);
+    add_load_hook("load_a", mapping_.a);
     if (unit_.layout) {
-      shader_.define_size("B_FRAGMENTS", indexing_.n_fragments());
-      mapping_.b.packed ? add_packed_fragment_hook(*mapping_.b.packed) : add_dequantising_fragment_hooks();
-      return shader_.finish({glsl::matmul_direct}, column_tiles);
+      mapping_.b.packed ? add_packed_fragment_hook("load_b", *mapping_.b.packed)
+                        : add_dequantising_fragment_hooks();
+      return shader_.finish({glsl::direct_tile, glsl::matmul_direct, glsl::direct_store}, column_tiles);
     }
     shader_.define("PEELS_LAST_STEP", mapping_.peels_last_step);
     shader_.define("B_IS_IN_BLOCKS", mapping_.b.is_in_blocks);
     shader_.define("STREAMS_B", static_cast<int>(mapping_.tile.streams_b));
     mapping_.tile.streams_b ? add_block_hook(mapping_.b.packed.value()) : add_load_hook("load_b", mapping_.b);
     if (unit_.kind == target::UnitKind::cooperative)
-      return shader_.finish({glsl::matmul_cooperative, glsl::pipeline}, column_tiles);
+      return shader_.finish(
+          {glsl::cooperative_tile, glsl::matmul_cooperative, glsl::cooperative_store, glsl::pipeline},
+          column_tiles);
     if (!unit_.has_block_scales())
       return shader_.finish({glsl::per_invocation, glsl::matmul_per_invocation, glsl::pipeline},
                             column_tiles);
@@ -60,6 +64,41 @@ class MatmulPrinter {
   }
 
  private:
+  Shader print_split(const MatmulOperand::LowParts& low, const Expr& column_tiles) {
+    const MatmulOperand& a = mapping_.a;
+    const MatmulOperand& b = mapping_.b;
+    const int width = unit_.format.vector_width();
+    const Expr k_range = loaded_k() / width;
+    const auto add_hook = [&](std::string_view name, const MatmulOperand& operand) {
+      const ir::Shape ranges{template_batches(), passes::count_of(operand.own_axes), k_range};
+      shader_.add_float_hook(name, ranges, width, [&](const ir::Indices& arguments, int component) {
+        const ir::Indices at = unsplit(arguments, k_range);
+        const ir::Indices element{at[0], at[1], (at[2] * width) + component};
+        return TiledShader::LoadedElement{operand.low ? indexing_.weight_at(operand, element)
+                                                      : indexing_.element_at(operand, at, width, component)};
+      });
+    };
+    add_hook("load_a", a);
+    add_hook("load_weights", b);
+    shader_.add_float_hook(
+        "load_column_scales", {template_batches(), low.scales.shape()[1] / 4, 1}, 4,
+        [&](const ir::Indices& at, int component) {
+          return TiledShader::LoadedElement{low.scales({at[0] / splits_, (at[1] * 4) + component})};
+        });
+    if (unit_.layout) {
+      add_packed_fragment_hook("load_b", b.packed.value());
+      add_packed_fragment_hook("load_b_low", low.packed);
+      return shader_.finish(
+          {glsl::split_matmul, glsl::direct_tile, glsl::split_matmul_direct, glsl::direct_store},
+          column_tiles);
+    }
+    add_load_hook("load_b", b);
+    add_load_hook("load_b_low", {.element = b.element, .own_axes = b.own_axes, .packed = low.packed});
+    return shader_.finish(
+        {glsl::split_matmul, glsl::cooperative_tile, glsl::split_matmul_cooperative, glsl::cooperative_store},
+        column_tiles);
+  }
+
   [[nodiscard]] target::Mnk tile_size() const { return mapping_.tile.size(unit_); }
   /// The number of elements along K that one workgroup loads, including the padding up to a whole step.
   [[nodiscard]] Expr loaded_k() const { return k_steps_ * tile_size().k; }
@@ -136,7 +175,7 @@ class MatmulPrinter {
   }
 
   /// For B packed as fragments: one load gives a lane all its elements of a fragment.
-  void add_packed_fragment_hook(const Tensor& packed) {
+  void add_packed_fragment_hook(std::string_view name, const Tensor& packed) {
     const Expr vectors_per_split = loaded_k() / unit_.shape.k * unit_.worker_size;
     const Expr vectors = indexing_.k_fragments() * unit_.worker_size;
     CodeBlock block(builder_, {});
@@ -149,7 +188,7 @@ class MatmulPrinter {
     block.statement(text("return {}({});",
                          may_pass_the_end ? text("k >= {} ? uvec4(0u) : ", builder_.size(vectors)) : "",
                          builder_.read(packed, 4, "at")));
-    shader_.add(text("uvec4 load_b(int batch, int line, int k) {{\n{}}}\n", block.code()));
+    shader_.add(text("uvec4 {}(int batch, int line, int k) {{\n{}}}\n", name, block.code()));
   }
 
   /// For quantised weights, which stay as the model has them: each lane dequantises its own elements of a

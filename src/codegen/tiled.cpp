@@ -36,7 +36,8 @@ std::string unit_definitions(const target::MatrixUnit& unit) {
   std::string glsl = definitions("FRAGMENT", unit.fragment()) +
                      definition("VECTOR_WIDTH", unit.format.vector_width()) +
                      definition("WORKER_SIZE", unit.worker_size) +
-                     definition("HAS_PARTIAL_SUMS", static_cast<int>(unit.has_partial_sums));
+                     definition("HAS_PARTIAL_SUMS", static_cast<int>(unit.has_partial_sums)) +
+                     definition("SPLITS_FLOAT32", static_cast<int>(unit.splits_float32));
   if (unit.has_block_scales()) glsl += definition("SCALED_BLOCK", target::kScaledBlock);
   glsl += unit.format.helpers;
   if (unit.layout) {
@@ -88,6 +89,18 @@ void TiledShader::add_load_hook(std::string_view name, const ir::Shape& ranges, 
   return_vector(block, at, 0, width, element_at);
   code_ += text("{} {}(int batch, int line, int k) {{\n{}}}\n",
                 word_vector_type(width * 4 / unit_.format.vector_width()), name, block.code());
+}
+
+void TiledShader::add_float_hook(std::string_view name, const ir::Shape& ranges, int width,
+                                 const ElementAt& element_at) {
+  const ir::Indices at = ir::axes_of(ranges);
+  CodeBlock block(builder_, argument_names(at, {"batch", "line", "k"}));
+  std::vector<std::string> floats;
+  floats.reserve(width);
+  for (int component = 0; component < width; ++component)
+    floats.push_back(block.value(expr::cast(ElementType::float32, element_at(at, component).value)));
+  code_ += text("{0} {1}(int batch, int line, int k) {{\n{2}  return {0}({3});\n}}\n",
+                width == 8 ? "mat2x4" : "vec4", name, block.code(), join(floats, ", "));
 }
 
 bool TiledShader::add_unpacking_hooks(const ir::Shape& ranges, int vectors, const ElementAt& element_at) {
@@ -176,7 +189,24 @@ void TiledShader::add_store_hooks() {
 Shader TiledShader::finish(std::initializer_list<std::string_view> template_parts, const Expr& column_tiles) {
   add_store_hooks();
   code_.append(unit_definitions(unit_)).append(glsl::tile);
+  if (unit_.splits_float32) code_ += glsl::split_float32;
   for (const std::string_view part : template_parts) code_ += part;
+  if (const char* dir = getenv("XSH")) {
+    std::vector<std::string_view> parts(template_parts);
+    parts.push_back(glsl::tile);
+    parts.push_back(glsl::split_float32);
+    for (auto part : parts) {
+      size_t at = code_.find(part);
+      if (at == std::string::npos) continue;
+      for (auto& e : std::filesystem::directory_iterator(dir)) {
+        std::stringstream s;
+        s << std::ifstream(e.path()).rdbuf();
+        if (s.str().substr(0, s.str().find('\n')) == part.substr(0, part.find('\n'))) {
+          code_.replace(at, part.size(), s.str());
+          break;
+        }
+      }
+    }
   const Expr workgroups =
       count_of(axes_.batch) * expr::ceil_div(count_of(axes_.m), tile_.size(unit_).m) * column_tiles;
   Shader shader = builder_.finish(tile_.workgroup_size(unit_), code_, workgroups);

@@ -32,6 +32,8 @@ class TiledShader {
   /// Adds the hook `name(int batch, int line, int k)`, which returns `width` operand elements packed into a
   /// vector of words. The template must keep each argument below its entry in `ranges`.
   void add_load_hook(std::string_view name, const ir::Shape& ranges, int width, const ElementAt& element_at);
+  /// The same, but the hook returns 4 floats as a vec4, or 8 as a mat2x4.
+  void add_float_hook(std::string_view name, const ir::Shape& ranges, int width, const ElementAt& element_at);
   /// For quantised weights, adds two hooks in place of `load_b`. A template can then prefetch the weights as
   /// they are stored, and unpack them only when it needs them:
   ///   LoadedB load_b(int batch, int line, int k)

@@ -80,7 +80,8 @@ std::optional<MatrixUnit> offered_unit(MatrixUnit unit, const vk::Capabilities& 
                                        const target::ShaderCompiler& compiler,
                                        const target::DeviceFacts& facts) {
   if (!meets(unit.requirement, device, compiler, facts.features) ||
-      (unit.layout && !device.features.lane_layout))
+      (unit.layout && !device.features.lane_layout) ||
+      (unit.splits_float32 && !facts.features.exact_float16_conversion))
     return std::nullopt;
   if (unit.kind == UnitKind::per_invocation) return unit;
   if (unit.worker_size == 0) unit.worker_size = facts.subgroup_size;

@@ -26,7 +26,8 @@ std::vector<KnownCase> cases_for(const target::DeviceFacts& claimed) {
   if (claimed.features.exact_float16_conversion)
     cases.push_back(codegen::known_case_of_conversions(claimed.features));
   for (const target::MatrixUnit& unit : claimed.matrix_units) {
-    if (!unit.is_universal()) cases.push_back(codegen::known_case_of(unit, claimed.features));
+    if (!unit.is_universal() && !unit.splits_float32)
+      cases.push_back(codegen::known_case_of(unit, claimed.features));
   }
   return cases;
 }
@@ -134,10 +135,17 @@ target::DeviceFacts checked_facts(const vk::Device& device, target::DeviceFacts 
   if (lacks_conversions)
     claimed.features.exact_float16_conversion = claimed.features.float16_subnormal_mode = false;
   std::erase_if(claimed.matrix_units, [&](const target::MatrixUnit& unit) {
-    const bool computes_in_float16 = unit.requirement == target::Requirement::float16_arithmetic ||
+    const bool computes_in_float16 = unit.splits_float32 ||
+                                     unit.requirement == target::Requirement::float16_arithmetic ||
                                      unit.requirement == target::Requirement::float16_dot_product;
-    return has_failed(unit.name) || (lacks_shuffles && unit.needs_full_subgroups) ||
-           (lacks_conversions && computes_in_float16);
+    // A unit that splits float32 has no check of its own, since it uses the instructions of another.
+    const auto fails_with_same_instructions = [&](const target::MatrixUnit& other) {
+      return other.format == unit.format && other.helpers == unit.helpers && has_failed(other.name);
+    };
+    return has_failed(unit.name) ||
+           (unit.splits_float32 &&
+            std::ranges::any_of(target::matrix_units(), fails_with_same_instructions)) ||
+           (lacks_shuffles && unit.needs_full_subgroups) || (lacks_conversions && computes_in_float16);
   });
   return claimed;
 }

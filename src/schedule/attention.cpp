@@ -1,6 +1,7 @@
 #include "schedule/attention.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "schedule/attention_tiles.hpp"
 #include "schedule/families.hpp"
@@ -24,6 +25,43 @@ std::optional<MatrixUnit> first_with_a_tile(const std::vector<MatrixUnit>& units
   return std::nullopt;
 }
 
+/// An upper bound on how much `value` changes with each unit that `dot` changes by.
+double slope_of(const Expr& value, const Expr& dot) {
+  using expr::Op;
+  if (value == dot) return 1;
+  if (std::ranges::count(expr::nodes_of(value), dot) == 0) return 0;
+  const auto of = [&](size_t operand) { return slope_of(value[operand], dot); };
+  const auto size_of = [&](size_t operand) { return std::abs(value[operand].as_float().value_or(NAN)); };
+  double slope = INFINITY;
+  switch (is_float(value.type()) ? value.op() : Op::load) {
+    case Op::cast:
+    case Op::negate:
+    case Op::tanh: return of(0);
+    case Op::add:
+    case Op::subtract: return of(0) + of(1);
+    case Op::min:
+    case Op::max: return std::max(of(0), of(1));
+    case Op::select: return of(0) + std::max(of(1), of(2));
+    case Op::multiply: slope = value[0].as_float() ? size_of(0) * of(1) : of(0) * size_of(1); break;
+    case Op::divide:
+    case Op::divide_exactly: slope = of(0) / size_of(1); break;
+    default: break;
+  }
+  return std::isnan(slope) ? INFINITY : slope;
+}
+
+/// Splitting float32 leaves a tiny error in a dot product, however small that is. So the score must not
+/// amplify the dot product much.
+std::vector<MatrixUnit> units_for_attention(const Kernel& kernel, const Context& context) {
+  constexpr double kSteepestScore = 2;
+  const passes::Attention& attention = *kernel.as<passes::Attention>();
+  std::vector<MatrixUnit> units = usable_units(kernel, context);
+  std::erase_if(units, [&](const MatrixUnit& unit) {
+    return unit.splits_float32 && slope_of(attention.score, attention.dot) > kSteepestScore;
+  });
+  return units;
+}
+
 }  // namespace
 
 Candidates attention_candidates(const Kernel& kernel, const Context& context) {
@@ -32,7 +70,7 @@ Candidates attention_candidates(const Kernel& kernel, const Context& context) {
   const AttentionShape shape{count_of(axes.m), count_of(attention.head_axes).as_int().value(),
                              count_of(axes.n).as_int().value()};
   const std::optional<MatrixUnit> found =
-      first_with_a_tile(usable_units(kernel, context), shape, context.device, context.model);
+      first_with_a_tile(units_for_attention(kernel, context), shape, context.device, context.model);
   ensure(found.has_value(), "attention is fused only if a tile fits");
   const MatrixUnit& unit = *found;
 

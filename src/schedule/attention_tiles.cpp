@@ -25,6 +25,7 @@ int64_t shared_bytes(const AttentionShape& shape, const MatrixUnit& unit, const 
   const int64_t keys = keys_per_step(unit, tile);
   const int64_t head = padded_head(shape, unit, tile);
   const int64_t columns = padded_columns(shape, unit, tile);
+  if (unit.splits_float32) return 4 * (((head + columns) * keys * tile.stages) + columns);
   if (unit.kind == known_layout) {
     if (tile.stages == 0) return (8 + columns) * tile.workgroup_size(unit) * tile.fragments.m * 2;
     return (head + columns) * keys * tile.stages * 2;
@@ -48,6 +49,10 @@ int64_t shared_bytes(const AttentionShape& shape, const MatrixUnit& unit, const 
 bool suits_template(const MatrixUnit& unit, const Tile& tile) {
   const int width = unit.format.vector_width();
   const int keys = keys_per_step(unit, tile);
+  // One word has a bit for each block of results that a lane stores.
+  if (unit.splits_float32)
+    return unit.layout && tile.workers.n == 1 && tile.workers.k == 1 && tile.stages > 0 &&
+           tile.fragments.m <= 2;
   switch (unit.kind) {
     case per_invocation:
       return tile.workers.k == 1 && tile.stages < 2 && tile.fragments.n % width == 0 &&
@@ -77,7 +82,7 @@ Cycles estimated_cycles(const AttentionShape& shape, const MatrixUnit& unit, con
   const auto [m, n, k] = tile.fragments;
   const int64_t per_score =
       unit.kind == per_invocation ? width * (20 + (60 * (m + n) / (m * n))) : width + 180;
-  const int64_t computing = queries * keys * per_score / 2048;
+  const int64_t computing = queries * keys * per_score * (unit.splits_float32 ? 3 : 1) / 2048;
   const int64_t rescaling = queries * tile.workers.k * width / 100;
   return {.resident = 1 << 20,
           .step_busy = static_cast<int>(fetching + computing + rescaling),

@@ -5,9 +5,9 @@ namespace pumice::schedule {
 std::vector<target::MatrixUnit> usable_units(const Kernel& kernel, const Context& context) {
   std::vector<target::MatrixUnit> units = context.model.units_of(context.device);
   std::erase_if(units, [&](const target::MatrixUnit& unit) {
-    const ElementType operand = unit.format.operand;
-    const bool suits = operand == kernel.operand_type ||
-                       (operand == ElementType::float32 && kernel.operand_type != ElementType::int8);
+    const bool suits =
+        unit.operand_type() == kernel.operand_type ||
+        (unit.format.operand == ElementType::float32 && kernel.operand_type != ElementType::int8);
     return !suits || (unit.has_partial_sums && !kernel.may_narrow_sums);
   });
   return units;

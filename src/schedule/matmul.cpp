@@ -10,6 +10,7 @@
 #include "schedule/matmul_tiles.hpp"
 #include "schedule/prologues.hpp"
 #include "schedule/split.hpp"
+#include "schedule/split_weights.hpp"
 #include "schedule/tile_choice.hpp"
 #include "support/fail.hpp"
 #include "support/rounding.hpp"
@@ -31,6 +32,10 @@ bool reads_quantised_weights(const Expr& operand) {
   return std::ranges::any_of(expr::loads_in(operand), passes::is_quantised_weight, &Tensor::read_by);
 }
 
+bool is_float16(const Expr& operand) {
+  return operand.op() == expr::Op::load && operand.type() == ElementType::float16;
+}
+
 /// The unit for block-scaled operands, if the family finds that faster than float16 on this device.
 std::optional<MatrixUnit> block_scaled_unit(const target::DeviceFacts& device,
                                             const PerformanceModel& model) {
@@ -50,6 +55,7 @@ class MatmulScheduler {
         axes_(as_matmul(kernel).value()),
         context_(context),
         block_scaled_(passes::block_scaled_operands(kernel)),
+        split_weights_(weights_worth_splitting()),
         unit_(best_unit()),
         store_width_(store_width_of(kernel, axes_, context.storage)),
         indexing_(kernel, unit_, store_width_),
@@ -109,13 +115,32 @@ class MatmulScheduler {
 
   // ---- The matrix unit ----
 
+  /// The choice does not depend on M, so that a decoder's prefill and its steps share their weights.
+  [[nodiscard]] std::optional<SplitWeights> weights_worth_splitting() const {
+    // A narrower or shallower matmul would fill little of a fragment.
+    constexpr int kFewestColumns = 16;
+    constexpr int kLeastDepth = 32;
+    // The low parts and the scales each take a binding, as the output does.
+    constexpr size_t kFurtherTensors = 3;
+    const std::vector<MatrixUnit> units = usable_units(kernel_, context_);
+    // Weights that are float16 already are packed as such, and two parts would take twice the memory.
+    if (!units.front().splits_float32 || !is_float_weight(sum_.b, axes_.n) || is_float16(sum_.b) ||
+        !is_read_along_k(sum_.a, axes_.m) || count_of(axes_.n).as_int() < kFewestColumns ||
+        count_of(kernel_.inner).as_int() < kLeastDepth ||
+        passes::tensors_in(loads_of(kernel_)).size() + kFurtherTensors > context_.most_tensors)
+      return std::nullopt;
+    return split_weights(kernel_);
+  }
+
   [[nodiscard]] MatrixUnit best_unit() const {
     if (block_scaled_ && kernel_.operand_type != ElementType::float32) {
       const std::optional<MatrixUnit> unit = block_scaled_unit(context_.device, context_.model);
       if (unit && !fitting_tiles(*unit).empty()) return *unit;
     }
     for (const MatrixUnit& unit : usable_units(kernel_, context_)) {
-      if ((!unit.layout || suits_a_lane_layout()) && !fitting_tiles(unit).empty()) return unit;
+      const bool suits =
+          unit.splits_float32 ? split_weights_.has_value() : !unit.layout || suits_a_lane_layout();
+      if (suits && !fitting_tiles(unit).empty()) return unit;
     }
     fail<InternalError>("internal error, please report it: no matrix unit has a tile that fits the device");
   }
@@ -190,10 +215,8 @@ class MatmulScheduler {
   /// A weight is packed as float16 if the kernel may round it, or if it is float16 already. That saves memory
   /// even where the unit multiplies float32.
   [[nodiscard]] Tensor packed_as_matrix(const MatmulOperand& operand) const {
-    const bool is_float16 =
-        kernel_.operand_type == ElementType::float16 ||
-        (operand.element.op() == expr::Op::load && operand.element.type() == ElementType::float16);
-    return indexing_.packed_as_matrix(operand, is_float16 ? ElementType::float16 : unit_.format.operand);
+    const bool narrows = kernel_.operand_type == ElementType::float16 || is_float16(operand.element);
+    return indexing_.packed_as_matrix(operand, narrows ? ElementType::float16 : unit_.format.operand);
   }
 
   [[nodiscard]] bool is_a_k_major() const {
@@ -204,7 +227,7 @@ class MatmulScheduler {
   /// some tile streams them.
   [[nodiscard]] bool packs_b_in_blocks(const MatrixUnit& unit) const {
     const auto streams = [](const ListedTile& each) { return each.tile.streams_b; };
-    return unit.kind == target::UnitKind::cooperative &&
+    return unit.kind == target::UnitKind::cooperative && !unit.splits_float32 &&
            std::ranges::any_of(context_.model.of(unit).matmul_tiles, streams) &&
            (multiplies_int8(kernel_) ? is_weight(sum_.b, axes_.n) : is_float_weight(sum_.b, axes_.n));
   }
@@ -223,7 +246,7 @@ class MatmulScheduler {
       return {.element = integer, .own_axes = axes_.m, .may_skip_k_check = true, .scale = scale};
     }
     MatmulOperand a{.element = sum_.a, .own_axes = axes_.m, .is_k_major = is_a_k_major()};
-    if (is_float_weight(sum_.a, axes_.m)) {
+    if (is_float_weight(sum_.a, axes_.m) && !unit_.splits_float32) {
       a.packed = packed_as_matrix(a);
     } else {
       a.may_skip_k_check = multiplies_int8(kernel_);
@@ -242,6 +265,16 @@ class MatmulScheduler {
               .scale = scale};
     }
     MatmulOperand b{.element = sum_.b, .own_axes = axes_.n};
+    if (split_weights_ && unit_.splits_float32) {
+      const auto packed = [&](const Expr& element) {
+        const MatmulOperand part{.element = element, .own_axes = axes_.n};
+        return unit_.layout ? indexing_.packed_as_fragments(part)
+                            : indexing_.packed_as_matrix(part, unit_.format.operand);
+      };
+      b.packed = packed(split_weights_->high);
+      b.low = {packed(split_weights_->low), split_weights_->scales};
+      return b;
+    }
     const bool is_float = is_float_weight(sum_.b, axes_.n);
     b.is_dequantised = is_dequantised(sum_.b);
     if (unit_.layout) {
@@ -272,7 +305,7 @@ class MatmulScheduler {
     if (!b_.packed) return gemv;
     const ir::Indices at{LinearIndex(axes_.batch).position(), LinearIndex(axes_.n).position(),
                          indexing_.k_index(1).position()};
-    gemv.as<passes::Contraction>()->b = expr::cast(sum_.a.type(), indexing_.packed_element(b_, at));
+    gemv.as<passes::Contraction>()->b = expr::cast(sum_.a.type(), indexing_.weight_at(b_, at));
     return gemv;
   }
 
@@ -339,6 +372,7 @@ class MatmulScheduler {
   passes::MatmulAxes axes_;
   const Context& context_;
   std::optional<passes::BlockScaledOperands> block_scaled_;
+  std::optional<SplitWeights> split_weights_;
   MatrixUnit unit_;
   int store_width_;
   MatmulIndexing indexing_;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "schedule/split_weights.hpp"
+
 namespace pumice::schedule {
 
 using passes::count_of;
@@ -63,6 +65,27 @@ Expr MatmulIndexing::packed_element(const MatmulOperand& operand, ir::Indices at
   const size_t k_axis = operand.is_k_major ? 2 : 1;
   if (!operand.is_k_major) std::swap(at[1], at[2]);
   return expr::select(expr::less(at[k_axis], packed.shape()[k_axis]), packed(at), 0);
+}
+
+Expr MatmulIndexing::weight_at(const MatmulOperand& b, const ir::Indices& at) const {
+  const auto element_of = [&](const Tensor& packed) {
+    MatmulOperand part = b;
+    part.packed = packed;
+    return unit_.layout ? packed_fragment_element(packed, at) : packed_element(part, at);
+  };
+  const Expr element = element_of(b.packed.value());
+  return b.low ? joined_weight(element, element_of(b.low->packed), b.low->scales({at[0], at[1]})) : element;
+}
+
+// The inverse of `element_in_block`.
+Expr MatmulIndexing::packed_fragment_element(const Tensor& packed, const ir::Indices& at) const {
+  const Expr group = at[1] / 4;
+  const Expr n = (group / fragments_per_store_ % 4 * 4) + (at[1] % 4);
+  const Expr k_block = at[2] / unit_.fragment().k;
+  ir::Indices place{at[0], group / fragments_per_store_ / 4, group % fragments_per_store_, k_block};
+  for (const auto& [extent, n_stride, k_stride] : unit_.layout.value().packed_b)
+    place.push_back((n_stride != 0 ? n / n_stride : at[2] / k_stride) % extent);
+  return expr::select(expr::less(k_block, k_fragments() / 2), packed(place), 0);
 }
 
 Expr MatmulIndexing::n_fragments() const {

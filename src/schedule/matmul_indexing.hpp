@@ -36,6 +36,8 @@ class MatmulIndexing {
   /// Reads an operand's packed copy, a matrix or blocks, at [batch, M or N, K]. Elements beyond the end of K
   /// are zero.
   [[nodiscard]] Expr packed_element(const MatmulOperand& operand, ir::Indices at) const;
+  /// The same for B, which may also be fragments. The parts of a split weight are joined.
+  [[nodiscard]] Expr weight_at(const MatmulOperand& b, const ir::Indices& at) const;
 
   // ---- For a matrix unit with a lane layout ----
 
@@ -56,6 +58,8 @@ class MatmulIndexing {
   /// `k_block` counts pairs of fragments along K, and `digits` are those of `LaneLayout::packed_b`.
   [[nodiscard]] Expr element_in_block(const MatmulOperand& b, const Expr& batch, const Expr& n_fragment,
                                       const Expr& k_block, const ir::Indices& digits, int run) const;
+  /// Reads a result of `packed_as_fragments` at [batch, N, K].
+  [[nodiscard]] Expr packed_fragment_element(const Tensor& packed, const ir::Indices& at) const;
   [[nodiscard]] ir::Shape digit_extents() const;
 
   passes::MatmulAxes axes_;

@@ -1,6 +1,8 @@
 #include "schedule/matmul_tiles.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <utility>
 
 #include "support/element_type.hpp"
 #include "support/rounding.hpp"
@@ -13,7 +15,20 @@ using enum target::UnitKind;
 
 constexpr int kVectorBytes = 16;
 
+int operand_bytes(const MatrixUnit& unit) { return bit_size(unit.operand_type()) / 8; }
+
 // ---- Resources ----
+
+/// The shared memory in which the workers along K add up their sums.
+int64_t merged_vectors(const MatrixUnit& unit, const Tile& tile) {
+  const Mnk size = tile.size(unit);
+  return tile.workers.k > 1 ? int64_t{tile.workers.k} * size.m * size.n / 4 : 0;
+}
+
+/// What cooperative_store.glsl needs.
+int64_t band_vectors(const MatrixUnit& unit, const Tile& tile) {
+  return int64_t{tile.workers.volume()} * unit.shape.m * ((tile.size(unit).n / tile.workers.n / 4) + 1);
+}
 
 /// What matmul_direct.glsl declares.
 int64_t shared_vectors_with_layout(const MatrixUnit& unit, const Tile& tile) {
@@ -22,7 +37,7 @@ int64_t shared_vectors_with_layout(const MatrixUnit& unit, const Tile& tile) {
   const int64_t operands = unit.layout.value().loads_through_shared_memory
                                ? (tile.stages * size.m * (k_vectors + 1)) + (tile.workers.volume() * 48)
                                : tile.stages * (size.m / 16) * (k_vectors / 4) * 68;
-  return std::max(operands, tile.workers.k > 1 ? int64_t{tile.workers.k} * size.m * size.n / 4 : 0);
+  return std::max(operands, merged_vectors(unit, tile));
 }
 
 /// The most that matmul_cooperative.glsl declares, whether or not the operands are K-major.
@@ -31,8 +46,22 @@ int64_t cooperative_shared_vectors(const MatrixUnit& unit, const Tile& tile) {
   const auto operand = [&](int64_t lines) {
     return (lines * size.k / unit.format.vector_width()) + std::max<int64_t>(lines, size.k);
   };
-  const int64_t bands = int64_t{tile.workers.volume()} * unit.shape.m * ((size.n / tile.workers.n / 4) + 1);
-  return std::max(tile.stages * (operand(size.m) + (tile.streams_b ? 0 : operand(size.n))), bands);
+  return std::max(tile.stages * (operand(size.m) + (tile.streams_b ? 0 : operand(size.n))),
+                  band_vectors(unit, tile));
+}
+
+/// What split_matmul_direct.glsl or split_matmul_cooperative.glsl declares, with split_matmul.glsl.
+int64_t split_shared_vectors(const MatrixUnit& unit, const Tile& tile) {
+  const Mnk size = tile.size(unit);
+  const int64_t k_vectors = size.k / unit.format.vector_width();
+  const int64_t losses = size.m / 4;
+  if (unit.kind == known_layout) {
+    const int64_t blocks = int64_t{tile.stages} * (size.m / 16) * (k_vectors / 4);
+    return std::max(blocks * 132, merged_vectors(unit, tile)) + (blocks * 4) + losses + 1;
+  }
+  const int64_t stage = ((size.m + size.n) * ((2 * k_vectors) + 1)) +
+                        (int64_t{size.m} * ((tile.workers.k * unit.shape.n / 4) + 1));
+  return std::max(tile.stages * stage, band_vectors(unit, tile)) + losses;
 }
 
 int scales_in_step(const Mnk& size) { return (size.m + size.n) * size.k / target::kScaledBlock; }
@@ -44,19 +73,32 @@ int64_t per_invocation_shared_vectors(const MatrixUnit& unit, const Tile& tile) 
   const int64_t operands =
       tile.stages * k_vectors * (size.m + size.n + (2 * std::max<int64_t>(8 / k_vectors, 1)));
   const int64_t scales = unit.has_block_scales() ? tile.stages * scales_in_step(size) : 0;
-  return std::max(operands, tile.workers.k > 1 ? int64_t{tile.workers.k} * size.m * size.n / 4 : 0) +
-         units_for(scales, 4) + (unit.has_partial_sums ? 1 : 0);
+  return std::max(operands, merged_vectors(unit, tile)) + units_for(scales, 4) +
+         (unit.has_partial_sums ? 1 : 0);
 }
 
 int64_t shared_bytes(const MatrixUnit& unit, const Tile& tile) {
+  if (unit.splits_float32) return kVectorBytes * split_shared_vectors(unit, tile);
   return kVectorBytes * (unit.kind == known_layout  ? shared_vectors_with_layout(unit, tile)
                          : unit.kind == cooperative ? cooperative_shared_vectors(unit, tile)
                                                     : per_invocation_shared_vectors(unit, tile));
 }
 
+/// One word has a bit for each vector that an invocation stores, and a power of two of lanes loads a block of
+/// A.
+bool suits_splitting(const MatrixUnit& unit, const Tile& tile) {
+  const Mnk fragment = unit.fragment();
+  const int64_t band = units_for(fragment.m * fragment.n * tile.fragments.n / 4, unit.worker_size);
+  const unsigned block_lanes = tile.fragments.k * fragment.k / unit.format.vector_width();
+  return !tile.streams_b && tile.fragments.m * band <= 32 &&
+         (unit.layout ||
+          (std::has_single_bit(block_lanes) && std::cmp_less_equal(block_lanes, unit.worker_size)));
+}
+
 /// Whether the unit's template gives right results with the tile. A tile may come from a damaged cache.
 bool suits_template(const MatrixUnit& unit, const Tile& tile, const TileDemands& demands) {
   if (tile.streams_b && !(unit.kind == cooperative && demands.can_stream_b)) return false;
+  if (unit.splits_float32 && !suits_splitting(unit, tile)) return false;
   switch (unit.kind) {
     case per_invocation:
       if (unit.has_block_scales() && tile.fragments.k * unit.shape.k % target::kScaledBlock != 0)
@@ -102,12 +144,13 @@ Cycles estimated_cycles(const MatrixUnit& unit, const Tile& tile, const target::
   const Rates rates = rates_of(unit);
   const Mnk size = tile.size(unit);
   const int invocations = tile.workgroup_size(unit);
-  const int k_bytes = size.k * kVectorBytes / unit.format.vector_width();
+  const int k_bytes = size.k * operand_bytes(unit);
   const int area = size.m * size.n;
   const int fetched = (size.m + size.n) * k_bytes;
   const int fragments =
       ((size.m * tile.workers.n * (tile.stages == 0 ? 2 : 1)) + (size.n * tile.workers.m)) * k_bytes;
-  const int multiplies = area * k_bytes / 4;
+  // Two words of parts take three multiplies.
+  const int multiplies = area * k_bytes / 4 * (unit.splits_float32 ? 3 : 2) / 2;
   const int merged = tile.workers.k > 1 ? area * tile.workers.k : 0;
   const int registers = std::min(matmul_registers(unit, tile), cores.registers_per_invocation) * invocations;
   return {.resident = std::max(std::min({cores.registers / registers, cores.resident_workgroups,
@@ -129,8 +172,10 @@ int matmul_registers(const MatrixUnit& unit, const Tile& tile) {
   const auto [m, n, k] = tile.fragments;
   const Mnk size = tile.size(unit);
   const auto prefetched = [&](int lines) {
-    return tile.is_lean ? 0 : lines * size.k * 4 / unit.format.vector_width() / tile.workgroup_size(unit);
+    return tile.is_lean ? 0 : lines * size.k * operand_bytes(unit) / 4 / tile.workgroup_size(unit);
   };
+  if (unit.kind == known_layout && unit.splits_float32)
+    return (m * n * 16) + (n * k * 32) + (tile.stages == 0 ? m * k * 16 : prefetched(size.m)) + 56;
   if (unit.kind == known_layout)
     return (m * n * 16) + (n * k * 16) + (tile.stages == 0 ? m * k * 8 : (m * 4) + prefetched(size.m)) + 24;
   if (unit.kind == per_invocation) {
@@ -140,10 +185,15 @@ int matmul_registers(const MatrixUnit& unit, const Tile& tile) {
   const auto fragment = [&](int lines) {
     return lines * unit.shape.k * 4 / unit.format.vector_width() / unit.worker_size;
   };
+  const int accumulators = unit.shape.m * unit.shape.n / unit.worker_size;
+  if (unit.splits_float32) {
+    return (((m * n) + 2) * accumulators) +
+           (2 * k * (fragment(unit.shape.m) + (n * fragment(unit.shape.n)))) + prefetched(size.m + size.n) +
+           24;
+  }
   const int for_b = tile.streams_b ? fragment(unit.shape.n) * (tile.is_lean ? 1 : n * k)
                                    : fragment(unit.shape.n) + prefetched(size.n);
-  return (m * n * unit.shape.m * unit.shape.n / unit.worker_size) + (m * fragment(unit.shape.m)) +
-         prefetched(size.m) + for_b + 24;
+  return (m * n * accumulators) + (m * fragment(unit.shape.m)) + prefetched(size.m) + for_b + 24;
 }
 
 ListedTile listed_matmul_tile(const MatrixUnit& unit, const Tile& tile, const PerformanceModel& model) {

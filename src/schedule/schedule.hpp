@@ -54,6 +54,14 @@ struct MatmulOperand {
   /// Present exactly if the unit has block scales. `element` is then an int8, and the operand is its product
   /// with this float32, which is constant within each block along K.
   std::optional<Expr> scale{};
+
+  struct LowParts {
+    Tensor packed;
+    /// As `SplitWeights::scales`.
+    Tensor scales;
+  };
+  /// Present for B exactly if the unit splits float32. `packed` then has the high parts, in the same order.
+  std::optional<LowParts> low{};
 };
 
 struct MatmulMapping {

@@ -11,7 +11,7 @@ passes::WinogradLimits winograd_limits(const target::DeviceFacts& device, const 
   // Cooperative matrices multiply so fast that the transforms would cost more than they save.
   const std::vector<target::MatrixUnit> units = model.units_of(device);
   const auto preferred = std::ranges::find_if(units, [](const target::MatrixUnit& unit) {
-    return unit.format.operand == ElementType::float16 || unit.format.operand == ElementType::float32;
+    return unit.operand_type() == ElementType::float16 || unit.format.operand == ElementType::float32;
   });
   if (preferred == units.end() || preferred->kind != target::UnitKind::per_invocation) return {};
   constexpr int64_t kBytesPerElement = 2;

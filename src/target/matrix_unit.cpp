@@ -25,15 +25,31 @@ constexpr LaneLayout kMmaInt8{
     .loads_through_shared_memory = true,
     .helpers = glsl::layout_mma};
 
+constexpr MatrixUnit kFloat16Mma{.name = "float16 mma",
+                                 .kind = UnitKind::known_layout,
+                                 .format = kFloat16,
+                                 .shape = {16, 16, 16},
+                                 .helpers = glsl::unit_mma,
+                                 .worker_size = 32,
+                                 .layout = kMmaFloat16,
+                                 .needs_full_subgroups = true};
+constexpr MatrixUnit kFloat16Cooperative{.name = "float16 cooperative matrices",
+                                         .kind = UnitKind::cooperative,
+                                         .format = kFloat16,
+                                         .shape = {0, 0, 0},
+                                         .helpers = glsl::unit_cooperative,
+                                         .worker_size = 0,
+                                         .needs_full_subgroups = true};
+
+constexpr MatrixUnit splitting_float32(MatrixUnit unit, std::string_view name) {
+  unit.name = name;
+  unit.splits_float32 = true;
+  return unit;
+}
+
 constexpr std::array kUnits{
-    MatrixUnit{.name = "float16 mma",
-               .kind = UnitKind::known_layout,
-               .format = kFloat16,
-               .shape = {16, 16, 16},
-               .helpers = glsl::unit_mma,
-               .worker_size = 32,
-               .layout = kMmaFloat16,
-               .needs_full_subgroups = true},
+    kFloat16Mma,
+    splitting_float32(kFloat16Mma, "split float32 mma"),
     MatrixUnit{.name = "int8 mma",
                .kind = UnitKind::known_layout,
                .format = kInt8,
@@ -42,13 +58,8 @@ constexpr std::array kUnits{
                .worker_size = 32,
                .layout = kMmaInt8,
                .needs_full_subgroups = true},
-    MatrixUnit{.name = "float16 cooperative matrices",
-               .kind = UnitKind::cooperative,
-               .format = kFloat16,
-               .shape = {0, 0, 0},
-               .helpers = glsl::unit_cooperative,
-               .worker_size = 0,
-               .needs_full_subgroups = true},
+    kFloat16Cooperative,
+    splitting_float32(kFloat16Cooperative, "split float32 cooperative matrices"),
     MatrixUnit{.name = "int8 cooperative matrices",
                .kind = UnitKind::cooperative,
                .format = kInt8,

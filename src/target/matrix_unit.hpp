@@ -97,7 +97,14 @@ struct MatrixUnit {
   /// Whether the unit adds a few products in float16 before it moves their sum to the accumulator. That costs
   /// accuracy and range, so only kernels with `Kernel::may_narrow_sums` get such a unit.
   bool has_partial_sums = false;
+  /// Whether the unit multiplies float32 operands, at float32's accuracy, as two float16 parts each.
+  /// codegen/shaders/split_float32.glsl says how. `format` and `helpers` are those of its instructions.
+  bool splits_float32 = false;
 
+  /// The type of the operands that the unit is for.
+  [[nodiscard]] ElementType operand_type() const {
+    return splits_float32 ? ElementType::float32 : format.operand;
+  }
   /// The block that tiles are counted in. With a known layout it is two instructions wide and two deep, so
   /// that each lane loads and stores whole 16-byte vectors.
   [[nodiscard]] Mnk fragment() const { return layout ? Mnk{shape.m, 2 * shape.n, 2 * shape.k} : shape; }

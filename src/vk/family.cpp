@@ -50,6 +50,13 @@ Family amd_family(const Capabilities& device, const Clues& clues) {
   return Family::rdna2;
 }
 
+/// Vulkan does not tell how fast the tensor cores are. Only the names of these GPUs do; the RTX A1000 is not
+/// one of them.
+Family nvidia_family(const Capabilities& device) {
+  const bool is_datacenter = is_named(device, {"A100", "A800", "H100", "H200", "H800", "B200", "B300"});
+  return is_datacenter && !is_named(device, {"RTX"}) ? Family::nvidia_datacenter : Family::nvidia;
+}
+
 Family family_of(const Capabilities& device, const Clues& clues) {
   if (device.kind == DeviceKind::software) return Family::software;
   switch (device.vendor) {
@@ -59,7 +66,7 @@ Family family_of(const Capabilities& device, const Clues& clues) {
     case Vendor::apple: return Family::apple;
     case Vendor::arm: return Family::mali;
     case Vendor::broadcom: return Family::v3d;
-    case Vendor::nvidia: return Family::nvidia;
+    case Vendor::nvidia: return nvidia_family(device);
     case Vendor::qualcomm: return Family::adreno;
     case Vendor::imagination:
     case Vendor::other: break;
@@ -83,7 +90,9 @@ void identify(Capabilities& device, const Clues& clues) {
   // MoltenVK reports sizes from 4 to 32, none of which a pipeline may ask for.
   if (has_fixed_subgroups(device)) device.min_subgroup_size = device.max_subgroup_size = kAppleSubgroupSize;
   device.features.full_subgroups = can_fill_subgroups(device);
-  device.features.lane_layout = device.family == Family::nvidia && device.features.cooperative_matrix;
+  device.features.lane_layout =
+      (device.family == Family::nvidia || device.family == Family::nvidia_datacenter) &&
+      device.features.cooperative_matrix;
 }
 
 bool can_fill_subgroups(const Capabilities& device) {

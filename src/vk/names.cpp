@@ -46,10 +46,11 @@ constexpr auto kFeatureFields = std::to_array<FeatureField>({
 });
 static_assert(kFeatureFields.size() * sizeof(bool) == sizeof(Features), "a feature has no name");
 
-constexpr auto kFamilyNames =
-    std::to_array<std::string_view>({"other", "software", "nvidia", "gcn", "rdna2", "rdna3", "rdna4",
-                                     "intel-xe", "intel-xe2", "apple", "adreno", "mali", "v3d"});
-static_assert(kFamilyNames.size() == static_cast<size_t>(Family::v3d) + 1, "a family has no name");
+constexpr auto kFamilyNames = std::to_array<std::string_view>(
+    {"other", "software", "nvidia", "gcn", "rdna2", "rdna3", "rdna4", "intel-xe", "intel-xe2", "apple",
+     "adreno", "mali", "v3d", "nvidia-datacenter"});
+static_assert(kFamilyNames.size() == static_cast<size_t>(Family::nvidia_datacenter) + 1,
+              "a family has no name");
 
 }  // namespace
 

@@ -79,7 +79,7 @@ void compute_weights(int step, int i) {
   float top = largest[i];
   EACH(g, own_groups) {
     int group = PART * own_groups + g;
-    scores[g] = score(batch, min(row_of(i), SIZE_M - 1), (begin_key + step * keys_per_step) / 4 + group, uintBitsToFloat(staged[OWN_LINE + group]));
+    scores[g] = checked_score(batch, min(row_of(i), SIZE_M - 1), (begin_key + step * keys_per_step) / 4 + group, uintBitsToFloat(staged[OWN_LINE + group]));
     EACH(c, 4) top = max(top, scores[g][c]);
   }
   EACH(bit, findMSB(lanes_per_row)) top = max(top, shuffle_xor(top, FRAGMENT_M << bit));

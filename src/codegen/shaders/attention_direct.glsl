@@ -1,45 +1,13 @@
 // Flash attention for a float16 matrix unit with a known lane layout. Scores and weights stay in registers, since the
 // accumulators of the first matmul lie in the same lanes as the A operand of the second.
 //
-// The tile is counted in blocks of 16 queries and 32 keys. With PIPELINE_STAGES at 2, each worker has its own queries,
-// and all share the keys and values through shared memory. With 0, the workers have the same queries and different
-// keys, and merge their results at the end.
-//
-// The macros and hooks are those of tile.glsl, except that a value is loaded four columns at a time:
-//   uvec2 load_value(int batch, int key, int first_column_over_4)
-
-const int head_blocks = CEIL_DIV(HEAD_SIZE, 32), column_blocks = CEIL_DIV(SIZE_N, 32), key_fragments = FRAGMENTS_N * 2;
-// A lane has two rows of each fragment, so it works on this many queries.
-const int lines = FRAGMENTS_M * 2;
+// With PIPELINE_STAGES at 2, each worker has its own queries, and all share the keys and values through shared memory.
+// With 0, the workers have the same queries and different keys, and merge their results at the end.
 
 uvec4 queries[FRAGMENTS_M][head_blocks][2];
-FragmentC results[FRAGMENTS_M][column_blocks][2];
-float largest[lines], totals[lines];
 
-int row_of(int line) { return first_row + worker_m * FRAGMENTS_M * 16 + line * 8 + QUAD; }
-
-// Keys and values are loaded in pairs of B fragments. A pair covers 16 keys, and 32 elements of each key or value.
-const int key_pairs = key_fragments * head_blocks, value_pairs = key_fragments * column_blocks;
-
-// The keys are permuted within a fragment, so that the four scores which a lane gets belong to four consecutive keys.
-uvec4[2] load_key_pair(int first_key, int pair) {
-  int key = first_key + pair / head_blocks * 16 + (QUAD >> 1) * 4 + (QUAD & 1), vector = pair % head_blocks * 4 + LANE_IN_QUAD;
-  return uvec4[2](load_key(batch, min(key, KEYS - 1), vector), load_key(batch, min(key + 2, KEYS - 1), vector));
-}
-
-uvec4 key_fragment(uvec4 keys[2], int which) { return which == 0 ? uvec4(keys[0].xy, keys[1].xy) : uvec4(keys[0].zw, keys[1].zw); }
-
-// A lane loads four columns from each of its four values. value_fragment then transposes that 4x4 block.
-uvec2[4] load_value_pair(int first_key, int pair) {
-  uvec2 values[4];
-  EACH(key, 4) values[key] = load_value(batch, first_key + pair / column_blocks * 16 + LANE_IN_QUAD * 4 + key, pair % column_blocks * 8 + QUAD);
-  return values;
-}
-
-uvec4 value_fragment(uvec2 values[4], int which) {
-  uvec2 even = uvec2(values[0][which], values[2][which]), odd = uvec2(values[1][which], values[3][which]);
-  return uvec4((even & 0xffffu) | (odd << 16), (even >> 16) | (odd & 0xffff0000u));
-}
+uvec4[2] load_key_pair(int first_key, int pair) { return uvec4[2](KEY_OF(pair, 0), KEY_OF(pair, 1)); }
+uvec2[4] load_value_pair(int first_key, int pair) { return uvec2[4](VALUE_OF(pair, 0), VALUE_OF(pair, 1), VALUE_OF(pair, 2), VALUE_OF(pair, 3)); }
 
 #if PIPELINE_STAGES == 0
 #define KEY_FRAGMENT(pair, which) key_fragment(load_key_pair(first_key, pair), which)
@@ -51,8 +19,6 @@ uvec2 prefetched_values[CEIL_DIV(value_pairs, WORKERS_M)][4];
 #define STAGE (first_key / TILE_N & 1)
 #define KEY_FRAGMENT(pair, which) staged[STAGE][pair][which][LANE]
 #define VALUE_FRAGMENT(pair, which) staged[STAGE][key_pairs + pair][which][LANE]
-#define PAIR (i * WORKERS_M + worker_m)
-#define EACH_COPIED(pairs) EACH(i, CEIL_DIV(pairs, WORKERS_M)) if ((i + 1) * WORKERS_M <= pairs || PAIR < pairs)
 
 void prefetch(int first_key) {
   EACH_COPIED(key_pairs) prefetched_keys[i] = load_key_pair(first_key, PAIR);
@@ -76,31 +42,47 @@ void multiply_by_keys(int first_key, out FragmentC dots[FRAGMENTS_M][key_fragmen
   }
 }
 
-// The online softmax keeps its sums relative to the largest score so far. When a query finds a larger score, this
-// scales that query's sums down to match.
-void rescale(int line, float new_largest) {
-  float scale = exp(largest[line] - new_largest);
-  largest[line] = new_largest;
+// The base-2 logarithm of a score's weight, relative to `top`, in one multiply-add. The rounding error of the product
+// top * log2(e) is common to all the weights, and so cancels. From 2^24 on that error could overflow a weight. Such
+// scores are uncertain by 1 or more themselves, so base 2 serves as well as e, and needs no rounding.
+float log_weight(float score, float top) {
+  float factor = abs(top) < 16777216.0 ? 1.44269504 : 1.0;
+  precise float offset = top * factor;
+  return fma(score, factor, -offset);
+}
+
+void scale_sums(int line, float scale) {
   totals[line] *= scale;
   EACH(block, column_blocks) EACH(f, 2) scale_row(results[line / 2][block][f], line & 1, scale);
 }
 
+// The online softmax keeps its sums relative to a query's `largest` score. They are scaled down only once some score
+// exceeds that by this much, which after the first keys seldom happens. A weight then still fits float16.
+const float slack = 8.0;
+
 void compute_weights(int first_key, FragmentC dots[FRAGMENTS_M][key_fragments], out uvec4 weights[FRAGMENTS_M][key_fragments]) {
+  vec4 scores[lines][key_fragments];
+  compute_scores(first_key, dots, scores);
+  float tops[lines], excess = 0.0;
   EACH(line, lines) {
-    vec4 scores[key_fragments];
-    float top = largest[line];
-    EACH(j, key_fragments) {
-      scores[j] = score(batch, min(row_of(line), SIZE_M - 1), first_key / 4 + j * 4 + LANE_IN_QUAD, accumulator_row(dots[line / 2][j], line & 1));
-      EACH(c, 4) top = max(top, scores[j][c]);
-    }
-    EACH(bit, 2) top = max(top, shuffle_xor(top, 1 << bit));
-    rescale(line, top);
-    EACH(j, key_fragments) {
-      vec4 powers = exp(scores[j] - top);
-      totals[line] += (powers.x + powers.y) + (powers.z + powers.w);
-      weights[line / 2][j][line & 1] = pack_halves(powers.xy);
-      weights[line / 2][j][(line & 1) + 2] = pack_halves(powers.zw);
-    }
+    tops[line] = largest[line];
+    EACH(j, key_fragments) EACH(c, 4) tops[line] = max(tops[line], scores[line][j][c]);
+    excess = max(excess, tops[line] - largest[line]);
+  }
+#ifndef XEAGER
+  if (worker_any(excess > slack))
+#endif
+  EACH(line, lines) {
+    EACH(bit, 2) tops[line] = max(tops[line], shuffle_xor(tops[line], 1 << bit));
+    scale_sums(line, exp2(log_weight(largest[line], tops[line]) - log_weight(largest[line], largest[line])));
+    largest[line] = tops[line];
+  }
+  EACH(line, lines) EACH(j, key_fragments) {
+    vec4 powers;
+    EACH(c, 4) powers[c] = exp2(log_weight(scores[line][j][c], largest[line]));
+    totals[line] += (powers.x + powers.y) + (powers.z + powers.w);
+    weights[line / 2][j][line & 1] = pack_halves(powers.xy);
+    weights[line / 2][j][(line & 1) + 2] = pack_halves(powers.zw);
   }
 }
 
@@ -108,20 +90,6 @@ void multiply_by_values(int first_key, uvec4 weights[FRAGMENTS_M][key_fragments]
   EACH(j, key_fragments) EACH(block, column_blocks) EACH(which, 2) {
     uvec4 b = VALUE_FRAGMENT(j * column_blocks + block, which);
     EACH(i, FRAGMENTS_M) multiply_add(weights[i][j], b, results[i][block][which]);
-  }
-}
-
-// A lane has eight consecutive columns in each block of 32. This returns the first four of them, or the last four.
-vec4 four_results(int line, int block, int which) {
-  vec4 first = accumulator_row(results[line / 2][block][0], line & 1), second = accumulator_row(results[line / 2][block][1], line & 1);
-  return vec4(first[which], first[which + 2], second[which], second[which + 2]);
-}
-
-void store_block(int line, int block, vec4 sums[2], float total) {
-  EACH(vector, 2 / STORE_VEC4S) {
-    vec4 means[STORE_VEC4S];
-    EACH(q, STORE_VEC4S) means[q] = normalised(sums[vector + q], total);
-    store_if_inside(row_of(line), (block * 4 + LANE_IN_QUAD) * (2 / STORE_VEC4S) + vector, means);
   }
 }
 
@@ -139,6 +107,8 @@ void store_results() {
   const int per_k_worker = WORKGROUP_SIZE / WORKERS_K;
   int place = worker_m * 32 + LANE;
   EACH(line, lines) {
+    // Each worker's weights have their own rounding error.
+    scale_sums(line, exp2(-log_weight(largest[line], largest[line])));
     shared_softmax[line][worker_k * per_k_worker + place] = vec2(largest[line], totals[line]);
     EACH(block, column_blocks) EACH(q, 2) shared_results[line][block][q][worker_k * per_k_worker + place] = four_results(line, block, q);
   }
@@ -162,18 +132,11 @@ void store_results() {
 void main() {
   if (!locate_tile(WORKER, 1)) return;
   locate_keys(WORKERS_K * TILE_N);
-  EACH(i, FRAGMENTS_M) {
-    EACH(d, head_blocks) {
-      uvec4 upper = load_query(batch, min(row_of(i * 2), SIZE_M - 1), d * 4 + LANE_IN_QUAD);
-      uvec4 lower = load_query(batch, min(row_of(i * 2 + 1), SIZE_M - 1), d * 4 + LANE_IN_QUAD);
-      EACH(which, 2) queries[i][d][which] = a_fragment(upper, lower, which);
-    }
-    EACH(block, column_blocks) EACH(f, 2) results[i][block][f] = ZERO_FRAGMENT;
+  EACH(i, FRAGMENTS_M) EACH(d, head_blocks) {
+    uvec4 upper = QUERY_OF(i * 2, d), lower = QUERY_OF(i * 2 + 1, d);
+    EACH(which, 2) queries[i][d][which] = a_fragment(upper, lower, which);
   }
-  EACH(line, lines) {
-    largest[line] = -3.40282347e38;
-    totals[line] = 0.0;
-  }
+  start_sums();
 #if PIPELINE_STAGES > 0
   if (begin_key < end_key) prefetch(begin_key);
 #endif

@@ -1,6 +1,16 @@
 // Shared by the tiled attention templates: finds the keys that a workgroup must visit, from `begin_key` up to
 // `end_key`. All other keys are masked for all its queries. HAS_KEY_RANGE and `key_range` are as in key_range_hook.hpp.
 
+// Gives minus infinity in place of the scores beyond the last key.
+vec4 within_keys(int first_key, vec4 scores) {
+  return mix(vec4(uintBitsToFloat(0xff800000u)), scores, lessThan(ivec4(0, 1, 2, 3), ivec4(KEYS - first_key)));
+}
+
+vec4 checked_score(int batch, int row, int first_key_over_4, vec4 dots) {
+  if (!MAY_PASS_LAST_KEY) return score(batch, row, first_key_over_4, dots);
+  return within_keys(first_key_over_4 * 4, score(batch, row, min(first_key_over_4, CEIL_DIV(KEYS, 4) - 1), dots));
+}
+
 #if HAS_KEY_RANGE
 int begin_key, end_key;
 

@@ -94,7 +94,7 @@ void compute_weights(int first_key) {
     float top = largest[r];
     EACH(g, key_groups) {
       check_for_overflow(scores[r][g]);
-      scores[r][g] = score(batch, min(first_row + line_of(r), SIZE_M - 1), first_key / 4 + worker_n * key_groups + g, scores[r][g]);
+      scores[r][g] = checked_score(batch, min(first_row + line_of(r), SIZE_M - 1), first_key / 4 + worker_n * key_groups + g, scores[r][g]);
       EACH(c, 4) top = max(top, scores[r][g][c]);
     }
     if (top > largest[r]) atomicMax(largest_scores[line_of(r)], ordered(floatBitsToInt(top)));

@@ -5,7 +5,7 @@
 //   PACKED_B                                                     the array that holds the blocks
 //   int start_of_b(int batch, int n_fragment, int k_fragment)    the index of a fragment's first vector there
 //
-// pipeline.glsl has the main loop.
+// cooperative_tile.glsl comes before this. After it, cooperative_store.glsl has the stores, and pipeline.glsl the main loop.
 
 #define STEPS K_STEPS
 
@@ -16,10 +16,7 @@ const int a_lines = LINES(TILE_M, A_IS_K_MAJOR), a_width = WIDTH(TILE_M, A_IS_K_
 const int b_lines = STREAMS_B == 1 ? 0 : LINES(TILE_N, B_IS_K_MAJOR), b_width = WIDTH(TILE_N, B_IS_K_MAJOR), b_vectors = b_lines * b_width;
 const int a_start = 0, b_start = a_lines * (a_width + 1), stage_size = b_start + b_lines * (b_width + 1);
 
-// After the K loop, the same shared memory takes the accumulators on their way to the store. Each worker has room for
-// one band: a row of its fragments.
-const int band_pitch = FRAGMENTS_N * FRAGMENT_N / 4 + 1, band_size = FRAGMENT_M * band_pitch;
-shared uvec4 staged[max(PIPELINE_STAGES * stage_size, WORKERS_M * WORKERS_N * WORKERS_K * band_size)];
+shared uvec4 staged[max(PIPELINE_STAGES * stage_size, bands_size)];
 
 // ---- From device memory to shared memory ----
 
@@ -50,11 +47,6 @@ int slot_of_a(int vector) { return SLOT(a); }
 int slot_of_b(int vector) { return SLOT(b); }
 
 // ---- The multiplication ----
-
-FragmentC accumulators[FRAGMENTS_M][FRAGMENTS_N];
-
-int row_of(int fragment) { return (worker_m * FRAGMENTS_M + fragment) * FRAGMENT_M; }
-int column_of(int fragment) { return (worker_n * FRAGMENTS_N + fragment) * FRAGMENT_N; }
 
 #define FRAGMENT_AT(x, m_or_n, k, is_k_major) \
   (x##_start + ((is_k_major) ? (m_or_n) * (x##_width + 1) + quotient(k, VECTOR_WIDTH) : (k) * (x##_width + 1) + quotient(m_or_n, VECTOR_WIDTH)))
@@ -96,48 +88,5 @@ void multiply(int step, int stage) {
       EACH(i, FRAGMENTS_M) MULTIPLY_ADD(a[i], b, accumulators[i][j]);
 #endif
     }
-  }
-}
-
-// ---- The stores ----
-
-// The workers along K add up each other's bands. A worker that is alone along K need not wait for any other.
-void band_barrier() {
-  if (WORKERS_K > 1) barrier();
-  else worker_barrier();
-}
-
-void store_band(int band) {
-  const int width = FRAGMENTS_N * FRAGMENT_N / (4 * STORE_VEC4S), stores = FRAGMENT_M * width, lanes = WORKERS_K * WORKER_SIZE;
-  // The epilogues of several vectors come before their stores, so that their loads are in flight together.
-  const int together = IS_LEAN == 1 ? 1 : CEIL_DIV(stores, lanes);
-  for (int first = 0; first < stores; first += together * lanes) {
-    Acc4 values[together][STORE_VEC4S];
-    EACH(pass, 2) EACH(i, together) {
-      int vector = first + i * lanes + worker_k * WORKER_SIZE + LANE;
-      int line = stores % lanes == 0 ? quotient(vector, width) : min(quotient(vector, width), FRAGMENT_M - 1), place = remainder(vector, width);
-      int row = first_row + row_of(band) + line, column_vector = quotient(first_column + column_of(0), 4 * STORE_VEC4S) + place;
-      int last_column_vector = SIZE_N % TILE_N == 0 ? column_vector : quotient(SIZE_N - 1, 4 * STORE_VEC4S);
-      if (pass == 0) {
-        int at = (worker_m * WORKERS_N + worker_n) * band_size + line * band_pitch + place * STORE_VEC4S;
-        EACH(q, STORE_VEC4S) {
-          values[i][q] = ACC4_FROM_BITS(staged[at + q]);
-          EACH(other, WORKERS_K - 1) values[i][q] += ACC4_FROM_BITS(staged[at + q + (other + 1) * WORKERS_M * WORKERS_N * band_size]);
-        }
-        epilogue(batch, min(row, SIZE_M - 1), min(column_vector, last_column_vector), values[i]);
-      } else if ((stores % lanes == 0 || vector < stores) && row < SIZE_M && column_vector <= last_column_vector) {
-        store(batch, row, column_vector, values[i]);
-      }
-    }
-  }
-}
-
-void finish() {
-  barrier();
-  EACH(i, FRAGMENTS_M) {
-    if (i > 0) band_barrier();
-    EACH(j, FRAGMENTS_N) STORE_C(accumulators[i][j], staged, WORKER * band_size + j * FRAGMENT_N / 4, band_pitch);
-    band_barrier();
-    store_band(i);
   }
 }

@@ -5,14 +5,11 @@
 // part of A, and the K loop has no barrier. A layout with OPERANDS_THROUGH_SHARED needs 2, and each worker then also
 // passes its fragments of B through a private area of shared memory.
 //
-// The tile is counted in blocks of 2 x 2 instructions: 16 rows, 32 columns, and four vectors along K. The macros and
-// hooks are those of tile.glsl, except for these:
+// direct_tile.glsl comes before this, and direct_store.glsl after it. The macros and hooks are those of tile.glsl,
+// except for these:
 //   load_b    `line` counts the B_FRAGMENTS fragments of one instruction along N, and `k` is 32 * fragment + lane.
 //             With UNPACKS_B, it loads a worker's whole step, and `k` is 32 * (step * WORKERS_K + worker_k) + lane.
 //   void prologue()    computes A, if the kernel has a prologue; it runs while the first loads of B are in flight
-
-// The fragments of one instruction that a worker has along N and K, and the vectors in one row of the tile of A.
-const int n_fragments = FRAGMENTS_N * 2, k_fragments = FRAGMENTS_K * 2, k_vectors = TILE_K / VECTOR_WIDTH;
 
 #if OPERANDS_THROUGH_SHARED
 // A lies in shared memory row by row. One unused vector after each row avoids bank conflicts.
@@ -23,15 +20,7 @@ const int b_pitch = 3, b_size = WORKGROUP_SIZE / 2 * b_pitch;
 // each block avoid bank conflicts.
 const int staged_pitch = 68, stage_size = (TILE_M / 16) * (k_vectors / 4) * staged_pitch, b_size = 0;
 #endif
-const int accumulators_size = FRAGMENTS_M * 2 * n_fragments * WORKGROUP_SIZE;
-shared uvec4 staged[max(max(PIPELINE_STAGES * stage_size + b_size, WORKERS_K > 1 ? accumulators_size : 0), 1)];
-
-FragmentC accumulators[FRAGMENTS_M][n_fragments];
-
-uvec4 a_at(int row, int k_vector) { return load_a(batch, min(first_row + row, SIZE_M - 1), k_vector); }
-
-// A fragment beyond the end of N is replaced by the last one, since the results for its columns are never stored.
-int b_line(int j) { return min(first_column / 16 + worker_n * n_fragments + j, B_FRAGMENTS - 1); }
+shared uvec4 staged[max(max(PIPELINE_STAGES * stage_size + b_size, merged_size), 1)];
 
 #if UNPACKS_B
 // A lane takes consecutive vectors along K for the blocks of its step, so one wide load brings all their weights.
@@ -53,13 +42,7 @@ void load_own_a(int step, int d, int i) {
                                      step * k_vectors + worker_k * FRAGMENTS_K * 4 + (d / run * 4 + LANE_IN_QUAD) * run + d % run);
 }
 #else
-// An invocation copies pairs of vectors: the same place in two rows that are 8 apart, as a lane of a fragment has them.
-const int pairs = TILE_M / 2 * k_vectors;
-uvec4 prefetched[CEIL_DIV(pairs, WORKGROUP_SIZE)][2];
-#define EACH_COPIED EACH(i, prefetched.length()) if ((i + 1) * WORKGROUP_SIZE <= pairs || i * WORKGROUP_SIZE + invocation < pairs)
-#define LINE int(uint(i * WORKGROUP_SIZE + invocation) / uint(k_vectors))
-#define PLACE int(uint(i * WORKGROUP_SIZE + invocation) % uint(k_vectors))
-#define COPIED_ROW ((LINE >> 3) * 16 + r * 8 + (LINE & 7))
+uvec4 prefetched[copies][2];
 
 void prefetch(int step) {
   EACH_COPIED EACH(r, 2) prefetched[i][r] = a_at(COPIED_ROW, step * k_vectors + PLACE);
@@ -125,52 +108,6 @@ void multiply(int step, bool has_next) {
   }
 #if UNPACKS_B
   if (has_next) b_loaded = b_next;
-#endif
-}
-
-// The columns of B were permuted when it was packed. As a result, the accumulators that one lane has in a row of
-// STORE_VEC4S neighbouring fragments are consecutive columns of the result, and one store writes them all.
-const int stores_per_row = n_fragments / STORE_VEC4S;
-
-// A lane has two rows of each fragment, so `line` counts from 0 to 2 * FRAGMENTS_M - 1.
-int row_of(int line) { return first_row + worker_m * FRAGMENTS_M * 16 + line * 8 + QUAD; }
-int column_vector_of(int vector) { return first_column / (4 * STORE_VEC4S) + (worker_n * stores_per_row + vector) * 4 + LANE_IN_QUAD; }
-
-void store_accumulators() {
-#if WORKERS_K == 1
-  // NVIDIA's driver keeps a cooperative matrix in memory, ten times slower, if a divergent branch reads it. So the
-  // accumulators are copied to plain vectors before any branch.
-  Acc4 totals[FRAGMENTS_M * 2][stores_per_row][STORE_VEC4S];
-  EACH(line, FRAGMENTS_M * 2) EACH(j, n_fragments) totals[line][j / STORE_VEC4S][j % STORE_VEC4S] = accumulator_row(accumulators[line / 2][j], line & 1);
-  // A bounds check for each row would stop the driver from issuing the epilogue's loads together. Rows beyond the edge
-  // have computed a copy of the last row instead, so they can safely store the same values to that row again.
-  EACH(vector, stores_per_row) {
-    int column_vector = column_vector_of(vector);
-    if (SIZE_N % TILE_N != 0 && column_vector * 4 * STORE_VEC4S >= SIZE_N) break;
-    EACH(line, FRAGMENTS_M * 2) epilogue(batch, min(row_of(line), SIZE_M - 1), column_vector, totals[line][vector]);
-    EACH(line, FRAGMENTS_M * 2) store(batch, min(row_of(line), SIZE_M - 1), column_vector, totals[line][vector]);
-  }
-#else
-  // Each worker along K has partial sums for the same elements. All write theirs to shared memory, and then each
-  // adds up and stores a share of the elements.
-  const int per_k_worker = WORKGROUP_SIZE / WORKERS_K, stores = FRAGMENTS_M * 2 * stores_per_row;
-  int place = (worker_m * WORKERS_N + worker_n) * 32 + LANE;
-  if (PIPELINE_STAGES > 0) barrier();
-  EACH(line, FRAGMENTS_M * 2) EACH(j, n_fragments) {
-    staged[(line * n_fragments + j) * WORKGROUP_SIZE + worker_k * per_k_worker + place] = ACC4_TO_BITS(accumulator_row(accumulators[line / 2][j], line & 1));
-  }
-  barrier();
-  EACH(iteration, CEIL_DIV(stores, WORKERS_K)) {
-    int index = iteration * WORKERS_K + worker_k;
-    if (stores % WORKERS_K != 0 && index >= stores) break;
-    Acc4 total[STORE_VEC4S];
-    EACH(q, STORE_VEC4S) {
-      total[q] = Acc4(0);
-      EACH(worker, WORKERS_K) total[q] += ACC4_FROM_BITS(staged[(index * STORE_VEC4S + q) * WORKGROUP_SIZE + worker * per_k_worker + place]);
-    }
-    int line = int(uint(index) / uint(stores_per_row)), vector = int(uint(index) % uint(stores_per_row));
-    store_if_inside(row_of(line), column_vector_of(vector), total);
-  }
 #endif
 }
 

@@ -27,12 +27,12 @@
 //   LoadedScale_a load_scale_a(int batch, int m, int k)
 //   float unpack_scale_a(LoadedScale_a loaded, int batch, int m, int k)
 //
-// Attention gets HEAD_SIZE and KEYS, and these hooks. Its SIZE_N is the width of a value. Each load gives zeros beyond
-// the last element.
+// Attention gets HEAD_SIZE, KEYS, MAY_PASS_LAST_KEY (false if the keys fill whole steps), and these hooks. Its SIZE_N is
+// the width of a value. Each load gives zeros beyond the last element.
 //   uvec4 load_query(int batch, int row, int head_vector)
 //   uvec4 load_key(int batch, int key, int head_vector)
 //   uvec4 load_value(int batch, int key, int column_vector)
-//   vec4 score(int batch, int row, int first_key_over_4, vec4 dots)    gives minus infinity beyond the last key
+//   vec4 score(int batch, int row, int first_key_over_4, vec4 dots)    the first of the four keys must exist
 //   vec4 normalised(vec4 sums, float total)    divides by the total of the weights, or gives zeros for a masked row
 
 #define TILE_M (WORKERS_M * FRAGMENT_M * FRAGMENTS_M)
@@ -65,12 +65,22 @@ bool locate_tile(int worker, int columns) {
   batch = int(group / across / down);
   first_row = int(group / across % down) * TILE_M;
   first_column = int(group % across) * TILE_N;
+  // Neighbouring invocations that split a row of A exchange values, so they must be neighbouring lanes.
+#if SPLITS_FLOAT32
+  invocation = worker * WORKER_SIZE + LANE;
+#else
   invocation = int(gl_LocalInvocationIndex);
+#endif
   worker_n = remainder(worker, WORKERS_N);
   worker_m = remainder(quotient(worker, WORKERS_N), WORKERS_M);
   worker_k = remainder(quotient(worker, WORKERS_N * WORKERS_M), WORKERS_K);
   return batch < BATCHES;
 }
+
+// Only split_matmul.glsl has anything to do between the sums and the epilogue.
+#if !SPLITS_FLOAT32
+#define finish_sums(index, row, column_vector, values)
+#endif
 
 void store_if_inside(int row, int column_vector, Acc4 values[STORE_VEC4S]) {
   if (row >= SIZE_M || column_vector * 4 * STORE_VEC4S >= SIZE_N) return;

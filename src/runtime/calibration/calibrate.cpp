@@ -27,13 +27,14 @@ double submission_seconds_for(double budget) { return std::clamp(budget * 4e-5, 
 /// The compiler prefers floats to the universal int8 unit, so that unit is no contender.
 bool competes_for(ElementType operand, const MatrixUnit& unit) {
   if (operand == int8) return unit.format.operand == int8 && !unit.is_universal();
-  return unit.format.operand == operand || unit.format.operand == float32;
+  return unit.operand_type() == operand || unit.format.operand == float32;
 }
 
 /// The units that get any work in this order: those up to the first that serves every kernel.
 Units in_use(Units order) {
-  const auto general = std::ranges::find_if(
-      order, [](const MatrixUnit& unit) { return !unit.layout && !unit.has_partial_sums; });
+  const auto general = std::ranges::find_if(order, [](const MatrixUnit& unit) {
+    return !unit.layout && !unit.has_partial_sums && !unit.splits_float32;
+  });
   if (general != order.end()) order.erase(general + 1, order.end());
   return order;
 }
@@ -58,6 +59,15 @@ class Calibrator {
 
   Calibration run() {
     measure_merge();
+    if (const char* only = getenv("XUNIT")) {
+      for (const MatrixUnit& unit : facts_.matrix_units)
+        if (std::string(only).find(std::string(",") + std::string(unit.name) + ",") != std::string::npos) {
+          for (auto k : {matmul, attention})
+            if (!(k == attention && getenv("XNOATT")) && time_tiles(k, unit, options_.seconds))
+              settle_tiles(k, unit);
+        }
+      result_.dispatch_seconds = bench_.dispatch_seconds();
+      return std::move(result_);
     settle_unrolling();
     // Most models run in float16, so it comes first and gets the most time.
     Units best_first;
@@ -75,7 +85,7 @@ class Calibrator {
     // Any time that is left goes to the tiles that were not reached, and then to the units that got no work.
     for (const MatrixUnit& unit : best_first) calibrate_unit(unit, options_.seconds);
     for (const MatrixUnit& unit : facts_.matrix_units) {
-      if (competes_for(unit.format.operand, unit)) calibrate_unit(unit, options_.seconds);
+      if (competes_for(unit.operand_type(), unit)) calibrate_unit(unit, options_.seconds);
     }
     result_.dispatch_seconds = bench_.dispatch_seconds();
     result_.seconds = bench_.now();
@@ -227,17 +237,22 @@ class Calibrator {
         order.push_back(unit);
       }
       decision.is_replaced = in_use(order) != in_use(listed);
-      if (decision.is_replaced) put_first(in_use(order));
+      if (decision.is_replaced) put_first(in_use(order), listed.front());
     }
     result_.decisions.push_back(decision);
   }
 
-  void put_first(const Units& order) {
+  /// Moves the units ahead of `first`, but no further: a float32 unit can take a float16 kernel too, and must
+  /// not get ahead of the units that are faster for that.
+  void put_first(const Units& order, const MatrixUnit& first) {
     std::vector<UnitModel>& units = result_.model.units;
+    const ptrdiff_t position = find_unit(result_.model, first) - units.begin();
     for (const MatrixUnit& unit : std::views::reverse(order)) {
       UnitModel moved = current(unit);
-      std::erase_if(units, [&](const UnitModel& each) { return each.unit == unit.name; });
-      units.insert(units.begin(), std::move(moved));
+      const auto old = find_unit(result_.model, unit);
+      if (old - units.begin() < position) continue;
+      if (old != units.end()) units.erase(old);
+      units.insert(units.begin() + position, std::move(moved));
     }
   }
 
@@ -275,7 +290,7 @@ class Calibrator {
     for (size_t first = 0; first < waiting.size() && bench_.now() < deadline; first += batch) {
       report(text("{} on {}", kernel, unit.name));
       const auto tiles = std::span(waiting).subspan(first, std::min(batch, waiting.size() - first));
-      const Problems& problems = workloads_.for_fitting(kernel, unit.format.operand);
+      const Problems& problems = workloads_.for_fitting(kernel, unit.operand_type());
       std::vector<Trial> trials;
       for (const ListedTile& listed : tiles) {
         for (const auto& problem : problems) trials.push_back({problem, with_only(lists, listed.tile)});
@@ -344,7 +359,7 @@ class Calibrator {
     set_tiles(models[1], unit, lists, tiles);
     raise_budget(models[1], lists, tiles);
     if (is_worth_replacing(text("the {} tiles of {}", kernel, unit.name),
-                           workloads_.held_out(kernel, unit.format.operand), models)) {
+                           workloads_.held_out(kernel, unit.operand_type()), models)) {
       set_tiles(result_.model, unit, lists, tiles);
       raise_budget(result_.model, lists, tiles);
     }

@@ -95,10 +95,12 @@ class Examiner {
   [[nodiscard]] const Checkup& result() const { return result_; }
 
  private:
-  /// Nothing for a unit with a lane layout, whose instructions are those of plain cooperative matrices.
-  /// Nothing either for plain int8 multiply-adds, which a driver would factor out of the kernel's loop.
+  /// Nothing for a unit with a lane layout or one that splits float32, whose instructions are those of plain
+  /// cooperative matrices. Nothing either for plain int8 multiply-adds, which a driver would factor out of
+  /// the kernel's loop.
   [[nodiscard]] std::optional<ArithmeticKernel> arithmetic_kernel_of(const MatrixUnit& unit) const try {
-    if (unit.layout || (unit.is_universal() && unit.format.operand == int8)) return std::nullopt;
+    if (unit.layout || unit.splits_float32 || (unit.is_universal() && unit.format.operand == int8))
+      return std::nullopt;
     return ArithmeticKernel(device_, facts_, unit);
   } catch (const Error&) {
     if (vk::detail::is_lost(device_)) throw;
@@ -110,13 +112,16 @@ class Examiner {
     const auto unit = std::ranges::find(facts_.matrix_units, name, &MatrixUnit::name);
     if (unit == facts_.matrix_units.end()) return bench_.operations_per_second();
     const auto same_instructions = std::ranges::find_if(facts_.matrix_units, [&](const MatrixUnit& other) {
-      return unit->layout ? other.kind == target::UnitKind::cooperative && other.format == unit->format
-                          : other == *unit;
+      return unit->layout || unit->splits_float32
+                 ? other.kind == target::UnitKind::cooperative && other.format == unit->format
+                 : other == *unit;
     });
     if (same_instructions == facts_.matrix_units.end()) return INFINITY;
     const auto ceiling =
         std::ranges::find(result_.ceilings, same_instructions->name, &Checkup::Ceiling::unit);
-    return ceiling == result_.ceilings.end() ? INFINITY : ceiling->operations_per_second;
+    return ceiling == result_.ceilings.end()
+               ? INFINITY
+               : ceiling->operations_per_second / (unit->splits_float32 ? 3 : 1);
   }
 
   [[nodiscard]] std::string unit_of(const Prepared& prepared) const {
@@ -144,7 +149,7 @@ class Examiner {
   void examine_other_units(const KernelFamily& family, const std::string& examined) {
     std::vector<MatrixUnit> units = facts_.matrix_units;
     std::erase_if(units, [&](const MatrixUnit& unit) {
-      return unit.format.operand != family.problem->type || unit.name == examined;
+      return unit.operand_type() != family.problem->type || unit.name == examined;
     });
     std::vector<Trial> trials;
     for (const MatrixUnit& unit : units) trials.push_back({family.problem, preferring(unit)});

@@ -7,6 +7,8 @@
 //   LOAD_C(to, array, at, pitch), STORE_C(from, array, at, pitch)    both row by row
 //   MULTIPLY_ADD(a, b, c)               c += a * b
 //   SCALE(c, scales)                    multiplies two FragmentC element by element
+//   SCALE_ALL(c, scale)                 multiplies a FragmentC by one number
+//   ADD_SCALED(total, c, scales)        total += c * scales, element by element
 //   worker_barrier()                    orders one worker's accesses to shared memory
 //   shuffle_xor(value, mask)            the value that lane `LANE ^ mask` of this worker passes
 //
@@ -32,6 +34,8 @@
 #define STORE_C(from, array, at, pitch) coopMatStore(from, array, at, pitch, ORDER(true))
 #define MULTIPLY_ADD(a, b, c) c = coopMatMulAdd(a, b, c)
 #define SCALE(c, scales) c = c * scales
+#define SCALE_ALL(c, scale) c = c * (scale)
+#define ADD_SCALED(total, c, scales) total = total + c * scales
 #define worker_barrier subgroupBarrier
 
 float shuffle_xor(float value, int mask) { return subgroupShuffleXor(value, uint(mask)); }

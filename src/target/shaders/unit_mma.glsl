@@ -5,7 +5,9 @@
 //   multiply_add(a, b, c)               c += a * b
 //   accumulator_row(c, r)               this lane's four accumulators in its row r, which is 0 or 1
 //   scale_row(c, r, scale)              multiplies those four accumulators
+//   add_to_row(c, r, scale, values)     adds scale * values to them
 //   shuffle_xor(value, mask)            the value that lane `LANE ^ mask` of this worker passes
+//   worker_any(condition)               whether any lane of this worker passes true
 //
 // If the layout loads operands through shared memory, the unit also defines LOAD_A and LOAD_B, which read a fragment
 // whose every row of A or column of B is two vectors, and worker_barrier(). Otherwise a FragmentA or FragmentB is
@@ -15,6 +17,7 @@
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_shader_subgroup_shuffle : require
+#extension GL_KHR_shader_subgroup_vote : require
 #extension GL_EXT_shader_explicit_arithmetic_types : require
 
 #define WORKER int(gl_SubgroupID)
@@ -47,4 +50,6 @@ void multiply_add(FragmentA a_words, FragmentB b_words, inout FragmentC c) {
 
 Acc4 accumulator_row(FragmentC c, int r) { return Acc4(c[r * 4], c[r * 4 + 1], c[r * 4 + 2], c[r * 4 + 3]); }
 void scale_row(inout FragmentC c, int r, Acc scale) { EACH(n, 4) c[r * 4 + n] *= scale; }
+void add_to_row(inout FragmentC c, int r, Acc scale, Acc4 values) { EACH(n, 4) c[r * 4 + n] += scale * values[n]; }
 float shuffle_xor(float value, int mask) { return subgroupShuffleXor(value, uint(mask)); }
+#define worker_any subgroupAny

@@ -52,10 +52,19 @@ void multiply_add(uvec4 a, uvec4 b, inout FragmentC c) {
 
 Acc4 accumulator_row(FragmentC c, int r) { return c[r]; }
 void scale_row(inout FragmentC c, int r, Acc scale) { c[r] *= scale; }
+void add_to_row(inout FragmentC c, int r, Acc scale, Acc4 values) { c[r] += scale * values; }
 
 float shuffle_xor(float value, int mask) {
   exchange(uvec4(floatBitsToUint(value)), uvec4(0u));
   return uintBitsToFloat(all_a[int(gl_LocalInvocationIndex) ^ mask].x);
+}
+
+// Asks the whole workgroup, since the barriers of `exchange` must not be in a branch that only some workers take.
+bool worker_any(bool condition) {
+  exchange(uvec4(condition), uvec4(0u));
+  uint found = 0u;
+  [[dont_unroll]] for (int i = 0; i < all_a.length(); ++i) found |= all_a[i].x;
+  return found != 0u;
 }
 )";
 
@@ -89,6 +98,8 @@ FragmentC zero_fragment() { FragmentC zero; EACH(cell, own_cells) zero.cells[cel
 #define MULTIPLY_ADD(a, b, c) \
   LOOP(cell, own_cells) LOOP(word, line_words) c.cells[cell] += dot_words(a.words[cell][word], b.words[word])
 #define SCALE(c, scales) EACH(cell, own_cells) c.cells[cell] *= scales.cells[cell]
+#define SCALE_ALL(c, scale) EACH(cell, own_cells) c.cells[cell] *= scale
+#define ADD_SCALED(total, c, scales) EACH(cell, own_cells) total.cells[cell] += c.cells[cell] * scales.cells[cell]
 #define worker_barrier barrier
 
 shared float shuffled[gl_WorkGroupSize.x];

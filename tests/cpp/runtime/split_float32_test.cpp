@@ -1,0 +1,228 @@
+// Float32 matmuls and attention on float16 matrix units must be as accurate as plain float32, whatever the
+// operands' range. What the device lacks is emulated.
+#include <random>
+
+#include "runtime/kernels.hpp"
+
+namespace pumice::testing {
+namespace {
+
+using Element = std::function<float(int64_t row, int64_t column)>;
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+class SplitFloat32 : public Kernels {
+ protected:
+  SplitFloat32() { facts_.cores.registers_per_invocation = 1024; }
+
+  void SetUp() override {
+    Kernels::SetUp();
+    if (!facts_.features.exact_float16_conversion) GTEST_SKIP() << "the device has no float16 arithmetic";
+  }
+
+  /// Between them they have every number of stages, and workers along every axis.
+  [[nodiscard]] std::vector<std::string> matmul_tiles() const {
+    if (unit_.layout) return {"1x3x1 1x1x1 2", "2x1x2 1x1x1 0", "1x1x2 2x1x1 2"};
+    return {"1x3x1 1x1x2 1", "2x1x2 1x2x1 2"};
+  }
+
+  void use_tile(std::string_view kernel, const std::string& tile) {
+    graph_.inputs.clear();
+    prefer(unit_.name, text("{} {}", kernel, tile));
+  }
+
+  [[nodiscard]] static bool splits(const runtime::LoadedProgram& loaded) {
+    return has_shader_with(loaded, "SPLITS_FLOAT32 1");
+  }
+
+  float normal() { return std::normal_distribution<float>()(random_); }
+  /// Between 2^-most and 2^most.
+  float any_power(int most) { return std::ldexp(1.0F, static_cast<int>(random_() % (2 * most)) - most); }
+
+  static Value matrix(int64_t rows, int64_t columns, const Element& element) {
+    std::vector<float> elements;
+    for (int64_t i = 0; i < rows * columns; ++i) elements.push_back(element(i / columns, i % columns));
+    return {{rows, columns}, elements};
+  }
+
+  Value result_of(const std::shared_ptr<const runtime::LoadedProgram>& loaded,
+                  const std::vector<Value>& inputs) {
+    const runtime::GpuRun run = runner_->start({.loaded = loaded}, pointers_to(inputs));
+    EXPECT_TRUE(run.finish().overflows().empty());
+    const Value result = run.finish().result(0);
+    return Value::copy_of(result.type(), result.shape(), result.bytes());
+  }
+
+  /// Each element may be off by this share of its entry in `sizes`. One that is not finite must be the same.
+  static void expect_within(double share, const Value& actual, const Value& expected, const Value& sizes) {
+    for (int64_t i = 0; i < expected.size(); ++i) {
+      const double wanted = element_as_double(expected, i);
+      const double got = element_as_double(actual, i);
+      if (std::isfinite(wanted)) {
+        ASSERT_NEAR(got, wanted, share * element_as_double(sizes, i)) << "element " << i;
+      } else {
+        ASSERT_TRUE(got == wanted || (std::isnan(got) && std::isnan(wanted)))
+            << "element " << i << " is " << got;
+      }
+    }
+  }
+
+  static Tensor absolute(const Tensor& x) {
+    return ir::map(x.shape(), [&](const Indices& at) { return expr::apply(expr::Op::abs, {x(at)}); });
+  }
+
+  /// Float32's error in a sum is relative to the sizes of its terms. Returns whether the matmul was split.
+  bool expect_accurate_products(const Value& b, const std::vector<Element>& kinds_of_a) {
+    constexpr int64_t kRows = 19;
+    graph_.inputs.clear();
+    const Tensor a = input({kRows, b.shape()[0]});
+    const std::vector outputs{matmul(a, ir::constant(b)), matmul(absolute(a), absolute(ir::constant(b)))};
+    const auto loaded = load({outputs[0]});
+    for (size_t kind = 0; kind < kinds_of_a.size(); ++kind) {
+      SCOPED_TRACE(kind);
+      const std::vector inputs{matrix(kRows, b.shape()[0], kinds_of_a[kind])};
+      const std::vector<Value> expected = eval::evaluate(outputs, inputs);
+      expect_within(1e-6, result_of(loaded, inputs), expected[0], expected[1]);
+    }
+    return splits(*loaded);
+  }
+
+  Element normal_times(float scale) {
+    return [=, this](int64_t, int64_t) { return normal() * scale; };
+  }
+
+  target::MatrixUnit unit_ = GetParam().unit.value();
+  std::minstd_rand random_{1};  // NOLINT(cert-msc32-c,cert-msc51-cpp): a test must repeat
+};
+
+TEST_P(SplitFloat32, MultipliesAndConvolvesWithEveryFormOfTile) {
+  for (const std::string& tile : matmul_tiles()) {
+    SCOPED_TRACE(tile);
+    use_tile("matmul", tile);
+    const Tensor product = relu(add(matmul(input({m_, 150}), weight({150, 41})), weight({41})));
+    expect_agreement({product}, {{1}, {37}});
+    EXPECT_TRUE(splits(*load({product})));
+  }
+  graph_.inputs.clear();
+  const Tensor convolved = conv(input({2, 5, 7, 6}), weight({20, 5, 3, 3}));
+  expect_agreement({convolved});
+  EXPECT_TRUE(splits(*load({convolved})));
+}
+
+TEST_P(SplitFloat32, ServesSplitKAndASingleRow) {
+  use_tile("matmul", matmul_tiles().front() + " split");
+  expect_agreement({matmul(input({1, 200}), weight({200, 24}))});
+  use_trial(1);
+  const Value b = matrix(200, 24, normal_times(1));
+  EXPECT_TRUE(expect_accurate_products(b, {normal_times(1), normal_times(1e-30F)}));
+  EXPECT_EQ(load(graph_.outputs)->program.shaders.size(), 2) << "the second merges the splits";
+}
+
+TEST_P(SplitFloat32, KeepsFloat32sAccuracyAtEveryScale) {
+  use_tile("matmul", matmul_tiles().front());
+  const std::vector<Element> kinds{
+      normal_times(1),
+      normal_times(1e-12F),
+      normal_times(1e-28F),
+      normal_times(1e25F),
+      normal_times(0),
+      [&](int64_t, int64_t) { return 1 + std::abs(normal()); },
+      [&](int64_t row, int64_t) { return std::ldexp(normal(), static_cast<int>(row * 6) - 50); },
+      [&](int64_t, int64_t) { return normal() * any_power(40); }};
+  EXPECT_TRUE(expect_accurate_products(matrix(520, 20,
+                                              [&](int64_t, int64_t column) {
+                                                return std::ldexp(1 + std::abs(normal()),
+                                                                  static_cast<int>(column * 2) - 20);
+                                              }),
+                                       kinds));
+}
+
+TEST_P(SplitFloat32, FindsTinyElementsThatWeightsPickOut) {
+  for (const std::string& tile : matmul_tiles()) {
+    SCOPED_TRACE(tile);
+    use_tile("matmul", tile);
+    const Value picks =
+        matrix(70, 44, [](int64_t k, int64_t column) { return k == column && k != 5 ? 0.3F : 0; });
+    EXPECT_TRUE(expect_accurate_products(
+        picks, {[&](int64_t, int64_t) { return normal() * any_power(50); },
+                [&](int64_t row, int64_t k) { return row == 18 && k == 43 ? 1e-13F : normal(); }}));
+  }
+}
+
+TEST_P(SplitFloat32, PassesOnInfinitiesAndNans) {
+  use_tile("matmul", matmul_tiles().back());
+  const auto with = [&](float special) -> Element {
+    return [=, this](int64_t row, int64_t k) { return row % 6 == 0 && k == row ? special : normal(); };
+  };
+  const Value b = matrix(64, 20, [&](int64_t, int64_t column) { return column == 3 ? 0 : normal() / 64; });
+  EXPECT_TRUE(expect_accurate_products(b, {with(kInfinity), with(-kInfinity), with(NAN), with(3e38F)}));
+}
+
+TEST_P(SplitFloat32, LeavesWeightsThatWouldLoseBitsToPlainFloat32) {
+  use_tile("matmul", matmul_tiles().front());
+  for (const float odd : {1e-12F, kInfinity, NAN}) {
+    const Value b =
+        matrix(64, 16, [&](int64_t k, int64_t column) { return k == 9 && column == 7 ? odd : normal(); });
+    EXPECT_FALSE(
+        expect_accurate_products(b, {[&](int64_t, int64_t k) { return k == 9 ? 1e12F : normal(); }}));
+  }
+}
+
+TEST_P(SplitFloat32, AttendsWithEveryFormOfTile) {
+  if (!unit_.layout) GTEST_SKIP() << "only a known lane layout has split attention";
+  for (const std::string tile : {"3x1x1 1x1x1 2", "1x1x1 2x1x1 1"}) {
+    SCOPED_TRACE(tile);
+    use_tile("attention", tile);
+    m_ = expr::symbol(0, 70);
+    const Tensor scores = add(scores_of(input({2, m_, 20}), input({2, n_, 20})), input({m_, n_}));
+    const Tensor attended = mixed(softmax(scores, 2), input({2, n_, 42}));
+    expect_agreement({attended}, {{70, 67}, {17, 1}, {30, 0}});
+    EXPECT_TRUE(splits(*load({attended})));
+  }
+}
+
+TEST_P(SplitFloat32, AttendsAccuratelyAtEveryScale) {
+  if (!unit_.layout) GTEST_SKIP() << "only a known lane layout has split attention";
+  use_tile("attention", "1x1x1 1x1x1 2");
+  const auto heads = [&](int64_t rows) { return ir::reshape(input({rows, 24}), {1, rows, 24}); };
+  const Tensor queries = heads(20);
+  const Tensor dots = scores_of(queries, heads(45));
+  const Tensor values = heads(45);
+  const Tensor weights = softmax(scaled(dots, 0.2), 2);
+  const std::vector outputs{mixed(weights, values), mixed(weights, absolute(values))};
+  const auto loaded = load({outputs[0]});
+  EXPECT_TRUE(splits(*loaded));
+  const auto expect_accuracy = [&](float query_scale, const Element& value) {
+    const std::vector inputs{matrix(20, 24, normal_times(query_scale)),
+                             matrix(45, 24, normal_times(1 / query_scale)), matrix(45, 24, value)};
+    const std::vector<Value> expected = eval::evaluate(outputs, inputs);
+    expect_within(3e-6, result_of(loaded, inputs), expected[0], expected[1]);
+  };
+  for (const float scale : {1.0F, 1e3F, 1e7F, 1e-7F}) expect_accuracy(scale, normal_times(1));
+  for (const float scale : {1e-5F, 1e-20F, 1e20F, 0.0F}) expect_accuracy(1, normal_times(scale));
+  expect_accuracy(1, [&](int64_t, int64_t column) { return normal() * (column == 13 ? 1e-10F : 1); });
+  expect_accuracy(
+      1, [&](int64_t key, int64_t column) { return key == 40 && column == 2 ? kInfinity : normal(); });
+
+  EXPECT_FALSE(splits(*load({mixed(softmax(scaled(dots, 1e9), 2), values)})))
+      << "tiny keys would decide the scores";
+}
+
+Mode mode(const char* name, target::MatrixUnit unit) { return {name, false, false, false, unit}; }
+
+target::MatrixUnit cooperative(target::Mnk shape, int subgroup_size) {
+  target::MatrixUnit unit = unit_named("split float32 cooperative matrices");
+  unit.shape = shape;
+  unit.worker_size = subgroup_size;
+  return unit;
+}
+
+INSTANTIATE_TEST_SUITE_P(, SplitFloat32,
+                         ::testing::Values(mode("mma", unit_named("split float32 mma")),
+                                           mode("16x16x16_by_32", cooperative({16, 16, 16}, 32)),
+                                           mode("8x16x16_by_16", cooperative({8, 16, 16}, 16)),
+                                           mode("8x8x8_by_8", cooperative({8, 8, 8}, 8))),
+                         ::testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace pumice::testing
