@@ -94,7 +94,7 @@ vk::Capabilities parse_device(const Json& listed) {
   device.timestamps = listed.value("timestamps", true);
   device.quirks = listed.value("quirks", std::vector<std::string>());
   if (listed.contains("family")) {
-    device.family = enumerator_named(listed.at("family"), vk::Family::v3d);
+    device.family = enumerator_named(listed.at("family"), vk::Family::nvidia_datacenter);
   } else {
     vk::detail::complete_old_listing(device);
   }

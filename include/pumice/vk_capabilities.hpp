@@ -88,6 +88,8 @@ struct Features {
   bool lane_layout = false;
   /// The driver reports how many registers a pipeline uses, and whether it spills.
   bool pipeline_statistics = false;
+  /// Cooperative matrices of bfloat16 operands with float32 accumulators.
+  bool cooperative_matrix_bfloat16 = false;
 };
 
 /// Each field's name and value.

@@ -17,12 +17,11 @@ using passes::as_quantised_value;
 using passes::QuantisedValue;
 using passes::without_float_casts;
 
-/// Strips the conversions that make no difference to a value that is about to be packed as float16, which
-/// rounds to float16 anyway.
-Expr without_conversions(const Expr& value) {
+/// Strips the conversions that make no difference to a value that is about to be packed as a 16-bit `type`,
+/// which rounds to that type anyway.
+Expr without_conversions(const Expr& value, ElementType type) {
   const Expr bare = without_float_casts(value);
-  return bare.op() == Op::round_to_type && bare.type() == ElementType::float16 ? without_conversions(bare[0])
-                                                                               : bare;
+  return bare.op() == Op::round_to_type && bare.type() == type ? without_conversions(bare[0], type) : bare;
 }
 
 /// Flipping this bit of an integer of the type adds the bit's value to it, and so makes it non-negative.
@@ -201,36 +200,41 @@ std::optional<std::string> CodeBlock::quantised_float16_word(const Expr& low, co
   constexpr uint32_t kBitsOf1024 = 0x6400;
   const uint32_t bases = kBitsOf1024 | (kBitsOf1024 - (lift << 10)) << 16;
   const Expr zero = a->zero + static_cast<double>(sign_bit_of(type));
-  const std::string subtracted = float16_word(zero + 1024.0, zero + static_cast<double>(1024 >> lift));
+  const std::string subtracted =
+      pair_word(ElementType::float16, zero + 1024.0, zero + static_cast<double>(1024 >> lift));
   const std::string bits_of_pair = in_mantissa(fields, type, 1U | 1U << (16 + lift), bases);
   std::string differences = let("uint", text("exact_half_differences({}, {})", bits_of_pair, subtracted));
   if (!a->scale) return differences;
-  return let("uint", text("half_products({}, {})", differences, float16_word(*a->scale, *a->scale)));
+  return let("uint", text("half_products({}, {})", differences,
+                          pair_word(ElementType::float16, *a->scale, *a->scale)));
 }
 
-// Packs two values as float16. If they are a pair of float16 that already shares a word in memory, that word
-// is copied, with no conversion to float32 and back.
-std::string CodeBlock::float16_word(const Expr& low, const Expr& high) {
-  const Expr& a = without_conversions(low);
-  const Expr& b = without_conversions(high);
+// Packs two values as float16 or bfloat16. If they are a pair of that type that already shares a word in
+// memory, that word is copied, with no conversion to float32 and back.
+std::string CodeBlock::pair_word(ElementType type, const Expr& low, const Expr& high) {
+  const Expr& a = without_conversions(low, type);
+  const Expr& b = without_conversions(high, type);
   if (a == expr::literal(a.type(), 0) && b == expr::literal(b.type(), 0)) return "0u";
   if (a.op() == Op::select && b.op() == Op::select && a[0] == b[0]) {
     const std::string condition = value(a[0]);
-    const std::string if_true = float16_word(a[1], b[1]);
-    return let("uint", text("{} ? {} : {}", condition, if_true, float16_word(a[2], b[2])));
+    const std::string if_true = pair_word(type, a[1], b[1]);
+    return let("uint", text("{} ? {} : {}", condition, if_true, pair_word(type, a[2], b[2])));
   }
   const passes::StorageMap& storage = builder_.storage();
   if (a.op() == Op::load && b.op() == Op::load && Tensor::read_by(a) == Tensor::read_by(b) &&
-      storage.of(Tensor::read_by(a)).type == ElementType::float16) {
+      storage.of(Tensor::read_by(a)).type == type) {
     const Expr position = builder_.offsets().position(a);
     if ((position % 2).as_int() == 0 && builder_.offsets().position(b) == position + 1) {
       return word_at(Tensor::read_by(a), position / 2);
     }
   }
-  if (auto unpacked = quantised_float16_word(a, b)) return *unpacked;
-  builder_.use_float16();
+  if (type == ElementType::float16) {
+    if (auto unpacked = quantised_float16_word(a, b)) return *unpacked;
+    builder_.use_float16();
+  }
   const std::string first = value(a);
-  return let("uint", text("pack_halves(vec2({}, {}))", first, value(b)));
+  return let("uint", text("{}(vec2({}, {}))", type == ElementType::float16 ? "pack_halves" : "pack_bfloats",
+                          first, value(b)));
 }
 
 // Unpacks four neighbouring weights, each cast to int8 after its zero point is subtracted. Their fields are
@@ -317,9 +321,9 @@ std::vector<std::string> CodeBlock::words_of(ElementType type, const std::vector
   for (size_t first = 0; first < values.size(); first += per_word) {
     // A bit cast must keep the bits of a NaN, which a conversion from float32 could change. It takes the last
     // branch.
-    if (type == ElementType::float16 && values[first].op() != Op::bit_cast) {
-      words.push_back(float16_word(values[first],
-                                   first + 1 < values.size() ? values[first + 1] : expr::literal(type, 0)));
+    if (is_16_bit_float(type) && values[first].op() != Op::bit_cast) {
+      words.push_back(pair_word(type, values[first],
+                                first + 1 < values.size() ? values[first + 1] : expr::literal(type, 0)));
     } else if (bits == 32) {
       words.push_back(glsl_to_bits(type, value(values[first])));
     } else if (bits == 64) {

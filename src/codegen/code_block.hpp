@@ -60,7 +60,7 @@ class CodeBlock {
   std::optional<BitField> bit_field_of(const Expr& load);
   std::optional<std::string> quantised_difference(const Expr& difference);
   std::optional<std::string> quantised_float16_word(const Expr& low, const Expr& high);
-  std::string float16_word(const Expr& low, const Expr& high);
+  std::string pair_word(ElementType type, const Expr& low, const Expr& high);
   std::optional<std::string> byte_word(std::span<const Expr> four);
   std::optional<std::string> quantised_byte_word(std::span<const Expr> four);
   std::optional<std::string> loaded_byte_word(std::span<const Expr> four);

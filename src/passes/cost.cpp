@@ -60,8 +60,7 @@ Expr bits_read_by(const Kernel& kernel, const StorageMap& storage) {
   }
   // A matmul reads its float weights from a packed copy, which has the operand type.
   std::unordered_set<Tensor> packed;
-  if (kernel.operand_type == ElementType::float16 && as_matmul(kernel))
-    packed = tensors_in(operand_loads(kernel));
+  if (is_16_bit_float(kernel.operand_type) && as_matmul(kernel)) packed = tensors_in(operand_loads(kernel));
   std::erase_if(packed,
                 [](const Tensor& tensor) { return !tensor.is_constant() || is_quantised_weight(tensor); });
   for (const auto& [tensor, count] : reached)

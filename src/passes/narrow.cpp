@@ -179,10 +179,11 @@ void choose_types(KernelGraph& graph, const NarrowingRules& rules) {
       graph.storage.mark_as_result(tensor);
       continue;
     }
-    const bool may_narrow = rules.precision.operand_type_for(tensor.type()) == ElementType::float16;
-    if (!may_narrow && !is_16_bit_float(tensor.type())) continue;
-    const bool narrows = may_narrow && candidates.contains(tensor);
-    graph.storage.set(tensor, {.type = narrows ? ElementType::float16 : ElementType::float32});
+    const ElementType narrowest = rules.precision.operand_type_for(tensor.type());
+    if (!is_16_bit_float(narrowest)) continue;
+    const bool narrows =
+        (narrowest == ElementType::float16 || rules.multiplies_bfloat16) && candidates.contains(tensor);
+    graph.storage.set(tensor, {.type = narrows ? narrowest : ElementType::float32});
     if (narrows) kernel.value = with_approximate_division(kernel.value);
   }
 }

@@ -4,7 +4,7 @@
 // Float16 halves the memory traffic and reaches the matrix units, but has little range and precision. So it
 // is used only for the operands and results of matmuls, and only where the precision policy allows it.
 // Everything else is stored as float32, even in a float16 model. That includes masks, and whatever a sum, a
-// norm or a softmax reads.
+// norm or a softmax reads. The same goes for bfloat16 in a bfloat16 model, if the device can multiply that.
 //
 //   before:  h: float32 = relu(matmul(x, w1));  s: float32 = matmul(h, w2);  y = softmax(s)
 //   after:   h is stored as float16, s stays float32, and both matmuls multiply float16 operands
@@ -23,6 +23,8 @@ struct NarrowingRules {
   /// The device's storage bindings. A kernel that needs them all is kept wide too, since it has none left for
   /// its overflow flag.
   size_t bindings;
+  /// As in FusionLimits. If so, a bfloat16 model keeps the tensors around its matmuls in that type.
+  bool multiplies_bfloat16 = false;
 };
 
 void choose_types(KernelGraph& graph, const NarrowingRules& rules);

@@ -147,8 +147,10 @@ KernelGraph optimise(const ir::Graph& lowered, const FusionLimits& limits,
   finish_pass("fuse", kernels, options);
   skip_repeats(kernels);
   finish_pass("repeats", kernels, options);
-  const NarrowingRules rules{
-      options.precision, {graph.kept_float32.begin(), graph.kept_float32.end()}, limits.bindings};
+  const NarrowingRules rules{options.precision,
+                             {graph.kept_float32.begin(), graph.kept_float32.end()},
+                             limits.bindings,
+                             limits.multiplies_bfloat16};
   choose_types(kernels, rules);
   finish_pass("narrow", kernels, options);
   choose_layouts(kernels);

@@ -21,6 +21,8 @@ struct FusionLimits {
   Int8Matmuls int8_matmuls = Int8Matmuls::none;
   /// Activations may be quantised to int8 for a matmul with at least so many rows, or never if this is 0.
   int64_t fewest_int8_activation_rows = 0;
+  /// Whether a matrix unit multiplies bfloat16.
+  bool multiplies_bfloat16 = false;
   WinogradLimits winograd{};
   /// If this is empty, attention is not fused.
   AttentionLimit attention_fits{};

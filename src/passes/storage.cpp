@@ -29,7 +29,7 @@ ir::Shape StorageMap::stored_shape(const Tensor& tensor) const {
   const Storage storage = of(tensor);
   ir::Shape shape = moved_to_end(tensor.shape(), storage.innermost);
   if (storage.innermost) {
-    const bool wants_eight = storage.type == ElementType::float16 && shape.back().bounds().high > 4;
+    const bool wants_eight = is_16_bit_float(storage.type) && shape.back().bounds().high > 4;
     shape.back() = expr::round_up(shape.back(), wants_eight ? 8 : 4);
   }
   return shape;

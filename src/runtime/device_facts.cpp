@@ -81,6 +81,7 @@ std::optional<MatrixUnit> offered_unit(MatrixUnit unit, const vk::Capabilities& 
                                        const target::DeviceFacts& facts) {
   if (!meets(unit.requirement, device, compiler, facts.features) ||
       (unit.layout && !device.features.lane_layout) ||
+      (unit.format.operand == ElementType::bfloat16 && !compiler.has_nested_spirv_types) ||
       (unit.splits_float32 && !facts.features.exact_float16_conversion))
     return std::nullopt;
   if (unit.kind == UnitKind::per_invocation) return unit;
@@ -98,7 +99,8 @@ std::optional<MatrixUnit> offered_unit(MatrixUnit unit, const vk::Capabilities& 
 target::ShaderCompiler linked_shader_compiler() {
   const vk::Version glslang = vk::detail::glsl_compiler_version();
   return {.has_spirv_intrinsics = glslang >= vk::Version{11, 6},
-          .has_cooperative_matrix = glslang >= vk::Version{13, 0}};
+          .has_cooperative_matrix = glslang >= vk::Version{13, 0},
+          .has_nested_spirv_types = glslang >= vk::Version{15, 1}};
 }
 
 target::DeviceFacts expected_facts(const vk::Capabilities& device, const target::ShaderCompiler& compiler) {

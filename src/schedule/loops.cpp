@@ -44,7 +44,7 @@ int vector_width_of(const Kernel& kernel, const passes::StorageMap& storage) {
       return kQuantisedWidth;
     return fills_vectors ? kWidestVector : 4;
   }
-  if (storage.of(kernel.output).type != ElementType::float16) return 4;
+  if (!is_16_bit_float(storage.of(kernel.output).type)) return 4;
   return fills_vectors || can_store_into_padding(kernel, storage, kWidestVector) ? kWidestVector : 4;
 }
 

@@ -7,6 +7,7 @@
 #include "passes/int8_matmuls.hpp"
 #include "schedule/matmul.hpp"
 #include "schedule/split.hpp"
+#include "support/element_type.hpp"
 
 namespace pumice::schedule {
 namespace {
@@ -30,7 +31,7 @@ std::optional<Tensor> gemv_input_of(const Kernel& kernel) {
 /// must store whole vectors, or two invocations could overwrite each other's elements.
 bool stores_whole_vectors(const Kernel& kernel, const passes::StorageMap& storage) {
   const auto [type, innermost] = storage.of(kernel.output);
-  return (type == ElementType::float16 || type == ElementType::float32) && innermost &&
+  return (is_16_bit_float(type) || type == ElementType::float32) && innermost &&
          kernel.output_index[*innermost] == kernel.vector_axis && kernel.vector_axis.value()[0].as_int() > 4;
 }
 

@@ -74,6 +74,8 @@ passes::FusionLimits fusion_limits(const target::DeviceFacts& device, const Perf
           .bindings = static_cast<size_t>(device.limits.storage_buffers),
           .int8_matmuls = fast_int8_matmuls(device, model),
           .fewest_int8_activation_rows = fewest_int8_activation_rows(device, model),
+          .multiplies_bfloat16 = std::ranges::count(model.units_of(device), ElementType::bfloat16,
+                                                    &target::MatrixUnit::operand_type) > 0,
           .winograd = winograd_limits(device, model),
           .attention_fits = [&](const passes::AttentionShape& shape) {
             return has_few_queries(shape.queries) ? decode_attention_fits(shape)

@@ -176,7 +176,7 @@ int store_width_of(const Kernel& kernel, const passes::MatmulAxes& axes, const p
   const ElementType type = storage.of(kernel.output).type;
   const Expr columns = axes.n.back()[0];
   const bool fills_eight =
-      type == ElementType::float16 ? columns.bounds().high > 4 : is_byte(type) && (columns % 8).as_int() == 0;
+      is_16_bit_float(type) ? columns.bounds().high > 4 : is_byte(type) && (columns % 8).as_int() == 0;
   return fills_eight ? 8 : 4;
 }
 

@@ -67,6 +67,8 @@ struct ShaderCompiler {
   bool has_spirv_intrinsics = true;
   /// GL_KHR_cooperative_matrix.
   bool has_cooperative_matrix = true;
+  /// Types as the operands of `spirv_type`, through which shaders declare matrices of bfloat16.
+  bool has_nested_spirv_types = true;
 };
 
 /// The units that every Vulkan device has.

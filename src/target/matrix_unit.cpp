@@ -10,6 +10,7 @@ using enum ElementType;
 
 constexpr NumberFormat kFloat32{float32, float32, glsl::format_float32};
 constexpr NumberFormat kFloat16{float16, float32, glsl::format_float16};
+constexpr NumberFormat kBfloat16{bfloat16, float32, glsl::format_bfloat16};
 constexpr NumberFormat kInt8{int8, int32, glsl::format_int8};
 
 // The layouts of NVIDIA's mma instructions, which shaders/layout_mma.glsl describes. Each digit is {extent,
@@ -47,9 +48,16 @@ constexpr MatrixUnit splitting_float32(MatrixUnit unit, std::string_view name) {
   return unit;
 }
 
+constexpr MatrixUnit in_bfloat16(MatrixUnit unit, std::string_view name) {
+  unit.name = name;
+  unit.format = kBfloat16;
+  return unit;
+}
+
 constexpr std::array kUnits{
     kFloat16Mma,
     splitting_float32(kFloat16Mma, "split float32 mma"),
+    in_bfloat16(kFloat16Mma, "bfloat16 mma"),
     MatrixUnit{.name = "int8 mma",
                .kind = UnitKind::known_layout,
                .format = kInt8,
@@ -60,6 +68,7 @@ constexpr std::array kUnits{
                .needs_full_subgroups = true},
     kFloat16Cooperative,
     splitting_float32(kFloat16Cooperative, "split float32 cooperative matrices"),
+    in_bfloat16(kFloat16Cooperative, "bfloat16 cooperative matrices"),
     MatrixUnit{.name = "int8 cooperative matrices",
                .kind = UnitKind::cooperative,
                .format = kInt8,

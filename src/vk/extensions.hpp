@@ -28,6 +28,7 @@ inline constexpr Extension kArmCores{VK_ARM_SHADER_CORE_BUILTINS_EXTENSION_NAME}
 inline constexpr Extension kAmdCores{VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME};
 inline constexpr Extension kStatistics{VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME};
 inline constexpr Extension kPortabilitySubset{"VK_KHR_portability_subset"};
+inline constexpr Extension kBfloat16{"VK_KHR_shader_bfloat16"};
 inline constexpr Extension kFloat8{"VK_EXT_shader_float8"};
 inline constexpr Extension kFloatDotProduct{"VK_VALVE_shader_mixed_float_dot_product"};
 
@@ -41,6 +42,18 @@ struct FloatDotProductFeatures {
   VkBool32 float16_to_float16 = VK_FALSE;
   VkBool32 bfloat16 = VK_FALSE;
   VkBool32 float8_to_float32 = VK_FALSE;
+};
+
+/// VkPhysicalDeviceShaderBfloat16FeaturesKHR and VK_COMPONENT_TYPE_BFLOAT16_KHR, which are newer too.
+struct Bfloat16Features {
+  static constexpr auto kType = static_cast<VkStructureType>(1000141000);
+  static constexpr auto kComponentType = static_cast<VkComponentTypeKHR>(1000141000);
+
+  VkStructureType sType = kType;
+  void* pNext = nullptr;
+  VkBool32 type = VK_FALSE;
+  VkBool32 dot_product = VK_FALSE;
+  VkBool32 cooperative_matrix = VK_FALSE;
 };
 
 inline bool offers(const PhysicalDevice& device, const Extension& extension) {
@@ -66,6 +79,7 @@ struct FeatureChain {
     link(core, dot_product, offers(device, kDotProduct));
     link(core, matrix, offers(device, kCooperativeMatrix));
     link(core, float_dot_product, offers(device, kFloatDotProduct));
+    link(core, bfloat16, offers(device, kBfloat16));
     link(core, statistics, offers(device, kStatistics));
   }
   FeatureChain(const FeatureChain&) = delete;
@@ -88,6 +102,8 @@ struct FeatureChain {
     visit(&Features::memory_model, memory_model.vulkanMemoryModel);
     visit(&Features::memory_model, memory_model.vulkanMemoryModelDeviceScope);
     visit(&Features::cooperative_matrix, matrix.cooperativeMatrix);
+    visit(&Features::cooperative_matrix_bfloat16, bfloat16.type);
+    visit(&Features::cooperative_matrix_bfloat16, bfloat16.cooperative_matrix);
     visit(&Features::integer_dot_product, dot_product.shaderIntegerDotProduct);
     visit(&Features::float16_dot_product, float_dot_product.float16_to_float32);
     visit(&Features::pipeline_statistics, statistics.pipelineExecutableInfo);
@@ -109,6 +125,7 @@ struct FeatureChain {
   VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR};
   FloatDotProductFeatures float_dot_product;
+  Bfloat16Features bfloat16;
   VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR statistics{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR};
 };

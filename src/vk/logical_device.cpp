@@ -23,6 +23,7 @@ std::vector<const char*> extensions_to_enable(const PhysicalDevice& device) {
                              features.round_to_even_float32);
   enable(kSizeControl, features.subgroup_size_control);
   enable(kCooperativeMatrix, features.cooperative_matrix);
+  enable(kBfloat16, features.cooperative_matrix_bfloat16);
   enable(kFloatDotProduct, features.float16_dot_product);
   enable(kStatistics, features.pipeline_statistics);
   enable(kPushDescriptors, features.push_descriptors);

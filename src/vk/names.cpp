@@ -43,6 +43,7 @@ constexpr auto kFeatureFields = std::to_array<FeatureField>({
     {"float16_dot_product", &Features::float16_dot_product},
     {"lane_layout", &Features::lane_layout},
     {"pipeline_statistics", &Features::pipeline_statistics},
+    {"cooperative_matrix_bfloat16", &Features::cooperative_matrix_bfloat16},
 });
 static_assert(kFeatureFields.size() * sizeof(bool) == sizeof(Features), "a feature has no name");
 

@@ -141,6 +141,8 @@ struct MatrixTypes {
 constexpr auto kMatrixTypes = std::to_array<MatrixTypes>({
     {VK_COMPONENT_TYPE_FLOAT16_KHR, VK_COMPONENT_TYPE_FLOAT32_KHR, ElementType::float16,
      ElementType::float32},
+    {Bfloat16Features::kComponentType, VK_COMPONENT_TYPE_FLOAT32_KHR, ElementType::bfloat16,
+     ElementType::float32},
     {VK_COMPONENT_TYPE_SINT8_KHR, VK_COMPONENT_TYPE_SINT32_KHR, ElementType::int8, ElementType::int32},
 });
 

@@ -206,9 +206,11 @@ void drop_dependants(Capabilities& device) {
                                  features.subgroup_size_control && features.full_subgroups &&
                                  !device.cooperative_matrices.empty();
   features.cooperative_matrix_int8 &= features.cooperative_matrix && features.int8;
+  features.cooperative_matrix_bfloat16 &= features.cooperative_matrix;
   features.lane_layout &= features.cooperative_matrix;
   features.unified_memory &= features.mappable_memory;
   std::erase_if(device.cooperative_matrices, [&](const CooperativeMatrix& matrix) {
+    if (matrix.operand == ElementType::bfloat16) return !features.cooperative_matrix_bfloat16;
     return !(matrix.operand == ElementType::int8 ? features.cooperative_matrix_int8
                                                  : features.cooperative_matrix);
   });

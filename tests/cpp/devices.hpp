@@ -13,8 +13,9 @@ inline target::MatrixUnit unit_named(std::string_view name) {
 
 inline target::MatrixUnit cooperative_unit(target::Mnk shape, int subgroup_size = 32,
                                            ElementType operand = ElementType::float16) {
-  target::MatrixUnit unit =
-      unit_named(operand == ElementType::int8 ? "int8 cooperative matrices" : "float16 cooperative matrices");
+  target::MatrixUnit unit = *std::ranges::find_if(target::matrix_units(), [&](const target::MatrixUnit& row) {
+    return row.kind == target::UnitKind::cooperative && row.operand_type() == operand;
+  });
   unit.shape = shape;
   unit.worker_size = subgroup_size;
   return unit;

@@ -1,4 +1,4 @@
-// Flash attention for a float16 matrix unit with a known lane layout. Scores and weights stay in registers, since the
+// Flash attention for a 16-bit matrix unit with a known lane layout. Scores and weights stay in registers, since the
 // accumulators of the first matmul lie in the same lanes as the A operand of the second.
 //
 // With PIPELINE_STAGES at 2, each worker has its own queries, and all share the keys and values through shared memory.
@@ -81,8 +81,8 @@ void compute_weights(int first_key, FragmentC dots[FRAGMENTS_M][key_fragments], 
     vec4 powers;
     EACH(c, 4) powers[c] = exp2(log_weight(scores[line][j][c], largest[line]));
     totals[line] += (powers.x + powers.y) + (powers.z + powers.w);
-    weights[line / 2][j][line & 1] = pack_halves(powers.xy);
-    weights[line / 2][j][(line & 1) + 2] = pack_halves(powers.zw);
+    weights[line / 2][j][line & 1] = PACK_PAIR(powers.xy);
+    weights[line / 2][j][(line & 1) + 2] = PACK_PAIR(powers.zw);
   }
 }
 

@@ -159,6 +159,13 @@ const uint two_over_pi[] = {
 uint opaque(uint x) { return x | (gl_NumWorkGroups.z - 1u); }
 float opaque(float x) { return uintBitsToFloat(opaque(floatBitsToUint(x))); }
 
+// Rounds two floats to bfloat16, to nearest even. Rounding could turn a NaN into another value, so it is replaced.
+uint pack_bfloats(vec2 pair) {
+  uvec2 bits = floatBitsToUint(pair);
+  bits = mix(bits + 0x7fffu + (bits >> 16 & 1u), uvec2(0x7fc00000u), greaterThan(bits << 1, uvec2(0xff000000u)));
+  return bits.x >> 16 | bits.y & 0xffff0000u;
+}
+
 // GPUs have one instruction for this, but it takes only one literal. `opaque` makes the driver keep the other in a register.
 uint and_or(uint word, uint mask, uint bits) { return word & opaque(mask) | bits; }
 

@@ -24,8 +24,10 @@ using enum TiledKernel;
 /// The length of a timed submission. A larger budget buys longer ones, which are less noisy.
 double submission_seconds_for(double budget) { return std::clamp(budget * 4e-5, 2e-4, 2e-3); }
 
-/// The compiler prefers floats to the universal int8 unit, so that unit is no contender.
+/// The compiler prefers floats to the universal int8 unit, so that unit is no contender. A bfloat16 unit
+/// keeps its family's tiles: few models use it, and its results are too coarse for the checks of tiles.
 bool competes_for(ElementType operand, const MatrixUnit& unit) {
+  if (operand == bfloat16) return false;
   if (operand == int8) return unit.format.operand == int8 && !unit.is_universal();
   return unit.operand_type() == operand || unit.format.operand == float32;
 }

@@ -5,6 +5,7 @@
 #define Acc4 vec4
 #define ACC4_FROM_BITS(bits) uintBitsToFloat(bits)
 #define ACC4_TO_BITS(values) floatBitsToUint(values)
+#define PACK_PAIR pack_halves
 #define PACK_OPERANDS(vector, group, values) \
   EACH(pair, 2) vector[(group) * 2 + pair] = pack_halves(vec2(values[pair * 2], values[pair * 2 + 1]))
 

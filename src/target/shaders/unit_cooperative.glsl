@@ -23,16 +23,31 @@
 
 #define WORKER int(gl_SubgroupID)
 #define LANE int(gl_SubgroupInvocationID)
-#define FragmentA coopmat<Operand, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_K, gl_MatrixUseA>
-#define FragmentB coopmat<Operand, gl_ScopeSubgroup, FRAGMENT_K, FRAGMENT_N, gl_MatrixUseB>
 #define FragmentC coopmat<Acc, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_N, gl_MatrixUseAccumulator>
 #define ZERO_FRAGMENT FragmentC(Acc(0))
 #define ORDER(is_row_major) ((is_row_major) ? gl_CooperativeMatrixLayoutRowMajor : gl_CooperativeMatrixLayoutColumnMajor)
+
+#ifdef BFLOAT16
+const int fragment_m = FRAGMENT_M, fragment_n = FRAGMENT_N, fragment_k = FRAGMENT_K;
+#define FragmentA BFLOAT16_MATRIX(gl_ScopeSubgroup, fragment_m, fragment_k, gl_MatrixUseA)
+#define FragmentB BFLOAT16_MATRIX(gl_ScopeSubgroup, fragment_k, fragment_n, gl_MatrixUseB)
+// OpCooperativeMatrixLoadKHR and OpCooperativeMatrixMulAddKHR. The operand 32 is NonPrivatePointer.
+spirv_instruction(id = 4457) FragmentA loaded_a(spirv_by_reference uvec4 first, int order, int pitch, spirv_literal int access);
+spirv_instruction(id = 4457) FragmentB loaded_b(spirv_by_reference uvec4 first, int order, int pitch, spirv_literal int access);
+spirv_instruction(id = 4459) FragmentC multiplied(FragmentA a, FragmentB b, FragmentC c);
+#define LOAD_A(to, array, at, pitch, is_k_major) to = loaded_a(array[at], ORDER(is_k_major), pitch, 32)
+#define LOAD_B(to, array, at, pitch, is_k_major) to = loaded_b(array[at], ORDER(!(is_k_major)), pitch, 32)
+#define MULTIPLY_ADD(a, b, c) c = multiplied(a, b, c)
+#else
+#define FragmentA coopmat<Operand, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_K, gl_MatrixUseA>
+#define FragmentB coopmat<Operand, gl_ScopeSubgroup, FRAGMENT_K, FRAGMENT_N, gl_MatrixUseB>
 #define LOAD_A(to, array, at, pitch, is_k_major) coopMatLoad(to, array, at, pitch, ORDER(is_k_major))
 #define LOAD_B(to, array, at, pitch, is_k_major) coopMatLoad(to, array, at, pitch, ORDER(!(is_k_major)))
+#define MULTIPLY_ADD(a, b, c) c = coopMatMulAdd(a, b, c)
+#endif
+
 #define LOAD_C(to, array, at, pitch) coopMatLoad(to, array, at, pitch, ORDER(true))
 #define STORE_C(from, array, at, pitch) coopMatStore(from, array, at, pitch, ORDER(true))
-#define MULTIPLY_ADD(a, b, c) c = coopMatMulAdd(a, b, c)
 #define SCALE(c, scales) c = c * scales
 #define SCALE_ALL(c, scale) c = c * (scale)
 #define ADD_SCALED(total, c, scales) total = total + c * scales

@@ -35,6 +35,28 @@
 #define worker_barrier subgroupBarrier
 
 void multiply_add(FragmentA a, FragmentB b, inout FragmentC c) { c = coopMatMulAdd(a, b, c); }
+#elif defined(BFLOAT16)
+#define FragmentA uvec4
+#define FragmentB uvec4
+const int side = 16;
+#define BfloatsA BFLOAT16_MATRIX(gl_ScopeSubgroup, side, side, gl_MatrixUseA)
+#define BfloatsB BFLOAT16_MATRIX(gl_ScopeSubgroup, side, side, gl_MatrixUseB)
+// OpBitcast, OpCompositeInsert and OpCooperativeMatrixMulAddKHR.
+spirv_instruction(id = 124) BFLOAT16 as_bfloat(float16_t bits);
+spirv_instruction(id = 82) BfloatsA inserted_a(BFLOAT16 element, BfloatsA matrix, spirv_literal int index);
+spirv_instruction(id = 82) BfloatsB inserted_b(BFLOAT16 element, BfloatsB matrix, spirv_literal int index);
+spirv_instruction(id = 4459) FragmentC multiplied(BfloatsA a, BfloatsB b, FragmentC c);
+#define INSERT(to, word, first, second)                                \
+  to = inserted_##to(as_bfloat(unpackFloat2x16(word).x), to, first);   \
+  to = inserted_##to(as_bfloat(unpackFloat2x16(word).y), to, second)
+
+void multiply_add(FragmentA a_words, FragmentB b_words, inout FragmentC c) {
+  BfloatsA a;
+  BfloatsB b;
+  INSERT(a, a_words.x, 0, 1); INSERT(a, a_words.z, 2, 3); INSERT(a, a_words.y, 4, 5); INSERT(a, a_words.w, 6, 7);
+  INSERT(b, b_words.x, 0, 1); INSERT(b, b_words.y, 2, 3); INSERT(b, b_words.z, 4, 5); INSERT(b, b_words.w, 6, 7);
+  c = multiplied(a, b, c);
+}
 #else
 #define FragmentA uvec4
 #define FragmentB uvec4

@@ -106,7 +106,7 @@ class TileTables : public ::testing::TestWithParam<target::MatrixUnit> {
     device.features.exact_float16_conversion = true;
     device.cores.registers_per_invocation = 1024;
     const target::CompileOptions options{
-        .precision = GetParam().format.operand == float16 ? Precision::fp16 : Precision::model};
+        .precision = GetParam().operand_type() == float16 ? Precision::fp16 : Precision::model};
     schedule::PerformanceModel model{.units = schedule::tiles_of_all_families()};
     std::ranges::stable_partition(model.units, [](const auto& unit) { return unit.unit == GetParam().name; });
     size_t trials = 1;
@@ -121,12 +121,14 @@ class TileTables : public ::testing::TestWithParam<target::MatrixUnit> {
     }
   }
 
+  static ElementType float_type() { return GetParam().format.operand == bfloat16 ? bfloat16 : float32; }
+
   ir::Graph graph_;
 };
 
 TEST_P(TileTables, GiveValidMatmuls) {
   const bool is_int8 = GetParam().format.operand == int8;
-  const auto operand = [&](const Tensor& x) { return is_int8 ? ir::converted(x, float32) : x; };
+  const auto operand = [&](const Tensor& x) { return ir::converted(x, float_type()); };
   const Tensor a = add_input(graph_, {70, 300}, is_int8 ? int8 : float32);
   const Tensor b =
       is_int8 ? ir::constant(Value({300, 72}, std::vector<int8_t>(size_t{300} * 72, 3))) : weight({300, 72});
@@ -135,13 +137,14 @@ TEST_P(TileTables, GiveValidMatmuls) {
 
 TEST_P(TileTables, GiveValidMatmulsWithAPrologue) {
   if (!GetParam().layout || GetParam().format.operand == int8) GTEST_SKIP() << "such a GEMV has no tiles";
-  expect_valid_with(matmul(softmax(add_input(graph_, {1, 200}), 1), weight({200, 90})),
+  expect_valid_with(matmul(softmax(add_input(graph_, {1, 200}, float_type()), 1),
+                           ir::converted(weight({200, 90}), float_type())),
                     &schedule::UnitModel::matmul_tiles);
 }
 
 TEST_P(TileTables, GiveValidAttention) {
   if (GetParam().format.operand == int8) GTEST_SKIP() << "attention multiplies floats";
-  const Tensor x = add_input(graph_, {150, 40});
+  const Tensor x = add_input(graph_, {150, 40}, float_type());
   expect_valid_with(matmul(softmax(matmul(x, transposed(x)), 1), x), &schedule::UnitModel::attention_tiles);
 }
 
@@ -152,7 +155,8 @@ TEST_P(TileTables, GiveAValidSelfCheck) {
 /// Every row of the table, and the open one in the shapes of AMD, Intel and Apple.
 std::vector<target::MatrixUnit> all_units() {
   std::vector units{cooperative_unit({16, 16, 16}, 64), cooperative_unit({8, 16, 16}, 16),
-                    cooperative_unit({8, 8, 8})};
+                    cooperative_unit({8, 8, 8}), cooperative_unit({16, 16, 16}, 32, bfloat16),
+                    cooperative_unit({16, 16, 16}, 32, float32)};
   std::ranges::copy_if(target::matrix_units(), std::back_inserter(units),
                        [](const auto& unit) { return unit.shape.volume() > 0; });
   return units;

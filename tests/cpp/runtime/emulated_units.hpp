@@ -11,6 +11,8 @@ Acc dot_words(uint a, uint b) {
 #if VECTOR_WIDTH == 16
   ivec4 products = (ivec4(a << 24, a << 16, a << 8, a) >> 24) * (ivec4(b << 24, b << 16, b << 8, b) >> 24);
   return products.x + products.y + products.z + products.w;
+#elif defined(BFLOAT16)
+  return dot(uintBitsToFloat(uvec2(a << 16, a & 0xffff0000u)), uintBitsToFloat(uvec2(b << 16, b & 0xffff0000u)));
 #else
   return dot(unpack_halves(a), unpack_halves(b));
 #endif

@@ -210,19 +210,13 @@ TEST_P(SplitFloat32, AttendsAccuratelyAtEveryScale) {
 
 Mode mode(const char* name, target::MatrixUnit unit) { return {name, false, false, false, unit}; }
 
-target::MatrixUnit cooperative(target::Mnk shape, int subgroup_size) {
-  target::MatrixUnit unit = unit_named("split float32 cooperative matrices");
-  unit.shape = shape;
-  unit.worker_size = subgroup_size;
-  return unit;
-}
-
-INSTANTIATE_TEST_SUITE_P(, SplitFloat32,
-                         ::testing::Values(mode("mma", unit_named("split float32 mma")),
-                                           mode("16x16x16_by_32", cooperative({16, 16, 16}, 32)),
-                                           mode("8x16x16_by_16", cooperative({8, 16, 16}, 16)),
-                                           mode("8x8x8_by_8", cooperative({8, 8, 8}, 8))),
-                         ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(
+    , SplitFloat32,
+    ::testing::Values(mode("mma", unit_named("split float32 mma")),
+                      mode("16x16x16_by_32", cooperative_unit({16, 16, 16}, 32, ElementType::float32)),
+                      mode("8x16x16_by_16", cooperative_unit({8, 16, 16}, 16, ElementType::float32)),
+                      mode("8x8x8_by_8", cooperative_unit({8, 8, 8}, 8, ElementType::float32))),
+    ::testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace pumice::testing
