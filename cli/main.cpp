@@ -302,25 +302,16 @@ class CommandLine {
     add_target(parser);
     parser.add_option("--after", arguments_.stage, "The stage whose result is shown")
         ->capture_default_str()
-        ->check(CLI::IsMember({"lower",
-                               "append",
-                               "int8",
-                               "simplify",
-                               "unread",
-                               "int8-activations",
-                               "copy-inputs",
-                               "winograd",
-                               "fuse",
-                               "repeats",
-                               "narrow",
-                               "layout",
-                               "inline-operands",
-                               "split",
-                               "gates",
-                               "column-groups",
-                               "prologues",
-                               "schedule",
-                               "glsl",
+        ->check(CLI::IsMember({"lower",         "append",
+                               "int8",          "simplify",
+                               "unread",        "int8-activations",
+                               "polyphase",     "copy-inputs",
+                               "winograd",      "fuse",
+                               "repeats",       "narrow",
+                               "layout",        "inline-operands",
+                               "split",         "gates",
+                               "column-groups", "prologues",
+                               "schedule",      "glsl",
                                "memory"}));
   }
 

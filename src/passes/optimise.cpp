@@ -9,6 +9,7 @@
 #include "passes/int8_activations.hpp"
 #include "passes/layout.hpp"
 #include "passes/narrow.hpp"
+#include "passes/polyphase.hpp"
 #include "passes/repeats.hpp"
 #include "passes/simplify.hpp"
 #include "passes/unread.hpp"
@@ -130,6 +131,8 @@ KernelGraph optimise(const ir::Graph& lowered, const FusionLimits& limits,
   finish_pass("unread", graph, options);
   graph = with_int8_activations(graph, limits.fewest_int8_activation_rows, options.precision);
   finish_pass("int8-activations", graph, options);
+  graph = with_polyphase_convolutions(graph);
+  finish_pass("polyphase", graph, options);
   std::vector<Tensor> stored = copy_convolved_inputs(graph);
   finish_pass("copy-inputs", graph, options);
   std::unordered_set<Tensor> winograd_products = use_winograd(graph, limits.winograd, options.precision);

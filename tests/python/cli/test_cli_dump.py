@@ -29,6 +29,7 @@ def model(tmp_path_factory):
         ("simplify", "map 4", "for ["),
         ("unread", "map 4", "for ["),
         ("int8-activations", "map 4", "for ["),
+        ("polyphase", "map 4", "for ["),
         ("copy-inputs", "map 4", "for ["),
         ("winograd", "map 4", "for ["),
         *((stage, "reduce add for", "stored as") for stage in ("fuse", "repeats")),
