@@ -1,6 +1,10 @@
 #include "codegen/attention.hpp"
 
+#include <cmath>
+#include <limits>
+
 #include "codegen/key_range_hook.hpp"
+#include "codegen/spelling.hpp"
 #include "codegen/tiled.hpp"
 #include "codegen_shaders.inc"
 #include "schedule/attention_tiles.hpp"
@@ -11,6 +15,15 @@ namespace {
 using passes::count_of;
 using schedule::LinearIndex;
 using schedule::Point;
+
+/// If `score` is `dot` times a number, returns that, and otherwise 0.
+double scale_in(const Expr& score, const Expr& dot) {
+  if (score == dot) return 1;
+  const bool multiplies = score.op() == expr::Op::multiply;
+  if (!multiplies && score.op() != expr::Op::divide) return 0;
+  const double number = score[1].as_float().value_or(0);
+  return std::isnormal(number) ? scale_in(score[0], dot) * (multiplies ? number : 1 / number) : 0;
+}
 
 class AttentionPrinter {
  public:
@@ -47,6 +60,7 @@ class AttentionPrinter {
     shader_.add(key_range_hook(kernel_, axes_.batch, axes_.m, builder_));
     // One workgroup computes all the columns of its queries.
     if (unit.layout) {
+      define_dot_scale();
       return shader_.finish({glsl::attention_keys, glsl::attention_direct_tile,
                              unit.splits_float32 ? glsl::split_attention_direct : glsl::attention_direct},
                             1);
@@ -96,13 +110,26 @@ class AttentionPrinter {
       names.emplace(point.at(attention_.dot), text("dots[{}]", component));
       LinearIndex(axes_.batch).place(at[0], 0, point);
       LinearIndex(axes_.m).place(at[1], 0, point);
-      LinearIndex(kernel_.inner, 4).place(at[2], component, point);
-      scores.push_back(schedule::at_point(std::move(point))(attention_.score));
+      const Expr is_valid = LinearIndex(kernel_.inner, 4).place(at[2], component, point);
+      const Expr score = schedule::at_point(std::move(point))(attention_.score);
+      // A bias that is loaded from beyond the last key could be anything, even NaN.
+      scores.push_back(expr::loads_in(score).empty()
+                           ? score
+                           : expr::select(is_valid, score, -std::numeric_limits<double>::infinity()));
     }
     CodeBlock block(builder_, std::move(names));
     block.statement(text("return uintBitsToFloat({});", block.packed(ElementType::float32, scores)));
     shader_.add(
         text("vec4 score(int batch, int row, int first_key_over_4, vec4 dots) {{\n{}}}\n", block.code()));
+  }
+
+  void define_dot_scale() {
+    constexpr double kSmallestScale = 0x1p-20;
+    const double scale = scale_in(attention_.score, attention_.dot);
+    if (scale < kSmallestScale || scale > 1) return;
+    shader_.define("DOT_SCALE", glsl_literal(expr::literal(ElementType::float32, scale)));
+    shader_.define("DOT_SCALE_POWER_OF_TWO",
+                   glsl_literal(expr::literal(ElementType::float32, std::ldexp(1.0, std::ilogb(scale)))));
   }
 
   void add_normalising_hook() {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 
 #include "expr/node.hpp"
@@ -42,6 +43,17 @@ void each(Operands operands, Results results, Function function) {
       results[i] = write(function(read(first[i]), read(last[i])));
     }
   }
+}
+
+/// Splitting float32 weights rounds millions of values to float16, so its normal numbers are rounded inline.
+double quickly_rounded_to(ElementType type, double value) {
+  const double size = std::abs(value);
+  if (type != ElementType::float16 || !(size >= 0x1p-14 && size <= kLargestHalf))
+    return rounded_to(type, value);
+  constexpr unsigned kDroppedBits = 42;
+  constexpr uint64_t kDropped = (uint64_t{1} << kDroppedBits) - 1;
+  const auto bits = std::bit_cast<uint64_t>(value);
+  return std::bit_cast<double>((bits + (kDropped / 2) + ((bits >> kDroppedBits) & 1U)) & ~kDropped);
 }
 
 void compute_floats(Op op, Operands operands, Results results) {
@@ -206,7 +218,7 @@ void compute_on(Op op, Type type, Operands operands, Results results) {
   if (op == Op::cast) {
     compute_cast<In>(type, operands, results);
   } else if (op == Op::round_to_type) {
-    each<double>(operands, results, [&](double a) { return rounded_to(type.element, a); });
+    each<double>(operands, results, [&](double a) { return quickly_rounded_to(type.element, a); });
   } else if constexpr (std::is_floating_point_v<In>) {
     compute_floats(op, operands, results);
   } else {

@@ -142,7 +142,9 @@ schedule::PerformanceModel performance_model_for(const vk::Capabilities& device,
 
 std::optional<target::DeviceFacts> lowered_to(const target::DeviceFacts& own, target::DeviceFacts profile) {
   const auto is_wasted = [&](const MatrixUnit& unit) {
-    return unit.kind != UnitKind::per_invocation && std::ranges::count(profile.matrix_units, unit) == 0;
+    // Few models use bfloat16, and no profile has it.
+    return unit.kind != UnitKind::per_invocation && unit.format.operand != ElementType::bfloat16 &&
+           std::ranges::count(profile.matrix_units, unit) == 0;
   };
   if (!own.can_run_programs_of(profile) || std::ranges::any_of(own.matrix_units, is_wasted))
     return std::nullopt;

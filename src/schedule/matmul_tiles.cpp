@@ -90,9 +90,8 @@ bool suits_splitting(const MatrixUnit& unit, const Tile& tile) {
   const Mnk fragment = unit.fragment();
   const int64_t band = units_for(fragment.m * fragment.n * tile.fragments.n / 4, unit.worker_size);
   const unsigned block_lanes = tile.fragments.k * fragment.k / unit.format.vector_width();
-  return !tile.streams_b && tile.fragments.m * band <= 32 &&
-         (unit.layout ||
-          (std::has_single_bit(block_lanes) && std::cmp_less_equal(block_lanes, unit.worker_size)));
+  return !tile.streams_b && tile.fragments.m * band <= 32 && std::has_single_bit(block_lanes) &&
+         std::cmp_less_equal(block_lanes, unit.worker_size) && (tile.stages > 0 || tile.fragments.k == 1);
 }
 
 /// Whether the unit's template gives right results with the tile. A tile may come from a damaged cache.

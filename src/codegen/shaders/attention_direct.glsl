@@ -4,7 +4,15 @@
 // With PIPELINE_STAGES at 2, each worker has its own queries, and all share the keys and values through shared memory.
 // With 0, the workers have the same queries and different keys, and merge their results at the end.
 
-uvec4 queries[FRAGMENTS_M][head_blocks][2];
+// If a score is only its dot product times a number, the compiler defines that as DOT_SCALE, which is at most 1. The
+// softmax then works on the dot products, which saves an instruction for each.
+#ifdef DOT_SCALE
+const float score_scale = DOT_SCALE, score_power = DOT_SCALE_POWER_OF_TWO;
+#else
+const float score_scale = 1.0, score_power = 1.0;
+#endif
+
+FragmentA queries[FRAGMENTS_M][head_blocks][2];
 
 uvec4[2] load_key_pair(int first_key, int pair) { return uvec4[2](KEY_OF(pair, 0), KEY_OF(pair, 1)); }
 uvec2[4] load_value_pair(int first_key, int pair) { return uvec2[4](VALUE_OF(pair, 0), VALUE_OF(pair, 1), VALUE_OF(pair, 2), VALUE_OF(pair, 3)); }
@@ -16,13 +24,13 @@ uvec2[4] load_value_pair(int first_key, int pair) { return uvec2[4](VALUE_OF(pai
 shared uvec4 staged[2][key_pairs + value_pairs][2][32];
 uvec4 prefetched_keys[CEIL_DIV(key_pairs, WORKERS_M)][2];
 uvec2 prefetched_values[CEIL_DIV(value_pairs, WORKERS_M)][4];
-#define STAGE (first_key / TILE_N & 1)
+#define STAGE (quotient(first_key, TILE_N) & 1)
 #define KEY_FRAGMENT(pair, which) staged[STAGE][pair][which][LANE]
 #define VALUE_FRAGMENT(pair, which) staged[STAGE][key_pairs + pair][which][LANE]
 
 void prefetch(int first_key) {
-  EACH_COPIED(key_pairs) prefetched_keys[i] = load_key_pair(first_key, PAIR);
-  EACH_COPIED(value_pairs) prefetched_values[i] = load_value_pair(first_key, PAIR);
+  EACH(i, prefetched_keys.length()) prefetched_keys[i] = load_key_pair(first_key, LOADED_PAIR(key_pairs));
+  EACH(i, prefetched_values.length()) prefetched_values[i] = load_value_pair(first_key, LOADED_PAIR(value_pairs));
 }
 
 void write_shared(int first_key) {
@@ -34,62 +42,71 @@ void write_shared(int first_key) {
 
 void multiply_by_keys(int first_key, out FragmentC dots[FRAGMENTS_M][key_fragments]) {
   EACH(j, key_fragments) {
-    EACH(i, FRAGMENTS_M) dots[i][j] = ZERO_FRAGMENT;
+    FragmentC start = ZERO_FRAGMENT;
+#ifdef DOT_SCALE
+    if (MAY_PASS_LAST_KEY) EACH(r, 2) set_row(start, r, within_keys(first_key + j * 16 + LANE_IN_QUAD * 4, vec4(0.0)));
+#endif
+    EACH(i, FRAGMENTS_M) dots[i][j] = start;
     EACH(d, head_blocks) EACH(which, 2) {
-      uvec4 b = KEY_FRAGMENT(j * head_blocks + d, which);
-      EACH(i, FRAGMENTS_M) multiply_add(queries[i][d][which], b, dots[i][j]);
+      FragmentB b;
+      SET_B(b, KEY_FRAGMENT(j * head_blocks + d, which));
+      EACH(i, FRAGMENTS_M) MULTIPLY_ADD(queries[i][d][which], b, dots[i][j]);
     }
   }
 }
 
 // The base-2 logarithm of a score's weight, relative to `top`, in one multiply-add. The rounding error of the product
 // top * log2(e) is common to all the weights, and so cancels. From 2^24 on that error could overflow a weight. Such
-// scores are uncertain by 1 or more themselves, so base 2 serves as well as e, and needs no rounding.
+// scores are uncertain by 1 or more themselves, so a power of two serves as well as the true factor, and needs no rounding.
 float log_weight(float score, float top) {
-  float factor = abs(top) < 16777216.0 ? 1.44269504 : 1.0;
+  float factor = abs(top) < 16777216.0 / score_scale ? 1.44269504 * score_scale : score_power;
   precise float offset = top * factor;
   return fma(score, factor, -offset);
 }
+
+// That rounding error, for each line.
+float top_log_weights[lines];
 
 void scale_sums(int line, float scale) {
   totals[line] *= scale;
   EACH(block, column_blocks) EACH(f, 2) scale_row(results[line / 2][block][f], line & 1, scale);
 }
 
-// The online softmax keeps its sums relative to a query's `largest` score. They are scaled down only once some score
-// exceeds that by this much, which after the first keys seldom happens. A weight then still fits float16.
-const float slack = 8.0;
-
+// The online softmax keeps its sums relative to the largest score so far, so they are scaled down when a query finds a
+// larger one. Skipping that where it is not needed costs more than it saves: a branch makes the driver copy all sums.
 void compute_weights(int first_key, FragmentC dots[FRAGMENTS_M][key_fragments], out uvec4 weights[FRAGMENTS_M][key_fragments]) {
   vec4 scores[lines][key_fragments];
+#ifdef DOT_SCALE
+  EACH(line, lines) EACH(j, key_fragments) scores[line][j] = accumulator_row(dots[line / 2][j], line & 1);
+#else
   compute_scores(first_key, dots, scores);
-  float tops[lines], excess = 0.0;
-  EACH(line, lines) {
-    tops[line] = largest[line];
-    EACH(j, key_fragments) EACH(c, 4) tops[line] = max(tops[line], scores[line][j][c]);
-    excess = max(excess, tops[line] - largest[line]);
-  }
-#ifndef XEAGER
-  if (worker_any(excess > slack))
 #endif
   EACH(line, lines) {
-    EACH(bit, 2) tops[line] = max(tops[line], shuffle_xor(tops[line], 1 << bit));
-    scale_sums(line, exp2(log_weight(largest[line], tops[line]) - log_weight(largest[line], largest[line])));
-    largest[line] = tops[line];
-  }
-  EACH(line, lines) EACH(j, key_fragments) {
-    vec4 powers;
-    EACH(c, 4) powers[c] = exp2(log_weight(scores[line][j][c], largest[line]));
-    totals[line] += (powers.x + powers.y) + (powers.z + powers.w);
-    weights[line / 2][j][line & 1] = PACK_PAIR(powers.xy);
-    weights[line / 2][j][(line & 1) + 2] = PACK_PAIR(powers.zw);
+    float top = largest[line];
+    EACH(j, key_fragments) top = max(top, max(max(scores[line][j].x, scores[line][j].y), max(scores[line][j].z, scores[line][j].w)));
+    EACH(bit, 2) top = max(top, shuffle_xor(top, 1 << bit));
+    scale_sums(line, exp2(log_weight(largest[line], top) - top_log_weights[line]));
+    largest[line] = top;
+    top_log_weights[line] = log_weight(top, top);
+    EACH(j, key_fragments) {
+      vec4 powers;
+      EACH(c, 4) powers[c] = exp2(log_weight(scores[line][j][c], top));
+      totals[line] += (powers.x + powers.y) + (powers.z + powers.w);
+      weights[line / 2][j][line & 1] = PACK_PAIR(powers.xy);
+      weights[line / 2][j][(line & 1) + 2] = PACK_PAIR(powers.zw);
+    }
   }
 }
 
 void multiply_by_values(int first_key, uvec4 weights[FRAGMENTS_M][key_fragments]) {
-  EACH(j, key_fragments) EACH(block, column_blocks) EACH(which, 2) {
-    uvec4 b = VALUE_FRAGMENT(j * column_blocks + block, which);
-    EACH(i, FRAGMENTS_M) multiply_add(weights[i][j], b, results[i][block][which]);
+  EACH(j, key_fragments) {
+    FragmentA a[FRAGMENTS_M];
+    EACH(i, FRAGMENTS_M) SET_A(a[i], weights[i][j]);
+    EACH(block, column_blocks) EACH(which, 2) {
+      FragmentB b;
+      SET_B(b, VALUE_FRAGMENT(j * column_blocks + block, which));
+      EACH(i, FRAGMENTS_M) MULTIPLY_ADD(a[i], b, results[i][block][which]);
+    }
   }
 }
 
@@ -108,7 +125,7 @@ void store_results() {
   int place = worker_m * 32 + LANE;
   EACH(line, lines) {
     // Each worker's weights have their own rounding error.
-    scale_sums(line, exp2(-log_weight(largest[line], largest[line])));
+    scale_sums(line, exp2(-top_log_weights[line]));
     shared_softmax[line][worker_k * per_k_worker + place] = vec2(largest[line], totals[line]);
     EACH(block, column_blocks) EACH(q, 2) shared_results[line][block][q][worker_k * per_k_worker + place] = four_results(line, block, q);
   }
@@ -120,7 +137,7 @@ void store_results() {
     vec4 sums[2] = vec4[2](vec4(0.0), vec4(0.0));
     EACH(worker, WORKERS_K) {
       vec2 softmax = shared_softmax[line][worker * per_k_worker + place];
-      float scale = exp(softmax.x - top);
+      float scale = exp((softmax.x - top) * score_scale);
       total += softmax.y * scale;
       EACH(q, 2) sums[q] += shared_results[line][block][q][worker * per_k_worker + place] * scale;
     }
@@ -134,23 +151,30 @@ void main() {
   locate_keys(WORKERS_K * TILE_N);
   EACH(i, FRAGMENTS_M) EACH(d, head_blocks) {
     uvec4 upper = QUERY_OF(i * 2, d), lower = QUERY_OF(i * 2 + 1, d);
-    EACH(which, 2) queries[i][d][which] = a_fragment(upper, lower, which);
+    EACH(which, 2) SET_A(queries[i][d][which], a_fragment(upper, lower, which));
   }
   start_sums();
+  EACH(line, lines) top_log_weights[line] = 0.0;
 #if PIPELINE_STAGES > 0
-  if (begin_key < end_key) prefetch(begin_key);
+  if (begin_key < end_key) {
+    prefetch(begin_key);
+    write_shared(begin_key);
+  }
 #endif
   [[dont_unroll]] for (int keys_done = begin_key; keys_done < end_key; keys_done += WORKERS_K * TILE_N) {
     int first_key = keys_done + worker_k * TILE_N;
 #if PIPELINE_STAGES > 0
-    write_shared(first_key);
-    if (first_key + TILE_N < end_key) prefetch(first_key + TILE_N);
+    // The driver waits for loads at the end of a branch around them, so the last step loads its own keys again.
+    prefetch(first_key + TILE_N < end_key ? first_key + TILE_N : first_key);
 #endif
     FragmentC dots[FRAGMENTS_M][key_fragments];
     uvec4 weights[FRAGMENTS_M][key_fragments];
     multiply_by_keys(first_key, dots);
     compute_weights(first_key, dots, weights);
     multiply_by_values(first_key, weights);
+#if PIPELINE_STAGES > 0
+    write_shared(first_key + TILE_N);
+#endif
   }
   EACH(line, lines) EACH(bit, 2) totals[line] += shuffle_xor(totals[line], 1 << bit);
   store_results();

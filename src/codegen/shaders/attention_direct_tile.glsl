@@ -25,15 +25,17 @@ void start_sums() {
 const int key_pairs = key_fragments * head_blocks, value_pairs = key_fragments * column_blocks;
 // To shared memory, the workers copy pairs in turn.
 #define PAIR (i * WORKERS_M + worker_m)
+// To avoid a branch, a worker that has no pair left loads the last one again.
+#define LOADED_PAIR(pairs) ((i + 1) * WORKERS_M <= pairs ? PAIR : min(PAIR, pairs - 1))
 #define EACH_COPIED(pairs) EACH(i, CEIL_DIV(pairs, WORKERS_M)) if ((i + 1) * WORKERS_M <= pairs || PAIR < pairs)
 
 // A lane loads a vector from each of two keys. The keys are permuted within a fragment, so that the four scores which a
 // lane gets belong to four consecutive keys.
 #define KEY_OF(pair, second) \
-  load_key(batch, min(first_key + (pair) / head_blocks * 16 + (QUAD >> 1) * 4 + (QUAD & 1) + (second) * 2, KEYS - 1), (pair) % head_blocks * 4 + LANE_IN_QUAD)
+  load_key(batch, min(first_key + quotient(pair, head_blocks) * 16 + (QUAD >> 1) * 4 + (QUAD & 1) + (second) * 2, KEYS - 1), remainder(pair, head_blocks) * 4 + LANE_IN_QUAD)
 // A lane loads four columns from each of four values.
-#define COLUMN_GROUP_OF(pair) ((pair) % column_blocks * 8 + QUAD)
-#define VALUE_OF(pair, key) load_value(batch, first_key + (pair) / column_blocks * 16 + LANE_IN_QUAD * 4 + (key), COLUMN_GROUP_OF(pair))
+#define COLUMN_GROUP_OF(pair) (remainder(pair, column_blocks) * 8 + QUAD)
+#define VALUE_OF(pair, key) load_value(batch, first_key + quotient(pair, column_blocks) * 16 + LANE_IN_QUAD * 4 + (key), COLUMN_GROUP_OF(pair))
 
 uvec4 key_fragment(uvec4 keys[2], int which) { return which == 0 ? uvec4(keys[0].xy, keys[1].xy) : uvec4(keys[0].zw, keys[1].zw); }
 
@@ -43,15 +45,17 @@ uvec4 value_fragment(uvec2 values[4], int which) {
   return uvec4((even & 0xffffu) | (odd << 16), (even >> 16) | (odd & 0xffff0000u));
 }
 
-// Only the last step can reach beyond the last key, so only that pays for the checks.
+// Keys beyond the last get minus infinity by an addition, which merges with a multiplication that ends the score.
 void compute_scores(int first_key, FragmentC dots[FRAGMENTS_M][key_fragments], out vec4 scores[lines][key_fragments]) {
-  EACH(line, lines) EACH(j, key_fragments) {
-    int group = first_key / 4 + j * 4 + LANE_IN_QUAD;
+  EACH(j, key_fragments) {
+    int group = (first_key >> 2) + j * 4 + LANE_IN_QUAD;
+    vec4 beyond = within_keys(group * 4, vec4(0.0));
     if (MAY_PASS_LAST_KEY) group = min(group, CEIL_DIV(KEYS, 4) - 1);
-    scores[line][j] = score(batch, min(row_of(line), SIZE_M - 1), group, accumulator_row(dots[line / 2][j], line & 1));
+    EACH(line, lines) {
+      scores[line][j] = score(batch, min(row_of(line), SIZE_M - 1), group, accumulator_row(dots[line / 2][j], line & 1));
+      if (MAY_PASS_LAST_KEY) scores[line][j] += beyond;
+    }
   }
-  if (!MAY_PASS_LAST_KEY || first_key + TILE_N <= KEYS) return;
-  EACH(line, lines) EACH(j, key_fragments) scores[line][j] = within_keys(first_key + j * 16 + LANE_IN_QUAD * 4, scores[line][j]);
 }
 
 // A lane has eight consecutive columns in each block of 32. This returns the first four of them, or the last four.

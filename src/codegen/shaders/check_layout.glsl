@@ -19,6 +19,8 @@ void main() {
     a[high * 2 + second_row] = WORD_OF_INTEGERS(a_values);
     b[second_row * 2 + high] = WORD_OF_INTEGERS(b_values);
   }
+  FragmentA loaded_a;
+  FragmentB loaded_b;
   FragmentC c = ZERO_FRAGMENT;
 #if OPERANDS_THROUGH_SHARED
   EACH(second_row, 2) EACH(high, 2) {
@@ -26,14 +28,13 @@ void main() {
     columns[(QUAD + second_row * 8) * 2 + high][LANE_IN_QUAD] = b[second_row * 2 + high];
   }
   barrier();
-  FragmentA loaded_a;
-  FragmentB loaded_b;
   LOAD_A(loaded_a, rows, 0, 2);
   LOAD_B(loaded_b, columns, 0, 2);
-  multiply_add(loaded_a, loaded_b, c);
 #else
-  multiply_add(a, b, c);
+  SET_A(loaded_a, a);
+  SET_B(loaded_b, b);
 #endif
+  MULTIPLY_ADD(loaded_a, loaded_b, c);
   bool agrees = true;
   EACH(r, 2) EACH(n, 4) {
     int expected = 0;

@@ -61,8 +61,8 @@ void write_shared(int step) {
 }
 #endif
 
-FragmentB b_fragment(uvec4 words) {
 #if OPERANDS_THROUGH_SHARED
+FragmentB through_shared(uvec4 words) {
   int first = PIPELINE_STAGES * stage_size + WORKER * 16 * b_pitch;
   worker_barrier();
   staged[first + (LANE & 15) * b_pitch + (LANE >> 4)] = words;
@@ -70,10 +70,9 @@ FragmentB b_fragment(uvec4 words) {
   FragmentB fragment;
   LOAD_B(fragment, staged, first, b_pitch);
   return fragment;
-#else
-  return words;
-#endif
 }
+#define SET_B(b, words) b = through_shared(words)
+#endif
 
 // Multiplies one step along K. As soon as a register's operand has been used, the load of the next step's operand
 // into that register starts, so prefetching needs no extra registers.
@@ -85,23 +84,24 @@ void multiply(int step, bool has_next) {
     FragmentA a[FRAGMENTS_M];
     EACH(i, FRAGMENTS_M) {
 #if PIPELINE_STAGES == 0
-      a[i] = a_fragment(a_words[d / 2][i][0], a_words[d / 2][i][1], d & 1);
+      SET_A(a[i], a_fragment(a_words[d / 2][i][0], a_words[d / 2][i][1], d & 1));
       if (has_next && (d & 1) == 1) load_own_a(step + 1, d / 2, i);
 #elif OPERANDS_THROUGH_SHARED
       int row = (worker_m * FRAGMENTS_M + i) * 16, place = (worker_k * k_fragments + d) * 2;
       LOAD_A(a[i], staged, (step & 1) * stage_size + row * staged_pitch + place, staged_pitch);
 #else
       int block = (worker_m * FRAGMENTS_M + i) * (k_vectors / 4) + worker_k * FRAGMENTS_K + d / 2;
-      a[i] = staged[(step & 1) * stage_size + block * staged_pitch + (d & 1) * 32 + LANE];
+      SET_A(a[i], staged[(step & 1) * stage_size + block * staged_pitch + (d & 1) * 32 + LANE]);
 #endif
     }
     EACH(j, n_fragments) {
+      FragmentB b;
 #if UNPACKS_B
-      FragmentB b = b_fragment(unpack_b(b_loaded[j], B_AT(step, j), d));
-      EACH(i, FRAGMENTS_M) multiply_add(a[i], b, accumulators[i][j]);
+      SET_B(b, unpack_b(b_loaded[j], B_AT(step, j), d));
+      EACH(i, FRAGMENTS_M) MULTIPLY_ADD(a[i], b, accumulators[i][j]);
 #else
-      FragmentB b = b_fragment(b_words[d][j]);
-      EACH(i, FRAGMENTS_M) multiply_add(a[i], b, accumulators[i][j]);
+      SET_B(b, b_words[d][j]);
+      EACH(i, FRAGMENTS_M) MULTIPLY_ADD(a[i], b, accumulators[i][j]);
       if (has_next) b_words[d][j] = b_at(step + 1, d, j);
 #endif
     }

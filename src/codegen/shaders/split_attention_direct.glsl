@@ -13,15 +13,15 @@ shared uvec4 staged[PIPELINE_STAGES][key_pairs + value_pairs][4][32];
 // The largest value in each column. Positive floats are ordered as their bits are.
 shared uint column_sizes[column_blocks * 32];
 
-Parts queries[FRAGMENTS_M][head_blocks][2];
+PartsOfA queries[FRAGMENTS_M][head_blocks][2];
 mat2x4 prefetched_keys[CEIL_DIV(key_pairs, WORKERS_M)][2];
 vec4 prefetched_values[CEIL_DIV(value_pairs, WORKERS_M)][4], value_sizes[CEIL_DIV(value_pairs, WORKERS_M)];
-#define STAGE (PIPELINE_STAGES == 2 ? first_key / TILE_N & 1 : 0)
+#define STAGE (PIPELINE_STAGES == 2 ? quotient(first_key, TILE_N) & 1 : 0)
 #define STAGED(pair, which) Parts(staged[STAGE][pair][which][LANE], staged[STAGE][pair][2 + (which)][LANE])
 
 void prefetch(int first_key) {
-  EACH_COPIED(key_pairs) EACH(second, 2) prefetched_keys[i][second] = KEY_OF(PAIR, second);
-  EACH_COPIED(value_pairs) EACH(key, 4) prefetched_values[i][key] = VALUE_OF(PAIR, key);
+  EACH(i, prefetched_keys.length()) EACH(second, 2) prefetched_keys[i][second] = KEY_OF(LOADED_PAIR(key_pairs), second);
+  EACH(i, prefetched_values.length()) EACH(key, 4) prefetched_values[i][key] = VALUE_OF(LOADED_PAIR(value_pairs), key);
 }
 
 void write_fragment(int first_key, int pair, int which, mat2x4 elements) {
@@ -41,24 +41,13 @@ void write_shared(int first_key) {
   barrier();
 }
 
-// The sum of the products of high parts, and that of the products with a low part.
-struct Sums {
-  FragmentC large, small;
-};
-
-void multiply_add(Parts a, Parts b, inout Sums sums) {
-  multiply_add(a.low, b.high, sums.small);
-  multiply_add(a.high, b.high, sums.large);
-  multiply_add(a.high, b.low, sums.small);
-}
-
 void multiply_by_keys(int first_key, out FragmentC dots[FRAGMENTS_M][key_fragments]) {
   EACH(j, key_fragments) {
     Sums sums[FRAGMENTS_M];
     EACH(i, FRAGMENTS_M) sums[i] = Sums(ZERO_FRAGMENT, ZERO_FRAGMENT);
     EACH(d, head_blocks) EACH(which, 2) {
       Parts b = STAGED(j * head_blocks + d, which);
-      EACH(i, FRAGMENTS_M) multiply_add(queries[i][d][which], b, sums[i]);
+      EACH(i, FRAGMENTS_M) multiply_parts(queries[i][d][which], b, sums[i]);
     }
     EACH(i, FRAGMENTS_M) {
       dots[i][j] = sums[i].large;
@@ -98,12 +87,9 @@ void multiply_by_values(int first_key, Parts weights[FRAGMENTS_M][key_fragments]
     EACH(i, FRAGMENTS_M) sums[i] = Sums(ZERO_FRAGMENT, ZERO_FRAGMENT);
     EACH(j, key_fragments) {
       Parts b = STAGED(key_pairs + j * column_blocks + block, which);
-      EACH(i, FRAGMENTS_M) multiply_add(weights[i][j], b, sums[i]);
+      EACH(i, FRAGMENTS_M) multiply_parts(as_fragments(weights[i][j]), b, sums[i]);
     }
-    EACH(i, FRAGMENTS_M) EACH(r, 2) {
-      vec4 joined = fma(accumulator_row(sums[i].small, r), vec4(1.0 / low_scale), accumulator_row(sums[i].large, r));
-      add_to_row(results[i][block][which], r, 1.0 / (value_scale * weight_scale), joined);
-    }
+    EACH(i, FRAGMENTS_M) EACH(r, 2) add_to_row(results[i][block][which], r, 1.0 / (value_scale * weight_scale), joined_row(sums[i], r));
   }
 }
 
@@ -166,20 +152,23 @@ void main() {
   locate_keys(TILE_N);
   EACH_SHARE(column_blocks * 32) column_sizes[SHARE] = 0u;
   EACH(i, value_sizes.length()) value_sizes[i] = vec4(0.0);
-  if (begin_key < end_key) prefetch(begin_key);
+  if (begin_key < end_key) {
+    prefetch(begin_key);
+    write_shared(begin_key);
+  }
   EACH(i, FRAGMENTS_M) EACH(d, head_blocks) {
     Parts upper = split(QUERY_OF(i * 2, d)), lower = split(QUERY_OF(i * 2 + 1, d));
-    EACH(which, 2) queries[i][d][which] = Parts(a_fragment(upper.high, lower.high, which), a_fragment(upper.low, lower.low, which));
+    EACH(which, 2) queries[i][d][which] = as_fragments(Parts(a_fragment(upper.high, lower.high, which), a_fragment(upper.low, lower.low, which)));
   }
   start_sums();
   [[dont_unroll]] for (int first_key = begin_key; first_key < end_key; first_key += TILE_N) {
-    write_shared(first_key);
-    if (first_key + TILE_N < end_key) prefetch(first_key + TILE_N);
+    prefetch(first_key + TILE_N < end_key ? first_key + TILE_N : first_key);
     FragmentC dots[FRAGMENTS_M][key_fragments];
     Parts weights[FRAGMENTS_M][key_fragments];
     multiply_by_keys(first_key, dots);
     compute_weights(first_key, dots, weights);
     multiply_by_values(first_key, weights);
+    write_shared(first_key + TILE_N);
   }
   // Without keys, no barrier has followed the clearing of `column_sizes`.
   if (begin_key < end_key) EACH_COPIED(value_pairs) EACH(c, 4) atomicMax(column_sizes[COLUMN_GROUP_OF(PAIR) * 4 + c], floatBitsToUint(value_sizes[i][c]));

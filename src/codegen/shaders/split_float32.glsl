@@ -33,3 +33,33 @@ Parts split(mat2x4 values) {
 
 float largest_of(vec4 values) { return max(max(abs(values.x), abs(values.y)), max(abs(values.z), abs(values.w))); }
 float largest_of(mat2x4 values) { return max(largest_of(values[0]), largest_of(values[1])); }
+
+// For a unit with a known lane layout.
+#ifdef SET_A
+struct PartsOfA {
+  FragmentA high, low;
+};
+
+PartsOfA as_fragments(Parts words) {
+  PartsOfA a;
+  SET_A(a.high, words.high);
+  SET_A(a.low, words.low);
+  return a;
+}
+
+// The sum of the products of high parts, and that of the products with a low part.
+struct Sums {
+  FragmentC large, small;
+};
+
+void multiply_parts(PartsOfA a, Parts b, inout Sums sums) {
+  FragmentB high, low;
+  SET_B(high, b.high);
+  SET_B(low, b.low);
+  MULTIPLY_ADD(a.low, high, sums.small);
+  MULTIPLY_ADD(a.high, high, sums.large);
+  MULTIPLY_ADD(a.high, low, sums.small);
+}
+
+vec4 joined_row(Sums sums, int r) { return fma(accumulator_row(sums.small, r), vec4(1.0 / low_scale), accumulator_row(sums.large, r)); }
+#endif

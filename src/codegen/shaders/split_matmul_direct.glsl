@@ -1,21 +1,21 @@
 // A tiled matmul of split float32, for a matrix unit with a known lane layout. Operands move as in matmul_direct.glsl,
-// and split_matmul.glsl has the arithmetic. A block of A is 32 elements, which one quad of lanes loads.
+// and split_matmul.glsl has the arithmetic. A block of A is one worker's part of a row in one step.
 
-// A block of 16 rows lies in shared memory as two fragments of high parts and two of low parts, each in the order of
+// 16 rows of 32 elements lie in shared memory as two fragments of high parts and two of low parts, each in the order of
 // its 32 lanes. Four unused vectors after each block avoid bank conflicts.
 const int staged_pitch = 132, stage_blocks = (TILE_M / 16) * (k_vectors / 4);
 shared uvec4 staged[max(max(PIPELINE_STAGES * stage_blocks * staged_pitch, merged_size), 1)];
 
 // One lane's part of such a block, with the scales of its two rows.
 struct BlockOfA {
-  FragmentA high[2], low[2];
+  uvec4 high[2], low[2];
   vec2 scales;
 };
 
 BlockOfA split_rows(mat2x4 rows[2], inout float lossy[2]) {
   BlockOfA block;
   Parts parts[2];
-  EACH(r, 2) parts[r] = split_block(rows[r], 4, block.scales[r], lossy[r]);
+  EACH(r, 2) parts[r] = split_block(rows[r], 4 * FRAGMENTS_K, block.scales[r], lossy[r]);
   EACH(which, 2) {
     block.high[which] = a_fragment(parts[0].high, parts[1].high, which);
     block.low[which] = a_fragment(parts[0].low, parts[1].low, which);
@@ -75,33 +75,29 @@ BlockOfA take_a(int step, int d, int i, bool has_next) {
 void report_losses() { EACH_COPIED EACH(r, 2) report_loss(COPIED_ROW, lossy[i][r]); }
 #endif
 
-FragmentB b_high[k_fragments][n_fragments], b_low[k_fragments][n_fragments];
+Parts b_words[k_fragments][n_fragments];
 
 void load_block_of_b(int step, int d) {
   EACH(which, 2) EACH(j, n_fragments) {
     int k = ((step * WORKERS_K + worker_k) * k_fragments + d * 2 + which) * 32 + LANE;
-    b_high[d * 2 + which][j] = load_b(batch, b_line(j), k);
-    b_low[d * 2 + which][j] = load_b_low(batch, b_line(j), k);
+    b_words[d * 2 + which][j] = Parts(load_b(batch, b_line(j), k), load_b_low(batch, b_line(j), k));
   }
 }
 
 // The next step's B is loaded into the registers of this step's. Splitting the next step's A hides the wait for it.
 void multiply(int step, bool has_next) {
-  EACH(d, FRAGMENTS_K) {
-    EACH(i, FRAGMENTS_M) {
+  EACH(i, FRAGMENTS_M) {
+    Sums sums[n_fragments];
+    EACH(j, n_fragments) sums[j] = Sums(ZERO_FRAGMENT, ZERO_FRAGMENT);
+    vec2 scales;
+    EACH(d, FRAGMENTS_K) {
       BlockOfA a = take_a(step, d, i, has_next);
-      EACH(j, n_fragments) {
-        FragmentC large = ZERO_FRAGMENT, small = ZERO_FRAGMENT;
-        EACH(which, 2) {
-          multiply_add(a.low[which], b_high[d * 2 + which][j], small);
-          multiply_add(a.high[which], b_high[d * 2 + which][j], large);
-          multiply_add(a.high[which], b_low[d * 2 + which][j], small);
-        }
-        EACH(r, 2) add_to_row(accumulators[i][j], r, a.scales[r], fma(accumulator_row(small, r), vec4(1.0 / low_scale), accumulator_row(large, r)));
-      }
+      if (d == 0) scales = a.scales;
+      EACH(which, 2) EACH(j, n_fragments) multiply_parts(as_fragments(Parts(a.high[which], a.low[which])), b_words[d * 2 + which][j], sums[j]);
     }
-    if (has_next) load_block_of_b(step + 1, d);
+    EACH(j, n_fragments) EACH(r, 2) add_to_row(accumulators[i][j], r, scales[r], joined_row(sums[j], r));
   }
+  if (has_next) EACH(d, FRAGMENTS_K) load_block_of_b(step + 1, d);
 }
 
 void main() {

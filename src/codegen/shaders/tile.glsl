@@ -32,7 +32,8 @@
 //   uvec4 load_query(int batch, int row, int head_vector)
 //   uvec4 load_key(int batch, int key, int head_vector)
 //   uvec4 load_value(int batch, int key, int column_vector)
-//   vec4 score(int batch, int row, int first_key_over_4, vec4 dots)    the first of the four keys must exist
+//   vec4 score(int batch, int row, int first_key_over_4, vec4 dots)    the first of the four keys must exist.
+//       For one that does not, the score is minus infinity, or follows from its dot product and its position alone.
 //   vec4 normalised(vec4 sums, float total)    divides by the total of the weights, or gives zeros for a masked row
 
 #define TILE_M (WORKERS_M * FRAGMENT_M * FRAGMENTS_M)

@@ -73,6 +73,8 @@ TEST_F(Simplifier, FoldsInTheOperandsType) {
   EXPECT_EQ((Expr(-7) / 2).as_int(), -4);
   EXPECT_EQ(cast(ElementType::float16, Expr(2049.0)).as_float(), 2049);
   EXPECT_EQ(rounding_cast(ElementType::float16, Expr(2049.0)).as_float(), 2048);
+  EXPECT_EQ(rounding_cast(ElementType::float16, Expr(-2051.0)).as_float(), -2052);
+  EXPECT_EQ(rounding_cast(ElementType::float16, Expr(2049.001)).as_float(), 2050);
   EXPECT_EQ(literal(ElementType::float16, 1e-12).as_float(), 1e-12F);
 }
 

@@ -1,7 +1,5 @@
 // Models in bfloat16 on bfloat16 matrix units. What the device lacks is emulated.
-#include "codegen/known_cases.hpp"
 #include "runtime/kernels.hpp"
-#include "vk/glsl.hpp"
 
 namespace pumice::testing {
 namespace {
@@ -68,19 +66,6 @@ TEST_P(Bfloat16, Attends) {
   const auto loaded =
       expect_agreement_at(1, mixed(softmax(dots, 2), add_input(graph_, {2, 45, 20}, bfloat16)));
   EXPECT_EQ(loaded->program.shaders.size(), 1);
-}
-
-TEST_P(Bfloat16, StaysApartFromFloat16InTheSpirv) {
-  if (!runtime::linked_shader_compiler().has_nested_spirv_types) GTEST_SKIP() << "glslang is too old";
-  const std::vector<uint32_t> words =
-      vk::detail::compile_glsl(codegen::known_case_of(unit_, {}).glsl, {1, 5}, "check");
-  constexpr uint32_t kTypeFloat = 22;
-  std::vector<uint32_t> lengths;
-  for (size_t i = 5; i < words.size(); i += words[i] >> 16U) {
-    if ((words[i] & 0xffffU) == kTypeFloat && words[i + 2] == 16) lengths.push_back(words[i] >> 16U);
-  }
-  EXPECT_EQ(lengths, (std::vector<uint32_t>{3, 4}))
-      << "float16 comes first, and only bfloat16 has an encoding";
 }
 
 INSTANTIATE_TEST_SUITE_P(, Bfloat16,

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "devices.hpp"
 #include "expr/walk.hpp"
 #include "plan/compile.hpp"
 #include "plan/run_plan.hpp"
@@ -282,6 +283,23 @@ TEST_F(Calibrating, KeepsAUnitWithoutPartialSumsRightBehindTheFastest) {
   };
   EXPECT_EQ(order_of(calibrate(1.5).model),
             (std::vector{std::string(kPacked), std::string(kWidening), std::string(kFloat32)}));
+}
+
+TEST_F(Calibrating, SplitsFloat32OnlyWhereThatIsFasterAndLeavesFloat16Alone) {
+  const target::MatrixUnit split = cooperative_unit({16, 16, 16}, 32, ElementType::float32);
+  gpu_.facts.subgroup_size = 32;
+  gpu_.facts.cores.registers_per_invocation = 255;
+  gpu_.facts.matrix_units.insert(gpu_.facts.matrix_units.end(), {split, unit_called(kWidening)});
+  const auto order_with = [&](double slowness_of_splitting) {
+    gpu_.slowness = [=](std::string_view unit, const auto&) {
+      return unit == kWidening ? 1 : unit == kFloat32 ? 16 : slowness_of_splitting;
+    };
+    defaults_.units = calibrate(gpu_.now() + 3).model.units;
+    return order_of(defaults_);
+  };
+  const std::vector<std::string> unsplit{std::string(kWidening), std::string(kFloat32)};
+  EXPECT_EQ(order_with(2), (std::vector{std::string(split.name), unsplit[0], unsplit[1]}));
+  EXPECT_EQ(order_with(128), unsplit);
 }
 
 TEST_F(Calibrating, KeepsTheOrderOfUnitsForASmallGain) {

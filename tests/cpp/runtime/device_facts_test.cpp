@@ -9,8 +9,8 @@
 #include "plan/run_plan.hpp"
 #include "runtime/kernels.hpp"
 #include "vk/glsl.hpp"
-#include "vk/reflection.hpp"
 #include "vk/private_api.hpp"
+#include "vk/reflection.hpp"
 
 namespace pumice::target {
 // NOLINTNEXTLINE(readability-identifier-naming, misc-use-internal-linkage): GoogleTest's name
@@ -47,6 +47,19 @@ TEST(DeviceFacts, EachProfileHasTheMatrixUnitsOfItsGpus) {
   EXPECT_EQ(runtime::expected_facts(nvidia()).matrix_units.front().name, "float16 mma");
 }
 
+TEST(DeviceFacts, OnlyAFamilyWithFastEnoughMatrixUnitsSplitsFloat32) {
+  ir::Graph graph;
+  graph.outputs = {matmul(add_input(graph, {64, 64}), weight({64, 64}))};
+  const auto splits = [&](std::string_view family, Precision precision) {
+    const plan::Program program = plan::compile(graph, runtime::expected_facts(nvidia()),
+                                                schedule::family_model(family), {.precision = precision});
+    return contains(program.shaders.front().glsl, "SPLITS_FLOAT32 1");
+  };
+  EXPECT_TRUE(splits("nvidia-datacenter", Precision::model));
+  EXPECT_FALSE(splits("nvidia-datacenter", Precision::fp16));
+  EXPECT_FALSE(splits("nvidia", Precision::model) || splits("rdna3", Precision::model));
+}
+
 TEST(DeviceFacts, ShadersAskForRoundingToEvenWhereItIsNotTheDefault) {
   vk::Capabilities device = nvidia();
   device.features.round_to_even_float32 = true;
@@ -75,6 +88,9 @@ TEST(DeviceFacts, AProfilesProgramsServeOnlyDevicesThatTheySuit) {
   const vk::Capabilities rdna2 = vk::detail::capabilities_of_profile("amd-rdna2");
   const vk::Capabilities rdna3 = vk::detail::capabilities_of_profile("amd");
   EXPECT_TRUE(serves("floor", rdna2) && serves("amd-rdna2", rdna2) && serves("amd", rdna3));
+  vk::Capabilities with_bfloat16 = rdna3;
+  with_bfloat16.cooperative_matrices.push_back({bfloat16, float32, 16, 16, 16});
+  EXPECT_TRUE(serves("amd", with_bfloat16));
   EXPECT_FALSE(serves("amd", rdna2)) << "it lacks the matrix unit";
   EXPECT_FALSE(serves("intel", rdna3)) << "its matrix unit has another shape";
   EXPECT_FALSE(serves("amd-rdna2", rdna3) || serves("amd", nvidia())) << "a faster unit would go unused";
@@ -82,6 +98,15 @@ TEST(DeviceFacts, AProfilesProgramsServeOnlyDevicesThatTheySuit) {
 
 void expect_valid(const std::string& glsl) {
   const std::vector<uint32_t> words = vk::detail::compile_glsl(glsl, {1, 5}, "tile");
+  if (contains(glsl, "SPV_KHR_bfloat16")) {
+    constexpr uint32_t kTypeFloat = 22;
+    std::vector<uint32_t> lengths;
+    for (size_t i = 5; i < words.size(); i += words[i] >> 16U) {
+      if ((words[i] & 0xffffU) == kTypeFloat && words[i + 2] == 16) lengths.push_back(words[i] >> 16U);
+    }
+    EXPECT_EQ(lengths, (std::vector<uint32_t>{3, 4}))
+        << "float16 must come before bfloat16, which has an encoding";
+  }
   EXPECT_EQ(vk::detail::reflect(words, "tile").foreign_capability, std::nullopt) << "no device would take it";
 #ifdef PUMICE_HAS_SPIRV_TOOLS
   const std::unique_ptr<spv_context_t, decltype(&spvContextDestroy)> context(

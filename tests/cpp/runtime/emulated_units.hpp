@@ -30,6 +30,9 @@ inline const std::string kEmulatedMma = std::string(kDotWords) + R"(
 #define ZERO_FRAGMENT FragmentC(Acc4(0), Acc4(0))
 #define LOAD_A(a, rows, first, pitch) EACH(w, 4) a[w] = rows[(first) + (QUAD + (w & 1) * 8) * (pitch) + (w >> 1)][LANE_IN_QUAD]
 #define LOAD_B(b, columns, first, pitch) EACH(w, 4) b[w] = columns[(first) + (QUAD + (w >> 1) * 8) * (pitch) + (w & 1)][LANE_IN_QUAD]
+#define SET_A(a, words) a = words
+#define SET_B(b, words) b = words
+#define MULTIPLY_ADD multiply_add
 #define worker_barrier barrier
 shared uvec4 all_a[gl_WorkGroupSize.x], all_b[gl_WorkGroupSize.x];
 
@@ -54,19 +57,12 @@ void multiply_add(uvec4 a, uvec4 b, inout FragmentC c) {
 
 Acc4 accumulator_row(FragmentC c, int r) { return c[r]; }
 void scale_row(inout FragmentC c, int r, Acc scale) { c[r] *= scale; }
+void set_row(inout FragmentC c, int r, Acc4 values) { c[r] = values; }
 void add_to_row(inout FragmentC c, int r, Acc scale, Acc4 values) { c[r] += scale * values; }
 
 float shuffle_xor(float value, int mask) {
   exchange(uvec4(floatBitsToUint(value)), uvec4(0u));
   return uintBitsToFloat(all_a[int(gl_LocalInvocationIndex) ^ mask].x);
-}
-
-// Asks the whole workgroup, since the barriers of `exchange` must not be in a branch that only some workers take.
-bool worker_any(bool condition) {
-  exchange(uvec4(condition), uvec4(0u));
-  uint found = 0u;
-  [[dont_unroll]] for (int i = 0; i < all_a.length(); ++i) found |= all_a[i].x;
-  return found != 0u;
 }
 )";
 

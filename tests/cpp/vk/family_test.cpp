@@ -76,6 +76,8 @@ SubgroupRequest request_for(const Report& report, uint32_t size, const vk::Optio
 TEST_F(Families, AndCoreCountsFollowFromTheDriversReports) {
   const std::vector<std::tuple<Report, Family, uint32_t>> cases{
       {kNvidia, Family::nvidia, 24},
+      {{"NVIDIA H100 80GB HBM3", 0x10de, VK_DRIVER_ID_NVIDIA_PROPRIETARY}, Family::nvidia_datacenter, 0},
+      {{"NVIDIA RTX A1000 Laptop GPU", 0x10de, VK_DRIVER_ID_NVIDIA_PROPRIETARY}, Family::nvidia, 0},
       {{"AMD Radeon Vega 8 Graphics (RADV RAVEN)", kAmd, VK_DRIVER_ID_MESA_RADV, {64, 64, 64}},
        Family::gcn,
        0},

@@ -32,19 +32,21 @@ Json as_first_release(const vk::Capabilities& device) {
   Json listed = cli::device_json(device, 0, true);
   for (const char* key : {"family", "timestamps", "cooperative_matrices"}) listed.erase(key);
   for (const char* feature : {"round_to_even_float32", "full_subgroups", "float16_dot_product", "lane_layout",
-                              "pipeline_statistics"})
+                              "pipeline_statistics", "cooperative_matrix_bfloat16"})
     listed["features"].erase(feature);
   return listed;
 }
 
 TEST(DeviceLists, OneThatTheFirstReleaseWroteIsReadWhole) {
   const vk::Capabilities device = cli::read_listed_device(kData / "devices-0.1.0.json", "");
-  EXPECT_EQ(device.family, vk::Family::nvidia);
+  EXPECT_EQ(device.family, vk::Family::nvidia_datacenter);
   EXPECT_EQ(device.cores, 132);
   EXPECT_EQ(device.cooperative_matrices.size(), 4);
   EXPECT_EQ(device.limits.submission_cost, 1.32e12);
   for (const auto& [name, is_on] : vk::list_features(device.features))
-    EXPECT_EQ(is_on, name != "unified_memory" && name != "float16_dot_product") << name;
+    EXPECT_EQ(is_on, name != "unified_memory" && name != "float16_dot_product" &&
+                         name != "cooperative_matrix_bfloat16")
+        << name;
 }
 
 TEST(DeviceLists, TheFamilyAndNewFeaturesAreDerivedWhereTheyAreMissing) {
@@ -79,7 +81,7 @@ TEST(DeviceLists, AnOldOneGetsTodaysQuirks) {
 
 TEST(DeviceLists, ACurrentOneIsTakenAtItsWord) {
   vk::Capabilities device = recorded("navi21");
-  device.family = vk::Family::v3d;
+  device.family = vk::Family::nvidia_datacenter;
   device.features.float16_dot_product = device.features.full_subgroups = false;
   const Json listed = cli::device_json(device, 0, true);
   EXPECT_EQ(listed.at("family"), "v3d");
