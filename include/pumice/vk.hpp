@@ -326,6 +326,8 @@ class PUMICE_API Stream {
   /// `parameters`, if given, are copied to the thread's parameter buffer and fill the uniform block.
   void dispatch(const Dispatch& dispatch, std::span<const std::byte> parameters = {});
   void copy(BufferRange from, BufferRange to);
+  /// Repeats `word`. The offset and size must be multiples of 4.
+  void fill(BufferRange range, uint32_t word);
 
   /// Device memory from the thread's pool, to which it returns once neither host nor GPU uses it.
   Buffer workspace(uint64_t size);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "generate/edited_model.hpp"
 #include "generate/stack.hpp"
@@ -85,20 +86,20 @@ int64_t Batch::room_for(int64_t length, int64_t reserved) const {
   return length + std::clamp<int64_t>(later_steps, 0, std::max(kSpareTokens, length / 8));
 }
 
-void Batch::prefill(RowStart& row, std::deque<PendingRun>& runs, const RunOptions& options) {
+TextCache Batch::prefill(RowStart& row, int64_t longest, std::deque<PendingRun>& runs,
+                         const RunOptions& options) {
   const DecoderInterface& names = decoder_.names();
   const int64_t length = std::ssize(row.text);
   // With LongRoPE, all of a long text's keys need the tables for long texts. So no chunk of it may end before
   // the switch, and a cache that began before the switch is of no use.
   const int64_t rope_switch = decoder_.rules().rope_switch.value_or(INT64_MAX);
   const int64_t earliest_end = length > rope_switch ? rope_switch + 1 : 0;
-  TextCache& cache = row.cache;
+  TextCache cache = std::exchange(row.cache, {});
   if (cache.length == 0 || cache.length >= length || cache.first_prompt_length < earliest_end) {
     cache = {conditioning_.state_for(row.row, options), 0, length};
     decoder_.begin_text(cache.state);
   }
-  // The steps of several rows do not use this cache, but a copy.
-  cache.reserved = rows_.size() == 1 ? room_for(length, cache.reserved) : length;
+  cache.reserved = room_for(longest, cache.reserved);
 
   int64_t chunk =
       options_.prefill_chunk > 0 ? std::min(options_.prefill_chunk, length) : decoder_.chunk_for(length);
@@ -116,34 +117,43 @@ void Batch::prefill(RowStart& row, std::deque<PendingRun>& runs, const RunOption
     runs.push_back(runtime::start_ahead(decoder_.session(), feeds, cache.state, cache.reserved, options));
     cache.length = end;
   }
+  return cache;
 }
 
-void Batch::stack_rows() {
-  state_ = rows_.front().cache.state;
-  const auto stack = [&](const std::string& name, size_t batch_axis) {
-    std::vector<runtime::HeldValue> values;
-    for (RowStart& row : rows_) {
-      values.push_back(*runtime::held_in(row.cache.state, name));
-      row.cache.state.forget(name);  // This frees the rows' memory as the batch's grows.
-    }
-    runtime::hold(state_, name, stacked(values, batch_axis, decoder_.rules().padding, name));
-  };
-  if (rows_.size() > 1) {
-    stack(kSamplerLogits, 0);
-    for (const CarriedInput& each : decoder_.names().carried) stack(each.input, each.batch_axis);
-    for (const auto& [name, has_batch_axis] : conditioning_.inputs()) {
-      if (has_batch_axis) stack(name, 0);
-    }
+std::map<std::string, size_t> Batch::batch_axes() const {
+  std::map<std::string, size_t> axes{{kSamplerLogits, 0}};
+  for (const CarriedInput& each : decoder_.names().carried) axes.emplace(each.input, each.batch_axis);
+  for (const auto& [name, has_batch_axis] : conditioning_.inputs()) {
+    if (has_batch_axis) axes.emplace(name, 0);
   }
-  for (RowStart& row : rows_) row.cache.state = RunState();
-  state_.carry(decoder_.links(false));
+  return axes;
+}
+
+// The longest row comes first, since it gives the batch its shapes. Each row's buffers return to the pool
+// before the next row starts, so rows of similar lengths replay one recording.
+TextCache Batch::prefill_all(std::deque<PendingRun>& runs, const RunOptions& options) {
+  std::vector<int64_t> order(rows_.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](int64_t row) { return lengths_[row]; });
+  TextCache cache = prefill(rows_[order.front()], lengths_[order.front()], runs, options);
+  if (rows_.size() == 1) return cache;
+
+  Stack stack(cache.state, std::ssize(rows_), batch_axes(), decoder_.rules().padding,
+              runtime::tensor_pool_of(decoder_.session()));
+  stack.set_row(order.front(), cache.state);
+  cache.state = RunState();
+  for (const int64_t row : std::span(order).subspan(1))
+    stack.set_row(row, prefill(rows_[row], cache.length, runs, options).state);
+  cache.state = stack.state();
+  cache.reserved = stack.room(cache.reserved);
+  return cache;
 }
 
 Value Batch::seen_tokens() const {
   std::vector<std::byte> seen(rows_.size() * form_.vocabulary);
   for (size_t i = 0; i < rows_.size(); ++i) {
     for (const int64_t id : rows_[i].text) {
-      if (id >= 0 && id < form_.vocabulary) seen[(i * form_.vocabulary) + id] = std::byte{1};
+      if (id < form_.vocabulary) seen[(i * form_.vocabulary) + id] = std::byte{1};
     }
   }
   return adopt_bytes(ElementType::boolean, {std::ssize(rows_), form_.vocabulary}, std::move(seen));
@@ -151,13 +161,10 @@ Value Batch::seen_tokens() const {
 
 Batch::StartedStep Batch::start_first_step(const RunOptions& options) {
   StartedStep step;
-  for (RowStart& row : rows_) {
-    prefill(row, step.runs, options);
-    lengths_.push_back(row.cache.length);
-  }
-  stack_rows();
-  if (rows_.size() == 1) reserved_ = rows_.front().cache.reserved;
-  form_ = sampler_form_for(options_, *runtime::held_in(state_, kSamplerLogits), rows_.size());
+  for (const RowStart& row : rows_) lengths_.push_back(std::ssize(row.text));
+  cache_ = prefill_all(step.runs, options);
+  cache_.state.carry(decoder_.links(false));
+  form_ = sampler_form_for(options_, *runtime::held_in(cache_.state, kSamplerLogits), rows_.size());
   start_sampler(step, options);
   return step;
 }
@@ -165,11 +172,12 @@ Batch::StartedStep Batch::start_first_step(const RunOptions& options) {
 Batch::StartedStep Batch::start_later_step(const RunOptions& options) {
   StartedStep step;
   try {
-    reserved_ = room_for(std::ranges::max(lengths_) + 1, reserved_);
-    step.runs.push_back(runtime::start_ahead(decoder_.session(), decoder_.position_feeds(lengths_, 1), state_,
-                                             reserved_, options));
+    cache_.reserved = room_for(cache_.length + 1, cache_.reserved);
+    step.runs.push_back(runtime::start_ahead(decoder_.session(), decoder_.position_feeds(lengths_, 1),
+                                             cache_.state, cache_.reserved, options));
     // The next ids then get the same buffer, and so the next step the same recording.
-    state_.forget(decoder_.names().ids.name);
+    cache_.state.forget(decoder_.names().ids.name);
+    ++cache_.length;
     for (int64_t& length : lengths_) ++length;
     start_sampler(step, options);
   } catch (const CancelledError&) {
@@ -182,7 +190,7 @@ Batch::StartedStep Batch::start_later_step(const RunOptions& options) {
 
 void Batch::start_sampler(StartedStep& step, const RunOptions& options) {
   if (keeps_caches_) {
-    TextCache cache{state_, lengths_.front(), rows_.front().cache.first_prompt_length, reserved_};
+    TextCache cache = cache_;
     cache.state.forget(kSamplerLogits);
     cache.state.forget(kSamplerSeen);
     step.cache = std::make_shared<TextCache>(std::move(cache));
@@ -197,8 +205,8 @@ void Batch::start_sampler(StartedStep& step, const RunOptions& options) {
       seeds.push_back(seed_of_draw(options_.seed.value(), row.row, row.drawn + started_steps_));
     feeds.emplace(kSamplerSeeds, Value({std::ssize(seeds)}, seeds));
   }
-  step.runs.push_back(runtime::start_ahead(decoder_.sampler(form_), feeds, state_, 0, options));
-  state_.forget(kSamplerLogits);  // As for the ids.
+  step.runs.push_back(runtime::start_ahead(decoder_.sampler(form_), feeds, cache_.state, 0, options));
+  cache_.state.forget(kSamplerLogits);  // As for the ids.
   ++started_steps_;
 }
 

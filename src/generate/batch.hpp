@@ -1,5 +1,5 @@
 // Decodes some rows in lockstep. Each row is prefilled alone, so no run of a prompt sees any padding, and
-// neither does a convolution's or a recurrence's state. The rows' states are then stacked.
+// neither does a convolution's or a recurrence's state. Its state is then copied into the batch's.
 #pragma once
 
 #include <deque>
@@ -8,7 +8,7 @@
 
 namespace pumice::generate {
 
-/// What a decoder remembers of the first `length` tokens of one text.
+/// What a decoder remembers of the first `length` tokens of one text, or of the longest text in a batch.
 struct TextCache {
   RunState state{};
   int64_t length = 0;
@@ -57,9 +57,11 @@ class Batch {
 
   StartedStep start_first_step(const RunOptions& options);
   StartedStep start_later_step(const RunOptions& options);
-  /// Leaves the logits in the row's cache.
-  void prefill(RowStart& row, std::deque<PendingRun>& runs, const RunOptions& options);
-  void stack_rows();
+  /// The result also has the logits, and room for the steps of a batch whose longest text has this length.
+  TextCache prefill(RowStart& row, int64_t longest, std::deque<PendingRun>& runs, const RunOptions& options);
+  TextCache prefill_all(std::deque<PendingRun>& runs, const RunOptions& options);
+  /// The inputs that have a row for each text.
+  [[nodiscard]] std::map<std::string, size_t> batch_axes() const;
   [[nodiscard]] Value seen_tokens() const;
   void start_sampler(StartedStep& step, const RunOptions& options);
   /// The room to give caches that must hold `length` tokens now, and have room for `reserved`.
@@ -71,11 +73,9 @@ class Batch {
   std::vector<RowStart> rows_;
   bool keeps_caches_;
 
-  RunState state_;
-  /// For each row, how many tokens `state_` has seen.
+  TextCache cache_;
+  /// For each row, how many tokens `cache_` has seen.
   std::vector<int64_t> lengths_;
-  /// See `TextCache::reserved`.
-  int64_t reserved_ = 0;
   SamplerForm form_;
   int64_t started_steps_ = 0;
   std::deque<StartedStep> in_flight_;

@@ -37,6 +37,7 @@ GenerateOptions checked_options(GenerateOptions options) {
 void check_prompt(const TokenIds& prompt, ElementType type) {
   if (prompt.empty()) fail<ArgumentError>("a prompt is empty, but must be a list of one token id or more");
   for (const int64_t id : prompt) {
+    if (id < 0) fail<ArgumentError>("the prompt has the token id {}, but ids must be 0 or more", id);
     if (decode_integer(type, static_cast<uint64_t>(id)) != id)
       fail<ArgumentError>("the token id {} in the prompt does not fit {}, the type of input_ids", id, type);
   }

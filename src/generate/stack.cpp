@@ -10,105 +10,52 @@ namespace pumice::generate {
 namespace {
 
 using runtime::HeldValue;
+using Sizes = std::span<const int64_t>;
 
-/// A contiguous run of one row's bytes, and the padding beside it. Offsets count bytes.
-struct StackedRun {
+/// A tensor's shape, and the shape by which its elements are laid out.
+struct Layout {
+  Sizes shape;
+  Sizes capacity;
+};
+
+/// Bytes that are contiguous both in a row and in its batch.
+struct Piece {
   uint64_t source;
   uint64_t target;
   uint64_t bytes;
-  uint64_t padding_target;
-  uint64_t padding_bytes;
 };
 
-class StackLayout {
- public:
-  StackLayout(std::span<const HeldValue> rows, size_t batch_axis, CachePadding padding,
-              const std::string& name)
-      : type_(type_of(rows.front())),
-        shape_(shape_of(rows.front())),
-        batch_axis_(batch_axis),
-        padding_(padding) {
-    std::set<size_t> uneven;
-    bool fits = batch_axis < shape_.size() && bit_size(type_) >= 8;
-    for (const HeldValue& row : rows) {
-      const std::vector<int64_t>& own = shape_of(row);
-      fits = fits && own.size() == shape_.size() && own[batch_axis] == 1;
-      for (size_t axis = 0; fits && axis < own.size(); ++axis) {
-        if (own[axis] != shape_[axis]) uneven.insert(axis);
-        shape_[axis] = std::max(shape_[axis], own[axis]);
-      }
+std::vector<Piece> pieces_of(ElementType type, Layout own, Layout batch, size_t batch_axis, int64_t row,
+                             CachePadding padding) {
+  // The axes after this one are whole on both sides.
+  size_t last = own.shape.size() - 1;
+  while (last > batch_axis && own.shape[last] == own.capacity[last] &&
+         own.shape[last] == batch.capacity[last])
+    --last;
+  const auto start_along = [&](size_t axis) {
+    if (axis == batch_axis) return row;
+    return padding == CachePadding::left ? batch.shape[axis] - own.shape[axis] : 0;
+  };
+  const uint64_t slice = byte_count(type, element_count(own.shape.subspan(last + 1)));
+  std::vector<Piece> pieces;
+  const int64_t lines = element_count(own.shape) == 0 ? 0 : element_count(own.shape.first(last));
+  for (int64_t line = 0; line < lines; ++line) {
+    int64_t source = 0;
+    int64_t target = 0;
+    for (size_t axis = 0; axis <= last; ++axis) {
+      const int64_t index =
+          axis == last ? 0 : line / element_count(own.shape.first(last).subspan(axis + 1)) % own.shape[axis];
+      source = (source * own.capacity[axis]) + index;
+      target = (target * batch.capacity[axis]) + start_along(axis) + index;
     }
-    run_axis_ = uneven.empty() ? batch_axis + 1 : *uneven.begin();
-    if (!fits || uneven.size() > 1 || run_axis_ <= batch_axis ||
-        (!uneven.empty() && padding == CachePadding::none)) {
-      fail<UnsupportedError>(
-          "{} is {} of shape {} for one row, which cannot be batched; generate each row alone", quote(name),
-          type_, shape_of(rows.front()));
-    }
-    shape_[batch_axis] = std::ssize(rows);
+    pieces.push_back({source * slice, target * slice, own.shape[last] * slice});
   }
-
-  [[nodiscard]] const std::vector<int64_t>& shape() const { return shape_; }
-
-  [[nodiscard]] std::vector<StackedRun> runs_of(int64_t row, std::span<const int64_t> own_shape) const {
-    const std::span<const int64_t> shape = shape_;
-    const uint64_t bytes = byte_count(type_, element_count(own_shape.subspan(run_axis_)));
-    const uint64_t stride = byte_count(type_, element_count(shape.subspan(run_axis_)));
-    const int64_t inner = element_count(shape.first(run_axis_).subspan(batch_axis_ + 1));
-    const bool pads_left = padding_ == CachePadding::left;
-    std::vector<StackedRun> runs;
-    for (int64_t run = 0; run < element_count(own_shape.first(run_axis_)); ++run) {
-      const uint64_t start = ((((run / inner * shape[batch_axis_]) + row) * inner) + (run % inner)) * stride;
-      runs.push_back({run * bytes, pads_left ? start + stride - bytes : start, bytes,
-                      pads_left ? start : start + bytes, stride - bytes});
-    }
-    return runs;
-  }
-
- private:
-  ElementType type_;
-  std::vector<int64_t> shape_;
-  size_t batch_axis_;
-  CachePadding padding_;
-  /// The elements from this axis on are contiguous both in a row and in the result.
-  size_t run_axis_ = 0;
-};
-
-Value stacked_on_host(std::span<const HeldValue> rows, const StackLayout& layout) {
-  const ElementType type = type_of(rows.front());
-  std::vector<std::byte> bytes(byte_count(type, element_count(layout.shape())));
-  for (int64_t row = 0; row < std::ssize(rows); ++row) {
-    const auto& value = std::get<Value>(rows[row]);
-    for (const StackedRun& run : layout.runs_of(row, value.shape()))
-      std::ranges::copy(value.bytes().subspan(run.source, run.bytes),
-                        std::span(bytes).subspan(run.target).begin());
-  }
-  return adopt_bytes(type, layout.shape(), std::move(bytes));
+  return pieces;
 }
 
-DeviceTensor stacked_on_device(std::span<const HeldValue> rows, const StackLayout& layout) {
-  const vk::Device& device = std::get<DeviceTensor>(rows.front()).memory->device;
-  // The session's pool would keep these large buffers after their one use.
-  runtime::TensorPool pool(device);
-  DeviceTensor result = pool.allocate(type_of(rows.front()), layout.shape(), runtime::Lifetime::unlimited);
-  const vk::BufferRange& target = result.memory->range;
-  vk::Stream& stream = device.stream();
-  // Padding is masked, but is still multiplied by a weight of 0, so it must not hold a NaN.
-  const auto write_zeros = [](uint64_t, std::span<std::byte> bytes) {
-    std::ranges::fill(bytes, std::byte{0});
-  };
-  for (int64_t row = 0; row < std::ssize(rows); ++row) {
-    const auto& tensor = std::get<DeviceTensor>(rows[row]);
-    const DeviceTensor dense = runtime::is_dense(tensor) ? tensor : pool.copy(tensor, runtime::Lifetime::run);
-    for (const StackedRun& run : layout.runs_of(row, tensor.shape)) {
-      if (run.bytes > 0)
-        stream.copy(dense.memory->range.part(run.source, run.bytes), target.part(run.target, run.bytes));
-      if (run.padding_bytes > 0)
-        stream.upload(target.part(run.padding_target, run.padding_bytes), write_zeros);
-    }
-    stream.flush();
-  }
-  return result;
+[[noreturn]] void refuse_to_batch(const std::string& name, const HeldValue& row) {
+  fail<UnsupportedError>("{} is {} of shape {} for one row, which cannot be batched; generate each row alone",
+                         quote(name), type_of(row), shape_of(row));
 }
 
 }  // namespace
@@ -123,11 +70,91 @@ const std::vector<int64_t>& shape_of(const HeldValue& value) {
   return tensor != nullptr ? tensor->shape : std::get<Value>(value).shape();
 }
 
-HeldValue stacked(std::span<const HeldValue> rows, size_t batch_axis, CachePadding padding,
-                  const std::string& name) {
-  const StackLayout layout(rows, batch_axis, padding, name);
-  if (std::holds_alternative<Value>(rows.front())) return stacked_on_host(rows, layout);
-  return stacked_on_device(rows, layout);
+Stack::Stack(const RunState& longest_row, int64_t rows, const std::map<std::string, size_t>& batch_axes,
+             CachePadding padding, runtime::TensorPool* pool)
+    : shared_(longest_row), padding_(padding), pool_(pool) {
+  for (const auto& [name, batch_axis] : batch_axes) {
+    const HeldValue& row = *runtime::held_in(longest_row, name);
+    Stacked& stacked = stacked_.emplace_back(Stacked{name, batch_axis, type_of(row), shape_of(row)});
+    if (batch_axis >= stacked.shape.size() || bit_size(stacked.type) < 8) refuse_to_batch(name, row);
+    stacked.shape[batch_axis] = rows;
+    if (const auto* tensor = std::get_if<DeviceTensor>(&row)) {
+      stacked.on_device = pool_->allocate_like(*tensor, stacked.shape);
+    } else {
+      stacked.on_host.resize(byte_count(stacked.type, element_count(stacked.shape)));
+    }
+    shared_.forget(name);
+  }
+  if (pool_ == nullptr) return;
+  // Padding is masked, but is still multiplied by a weight of 0, so it must not hold a NaN.
+  vk::Stream& stream = pool_->device().stream();
+  for (const Stacked& stacked : stacked_) {
+    if (stacked.on_device) stream.fill(stacked.on_device->memory->range, 0);
+  }
+  stream.flush();
+}
+
+void Stack::check_row(const Stacked& stacked, const HeldValue& row) const {
+  const std::vector<int64_t>& shape = shape_of(row);
+  bool fits = shape.size() == stacked.shape.size() && shape[stacked.batch_axis] == 1 &&
+              std::holds_alternative<DeviceTensor>(row) == stacked.on_device.has_value();
+  bool may_pad = padding_ != CachePadding::none;
+  for (size_t axis = 0; fits && axis < shape.size(); ++axis) {
+    if (axis == stacked.batch_axis || shape[axis] == stacked.shape[axis]) continue;
+    fits = std::exchange(may_pad, false) && axis > stacked.batch_axis && shape[axis] < stacked.shape[axis];
+  }
+  if (!fits) refuse_to_batch(stacked.name, row);
+}
+
+void Stack::set_row(int64_t row, const RunState& state) {
+  // No copy is issued until nothing can fail, since one left in the stream would later write to a buffer
+  // that the pool has handed out again.
+  std::vector<std::pair<vk::BufferRange, vk::BufferRange>> copies;
+  std::vector<DeviceTensor> sources;
+  for (Stacked& stacked : stacked_) {
+    const HeldValue& held = *runtime::held_in(state, stacked.name);
+    check_row(stacked, held);
+    const auto pieces = [&](Sizes own_capacity, Sizes capacity) {
+      return pieces_of(stacked.type, {shape_of(held), own_capacity}, {stacked.shape, capacity},
+                       stacked.batch_axis, row, padding_);
+    };
+    if (const auto* value = std::get_if<Value>(&held)) {
+      for (const auto& [source, target, bytes] : pieces(value->shape(), stacked.shape))
+        std::ranges::copy(value->bytes().subspan(source, bytes), &stacked.on_host[target]);
+      continue;
+    }
+    const auto& tensor = std::get<DeviceTensor>(held);
+    sources.push_back(tensor.memory->pending ? pool_->copy(tensor, runtime::Lifetime::run) : tensor);
+    const runtime::DeviceMemory& from = *sources.back().memory;
+    const runtime::DeviceMemory& to = *stacked.on_device.value().memory;
+    for (const auto& [source, target, bytes] : pieces(from.capacity, to.capacity))
+      copies.emplace_back(from.range.part(source, bytes), to.range.part(target, bytes));
+  }
+  if (copies.empty()) return;
+  vk::Stream& stream = pool_->device().stream();
+  for (const auto& [from, to] : copies) stream.copy(from, to);
+  stream.flush();
+}
+
+RunState Stack::state() const {
+  RunState state = shared_;
+  for (const Stacked& stacked : stacked_) {
+    runtime::hold(state, stacked.name,
+                  stacked.on_device ? HeldValue(*stacked.on_device)
+                                    : Value::copy_of(stacked.type, stacked.shape, stacked.on_host));
+  }
+  return state;
+}
+
+// A cache of fixed length has a capacity too, but never one between the reservation and its rounded form.
+int64_t Stack::room(int64_t reserved) const {
+  std::set<int64_t> capacities;
+  for (const Stacked& stacked : stacked_) {
+    const runtime::DeviceMemory* memory = stacked.on_device ? stacked.on_device->memory.get() : nullptr;
+    if (memory != nullptr && memory->claimed > 0) capacities.insert(memory->capacity[memory->axis]);
+  }
+  const auto least = capacities.lower_bound(reserved);
+  return least != capacities.end() ? *least : reserved;
 }
 
 }  // namespace pumice::generate

@@ -1,6 +1,7 @@
 #include "runtime/cache_growth.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "expr/walk.hpp"
 #include "support/rounding.hpp"
@@ -14,6 +15,13 @@ std::set<size_t> symbol_numbers_in(std::span<const ir::Expr> expressions) {
     if (symbol.payload().integer >= 0) numbers.insert(static_cast<size_t>(symbol.payload().integer));
   }
   return numbers;
+}
+
+/// Leaves three significant bits. The result depends on no earlier run, so neither does the choice of
+/// kernels, and a seed repeats its text.
+int64_t rounded_count(int64_t count, int64_t capacity_unit) {
+  const auto step = static_cast<int64_t>(std::bit_floor<uint64_t>(count) / 4);
+  return rounded_up(count, std::clamp<int64_t>(step, 1, capacity_unit));
 }
 
 }  // namespace
@@ -43,16 +51,23 @@ CacheGrowth::CacheGrowth(const ir::Graph& graph, std::span<const passes::Continu
   }
 }
 
-std::vector<int64_t> CacheGrowth::when_full(std::span<const int64_t> symbol_values) {
-  std::vector<int64_t> raised(symbol_values.begin(), symbol_values.end());
+std::vector<int64_t> CacheGrowth::when_full(std::span<const int64_t> symbol_values,
+                                            bool plans_for_more_slices) {
+  std::vector<int64_t> planned(symbol_values.begin(), symbol_values.end());
+  for (const ir::Expr& count : counts_) {
+    if (!plans_for_more_slices || count.op() != expr::Op::symbol) continue;
+    int64_t& value = planned[static_cast<size_t>(count.payload().integer)];
+    value = rounded_count(value, unit_);
+  }
+  std::vector<int64_t> raised = planned;
   const std::scoped_lock lock(mutex_);
   learn_from(symbol_values);
-  for (const size_t symbol : following_) raised[symbol] = rounded_up(symbol_values[symbol], unit_);
+  for (const size_t symbol : following_) raised[symbol] = rounded_up(planned[symbol], unit_);
   for (const auto& [symbol, added] : lengths_) {
-    const int64_t count = expr::evaluate(added, symbol_values);
-    raised[symbol] = rounded_up(symbol_values[symbol] + count, unit_) - count;
+    const int64_t count = expr::evaluate(added, planned);
+    raised[symbol] = rounded_up(planned[symbol] + count, unit_) - count;
   }
-  for (const size_t symbol : steady_) raised[symbol] = symbol_values[symbol];
+  for (const size_t symbol : steady_) raised[symbol] = planned[symbol];
   return raised;
 }
 

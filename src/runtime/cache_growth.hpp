@@ -20,8 +20,8 @@ class CacheGrowth {
   CacheGrowth(const ir::Graph& graph, std::span<const passes::Continuation> continuations,
               int64_t capacity_unit);
 
-  /// To be called once for each run.
-  std::vector<int64_t> when_full(std::span<const int64_t> symbol_values);
+  /// To be called once for each run. See `Keeping::plans_for_more_slices`.
+  std::vector<int64_t> when_full(std::span<const int64_t> symbol_values, bool plans_for_more_slices);
 
  private:
   void learn_from(std::span<const int64_t> symbol_values);

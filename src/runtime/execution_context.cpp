@@ -38,6 +38,10 @@ void add_bindings(const vk::BufferRange& whole, int count, uint64_t bytes_per_bi
   }
 }
 
+bool use_same_buffers(const RunArguments& a, const RunArguments& b) {
+  return a.loaded == b.loaded && a.bound == b.bound && a.copies == b.copies;
+}
+
 }  // namespace
 
 ExecutionContext::ExecutionContext(vk::Device device, target::DeviceFacts facts,
@@ -68,6 +72,14 @@ vk::Submission ExecutionContext::start(const RunArguments& arguments, std::span<
     record(plan);
   }
   return replays_.front().recording.submit(options.is_cancelled);
+}
+
+bool ExecutionContext::is_likely_to_replay(const RunArguments& arguments) const {
+  return std::ranges::any_of(replays_, [&](const Replay& replay) {
+    const std::vector<int64_t>& planned = replay.planned_values;
+    return (planned == arguments.symbol_values || planned == arguments.capacity_values) &&
+           use_same_buffers(replay.arguments, arguments);
+  });
 }
 
 Value ExecutionContext::input(size_t position) const {
@@ -140,10 +152,7 @@ bool ExecutionContext::recall(const RunArguments& arguments, expr::DimensionValu
                                [](const auto& buffer) { return buffer.expired(); });
   });
   const auto found = std::ranges::find_if(replays_, [&](const Replay& replay) {
-    const RunArguments& before = replay.arguments;
-    if (before.loaded != arguments.loaded || before.bound != arguments.bound ||
-        before.copies != arguments.copies)
-      return false;
+    if (!use_same_buffers(replay.arguments, arguments)) return false;
     if (replay.planned_values == arguments.symbol_values) return true;
     if (!replay.capacity) return false;
     if (replay.planned_values == arguments.capacity_values) return replay.capacity->allows(value);

@@ -58,6 +58,9 @@ class ExecutionContext {
   vk::Submission start(const RunArguments& arguments, std::span<const Value* const> inputs,
                        const RunOptions& options);
 
+  /// A quick guess, since a recording that was planned for larger sizes is not checked against these.
+  [[nodiscard]] bool is_likely_to_replay(const RunArguments& arguments) const;
+
   [[nodiscard]] int64_t dispatches() const { return replays_.front().dispatches; }
   /// The bytes that the run moves through staging memory, both ways.
   [[nodiscard]] int64_t staged_bytes() const { return replays_.front().staged_bytes; }

@@ -126,7 +126,7 @@ GpuRun GpuRunner::start(const RunArguments& arguments, std::span<const Value* co
         "memory", describe_memory(program, plan_run(program, arguments.symbol_values, options_.facts)));
   }
   // If `start` throws, the context is destroyed, so a half-made recording is never replayed.
-  std::unique_ptr<ExecutionContext> context = lease();
+  std::unique_ptr<ExecutionContext> context = lease(arguments);
   vk::Submission submission = context->start(arguments, inputs, options);
   return {shared_from_this(), std::move(context), std::move(submission)};
 }
@@ -143,14 +143,17 @@ std::map<std::string, int64_t> GpuRunner::stats() const {
           {"device_bytes", weights_.bytes() + counters_->context_bytes + tensors_.temporary_bytes()}};
 }
 
-/// Takes the context that was given back last, which is the likeliest to have a recording for this run.
-std::unique_ptr<ExecutionContext> GpuRunner::lease() {
+/// Takes a context that has a recording for this run, or else the one that was given back last.
+std::unique_ptr<ExecutionContext> GpuRunner::lease(const RunArguments& arguments) {
   const std::scoped_lock lock(pool_mutex_);
   if (idle_.empty())
     return std::make_unique<ExecutionContext>(device_, options_.facts, counters_,
                                               options_.on_timings != nullptr);
-  std::unique_ptr<ExecutionContext> context = std::move(idle_.back());
-  idle_.pop_back();
+  const auto replays = [&](const auto& context) { return context->is_likely_to_replay(arguments); };
+  const auto found = idle_.size() > 1 ? std::find_if(idle_.rbegin(), idle_.rend(), replays) : idle_.rend();
+  const auto taken = std::prev(found != idle_.rend() ? found.base() : idle_.end());
+  std::unique_ptr<ExecutionContext> context = std::move(*taken);
+  idle_.erase(taken);
   return context;
 }
 

@@ -83,7 +83,7 @@ class GpuRunner : public std::enable_shared_from_this<GpuRunner> {
   [[nodiscard]] std::vector<vk::Pipeline> build_pipelines(const plan::Program& program,
                                                           const std::stop_token& stop,
                                                           std::vector<Failure>& failures) const;
-  std::unique_ptr<ExecutionContext> lease();
+  std::unique_ptr<ExecutionContext> lease(const RunArguments& arguments);
   void give_back(std::unique_ptr<ExecutionContext> context);
 
   vk::Device device_;

@@ -22,6 +22,9 @@ struct Keeping {
   /// Each cache that grows in place gets room for at least so many slices. A run that asks for another
   /// capacity than the run before copies the cache.
   int64_t reserved_slices = 0;
+  /// The run is recorded for up to a quarter more new slices than it has, so that prompts of similar lengths
+  /// share a recording. Outputs that reach the host are copied at that size, so they should not grow with it.
+  bool plans_for_more_slices = false;
 };
 
 }  // namespace pumice::runtime

@@ -17,6 +17,12 @@ std::string place_of(const onnx::Scope& scope, size_t start) {
   return text("{} {} {}", start, scope.read_backs.size(), label(scope.graph().nodes[start]));
 }
 
+/// Rounding gives the same values, and so the same recording, to all that ask for one capacity.
+void add_reservation(std::vector<int64_t>& symbol_values, const Lowering& lowering, const Appendable& kept) {
+  if (!lowering.appends.empty())
+    symbol_values.push_back(rounded_up(kept.reserved_slices, lowering.caches.capacity_unit));
+}
+
 }  // namespace
 
 bool Lowering::holds_for(std::span<const int64_t> symbol_values) const {
@@ -86,9 +92,7 @@ std::optional<BoundLowering> Lowerings::find(const SegmentStart& start, const on
     if (entry->lowering->appends != entry->lowering->appends_for(kept.outputs)) continue;
     auto symbol_values = onnx::bind(entry->lowering->segment, scope);
     if (!symbol_values) continue;
-    // Rounding gives the same values, and so the same recording, to all that ask for one capacity.
-    if (!entry->lowering->appends.empty())
-      symbol_values->push_back(rounded_up(kept.reserved_slices, entry->lowering->caches.capacity_unit));
+    add_reservation(*symbol_values, *entry->lowering, kept);
     if (symbol_values != entry->last_fit && !entry->lowering->holds_for(*symbol_values)) continue;
     entry->last_fit = symbol_values;
     forms.splice(forms.begin(), forms, entry);
@@ -147,11 +151,11 @@ void Lowerings::compile(Lowering& lowering, std::vector<int64_t>& symbol_values,
   }
   const ir::Expr reserved = expr::symbol(static_cast<int>(symbol_values.size()), kept.reserved_slices);
   auto [appending, plan] = passes::with_appends(graph, lowering.appends, reserved, expects_padding_);
-  symbol_values.push_back(rounded_up(kept.reserved_slices, plan.capacity_unit));
   passes::finish_pass("append", appending, runner_->compile_options());
   graph.guards = appending.guards;
   lowering.growth = std::make_shared<CacheGrowth>(graph, lowering.appends, plan.capacity_unit);
   lowering.caches = std::move(plan);
+  add_reservation(symbol_values, lowering, kept);
   lowering.loaded = runner_->load(appending, is_cancelled);
 }
 

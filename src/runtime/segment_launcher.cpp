@@ -84,7 +84,8 @@ SegmentRun SegmentLauncher::evaluate(const BoundLowering& bound, const onnx::Sco
 void SegmentLauncher::bind_caches(Binding& binding) {
   const Lowering& lowering = *binding.bound.lowering;
   if (!lowering.growth) return;
-  binding.arguments.capacity_values = lowering.growth->when_full(binding.bound.symbol_values);
+  binding.arguments.capacity_values =
+      lowering.growth->when_full(binding.bound.symbol_values, places_.keeping().plans_for_more_slices);
   for (const passes::Continuation& each : lowering.caches.appended) {
     bind_present(binding, each,
                  transfers_.pool().continued(past_of(binding, each), each.axis, binding.length_after(each),

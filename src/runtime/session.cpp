@@ -203,6 +203,10 @@ std::optional<vk::Device> runtime::device_of(const Session& session) {
   return session.state().runner ? std::optional(session.state().runner->device()) : std::nullopt;
 }
 
+runtime::TensorPool* runtime::tensor_pool_of(const Session& session) {
+  return session.state().runner ? &session.state().runner->tensors() : nullptr;
+}
+
 Session runtime::open_variant(const Session& session, onnx::Model edited) {
   Session::State& original = session.state();
   auto variant = std::make_shared<Session::State>(std::move(edited), original);
@@ -303,8 +307,9 @@ void runtime::hold(RunState& state, const std::string& input, HeldValue value) {
 
 PendingRun runtime::start_ahead(Session& session, const Feeds& feeds, RunState& state,
                                 int64_t reserved_slices, const RunOptions& options) {
-  return session.state().start_with_state(feeds, state, options,
-                                          {.trusts_lengths = true, .reserved_slices = reserved_slices});
+  return session.state().start_with_state(
+      feeds, state, options,
+      {.trusts_lengths = true, .reserved_slices = reserved_slices, .plans_for_more_slices = true});
 }
 
 std::map<std::string, int64_t> Session::stats() const {

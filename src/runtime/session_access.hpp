@@ -10,6 +10,8 @@
 
 namespace pumice::runtime {
 
+class TensorPool;
+
 /// Another handle to the same session.
 Session shared(const Session& session);
 const onnx::Model& model_in(const Session& session);
@@ -17,6 +19,8 @@ const onnx::Model& model_in(const Session& session);
 const std::filesystem::path& model_folder(const Session& session);
 /// Nothing for the reference evaluator.
 std::optional<vk::Device> device_of(const Session& session);
+/// The pool that the session's runs take their kept outputs from. Null for the reference evaluator.
+TensorPool* tensor_pool_of(const Session& session);
 
 /// Opens an edited copy of the session's model. It has the session's options, shares its weights, pipelines
 /// and execution contexts, and counts in its statistics.

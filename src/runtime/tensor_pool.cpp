@@ -108,14 +108,46 @@ void copy_elements(const DeviceTensor& from, const DeviceTensor& to) {
   stream.flush();
 }
 
+// Of equal buffers the first idle one is taken, so that the same requests get the same buffers again.
 TensorPool::SharedBuffer TensorPool::lasting_buffer(uint64_t bytes) {
   const std::scoped_lock lock(mutex_);
-  const auto found = std::ranges::find_if(lasting_, [&](const SharedBuffer& buffer) {
-    return is_idle(buffer) && bytes <= buffer->size() && buffer->size() <= 2 * bytes;
-  });
-  if (found != lasting_.end()) return *found;
-  std::erase_if(lasting_, is_idle);
-  return lasting_.emplace_back(std::make_shared<vk::Buffer>(device_, bytes));
+  const auto first_above = [&](uint64_t size) {
+    return std::ranges::upper_bound(lasting_, size, {},
+                                    [](const Lasting& each) { return each.buffer->size(); });
+  };
+  const auto too_large = first_above(2 * bytes);
+  auto found = std::find_if(first_above(bytes - 1), too_large,
+                            [](const Lasting& each) { return is_idle(each.buffer); });
+  if (found == too_large) {
+    drop_oldest_idle_buffers();
+    found = lasting_.insert(first_above(bytes), {std::make_shared<vk::Buffer>(device_, bytes), 0});
+  }
+  found->last_use = ++lasting_requests_;
+  return found->buffer;
+}
+
+// Work that alternates between two sets of buffers, as between a batch's prefill and its steps, should find
+// both again. So some idle buffers stay, but no more bytes than are in use.
+void TensorPool::drop_oldest_idle_buffers() {
+  constexpr uint64_t kMostIdlePartOfMemory = 16;
+  std::map<uint64_t, uint64_t> idle_by_last_use;
+  uint64_t idle = 0;
+  uint64_t busy = 0;
+  for (const auto& [buffer, last_use] : lasting_) {
+    if (is_idle(buffer)) {
+      idle += idle_by_last_use[last_use] = buffer->size();
+    } else {
+      busy += buffer->size();
+    }
+  }
+  const uint64_t allowed = std::min(busy, device_.capabilities().memory_bytes / kMostIdlePartOfMemory);
+  uint64_t newest_dropped = 0;
+  for (auto oldest = idle_by_last_use.begin(); idle > allowed; ++oldest) {
+    newest_dropped = oldest->first;
+    idle -= oldest->second;
+  }
+  std::erase_if(lasting_,
+                [&](const Lasting& each) { return each.last_use <= newest_dropped && is_idle(each.buffer); });
 }
 
 TensorPool::SharedBuffer TensorPool::temporary_buffer(uint64_t bytes) {
@@ -145,6 +177,16 @@ DeviceTensor TensorPool::allocate(ElementType type, const std::vector<int64_t>& 
   const uint64_t bytes = bytes_to_bind(type, shape);
   const SharedBuffer buffer = lifetime == Lifetime::run ? temporary_buffer(bytes) : lasting_buffer(bytes);
   return {type, shape, std::make_shared<DeviceMemory>(device_, buffer->range(), buffer, shape, 0, 0)};
+}
+
+DeviceTensor TensorPool::allocate_like(const DeviceTensor& other, const std::vector<int64_t>& shape) {
+  if (other.memory->claimed == 0) return allocate(other.type, shape, Lifetime::unlimited);
+  const size_t axis = other.memory->axis;
+  std::vector<int64_t> capacity = shape;
+  capacity[axis] = std::max(shape[axis], other.memory->capacity[axis]);
+  const SharedBuffer buffer = lasting_buffer(bytes_to_bind(other.type, capacity));
+  return {other.type, shape,
+          std::make_shared<DeviceMemory>(device_, buffer->range(), buffer, capacity, axis, shape[axis])};
 }
 
 DeviceTensor TensorPool::upload(const Value& value, Lifetime lifetime) {

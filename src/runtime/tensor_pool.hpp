@@ -76,6 +76,9 @@ class TensorPool {
   [[nodiscard]] const vk::Device& device() const { return device_; }
   /// The elements are undefined.
   DeviceTensor allocate(ElementType type, const std::vector<int64_t>& shape, Lifetime lifetime);
+  /// For a tensor that takes the place of `other` with another shape. If `other` is a KV cache, the result
+  /// has the same capacity along the cache's axis, and can be continued in place.
+  DeviceTensor allocate_like(const DeviceTensor& other, const std::vector<int64_t>& shape);
   DeviceTensor upload(const Value& value, Lifetime lifetime);
   /// The copy is exclusive.
   DeviceTensor copy(const DeviceTensor& tensor, Lifetime lifetime);
@@ -100,13 +103,21 @@ class TensorPool {
  private:
   using SharedBuffer = std::shared_ptr<const vk::Buffer>;
 
+  struct Lasting {
+    SharedBuffer buffer;
+    /// The value of `lasting_requests_` when it was last handed out.
+    uint64_t last_use;
+  };
+
   SharedBuffer lasting_buffer(uint64_t bytes);
+  void drop_oldest_idle_buffers();
   SharedBuffer temporary_buffer(uint64_t bytes);
 
   vk::Device device_;
   std::mutex mutex_;
-  std::vector<SharedBuffer> lasting_;
-  /// The smallest first.
+  uint64_t lasting_requests_ = 0;
+  /// Both have the smallest first.
+  std::vector<Lasting> lasting_;
   std::vector<SharedBuffer> temporaries_;
   std::atomic<int64_t> temporary_bytes_ = 0;
   std::atomic<int64_t> copied_cache_bytes_ = 0;

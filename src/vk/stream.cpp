@@ -210,6 +210,10 @@ void Stream::copy(BufferRange from, BufferRange to) {
   state_->add_command([&](Recorder& recorder) { recorder.copy(from, to); });
 }
 
+void Stream::fill(BufferRange range, uint32_t word) {
+  state_->add_command([&](Recorder& recorder) { recorder.fill(range, word); });
+}
+
 Buffer Stream::workspace(uint64_t size) {
   if (!state_->workspaces->find_idle(size))
     state_->flush();  // Pending commands hold on to those that they use.

@@ -100,6 +100,15 @@ TEST_P(Streams, FollowARecordingThatIsSubmittedBetweenTheirOwnCommandBuffers) {
   EXPECT_EQ(download(gpu, slot(buffer, 1)), Words(kSlotWords, 5));
 }
 
+TEST_P(Streams, FillInOrderWithTheirCopies) {
+  const vk::Buffer buffer(gpu, 2 * kSlot);
+  gpu.stream().fill(buffer.range(), 5);
+  gpu.stream().copy(slot(buffer, 0), slot(buffer, 1));
+  gpu.stream().fill(slot(buffer, 0), 6);
+  EXPECT_EQ(download(gpu, slot(buffer, 0)), Words(kSlotWords, 6));
+  EXPECT_EQ(download(gpu, slot(buffer, 1)), Words(kSlotWords, 5));
+}
+
 TEST_P(Streams, EachDispatchKeepsItsOwnParameters) {
   constexpr uint32_t kDispatches = 40;
   const vk::Pipeline broadcast = gpu.pipeline({.glsl = kBroadcast});

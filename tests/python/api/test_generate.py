@@ -246,6 +246,7 @@ def test_logits_that_are_not_finite_are_an_error(gain):
         ({"prompt": []}, "one token id or more"),
         ({"prompt": "hello"}, "one token id or more"),
         ({"prompt": [2**40]}, "does not fit"),
+        ({"prompt": [0, -1]}, "token id -1, but ids must be 0 or more"),
         ({"temperature": -1}, "temperature is -1"),
         ({"top_p": 0}, "top_p is 0"),
         ({"max_tokens": -1}, "max_tokens is -1"),

@@ -184,6 +184,30 @@ def test_the_rows_of_a_batch_share_their_steps_which_only_replay(export):
     assert recordings[len(recordings) // 2] == recordings[-1]
 
 
+@pytest.mark.parametrize("export", ["mask and positions", "GroupQueryAttention"])
+def test_a_batch_is_stacked_with_room_for_its_steps_and_later_ones_only_replay(export):
+    session = pumice.InferenceSession(EXPORTS[export]().SerializeToString())
+    first = list(pumice.generate_batch(session, PROMPTS, max_tokens=8))
+    recordings = []
+    for _ in range(4):
+        assert list(pumice.generate_batch(session, PROMPTS, max_tokens=8)) == first
+        recordings.append(session.stats()["recordings"])
+    # In the first batch the pool was still filling, so the second may get other buffers.
+    assert recordings[0] == recordings[-1]
+    assert session.stats()["copied_cache_bytes"] == 0
+
+
+@pytest.mark.parametrize("export", ["mask and positions", "GroupQueryAttention"])
+def test_prompts_of_similar_lengths_share_their_recordings(export):
+    session = pumice.InferenceSession(EXPORTS[export]().SerializeToString())
+    prompts = [list(range(length, 2 * length)) for length in (33, 38, 35, 39, 34, 37, 36)]
+    rows = rows_of(pumice.generate_batch(session, prompts, max_tokens=1, logprobs=True), len(prompts))
+    assert session.stats()["recordings"] == 2  # One for each of the runs in flight.
+    for row, prompt in zip(rows, prompts, strict=True):
+        on_reference = pumice.generate(opened(export, "reference"), prompt, max_tokens=1, logprobs=True)
+        assert_same_tokens(row, on_reference)
+
+
 def test_a_recurrent_state_is_carried():
     model = with_recurrent_state().SerializeToString()
     loop = decoders.HostLoop(onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"]))
