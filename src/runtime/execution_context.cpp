@@ -7,6 +7,7 @@
 #include "support/format.hpp"
 #include "support/parallel.hpp"
 #include "support/rounding.hpp"
+#include "support/written_value.hpp"
 #include "vk/private_api.hpp"
 
 namespace pumice::runtime {
@@ -60,8 +61,9 @@ ExecutionContext::~ExecutionContext() {
                            results_.buffer.size() + overflow_flags_.buffer.size());
 }
 
-vk::Submission ExecutionContext::start(const RunArguments& arguments, std::span<const Value* const> inputs,
-                                       const RunOptions& options) {
+ExecutionContext::Submitted ExecutionContext::start(const RunArguments& arguments,
+                                                    std::span<const Value* const> inputs,
+                                                    const RunOptions& options) {
   expr::DimensionValues value(arguments.symbol_values);
   if (recall(arguments, value)) {
     stage_inputs(inputs, value);
@@ -71,7 +73,24 @@ vk::Submission ExecutionContext::start(const RunArguments& arguments, std::span<
     stage_inputs(inputs, value);
     record(plan);
   }
-  return replays_.front().recording.submit(options.is_cancelled);
+  const vk::Submission kernels = replays_.front().recording.submit(options.is_cancelled);
+  return {kernels, start_downloads(kernels, value)};
+}
+
+vk::Submission ExecutionContext::start_downloads(const vk::Submission& kernels,
+                                                 expr::DimensionValues& value) {
+  const Replay& replay = replays_.front();
+  const plan::Program& program = replay.arguments.loaded->program;
+  downloads_.clear();
+  vk::Submission last = kernels;
+  for (const size_t result : program.results) {
+    const auto staged = replay.staged.find(result);
+    if (staged == replay.staged.end() || !staged->second.pipelined || downloads_.contains(result)) continue;
+    const PipelinedDownload download(device_, *staged->second.pipelined,
+                                     value(program.buffers[result].bytes));
+    last = downloads_.emplace(result, download).first->second.last_piece();
+  }
+  return last;
 }
 
 bool ExecutionContext::is_likely_to_replay(const RunArguments& arguments) const {
@@ -118,10 +137,13 @@ Value ExecutionContext::staged_value(size_t buffer) const {
   const ir::Tensor& tensor = replay.arguments.loaded->program.buffers[buffer].tensor;
   const ElementType type = tensor.type();
   const std::vector<int64_t> shape = ir::evaluate(tensor.shape(), replay.arguments.symbol_values);
-  const auto& [staging, offset] = replay.staged.at(buffer);
-  staging->mapping.invalidate();
-  return Value::copy_of(type, shape,
-                        staging->mapping.bytes().subspan(offset, byte_count(type, element_count(shape))));
+  const size_t bytes = byte_count(type, element_count(shape));
+  if (const auto download = downloads_.find(buffer); download != downloads_.end())
+    return written_value(type, shape, bytes,
+                         [&](std::span<std::byte> to) { download->second.read_into(to); });
+  const Staged& staged = replay.staged.at(buffer);
+  staged.staging->mapping.invalidate();
+  return Value::copy_of(type, shape, staged.staging->mapping.bytes().subspan(staged.offset, bytes));
 }
 
 std::vector<KernelTiming> ExecutionContext::timings() const {
@@ -257,6 +279,12 @@ plan::RunPlan ExecutionContext::prepare(const RunArguments& arguments, Planned p
     grow(*staging, bytes);
     staged_bytes += bytes;
   }
+  for (auto& [buffer, place] : staged) {
+    const auto& [offset, bytes] = plan.slots[buffer];
+    if (!offset || !is_worth_pipelining(bytes)) continue;
+    place.pipelined = {arena_.range(*offset, bytes), place.staging->buffer.range(place.offset, bytes),
+                       &place.staging->mapping};
+  }
 
   evict_for(arguments, std::ssize(plan.launches));
   // A short run starts on the device while it is still being recorded. A long run would gain little from
@@ -295,8 +323,12 @@ void ExecutionContext::stage_inputs(std::span<const Value* const> inputs,
   if (replay.capacity) replay.capacity->write_parameters(value, inputs_.mapping.bytes());
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i] == nullptr) continue;
-    const uint64_t offset = replay.staged.at(replay.arguments.loaded->program.inputs[i]).offset;
-    copy_in_parallel(inputs[i]->bytes(), inputs_.mapping.bytes().subspan(offset));
+    const Staged& staged = replay.staged.at(replay.arguments.loaded->program.inputs[i]);
+    if (staged.pipelined) {
+      upload_in_pieces(device_, inputs[i]->bytes(), *staged.pipelined);
+    } else {
+      copy_in_parallel(inputs[i]->bytes(), inputs_.mapping.bytes().subspan(staged.offset));
+    }
   }
   inputs_.mapping.flush();
   clear_overflow_flags();
@@ -330,7 +362,9 @@ vk::BufferRange ExecutionContext::record_parameters() {
 void ExecutionContext::record(const plan::RunPlan& plan) {
   Replay& replay = replays_.front();
   const LoadedProgram& loaded = *replay.arguments.loaded;
-  const auto needs_copy = [&](size_t buffer) { return plan.slots[buffer].offset.has_value(); };
+  const auto needs_copy = [&](size_t buffer) {
+    return plan.slots[buffer].offset && !replay.staged.at(buffer).pipelined;
+  };
   for (const size_t input : loaded.program.inputs) {
     if (needs_copy(input)) replay.recording.copy(staged_range(input, plan), range_of(input, plan));
   }

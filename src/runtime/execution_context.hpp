@@ -8,6 +8,7 @@
 
 #include "plan/plan_capacity.hpp"
 #include "runtime/kernel_timing.hpp"
+#include "runtime/pipelined_copy.hpp"
 #include "runtime/weights.hpp"
 
 namespace pumice::runtime {
@@ -53,10 +54,16 @@ class ExecutionContext {
   ExecutionContext& operator=(const ExecutionContext&) = delete;
   ~ExecutionContext();
 
+  struct Submitted {
+    vk::Submission kernels;
+    /// Large results cross the bus after the kernels, in submissions of their own.
+    vk::Submission all;
+  };
+
   /// Copies the inputs that are not bound, and submits the run, recording it if these arguments are new.
-  /// The run before must have ended.
-  vk::Submission start(const RunArguments& arguments, std::span<const Value* const> inputs,
-                       const RunOptions& options);
+  /// All of the run before must have ended.
+  Submitted start(const RunArguments& arguments, std::span<const Value* const> inputs,
+                  const RunOptions& options);
 
   /// A quick guess, since a recording that was planned for larger sizes is not checked against these.
   [[nodiscard]] bool is_likely_to_replay(const RunArguments& arguments) const;
@@ -65,8 +72,8 @@ class ExecutionContext {
   /// The bytes that the run moves through staging memory, both ways.
   [[nodiscard]] int64_t staged_bytes() const { return replays_.front().staged_bytes; }
 
-  // Call the next four only after the run has ended. The first two copy a tensor out of staging memory, so it
-  // must not be bound.
+  // Call the next four only after the kernels have ended. The first two copy a tensor out of staging memory,
+  // so it must not be bound.
   [[nodiscard]] Value input(size_t position) const;
   [[nodiscard]] Value result(size_t position) const;
   /// Positions in `Program::overflow_checks`.
@@ -85,6 +92,8 @@ class ExecutionContext {
   struct Staged {
     const Staging* staging;
     uint64_t offset;
+    /// Set if it is copied in pieces, and not by the recording.
+    std::optional<StagedTransfer> pipelined{};
   };
 
   struct Replay {
@@ -122,6 +131,8 @@ class ExecutionContext {
   void grow(vk::Buffer& buffer, uint64_t bytes, vk::Memory memory);
   void grow(Staging& staging, uint64_t bytes);
   void stage_inputs(std::span<const Value* const> inputs, expr::DimensionValues& value) const;
+  /// Returns the last submission, or `kernels` if no result is large.
+  vk::Submission start_downloads(const vk::Submission& kernels, expr::DimensionValues& value);
   void record(const plan::RunPlan& plan);
   /// Returns where shaders find the parameter buffer.
   vk::BufferRange record_parameters();
@@ -140,6 +151,8 @@ class ExecutionContext {
   Staging overflow_flags_{vk::Memory::host};
   /// The most recently used comes first.
   std::list<Replay> replays_;
+  /// Of the latest run, by position in `Program::buffers`.
+  std::map<size_t, PipelinedDownload> downloads_;
 };
 
 }  // namespace pumice::runtime

@@ -15,13 +15,13 @@ constexpr size_t kMostIdleContexts = 16;
 }  // namespace
 
 GpuRun::GpuRun(std::shared_ptr<GpuRunner> runner, std::unique_ptr<ExecutionContext> context,
-               vk::Submission submission)
-    : runner_(std::move(runner)), context_(std::move(context)), submission_(std::move(submission)) {}
+               ExecutionContext::Submitted submitted)
+    : runner_(std::move(runner)), context_(std::move(context)), submitted_(std::move(submitted)) {}
 
 GpuRun::~GpuRun() {
   if (!context_) return;
   try {
-    submission_.wait();
+    submitted_.all.wait();
     if (runner_->options_.on_timings) runner_->options_.on_timings(context_->timings());
     runner_->give_back(std::move(context_));
   } catch (const std::exception&) {
@@ -31,7 +31,7 @@ GpuRun::~GpuRun() {
 }
 
 const ExecutionContext& GpuRun::finish() const {
-  submission_.wait();
+  submitted_.kernels.wait();
   return *context_;
 }
 
@@ -127,8 +127,8 @@ GpuRun GpuRunner::start(const RunArguments& arguments, std::span<const Value* co
   }
   // If `start` throws, the context is destroyed, so a half-made recording is never replayed.
   std::unique_ptr<ExecutionContext> context = lease(arguments);
-  vk::Submission submission = context->start(arguments, inputs, options);
-  return {shared_from_this(), std::move(context), std::move(submission)};
+  ExecutionContext::Submitted submitted = context->start(arguments, inputs, options);
+  return {shared_from_this(), std::move(context), std::move(submitted)};
 }
 
 std::map<std::string, int64_t> GpuRunner::stats() const {

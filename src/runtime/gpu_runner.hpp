@@ -17,21 +17,21 @@ class GpuRunner;
 class GpuRun {
  public:
   GpuRun(std::shared_ptr<GpuRunner> runner, std::unique_ptr<ExecutionContext> context,
-         vk::Submission submission);
+         ExecutionContext::Submitted submitted);
   GpuRun(GpuRun&&) noexcept = default;
   GpuRun& operator=(GpuRun&&) = delete;
   ~GpuRun();
 
   [[nodiscard]] int64_t dispatches() const { return context_->dispatches(); }
   [[nodiscard]] int64_t staged_bytes() const { return context_->staged_bytes(); }
-  [[nodiscard]] bool done() const { return submission_.done(); }
-  /// Waits; the context then has the results.
+  [[nodiscard]] bool done() const { return submitted_.all.done(); }
+  /// Waits for the kernels. The context then gives the results, and waits for those still on the bus.
   [[nodiscard]] const ExecutionContext& finish() const;
 
  private:
   std::shared_ptr<GpuRunner> runner_;
   std::unique_ptr<ExecutionContext> context_;
-  vk::Submission submission_;
+  ExecutionContext::Submitted submitted_;
 };
 
 struct RunnerOptions {

@@ -58,6 +58,10 @@ bool write_text(std::FILE* stream, std::string_view text);
 /// Whether the standard error is a terminal on which a line can be redrawn.
 bool errors_go_to_terminal();
 
+/// Asks for huge pages behind memory that has not been touched yet, where the system gives them only on
+/// request. Each fresh page costs a fault, and with small pages those take far longer than filling them.
+void prefer_huge_pages(std::span<std::byte> memory);
+
 /// Where the user's programs keep caches. Empty if there is no such place.
 std::filesystem::path user_cache_folder();
 

@@ -1,6 +1,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #ifdef __linux__
@@ -125,6 +126,15 @@ bool write_text(std::FILE* stream, std::string_view text) {
 }
 
 bool errors_go_to_terminal() { return isatty(STDERR_FILENO) == 1 && environment_variable("TERM") != "dumb"; }
+
+void prefer_huge_pages([[maybe_unused]] std::span<std::byte> memory) {
+#ifdef MADV_HUGEPAGE
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  void* start = memory.data();
+  size_t bytes = memory.size();
+  if (std::align(page, page, start, bytes) != nullptr) madvise(start, bytes / page * page, MADV_HUGEPAGE);
+#endif
+}
 
 std::filesystem::path user_cache_folder() {
   // The XDG specification says to ignore a relative path.

@@ -168,6 +168,9 @@ bool write_text(std::FILE* stream, std::string_view text) {
 
 bool errors_go_to_terminal() { return EscapeSequences(handle_of(stderr)).are_obeyed(); }
 
+// Large pages need a privilege that users do not have.
+void prefer_huge_pages(std::span<std::byte> /*memory*/) {}
+
 std::filesystem::path user_cache_folder() {
   const std::filesystem::path folder = wide_variable("LOCALAPPDATA").value_or(L"");
   // MinGW does not take a path on a network share for absolute.

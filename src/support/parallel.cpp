@@ -6,9 +6,16 @@
 #include <vector>
 
 #include "support/bytes.hpp"
+#include "support/rounding.hpp"
 #include "support/thread_pool.hpp"
 
 namespace pumice {
+namespace {
+
+/// Copying these takes far longer than waking a thread.
+constexpr size_t kBytesPerThread = 768 << 10;
+
+}  // namespace
 
 void parallel_for(size_t count, const std::function<void(size_t)>& task, size_t most_threads) {
   std::vector<std::exception_ptr> failures(count);
@@ -36,17 +43,21 @@ void parallel_for(size_t count, const std::function<void(size_t)>& task, size_t 
   }
 }
 
-void copy_in_parallel(std::span<const std::byte> from, std::span<std::byte> to) {
-  constexpr size_t kPieceBytes = 128 << 10;
-  constexpr size_t kBytesPerThread = 768 << 10;  // Copying these takes far longer than waking a thread.
+void for_chunks_in_parallel(size_t bytes, const std::function<void(size_t, size_t)>& copy) {
   constexpr size_t kMostThreads = 8;
-  const size_t threads = std::min(from.size() / kBytesPerThread, kMostThreads);
-  if (threads <= 1) return copy_bytes(from, to);
-  const auto copy_piece = [&](size_t piece) {
-    const size_t start = piece * kPieceBytes;
-    copy_bytes(from.subspan(start, std::min(kPieceBytes, from.size() - start)), to.subspan(start));
+  const auto copy_chunk = [&](size_t chunk) {
+    const size_t first = chunk * kCopyChunkBytes;
+    copy(first, std::min(kCopyChunkBytes, bytes - first));
   };
-  parallel_for((from.size() + kPieceBytes - 1) / kPieceBytes, copy_piece, threads);
+  parallel_for(units_for(bytes, kCopyChunkBytes), copy_chunk,
+               std::min(bytes / kBytesPerThread, kMostThreads));
+}
+
+void copy_in_parallel(std::span<const std::byte> from, std::span<std::byte> to) {
+  if (from.size() < 2 * kBytesPerThread) return copy_bytes(from, to);
+  for_chunks_in_parallel(from.size(), [&](size_t first, size_t count) {
+    copy_bytes(from.subspan(first, count), to.subspan(first));
+  });
 }
 
 }  // namespace pumice

@@ -2,7 +2,9 @@
 
 #include "support/element_type.hpp"
 #include "support/fail.hpp"
+#include "support/os.hpp"
 #include "support/parallel.hpp"
+#include "support/written_value.hpp"
 
 namespace pumice {
 namespace {
@@ -77,13 +79,20 @@ std::span<const Value> Value::items() const { return parts(ValueKind::sequence);
 const Value& Value::keys() const { return parts(ValueKind::map).front(); }
 const Value& Value::values() const { return parts(ValueKind::map).back(); }
 
+Value written_value(ElementType type, std::vector<int64_t> shape, size_t size,
+                    const std::function<void(std::span<std::byte>)>& write) {
+  const std::shared_ptr<std::byte[]> owner(new std::byte[size]);  // NOLINT(modernize-avoid-c-arrays)
+  const std::span bytes(owner.get(), size);
+  constexpr size_t kLeastBytesForHugePages = 4 << 20;
+  if (size >= kLeastBytesForHugePages) os::prefer_huge_pages(bytes);
+  write(bytes);
+  clear_spare_bits(type, shape, bytes);
+  return {type, std::move(shape), bytes, owner};
+}
+
 Value Value::copy_of(ElementType type, std::vector<int64_t> shape, std::span<const std::byte> bytes) {
-  // Unlike a vector, this is not filled first.
-  const std::shared_ptr<std::byte[]> owner(new std::byte[bytes.size()]);  // NOLINT(modernize-avoid-c-arrays)
-  const std::span copy(owner.get(), bytes.size());
-  copy_in_parallel(bytes, copy);
-  clear_spare_bits(type, shape, copy);
-  return {type, std::move(shape), copy, owner};
+  return written_value(type, std::move(shape), bytes.size(),
+                       [&](std::span<std::byte> copy) { copy_in_parallel(bytes, copy); });
 }
 
 int64_t Value::size() const { return element_count(shape_); }

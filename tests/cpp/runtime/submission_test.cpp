@@ -1,4 +1,7 @@
 // How a session hands its work to the device, watched from the driver's side.
+#include <mutex>
+#include <set>
+
 #include "runtime/looping_model.hpp"
 #include "vk/spy.hpp"
 
@@ -76,6 +79,48 @@ TEST_F(Submissions, WeightsGoUpInPiecesThroughBoundedStaging) {
   const Value index({3}, std::vector<int64_t>{1, count / 2, count - 1});
   EXPECT_EQ(floats_of(session.run({{"index", index}}).at(0)),
             (std::vector{table[1], table[count / 2], table.back()}));
+}
+
+TEST_F(Submissions, LargeInputsAndOutputsCrossTheBusInPiecesOfTheirOwn) {
+  // Four whole pieces and a short one.
+  constexpr int64_t kRows = 140'000;
+  Session session = model.load(options);
+  model.expect_right_run(session, kRows, 0);
+  std::mutex mutex;
+  std::multiset<uint64_t> copies;
+  spy.CmdCopyBuffer.replacement = [&](VkCommandBuffer commands, VkBuffer from, VkBuffer to, uint32_t count,
+                                      const VkBufferCopy* regions) {
+    const std::scoped_lock lock(mutex);
+    copies.insert(regions->size);
+    spy.CmdCopyBuffer.real(commands, from, to, count, regions);
+  };
+  submits.clear();
+  model.expect_right_run(session, kRows, 5);
+  EXPECT_EQ(session.stats().at("recordings"), 1);
+  EXPECT_EQ(copies.count(1 << 20), 2 * 4);
+  EXPECT_EQ(copies.count((kRows * CountingModel::kColumns * sizeof(float)) % (1 << 20)), 2);
+  EXPECT_EQ(submits.size(), copies.size() + 1);
+}
+
+TEST_F(Submissions, ARunIsReadyOnlyWhenItsLastPieceHasArrived) {
+  constexpr int64_t kRows = 140'000;
+  Session session = model.load(options);
+  PendingRun first = session.run_async(CountingModel::feeds(kRows, 1));
+  VkFence last_piece = nullptr;
+  spy.QueueSubmit.replacement = [&](VkQueue queue, uint32_t count, const VkSubmitInfo* info, VkFence fence) {
+    last_piece = fence;
+    return spy.QueueSubmit.real(queue, count, info, fence);
+  };
+  spy.GetFenceStatus.replacement = [&](VkDevice, VkFence) { return VK_NOT_READY; };
+  PendingRun second = session.run_async(CountingModel::feeds(kRows, 2));
+  spy.GetFenceStatus.replacement = [&](VkDevice, VkFence fence) {
+    return fence == last_piece ? VK_NOT_READY
+                               : spy.WaitForFences.real(gpu.handles().device, 1, &fence, VK_TRUE, UINT64_MAX);
+  };
+  EXPECT_FALSE(second.ready());
+  spy.GetFenceStatus.replacement = nullptr;
+  EXPECT_EQ(floats_of(second.get().at(0)), model.answer(kRows, 2));
+  EXPECT_EQ(floats_of(first.get().at(0)), model.answer(kRows, 1));
 }
 
 TEST_F(Submissions, SeveralRunsAreInFlightWithoutAWait) {
