@@ -15,12 +15,16 @@ constexpr size_t kHeaderWords = 5;
 
 void note_capability(spv::Capability capability, ShaderInterface& shader) {
   using enum spv::Capability;
-  // DotProductFloat16AccFloat32VALVE, which is newer than the SPIR-V headers that we require.
+  // These are newer than the SPIR-V headers that we require.
+  constexpr uint32_t kBfloat16Type = 5116;
+  constexpr uint32_t kBfloat16CooperativeMatrix = 5118;
   constexpr uint32_t kFloat16DotProduct = 6912;
   Features& needed = shader.features;
-  if (static_cast<uint32_t>(capability) == kFloat16DotProduct) {
-    needed.float16_dot_product = true;
-    return;
+  switch (static_cast<uint32_t>(capability)) {
+    case kBfloat16Type:
+    case kBfloat16CooperativeMatrix: needed.cooperative_matrix_bfloat16 = true; return;
+    case kFloat16DotProduct: needed.float16_dot_product = true; return;
+    default: break;
   }
   switch (capability) {
     case StorageBuffer8BitAccess: needed.storage_8bit = true; break;

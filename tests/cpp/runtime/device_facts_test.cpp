@@ -9,6 +9,7 @@
 #include "plan/run_plan.hpp"
 #include "runtime/kernels.hpp"
 #include "vk/glsl.hpp"
+#include "vk/reflection.hpp"
 #include "vk/private_api.hpp"
 
 namespace pumice::target {
@@ -81,7 +82,7 @@ TEST(DeviceFacts, AProfilesProgramsServeOnlyDevicesThatTheySuit) {
 
 void expect_valid(const std::string& glsl) {
   const std::vector<uint32_t> words = vk::detail::compile_glsl(glsl, {1, 5}, "tile");
-  EXPECT_FALSE(words.empty());
+  EXPECT_EQ(vk::detail::reflect(words, "tile").foreign_capability, std::nullopt) << "no device would take it";
 #ifdef PUMICE_HAS_SPIRV_TOOLS
   const std::unique_ptr<spv_context_t, decltype(&spvContextDestroy)> context(
       spvContextCreate(SPV_ENV_VULKAN_1_2), spvContextDestroy);
