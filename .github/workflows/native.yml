@@ -70,7 +70,7 @@ jobs:
         run: |
           unset CI
           python -m pytest --thorough --numprocesses 3 --dist loadfile \
-            tests/python/api tests/python/cli tests/python/operators tests/python/integrations/test_ep.py
+            tests/python/api tests/python/cli tests/python/operators tests/python/integrations/test_ep*.py
 
       - uses: actions/upload-artifact@v4
         with:

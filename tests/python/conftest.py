@@ -1,8 +1,11 @@
 import ast
+import gc
 
 import pytest
 
-pytest.register_assert_rewrite("common", "contrib_nodes", "operator_testing", "published_models")
+pytest.register_assert_rewrite(
+    "common", "contrib_nodes", "operator_testing", "plugin_sessions", "published_models"
+)
 
 
 def pytest_addoption(parser):
@@ -59,3 +62,16 @@ def open_session(request):
 
     with session_opener(request.param) as opener:
         yield opener
+
+
+@pytest.fixture(scope="module")
+def registered_plugin():
+    """Only for one file, since files that register the plugin in other ways may share the process."""
+    import onnxruntime
+
+    import pumice.ep
+
+    onnxruntime.register_execution_provider_library("pumice", pumice.ep.get_library_path())
+    yield
+    gc.collect()
+    onnxruntime.unregister_execution_provider_library("pumice")

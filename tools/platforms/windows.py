@@ -41,6 +41,7 @@ PYTHON_TESTS = (
     "tests/python/windows",
     PUBLISHED_MODELS,
     "tests/python/integrations/test_ep.py",
+    "tests/python/integrations/test_ep_bound_values.py",
     "tests/python/integrations/test_as_onnxruntime.py",
     "tests/python/integrations/test_fallback.py",
 )

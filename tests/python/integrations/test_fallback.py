@@ -1,6 +1,5 @@
 """What the stand-in leaves to the real onnxruntime. test_as_onnxruntime.py has whole programs."""
 
-import gc
 import json
 import pickle
 import queue
@@ -24,20 +23,16 @@ from onnx_suite import read_data_set
 from pumice.as_onnxruntime import InferenceSession, SessionOptions
 from refused_models import LACKING, LACKING_FEEDS, SHRINKS, shrinking_to, write_ort_file
 
-pytestmark = [pytest.mark.thorough, pytest.mark.filterwarnings("error::UserWarning")]
+# Without the fixture, the fallback would register the plugin for good.
+pytestmark = [
+    pytest.mark.thorough,
+    pytest.mark.filterwarnings("error::UserWarning"),
+    pytest.mark.usefixtures("registered_plugin"),
+]
 
 BOTH_PROVIDERS = ["PumiceExecutionProvider", "CPUExecutionProvider"]
 (X,) = LACKING_FEEDS.values()
 (EXPECTED,) = run_onnxruntime(LACKING, LACKING_FEEDS)
-
-
-@pytest.fixture(scope="module", autouse=True)
-def registered():
-    """The fallback would register the plugin for good, and test_ep.py may share this process."""
-    onnxruntime.register_execution_provider_library("pumice", pumice.ep.get_library_path())
-    yield
-    gc.collect()
-    onnxruntime.unregister_execution_provider_library("pumice")
 
 
 @pytest.fixture(autouse=True)
