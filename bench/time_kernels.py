@@ -26,6 +26,8 @@ class Kernel:
     a_shape: tuple[int, ...]
     b_shape: tuple[int, ...]
     has_weights: bool = True
+    passes: int | None = None
+    """For an operator of several kernels: how many times they must read or write a tensor as large as `a`."""
 
 
 def normed(x: np.ndarray, scale: np.ndarray) -> np.ndarray:
@@ -35,6 +37,28 @@ def normed(x: np.ndarray, scale: np.ndarray) -> np.ndarray:
 def softmax(x: np.ndarray, bias: np.ndarray) -> np.ndarray:
     powers = np.exp(x + bias)
     return powers / powers.sum(-1, keepdims=True)
+
+
+def image_norm(name: str, groups: int, side: int, is_channels_last: bool) -> Kernel:
+    """The image is too large for the caches, so it is read for its statistics, read again, and written."""
+    channels = 128
+
+    def expected(x: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        x = x.transpose(0, 3, 1, 2) if is_channels_last else x
+        y = normed(x.reshape(len(x), groups, -1), np.float32(1)).reshape(x.shape)
+        y = (y + 1) * scale[:, None, None]
+        return y.transpose(0, 2, 3, 1) if is_channels_last else y
+
+    norm = "InstanceNormalization" if groups == channels else f"GroupNormalization<num_groups = {groups}>"
+    if is_channels_last:
+        node = (
+            f"x = Transpose<perm = [0, 3, 1, 2]>(a) n = {norm}(x, b, b) y = Transpose<perm = [0, 2, 3, 1]>(n)"
+        )
+        return Kernel(
+            f"{name}, channels last", node, expected, (2, side, side, channels), (channels,), passes=3
+        )
+    shape = (2, channels, side, side)
+    return Kernel(f"{name}, row-major", f"y = {norm}(a, b, b)", expected, shape, (channels,), passes=3)
 
 
 def kernels(side: int) -> list[Kernel]:
@@ -47,6 +71,11 @@ def kernels(side: int) -> list[Kernel]:
         ),
         Kernel("layer norm", "y = LayerNormalization(a, b)", normed, rows, rows[1:]),
         Kernel("softmax", "s = Add(a, b) y = Softmax(s)", softmax, rows, rows[1:]),
+        *(
+            image_norm(name, groups, side // 8, is_channels_last)
+            for name, groups in (("instance norm", 128), ("group norm", 32))
+            for is_channels_last in (False, True)
+        ),
     ]
 
 
@@ -59,7 +88,7 @@ def model_of(kernel: Kernel, b: np.ndarray) -> onnx.ModelProto:
     spelt = "float16" if b.dtype == np.float16 else "float"
     inputs = f"{spelt}{list(kernel.a_shape)} a" + f", {spelt}{list(b.shape)} b" * (not kernel.has_weights)
     graph = f"g ({inputs}) => ({spelt}{list(kernel.a_shape)} y) {{ {kernel.node} }}"
-    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 18]> {graph}')
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {graph}')
     if kernel.has_weights:
         model.graph.initializer.append(onnx.numpy_helper.from_array(b, "b"))
     return model
@@ -90,7 +119,12 @@ def measure(kernel: Kernel, precision: str, folder: Path) -> str:
     longest = max(parts, key=lambda part: part["microseconds"])
     microseconds = sum(part["microseconds"] for part in parts)
     share = longest["microseconds"] / microseconds / 1e12
-    rates = f"{longest['flops_per_second'] * share:.3g} | {longest['bytes_per_second'] * share:.3g}"
+    moved = (
+        kernel.passes * a.nbytes / microseconds / 1e6
+        if kernel.passes
+        else longest["bytes_per_second"] * share
+    )
+    rates = f"{longest['flops_per_second'] * share:.3g} | {moved:.3g}"
     return f"| {kernel.name} | {precision} | {microseconds:.0f} | {rates} |"
 
 

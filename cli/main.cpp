@@ -302,17 +302,14 @@ class CommandLine {
     add_target(parser);
     parser.add_option("--after", arguments_.stage, "The stage whose result is shown")
         ->capture_default_str()
-        ->check(CLI::IsMember({"lower",         "append",
-                               "int8",          "simplify",
-                               "unread",        "int8-activations",
-                               "polyphase",     "copy-inputs",
-                               "winograd",      "fuse",
-                               "repeats",       "narrow",
-                               "layout",        "inline-operands",
-                               "split",         "gates",
-                               "column-groups", "prologues",
-                               "schedule",      "glsl",
-                               "memory"}));
+        ->check(CLI::IsMember({"lower",        "append",         "int8",
+                               "simplify",     "unread",         "int8-activations",
+                               "few-channels", "polyphase",      "copy-inputs",
+                               "winograd",     "fuse",           "repeats",
+                               "narrow",       "layout",         "inline-operands",
+                               "split",        "gates",          "column-groups",
+                               "prologues",    "concatenations", "schedule",
+                               "glsl",         "memory"}));
   }
 
   CLI::App app_{"Runs ONNX models on any Vulkan GPU.", "pumice"};

@@ -24,6 +24,13 @@ constexpr const char* kCompareAndSwap = R"(for (uint held = {0};;) {{
     held = found;
   }})";
 
+/// Every point of some axes of fixed extents. Without axes, that is one empty point.
+std::vector<Point> points_of(const ir::Indices& axes) {
+  std::vector<Point> points(passes::count_of(axes).as_int().value());
+  for (size_t i = 0; i < points.size(); ++i) LinearIndex(axes).place(i, 0, points[i]);
+  return points;
+}
+
 /// In the printed shader, `point` is the flattened index of the outer axes, and `iteration` that of the inner
 /// axes. Each counts vectors if the kernel's vector axis is among them. `index_in_cluster` tells apart the
 /// invocations that share a point.
@@ -35,13 +42,13 @@ class LoopPrinter {
         mapping_(mapping),
         builder_(builder),
         outer_(schedule::index_over(kernel, mapped_outer_axes(kernel, mapping), mapping.vector_width)),
-        inner_(schedule::index_over(kernel, kernel.inner, mapping.vector_width)),
+        inner_(schedule::index_over(kernel, mapped_inner_axes(kernel, mapping), mapping.vector_width)),
         iterations_(kernel.split ? kernel.split->length / inner_.width() : inner_.vectors()),
         point_(expr::axis(0, outer_.vectors())),
         iteration_(expr::axis(1, iterations_)),
         cluster_size_(mapping.cluster_size),
         clusters_(mapping.workgroup_size / mapping.cluster_size),
-        coarsening_(mapping.coarsened_axis ? LoopMapping::kCoarsening : 1),
+        coarsening_(mapping.coarsened_axis ? mapping.coarsening : 1),
         names_(argument_names({point_, iteration_}, {"point", "iteration"})) {}
 
   /// `prologue` is the text of the function `prologue()`, or empty.
@@ -106,15 +113,15 @@ class LoopPrinter {
   };
 
   /// `row` counts along the row axis, `neighbour` along the coarsened axis, and `component` along the vector
-  /// axis.
-  [[nodiscard]] Element element_at(int row, int neighbour, int component) const {
-    Point point;
+  /// axis. `point` gives the store axis, if that matters.
+  [[nodiscard]] Element element_at(int row, int neighbour, int component, Point point = {}) const {
     const Expr outer_is_valid = outer_.place(point_, component % outer_.width(), point);
     const Expr first_iteration = kernel_.split ? point.at(kernel_.split->axis) * iterations_ : 0;
     const Expr inner_is_valid = inner_.place(first_iteration + iteration_, component % inner_.width(), point);
     Expr coarsened_is_valid = expr::boolean(true);
     if (const auto& axis = mapping_.coarsened_axis) {
-      const Expr index = (point.at(coarse_axis_of(kernel_, mapping_)) * coarsening_) + neighbour;
+      const Expr group = coarse_axis_of(kernel_, mapping_);
+      const Expr index = ((group.as_int() ? group : point.at(group)) * coarsening_) + neighbour;
       point.emplace(*axis, index);
       coarsened_is_valid = expr::less(index, (*axis)[0]);
     }
@@ -187,10 +194,16 @@ class LoopPrinter {
       code_ +=
           text("  {} {} = {};\n", glsl_type(identity.type()), accumulators.back(), glsl_literal(identity));
     }
+    std::vector<Element> elements;
     for (int point = 0; point < mapping_.rows * coarsening_; ++point) {
-      for (int component = 0; component < std::max(outer_.width(), inner_.width()); ++component) {
-        Element element = element_at(point / coarsening_, point % coarsening_, component);
-        const Expr term = expr::select(element.inner_is_valid, element.rewrite(reduction.term), identity);
+      for (int component = 0; component < std::max(outer_.width(), inner_.width()); ++component)
+        elements.push_back(element_at(point / coarsening_, point % coarsening_, component));
+    }
+    for (const Point& written_out : points_of(mapping_.written_out_axes)) {
+      const Expr at_tap =
+          written_out.empty() ? reduction.term : schedule::at_point(written_out)(reduction.term);
+      for (Element& element : elements) {
+        const Expr term = expr::select(element.inner_is_valid, element.rewrite(at_tap), identity);
         updated[element.accumulator] =
             expr::apply(ir::operation_of(reduction.reducer), {updated[element.accumulator], term});
       }
@@ -269,33 +282,46 @@ class LoopPrinter {
     for (int row = 0; row < mapping_.rows; ++row) {
       const Expr is_valid = element_at(row, 0, 0).row_is_valid;
       if (!expr::proven(is_valid)) block.statement(text("if (!{}) return;", block.value(is_valid)));
-      add_stores(row, block);
+      for (const Point& point :
+           points_of(kernel_.store_axis ? ir::Indices{*kernel_.store_axis} : ir::Indices()))
+        add_stores(row, point, block);
     }
     return block;
   }
 
-  void add_stores(int row, CodeBlock& block) {
+  /// Whether the neighbours along the coarsened axis are stored together as one vector. That is so if the
+  /// points are not vectors already, or if an elementwise kernel's output lies along that axis.
+  [[nodiscard]] bool neighbours_form_vectors() const {
+    if (coarsening_ == 1 || outer_.width() == 1) return coarsening_ > 1;
+    return reductions_.empty() && builder_.storage().is_contiguous(kernel_.output(kernel_.output_index),
+                                                                   mapping_.coarsened_axis.value());
+  }
+
+  void add_stores(int row, const Point& point, CodeBlock& block) {
     const bool has_rows = stores_rows(kernel_);
-    // If the points are not vectors already, the neighbours along the coarsened axis are stored together as
-    // one vector.
-    const bool neighbours_form_vector = coarsening_ > 1 && outer_.width() == 1;
-    const int width =
-        neighbours_form_vector ? coarsening_ : std::max(outer_.width(), has_rows ? inner_.width() : 1);
-    for (int neighbour = 0; neighbour < (neighbours_form_vector ? 1 : coarsening_); ++neighbour) {
-      std::vector<StoredElement> components;
+    const bool is_transposed = neighbours_form_vectors();
+    const int width = std::max(outer_.width(), has_rows ? inner_.width() : 1);
+    std::vector<std::vector<StoredElement>> vectors(is_transposed ? width : coarsening_);
+    for (int neighbour = 0; neighbour < coarsening_; ++neighbour) {
       for (int component = 0; component < width; ++component) {
-        Element element =
-            neighbours_form_vector ? element_at(row, component, 0) : element_at(row, neighbour, component);
-        if (component == 0 && !expr::proven(element.coarsened_is_valid))
-          block.statement(text("if (!{}) return;", block.value(element.coarsened_is_valid)));
+        Element element = element_at(row, neighbour, component, point);
         Expr is_valid = element.outer_is_valid;
         if (has_rows) is_valid = is_valid && element.inner_is_valid;
-        if (neighbours_form_vector) is_valid = is_valid && element.coarsened_is_valid;
-        components.push_back(
-            {element.rewrite(kernel_.output_index), element.rewrite(kernel_.value), is_valid});
+        if (is_transposed) is_valid = is_valid && element.coarsened_is_valid;
+        const Expr value = element.rewrite(kernel_.value);
+        vectors[is_transposed ? component : neighbour].push_back(
+            {element.rewrite(kernel_.output_index), value, is_valid});
+        // Drivers do not move a load ahead of a store, so all the neighbours' loads come first.
+        if (vectors.size() == 1 || !reductions_.empty()) continue;
+        for (const Expr& load : expr::loads_in(value)) block.value(load);
       }
-      block.store(kernel_.output, components,
-                  schedule::can_store_into_padding(kernel_, builder_.storage(), width));
+    }
+    const bool may_store_padding =
+        !is_transposed && schedule::can_store_into_padding(kernel_, builder_.storage(), width);
+    for (int i = 0; i < std::ssize(vectors); ++i) {
+      const Expr is_valid = element_at(row, is_transposed ? 0 : i, 0).coarsened_is_valid;
+      if (!expr::proven(is_valid)) block.statement(text("if (!{}) return;", block.value(is_valid)));
+      block.store(kernel_.output, vectors[i], may_store_padding);
     }
   }
 

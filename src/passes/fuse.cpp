@@ -31,6 +31,11 @@ struct Facts {
   size_t depth = 0;
   /// The tensor is a matmul's result, or could be computed in a matmul's epilogue.
   bool follows_matmul = false;
+  /// An activation such as x * sigmoid(x) reads a matmul's result along several paths. To find where they
+  /// meet again, each user takes an equal share of its operand. `matmul` is the last tensor on the way that
+  /// follows a matmul, and a tensor with all its shares follows that matmul too.
+  std::optional<Tensor> matmul{};
+  double share_of_matmul = 0;
   /// The tensor is computed in a few steps from indices and dimensions alone, without any load, as a causal
   /// mask is.
   bool is_generated = false;
@@ -84,12 +89,24 @@ class Fuser {
       facts.depth = std::max(facts.depth, facts_.at(operand).depth + 1);
       facts.is_generated &= facts_.at(operand).is_generated && facts.depth < kDeepestGenerated;
     }
-    if (!is_computed_by_element(tensor)) return facts;
-    facts.follows_matmul = std::ranges::any_of(expr::loads_in(ir::element_of(tensor)), [&](const Expr& load) {
-      const Tensor operand = Tensor::read_by(load);
-      return facts_.at(operand).follows_matmul && user_counts_.at(operand) == 1 && inverse_of(tensor, load);
-    });
+    if (is_computed_by_element(tensor)) follow_matmuls(tensor, facts);
+    if (facts.follows_matmul) std::tie(facts.matmul, facts.share_of_matmul) = std::pair(tensor, 1);
     return facts;
+  }
+
+  void follow_matmuls(const Tensor& tensor, Facts& facts) const {
+    std::unordered_map<Tensor, double> shares;
+    std::unordered_set<Tensor> counted;
+    for (const Expr& load : expr::loads_in(ir::element_of(tensor))) {
+      const Tensor operand = Tensor::read_by(load);
+      const Facts& source = facts_.at(operand);
+      if (!source.matmul || !inverse_of(tensor, load) || !counted.insert(operand).second) continue;
+      const double share = shares[*source.matmul] += source.share_of_matmul / user_counts_.at(operand);
+      if (share > facts.share_of_matmul)
+        std::tie(facts.matmul, facts.share_of_matmul) = std::pair(source.matmul, share);
+    }
+    constexpr double kRoundingError = 1e-9;
+    facts.follows_matmul = facts.share_of_matmul > 1 - kRoundingError;
   }
 
   void note(size_t builder, const std::vector<PendingLoad>& loads) {

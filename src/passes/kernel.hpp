@@ -112,6 +112,9 @@ struct Kernel {
 
   /// Only the scheduler sets this.
   std::optional<Split> split;
+  /// A short axis that is neither outer nor inner, with which a kernel stores several of its reductions: the
+  /// store is repeated for each of its values. Only the scheduler sets this.
+  std::optional<Expr> store_axis;
   /// A kernel that each workgroup runs first, keeping its result in shared memory. It has axes of its own.
   /// Its rows, up to four, are outer axes, and all others are inner axes. Only the scheduler sets this.
   std::shared_ptr<const Kernel> prologue;

@@ -13,14 +13,17 @@ class KernelPrinter {
       : storage_(storage), shows_origins_(shows_origins) {}
 
   void declare(const Tensor& tensor) {
+    const auto [whole, start] = storage_.placement_of(tensor);
+    if (whole != tensor) declare(whole);
     if (!names_.emplace(tensor.digest(), text("t{}", names_.size())).second) return;
     const auto& [type, innermost] = storage_.of(tensor);
-    lines_ += text("{}: {}{}{}{}{}{}\n", names_.at(tensor.digest()), tensor.type(), tensor.shape(),
+    lines_ += text("{}: {}{}{}{}{}{}{}\n", names_.at(tensor.digest()), tensor.type(), tensor.shape(),
                    tensor.as<ir::Constant>() != nullptr  ? ", constant"
                    : tensor.as<ir::Scratch>() != nullptr ? ", scratch"
                                                          : "",
                    type == tensor.type() ? "" : text(", stored as {}", type),
                    innermost ? text(", axis {} innermost", *innermost) : "",
+                   whole == tensor ? "" : text(", at {} in {}", start, names_.at(whole.digest())),
                    tensor.origin().empty() || !shows_origins_ ? "" : "  # " + quote(tensor.origin()));
   }
 

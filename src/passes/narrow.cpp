@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "expr/walk.hpp"
 #include "passes/float16_range.hpp"
@@ -23,6 +24,31 @@ bool runs_along_whole_axis(const Expr& load, const Kernel& kernel) {
   return std::ranges::any_of(load.operands(), [&](const Expr& index) {
     return (index.axes() & inner) != 0 && (is_long || (index.axes() & ~inner) == 0);
   });
+}
+
+/// Whether the kernel only adds up the pixels of an image that it loads, as an instance norm, a group norm or
+/// an average pool does. Rounding errors average out in such sums, and the image is worth narrowing for its
+/// size.
+bool sums_pixels(const Expr& load, const Kernel& kernel) {
+  const auto is_inner = [&](const Expr& index) { return (index.axes() & axes_in(kernel.inner)) != 0; };
+  const auto is_sum = [](const Reduction& reduction) { return reduction.reducer == ir::Reducer::sum; };
+  const ir::Indices& at = load.operands();
+  return at.size() >= 4 && std::all_of(at.begin() + 2, at.end(), is_inner) &&
+         std::ranges::all_of(reductions_of(kernel), is_sum);
+}
+
+/// Adds the tensors from which a concatenation in `narrow` is joined, so that they can lie inside it.
+void add_pieces(const std::vector<Kernel>& kernels, std::unordered_set<Tensor>& narrow) {
+  const std::function<void(const Expr&)> add = [&](const Expr& value) {
+    if (value.op() == expr::Op::load) narrow.insert(Tensor::read_by(value));
+    if (value.op() != expr::Op::select || value[0].uses_data()) return;
+    add(value[1]);
+    add(value[2]);
+  };
+  for (const Kernel& kernel : std::views::reverse(kernels)) {
+    if (is_elementwise(kernel) && kernel.value.op() == expr::Op::select && narrow.contains(kernel.output))
+      add(kernel.value);
+  }
 }
 
 bool is_kept_float32(const Kernel& kernel, const NarrowingRules& rules) {
@@ -121,10 +147,12 @@ std::unordered_set<Tensor> worth_narrowing(const KernelGraph& graph, const Narro
     }
     for (const Expr& load : expr::loads_in(expressions_of(kernel.body))) {
       // Activations that are about to be quantised still count as the operand of their matmul.
-      if (runs_along_whole_axis(load, kernel))
+      if (runs_along_whole_axis(load, kernel) && !sums_pixels(load, kernel))
         (scales.contains(kernel.output) ? at_matmuls : wide).insert(Tensor::read_by(load));
     }
   }
+  for (const Tensor& tensor : wide) at_matmuls.erase(tensor);
+  add_pieces(graph.kernels, at_matmuls);
   for (const Tensor& tensor : wide) at_matmuls.erase(tensor);
   return at_matmuls;
 }

@@ -4,7 +4,8 @@
 // Float16 halves the memory traffic and reaches the matrix units, but has little range and precision. So it
 // is used only for the operands and results of matmuls, and only where the precision policy allows it.
 // Everything else is stored as float32, even in a float16 model. That includes masks, and whatever a sum, a
-// norm or a softmax reads. The same goes for bfloat16 in a bfloat16 model, if the device can multiply that.
+// norm or a softmax reads, other than an image whose pixels are added up. The same goes for bfloat16 in a
+// bfloat16 model, if the device can multiply that.
 //
 //   before:  h: float32 = relu(matmul(x, w1));  s: float32 = matmul(h, w2);  y = softmax(s)
 //   after:   h is stored as float16, s stays float32, and both matmuls multiply float16 operands

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "passes/copy_inputs.hpp"
+#include "passes/few_channels.hpp"
 #include "passes/fuse.hpp"
 #include "passes/in_place.hpp"
 #include "passes/int8_activations.hpp"
@@ -131,6 +132,8 @@ KernelGraph optimise(const ir::Graph& lowered, const FusionLimits& limits,
   finish_pass("unread", graph, options);
   graph = with_int8_activations(graph, limits.fewest_int8_activation_rows, options.precision);
   finish_pass("int8-activations", graph, options);
+  graph = with_taps_as_columns(graph);
+  finish_pass("few-channels", graph, options);
   graph = with_polyphase_convolutions(graph);
   finish_pass("polyphase", graph, options);
   std::vector<Tensor> stored = copy_convolved_inputs(graph);

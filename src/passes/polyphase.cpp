@@ -51,7 +51,8 @@ int64_t upsampling_of(const Expr& image, const Expr& position, const Expr& tap) 
 /// same input is then the same expression: 2q - 1 < 0 and 2q - 2 < 0 both become q - 1 < 0.
 Expr with_comparisons_in_steps(const Expr& image, uint64_t both, int64_t stride) {
   return expr::Rewriter([&](const Expr& node, expr::Rewriter&) -> std::optional<Expr> {
-    if (node.op() != expr::Op::less || node.axes() != both || node[0].type() != expr::kIndex) return std::nullopt;
+    if (node.op() != expr::Op::less || node.axes() != both || node[0].type() != expr::kIndex)
+      return std::nullopt;
     return less((node[0] - node[1]) / stride, 0);
   })(image);
 }
@@ -75,8 +76,9 @@ class PhaseSplitter {
         stride_(stride),
         taps_(conv.inner[inner][0].as_int().value()),
         step_(expr::axis(static_cast<int>(outer), conv.outer[outer][0] / stride)) {
- conv_.image = with_comparisons_in_steps(conv.image, conv.outer[outer].axes() | conv.inner[inner].axes(), stride);
-}
+    conv_.image =
+        with_comparisons_in_steps(conv.image, conv.outer[outer].axes() | conv.inner[inner].axes(), stride);
+  }
 
   /// Returns nothing unless that saves a quarter of the multiplies.
   std::optional<Convolution> split() {

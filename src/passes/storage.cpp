@@ -25,7 +25,28 @@ Storage StorageMap::of(const Tensor& tensor) const {
   return found != chosen_.end() ? found->second : Storage{.type = tensor.type()};
 }
 
+Placement StorageMap::placement_of(const Tensor& tensor) const {
+  const auto found = placements_.find(tensor);
+  return found != placements_.end() ? found->second : Placement{tensor, ir::Indices(tensor.rank(), 0)};
+}
+
+std::vector<Tensor> StorageMap::pieces_of(const Tensor& tensor) const {
+  std::vector<Tensor> written;
+  for (std::vector<Tensor> pending{tensor}; !pending.empty();) {
+    const Tensor next = pending.back();
+    pending.pop_back();
+    if (const auto found = pieces_.find(next); found != pieces_.end()) {
+      pending.insert(pending.end(), found->second.begin(), found->second.end());
+    } else {
+      written.push_back(next);
+    }
+  }
+  return written;
+}
+
 ir::Shape StorageMap::stored_shape(const Tensor& tensor) const {
+  if (const auto found = placements_.find(tensor); found != placements_.end())
+    return stored_shape(found->second.whole);
   const Storage storage = of(tensor);
   ir::Shape shape = moved_to_end(tensor.shape(), storage.innermost);
   if (storage.innermost) {
@@ -36,6 +57,9 @@ ir::Shape StorageMap::stored_shape(const Tensor& tensor) const {
 }
 
 Expr StorageMap::position(const Tensor& tensor, const ir::Indices& indices) const {
+  if (const auto found = placements_.find(tensor); found != placements_.end())
+    return position(found->second.whole, found->second.start) +
+           position(found->second.whole, indices);
   return ir::flatten(moved_to_end(indices, of(tensor).innermost), stored_shape(tensor));
 }
 

@@ -13,6 +13,17 @@ struct Storage {
   ElementType type;
   /// The axis that is moved. Absent for the plain row-major order that the host uses.
   std::optional<size_t> innermost;
+
+  bool operator==(const Storage&) const = default;
+};
+
+/// Says that a tensor has no buffer of its own, but lies inside another with the same Storage.
+struct Placement {
+  Tensor whole;
+  /// The indices in `whole` of the tensor's first element.
+  ir::Indices start;
+
+  bool operator==(const Placement&) const = default;
 };
 
 class StorageMap {
@@ -26,7 +37,23 @@ class StorageMap {
   void mark_as_result(const Tensor& tensor) { results_.insert(tensor); }
   [[nodiscard]] bool is_result(const Tensor& tensor) const { return results_.contains(tensor); }
 
-  /// The offset of an element from the start of its tensor, counted in elements.
+  // ---- Concatenation in place; see schedule/concatenations.hpp ----
+
+  /// `placement.whole` must have a buffer of its own, and keep it.
+  void place(const Tensor& tensor, const Placement& placement) { placements_.emplace(tensor, placement); }
+  /// For a tensor with a buffer of its own, `whole` is that tensor.
+  [[nodiscard]] Placement placement_of(const Tensor& tensor) const;
+  /// Records that no kernel writes `joined`, since its pieces lie in their places inside it.
+  void set_pieces(const Tensor& joined, std::vector<Tensor> pieces) {
+    pieces_.emplace(joined, std::move(pieces));
+  }
+  /// The outputs of the kernels that a reader of this tensor must wait for. Most tensors are their own only
+  /// piece.
+  [[nodiscard]] std::vector<Tensor> pieces_of(const Tensor& tensor) const;
+
+  // ---- Addresses. For a tensor that lies inside another, they refer to the buffer of the whole. ----
+
+  /// The offset of an element from the start of its buffer, counted in elements.
   [[nodiscard]] Expr position(const Tensor& tensor, const ir::Indices& indices) const;
   [[nodiscard]] Expr position(const Expr& load) const {
     return position(Tensor::read_by(load), load.operands());
@@ -49,6 +76,8 @@ class StorageMap {
  private:
   std::unordered_map<Tensor, Storage> chosen_;
   std::unordered_set<Tensor> results_;
+  std::unordered_map<Tensor, Placement> placements_;
+  std::unordered_map<Tensor, std::vector<Tensor>> pieces_;
 };
 
 }  // namespace pumice::passes

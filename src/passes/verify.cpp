@@ -44,6 +44,11 @@ void verify_body(const Kernel& kernel, uint64_t axes) {
 
 bool is_given(const Tensor& tensor) { return tensor.as<ir::Input>() != nullptr || tensor.is_constant(); }
 
+bool is_written(const Tensor& tensor, const std::unordered_set<Tensor>& written, const StorageMap& storage) {
+  return std::ranges::all_of(storage.pieces_of(tensor),
+                             [&](const Tensor& piece) { return written.contains(piece); });
+}
+
 void verify(const ir::Graph& graph) {
   for (const Tensor& tensor : ir::topological_order(ir::results_of(graph))) {
     const std::optional<ir::Reduce> reduction = ir::as_reduction(tensor);
@@ -63,17 +68,19 @@ void verify(const Kernel& kernel) {
   ensure(kernel.output_index.size() == kernel.output.rank(), "a store has one index for each axis");
   ensure(!stores_rows(kernel) || kernel.as<Loops>() != nullptr,
          "only plain loops store along their inner axes");
-  for (const Expr& index : kernel.output_index) verify_expression(index, axes_in(axes), {});
-  verify_expression(kernel.value, axes_in(stores_rows(kernel) ? axes : kernel.outer),
+  const uint64_t store_axis = kernel.store_axis.value_or(0).axes();
+  for (const Expr& index : kernel.output_index) verify_expression(index, axes_in(axes) | store_axis, {});
+  verify_expression(kernel.value, axes_in(stores_rows(kernel) ? axes : kernel.outer) | store_axis,
                     results_of(kernel.body));
   ensure(is_float(kernel.value.type()) == is_float(kernel.output.type()),
          "a kernel's value suits its output");
   ensure(!kernel.vector_axis || std::ranges::count(axes, *kernel.vector_axis) > 0,
          "the vector axis is one of the kernel's axes");
   if (kernel.split) {
-    ensure(std::ranges::count(kernel.outer, kernel.split->axis) > 0 && results_of(kernel.body).size() == 1 &&
+    ensure(std::ranges::count(kernel.outer, kernel.split->axis) > 0 &&
+               kernel.store_axis.value_or(0).bounds().high + 1 == std::ssize(results_of(kernel.body)) &&
                kernel.output.as<ir::Scratch>() != nullptr,
-           "a split kernel stores the partial results of one reduction to a scratch tensor");
+           "a split kernel stores the partial results of each reduction to a scratch tensor");
   }
   if (kernel.prologue) {
     ensure(count_of(kernel.prologue->outer).as_int() && !kernel.prologue->prologue,
@@ -87,7 +94,8 @@ void verify(const KernelGraph& graph) {
   for (const Kernel& kernel : graph.kernels) {
     verify(kernel);
     for (const Tensor& read : tensors_in(loads_of(kernel)))
-      ensure(is_given(read) || written.contains(read), "a kernel reads only what has been written before it");
+      ensure(is_given(read) || is_written(read, written, graph.storage),
+             "a kernel reads only what has been written before it");
     const bool is_new = written.insert(kernel.output).second;
     ensure(is_new == (kernel.as<Scatter>() == nullptr), "only a scatter writes to a tensor a second time");
   }

@@ -20,6 +20,8 @@ void verify(const Kernel& kernel);
 /// Whether a kernel may read the tensor although no kernel writes it: it is an input, or a constant that the
 /// host computes.
 bool is_given(const Tensor& tensor);
+/// Whether the tensor, or else each of its pieces, is among those `written`.
+bool is_written(const Tensor& tensor, const std::unordered_set<Tensor>& written, const StorageMap& storage);
 
 /// Ends a pass: verifies its result and hands over its dump, each only if the options ask for it.
 template <class Program>

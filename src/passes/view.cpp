@@ -35,6 +35,12 @@ bool is_quantised_weight(const ir::Tensor& tensor) {
          tensor.type() != ElementType::boolean && tensor.size().as_int() > kFewestElements;
 }
 
+bool is_float_weight(ir::Tensor tensor) {
+  while (is_view(tensor) && tensor.operands().size() == 1) tensor = ir::Tensor(tensor.operands().front());
+  return tensor.as<ir::Constant>() != nullptr && expr::is_float(tensor.type()) &&
+         !is_quantised_weight(tensor);
+}
+
 bool is_dequantised(const ir::Tensor& tensor) {
   constexpr size_t kMostSteps = 16;
   if (!tensor.is_constant() || !is_computed_by_element(tensor) || bit_size(tensor.type()) <= 8) return false;

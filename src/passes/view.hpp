@@ -14,6 +14,8 @@ bool is_view(const ir::Tensor& tensor);
 
 /// Whether the tensor is a large constant with 8 bits or fewer for each element.
 bool is_quantised_weight(const ir::Tensor& tensor);
+/// Whether the tensor is a float constant, or a view of one. The host can pack a function of those.
+bool is_float_weight(ir::Tensor tensor);
 /// Whether the tensor is a quantised weight that a few elementwise steps have turned into floats. Those steps
 /// are inlined into each kernel that reads it, so that the weight stays small in device memory.
 bool is_dequantised(const ir::Tensor& tensor);

@@ -44,13 +44,6 @@ Expr along_both_axes(Expr (*transform)(const Expr&, const Row&), const Expr& ele
   });
 }
 
-/// Whether the tensor is a float constant, or a view of one. The host can pack a function of those.
-bool is_float_weight(Tensor tensor) {
-  while (is_view(tensor) && tensor.operands().size() == 1) tensor = Tensor(tensor.operands().front());
-  return tensor.as<ir::Constant>() != nullptr && expr::is_float(tensor.type()) &&
-         !is_quantised_weight(tensor);
-}
-
 /// y[n, o, h, w] = the sum of image[n, c, h + r, w + s] * weight[o, c, r, s], for r and s below 3.
 struct Convolution {
   Expr batch;

@@ -102,7 +102,10 @@ class Assembler {
   /// uses. The step itself writes the first `written` tensors in `used`.
   void add(Step step, const std::vector<Tensor>& used, size_t written = 1) {
     size_t group = 0;
-    for (const Tensor& tensor : used) group = std::max(group, written_before_[tensor]);
+    for (const Tensor& tensor : used) {
+      for (const Tensor& piece : graph_.storage.pieces_of(tensor))
+        group = std::max(group, written_before_[piece]);
+    }
     // An append writes other slices of the KV cache than its readers read. But barriers are tracked for whole
     // buffers, so the append must still come after those readers.
     if (const auto* append = used.front().as<ir::Append>())
@@ -138,6 +141,8 @@ class Assembler {
 
   size_t buffer_of(const Tensor& tensor, bool is_weight_if_new) {
     if (const auto* append = tensor.as<ir::Append>()) return buffer_of(append->cache, false);
+    if (const Tensor whole = graph_.storage.placement_of(tensor).whole; whole != tensor)
+      return buffer_of(whole, false);
     const auto [entry, is_new] = buffer_numbers_.try_emplace(tensor, program_.buffers.size());
     if (is_new) {
       assembly_.index_limit.check_stored(tensor, graph_.storage);

@@ -91,10 +91,11 @@ struct PerformanceModel {
   /// A reduction is split among workgroups from this many iterations on, if it has too few results to fill
   /// the device.
   int64_t fewest_iterations_to_split = 32768;
-  /// The same for a reduction over several channels, as in a group norm, however many results it has.
+  /// The same for a reduction over the pixels of a channels-last image, however many results it has.
   int64_t fewest_iterations_to_split_by_channel = 2048;
-  /// The number of iterations that each split of such a reduction takes.
-  int64_t iterations_per_split = 512;
+  /// The number of iterations that each split takes if its vectors lie across the results. If they lie along
+  /// the loop, it takes 8 times as many.
+  int64_t iterations_per_split = 256;
 
   /// Every workgroup of a GEMV repeats its prologue. Beyond these limits that takes longer than a dispatch of
   /// its own.

@@ -14,7 +14,7 @@ namespace pumice::schedule {
 struct LoopMapping {
   /// A power of two. With 1, each invocation works alone.
   int cluster_size = 1;
-  /// If set, a cluster computes `kCoarsening` neighbouring points along this outer axis, not just one. That
+  /// If set, a cluster computes `coarsening` neighbouring points along this outer axis, not just one. That
   /// saves loads where the points share them, as overlapping windows and the columns of a GEMV do.
   std::optional<Expr> coarsened_axis{};
   /// For a matmul with few rows: a cluster also computes `rows` neighbouring points along this outer axis,
@@ -29,6 +29,10 @@ struct LoopMapping {
   int64_t most_unrolled_iterations = 0;
   /// Whether the driver may unroll a longer one.
   bool driver_may_unroll = true;
+  int coarsening = kCoarsening;
+  /// Inner axes that each iteration covers whole. Neighbouring points then share a load in the shader's text,
+  /// whereas in an unrolled loop the driver would have to find that out.
+  ir::Indices written_out_axes{};
 
   static constexpr int kCoarsening = 4;
 };

@@ -7,12 +7,14 @@
 #include "schedule/attention.hpp"
 #include "schedule/attention_operands.hpp"
 #include "schedule/column_groups.hpp"
+#include "schedule/concatenations.hpp"
 #include "schedule/decode_attention.hpp"
 #include "schedule/families.hpp"
 #include "schedule/long_reductions.hpp"
 #include "schedule/loops.hpp"
 #include "schedule/matmul.hpp"
 #include "schedule/prologues.hpp"
+#include "schedule/windows.hpp"
 #include "schedule/winograd.hpp"
 #include "support/parallel.hpp"
 
@@ -49,6 +51,7 @@ Candidates candidates_in(const Context& context, const Kernel& kernel) {
   if (kernel.as<passes::Attention>() != nullptr)
     return kernel.split ? decode_attention_candidates(kernel, context)
                         : attention_candidates(kernel, context);
+  if (const auto grouped = as_narrow_groups(kernel, context)) return loop_candidates(*grouped, context);
   return as_matmul(kernel) ? matmul_candidates(kernel, context) : loop_candidates(kernel, context);
 }
 
@@ -97,6 +100,8 @@ ScheduledGraph schedule(passes::KernelGraph graph, const target::DeviceFacts& de
   finish_pass("column-groups", graph, options);
   if (!options.unoptimised) make_prologues(graph, whole_device);
   finish_pass("prologues", graph, options);
+  if (!options.unoptimised) concatenate_in_place(graph);
+  finish_pass("concatenations", graph, options);
 
   const std::vector<int> siblings = count_siblings(graph.kernels);
   std::vector<Candidates> all(graph.kernels.size());

@@ -75,17 +75,21 @@ Kernel merge_softmaxes(const Kernel& whole, const Kernel& partial) {
 
 /// Changes `kernel` to reduce each channel by itself, over a new outer axis that counts all the channels of
 /// all groups. Returns that axis.
-Expr separate_channels(Kernel& kernel, const Channels& channels, const Expr& per_group) {
+Expr separate_channels(Kernel& kernel, const Channels& channels) {
+  const int64_t per_group = channels.per_group;
   const Expr groups = channels.group_axis ? (*channels.group_axis)[0] : 1;
   Expr channel = unused_axis(kernel, groups * per_group);
-  const Expr within = expr::axis(static_cast<int>(kernel.inner.front().payload().integer), channels.size);
-  Point point{{kernel.inner.front(), ((channel % per_group) * channels.size) + within}};
+  const Expr pixels = channels.axis[0] / per_group;
+  const Expr within = expr::axis(static_cast<int>(channels.axis.payload().integer), pixels);
+  Point point{{channels.axis, ((channel % per_group) * pixels) + within}};
   if (channels.group_axis) point.emplace(*channels.group_axis, channel / per_group);
   expr::Rewriter rewrite = at_point(std::move(point));
   rewrite_all(kernel.body, rewrite);
   std::erase(kernel.outer, channels.group_axis);
   kernel.outer.push_back(channel);
-  kernel.inner = passes::without_unit_axes({within});
+  std::ranges::replace(kernel.inner, channels.axis, within);
+  kernel.inner = passes::without_unit_axes(kernel.inner);
+  kernel.vector_axis = channel;
   return channel;
 }
 
@@ -117,9 +121,9 @@ SplitKernels split_reduction(const Kernel& kernel, const SplitPlan& plan, const 
   Kernel partial = kernel;
   partial.value = expr::cast(accumulator_type(result.type()), result);
   partial.output_index.clear();
-  const Expr per_group = plan.channels ? count_of(kernel.inner) / plan.channels->size : 1;
-  const Expr channel = plan.channels ? separate_channels(partial, *plan.channels, per_group) : 0;
+  const Expr per_group = plan.channels ? plan.channels->per_group : 1;
   if (kernel.as<passes::Loops>() != nullptr) partial.vector_axis = vector_axis_by_loads(partial, storage);
+  const Expr channel = plan.channels ? separate_channels(partial, *plan.channels) : 0;
 
   const Expr rows =
       plan.most_rows ? expr::min(scratch_rows(partial), *plan.most_rows) : scratch_rows(partial);
@@ -140,7 +144,11 @@ SplitKernels split_reduction(const Kernel& kernel, const SplitPlan& plan, const 
     stored =
         expr::substitute(stored, channel, (plan.channels->group_axis.value_or(0) * per_group) + in_group);
   Kernel merge = merge_by_reducing(kernel, stored, {split, in_group});
-  if (kernel.as<passes::Loops>() != nullptr) merge.vector_axis = vector_axis_by_loads(merge, storage);
+  if (kernel.as<passes::Loops>() != nullptr) {
+    // A merge has few results. Without wide loads to gain, vectors would only leave it fewer invocations.
+    merge.vector_axis = vector_axis_by_loads(merge, storage);
+    if (merge.vector_axis && !storage.is_contiguous(stored, *merge.vector_axis)) merge.vector_axis.reset();
+  }
   return {std::move(partial), std::move(merge)};
 }
 

@@ -12,10 +12,12 @@
 
 namespace pumice::schedule {
 
-/// Says that a reduction's one inner axis runs through several channels, each of `size` elements, as in a
-/// group norm.
+/// Says that a reduction runs through several channels, as in a group norm.
 struct Channels {
-  Expr size;
+  /// The inner axis that runs through them. If a reshape has merged it with the pixels, it takes all the pixels
+  /// of one channel before those of the next.
+  Expr axis;
+  int64_t per_group;
   /// The outer axis that counts the groups of channels, unless all channels are in one group.
   std::optional<Expr> group_axis;
 };

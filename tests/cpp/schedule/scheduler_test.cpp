@@ -165,7 +165,9 @@ TEST_F(Scheduler, HeadsOf128AreFusedWithLittleSharedMemory) {
 }
 
 TEST_F(Scheduler, OnlyAReductionOverChannelsAndTheirPixelsIsSplitByChannel) {
-  const Tensor image = input({2, 12, 64, 64});
+  const Tensor channels_last = input({2, 64, 64, 12});
+  const Tensor image = ir::map(
+      {2, 12, 64, 64}, [&](const ir::Indices& at) { return channels_last({at[0], at[2], at[3], at[1]}); });
   EXPECT_EQ(kernels_for({reduce_along(ir::Reducer::sum, ir::reshape(image, {2, 4, 3 * 64 * 64}), 2)}).size(),
             2);
   EXPECT_EQ(kernels_for({softmax(input({8, 4096, 64}), 1)}).size(), 1);
