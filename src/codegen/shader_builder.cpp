@@ -208,13 +208,6 @@ Shader ShaderBuilder::finish(int workgroup_size, const std::string& code, const 
         storage_bindings(), limits.bytes_per_binding(), limits.storage_buffers);
   }
   std::string source = "#version 450\n#extension GL_EXT_control_flow_attributes : require\n";
-  if (const char* x = getenv("XDEF")) {
-    std::string all = x;
-    for (size_t i = 0; i < all.size();) {
-      size_t j = std::min(all.find(',', i), all.size());
-      source += "#define " + all.substr(i, j - i) + "\n";
-      i = j + 1;
-    }
   if (uses_shuffles_) source += "#extension GL_KHR_shader_subgroup_shuffle : require\n";
   source += float_directives(features_, uses_float16_);
   const passes::Storage output = storage().of(buffers_.front());

@@ -191,22 +191,6 @@ Shader TiledShader::finish(std::initializer_list<std::string_view> template_part
   code_.append(unit_definitions(unit_)).append(glsl::tile);
   if (unit_.splits_float32) code_ += glsl::split_float32;
   for (const std::string_view part : template_parts) code_ += part;
-  if (const char* dir = getenv("XSH")) {
-    std::vector<std::string_view> parts(template_parts);
-    parts.push_back(glsl::tile);
-    parts.push_back(glsl::split_float32);
-    for (auto part : parts) {
-      size_t at = code_.find(part);
-      if (at == std::string::npos) continue;
-      for (auto& e : std::filesystem::directory_iterator(dir)) {
-        std::stringstream s;
-        s << std::ifstream(e.path()).rdbuf();
-        if (s.str().substr(0, s.str().find('\n')) == part.substr(0, part.find('\n'))) {
-          code_.replace(at, part.size(), s.str());
-          break;
-        }
-      }
-    }
   const Expr workgroups =
       count_of(axes_.batch) * expr::ceil_div(count_of(axes_.m), tile_.size(unit_).m) * column_tiles;
   Shader shader = builder_.finish(tile_.workgroup_size(unit_), code_, workgroups);

@@ -32,16 +32,7 @@ size_t position_of(std::string_view family) {
   return found - kTables.begin();
 }
 
-std::string_view table_of(std::string_view family) {
-  if (const char* dir = getenv("XFAM")) {
-    std::ifstream f(std::string(dir) + "/" + std::string(family) + ".txt");
-    if (f) {
-      std::stringstream s;
-      s << f.rdbuf();
-      return *new std::string(s.str());
-    }
-  return kTables[position_of(family)].second;
-}
+std::string_view table_of(std::string_view family) { return kTables[position_of(family)].second; }
 
 std::vector<PerformanceModel> parse_all() {
   std::vector<PerformanceModel> models;

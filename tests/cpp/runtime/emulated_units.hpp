@@ -30,8 +30,10 @@ inline const std::string kEmulatedMma = std::string(kDotWords) + R"(
 #define ZERO_FRAGMENT FragmentC(Acc4(0), Acc4(0))
 #define LOAD_A(a, rows, first, pitch) EACH(w, 4) a[w] = rows[(first) + (QUAD + (w & 1) * 8) * (pitch) + (w >> 1)][LANE_IN_QUAD]
 #define LOAD_B(b, columns, first, pitch) EACH(w, 4) b[w] = columns[(first) + (QUAD + (w >> 1) * 8) * (pitch) + (w & 1)][LANE_IN_QUAD]
+#if !OPERANDS_THROUGH_SHARED
 #define SET_A(a, words) a = words
 #define SET_B(b, words) b = words
+#endif
 #define MULTIPLY_ADD multiply_add
 #define worker_barrier barrier
 shared uvec4 all_a[gl_WorkGroupSize.x], all_b[gl_WorkGroupSize.x];
