@@ -38,7 +38,8 @@ Expr operations_of(const Kernel& kernel) {
   }
   const Expr iterations = points_of(kernel.outer, unsplit) * points_of(kernel.inner);
   // What a matmul computes from float weights alone is computed once, when the host packs them.
-  if (as_matmul(kernel) && std::ranges::all_of(expr::loads_in(kernel.as<Contraction>()->b), is_float_weight, &Tensor::read_by))
+  if (as_matmul(kernel) &&
+      std::ranges::all_of(expr::loads_in(kernel.as<Contraction>()->b), is_float_weight, &Tensor::read_by))
     return count + (iterations * (operations_in(kernel.as<Contraction>()->a) + 2));
   for (const Reduction& reduction : reductions_of(kernel))
     count = count + (iterations * (operations_in(reduction.term) + 1));

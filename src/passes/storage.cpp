@@ -58,8 +58,7 @@ ir::Shape StorageMap::stored_shape(const Tensor& tensor) const {
 
 Expr StorageMap::position(const Tensor& tensor, const ir::Indices& indices) const {
   if (const auto found = placements_.find(tensor); found != placements_.end())
-    return position(found->second.whole, found->second.start) +
-           position(found->second.whole, indices);
+    return position(found->second.whole, found->second.start) + position(found->second.whole, indices);
   return ir::flatten(moved_to_end(indices, of(tensor).innermost), stored_shape(tensor));
 }
 

@@ -91,8 +91,8 @@ class Concatenation {
       return std::nullopt;
     // Kernels store whole vectors, which must not reach into the next piece.
     constexpr int kWidestVector = 8;
-    if (storage.innermost == axis_ &&
-        (range.start % kWidestVector != 0 || range.length % kWidestVector != 0 || length() % kWidestVector != 0))
+    if (storage.innermost == axis_ && (range.start % kWidestVector != 0 ||
+                                       range.length % kWidestVector != 0 || length() % kWidestVector != 0))
       return std::nullopt;
     return value_in(range) == tensor(ir::axes_of(tensor.shape())) ? std::optional(range) : std::nullopt;
   }

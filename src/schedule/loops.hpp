@@ -18,7 +18,8 @@ std::optional<LoopMapping> prologue_mapping_of(const Kernel& kernel, int workgro
 ir::Indices mapped_outer_axes(const Kernel& kernel, const LoopMapping& mapping);
 /// The kernel's inner axes without those that are written out.
 ir::Indices mapped_inner_axes(const Kernel& kernel, const LoopMapping& mapping);
-/// The axis that counts groups of `LoopMapping::coarsening` points along the coarsened axis, or 0 if there is just one group.
+/// The axis that counts groups of `LoopMapping::coarsening` points along the coarsened axis, or 0 if there is
+/// just one group.
 Expr coarse_axis_of(const Kernel& kernel, const LoopMapping& mapping);
 /// The axis that counts groups of `LoopMapping::rows` rows, or 0 if there is just one group.
 Expr row_group_axis_of(const LoopMapping& mapping);

@@ -17,7 +17,8 @@ using passes::without_float_casts;
 /// Whether `value` is `result`, scaled by factors that depend on no data.
 bool is_multiple_of(const Expr& value, const Expr& result) {
   const Expr bare = without_float_casts(value);
-  const bool is_scaled = bare.op() == Op::divide || bare.op() == Op::divide_exactly || bare.op() == Op::multiply;
+  const bool is_scaled =
+      bare.op() == Op::divide || bare.op() == Op::divide_exactly || bare.op() == Op::multiply;
   return is_scaled ? !bare[1].uses_data() && is_multiple_of(bare[0], result) : bare == result;
 }
 
@@ -76,7 +77,8 @@ MomentKernels split_both(const Kernel& mean, const Kernel& variance, const Split
   partial.as<passes::Loops>()->reductions.push_back(
       {ir::Reducer::sum, squared(sum.term - (sum.result / divisor)), squares});
   const Expr which = partial.store_axis.emplace(unused_axis(partial, 2));
-  const Tensor moments = scratch_for(variance, "moments", partial.output.type(), ir::joined({{2}, partial.output.shape()}));
+  const Tensor moments =
+      scratch_for(variance, "moments", partial.output.type(), ir::joined({{2}, partial.output.shape()}));
   partial.output = moments;
   partial.output_index.insert(partial.output_index.begin(), which);
   partial.value = expr::select(expr::equal(which, 0), sum.result, squares);
@@ -88,8 +90,9 @@ MomentKernels split_both(const Kernel& mean, const Kernel& variance, const Split
   Kernel second = epilogue_of(variance, variance.value);
   second.inner = merge.inner;
   second.vector_axis = merge.vector_axis;
-  second.body = passes::Loops{{reductions_of(merge).front(),
-                               {ir::Reducer::sum, moments(ir::joined({{1}, at})) + (count * squared(distance)), squares}}};
+  second.body = passes::Loops{
+      {reductions_of(merge).front(),
+       {ir::Reducer::sum, moments(ir::joined({{1}, at})) + (count * squared(distance)), squares}}};
   return {std::move(partial), std::move(merge), std::move(second)};
 }
 
@@ -101,7 +104,8 @@ std::optional<Expr> deviation_in(const Reduction& reduction, const Kernel& kerne
       !is_float(square.type()))
     return std::nullopt;
   const Expr deviation = without_float_casts(square[0]);
-  const bool has_one_mean = deviation.op() == Op::subtract && (deviation[1].axes() & passes::axes_in(kernel.inner)) == 0;
+  const bool has_one_mean =
+      deviation.op() == Op::subtract && (deviation[1].axes() & passes::axes_in(kernel.inner)) == 0;
   return has_one_mean ? std::optional(deviation) : std::nullopt;
 }
 
@@ -117,7 +121,8 @@ std::optional<MomentKernels> split_moments(const Kernel& mean, const Kernel& var
   const Expr load = without_float_casts((*deviation)[1]);
   if (load.op() != Op::load || Tensor::read_by(load) != mean.output) return std::nullopt;
   const std::optional<Kernel> aligned = with_loops_of(variance, load, mean);
-  if (!aligned || without_float_casts(reductions_of(*aligned).front().term) != without_float_casts((*deviation)[0]))
+  if (!aligned ||
+      without_float_casts(reductions_of(*aligned).front().term) != without_float_casts((*deviation)[0]))
     return std::nullopt;
   return split_both(*aligned, variance, plan, storage);
 }

@@ -19,7 +19,8 @@ void verify(const ScheduledGraph& graph) {
       for (const Dispatch& dispatch : candidate.dispatches) {
         passes::verify(dispatch.kernel);
         for (const Tensor& read : passes::tensors_in(loads_of(dispatch.kernel))) {
-          ensure(passes::is_given(read) || passes::is_written(read, written, graph.storage) || scratch.contains(read),
+          ensure(passes::is_given(read) || passes::is_written(read, written, graph.storage) ||
+                     scratch.contains(read),
                  "a dispatch reads only what has been written before it");
         }
         ensure(dispatch.prologue_mapping.has_value() == (dispatch.kernel.prologue != nullptr),

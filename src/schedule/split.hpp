@@ -14,8 +14,8 @@ namespace pumice::schedule {
 
 /// Says that a reduction runs through several channels, as in a group norm.
 struct Channels {
-  /// The inner axis that runs through them. If a reshape has merged it with the pixels, it takes all the pixels
-  /// of one channel before those of the next.
+  /// The inner axis that runs through them. If a reshape has merged it with the pixels, it takes all the
+  /// pixels of one channel before those of the next.
   Expr axis;
   int64_t per_group;
   /// The outer axis that counts the groups of channels, unless all channels are in one group.

@@ -84,7 +84,7 @@ TEST(DeviceLists, ACurrentOneIsTakenAtItsWord) {
   device.family = vk::Family::nvidia_datacenter;
   device.features.float16_dot_product = device.features.full_subgroups = false;
   const Json listed = cli::device_json(device, 0, true);
-  EXPECT_EQ(listed.at("family"), "v3d");
+  EXPECT_EQ(listed.at("family"), "nvidia-datacenter");
   EXPECT_EQ(cli::device_json(read_back(listed), 0, true), listed);
 }
 

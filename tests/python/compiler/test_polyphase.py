@@ -9,7 +9,7 @@ import pumice
 from common import cli_json, run_onnxruntime
 from operator_testing import assert_same, build, floats, noise
 
-NEAREST = 'u = Resize<mode = "nearest", coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(x, , s)'
+NEAREST = 'u = Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(x, , s)'
 
 # The nodes, the shapes of the image and the weights, the scales, and the taps that are left along each axis.
 CASES = {
