@@ -45,7 +45,7 @@ def image_norm(name: str, groups: int, side: int, is_channels_last: bool) -> Ker
 
     def expected(x: np.ndarray, scale: np.ndarray) -> np.ndarray:
         x = x.transpose(0, 3, 1, 2) if is_channels_last else x
-        y = normed(x.reshape(len(x), groups, -1), np.float32(1)).reshape(x.shape)
+        y = normed(x.reshape(len(x), groups, -1), np.ones(1, np.float32)).reshape(x.shape)
         y = (y + 1) * scale[:, None, None]
         return y.transpose(0, 2, 3, 1) if is_channels_last else y
 

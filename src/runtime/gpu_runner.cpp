@@ -1,5 +1,7 @@
 #include "runtime/gpu_runner.hpp"
 
+#include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "plan/print.hpp"
@@ -150,7 +152,8 @@ std::unique_ptr<ExecutionContext> GpuRunner::lease(const RunArguments& arguments
     return std::make_unique<ExecutionContext>(device_, options_.facts, counters_,
                                               options_.on_timings != nullptr);
   const auto replays = [&](const auto& context) { return context->is_likely_to_replay(arguments); };
-  const auto found = idle_.size() > 1 ? std::find_if(idle_.rbegin(), idle_.rend(), replays) : idle_.rend();
+  const auto found =
+      idle_.size() > 1 ? std::ranges::find_if(std::views::reverse(idle_), replays) : idle_.rend();
   const auto taken = std::prev(found != idle_.rend() ? found.base() : idle_.end());
   std::unique_ptr<ExecutionContext> context = std::move(*taken);
   idle_.erase(taken);

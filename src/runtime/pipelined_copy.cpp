@@ -48,7 +48,7 @@ void upload_in_pieces(const vk::Device& device, std::span<const std::byte> bytes
     const uint64_t piece = first / piece_bytes;
     const uint64_t start = piece * piece_bytes;
     const uint64_t end = std::min<uint64_t>(start + piece_bytes, bytes.size());
-    if ((copied[piece] += count) < end - start) return;
+    if (copied[piece].fetch_add(count) + count < end - start) return;
     transfer.mapping->flush();
     submit_copy(device, transfer.staged, transfer.on_device, start, end);
   });

@@ -1,5 +1,6 @@
 #include "runtime/precompile.hpp"
 
+#include <algorithm>
 #include <atomic>
 
 #include "onnx/segment.hpp"
