@@ -13,7 +13,7 @@ forms (float[512, 256] a, uint8[512, 256] bytes, float[1, 16, 32, 32] image, flo
        float[1, 4, 1, 64] query, float[1, 4, 64, 256] keys, float[1, 4, 256, 64] values, double[64] doubles)
    => (float[512, 256] product, int32[512, 256] sums, float[1, 32, 30, 30] features,
        float[1, 4, 256, 64] attended, float[1, 4, 1, 64] decoded, double[64] powers,
-       float[512, 128] blocked) {
+       float[512, 128] blocked, bfloat16[512, 256] coarse) {
     product = MatMul(a, weights)
     sums = MatMulInteger(bytes, int8_weights)
     blocked = com.microsoft.MatMulNBits<K = 256, N = 128, block_size = 32, accuracy_level = 4>(
@@ -26,6 +26,9 @@ forms (float[512, 256] a, uint8[512, 256] bytes, float[1, 16, 32, 32] image, flo
     step_shares = Softmax(step_scores)
     decoded = MatMul(step_shares, values)
     powers = Exp(doubles)
+    coarse_a = Cast<to = 16>(a)
+    coarse_weights = Cast<to = 16>(weights)
+    coarse = MatMul(coarse_a, coarse_weights)
 }"""
 WEIGHTS = {
     "weights": ((256, 256), np.float32),
@@ -47,6 +50,19 @@ def save_model(path):
     onnx.save(model, path)
 
 
+def save_portable_datacenter_gpu(path):
+    """No profile or recording splits float32 without a lane layout, or has matrices of bfloat16."""
+    (device,) = json.loads((ROOT / "tests/data/devices-0.1.0.json").read_text())
+    device["family"] = "nvidia-datacenter"
+    device["features"] |= {"full_subgroups": True, "cooperative_matrix_bfloat16": True}
+    device["cooperative_matrices"] = [
+        {"operand": operand, "accumulator": "float32", "shape": [16, 16, 16]}
+        for operand in ("float16", "bfloat16")
+    ]
+    path.write_text(json.dumps([device]))
+    return path
+
+
 def assert_builds_every_kernel_form(command, folder, as_argument=str):
     """`command` is the words that start the build's `pumice`, and `as_argument` spells a path for it."""
     save_model(folder / "forms.onnx")
@@ -56,7 +72,9 @@ def assert_builds_every_kernel_form(command, folder, as_argument=str):
     assert "floor" in profiles, refusal
 
     glsl, spirv = "", b""
-    for target in [*profiles, *(as_argument(ROOT / "tests/data" / name) for name in RECORDED_DEVICES)]:
+    listings = [ROOT / "tests/data" / name for name in RECORDED_DEVICES]
+    listings.append(save_portable_datacenter_gpu(folder / "devices.json"))
+    for target in [*profiles, *map(as_argument, listings)]:
         for precision in ("model", "fp16"):
             words = [model, "--target", target, "--precision", precision]
             shaders = output_of(*command, "dump", *words, "--after", "glsl")
