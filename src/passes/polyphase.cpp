@@ -15,7 +15,7 @@ constexpr int64_t kMostPhases = 16;
 constexpr int64_t kMostTaps = 32;
 
 /// A contraction while it is being rewritten. Its axes keep their numbers, and each phase gets a new one.
-struct Convolution {
+struct UpsamplingConvolution {
   Indices outer;
   Indices inner;
   /// For each outer axis, its phase, or the literal 0.
@@ -69,7 +69,7 @@ Expr looked_up(const std::vector<int64_t>& values, const Expr& index) {
 /// Splits one outer axis, along which one inner axis counts the taps.
 class PhaseSplitter {
  public:
-  PhaseSplitter(const Convolution& conv, size_t outer, size_t inner, int64_t stride)
+  PhaseSplitter(const UpsamplingConvolution& conv, size_t outer, size_t inner, int64_t stride)
       : conv_(conv),
         outer_(outer),
         inner_(inner),
@@ -81,7 +81,7 @@ class PhaseSplitter {
   }
 
   /// Returns nothing unless that saves a quarter of the multiplies.
-  std::optional<Convolution> split() {
+  std::optional<UpsamplingConvolution> split() {
     std::vector<std::vector<TapGroup>> phases;
     for (int64_t phase = 0; phase < stride_; ++phase) {
       std::optional<std::vector<TapGroup>> groups = groups_of(phase);
@@ -105,7 +105,7 @@ class PhaseSplitter {
       std::ranges::transform(groups, std::back_inserter(first_taps), &TapGroup::first_tap);
       std::ranges::transform(groups, std::back_inserter(tap_counts), &TapGroup::taps);
     }
-    Convolution result = conv_;
+    UpsamplingConvolution result = conv_;
     result.outer[outer_] = step_;
     result.inner[inner_] = group;
     result.phases[outer_] = phase;
@@ -159,7 +159,7 @@ class PhaseSplitter {
     return groups;
   }
 
-  Convolution conv_;
+  UpsamplingConvolution conv_;
   size_t outer_;
   size_t inner_;
   int64_t stride_;
@@ -171,7 +171,7 @@ class PhaseSplitter {
   std::unordered_map<Expr, int64_t> shifts_;
 };
 
-std::optional<Convolution> split_along(const Convolution& conv, size_t outer) {
+std::optional<UpsamplingConvolution> split_along(const UpsamplingConvolution& conv, size_t outer) {
   const Expr& position = conv.outer[outer];
   if (position.op() != expr::Op::axis || (conv.weight.axes() & position.axes()) != 0) return std::nullopt;
   for (size_t inner = 0; inner < conv.inner.size(); ++inner) {
@@ -186,7 +186,7 @@ std::optional<Convolution> split_along(const Convolution& conv, size_t outer) {
 
 /// The output channels come last in the contraction, after the phases. Where all phases read the same input,
 /// they are all columns of one matmul, whose last axis is the one that is stored in vectors.
-Tensor defined(const Convolution& conv, const Tensor& original) {
+Tensor defined(const UpsamplingConvolution& conv, const Tensor& original) {
   Indices axes;
   Indices channels;
   Indices interleaved;
@@ -231,11 +231,12 @@ ir::Graph with_polyphase_convolutions(const ir::Graph& graph) {
   return ir::transform(graph, [](const Tensor& tensor) {
     const auto* contract = tensor.as<ir::Contract>();
     if (contract == nullptr || !may_gain(tensor, *contract)) return tensor;
-    Convolution conv{ir::axes_of(tensor.shape()), ir::axes_of(contract->extents, tensor.rank()),
-                     Indices(tensor.rank(), 0), with_views_inlined(contract->left), contract->right};
+    UpsamplingConvolution conv{ir::axes_of(tensor.shape()), ir::axes_of(contract->extents, tensor.rank()),
+                               Indices(tensor.rank(), 0), with_views_inlined(contract->left),
+                               contract->right};
     bool has_phases = false;
     for (size_t outer = 0; outer < tensor.rank(); ++outer) {
-      const std::optional<Convolution> split = split_along(conv, outer);
+      const std::optional<UpsamplingConvolution> split = split_along(conv, outer);
       has_phases |= split.has_value();
       conv = split.value_or(conv);
     }

@@ -208,14 +208,15 @@ TEST_P(SplitFloat32, AttendsAccuratelyAtEveryScale) {
       << "tiny keys would decide the scores";
 }
 
-Mode mode(const char* name, target::MatrixUnit unit) { return {name, false, false, false, unit}; }
+Mode splitting_on(const char* name, target::MatrixUnit unit) { return {name, false, false, false, unit}; }
 
 INSTANTIATE_TEST_SUITE_P(
     , SplitFloat32,
-    ::testing::Values(mode("mma", unit_named("split float32 mma")),
-                      mode("16x16x16_by_32", cooperative_unit({16, 16, 16}, 32, ElementType::float32)),
-                      mode("8x16x16_by_16", cooperative_unit({8, 16, 16}, 16, ElementType::float32)),
-                      mode("8x8x8_by_8", cooperative_unit({8, 8, 8}, 8, ElementType::float32))),
+    ::testing::Values(splitting_on("mma", unit_named("split float32 mma")),
+                      splitting_on("16x16x16_by_32",
+                                   cooperative_unit({16, 16, 16}, 32, ElementType::float32)),
+                      splitting_on("8x16x16_by_16", cooperative_unit({8, 16, 16}, 16, ElementType::float32)),
+                      splitting_on("8x8x8_by_8", cooperative_unit({8, 8, 8}, 8, ElementType::float32))),
     ::testing::PrintToStringParamName());
 
 }  // namespace
