@@ -73,6 +73,18 @@ Device open_once(InstanceState& instance, size_t index, bool was_asked_for) {
   return instance.opened.emplace(index, open_device(instance.driver, device)).first->second;
 }
 
+std::vector<Pipeline> build_pipelines(const Device& device, std::span<const PipelineSource> sources,
+                                      Accesses accesses, std::span<const std::string_view> driver_code,
+                                      const std::function<void()>& on_built,
+                                      const OnPipelineFailure& on_failure) {
+  Context& context = context_of(device);
+  std::vector<Pipeline> pipelines;
+  pipelines.reserve(sources.size());
+  for (auto& built : Bridge::state(device)->pipelines.get(sources, accesses, driver_code, on_built, on_failure))
+    pipelines.push_back(built ? Bridge::wrap(context, std::move(built)) : Pipeline());
+  return pipelines;
+}
+
 std::string or_from_settings(const std::string& selection) {
   return selection.empty() ? read_settings().device : selection;
 }
@@ -103,12 +115,7 @@ std::vector<Pipeline> pipelines_from(const Device& device, std::span<const Pipel
                                      std::span<const std::string_view> driver_code,
                                      const std::function<void()>& on_built,
                                      const OnPipelineFailure& on_failure) {
-  Context& context = context_of(device);
-  std::vector<Pipeline> pipelines;
-  pipelines.reserve(sources.size());
-  for (auto& built : Bridge::state(device)->pipelines.get(sources, driver_code, on_built, on_failure))
-    pipelines.push_back(built ? Bridge::wrap(context, std::move(built)) : Pipeline());
-  return pipelines;
+  return build_pipelines(device, sources, Accesses::in_bounds, driver_code, on_built, on_failure);
 }
 
 bool probe_once(const Device& device, const std::string& name, const std::function<bool()>& probe) {
@@ -202,7 +209,7 @@ Pipeline Device::pipeline(const PipelineSource& source) const { return pipelines
 
 std::vector<Pipeline> Device::pipelines(std::span<const PipelineSource> sources,
                                         const std::function<void()>& on_built) const {
-  return detail::pipelines_from(*this, sources, {}, on_built);
+  return detail::build_pipelines(*this, sources, detail::Accesses::unknown, {}, on_built, {});
 }
 
 Stream& Device::stream() const {

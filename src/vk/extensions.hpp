@@ -27,6 +27,7 @@ inline constexpr Extension kNvidiaCores{VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME}
 inline constexpr Extension kArmCores{VK_ARM_SHADER_CORE_BUILTINS_EXTENSION_NAME};
 inline constexpr Extension kAmdCores{VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME};
 inline constexpr Extension kStatistics{VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME};
+inline constexpr Extension kPipelineRobustness{VK_EXT_PIPELINE_ROBUSTNESS_EXTENSION_NAME};
 inline constexpr Extension kPortabilitySubset{"VK_KHR_portability_subset"};
 inline constexpr Extension kBfloat16{"VK_KHR_shader_bfloat16"};
 inline constexpr Extension kFloat8{"VK_EXT_shader_float8"};
@@ -59,6 +60,13 @@ struct Bfloat16Features {
 inline bool offers(const PhysicalDevice& device, const Extension& extension) {
   return device.capabilities.vulkan >= extension.core_since ||
          has_extension(device.extensions, extension.name);
+}
+
+/// NVIDIA's driver checks every access to a buffer, even with robustBufferAccess off, unless the pipeline
+/// asks it not to. That is two more instructions for each load. Other drivers are not asked, since enabling
+/// the extension may itself cost time.
+inline bool can_drop_bounds_checks(const PhysicalDevice& device) {
+  return device.driver == VK_DRIVER_ID_NVIDIA_PROPRIETARY && offers(device, kPipelineRobustness);
 }
 
 /// Puts `part` into the pNext chain of `head`, if the device knows it.

@@ -28,6 +28,7 @@ std::vector<const char*> extensions_to_enable(const PhysicalDevice& device) {
   enable(kStatistics, features.pipeline_statistics);
   enable(kPushDescriptors, features.push_descriptors);
   enable(kMemoryBudget, features.memory_budget);
+  enable(kPipelineRobustness, can_drop_bounds_checks(device));
   enable(kPortabilitySubset, offers(device, kPortabilitySubset));
   return names;
 }
@@ -45,6 +46,10 @@ VkDevice create_logical_device(const Driver& driver, const PhysicalDevice& devic
   chain.for_each_bit([&](bool Features::* feature, VkBool32& bit) {
     bit = device.capabilities.features.*feature ? VK_TRUE : VK_FALSE;
   });
+  VkPhysicalDevicePipelineRobustnessFeaturesEXT robustness{
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PIPELINE_ROBUSTNESS_FEATURES_EXT,
+      .pipelineRobustness = VK_TRUE};
+  link(chain.core, robustness, can_drop_bounds_checks(device));
 
   const float priority = 1;
   const VkDeviceQueueCreateInfo queue{.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,

@@ -9,6 +9,7 @@
 #include "support/fail.hpp"
 #include "support/parallel.hpp"
 #include "vk/context.hpp"
+#include "vk/extensions.hpp"
 #include "vk/glsl.hpp"
 #include "vk/pipeline_statistics.hpp"
 
@@ -125,8 +126,13 @@ Subgroups checked_subgroups(const PhysicalDevice& device, const ShaderInterface&
   return {.size = must_pin ? size : 0, .are_full = full};
 }
 
+bool drops_bounds_checks(const Context& context, Accesses accesses) {
+  return accesses == Accesses::in_bounds && !context.driver().is_adopted() &&
+         can_drop_bounds_checks(context.physical_device());
+}
+
 Unique<VkPipeline> compile_pipeline(const Context& context, const Shader& shader, VkPipelineLayout layout,
-                                    VkPipelineCache cache, const PipelineSource& source) {
+                                    VkPipelineCache cache, const PipelineSource& source, Accesses accesses) {
   const DeviceApi& api = context.api();
   const Subgroups subgroups = checked_subgroups(context.physical_device(), shader.needs, source);
   const VkShaderModuleCreateInfo code{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
@@ -143,8 +149,15 @@ Unique<VkPipeline> compile_pipeline(const Context& context, const Shader& shader
   // captures internal representations, it does not make them skip their caches.
   constexpr VkFlags kCaptureStatistics = VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR;
   const bool has_statistics = context.capabilities().features.pipeline_statistics;
+  const VkPipelineRobustnessCreateInfoEXT unchecked{
+      .sType = VK_STRUCTURE_TYPE_PIPELINE_ROBUSTNESS_CREATE_INFO_EXT,
+      .storageBuffers = VK_PIPELINE_ROBUSTNESS_BUFFER_BEHAVIOR_DISABLED_EXT,
+      .uniformBuffers = VK_PIPELINE_ROBUSTNESS_BUFFER_BEHAVIOR_DISABLED_EXT,
+      .vertexInputs = VK_PIPELINE_ROBUSTNESS_BUFFER_BEHAVIOR_DISABLED_EXT,
+      .images = VK_PIPELINE_ROBUSTNESS_IMAGE_BEHAVIOR_DISABLED_EXT};
   const VkComputePipelineCreateInfo info{
       .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+      .pNext = drops_bounds_checks(context, accesses) ? &unchecked : nullptr,
       .flags = (source.sliceable ? kSliceable : 0) | (has_statistics ? kCaptureStatistics : 0),
       .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
                 .pNext = subgroups.size != 0 ? &pinned : nullptr,
@@ -163,10 +176,11 @@ Unique<VkPipeline> compile_pipeline(const Context& context, const Shader& shader
 }
 
 /// All that the driver's code depends on.
-std::string pipeline_key(const PhysicalDevice& device, const Shader& shader, const PipelineSource& source) {
+std::string pipeline_key(const Context& context, const Shader& shader, const PipelineSource& source, Accesses accesses) {
+  const PhysicalDevice& device = context.physical_device();
   const Subgroups subgroups = checked_subgroups(device, shader.needs, source);
-  return text("Pumice {} {} subgroups {} {} sliceable {}\n{}", PUMICE_VERSION, device.cache_identity,
-              subgroups.size, subgroups.are_full, source.sliceable,
+  return text("Pumice {} {} subgroups {} {} sliceable {} unchecked {}\n{}", PUMICE_VERSION, device.cache_identity,
+              subgroups.size, subgroups.are_full, source.sliceable, drops_bounds_checks(context, accesses),
               as_characters(std::as_bytes(std::span(shader.spirv))));
 }
 
@@ -193,15 +207,15 @@ Pipelines::Pipelines(const Context& context)
     : context_(context), disk_(context.driver().configuration().cache_folder, kDiskCacheBytes) {}
 
 std::vector<std::shared_ptr<const PipelineState>> Pipelines::get(
-    std::span<const PipelineSource> sources, std::span<const std::string_view> driver_code,
+    std::span<const PipelineSource> sources, Accesses accesses, std::span<const std::string_view> driver_code,
     const std::function<void()>& on_built, const OnPipelineFailure& on_failure) {
   std::vector<std::shared_ptr<const PipelineState>> built(sources.size());
   parallel_for(sources.size(), [&](size_t index) {
     const PipelineSource& source = sources[index];
     try {
       built[index] = pipelines_.get(
-          {{source.glsl, source.spirv}, source.subgroup_size, source.full_subgroups, source.sliceable},
-          [&] { return build(source, driver_code.empty() ? "" : driver_code[index]); });
+          {{source.glsl, source.spirv}, source.subgroup_size, source.full_subgroups, source.sliceable, accesses},
+          [&] { return build(source, accesses, driver_code.empty() ? "" : driver_code[index]); });
     } catch (const DeviceError& error) {
       if (!on_failure) throw;
       on_failure(index, error);
@@ -218,8 +232,8 @@ std::vector<std::shared_ptr<const PipelineState>> Pipelines::get(
 std::string Pipelines::driver_code_of(const PipelineSource& source) {
   const auto shader = shader_for(source);
   const Unique<VkPipelineCache> cache = create_cache(context_.api(), {});
-  compile_pipeline(context_, *shader, layout_for(shader->needs)->handle.get(), cache.get(), source);
-  return to_string(digest_of(pipeline_key(context_.physical_device(), *shader, source))) +
+  compile_pipeline(context_, *shader, layout_for(shader->needs)->handle.get(), cache.get(), source, Accesses::in_bounds);
+  return to_string(digest_of(pipeline_key(context_, *shader, source, Accesses::in_bounds))) +
          cache_contents(context_.api(), cache.get());
 }
 
@@ -227,7 +241,7 @@ std::shared_ptr<const Shader> Pipelines::shader_for(const PipelineSource& source
   return shaders_.get({source.glsl, source.spirv}, [&] { return make_shader(source); });
 }
 
-PipelineState Pipelines::build(const PipelineSource& source, std::string_view driver_code) {
+PipelineState Pipelines::build(const PipelineSource& source, Accesses accesses, std::string_view driver_code) {
   const auto shader = shader_for(source);
   PipelineState pipeline;
   pipeline.context = &context_;
@@ -235,7 +249,7 @@ PipelineState Pipelines::build(const PipelineSource& source, std::string_view dr
   pipeline.shader = shader->needs;
   pipeline.is_sliceable = source.sliceable;
   pipeline.layout = layout_for(shader->needs);
-  pipeline.handle = create_pipeline(*shader, source, pipeline.layout->handle.get(), driver_code);
+  pipeline.handle = create_pipeline(*shader, source, accesses, pipeline.layout->handle.get(), driver_code);
   if (context_.capabilities().features.pipeline_statistics)
     pipeline.statistics =
         read_statistics(context_.api(), context_.physical_device().driver, pipeline.handle.get());
@@ -281,15 +295,15 @@ std::shared_ptr<const PipelineLayout> Pipelines::layout_for(const ShaderInterfac
 
 // Each pipeline has a VkPipelineCache and a file to itself. So a process reads only what it uses, threads
 // and processes never have to merge caches, and the bound on the folder evicts single pipelines.
-Unique<VkPipeline> Pipelines::create_pipeline(const Shader& shader, const PipelineSource& source,
+Unique<VkPipeline> Pipelines::create_pipeline(const Shader& shader, const PipelineSource& source, Accesses accesses,
                                               VkPipelineLayout layout, std::string_view driver_code) {
   const DeviceApi& api = context_.api();
-  const std::string key = pipeline_key(context_.physical_device(), shader, source);
+  const std::string key = pipeline_key(context_, shader, source, accesses);
   const std::string tag = to_string(digest_of(key));
   const std::string stored = driver_code.starts_with(tag) ? std::string(driver_code.substr(tag.size()))
                                                           : disk_.load(key).value_or("");
   const Unique<VkPipelineCache> cache = create_cache(api, stored);
-  Unique<VkPipeline> pipeline = compile_pipeline(context_, shader, layout, cache.get(), source);
+  Unique<VkPipeline> pipeline = compile_pipeline(context_, shader, layout, cache.get(), source, accesses);
   if (!stored.empty()) {
     ++pipelines_loaded_;
   } else if (const std::string contents = cache_contents(api, cache.get()); !contents.empty()) {

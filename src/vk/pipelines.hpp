@@ -36,13 +36,17 @@ struct PipelineState : std::enable_shared_from_this<PipelineState> {
   PipelineStatistics statistics;
 };
 
+/// What is known of a shader's accesses to its buffers. An application's shader may have come to rely on a
+/// driver's bounds checks, so only the compiler's shaders are built without them.
+enum class Accesses : uint8_t { unknown, in_bounds };
+
 /// Safe to call from several threads.
 class Pipelines {
  public:
   explicit Pipelines(const Context& context);
 
   /// Builds those that are missing in parallel. See private_api.hpp for `driver_code`, which may be empty.
-  std::vector<std::shared_ptr<const PipelineState>> get(std::span<const PipelineSource> sources,
+  std::vector<std::shared_ptr<const PipelineState>> get(std::span<const PipelineSource> sources, Accesses accesses,
                                                         std::span<const std::string_view> driver_code,
                                                         const std::function<void()>& on_built,
                                                         const OnPipelineFailure& on_failure);
@@ -54,12 +58,12 @@ class Pipelines {
   /// The GLSL and the SPIR-V, of which one is empty.
   using ShaderKey = std::tuple<std::string, std::vector<uint32_t>>;
 
-  PipelineState build(const PipelineSource& source, std::string_view driver_code);
+  PipelineState build(const PipelineSource& source, Accesses accesses, std::string_view driver_code);
   std::shared_ptr<const Shader> shader_for(const PipelineSource& source);
   Shader make_shader(const PipelineSource& source);
   std::vector<uint32_t> load_or_compile(const PipelineSource& source);
   std::shared_ptr<const PipelineLayout> layout_for(const ShaderInterface& shader);
-  Unique<VkPipeline> create_pipeline(const Shader& shader, const PipelineSource& source,
+  Unique<VkPipeline> create_pipeline(const Shader& shader, const PipelineSource& source, Accesses accesses,
                                      VkPipelineLayout layout, std::string_view driver_code);
 
   const Context& context_;
@@ -67,7 +71,7 @@ class Pipelines {
   ObjectCache<ShaderKey, Shader> shaders_;
   ObjectCache<std::tuple<uint32_t, bool>, Unique<VkDescriptorSetLayout>> set_layouts_;
   ObjectCache<std::tuple<uint32_t, bool, uint64_t>, PipelineLayout> layouts_;
-  ObjectCache<std::tuple<ShaderKey, uint32_t, bool, bool>, PipelineState> pipelines_;
+  ObjectCache<std::tuple<ShaderKey, uint32_t, bool, bool, Accesses>, PipelineState> pipelines_;
   std::atomic<int64_t> shaders_compiled_ = 0;
   std::atomic<int64_t> shaders_loaded_ = 0;
   std::atomic<int64_t> pipelines_loaded_ = 0;

@@ -15,6 +15,7 @@ using OnPipelineFailure = std::function<void(size_t source, const DeviceError& e
 
 /// Like `Device::pipelines`, given for each source what `driver_code_of` gave on any device, or nothing. With
 /// `on_failure`, a pipeline that the driver fails to build is left empty, and the others are still built.
+/// The shaders must stay within their buffers, as the driver may be told to drop its bounds checks.
 std::vector<Pipeline> pipelines_from(const Device& device, std::span<const PipelineSource> sources,
                                      std::span<const std::string_view> driver_code,
                                      const std::function<void()>& on_built,
