@@ -16,15 +16,6 @@ using passes::count_of;
 using schedule::LinearIndex;
 using schedule::Point;
 
-/// If `score` is `dot` times a number, returns that, and otherwise 0.
-double scale_in(const Expr& score, const Expr& dot) {
-  if (score == dot) return 1;
-  const bool multiplies = score.op() == expr::Op::multiply;
-  if (!multiplies && score.op() != expr::Op::divide) return 0;
-  const double number = score[1].as_float().value_or(0);
-  return std::isnormal(number) ? scale_in(score[0], dot) * (multiplies ? number : 1 / number) : 0;
-}
-
 class AttentionPrinter {
  public:
   AttentionPrinter(const passes::Kernel& kernel, const schedule::AttentionMapping& mapping,
@@ -49,6 +40,7 @@ class AttentionPrinter {
     shader_.define_size("HEAD_SIZE", head_size);
     shader_.define_size("KEYS", keys);
     shader_.define("MAY_PASS_LAST_KEY", padded_keys != keys);
+    if (mapping_.dot_scale) define_dot_scale(*mapping_.dot_scale);
     add_normalising_hook();
     add_load_hook("load_query",
                   {attention_.query, axes_.m, count_of(axes_.m), attention_.head_axes, padded_head, width});
@@ -60,7 +52,6 @@ class AttentionPrinter {
     shader_.add(key_range_hook(kernel_, axes_.batch, axes_.m, builder_));
     // One workgroup computes all the columns of its queries.
     if (unit.layout) {
-      define_dot_scale();
       return shader_.finish({glsl::attention_keys, glsl::attention_direct_tile,
                              unit.splits_float32 ? glsl::split_attention_direct : glsl::attention_direct},
                             1);
@@ -123,10 +114,7 @@ class AttentionPrinter {
         text("vec4 score(int batch, int row, int first_key_over_4, vec4 dots) {{\n{}}}\n", block.code()));
   }
 
-  void define_dot_scale() {
-    constexpr double kSmallestScale = 0x1p-20;
-    const double scale = scale_in(attention_.score, attention_.dot);
-    if (scale < kSmallestScale || scale > 1) return;
+  void define_dot_scale(double scale) {
     shader_.define("DOT_SCALE", glsl_literal(expr::literal(ElementType::float32, scale)));
     shader_.define("DOT_SCALE_POWER_OF_TWO",
                    glsl_literal(expr::literal(ElementType::float32, std::ldexp(1.0, std::ilogb(scale)))));

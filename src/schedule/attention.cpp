@@ -50,6 +50,24 @@ double slope_of(const Expr& value, const Expr& dot) {
   return std::isnan(slope) ? INFINITY : slope;
 }
 
+/// If `score` is `dot` times a number, returns that, and otherwise 0.
+double scale_in(const Expr& score, const Expr& dot) {
+  if (score == dot) return 1;
+  const bool multiplies = score.op() == expr::Op::multiply;
+  if (!multiplies && score.op() != expr::Op::divide) return 0;
+  const double number = score[1].as_float().value_or(0);
+  return std::isnormal(number) ? scale_in(score[0], dot) * (multiplies ? number : 1 / number) : 0;
+}
+
+/// Only a template that uses `log_weight` can take a scale. It divides by the scale, hence the lower
+/// limit. The upper one keeps the scaled dot products finite.
+std::optional<double> dot_scale_for(const passes::Attention& attention, const MatrixUnit& unit) {
+  constexpr double kSmallestScale = 0x1p-20;
+  if (!unit.layout || unit.splits_float32) return std::nullopt;
+  const double scale = scale_in(attention.score, attention.dot);
+  return scale >= kSmallestScale && scale <= 1 ? std::optional(scale) : std::nullopt;
+}
+
 /// Splitting float32 leaves a tiny error in a dot product, however small that is. So the score must not
 /// amplify the dot product much.
 std::vector<MatrixUnit> units_for_attention(const Kernel& kernel, const Context& context) {
@@ -90,7 +108,7 @@ Candidates attention_candidates(const Kernel& kernel, const Context& context) {
   return tiled_candidates(kernel, space, context, [&](const Tile& tile) -> std::vector<Dispatch> {
     const std::array queries_and_keys{tile.size(unit).m, keys_per_step(unit, tile) * tile.workers.k};
     return {{kernel,
-             AttentionMapping{unit, tile, store_width},
+             AttentionMapping{unit, tile, store_width, dot_scale_for(attention, unit)},
              context.device.features,
              {"attention", space.size.all(), text("in tiles of {} on {}", queries_and_keys, unit.name)}}};
   });

@@ -85,6 +85,8 @@ struct AttentionMapping {
   Tile tile;
   /// The number of columns that one store writes: 4 or 8.
   int store_width;
+  /// If set, a score is its dot product times this, and the softmax works on the dot products themselves.
+  std::optional<double> dot_scale;
 };
 
 /// Attention with a few queries and one split of the keys in each workgroup; see
