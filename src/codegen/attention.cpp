@@ -39,6 +39,7 @@ class AttentionPrinter {
 
     shader_.define_size("HEAD_SIZE", head_size);
     shader_.define_size("KEYS", keys);
+    shader_.define_size("PADDED_COLUMNS", padded_columns);
     shader_.define("MAY_PASS_LAST_KEY", padded_keys != keys);
     if (mapping_.dot_scale) define_dot_scale(*mapping_.dot_scale);
     add_normalising_hook();
@@ -51,17 +52,25 @@ class AttentionPrinter {
     add_score_hook();
     shader_.add(key_range_hook(kernel_, axes_.batch, axes_.m, builder_));
     // One workgroup computes all the columns of its queries.
-    if (unit.layout) {
-      return shader_.finish({glsl::attention_keys, glsl::attention_direct_tile,
-                             unit.splits_float32 ? glsl::split_attention_direct : glsl::attention_direct},
-                            1);
-    }
-    if (unit.kind == target::UnitKind::cooperative)
-      return shader_.finish({glsl::attention_keys, glsl::attention_cooperative, glsl::pipeline}, 1);
-    return shader_.finish({glsl::attention_keys, glsl::per_invocation, glsl::attention_per_invocation}, 1);
+    return shader_.finish({glsl::attention_keys, template_text()}, 1);
   }
 
  private:
+  [[nodiscard]] std::string template_text() const {
+    const target::MatrixUnit& unit = mapping_.unit;
+    if (unit.kind == target::UnitKind::per_invocation)
+      return text("{}{}", glsl::per_invocation, glsl::attention_per_invocation);
+    const std::string common =
+        text("{}{}", glsl::attention_store, unit.splits_float32 ? glsl::split_attention : "");
+    if (unit.layout) {
+      return text("{}{}{}", common, glsl::attention_direct_tile,
+                  unit.splits_float32 ? glsl::split_attention_direct : glsl::attention_direct);
+    }
+    return text("{}{}{}{}", common, glsl::attention_cooperative_tile,
+                unit.splits_float32 ? glsl::split_attention_cooperative : glsl::attention_cooperative,
+                glsl::pipeline);
+  }
+
   /// The queries, the keys or the values. Each of them is one line, which is loaded in vectors.
   struct Operand {
     Expr element;

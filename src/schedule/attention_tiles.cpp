@@ -19,16 +19,20 @@ int64_t padded_columns(const AttentionShape& shape, const MatrixUnit& unit, cons
   return rounded_up(shape.value_size, column_granule(unit, tile));
 }
 
+/// How many float16 or bfloat16 parts an operand has.
+int parts_of_an_operand(const MatrixUnit& unit) { return unit.splits_float32 ? 2 : 1; }
+
 /// What the unit's template declares.
 int64_t shared_bytes(const AttentionShape& shape, const MatrixUnit& unit, const Tile& tile) {
   const int64_t queries = tile.size(unit).m;
   const int64_t keys = keys_per_step(unit, tile);
   const int64_t head = padded_head(shape, unit, tile);
   const int64_t columns = padded_columns(shape, unit, tile);
-  if (unit.splits_float32) return 4 * (((head + columns) * keys * tile.stages) + columns);
+  const int64_t parts = parts_of_an_operand(unit);
+  const int64_t column_sizes = unit.splits_float32 ? 4 * columns : 0;
   if (unit.kind == known_layout) {
     if (tile.stages == 0) return (8 + columns) * tile.workgroup_size(unit) * tile.fragments.m * 2;
-    return (head + columns) * keys * tile.stages * 2;
+    return ((head + columns) * keys * tile.stages * parts * 2) + column_sizes;
   }
   if (unit.kind == per_invocation) {
     const int64_t padding = std::max(8 / tile.fragments.k, 1);
@@ -37,22 +41,21 @@ int64_t shared_bytes(const AttentionShape& shape, const MatrixUnit& unit, const 
     return (16 * std::max(operands, units_for(tile.fragments.m, 4) * tile.workgroup_size(unit))) +
            (4 * queries) + 16;
   }
-  const int64_t head_pitch = (head / unit.format.vector_width()) + 1;
-  const int64_t stages = tile.stages * keys * (head_pitch + (columns / unit.format.vector_width()) + 1);
-  const int64_t score_pitch =
-      std::max(keys / 4, (keys / unit.format.vector_width()) + (unit.shape.n / 4)) | 1;
-  return 16 * ((tile.is_lean ? stages + (queries * head_pitch) : std::max(stages, queries * head_pitch)) +
-               (tile.workers.volume() * score_pitch * unit.shape.m));
+  const int width = unit.format.vector_width();
+  const int64_t head_pitch = (parts * head / width) + 1;
+  const int64_t stages = tile.stages * keys * (head_pitch + (parts * columns / width) + 1);
+  const int64_t area_pitch = std::max(keys / 4, (parts * keys / width) + (unit.shape.n / 4)) | 1;
+  const int64_t in_loop = stages + (tile.workers.volume() * area_pitch * unit.shape.m);
+  return (16 * (tile.is_lean ? in_loop + (queries * head_pitch) : std::max(in_loop, queries * head_pitch))) +
+         column_sizes;
 }
 
 /// Whether the unit's template gives right results with the tile. A tile may come from a damaged cache.
 bool suits_template(const MatrixUnit& unit, const Tile& tile) {
   const int width = unit.format.vector_width();
   const int keys = keys_per_step(unit, tile);
-  // One word has a bit for each block of results that a lane stores.
-  if (unit.splits_float32)
-    return unit.layout && tile.workers.n == 1 && tile.workers.k == 1 && tile.stages > 0 &&
-           tile.fragments.m <= 2;
+  // For the repair, one word has a bit for each of a lane's queries, or with a lane layout for each block.
+  if (unit.splits_float32 && (tile.stages == 0 || tile.fragments.m > (unit.layout ? 2 : 32))) return false;
   switch (unit.kind) {
     case per_invocation:
       return tile.workers.k == 1 && tile.stages < 2 && tile.fragments.n % width == 0 &&
@@ -62,7 +65,8 @@ bool suits_template(const MatrixUnit& unit, const Tile& tile) {
       return tile.workers.k == 1 && tile.stages > 0 && keys % unit.shape.k == 0 &&
              unit.worker_size % unit.shape.m == 0 && keys % (width * unit.worker_size / unit.shape.m) == 0;
     case known_layout:
-      return tile.workers.n == 1 && (tile.stages == 0 || (tile.stages == 2 && tile.workers.k == 1));
+      return tile.workers.n == 1 &&
+             (tile.stages == 0 || ((tile.stages == 2 || unit.splits_float32) && tile.workers.k == 1));
   }
   return false;
 }
@@ -118,9 +122,13 @@ int attention_registers(const AttentionShape& shape, const MatrixUnit& unit, con
            (tile.is_lean ? 20 : 40);
   }
   const int keys = keys_per_step(unit, tile);
+  const int parts = parts_of_an_operand(unit);
   const int queries_and_prefetch =
-      (m * unit.shape.m * head / 2) + (keys * (head + columns) / 2 / tile.workers.volume());
-  const int words = (m * unit.shape.m * ((columns / tile.workers.n) + keys)) + (unit.shape.m * keys) +
+      parts * ((m * unit.shape.m * head / 2) + (keys * (head + columns) / 2 / tile.workers.volume()));
+  // One fragment of queries has its scores while the others have their dot products. With two parts, the
+  // dot products alone take more, before they are joined.
+  const int dots_and_scores = std::max(m + 1, m * parts) * unit.shape.m * keys;
+  const int words = (m * unit.shape.m * (columns / tile.workers.n)) + dots_and_scores +
                     (tile.is_lean ? 0 : queries_and_prefetch);
   return (words / unit.worker_size) + 32;
 }

@@ -64,10 +64,5 @@ vec4 four_results(int line, int block, int which) {
   return vec4(first[which], first[which + 2], second[which], second[which + 2]);
 }
 
-void store_block(int line, int block, vec4 sums[2], float total) {
-  EACH(vector, 2 / STORE_VEC4S) {
-    vec4 means[STORE_VEC4S];
-    EACH(q, STORE_VEC4S) means[q] = normalised(sums[vector + q], total);
-    store_if_inside(row_of(line), (block * 4 + LANE_IN_QUAD) * (2 / STORE_VEC4S) + vector, means);
-  }
-}
+#define EIGHT_OF(block) ((block) * 4 + LANE_IN_QUAD)
+void store_block(int line, int block, vec4 sums[2], float total) { store_eight(row_of(line), EIGHT_OF(block), sums, total); }

@@ -21,7 +21,8 @@ void main() {
   MULTIPLY_ADD(a, b, c);
   FragmentC scales;
   LOAD_C(scales, staged, c_start, c_pitch);
-  SCALE_ALL(c, 0.5);
+  SCALE_ALL(c, 0.25);
+  ADD(c, c);
   FragmentC half_of_c = c;
   SCALE(c, scales);
   ADD_SCALED(c, half_of_c, scales);

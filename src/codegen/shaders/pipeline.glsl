@@ -10,9 +10,17 @@
 //   fetch_b, slot_of_b               the same for B
 //   ivec2 b_place(int step, int vector)    with UNPACKS_B, in place of fetch_b: the column and K index of a copied vector
 //   void prefetch_scales(int step), write_scales(int step)    with SCALED_BLOCK: the same two phases for the scales
+//   void write_split_a(int at, mat2x4 a), write_split_b(int at, int i, mat2x4 b)    with SPLITS_FLOAT32, where a fetch
+//                                    gives eight floats: writes their parts. `i` counts the invocation's vectors.
 //   bool start()                     returns false if the workgroup has nothing to do
 //   void multiply(int step, int stage)    `stage` is where the step's operands start in `staged`
 //   void finish()                    may overwrite `staged`
+
+#if SPLITS_FLOAT32
+#define LoadedA mat2x4
+#else
+#define LoadedA uvec4
+#endif
 
 // Quantised weights are unpacked only on their way to shared memory, since that must wait for their loads.
 #if UNPACKS_B
@@ -20,11 +28,11 @@
 LoadedB fetch_b(int step, int vector) { return load_b(B_AT(step, vector)); }
 #define PREFETCHED_B unpack_b(b_prefetched[i], B_AT(step, SHARE), 0)
 #else
-#define LoadedB uvec4
+#define LoadedB LoadedA
 #define PREFETCHED_B b_prefetched[i]
 #endif
 
-uvec4 a_prefetched[max(CEIL_DIV(a_vectors, WORKGROUP_SIZE), 1)];
+LoadedA a_prefetched[max(CEIL_DIV(a_vectors, WORKGROUP_SIZE), 1)];
 LoadedB b_prefetched[max(CEIL_DIV(b_vectors, WORKGROUP_SIZE), 1)];
 
 int stage_of(int step) { return PIPELINE_STAGES == 2 ? (step & 1) * stage_size : 0; }
@@ -43,8 +51,13 @@ void write_shared(int step) {
   EACH_SHARE(b_vectors) note_operand(1, PREFETCHED_B);
 #endif
   if (PIPELINE_STAGES == 0) return;
+#if SPLITS_FLOAT32
+  EACH_SHARE(a_vectors) write_split_a(stage_of(step) + slot_of_a(SHARE), a_prefetched[i]);
+  EACH_SHARE(b_vectors) write_split_b(stage_of(step) + slot_of_b(SHARE), i, b_prefetched[i]);
+#else
   EACH_SHARE(a_vectors) staged[stage_of(step) + slot_of_a(SHARE)] = a_prefetched[i];
   EACH_SHARE(b_vectors) staged[stage_of(step) + slot_of_b(SHARE)] = PREFETCHED_B;
+#endif
 #ifdef SCALED_BLOCK
   write_scales(step);
 #endif

@@ -1,17 +1,8 @@
 // Flash attention in split float32, for a matrix unit with a known lane layout. Operands move as in
-// attention_direct.glsl, always through shared memory. The load hooks give floats: a mat2x4, or for a value a vec4.
-//
-// Queries and keys are split without scaling. A tiny element is then off by 2^-36, which changes no score by more than
-// float32's own rounding changes its weight, since the scheduler has made sure that a score does not amplify its dot
-// product. Results that come from tiny values, and those that are not finite, are computed again in plain float32.
-
-// These scales leave the values from 2^-17 to 4,094 accurate, and weights from 2^-29 on.
-const float value_scale = 16.0, weight_scale = 16384.0, smallest_accurate = 1.0 / 131072.0;
+// attention_direct.glsl, always through shared memory. split_attention.glsl has the scales and the repair.
 
 // The high parts of each pair of fragments, and then the low parts.
 shared uvec4 staged[PIPELINE_STAGES][key_pairs + value_pairs][4][32];
-// The largest value in each column. Positive floats are ordered as their bits are.
-shared uint column_sizes[column_blocks * 32];
 
 PartsOfA queries[FRAGMENTS_M][head_blocks][2];
 mat2x4 prefetched_keys[CEIL_DIV(key_pairs, WORKERS_M)][2];
@@ -104,53 +95,23 @@ uint store_results() {
       row_size = max(row_size, largest_of(sums[block][q]));
     }
     EACH(bit, 2) row_size = max(row_size, shuffle_xor(row_size, 1 << bit));
-    bool is_row_tiny = row_size < smallest_accurate * totals[line];
     EACH(block, column_blocks) {
-      bool is_doubtful = !is_finite(totals[line]);
-      EACH(q, 2) EACH(c, 4) {
-        float column_size = uintBitsToFloat(column_sizes[block * 32 + LANE_IN_QUAD * 8 + q * 4 + c]);
-        bool is_tiny = column_size > 0.0 && (is_row_tiny || column_size < smallest_accurate);
-        is_doubtful = any(bvec3(is_doubtful, is_tiny, !is_finite(sums[block][q][c])));
-      }
-      doubtful |= uint(is_doubtful) << (line * column_blocks + block);
+      bool must_redo = is_doubtful(EIGHT_OF(block), are_finite(sums[block], totals[line]), is_tiny_row(row_size, totals[line]));
+      doubtful |= uint(must_redo) << (line * column_blocks + block);
       store_block(line, block, sums[block], totals[line]);
     }
   }
   return doubtful;
 }
 
-// Overwrites the eight results that this lane has in one line and block.
-void redo(int line, int block) {
-  int row = min(row_of(line), SIZE_M - 1);
-  float top = -3.40282347e38, total = 0.0;
-  vec4 sums[2] = vec4[2](vec4(0.0), vec4(0.0));
-  [[dont_unroll]] for (int first_key = begin_key; first_key < end_key; first_key += 4) {
-    vec4 dots = vec4(0.0);
-    [[dont_unroll]] for (int vector = 0; vector < head_blocks * 4; ++vector) {
-      mat2x4 query = load_query(batch, row, vector);
-      EACH(c, 4) {
-        mat2x4 key = load_key(batch, min(first_key + c, KEYS - 1), vector);
-        dots[c] += dot(query[0], key[0]) + dot(query[1], key[1]);
-      }
-    }
-    vec4 scores = checked_score(batch, row, first_key / 4, dots);
-    float new_top = max(top, max(max(scores.x, scores.y), max(scores.z, scores.w))), scale = exp(top - new_top);
-    vec4 weights = exp(scores - new_top);
-    top = new_top;
-    total = total * scale + ((weights.x + weights.y) + (weights.z + weights.w));
-    EACH(q, 2) {
-      vec4 sum = vec4(0.0);
-      EACH(c, 4) sum += weights[c] * load_value(batch, first_key + c, block * 8 + LANE_IN_QUAD * 2 + q);
-      sums[q] = sums[q] * scale + sum;
-    }
-  }
-  store_block(line, block, sums, total);
+mat2x4 load_eight_values(int key, int first_column_over_8) {
+  return mat2x4(load_value(batch, key, first_column_over_8 * 2), load_value(batch, key, first_column_over_8 * 2 + 1));
 }
 
 void main() {
   if (!locate_tile(WORKER, 1)) return;
   locate_keys(TILE_N);
-  EACH_SHARE(column_blocks * 32) column_sizes[SHARE] = 0u;
+  clear_column_sizes();
   EACH(i, value_sizes.length()) value_sizes[i] = vec4(0.0);
   if (begin_key < end_key) {
     prefetch(begin_key);
@@ -171,10 +132,10 @@ void main() {
     write_shared(first_key + TILE_N);
   }
   // Without keys, no barrier has followed the clearing of `column_sizes`.
-  if (begin_key < end_key) EACH_COPIED(value_pairs) EACH(c, 4) atomicMax(column_sizes[COLUMN_GROUP_OF(PAIR) * 4 + c], floatBitsToUint(value_sizes[i][c]));
+  if (begin_key < end_key) EACH_COPIED(value_pairs) report_column_sizes(COLUMN_GROUP_OF(PAIR), value_sizes[i]);
   barrier();
   EACH(line, lines) EACH(bit, 2) totals[line] += shuffle_xor(totals[line], 1 << bit);
   [[dont_unroll]] for (uint doubtful = store_results(); doubtful != 0u; doubtful &= doubtful - 1u) {
-    redo(quotient(findLSB(doubtful), column_blocks), remainder(findLSB(doubtful), column_blocks));
+    redo(row_of(quotient(findLSB(doubtful), column_blocks)), EIGHT_OF(remainder(findLSB(doubtful), column_blocks)));
   }
 }

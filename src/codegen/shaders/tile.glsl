@@ -28,7 +28,7 @@
 //   float unpack_scale_a(LoadedScale_a loaded, int batch, int m, int k)
 //
 // Attention gets HEAD_SIZE, KEYS, MAY_PASS_LAST_KEY (false if the keys fill whole steps), and these hooks. Its SIZE_N is
-// the width of a value. Each load gives zeros beyond the last element.
+// the width of a value, and PADDED_COLUMNS that width in whole fragments. Each load gives zeros beyond the last element.
 //   uvec4 load_query(int batch, int row, int head_vector)
 //   uvec4 load_key(int batch, int key, int head_vector)
 //   uvec4 load_value(int batch, int key, int column_vector)

@@ -8,6 +8,7 @@
 //   MULTIPLY_ADD(a, b, c)               c += a * b
 //   SCALE(c, scales)                    multiplies two FragmentC element by element
 //   SCALE_ALL(c, scale)                 multiplies a FragmentC by one number
+//   ADD(total, c)                       total += c, element by element
 //   ADD_SCALED(total, c, scales)        total += c * scales, element by element
 //   worker_barrier()                    orders one worker's accesses to shared memory
 //   shuffle_xor(value, mask)            the value that lane `LANE ^ mask` of this worker passes
@@ -50,6 +51,7 @@ spirv_instruction(id = 4459) FragmentC multiplied(FragmentA a, FragmentB b, Frag
 #define STORE_C(from, array, at, pitch) coopMatStore(from, array, at, pitch, ORDER(true))
 #define SCALE(c, scales) c = c * scales
 #define SCALE_ALL(c, scale) c = c * (scale)
+#define ADD(total, c) total = total + c
 #define ADD_SCALED(total, c, scales) total = total + c * scales
 #define worker_barrier subgroupBarrier
 

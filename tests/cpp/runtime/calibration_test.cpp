@@ -302,6 +302,18 @@ TEST_F(Calibrating, SplitsFloat32OnlyWhereThatIsFasterAndLeavesFloat16Alone) {
   EXPECT_EQ(order_with(128), unsplit);
 }
 
+TEST_F(Calibrating, TimesSplitAttentionThatTheFamilyDoesNotList) {
+  const target::MatrixUnit split = cooperative_unit({16, 16, 16}, 32, ElementType::float32);
+  gpu_.facts.subgroup_size = 32;
+  gpu_.facts.cores.registers_per_invocation = defaults_.cores.registers_per_invocation = 255;
+  gpu_.facts.matrix_units.push_back(split);
+  gpu_.slowness = [](std::string_view unit, const auto&) { return unit == kFloat32 ? 16 : 1; };
+  const Calibration calibration = calibrate();
+  EXPECT_EQ(order_of(calibration.model).front(), split.name);
+  EXPECT_FALSE(calibration.model.of(split).attention_tiles.empty());
+  EXPECT_GT(calibration.measured.of(split).attention_tiles.size(), 4);
+}
+
 TEST_F(Calibrating, KeepsTheOrderOfUnitsForASmallGain) {
   gpu_.facts.matrix_units.push_back(unit_called(kWidening));
   defaults_.units.push_back(defaults_.units.front());

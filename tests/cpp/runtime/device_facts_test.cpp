@@ -8,6 +8,7 @@
 #include "codegen/known_cases.hpp"
 #include "plan/run_plan.hpp"
 #include "runtime/kernels.hpp"
+#include "schedule/attention_tiles.hpp"
 #include "vk/glsl.hpp"
 #include "vk/private_api.hpp"
 #include "vk/reflection.hpp"
@@ -172,6 +173,54 @@ TEST_P(TileTables, GiveValidAttention) {
   if (GetParam().format.operand == int8) GTEST_SKIP() << "attention multiplies floats";
   const Tensor x = add_input(graph_, {150, 40}, float_type());
   expect_valid_with(matmul(softmax(matmul(x, transposed(x)), 1), x), &schedule::UnitModel::attention_tiles);
+}
+
+TEST_P(TileTables, FitAttentionExactlyWhereItsSharedMemoryDoes) {
+  const target::MatrixUnit& unit = GetParam();
+  if (!unit.splits_float32 && unit.kind != target::UnitKind::cooperative)
+    GTEST_SKIP() << "its count is only a bound";
+  const Tensor x = add_input(graph_, {150, 80}, float_type());
+  graph_.outputs = {matmul(softmax(matmul(x, transposed(x)), 1), x)};
+  const passes::AttentionShape shape{150, 80, 80};
+  const target::CompileOptions options{.precision = unit.operand_type() == float16 ? Precision::fp16
+                                                                                   : Precision::model};
+  target::DeviceFacts device = large_gpu({unit});
+  device.limits.shared_bytes = 1 << 20;
+  device.features.exact_float16_conversion = true;
+  device.cores.registers_per_invocation = 1024;
+  schedule::PerformanceModel model{.units = schedule::tiles_of_all_families()};
+  std::ranges::stable_partition(model.units, [&](const auto& each) { return each.unit == unit.name; });
+  for (const schedule::Tile& tile : fitting_attention_tiles(shape, unit, device, model)) {
+    model.units.front().attention_tiles = {{tile}};
+    const plan::Program program = plan::compile(graph_, device, model, options);
+    const plan::Dispatch& last = *plan::plan_run(program, {}, device).launches.back().dispatch;
+    SCOPED_TRACE(last.label);
+    const std::vector<uint32_t> words =
+        vk::detail::compile_glsl(program.shaders[last.shader].glsl, {1, 5}, "tile");
+    target::DeviceFacts tight = device;
+    tight.limits.shared_bytes = static_cast<int64_t>(vk::detail::reflect(words, "tile").shared_bytes);
+    EXPECT_EQ(fitting_attention_tiles(shape, unit, tight, model).size(), 1);
+    --tight.limits.shared_bytes;
+    EXPECT_EQ(fitting_attention_tiles(shape, unit, tight, model).size(), 0);
+  }
+}
+
+TEST(SplitAttention, HasTilesForCommonHeadsInEveryShapeOfMatrices) {
+  const schedule::PerformanceModel model = schedule::family_model("nvidia-datacenter");
+  const auto fits = [&](target::Mnk shape, int subgroup_size, int shared_kib, int64_t head) {
+    target::DeviceFacts device = large_gpu();
+    device.limits.shared_bytes = int64_t{shared_kib} << 10;
+    return !fitting_attention_tiles({512, head, head}, cooperative_unit(shape, subgroup_size, float32),
+                                    device, model)
+                .empty();
+  };
+  for (const int64_t head : {64, 80, 128}) {
+    SCOPED_TRACE(head);
+    EXPECT_TRUE(fits({16, 16, 16}, 32, 32, head));
+    EXPECT_TRUE(fits({16, 16, 16}, 64, 48, head));
+    EXPECT_TRUE(fits({8, 16, 16}, 16, 32, head));
+    EXPECT_EQ(fits({8, 8, 8}, 32, 32, head), head < 128) << "its shortest step has 32 keys";
+  }
 }
 
 TEST_P(TileTables, GiveAValidSelfCheck) {

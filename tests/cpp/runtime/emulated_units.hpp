@@ -99,6 +99,7 @@ FragmentC zero_fragment() { FragmentC zero; EACH(cell, own_cells) zero.cells[cel
   LOOP(cell, own_cells) LOOP(word, line_words) c.cells[cell] += dot_words(a.words[cell][word], b.words[word])
 #define SCALE(c, scales) EACH(cell, own_cells) c.cells[cell] *= scales.cells[cell]
 #define SCALE_ALL(c, scale) EACH(cell, own_cells) c.cells[cell] *= scale
+#define ADD(total, c) EACH(cell, own_cells) total.cells[cell] += c.cells[cell]
 #define ADD_SCALED(total, c, scales) EACH(cell, own_cells) total.cells[cell] += c.cells[cell] * scales.cells[cell]
 #define worker_barrier barrier
 

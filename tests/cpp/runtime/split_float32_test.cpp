@@ -26,6 +26,16 @@ class SplitFloat32 : public Kernels {
     return {"1x3x1 1x1x2 1", "2x1x2 1x2x1 2"};
   }
 
+  /// Between them they have every number of stages, several fragments of queries, and every way of
+  /// splitting the work.
+  [[nodiscard]] std::vector<std::string> attention_tiles() const {
+    if (unit_.layout) return {"3x1x1 1x1x1 2", "1x1x1 2x1x1 1"};
+    // The lanes that share a query each take whole vectors of its keys.
+    const int keys = std::max(8 * unit_.worker_size / unit_.shape.m, 16) / unit_.shape.n;
+    return {text("1x1x1 1x{}x1 2", keys), text("3x1x1 1x{}x1 1", 32 / unit_.shape.n),
+            text("1x2x1 2x{}x1 1 lean", keys)};
+  }
+
   void use_tile(std::string_view kernel, const std::string& tile) {
     graph_.inputs.clear();
     prefer(unit_.name, text("{} {}", kernel, tile));
@@ -86,6 +96,8 @@ class SplitFloat32 : public Kernels {
     }
     return splits(*loaded);
   }
+
+  Tensor head(int64_t rows) { return ir::reshape(input({rows, 24}), {1, rows, 24}); }
 
   Element normal_times(float scale) {
     return [=, this](int64_t, int64_t) { return normal() * scale; };
@@ -169,8 +181,7 @@ TEST_P(SplitFloat32, LeavesWeightsThatWouldLoseBitsToPlainFloat32) {
 }
 
 TEST_P(SplitFloat32, AttendsWithEveryFormOfTile) {
-  if (!unit_.layout) GTEST_SKIP() << "only a known lane layout has split attention";
-  for (const std::string tile : {"3x1x1 1x1x1 2", "1x1x1 2x1x1 1"}) {
+  for (const std::string& tile : attention_tiles()) {
     SCOPED_TRACE(tile);
     use_tile("attention", tile);
     m_ = expr::symbol(0, 70);
@@ -182,41 +193,80 @@ TEST_P(SplitFloat32, AttendsWithEveryFormOfTile) {
 }
 
 TEST_P(SplitFloat32, AttendsAccuratelyAtEveryScale) {
-  if (!unit_.layout) GTEST_SKIP() << "only a known lane layout has split attention";
-  use_tile("attention", "1x1x1 1x1x1 2");
-  const auto heads = [&](int64_t rows) { return ir::reshape(input({rows, 24}), {1, rows, 24}); };
-  const Tensor queries = heads(20);
-  const Tensor dots = scores_of(queries, heads(45));
-  const Tensor values = heads(45);
-  const Tensor weights = softmax(scaled(dots, 0.2), 2);
+  for (const std::string& tile : attention_tiles()) {
+    SCOPED_TRACE(tile);
+    use_tile("attention", tile);
+    const Tensor queries = head(20);
+    const Tensor dots = scores_of(queries, head(45));
+    const Tensor values = head(45);
+    const Tensor weights = softmax(scaled(dots, 0.2), 2);
+    const std::vector outputs{mixed(weights, values), mixed(weights, absolute(values))};
+    const auto loaded = load({outputs[0]});
+    EXPECT_TRUE(splits(*loaded));
+    EXPECT_FALSE(has_shader_with(*loaded, "#define DOT_SCALE "));
+    const auto expect_accuracy = [&](float query_scale, const Element& value) {
+      const std::vector inputs{matrix(20, 24, normal_times(query_scale)),
+                               matrix(45, 24, normal_times(1 / query_scale)), matrix(45, 24, value)};
+      const std::vector<Value> expected = eval::evaluate(outputs, inputs);
+      expect_within(3e-6, result_of(loaded, inputs), expected[0], expected[1]);
+    };
+    for (const float scale : {1.0F, 1e3F, 1e7F, 1e-7F}) expect_accuracy(scale, normal_times(1));
+    for (const float scale : {1e-5F, 1e-20F, 1e20F, 0.0F}) expect_accuracy(1, normal_times(scale));
+    for (const int64_t tiny : {2, 13, 23})
+      expect_accuracy(1, [&](int64_t, int64_t column) { return normal() * (column == tiny ? 1e-10F : 1); });
+    for (const float odd : {kInfinity, NAN})
+      expect_accuracy(1,
+                      [&](int64_t key, int64_t column) { return key == 40 && column == 2 ? odd : normal(); });
+  }
+}
+
+TEST_P(SplitFloat32, LeavesScoresThatAmplifyTinyKeysToPlainFloat32) {
+  use_tile("attention", attention_tiles().front());
+  EXPECT_FALSE(splits(*load({mixed(softmax(scaled(scores_of(head(20), head(45)), 1e9), 2), head(45))})));
+}
+
+TEST_P(SplitFloat32, AttendsAccuratelyWhereAMaskLeavesOnlyTinyValuesOrNone) {
+  use_tile("attention", attention_tiles().back());
+  const Tensor queries = head(20);
+  const Tensor dots = scores_of(queries, head(45));
+  const Tensor values = head(45);
+  const Tensor weights = softmax(add(scaled(dots, 0.2), input({20, 45})), 2);
   const std::vector outputs{mixed(weights, values), mixed(weights, absolute(values))};
   const auto loaded = load({outputs[0]});
   EXPECT_TRUE(splits(*loaded));
-  const auto expect_accuracy = [&](float query_scale, const Element& value) {
-    const std::vector inputs{matrix(20, 24, normal_times(query_scale)),
-                             matrix(45, 24, normal_times(1 / query_scale)), matrix(45, 24, value)};
-    const std::vector<Value> expected = eval::evaluate(outputs, inputs);
-    expect_within(3e-6, result_of(loaded, inputs), expected[0], expected[1]);
-  };
-  for (const float scale : {1.0F, 1e3F, 1e7F, 1e-7F}) expect_accuracy(scale, normal_times(1));
-  for (const float scale : {1e-5F, 1e-20F, 1e20F, 0.0F}) expect_accuracy(1, normal_times(scale));
-  expect_accuracy(1, [&](int64_t, int64_t column) { return normal() * (column == 13 ? 1e-10F : 1); });
-  expect_accuracy(
-      1, [&](int64_t key, int64_t column) { return key == 40 && column == 2 ? kInfinity : normal(); });
+  const std::vector inputs{
+      matrix(20, 24, normal_times(1)), matrix(45, 24, normal_times(1)),
+      matrix(45, 24, [&](int64_t key, int64_t) { return normal() * (key < 9 ? 1e-12F : 1); }),
+      matrix(20, 45, [](int64_t row, int64_t key) {
+        return row == 5 || (row % 3 == 0 && key >= 9) ? -kInfinity : 0;
+      })};
+  const std::vector<Value> expected = eval::evaluate(outputs, inputs);
+  expect_within(3e-6, result_of(loaded, inputs), expected[0], expected[1]);
+}
 
-  EXPECT_FALSE(splits(*load({mixed(softmax(scaled(dots, 1e9), 2), values)})))
-      << "tiny keys would decide the scores";
+TEST_P(SplitFloat32, AttendsToManyKeysOfOneSignWithoutDrift) {
+  use_tile("attention", attention_tiles().front());
+  const Tensor queries = head(8);
+  const Tensor dots = scores_of(queries, head(2000));
+  const Tensor attended = mixed(softmax(scaled(dots, 0.05), 2), head(2000));
+  const auto loaded = load({attended});
+  EXPECT_TRUE(splits(*loaded));
+  const Element positive = [&](int64_t, int64_t) { return 1 + std::abs(normal()); };
+  const std::vector inputs{matrix(8, 24, positive), matrix(2000, 24, positive), matrix(2000, 24, positive)};
+  const Value expected = eval::evaluate(graph_.outputs, inputs).front();
+  expect_within(1.5e-6, result_of(loaded, inputs), expected, expected);
 }
 
 Mode splitting_on(const char* name, target::MatrixUnit unit) { return {name, false, false, false, unit}; }
 
 INSTANTIATE_TEST_SUITE_P(
     , SplitFloat32,
-    ::testing::Values(splitting_on("mma", unit_named("split float32 mma")),
-                      splitting_on("16x16x16_by_32",
-                                   cooperative_unit({16, 16, 16}, 32, ElementType::float32)),
-                      splitting_on("8x16x16_by_16", cooperative_unit({8, 16, 16}, 16, ElementType::float32)),
-                      splitting_on("8x8x8_by_8", cooperative_unit({8, 8, 8}, 8, ElementType::float32))),
+    ::testing::Values(
+        splitting_on("mma", unit_named("split float32 mma")),
+        splitting_on("16x16x16_by_32", cooperative_unit({16, 16, 16}, 32, ElementType::float32)),
+        splitting_on("16x16x16_by_64", cooperative_unit({16, 16, 16}, 64, ElementType::float32)),
+        splitting_on("8x16x16_by_16", cooperative_unit({8, 16, 16}, 16, ElementType::float32)),
+        splitting_on("8x8x8_by_8", cooperative_unit({8, 8, 8}, 8, ElementType::float32))),
     ::testing::PrintToStringParamName());
 
 }  // namespace

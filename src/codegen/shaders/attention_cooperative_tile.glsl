@@ -1,0 +1,178 @@
+// Shared by the attention templates for cooperative matrices of unknown layout: where operands lie in shared memory, and
+// the phases of a step that do not depend on the number format.
+//
+// Each worker has its own queries, and all share the keys and values through shared memory. The scores of one
+// fragment of queries at a time pass through a private area of shared memory, where a few lanes for each query turn
+// them into weights. Workers along N compute the same weights, but different columns of the result.
+//
+// pipeline.glsl has the main loop. Its operands are the keys and the values.
+
+// In split float32 an operand has a high and a low part, and a sum a large and a small one.
+const int parts = 1 + SPLITS_FLOAT32;
+const int keys_per_step = FRAGMENTS_N * FRAGMENT_N, key_fragments = keys_per_step / FRAGMENT_K;
+const int head_fragments = CEIL_DIV(HEAD_SIZE, FRAGMENT_K), column_fragments = CEIL_DIV(SIZE_N, WORKERS_N * FRAGMENT_N);
+const int head_vectors = head_fragments * FRAGMENT_K / VECTOR_WIDTH, value_vectors = WORKERS_N * column_fragments * FRAGMENT_N / VECTOR_WIDTH;
+const int weight_vectors = keys_per_step / VECTOR_WIDTH;
+const int lanes_per_row = WORKER_SIZE / FRAGMENT_M, own_groups = keys_per_step / 4 / lanes_per_row, own_vectors = own_groups / 2;
+#define STEPS CEIL_DIV(end_key - begin_key, keys_per_step)
+#define PEELS_LAST_STEP false
+
+// ---- Shared memory. A line has one part after the other. An odd pitch avoids bank conflicts. ----
+
+const int head_pitch = parts * head_vectors + 1, value_pitch = parts * value_vectors + 1, values_start = keys_per_step * head_pitch;
+const int stage_size = values_start + keys_per_step * value_pitch;
+// A lean tile keeps its queries here. Any other only passes them through, before the first keys arrive.
+const int queries_start = IS_LEAN == 1 ? PIPELINE_STAGES * stage_size : 0, queries_size = TILE_M * head_pitch;
+const int areas_start = PIPELINE_STAGES * stage_size + IS_LEAN * queries_size;
+// A row of a worker's area holds a query's scores. Later it holds the weights, and then copies of the factor by which
+// the query's results are rescaled.
+const int scales_start = parts * weight_vectors, area_pitch = max(keys_per_step / 4, scales_start + FRAGMENT_N / 4) | 1;
+shared uvec4 staged[max(areas_start + WORKERS_M * WORKERS_N * FRAGMENT_M * area_pitch, queries_size)];
+
+#if SPLITS_FLOAT32
+#define LoadedVector mat2x4
+void write_vector(int at, int line_vectors, mat2x4 elements) {
+  Parts both = split(elements);
+  staged[at] = both.high;
+  staged[at + line_vectors] = both.low;
+}
+#define MULTIPLY_PARTS(a, b, sums) { MULTIPLY_ADD(a[1], b[0], sums[1]); MULTIPLY_ADD(a[0], b[0], sums[0]); MULTIPLY_ADD(a[0], b[1], sums[1]); }
+// Leaves the whole sum in the first part.
+#define JOIN_PARTS(sums) { SCALE_ALL(sums[1], 1.0 / low_scale); ADD(sums[0], sums[1]); }
+#else
+#define LoadedVector uvec4
+void write_vector(int at, int line_vectors, uvec4 elements) { staged[at] = elements; }
+#define MULTIPLY_PARTS(a, b, sums) MULTIPLY_ADD(a[0], b[0], sums[0])
+#define JOIN_PARTS(sums)
+#endif
+
+const int a_vectors = keys_per_step * head_vectors, b_vectors = keys_per_step * value_vectors;
+LoadedVector fetch_a(int step, int vector) {
+  return load_key(batch, min(begin_key + step * keys_per_step + quotient(vector, head_vectors), KEYS - 1), remainder(vector, head_vectors));
+}
+LoadedVector fetch_b(int step, int vector) {
+  return load_value(batch, begin_key + step * keys_per_step + quotient(vector, value_vectors), remainder(vector, value_vectors));
+}
+int slot_of_a(int vector) { return vector + quotient(vector, head_vectors) * (head_pitch - head_vectors); }
+int slot_of_b(int vector) { return values_start + vector + quotient(vector, value_vectors) * (value_pitch - value_vectors); }
+
+#define AREA (areas_start + WORKER * FRAGMENT_M * area_pitch)
+#define OWN_LINE (AREA + remainder(LANE, FRAGMENT_M) * area_pitch)
+#define LANE_IN_ROW quotient(LANE, FRAGMENT_M)
+int row_of(int fragment) { return first_row + (worker_m * FRAGMENTS_M + fragment) * FRAGMENT_M + remainder(LANE, FRAGMENT_M); }
+
+// `d` counts fragments along a head or along the keys, and `j` along the columns of the product.
+#define ALONG_K(d) (d * FRAGMENT_K / VECTOR_WIDTH)
+#define LOAD_QUERIES(to, i, d) EACH(part, parts) \
+  LOAD_A(to[part], staged, queries_start + (worker_m * FRAGMENTS_M + i) * FRAGMENT_M * head_pitch + part * head_vectors + ALONG_K(d), head_pitch, true)
+#define LOAD_KEYS(to, d, j) EACH(part, parts) \
+  LOAD_B(to[part], staged, stage + j * FRAGMENT_N * head_pitch + part * head_vectors + ALONG_K(d), head_pitch, true)
+#define LOAD_WEIGHTS(to, d) EACH(part, parts) LOAD_A(to[part], staged, AREA + part * weight_vectors + ALONG_K(d), area_pitch, true)
+#define LOAD_VALUES(to, d, j) EACH(part, parts) LOAD_B(to[part], staged, \
+  stage + values_start + d * FRAGMENT_K * value_pitch + part * value_vectors + (worker_n * column_fragments + j) * (FRAGMENT_N / VECTOR_WIDTH), value_pitch, false)
+#define LOAD_SCALES(to) LOAD_C(to, staged, AREA + scales_start, area_pitch)
+
+// ---- One step ----
+
+FragmentC dots[FRAGMENTS_M][FRAGMENTS_N][parts], results[FRAGMENTS_M][column_fragments];
+float largest[FRAGMENTS_M], totals[FRAGMENTS_M];
+#if !IS_LEAN
+FragmentA queries[head_fragments][FRAGMENTS_M][parts];
+#endif
+
+// Returns false if the workgroup has nothing to do.
+bool start_tile() {
+  if (!locate_tile(WORKER, 1)) return false;
+  locate_keys(keys_per_step);
+  EACH_IN_STEP(i, CEIL_DIV(TILE_M * head_vectors, WORKGROUP_SIZE)) if (IS_SHARE(TILE_M * head_vectors)) {
+    int row = min(first_row + quotient(SHARE, head_vectors), SIZE_M - 1);
+    write_vector(queries_start + slot_of_a(SHARE), head_vectors, load_query(batch, row, remainder(SHARE, head_vectors)));
+  }
+#if !IS_LEAN
+  barrier();
+  EACH(d, head_fragments) EACH(i, FRAGMENTS_M) LOAD_QUERIES(queries[d][i], i, d);
+  barrier();
+#endif
+  EACH(i, FRAGMENTS_M) {
+    EACH(j, column_fragments) results[i][j] = ZERO_FRAGMENT;
+    largest[i] = -3.40282347e38;
+    totals[i] = 0.0;
+  }
+  return true;
+}
+
+void multiply_by_keys(int stage) {
+  EACH(i, FRAGMENTS_M) EACH(j, FRAGMENTS_N) EACH(part, parts) dots[i][j][part] = ZERO_FRAGMENT;
+  EACH_IN_STEP(d, head_fragments) {
+#if IS_LEAN
+    FragmentA a[FRAGMENTS_M][parts];
+    EACH(i, FRAGMENTS_M) LOAD_QUERIES(a[i], i, d);
+#define QUERIES a
+#else
+#define QUERIES queries[d]
+#endif
+    EACH(j, FRAGMENTS_N) {
+      FragmentB keys[parts];
+      LOAD_KEYS(keys, d, j);
+      EACH(i, FRAGMENTS_M) MULTIPLY_PARTS(QUERIES[i], keys, dots[i][j]);
+    }
+  }
+  EACH(i, FRAGMENTS_M) EACH(j, FRAGMENTS_N) JOIN_PARTS(dots[i][j]);
+}
+
+// Gives this lane its scores of a fragment of queries, and returns its query's largest score so far. Afterwards the
+// worker's area is free for the weights.
+float compute_scores(int step, int i, out vec4 scores[own_groups]) {
+  if (i > 0) worker_barrier();
+  EACH(j, FRAGMENTS_N) STORE_C(dots[i][j][0], staged, AREA + j * FRAGMENT_N / 4, area_pitch);
+  worker_barrier();
+  float top = largest[i];
+  EACH(g, own_groups) {
+    int group = LANE_IN_ROW * own_groups + g;
+    scores[g] = checked_score(batch, min(row_of(i), SIZE_M - 1), (begin_key + step * keys_per_step) / 4 + group, uintBitsToFloat(staged[OWN_LINE + group]));
+    EACH(c, 4) top = max(top, scores[g][c]);
+  }
+  EACH(bit, findMSB(lanes_per_row)) top = max(top, shuffle_xor(top, FRAGMENT_M << bit));
+  worker_barrier();
+  return top;
+}
+
+void write_weights(int own_vector, LoadedVector weights) { write_vector(OWN_LINE + LANE_IN_ROW * own_vectors + own_vector, weight_vectors, weights); }
+
+// The online softmax keeps its sums relative to the largest score so far, so they are scaled down when a query finds a
+// larger one. Only shared memory can bring a query's factor to the lanes that have its results.
+void write_scale(float scale) {
+  EACH(q, CEIL_DIV(FRAGMENT_N / 4, lanes_per_row)) {
+    int place = q * lanes_per_row + LANE_IN_ROW;
+    if (FRAGMENT_N / 4 % lanes_per_row == 0 || place < FRAGMENT_N / 4) staged[OWN_LINE + scales_start + place] = uvec4(floatBitsToUint(scale));
+  }
+}
+
+// ---- The results ----
+
+// The lanes of a query take the worker's columns in turn, eight at a time.
+const int worker_eights = column_fragments * FRAGMENT_N / 8;
+int eight_of(int turn) { return worker_n * worker_eights + turn * lanes_per_row + LANE_IN_ROW; }
+bool has_eight(int turn) { return turn * lanes_per_row + LANE_IN_ROW < worker_eights; }
+
+// The template defines this. It stores eight results of this lane's query in fragment `i`.
+void store_sums(int i, int first_column_over_8, vec4 sums[2]);
+
+// The results pass through the worker's area too, as many fragments at a time as it holds. NVIDIA's driver unrolls a
+// loop only if those inside it have a fixed length, and it keeps the results in memory if it does not.
+void store_results() {
+  EACH(i, FRAGMENTS_M) {
+    EACH(bit, findMSB(lanes_per_row)) totals[i] += shuffle_xor(totals[i], FRAGMENT_M << bit);
+    EACH(band, CEIL_DIV(column_fragments, FRAGMENTS_N)) {
+      int first = band * FRAGMENTS_N;
+      worker_barrier();
+      EACH(j, FRAGMENTS_N) if (first + j < column_fragments) STORE_C(results[i][first + j], staged, AREA + j * FRAGMENT_N / 4, area_pitch);
+      worker_barrier();
+      EACH(v, own_vectors) {
+        vec4 sums[2];
+        EACH(q, 2) sums[q] = uintBitsToFloat(staged[OWN_LINE + (v * lanes_per_row + LANE_IN_ROW) * 2 + q]);
+        if (has_eight(band * own_vectors + v)) store_sums(i, eight_of(band * own_vectors + v), sums);
+      }
+    }
+  }
+}
