@@ -60,8 +60,8 @@ class AttentionPrinter {
     const target::MatrixUnit& unit = mapping_.unit;
     if (unit.kind == target::UnitKind::per_invocation)
       return text("{}{}", glsl::per_invocation, glsl::attention_per_invocation);
-    const std::string common =
-        text("{}{}", glsl::attention_store, unit.splits_float32 ? glsl::split_attention : "");
+    const std::string common = text("{}{}", glsl::attention_store,
+                                    unit.splits_float32 ? glsl::split_attention : glsl::attention_weights);
     if (unit.layout) {
       return text("{}{}{}", common, glsl::attention_direct_tile,
                   unit.splits_float32 ? glsl::split_attention_direct : glsl::attention_direct);

@@ -63,7 +63,7 @@ double scale_in(const Expr& score, const Expr& dot) {
 /// limit. The upper one keeps the scaled dot products finite.
 std::optional<double> dot_scale_for(const passes::Attention& attention, const MatrixUnit& unit) {
   constexpr double kSmallestScale = 0x1p-20;
-  if (!unit.layout || unit.splits_float32) return std::nullopt;
+  if (unit.kind == target::UnitKind::per_invocation || unit.splits_float32) return std::nullopt;
   const double scale = scale_in(attention.score, attention.dot);
   return scale >= kSmallestScale && scale <= 1 ? std::optional(scale) : std::nullopt;
 }

@@ -1,18 +1,22 @@
 // Flash attention for 16-bit cooperative matrices of unknown layout: one pass over the keys with an online softmax, so
 // that no score reaches device memory. attention_cooperative_tile.glsl says how operands move.
 
-bool start() { return start_tile(); }
+float top_log_weights[FRAGMENTS_M];
+
+bool start() {
+  EACH(i, FRAGMENTS_M) top_log_weights[i] = 0.0;
+  return start_tile();
+}
 
 // Leaves the weights and the rescaling factors of a fragment of queries in the worker's area.
 void compute_weights(int step, int i) {
   vec4 scores[own_groups];
-  float top = compute_scores(step, i, scores), scale = exp(largest[i] - top);
-  largest[i] = top;
+  float top = compute_scores(step, i, scores), scale = raise_largest(largest[i], top_log_weights[i], top);
   totals[i] *= scale;
   EACH(v, own_vectors) {
     uvec4 vector;
     EACH(q, 2) {
-      vec4 weights = exp(scores[v * 2 + q] - top);
+      vec4 weights = weights_of(scores[v * 2 + q], top);
       totals[i] += (weights.x + weights.y) + (weights.z + weights.w);
       PACK_OPERANDS(vector, q, weights);
     }

@@ -121,17 +121,23 @@ void multiply_by_keys(int stage) {
 }
 
 // Gives this lane its scores of a fragment of queries, and returns its query's largest score so far. Afterwards the
-// worker's area is free for the weights.
+// worker's area is free for the weights. With DOT_SCALE the scores are the dot products: see attention_weights.glsl.
 float compute_scores(int step, int i, out vec4 scores[own_groups]) {
   if (i > 0) worker_barrier();
   EACH(j, FRAGMENTS_N) STORE_C(dots[i][j][0], staged, AREA + j * FRAGMENT_N / 4, area_pitch);
   worker_barrier();
-  float top = largest[i];
+  int first_key = begin_key + step * keys_per_step, first_group = quotient(first_key, 4) + LANE_IN_ROW * own_groups;
   EACH(g, own_groups) {
-    int group = LANE_IN_ROW * own_groups + g;
-    scores[g] = checked_score(batch, min(row_of(i), SIZE_M - 1), (begin_key + step * keys_per_step) / 4 + group, uintBitsToFloat(staged[OWN_LINE + group]));
-    EACH(c, 4) top = max(top, scores[g][c]);
+    scores[g] = uintBitsToFloat(staged[OWN_LINE + LANE_IN_ROW * own_groups + g]);
+#ifndef DOT_SCALE
+    int group = MAY_PASS_LAST_KEY ? min(first_group + g, CEIL_DIV(KEYS, 4) - 1) : first_group + g;
+    scores[g] = score(batch, min(row_of(i), SIZE_M - 1), group, scores[g]);
+#endif
   }
+  // Only the last step takes this branch, which has neither loads nor matrices in it.
+  if (MAY_PASS_LAST_KEY && first_key + keys_per_step > KEYS) EACH(g, own_groups) scores[g] = within_keys((first_group + g) * 4, scores[g]);
+  float top = largest[i];
+  EACH(g, own_groups) EACH(c, 4) top = max(top, scores[g][c]);
   EACH(bit, findMSB(lanes_per_row)) top = max(top, shuffle_xor(top, FRAGMENT_M << bit));
   worker_barrier();
   return top;

@@ -4,14 +4,6 @@
 // With PIPELINE_STAGES at 2, each worker has its own queries, and all share the keys and values through shared memory.
 // With 0, the workers have the same queries and different keys, and merge their results at the end.
 
-// If a score is only its dot product times a number, the compiler defines that as DOT_SCALE, which is at most 1. The
-// softmax then works on the dot products, which saves an instruction for each.
-#ifdef DOT_SCALE
-const float score_scale = DOT_SCALE, score_power = DOT_SCALE_POWER_OF_TWO;
-#else
-const float score_scale = 1.0, score_power = 1.0;
-#endif
-
 FragmentA queries[FRAGMENTS_M][head_blocks][2];
 
 uvec4[2] load_key_pair(int first_key, int pair) { return uvec4[2](KEY_OF(pair, 0), KEY_OF(pair, 1)); }
@@ -55,16 +47,6 @@ void multiply_by_keys(int first_key, out FragmentC dots[FRAGMENTS_M][key_fragmen
   }
 }
 
-// The base-2 logarithm of a score's weight, relative to `top`, in one multiply-add. The rounding error of the product
-// top * log2(e) is common to all the weights, and so cancels. From 2^24 on that error could overflow a weight. Such
-// scores are uncertain by 1 or more themselves, so a power of two serves as well as the true factor, and needs no rounding.
-float log_weight(float score, float top) {
-  float factor = abs(top) < 16777216.0 / score_scale ? 1.44269504 * score_scale : score_power;
-  precise float offset = top * factor;
-  return fma(score, factor, -offset);
-}
-
-// That rounding error, for each line.
 float top_log_weights[lines];
 
 void scale_sums(int line, float scale) {
@@ -85,12 +67,9 @@ void compute_weights(int first_key, FragmentC dots[FRAGMENTS_M][key_fragments], 
     float top = largest[line];
     EACH(j, key_fragments) top = max(top, max(max(scores[line][j].x, scores[line][j].y), max(scores[line][j].z, scores[line][j].w)));
     EACH(bit, 2) top = max(top, shuffle_xor(top, 1 << bit));
-    scale_sums(line, exp2(log_weight(largest[line], top) - top_log_weights[line]));
-    largest[line] = top;
-    top_log_weights[line] = log_weight(top, top);
+    scale_sums(line, raise_largest(largest[line], top_log_weights[line], top));
     EACH(j, key_fragments) {
-      vec4 powers;
-      EACH(c, 4) powers[c] = exp2(log_weight(scores[line][j][c], top));
+      vec4 powers = weights_of(scores[line][j], top);
       totals[line] += (powers.x + powers.y) + (powers.z + powers.w);
       weights[line / 2][j][line & 1] = PACK_PAIR(powers.xy);
       weights[line / 2][j][(line & 1) + 2] = PACK_PAIR(powers.zw);

@@ -154,6 +154,21 @@ TEST_P(MatrixUnits, AttendToLargeAndTinyOperands) {
   EXPECT_EQ(overflows(1, 60000), unit_.has_partial_sums);
 }
 
+TEST_P(MatrixUnits, AttendToScaledDotProductsOfAnySize) {
+  if (unit_.format.operand == int8 || unit_.kind == per_invocation) GTEST_SKIP() << "it takes no dot scale";
+  use_tiles(matmul_tiles().front(), attention_tiles().front());
+  const Tensor queries = input({1, 20, 16});
+  const Tensor dots = scores_of(queries, input({1, 45, 16}));
+  const auto loaded = load({mixed(softmax(scaled(dots, 0.3), 2), input({1, 45, 16}))});
+  EXPECT_TRUE(has_shader_with(*loaded, "#define DOT_SCALE "));
+  EXPECT_FALSE(overflows_on(
+      loaded, {values({1, 20, 16}, 1, 2), values({1, 45, 16}, 2, 2), values({1, 45, 16}, 3, 1)}));
+  // All keys are equal here, and so are their weights, however the largest score is rounded.
+  for (const float key : {60.0F, 60000.0F, -60000.0F})
+    EXPECT_FALSE(overflows_on(loaded, {values({1, 20, 16}, 1, 20000, 30000), values({1, 45, 16}, 2, 0, key),
+                                       values({1, 45, 16}, 3, 1)}));
+}
+
 Mode mode(const char* name, const target::MatrixUnit& unit) {
   return {name, false, unit.format.operand != float32, false, unit};
 }
