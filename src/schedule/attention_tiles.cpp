@@ -44,10 +44,11 @@ int64_t shared_bytes(const AttentionShape& shape, const MatrixUnit& unit, const 
   const int width = unit.format.vector_width();
   const int64_t head_pitch = (parts * head / width) + 1;
   const int64_t stages = tile.stages * keys * (head_pitch + (parts * columns / width) + 1);
-  const int64_t area_pitch = std::max(keys / 4, (parts * keys / width) + (unit.shape.n / 4)) | 1;
-  const int64_t in_loop = stages + (tile.workers.volume() * area_pitch * unit.shape.m);
-  return (16 * (tile.is_lean ? in_loop + (queries * head_pitch) : std::max(in_loop, queries * head_pitch))) +
-         column_sizes;
+  const int64_t area_rows = tile.workers.volume() * unit.shape.m;
+  const int64_t in_loop = stages + (area_rows * ((keys / 4) | 1));
+  const int64_t vectors =
+      tile.is_lean ? in_loop + (queries * head_pitch) : std::max(in_loop, queries * head_pitch);
+  return (16 * vectors) + (4 * area_rows) + column_sizes;
 }
 
 /// Whether the unit's template gives right results with the tile. A tile may come from a damaged cache.

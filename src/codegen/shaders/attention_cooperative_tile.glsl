@@ -24,10 +24,11 @@ const int stage_size = values_start + keys_per_step * value_pitch;
 // A lean tile keeps its queries here. Any other only passes them through, before the first keys arrive.
 const int queries_start = IS_LEAN == 1 ? PIPELINE_STAGES * stage_size : 0, queries_size = TILE_M * head_pitch;
 const int areas_start = PIPELINE_STAGES * stage_size + IS_LEAN * queries_size;
-// A row of a worker's area holds a query's scores. Later it holds the weights, and then copies of the factor by which
-// the query's results are rescaled.
-const int scales_start = parts * weight_vectors, area_pitch = max(keys_per_step / 4, scales_start + FRAGMENT_N / 4) | 1;
+// A row of a worker's area holds a query's scores, and later its weights.
+const int area_pitch = keys_per_step / 4 | 1;
 shared uvec4 staged[max(areas_start + WORKERS_M * WORKERS_N * FRAGMENT_M * area_pitch, queries_size)];
+// The factor by which each query's results are rescaled, for each worker.
+shared float row_scales[WORKERS_M * WORKERS_N * FRAGMENT_M];
 
 #if SPLITS_FLOAT32
 #define LoadedVector mat2x4
@@ -70,7 +71,7 @@ int row_of(int fragment) { return first_row + (worker_m * FRAGMENTS_M + fragment
 #define LOAD_WEIGHTS(to, d) EACH(part, parts) LOAD_A(to[part], staged, AREA + part * weight_vectors + ALONG_K(d), area_pitch, true)
 #define LOAD_VALUES(to, d, j) EACH(part, parts) LOAD_B(to[part], staged, \
   stage + values_start + d * FRAGMENT_K * value_pitch + part * value_vectors + (worker_n * column_fragments + j) * (FRAGMENT_N / VECTOR_WIDTH), value_pitch, false)
-#define LOAD_SCALES(to) LOAD_C(to, staged, AREA + scales_start, area_pitch)
+#define LOAD_SCALES(to) LOAD_COLUMN(to, row_scales, WORKER * FRAGMENT_M)
 
 // ---- One step ----
 
@@ -148,10 +149,7 @@ void write_weights(int own_vector, LoadedVector weights) { write_vector(OWN_LINE
 // The online softmax keeps its sums relative to the largest score so far, so they are scaled down when a query finds a
 // larger one. Only shared memory can bring a query's factor to the lanes that have its results.
 void write_scale(float scale) {
-  EACH(q, CEIL_DIV(FRAGMENT_N / 4, lanes_per_row)) {
-    int place = q * lanes_per_row + LANE_IN_ROW;
-    if (FRAGMENT_N / 4 % lanes_per_row == 0 || place < FRAGMENT_N / 4) staged[OWN_LINE + scales_start + place] = uvec4(floatBitsToUint(scale));
-  }
+  if (LANE < FRAGMENT_M) row_scales[WORKER * FRAGMENT_M + LANE] = scale;
 }
 
 // ---- The results ----

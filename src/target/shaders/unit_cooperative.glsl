@@ -5,6 +5,7 @@
 //   ZERO_FRAGMENT                       a FragmentC of zeros
 //   LOAD_A, LOAD_B (to, array, at, pitch, is_k_major)
 //   LOAD_C(to, array, at, pitch), STORE_C(from, array, at, pitch)    both row by row
+//   LOAD_COLUMN(to, floats, at)         fills each column of a FragmentC with the same FRAGMENT_M elements of a float array
 //   MULTIPLY_ADD(a, b, c)               c += a * b
 //   SCALE(c, scales)                    multiplies two FragmentC element by element
 //   SCALE_ALL(c, scale)                 multiplies a FragmentC by one number
@@ -48,6 +49,7 @@ spirv_instruction(id = 4459) FragmentC multiplied(FragmentA a, FragmentB b, Frag
 #endif
 
 #define LOAD_C(to, array, at, pitch) coopMatLoad(to, array, at, pitch, ORDER(true))
+#define LOAD_COLUMN(to, floats, at) coopMatLoad(to, floats, at, 0, ORDER(false))
 #define STORE_C(from, array, at, pitch) coopMatStore(from, array, at, pitch, ORDER(true))
 #define SCALE(c, scales) c = c * scales
 #define SCALE_ALL(c, scale) c = c * (scale)

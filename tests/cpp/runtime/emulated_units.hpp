@@ -93,6 +93,7 @@ FragmentC zero_fragment() { FragmentC zero; EACH(cell, own_cells) zero.cells[cel
   LOOP(word, line_words) to.words[word] = WORD_AT(array, at, pitch, is_k_major, OWN_COLUMN)
 #define CELL_AT(array, at, pitch) array[(at) + OWN_ROW(cell) * (pitch) + OWN_COLUMN / 4][OWN_COLUMN % 4]
 #define LOAD_C(to, array, at, pitch) EACH(cell, own_cells) to.cells[cell] = ACC4_FROM_BITS(uvec4(CELL_AT(array, at, pitch))).x
+#define LOAD_COLUMN(to, floats, at) EACH(cell, own_cells) to.cells[cell] = floats[(at) + OWN_ROW(cell)]
 // A driver may rewrite a whole vector to change one component, so the lanes of a vector use atomics.
 #define STORE_C(from, array, at, pitch) EACH(cell, own_cells) atomicExchange(CELL_AT(array, at, pitch), ACC4_TO_BITS(Acc4(from.cells[cell])).x)
 #define MULTIPLY_ADD(a, b, c) \

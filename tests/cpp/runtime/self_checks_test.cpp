@@ -171,6 +171,17 @@ TEST_P(SelfChecks, CatchFaultsInTheUnitsThatOnlyEmulationHas) {
   }
 }
 
+TEST_P(SelfChecks, CatchAFaultyLoadThatOnlyAttentionUses) {
+  device_ = vk::Instance({.cache_folder = folder_.path()}).device();
+  target::DeviceFacts claimed = runtime::facts_of(device_);
+  claimed.matrix_units = target::universal_units();
+  target::MatrixUnit& unit = claimed.matrix_units.emplace_back(emulated(cooperative_unit({8, 16, 16}, 16)));
+  const std::string_view right = "floats[(at) + OWN_ROW(cell)]";
+  std::string helpers(unit.helpers);
+  unit.helpers = helpers.replace(helpers.find(right), right.size(), "floats[at]");
+  EXPECT_EQ(runtime::checked_facts(device_, claimed).matrix_units, target::universal_units());
+}
+
 TEST_P(SelfChecks, RunOnceAndKeepTheirVerdictsInTheCache) {
   if (!is_claimed("subgroup shuffles")) GTEST_SKIP() << "the device has no shuffles";
   open_with_broken(kOpGroupNonUniformShuffleXor);
