@@ -32,7 +32,7 @@ class SplitFloat32 : public Kernels {
     if (unit_.layout) return {"3x1x1 1x1x1 2", "1x1x1 2x1x1 1"};
     // The lanes that share a query each take whole vectors of its keys.
     const int keys = std::max(8 * unit_.worker_size / unit_.shape.m, 16) / unit_.shape.n;
-    return {text("1x1x1 1x{}x1 2", keys), text("3x1x1 1x{}x1 1", 32 / unit_.shape.n),
+    return {text("2x1x1 1x{}x1 2", keys), text("3x1x1 1x{}x1 1", 32 / unit_.shape.n),
             text("1x2x1 2x{}x1 1 lean", keys)};
   }
 
