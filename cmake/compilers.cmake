@@ -49,6 +49,16 @@ function(pumice_leave_unoptimised target)
   endif()
 endfunction()
 
+# For code whose loops run over every weight. At -O2, GCC vectorises only loops of a fixed length, and none that
+# chooses between floats. No option here changes a result.
+function(pumice_vectorise_loops target)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    target_compile_options(${target} PRIVATE -ftree-vectorize -fvect-cost-model=dynamic -fno-trapping-math)
+    # After a header's `#pragma GCC pop_options`, the options of the precompiled header would replace these.
+    set_target_properties(${target} PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
+  endif()
+endfunction()
+
 # pumice_export_only(TARGET PATTERN...) hides all other symbols of a shared library or module. Hidden visibility does
 # not reach the standard library's templates, nor a static C++ runtime, and another library's copies of those must
 # never replace ours, or the reverse. A DLL exports only what is marked, and nothing can replace its symbols.

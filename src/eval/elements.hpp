@@ -9,6 +9,9 @@ namespace pumice::eval {
 /// `results[i]` becomes the element at the flat position `base + offsets[i]`. A position out of range is
 /// clamped, and an empty tensor gives zeros. The tensor's bytes may be unaligned.
 void gather(const Value& tensor, int64_t base, const expr::Scalar* offsets, std::span<expr::Scalar> results);
+/// The same, but faster, for offsets of which each is one more than the one before.
+void gather_consecutive(const Value& tensor, int64_t base, const expr::Scalar* offsets,
+                        std::span<expr::Scalar> results);
 
 /// A tensor that is being filled.
 class TensorWriter {

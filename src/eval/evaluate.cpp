@@ -31,6 +31,16 @@ double points_in(const ir::Shape& shape) {
   return points;
 }
 
+/// `stored` is the writer's type.
+SweptBody written_to(TensorWriter& writer, const expr::Expr& body, ElementType stored) {
+  // Skip a final cast from one float type to the stored float type, because the writer rounds to that type
+  // anyway. Rounding twice would account for a third of the time that packing weights takes.
+  const bool only_rounds =
+      body.op() == expr::Op::cast && body.type() == stored && is_float(stored) && is_float(body[0].type());
+  return {only_rounds ? body[0] : body,
+          [&writer](int64_t start, std::span<const Scalar> values) { writer.write(start, values); }};
+}
+
 class Evaluator {
  public:
   Evaluator(std::span<const Value> inputs, std::span<const int64_t> symbols,
@@ -91,12 +101,7 @@ class Evaluator {
   [[nodiscard]] Value compute_map(const expr::Expr& body, ElementType stored,
                                   const std::vector<int64_t>& shape) const {
     TensorWriter writer(stored, shape);
-    // Skip a final cast from one float type to the stored float type, because the writer rounds to that type
-    // anyway. Rounding twice would account for a third of the time that packing weights takes.
-    const bool only_rounds =
-        body.op() == expr::Op::cast && body.type() == stored && is_float(stored) && is_float(body[0].type());
-    sweep(only_rounds ? body[0] : body, loops_over(shape), bindings_,
-          [&](int64_t start, std::span<const Scalar> values) { writer.write(start, values); });
+    sweep(std::array{written_to(writer, body, stored)}, loops_over(shape), bindings_);
     return std::move(writer).finish();
   }
 
@@ -157,6 +162,27 @@ class Evaluator {
 std::vector<Value> evaluate(std::span<const Tensor> roots, std::span<const Value> inputs,
                             std::span<const int64_t> symbols, const std::function<bool()>& is_cancelled) {
   return Evaluator(inputs, symbols, is_cancelled ? &is_cancelled : nullptr).run(roots);
+}
+
+bool can_share_a_sweep(const Tensor& a, const Tensor& b) {
+  const auto is_stored = [](const Tensor& operand) { return operand.as<ir::Constant>() != nullptr; };
+  return a.as<ir::Map>() != nullptr && b.as<ir::Map>() != nullptr && a.shape() == b.shape() &&
+         std::ranges::is_permutation(a.operands(), b.operands()) &&
+         std::ranges::all_of(a.operands(), is_stored);
+}
+
+std::vector<Value> values_in_one_sweep(std::span<const Tensor> maps) {
+  const Bindings bindings = bindings_of_constants(maps.front().operands());
+  const std::vector<int64_t> shape = ir::example_shape(maps.front().shape());
+  std::vector<TensorWriter> writers;
+  for (const Tensor& map : maps) writers.emplace_back(map.type(), shape);
+  std::vector<SweptBody> bodies;
+  for (size_t i = 0; i < maps.size(); ++i)
+    bodies.push_back(written_to(writers[i], ir::element_of(maps[i]), maps[i].type()));
+  sweep(bodies, loops_over(shape), bindings);
+  std::vector<Value> values;
+  for (TensorWriter& writer : writers) values.push_back(std::move(writer).finish());
+  return values;
 }
 
 double work_of(const Tensor& tensor) {

@@ -17,6 +17,12 @@ std::vector<Value> evaluate(std::span<const ir::Tensor> roots, std::span<const V
                             std::span<const int64_t> symbols = {},
                             const std::function<bool()>& is_cancelled = nullptr);
 
+/// Whether two constant tensors are Maps of one shape that read the same `ir::Constant` tensors, as the high
+/// and the low parts of a weight are.
+bool can_share_a_sweep(const ir::Tensor& a, const ir::Tensor& b);
+/// Computes tensors that `can_share_a_sweep`. What their definitions have in common is evaluated once.
+std::vector<Value> values_in_one_sweep(std::span<const ir::Tensor> maps);
+
 /// Estimates the work of computing this tensor alone, without its operands: the number of elements times the
 /// length of the reduction, if any. Dynamic sizes count with their example values.
 double work_of(const ir::Tensor& tensor);

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 
 #include "eval/elements.hpp"
 #include "expr/walk.hpp"
@@ -20,6 +21,11 @@ using expr::Op;
 using expr::Scalar;
 
 uint64_t bit(int axis) { return uint64_t{1} << static_cast<unsigned>(axis); }
+
+/// A cast from one such value to another changes nothing; see `Op`.
+bool is_computed_in_float32(const Expr& value) {
+  return value.type() == ElementType::float32 || is_16_bit_float(value.type().element);
+}
 
 /// Cuts a loop nest into blocks and iterates over them. A block spans `chunk_` iterations of the loop at
 /// level `split_`, and the whole of every loop inside that loop.
@@ -88,6 +94,13 @@ class Blocking {
   std::vector<int64_t> counters_ = std::vector<int64_t>(loops_.size());
 };
 
+bool is_consecutive(std::span<const Scalar> values) {
+  const auto skips = [](Scalar a, Scalar b) {
+    return static_cast<uint64_t>(b.integer) - static_cast<uint64_t>(a.integer) != 1;
+  };
+  return std::ranges::adjacent_find(values, skips) == values.end();
+}
+
 struct Step {
   enum class Kind : uint8_t {
     constant,  // The value `parameter`.
@@ -105,46 +118,64 @@ struct Step {
   const Value* tensor = nullptr;
   std::optional<Expr> node;
   /// The step's results. Holds a value for each point of a block if the step varies within a block or is read
-  /// by a step that does, and otherwise a single value.
-  std::vector<Scalar> values = std::vector<Scalar>(1);
+  /// by a step that does, and otherwise a single value. Empty if the result does not depend on the step.
+  std::vector<Scalar> values{};
+  /// For an offset: whether each of its values is one more than the one before.
+  bool is_consecutive = false;
 };
 
 class Program {
  public:
-  Program(const Expr& body, const Bindings& bindings, const Blocking& blocking)
+  Program(std::span<const SweptBody> bodies, const Bindings& bindings, const Blocking& blocking)
       : bindings_(bindings), blocking_(blocking), block_axes_(blocking.block_axes()) {
     zero_ = add({});
-    for (const Expr& node : expr::nodes_of(body)) step_of_.emplace(node, add_node(node));
-    widen(steps_.size() - 1);
+    for (const SweptBody& each : bodies) {
+      for (const Expr& node : expr::nodes_of(each.body)) {
+        if (!step_of_.contains(node)) step_of_.emplace(node, add_node(node));
+      }
+      results_.push_back(step_of_.at(each.body));
+    }
+    allocate_values();
   }
 
-  /// Returns the expression's values for the current block. Only the steps that depend on an axis in the bit
-  /// mask `moved` are recomputed, except that the first call computes every step.
-  std::span<const Scalar> run(uint64_t moved) {
+  /// Computes the current block. Only the steps that depend on an axis in the bit mask `moved` are
+  /// recomputed, except that the first call computes every step.
+  void run(uint64_t moved) {
     const size_t size = blocking_.size();
     for (Step& step : steps_) {
-      if (has_run_ && (step.axes & moved) == 0) continue;
-      execute(step, std::span(step.values).first(varies(step) ? size : 1));
+      if (step.values.empty() || (has_run_ && (step.axes & moved) == 0)) continue;
+      const auto results = std::span(step.values).first(varies(step) ? size : 1);
+      execute(step, results);
       if (!varies(step)) std::ranges::fill(step.values, Scalar(step.values.front()));
+      if (step.kind == Step::Kind::offset) step.is_consecutive = is_consecutive(results);
     }
     has_run_ = true;
-    return std::span(steps_.back().values).first(size);
+  }
+
+  [[nodiscard]] std::span<const Scalar> values_of(size_t body) const {
+    return std::span(steps_[results_[body]].values).first(blocking_.size());
   }
 
  private:
   [[nodiscard]] bool varies(const Step& step) const { return (step.axes & block_axes_) != 0; }
-  void widen(size_t step) { steps_[step].values.resize(blocking_.capacity()); }
+
+  /// Goes from the results back to the leaves, so that each step has seen all its readers.
+  void allocate_values() {
+    for (const size_t result : results_) steps_[result].values.resize(blocking_.capacity());
+    for (Step& step : std::views::reverse(steps_)) {
+      if (step.values.empty()) continue;
+      if (varies(step)) step.values.resize(blocking_.capacity());
+      for (size_t position = 0; position < step.operands.size(); ++position) {
+        const bool is_base = step.kind == Step::Kind::load && position == 0;
+        std::vector<Scalar>& values = steps_[step.operands[position]].values;
+        values.resize(std::max(values.size(), varies(step) && !is_base ? blocking_.capacity() : 1));
+      }
+    }
+  }
 
   size_t add(Step step) {
     for (const size_t operand : step.operands) step.axes |= steps_[operand].axes;
     steps_.push_back(std::move(step));
-    const Step& added = steps_.back();
-    if (varies(added)) {
-      widen(steps_.size() - 1);
-      for (const size_t operand : std::span(added.operands).subspan(added.kind == Step::Kind::load ? 1 : 0)) {
-        widen(operand);
-      }
-    }
     return steps_.size() - 1;
   }
 
@@ -159,10 +190,30 @@ class Program {
       case Op::load: return add_load(node);
       default: break;
     }
+    if (node.op() == Op::cast && is_computed_in_float32(node) && is_computed_in_float32(node[0]))
+      return step_of_.at(node[0]);
     ensure(node.op() != Op::variable, "a definition has no kernel variable");
     Step step{.kind = Step::Kind::compute, .node = node};
     for (const Expr& operand : node.operands()) step.operands.push_back(step_of_.at(operand));
     return add(std::move(step));
+  }
+
+  /// The values of a step, times a factor.
+  struct Term {
+    size_t step;
+    uint64_t factor;
+  };
+
+  /// Takes an index apart if it adds a part that varies within a block to one that changes between blocks, as
+  /// the indices of a packed weight do. Computing it whole would take several passes over every block.
+  void add_terms(const Expr& index, uint64_t factor, std::vector<Term>& terms) const {
+    const bool is_mixed =
+        index.type().is_index && (index.axes() & block_axes_) != 0 && (index.axes() & ~block_axes_) != 0;
+    if (is_mixed && index.op() == Op::add) {
+      for (const Expr& operand : index.operands()) add_terms(operand, factor, terms);
+    } else {
+      terms.push_back({step_of_.at(index), factor});
+    }
   }
 
   /// Adds the steps for a load. The flat position is the sum of each index times its stride, built as two
@@ -170,19 +221,21 @@ class Program {
   /// the block's own axes are added first, so that their partial sum is seldom recomputed.
   size_t add_load(const Expr& load) {
     const Value& tensor = bindings_.tensors.at(ir::Tensor::read_by(load));
-    std::vector<std::pair<size_t, int64_t>> terms;
-    int64_t stride = 1;
+    std::vector<Term> terms;
+    uint64_t stride = 1;
     for (size_t axis = load.operands().size(); axis-- > 0;) {
-      terms.emplace_back(step_of_.at(load[axis]), stride);
+      add_terms(load[axis], stride, terms);
       stride *= tensor.shape()[axis];
     }
     std::ranges::partition(terms,
-                           [&](const auto& term) { return (steps_[term.first].axes & ~block_axes_) == 0; });
+                           [&](const auto& term) { return (steps_[term.step].axes & ~block_axes_) == 0; });
     size_t base = zero_;
     size_t offsets = zero_;
     for (const auto& [index, factor] : terms) {
       size_t& sum = varies(steps_[index]) ? offsets : base;
-      sum = add({.kind = Step::Kind::offset, .operands = {sum, index}, .parameter = {.integer = factor}});
+      sum = add({.kind = Step::Kind::offset,
+                 .operands = {sum, index},
+                 .parameter = {.integer = static_cast<int64_t>(factor)}});
     }
     return add({.kind = Step::Kind::load, .operands = {base, offsets}, .tensor = &tensor});
   }
@@ -196,7 +249,10 @@ class Program {
       case Step::Kind::constant: results.front() = step.parameter; break;
       case Step::Kind::axis: blocking_.fill_axis(step.parameter.integer, results); break;
       case Step::Kind::offset: add_scaled(operands[0], operands[1], step.parameter.integer, results); break;
-      case Step::Kind::load: gather(*step.tensor, operands[0]->integer, operands[1], results); break;
+      case Step::Kind::load:
+        (steps_[step.operands[1]].is_consecutive ? gather_consecutive : gather)(
+            *step.tensor, operands[0]->integer, operands[1], results);
+        break;
       case Step::Kind::compute: {
         const Expr& node = step.node.value();
         expr::compute(node.op(), node.type(), node.operands().back().type(),
@@ -219,10 +275,18 @@ class Program {
   std::vector<Step> steps_;
   std::unordered_map<Expr, size_t> step_of_;
   size_t zero_ = 0;
+  std::vector<size_t> results_;
   bool has_run_ = false;
 };
 
 }  // namespace
+
+Bindings bindings_of_constants(std::span<const ir::Tensor> constants) {
+  Bindings bindings;
+  for (const ir::Tensor& tensor : constants)
+    bindings.tensors.emplace(tensor, tensor.as<ir::Constant>()->value.read());
+  return bindings;
+}
 
 void stop_if_cancelled(const Bindings& bindings) {
   if (bindings.is_cancelled != nullptr && (*bindings.is_cancelled)())
@@ -248,18 +312,25 @@ int64_t point_count(const Loops& loops) {
 
 void sweep(const Expr& body, const Loops& loops, const Bindings& bindings, const BlockConsumer& consume,
            int64_t block_size) {
+  sweep(std::array{SweptBody{body, consume}}, loops, bindings, block_size);
+}
+
+void sweep(std::span<const SweptBody> bodies, const Loops& loops, const Bindings& bindings,
+           int64_t block_size) {
   if (point_count(loops) == 0) return;
   uint64_t looped = 0;
   for (const Loop& loop : loops) looped |= bit(loop.axis);
-  ensure((body.axes() & ~looped) == 0, "a definition uses only its own axes");
+  for (const SweptBody& each : bodies)
+    ensure((each.body.axes() & ~looped) == 0, "a definition uses only its own axes");
 
   Blocking blocking(loops.empty() ? Loops{{.axis = 0, .extent = 1}} : loops, block_size);
-  Program program(body, bindings, blocking);
+  Program program(bodies, bindings, blocking);
   constexpr int64_t kBlocksBetweenLooks = 64;
   int64_t blocks = 0;
   for (uint64_t moved = UINT64_MAX; moved != 0; moved = blocking.advance()) {
     if (++blocks % kBlocksBetweenLooks == 0) stop_if_cancelled(bindings);
-    consume(blocking.start(), program.run(moved));
+    program.run(moved);
+    for (size_t i = 0; i < bodies.size(); ++i) bodies[i].consume(blocking.start(), program.values_of(i));
   }
 }
 

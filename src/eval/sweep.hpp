@@ -15,6 +15,8 @@ struct Bindings {
   const std::function<bool()>* is_cancelled = nullptr;
 };
 
+/// Reads tensors that are all of the kind `ir::Constant`.
+Bindings bindings_of_constants(std::span<const ir::Tensor> constants);
 void stop_if_cancelled(const Bindings& bindings);
 
 struct Loop {
@@ -43,6 +45,15 @@ using BlockConsumer = std::function<void(int64_t start, std::span<const expr::Sc
 /// whose order is unspecified. A block has at most `block_size` points, and never splits an inner loop that
 /// fits into a block together with the loops inside it.
 void sweep(const expr::Expr& body, const Loops& loops, const Bindings& bindings, const BlockConsumer& consume,
+           int64_t block_size = kBlockSize);
+
+struct SweptBody {
+  expr::Expr body;
+  BlockConsumer consume;
+};
+
+/// The same for several expressions. What they have in common is evaluated once.
+void sweep(std::span<const SweptBody> bodies, const Loops& loops, const Bindings& bindings,
            int64_t block_size = kBlockSize);
 
 }  // namespace pumice::eval

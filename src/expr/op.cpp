@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cmath>
 
 #include "expr/node.hpp"
 #include "support/element_type.hpp"
 #include "support/fail.hpp"
 #include "support/float_format.hpp"
+#include "support/quick_floats.hpp"
 
 namespace pumice::expr {
 namespace {
@@ -17,47 +17,45 @@ using Operands = std::span<const Scalar* const>;
 using Results = std::span<Scalar>;
 
 /// Applies `function` to each element of the operands, which are read as the C++ type `In`. A floating-point
-/// result is stored in `Scalar::real`, and any other result in `Scalar::integer`.
-template <class In, class Function>
+/// result is rounded to `Real` and stored in `Scalar::real`, and any other result in `Scalar::integer`.
+template <class In, class Real = double, class Function>
 void each(Operands operands, Results results, Function function) {
-  const auto read = [](Scalar value) {
+  const auto read = [](const Scalar& value) {
     if constexpr (std::is_floating_point_v<In>) {
       return value.real;
     } else {
       return static_cast<In>(value.integer);
     }
   };
-  const auto write = [](auto value) {
+  const auto write = [](Scalar& result, auto value) {
     if constexpr (std::is_floating_point_v<decltype(value)>) {
-      return Scalar{.real = value};
+      result.real = static_cast<Real>(value);
     } else {
-      return Scalar{.integer = static_cast<int64_t>(value)};
+      result.integer = static_cast<int64_t>(value);
     }
   };
   const Scalar* first = operands.front();
   const Scalar* last = operands.back();
   for (size_t i = 0; i < results.size(); ++i) {
     if constexpr (std::is_invocable_v<Function, In>) {
-      results[i] = write(function(read(first[i])));
+      write(results[i], function(read(first[i])));
     } else {
-      results[i] = write(function(read(first[i]), read(last[i])));
+      write(results[i], function(read(first[i]), read(last[i])));
     }
   }
 }
 
-/// Splitting float32 weights rounds millions of values to float16, so its normal numbers are rounded inline.
-double quickly_rounded_to(ElementType type, double value) {
-  const double size = std::abs(value);
-  if (type != ElementType::float16 || !(size >= 0x1p-14 && size <= kLargestHalf))
-    return rounded_to(type, value);
-  constexpr unsigned kDroppedBits = 42;
-  constexpr uint64_t kDropped = (uint64_t{1} << kDroppedBits) - 1;
-  const auto bits = std::bit_cast<uint64_t>(value);
-  return std::bit_cast<double>((bits + (kDropped / 2) + ((bits >> kDroppedBits) & 1U)) & ~kDropped);
+void round_to_type(ElementType type, Operands operands, Results results) {
+  LimitCheck check(kLargestHalf);
+  for (const Scalar& value : std::span(operands.front(), results.size())) check.take(value.real);
+  if (type == ElementType::float16 && !check.is_exceeded())
+    return each<double>(operands, results, [](double a) { return NearestHalf(a).value(); });
+  each<double>(operands, results, [type](double a) { return rounded_to(type, a); });
 }
 
+template <class Real>
 void compute_floats(Op op, Operands operands, Results results) {
-  const auto with = [&](auto function) { each<double>(operands, results, function); };
+  const auto with = [&](auto function) { each<double, Real>(operands, results, function); };
   switch (op) {
     case Op::add: return with([](double a, double b) { return a + b; });
     case Op::subtract: return with([](double a, double b) { return a - b; });
@@ -196,15 +194,10 @@ void compute_bit_cast(ElementType to, ElementType from, const Scalar* operands, 
   }
 }
 
-/// Reduces results that were computed in 64 bits to the width of `type`: integers wrap, and floats are
-/// rounded to float32.
-void narrow(Type type, Results results) {
+/// Wraps integers that were computed in 64 bits to the width of `type`.
+void wrap(Type type, Results results) {
   const int spare_bits = 64 - bit_size(type.element);
   if (spare_bits == 0 || type == ElementType::boolean) return;
-  if (is_float(type)) {
-    for (Scalar& result : results) result.real = static_cast<float>(result.real);
-    return;
-  }
   const bool keeps_sign = is_signed(type.element);
   for (Scalar& result : results) {
     const uint64_t raised = static_cast<uint64_t>(result.integer) << spare_bits;
@@ -218,9 +211,9 @@ void compute_on(Op op, Type type, Operands operands, Results results) {
   if (op == Op::cast) {
     compute_cast<In>(type, operands, results);
   } else if (op == Op::round_to_type) {
-    each<double>(operands, results, [&](double a) { return quickly_rounded_to(type.element, a); });
+    round_to_type(type.element, operands, results);
   } else if constexpr (std::is_floating_point_v<In>) {
-    compute_floats(op, operands, results);
+    (type == ElementType::float64 ? compute_floats<double> : compute_floats<float>)(op, operands, results);
   } else {
     compute_integers<In>(op, operands, results);
   }
@@ -306,7 +299,7 @@ void compute(Op op, Type type, Type operand_type, Operands operands, Results res
   } else {
     compute_on<int64_t>(op, type, operands, results);
   }
-  narrow(type, results);
+  if (!is_float(type)) wrap(type, results);
 }
 
 }  // namespace pumice::expr

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <set>
 
 #include "onnx/segment.hpp"
 #include "onnx/source_sections.hpp"
@@ -133,7 +134,7 @@ class Precompiler {
     file_.add(text("{}{}", section::examples_at(lowered.place), programs_++), examples.bytes());
     for (const plan::ShaderSource& shader : program.shaders) shaders_.emplace(shader.digest, shader);
     for (const plan::Buffer& buffer : program.buffers) {
-      if (buffer.weight) weights_.emplace(*buffer.weight, buffer.tensor);
+      if (buffer.weight && listed_weights_.insert(*buffer.weight).second) weights_.push_back(buffer.tensor);
     }
   }
 
@@ -162,20 +163,20 @@ class Precompiler {
   }
 
   void add_weights() {
-    const auto listed = std::views::values(weights_);
-    const std::vector<ir::Tensor> weights(listed.begin(), listed.end());
     const auto write = [&](size_t weight, uint64_t offset, std::span<const std::byte> bytes) {
-      if (offset == 0) file_.add(section::weight(weights[weight].digest()));
+      if (offset == 0) file_.add(section::weight(weights_[weight].digest()));
       file_.append(bytes);
     };
-    pack_weights(weights, write);
+    pack_weights(weights_, write);
   }
 
   TargetCompiler compiler_;
   ArchiveWriter file_;
   size_t programs_ = 0;
   std::map<Digest, plan::ShaderSource> shaders_;
-  std::map<Digest, ir::Tensor> weights_;
+  /// In the order of use, which keeps those together that are packed from the same constant.
+  std::vector<ir::Tensor> weights_;
+  std::set<Digest> listed_weights_;
 };
 
 }  // namespace

@@ -63,6 +63,27 @@ std::vector<Value> read_sources(std::span<const Piece> pieces) {
   return values;
 }
 
+/// Pieces that read the same elements are computed together.
+std::vector<Value> computed(std::span<const Piece> pieces) {
+  std::vector<std::vector<size_t>> groups;
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    const auto group = std::ranges::find_if(groups, [&](const std::vector<size_t>& members) {
+      const Piece& first = pieces[members.front()];
+      return first.offset == pieces[i].offset && eval::can_share_a_sweep(first.contents, pieces[i].contents);
+    });
+    (group == groups.end() ? groups.emplace_back() : *group).push_back(i);
+  }
+  std::vector<Value> values(pieces.size(), Value::none());
+  parallel_for(groups.size(), [&](size_t group) {
+    std::vector<ir::Tensor> contents;
+    for (const size_t member : groups[group]) contents.push_back(pieces[member].contents);
+    const std::vector<Value> results =
+        contents.size() > 1 ? eval::values_in_one_sweep(contents) : eval::evaluate(contents);
+    for (size_t i = 0; i < results.size(); ++i) values[groups[group][i]] = results[i];
+  });
+  return values;
+}
+
 struct DeviceWeight {
   vk::Device device;
   vk::Buffer buffer;
@@ -121,8 +142,7 @@ void pack_weights(std::span<const ir::Tensor> weights, const PieceTaker& take) {
     for (int64_t bytes = 0; count < pieces.size() && bytes < kBatchBytes; ++count)
       bytes += bytes_of(pieces[count].contents);
     sources = read_sources(pieces.first(count));  // A weight may span two batches.
-    std::vector<Value> packed(count, Value::none());
-    parallel_for(count, [&](size_t i) { packed[i] = eval::value_of(pieces[i].contents); });
+    const std::vector<Value> packed = computed(pieces.first(count));
     for (size_t i = 0; i < count; ++i) take(pieces[i].weight, pieces[i].offset, packed[i].bytes());
     pieces = pieces.subspan(count);
   }

@@ -5,9 +5,11 @@
 #include <cmath>
 #include <cstring>
 
+#include "eval/magnitudes.hpp"
 #include "eval/sweep.hpp"
 #include "ir/builder.hpp"
 #include "support/element_type.hpp"
+#include "support/float_format.hpp"
 
 namespace pumice::eval {
 namespace {
@@ -155,6 +157,73 @@ TEST(Evaluate, RoundsFloat16OnlyInResults) {
   EXPECT_EQ(results.at(0).type(), ElementType::float16);
   EXPECT_EQ(doubles(results.at(0)), Doubles{INFINITY});
   EXPECT_EQ(doubles(results.at(1)), Doubles{256});
+}
+
+TEST(Evaluate, RoundsToEveryFloat16AsTheGeneralConversionDoes) {
+  using enum ElementType;
+  Doubles values;
+  for (uint64_t code = 0; code < 0x7bff; ++code) {
+    const double tie = (decode_float(float16, code) + decode_float(float16, code + 1)) / 2;
+    for (const double size :
+         {decode_float(float16, code), std::nextafter(tie, 0), tie, std::nextafter(tie, 1e9)})
+      values.insert(values.end(), {size, -size});
+  }
+  values.insert(values.end(), {1e-300, 65504, 65519, 65520, -1e300, INFINITY, NAN});
+  const Tensor x = ir::constant(Value({std::ssize(values)}, values));
+  const Value stored = value_of(ir::converted(x, float16));
+  const Value rounded = value_of(ir::map(x.shape(), [&](const Indices& at) {
+    return expr::cast(float32, expr::rounding_cast(float16, x(at)));
+  }));
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    ASSERT_EQ(element_bits(stored, i), encode_float(float16, values[i])) << values[i];
+    ASSERT_EQ(element_bits(rounded, i), encode_float(float32, rounded_to(float16, values[i]))) << values[i];
+  }
+}
+
+TEST(Evaluate, CopiesKeepTheBitsOfASignallingNan) {
+  const std::vector<uint32_t> bits{0x3f800000, 0x7f800001, 0xff800000, 0xffc00002};
+  const Tensor x = ir::constant(Value::copy_of(ElementType::float32, {4}, std::as_bytes(std::span(bits))));
+  const Value copy = value_of(ir::map({3}, [&](const Indices& at) { return x({at[0] + 1}); }));
+  for (int64_t i = 0; i < 3; ++i) EXPECT_EQ(element_bits(copy, i), bits[i + 1]);
+}
+
+TEST(Evaluate, MapsThatShareASweepGetTheirOwnValues) {
+  const Tensor x = ir::constant(pattern({90, 48}));
+  // The first and the last axis both move along a row of x, but only the last does so within a block.
+  const auto element = [&](const Indices& at) { return x({at[1], (at[0] * 16) + at[2]}); };
+  const std::vector maps{ir::map({3, 90, 16}, [&](const Indices& at) { return (element(at) * 3) + 1; }),
+                         ir::map({3, 90, 16}, [&](const Indices& at) {
+                           return expr::cast(ElementType::float16, element(at) * 3);
+                         })};
+  ASSERT_TRUE(can_share_a_sweep(maps[0], maps[1]));
+  EXPECT_FALSE(can_share_a_sweep(maps[0], ir::converted(x, ElementType::float16)));
+  const std::vector<Value> values = values_in_one_sweep(maps);
+  const Doubles source = run(x);
+  for (int64_t i = 0; i < values[0].size(); ++i) {
+    const double tripled = 3 * source[(i / 16 % 90 * 48) + (i / 16 / 90 * 16) + (i % 16)];
+    ASSERT_EQ(element_as_double(values[0], i), tripled + 1);
+    ASSERT_EQ(element_as_double(values[1], i), tripled);
+  }
+}
+
+TEST(Magnitudes, AreTheSameInBothOrdersOfVisiting) {
+  for (const int64_t length : {3, 1500}) {
+    std::vector<float> elements(4 * length, 0);
+    elements[1] = -5;
+    elements[length - 1] = 0.25F;
+    elements[length] = 1e-40F;
+    elements[(3 * length) - 2] = NAN;
+    elements[(3 * length) - 1] = 2;
+    const Tensor x = ir::constant(Value({4, length}, elements));
+    for (const bool lines_are_adjacent : {false, true}) {
+      const auto [largest, smallest] = magnitudes_of(
+          ir::map(x.shape(), [&](const Indices& at) { return x(at) * 2; }), 1, lines_are_adjacent);
+      EXPECT_EQ(largest[0], 10);
+      EXPECT_TRUE(std::isnan(largest[2]));
+      EXPECT_EQ(largest[3], 0);
+      EXPECT_EQ(smallest, (std::vector<float>{0.5F, INFINITY, 4, INFINITY}));
+    }
+  }
 }
 
 }  // namespace

@@ -1,0 +1,1 @@
+pumice_vectorise_loops(pumice_expr)
