@@ -69,21 +69,25 @@ class MatmulPrinter {
     const MatmulOperand& b = mapping_.b;
     const int width = unit_.format.vector_width();
     const Expr k_range = loaded_k() / width;
-    const auto add_hook = [&](std::string_view name, const MatmulOperand& operand) {
+    const bool has_weights = b.packed.value().is_constant();
+    shader_.define("B_MAY_LOSE_BITS", static_cast<int>(!has_weights));
+    const auto add_hook = [&](std::string_view name, const MatmulOperand& operand, bool joins_parts) {
       const ir::Shape ranges{template_batches(), passes::count_of(operand.own_axes), k_range};
       shader_.add_float_hook(name, ranges, width, [&](const ir::Indices& arguments, int component) {
         const ir::Indices at = unsplit(arguments, k_range);
         const ir::Indices element{at[0], at[1], (at[2] * width) + component};
-        return TiledShader::LoadedElement{operand.low ? indexing_.weight_at(operand, element)
+        return TiledShader::LoadedElement{joins_parts ? indexing_.weight_at(operand, element)
                                                       : indexing_.element_at(operand, at, width, component)};
       });
     };
-    add_hook("load_a", a);
-    add_hook("load_weights", b);
+    add_hook("load_a", a, false);
+    // Weights are on the device only as their parts.
+    add_hook("load_whole_b", b, has_weights);
+    const ir::Tensor& scales = low.columns.scales;
     shader_.add_float_hook(
-        "load_column_scales", {template_batches(), low.scales.shape()[1] / 4, 1}, 4,
+        "load_column_scales", {template_batches(), scales.shape()[1] / 4, 1}, 4,
         [&](const ir::Indices& at, int component) {
-          return TiledShader::LoadedElement{low.scales({at[0] / splits_, (at[1] * 4) + component})};
+          return TiledShader::LoadedElement{scales({at[0] / splits_, (at[1] * 4) + component})};
         });
     if (unit_.layout) {
       add_packed_fragment_hook("load_b", b.packed.value());

@@ -10,7 +10,7 @@
 #include "schedule/matmul_tiles.hpp"
 #include "schedule/prologues.hpp"
 #include "schedule/split.hpp"
-#include "schedule/split_weights.hpp"
+#include "schedule/split_operand.hpp"
 #include "schedule/tile_choice.hpp"
 #include "support/fail.hpp"
 #include "support/rounding.hpp"
@@ -55,7 +55,7 @@ class MatmulScheduler {
         axes_(as_matmul(kernel).value()),
         context_(context),
         block_scaled_(passes::block_scaled_operands(kernel)),
-        split_weights_(weights_worth_splitting()),
+        scaled_b_(b_worth_splitting()),
         unit_(best_unit()),
         store_width_(store_width_of(kernel, axes_, context.storage)),
         indexing_(kernel, unit_, store_width_),
@@ -115,21 +115,25 @@ class MatmulScheduler {
 
   // ---- The matrix unit ----
 
-  /// The choice does not depend on M, so that a decoder's prefill and its steps share their weights.
-  [[nodiscard]] std::optional<SplitWeights> weights_worth_splitting() const {
+  /// For weights the choice does not depend on M, so that a decoder's prefill and its steps share them.
+  [[nodiscard]] std::optional<ScaledOperand> b_worth_splitting() const {
     // A narrower or shallower matmul would fill little of a fragment.
     constexpr int kFewestColumns = 16;
     constexpr int kLeastDepth = 32;
-    // The low parts and the scales each take a binding, as the output does.
-    constexpr size_t kFurtherTensors = 3;
+    const bool has_weights = is_float_weight(sum_.b, axes_.n);
+    // Both parts, the scales and the output each take a binding. Weights themselves are not bound.
+    const size_t further_tensors = has_weights ? 3 : 4;
     const std::vector<MatrixUnit> units = usable_units(kernel_, context_);
-    // Weights that are float16 already are packed as such, and two parts would take twice the memory.
-    if (!units.front().splits_float32 || !is_float_weight(sum_.b, axes_.n) || is_float16(sum_.b) ||
-        !is_read_along_k(sum_.a, axes_.m) || count_of(axes_.n).as_int() < kFewestColumns ||
-        count_of(kernel_.inner).as_int() < kLeastDepth ||
-        passes::tensors_in(loads_of(kernel_)).size() + kFurtherTensors > context_.most_tensors)
+    // Two parts of a B that is float16 already would take twice the memory.
+    if (!units.front().splits_float32 || is_float16(sum_.b) || !is_read_along_k(sum_.a, axes_.m) ||
+        example_value(count_of(axes_.n)) < kFewestColumns ||
+        example_value(count_of(kernel_.inner)) < kLeastDepth ||
+        passes::tensors_in(loads_of(kernel_)).size() + further_tensors > context_.most_tensors)
       return std::nullopt;
-    return split_weights(kernel_);
+    if (has_weights) return scaled_weights(kernel_);
+    // A GEMV would join the parts again, and cannot repair what they have lost.
+    if (axes_.m.empty() || kernel_.prologue || !repays_packing_in_each_run(sum_.b)) return std::nullopt;
+    return scaled_in_each_run(kernel_, context_.storage);
   }
 
   [[nodiscard]] MatrixUnit best_unit() const {
@@ -138,8 +142,7 @@ class MatmulScheduler {
       if (unit && !fitting_tiles(*unit).empty()) return *unit;
     }
     for (const MatrixUnit& unit : usable_units(kernel_, context_)) {
-      const bool suits =
-          unit.splits_float32 ? split_weights_.has_value() : !unit.layout || suits_a_lane_layout();
+      const bool suits = unit.splits_float32 ? scaled_b_.has_value() : !unit.layout || suits_a_lane_layout();
       if (suits && !fitting_tiles(unit).empty()) return unit;
     }
     fail<InternalError>("internal error, please report it: no matrix unit has a tile that fits the device");
@@ -265,14 +268,13 @@ class MatmulScheduler {
               .scale = scale};
     }
     MatmulOperand b{.element = sum_.b, .own_axes = axes_.n};
-    if (split_weights_ && unit_.splits_float32) {
-      const auto packed = [&](const Expr& element) {
-        const MatmulOperand part{.element = element, .own_axes = axes_.n};
-        return unit_.layout ? indexing_.packed_as_fragments(part)
-                            : indexing_.packed_as_matrix(part, unit_.format.operand);
-      };
-      b.packed = packed(split_weights_->high);
-      b.low = {packed(split_weights_->low), split_weights_->scales};
+    if (scaled_b_ && unit_.splits_float32) {
+      const MatmulOperand scaled{.element = scaled_b_->element, .own_axes = axes_.n};
+      const auto [high, low] =
+          parts_of(unit_.layout ? indexing_.packed_as_fragments(scaled)
+                                : indexing_.packed_as_matrix(scaled, ElementType::float32));
+      b.packed = high;
+      b.low = {low, scaled_b_->columns};
       return b;
     }
     const bool is_float = is_float_weight(sum_.b, axes_.n);
@@ -372,7 +374,7 @@ class MatmulScheduler {
   passes::MatmulAxes axes_;
   const Context& context_;
   std::optional<passes::BlockScaledOperands> block_scaled_;
-  std::optional<SplitWeights> split_weights_;
+  std::optional<ScaledOperand> scaled_b_;
   MatrixUnit unit_;
   int store_width_;
   MatmulIndexing indexing_;
@@ -393,15 +395,20 @@ Candidates matmul_candidates(const Kernel& kernel, const Context& context) {
   return MatmulScheduler(kernel, context).candidates();
 }
 
-std::optional<Kernel> packing_for(const Dispatch& dispatch) {
+std::vector<Kernel> packing_for(const Dispatch& dispatch) {
   const auto* mapping = std::get_if<MatmulMapping>(&dispatch.mapping);
-  if (mapping == nullptr || !mapping->b.packed || mapping->b.packed->is_constant()) return std::nullopt;
-  const Tensor& packed = *mapping->b.packed;
-  const ir::Indices axes = ir::axes_of(packed.shape());
-  Kernel packing = passes::elementwise_kernel(packed, axes, axes, packed.as<ir::Map>()->body);
-  packing.vector_axis = axes.back();
-  packing.origins = dispatch.kernel.origins;
-  return packing;
+  if (mapping == nullptr || !mapping->b.packed || mapping->b.packed->is_constant()) return {};
+  const auto kernel_for = [](const Tensor& packed) {
+    const ir::Indices axes = ir::axes_of(packed.shape());
+    Kernel packing = passes::elementwise_kernel(packed, axes, axes, ir::element_of(packed));
+    packing.vector_axis = axes.back();
+    return packing;
+  };
+  std::vector<Kernel> kernels{kernel_for(*mapping->b.packed)};
+  if (const std::optional<MatmulOperand::LowParts>& low = mapping->b.low)
+    kernels = {low->columns.kernel.value(), kernels.front(), kernel_for(low->packed)};
+  for (Kernel& kernel : kernels) kernel.origins = dispatch.kernel.origins;
+  return kernels;
 }
 
 int64_t fewest_int8_activation_rows(const target::DeviceFacts& device, const PerformanceModel& model) {

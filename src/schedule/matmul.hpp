@@ -13,9 +13,9 @@ bool rows_can_share_weights(const Kernel& kernel);
 
 Candidates matmul_candidates(const Kernel& kernel, const Context& context);
 
-/// If the dispatch reads a packed copy of an operand that is no weight, returns the kernel that makes that
-/// copy in each run. Weights need none, since the host packs them once.
-std::optional<Kernel> packing_for(const Dispatch& dispatch);
+/// If the dispatch reads a packed copy of an operand that is no weight, returns the kernels that make that
+/// copy in each run, in order. Weights need none, since the host packs them once.
+std::vector<Kernel> packing_for(const Dispatch& dispatch);
 
 /// Which quantised matmuls are faster with int8 operands than with float16 or float32 ones.
 passes::Int8Matmuls fast_int8_matmuls(const target::DeviceFacts& device, const PerformanceModel& model);

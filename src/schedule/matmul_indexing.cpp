@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "schedule/split_weights.hpp"
+#include "schedule/split_operand.hpp"
 
 namespace pumice::schedule {
 
@@ -74,7 +74,8 @@ Expr MatmulIndexing::weight_at(const MatmulOperand& b, const ir::Indices& at) co
     return unit_.layout ? packed_fragment_element(packed, at) : packed_element(part, at);
   };
   const Expr element = element_of(b.packed.value());
-  return b.low ? joined_weight(element, element_of(b.low->packed), b.low->scales({at[0], at[1]})) : element;
+  return b.low ? joined_weight(element, element_of(b.low->packed), b.low->columns.scales({at[0], at[1]}))
+               : element;
 }
 
 // The inverse of `element_in_block`.

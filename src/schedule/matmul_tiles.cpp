@@ -54,7 +54,7 @@ int64_t cooperative_shared_vectors(const MatrixUnit& unit, const Tile& tile) {
 int64_t split_shared_vectors(const MatrixUnit& unit, const Tile& tile) {
   const Mnk size = tile.size(unit);
   const int64_t k_vectors = size.k / unit.format.vector_width();
-  const int64_t losses = size.m / 4;
+  const int64_t losses = size.m / 2;
   if (unit.kind == known_layout) {
     const int64_t blocks = int64_t{tile.stages} * (size.m / 16) * (k_vectors / 4);
     return std::max(blocks * 132, merged_vectors(unit, tile)) + (blocks * 4) + losses + 1;

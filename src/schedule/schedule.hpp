@@ -3,6 +3,7 @@
 #pragma once
 
 #include "schedule/linear_index.hpp"
+#include "schedule/split_operand.hpp"
 #include "schedule/tile.hpp"
 #include "target/device_facts.hpp"
 
@@ -61,8 +62,7 @@ struct MatmulOperand {
 
   struct LowParts {
     Tensor packed;
-    /// As `SplitWeights::scales`.
-    Tensor scales;
+    ColumnScales columns;
   };
   /// Present for B exactly if the unit splits float32. `packed` then has the high parts, in the same order.
   std::optional<LowParts> low{};

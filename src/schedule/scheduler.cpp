@@ -116,9 +116,10 @@ ScheduledGraph schedule(passes::KernelGraph graph, const target::DeviceFacts& de
   // packed copy.
   std::unordered_set<Tensor> packed;
   for (Candidates& candidates : all) {
-    const std::optional<Kernel> packing = packing_for(candidates.front().dispatches.front());
-    if (packing && packed.insert(packing->output).second)
-      scheduled.kernels.push_back(with_fallback(whole_device, *packing));
+    for (const Kernel& packing : packing_for(candidates.front().dispatches.front())) {
+      if (packed.insert(packing.output).second)
+        scheduled.kernels.push_back(with_fallback(whole_device, packing));
+    }
     scheduled.kernels.push_back(std::move(candidates));
   }
   passes::finish_pass("schedule", scheduled, options);

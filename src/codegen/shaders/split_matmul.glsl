@@ -1,38 +1,60 @@
 // Shared by the matmul templates that split float32: brings the operands into float16's range, and computes again, with
 // plain float32 arithmetic, any result for which that has cost accuracy.
 //
-// The host has split B, after scaling the largest weight of each column to between 2^14 and 2^15, and has made sure
-// that no weight loses bits. A is scaled in the same way as it is loaded, in blocks of one row. An element that is 2^29
-// times smaller than the largest of its block does lose bits. That seldom matters, as a result is usually far larger
-// than what was lost. So each row has a threshold, and only a result below that is doubtful. So is one that is not
-// finite, since splitting an infinity gives NaN.
+// B has been split already, after the largest element of each column was scaled to between 2^14 and 2^15. A is scaled
+// in the same way as it is loaded, in blocks: a block is one worker's part of a row in one step. An element that is
+// 2^29 times smaller than the largest of its block or column loses bits. That seldom matters, as a result is usually
+// far larger than what was lost. So only a result below a threshold is doubtful. So is one that is not finite, since
+// splitting an infinity gives NaN.
 //
-// The hooks are those of tile.glsl, except that `load_a` gives eight floats as a mat2x4, and there are three more:
+// B_MAY_LOSE_BITS is 0 for weights, which the host has checked. The hooks are those of tile.glsl, except that `load_a`
+// gives eight floats as a mat2x4, and there are three more:
 //   uvec4 load_b_low(int batch, int line, int k)         as `load_b`, which gives the high parts
-//   mat2x4 load_weights(int batch, int column, int k)    eight weights along K, with their parts joined again
-//   vec4 load_column_scales(int batch, int first_column_over_4, 0)    from sums to results; 0 for a column of zeros
+//   mat2x4 load_whole_b(int batch, int column, int k)    eight elements along K, neither scaled nor split
+//   vec4 load_column_scales(int batch, int first_column_over_4, 0)    from sums to results, as `ColumnScales::scales`
 
-// The largest scale of a block that lost bits, for each row. Positive floats are ordered as their bits are.
+// What bounds the errors in one row of results.
+struct RowBounds {
+  float lossy_scale;  // The largest scale of a block that lost bits.
+  float largest;      // The size of the largest element, by which the bits that B lost may be multiplied.
+};
+const RowBounds no_bounds = RowBounds(0.0, 0.0);
+
+// Those of all the workers. Positive floats are ordered as their bits are.
 shared uint lossy_scales[TILE_M];
+#if B_MAY_LOSE_BITS
+shared uint largest_elements[TILE_M];
+#endif
 
-// A barrier must come between this and `report_loss`, and another between that and `finish_sums`.
-void clear_losses() { EACH_SHARE(TILE_M) lossy_scales[SHARE] = 0u; }
-void report_loss(int row_in_tile, float lossy_scale) {
-  if (lossy_scale > 0.0) atomicMax(lossy_scales[row_in_tile], floatBitsToUint(lossy_scale));
+// A barrier must come between this and `report_bounds`, and another between that and `finish_sums`.
+void clear_bounds() {
+  EACH_SHARE(TILE_M) lossy_scales[SHARE] = 0u;
+#if B_MAY_LOSE_BITS
+  EACH_SHARE(TILE_M) largest_elements[SHARE] = 0u;
+#endif
+}
+
+void report_bounds(int row_in_tile, RowBounds bounds) {
+  if (bounds.lossy_scale > 0.0) atomicMax(lossy_scales[row_in_tile], floatBitsToUint(bounds.lossy_scale));
+#if B_MAY_LOSE_BITS
+  atomicMax(largest_elements[row_in_tile], floatBitsToUint(bounds.largest));
+#endif
 }
 
 // Splits one vector of a block that `block_lanes` neighbouring lanes hold. The block's products must be multiplied by
-// `scale`, which also undoes the 2^14 of the weights. If the vector loses bits, `lossy_scale` is raised to that.
-Parts split_block(mat2x4 values, const int block_lanes, out float scale, inout float lossy_scale) {
+// `scale`, which also undoes the 2^14 of B.
+Parts split_block(mat2x4 values, const int block_lanes, out float scale, inout RowBounds bounds) {
+  float largest = largest_of(values);
+  bounds.largest = max(bounds.largest, largest);
   // The lower limit keeps the scaled sums clear of float32's own underflow.
-  float largest = max(largest_of(values), exp2(-60.0));
+  largest = max(largest, exp2(-60.0));
   EACH(bit, findMSB(block_lanes)) largest = max(largest, shuffle_xor(largest, 1 << bit));
   uint power = floatBitsToUint(largest) & 0x7f800000u;
   scale = uintBitsToFloat(power - (28u << 23));
   // The shift drops the sign, and the subtraction turns zeros, which lose nothing, into the largest numbers.
   uint smallest = 0xffffffffu;
   EACH(e, 8) smallest = min(smallest, (floatBitsToUint(values[e / 4][e % 4]) << 1) - 1u);
-  lossy_scale = max(lossy_scale, smallest < (power - (29u << 23)) << 1 ? scale : 0.0);
+  bounds.lossy_scale = max(bounds.lossy_scale, smallest < (power - (29u << 23)) << 1 ? scale : 0.0);
   return split(values * uintBitsToFloat(((2u * 127u + 14u) << 23) - power));
 }
 
@@ -45,7 +67,12 @@ ivec2 place_of_vector(int index);
 // Turns the sums of vector `index` into results, and notes whether they are doubtful.
 void finish_sums(int index, int row, int column_vector, inout vec4 values[STORE_VEC4S]) {
   // An element that loses bits puts a sum off by about 2^-23 of its block's scale, and such errors add up like noise.
-  float threshold = uintBitsToFloat(lossy_scales[row - first_row]) * (0.5 * sqrt(float(K_STEPS * TILE_K)));
+  float margin = 0.5 * sqrt(float(K_STEPS * TILE_K));
+  float threshold = uintBitsToFloat(lossy_scales[row - first_row]) * margin;
+#if B_MAY_LOSE_BITS
+  // The same holds for an element of B, with the scale of the block that it meets, which may be the row's largest.
+  float lossy_column_threshold = uintBitsToFloat(largest_elements[row - first_row]) * (exp2(-28.0) * margin);
+#endif
   bool is_doubtful = false;
   EACH(q, STORE_VEC4S) {
     vec4 scales = load_column_scales(batch, min(column_vector, (SIZE_N - 1) / (4 * STORE_VEC4S)) * STORE_VEC4S + q, 0);
@@ -53,6 +80,11 @@ void finish_sums(int index, int row, int column_vector, inout vec4 values[STORE_
     vec4 small = mix(sizes, vec4(3.0e38), equal(scales, vec4(0.0)));
     is_doubtful = any(bvec3(is_doubtful, min(min(small.x, small.y), min(small.z, small.w)) < threshold,
                             !is_finite((sizes.x + sizes.y) + (sizes.z + sizes.w))));
+#if B_MAY_LOSE_BITS
+    vec4 column_thresholds = mix(vec4(0.0), vec4(lossy_column_threshold), lessThan(scales, vec4(0.0)));
+    is_doubtful = any(bvec2(is_doubtful, any(lessThan(sizes, column_thresholds))));
+    scales = abs(scales);
+#endif
     values[q] *= scales;
   }
   doubtful |= uint(is_doubtful) << index;
@@ -69,7 +101,7 @@ void redo_doubtful_results() {
     [[dont_unroll]] for (int k = 0; k < K_STEPS * TILE_K / 8; ++k) {
       mat2x4 a = load_a(batch, row, k);
       EACH(q, STORE_VEC4S) EACH(c, 4) {
-        mat2x4 b = load_weights(batch, min((place.y * STORE_VEC4S + q) * 4 + c, SIZE_N - 1), k);
+        mat2x4 b = load_whole_b(batch, min((place.y * STORE_VEC4S + q) * 4 + c, SIZE_N - 1), k);
         values[q][c] += dot(a[0], b[0]) + dot(a[1], b[1]);
       }
     }

@@ -1,5 +1,5 @@
 // A tiled matmul of split float32, for cooperative matrices of unknown layout. split_matmul.glsl has the arithmetic. Both
-// operands are K-major and pass through shared memory, and a block of A is one worker's part of a row in one step.
+// operands are K-major and pass through shared memory.
 
 // A line in shared memory has the high parts of a row or a column, then its low parts, and one unused vector that avoids
 // bank conflicts. After the lines come the scales, each repeated FRAGMENT_N times, so that they load as accumulators.
@@ -11,7 +11,7 @@ shared uvec4 staged[max(PIPELINE_STAGES * stage_size, bands_size)];
 
 mat2x4 a_prefetched[CEIL_DIV(a_vectors, WORKGROUP_SIZE)];
 Parts b_prefetched[CEIL_DIV(b_vectors, WORKGROUP_SIZE)];
-float lossy[CEIL_DIV(a_vectors, WORKGROUP_SIZE)];
+RowBounds bounds[CEIL_DIV(a_vectors, WORKGROUP_SIZE)];
 
 // Eight invocations write at a time. If they have two lines, those are four apart, which avoids bank conflicts.
 int spread(int line) { return line_vectors == 4 ? (line & ~7) + (line & 1) * 4 + (line >> 1 & 3) : line; }
@@ -37,7 +37,7 @@ int stage_of(int step) { return PIPELINE_STAGES == 2 ? (step & 1) * stage_size :
 void write_shared(int step) {
   EACH(i, a_prefetched.length()) {
     float scale;
-    Parts parts = split_block(a_prefetched[i], block_vectors, scale, lossy[i]);
+    Parts parts = split_block(a_prefetched[i], block_vectors, scale, bounds[i]);
     if (!IS_SHARE(a_vectors)) continue;
     write_parts(stage_of(step) + LINE * pitch + PLACE, parts);
     int first = stage_of(step) + scales_start + LINE * scales_pitch + quotient(PLACE, block_vectors) * scale_vectors;
@@ -82,8 +82,8 @@ void multiply(int stage) {
 void main() {
   if (!locate_tile(WORKER, SIZE_N)) return;
   EACH(i, FRAGMENTS_M) EACH(j, FRAGMENTS_N) accumulators[i][j] = ZERO_FRAGMENT;
-  EACH(i, lossy.length()) lossy[i] = 0.0;
-  clear_losses();
+  EACH(i, bounds.length()) bounds[i] = no_bounds;
+  clear_bounds();
   prefetch(0);
   write_shared(0);
   [[dont_unroll]] for (int step = 0; step < K_STEPS - 1; ++step) {
@@ -93,7 +93,7 @@ void main() {
     write_shared(step + 1);
   }
   multiply(stage_of(K_STEPS - 1));
-  EACH_SHARE(a_vectors) report_loss(LINE, lossy[i]);
+  EACH_SHARE(a_vectors) report_bounds(LINE, bounds[i]);
   finish();
   redo_doubtful_results();
 }

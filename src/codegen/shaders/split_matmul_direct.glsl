@@ -1,48 +1,49 @@
 // A tiled matmul of split float32, for a matrix unit with a known lane layout. Operands move as in matmul_direct.glsl,
-// and split_matmul.glsl has the arithmetic. A block of A is one worker's part of a row in one step.
+// and split_matmul.glsl has the arithmetic.
 
-// 16 rows of 32 elements lie in shared memory as two fragments of high parts and two of low parts, each in the order of
-// its 32 lanes. Four unused vectors after each block avoid bank conflicts.
-const int staged_pitch = 132, stage_blocks = (TILE_M / 16) * (k_vectors / 4);
-shared uvec4 staged[max(max(PIPELINE_STAGES * stage_blocks * staged_pitch, merged_size), 1)];
+// A slab of A is 16 rows of 32 elements. It lies in shared memory as two fragments of high parts and two of low parts,
+// each in the order of its 32 lanes. Four unused vectors after each slab avoid bank conflicts.
+const int staged_pitch = 132, stage_slabs = (TILE_M / 16) * (k_vectors / 4);
+shared uvec4 staged[max(max(PIPELINE_STAGES * stage_slabs * staged_pitch, merged_size), 1)];
 
-// One lane's part of such a block, with the scales of its two rows.
-struct BlockOfA {
+// One lane's part of a slab, with the scales of the blocks in its two rows.
+struct Slab {
   uvec4 high[2], low[2];
   vec2 scales;
 };
 
-BlockOfA split_rows(mat2x4 rows[2], inout float lossy[2]) {
-  BlockOfA block;
+Slab split_rows(mat2x4 rows[2], inout RowBounds bounds[2]) {
+  Slab slab;
   Parts parts[2];
-  EACH(r, 2) parts[r] = split_block(rows[r], 4 * FRAGMENTS_K, block.scales[r], lossy[r]);
+  EACH(r, 2) parts[r] = split_block(rows[r], 4 * FRAGMENTS_K, slab.scales[r], bounds[r]);
   EACH(which, 2) {
-    block.high[which] = a_fragment(parts[0].high, parts[1].high, which);
-    block.low[which] = a_fragment(parts[0].low, parts[1].low, which);
+    slab.high[which] = a_fragment(parts[0].high, parts[1].high, which);
+    slab.low[which] = a_fragment(parts[0].low, parts[1].low, which);
   }
-  return block;
+  return slab;
 }
 
 #if PIPELINE_STAGES == 0
-mat2x4 prefetched[FRAGMENTS_K][FRAGMENTS_M][2];
-float lossy[FRAGMENTS_M][2];
+// FRAGMENTS_K is 1, so a quad holds a whole block.
+mat2x4 prefetched[FRAGMENTS_M][2];
+RowBounds bounds[FRAGMENTS_M][2];
 #define OWN_ROW(i) ((worker_m * FRAGMENTS_M + i) * 16 + r * 8 + QUAD)
 
-void load_own_a(int step, int d, int i) {
-  EACH(r, 2) prefetched[d][i][r] = a_at(OWN_ROW(i), step * k_vectors + (worker_k * FRAGMENTS_K + d) * 4 + LANE_IN_QUAD);
+void load_own_a(int step, int i) {
+  EACH(r, 2) prefetched[i][r] = a_at(OWN_ROW(i), step * k_vectors + worker_k * 4 + LANE_IN_QUAD);
 }
 
-BlockOfA take_a(int step, int d, int i, bool has_next) {
-  BlockOfA block = split_rows(prefetched[d][i], lossy[i]);
-  if (has_next) load_own_a(step + 1, d, i);
-  return block;
+Slab take_a(int step, int d, int i, bool has_next) {
+  Slab slab = split_rows(prefetched[i], bounds[i]);
+  if (has_next) load_own_a(step + 1, i);
+  return slab;
 }
 
-void report_losses() { EACH(i, FRAGMENTS_M) EACH(r, 2) report_loss(OWN_ROW(i), lossy[i][r]); }
+void report_rows() { EACH(i, FRAGMENTS_M) EACH(r, 2) report_bounds(OWN_ROW(i), bounds[i][r]); }
 #else
-shared vec2 staged_scales[PIPELINE_STAGES * stage_blocks][8];
+shared vec2 staged_scales[PIPELINE_STAGES * stage_slabs][8];
 mat2x4 prefetched[copies][2];
-float lossy[copies][2];
+RowBounds bounds[copies][2];
 
 // All invocations load and split, as that exchanges values between lanes. Those beyond the tile then drop theirs.
 void prefetch(int step) {
@@ -51,33 +52,33 @@ void prefetch(int step) {
 
 void write_shared(int step) {
   EACH(i, copies) {
-    BlockOfA block = split_rows(prefetched[i], lossy[i]);
-    int at = (step & 1) * stage_blocks + (LINE >> 3) * (k_vectors / 4) + (PLACE >> 2), lane = (LINE & 7) * 4 + (PLACE & 3);
+    Slab slab = split_rows(prefetched[i], bounds[i]);
+    int at = (step & 1) * stage_slabs + (LINE >> 3) * (k_vectors / 4) + (PLACE >> 2), lane = (LINE & 7) * 4 + (PLACE & 3);
     if (IS_COPIED) EACH(which, 2) {
-      staged[at * staged_pitch + which * 32 + lane] = block.high[which];
-      staged[at * staged_pitch + 64 + which * 32 + lane] = block.low[which];
+      staged[at * staged_pitch + which * 32 + lane] = slab.high[which];
+      staged[at * staged_pitch + 64 + which * 32 + lane] = slab.low[which];
     }
-    if (IS_COPIED && (PLACE & 3) == 0) staged_scales[at][LINE & 7] = block.scales;
+    if (IS_COPIED && (PLACE & 3) == 0) staged_scales[at][LINE & 7] = slab.scales;
   }
 }
 
-BlockOfA take_a(int step, int d, int i, bool has_next) {
-  int at = (step & 1) * stage_blocks + (worker_m * FRAGMENTS_M + i) * (k_vectors / 4) + worker_k * FRAGMENTS_K + d;
-  BlockOfA block;
+Slab take_a(int step, int d, int i, bool has_next) {
+  int at = (step & 1) * stage_slabs + (worker_m * FRAGMENTS_M + i) * (k_vectors / 4) + worker_k * FRAGMENTS_K + d;
+  Slab slab;
   EACH(which, 2) {
-    block.high[which] = staged[at * staged_pitch + which * 32 + LANE];
-    block.low[which] = staged[at * staged_pitch + 64 + which * 32 + LANE];
+    slab.high[which] = staged[at * staged_pitch + which * 32 + LANE];
+    slab.low[which] = staged[at * staged_pitch + 64 + which * 32 + LANE];
   }
-  block.scales = staged_scales[at][QUAD];
-  return block;
+  slab.scales = staged_scales[at][QUAD];
+  return slab;
 }
 
-void report_losses() { EACH_COPIED EACH(r, 2) report_loss(COPIED_ROW, lossy[i][r]); }
+void report_rows() { EACH_COPIED EACH(r, 2) report_bounds(COPIED_ROW, bounds[i][r]); }
 #endif
 
 Parts b_words[k_fragments][n_fragments];
 
-void load_block_of_b(int step, int d) {
+void load_b_words(int step, int d) {
   EACH(which, 2) EACH(j, n_fragments) {
     int k = ((step * WORKERS_K + worker_k) * k_fragments + d * 2 + which) * 32 + LANE;
     b_words[d * 2 + which][j] = Parts(load_b(batch, b_line(j), k), load_b_low(batch, b_line(j), k));
@@ -91,24 +92,24 @@ void multiply(int step, bool has_next) {
     EACH(j, n_fragments) sums[j] = Sums(ZERO_FRAGMENT, ZERO_FRAGMENT);
     vec2 scales;
     EACH(d, FRAGMENTS_K) {
-      BlockOfA a = take_a(step, d, i, has_next);
+      Slab a = take_a(step, d, i, has_next);
       if (d == 0) scales = a.scales;
       EACH(which, 2) EACH(j, n_fragments) multiply_parts(as_fragments(Parts(a.high[which], a.low[which])), b_words[d * 2 + which][j], sums[j]);
     }
     EACH(j, n_fragments) EACH(r, 2) add_to_row(accumulators[i][j], r, scales[r], joined_row(sums[j], r));
   }
-  if (has_next) EACH(d, FRAGMENTS_K) load_block_of_b(step + 1, d);
+  if (has_next) EACH(d, FRAGMENTS_K) load_b_words(step + 1, d);
 }
 
 void main() {
   if (!locate_tile(WORKER, SIZE_N)) return;
   EACH(i, FRAGMENTS_M) EACH(j, n_fragments) accumulators[i][j] = ZERO_FRAGMENT;
-  EACH(i, lossy.length()) EACH(r, 2) lossy[i][r] = 0.0;
-  clear_losses();
-  EACH(d, FRAGMENTS_K) load_block_of_b(0, d);
+  EACH(i, bounds.length()) EACH(r, 2) bounds[i][r] = no_bounds;
+  clear_bounds();
+  EACH(d, FRAGMENTS_K) load_b_words(0, d);
   prologue();
 #if PIPELINE_STAGES == 0
-  EACH(d, FRAGMENTS_K) EACH(i, FRAGMENTS_M) load_own_a(0, d, i);
+  EACH(i, FRAGMENTS_M) load_own_a(0, i);
   barrier();
   [[dont_unroll]] for (int step = 0; step < K_STEPS - 1; ++step) multiply(step, true);
 #else
@@ -123,7 +124,7 @@ void main() {
   }
 #endif
   multiply(K_STEPS - 1, false);
-  report_losses();
+  report_rows();
   barrier();
   store_accumulators();
   redo_doubtful_results();

@@ -87,6 +87,55 @@ class SplitFloat32 : public Kernels {
     return splits(*loaded);
   }
 
+  /// Any B that is no weight is then split, unless the matmul is too narrow or shallow.
+  void pack_every_b() {
+    performance_.fewest_rows_to_pack = 2;
+    performance_.shortest_side_to_pack = 1;
+    performance_.fewest_multiplies_to_pack = 1;
+  }
+
+  /// The root mean square of the errors, each relative to its entry in `sizes`.
+  static double error_of(const Value& actual, const Value& expected, const Value& sizes) {
+    double squares = 0;
+    for (int64_t i = 0; i < expected.size(); ++i) {
+      const double error = element_as_double(actual, i) - element_as_double(expected, i);
+      if (std::isfinite(error) && error != 0) squares += std::pow(error / element_as_double(sizes, i), 2);
+    }
+    return std::sqrt(squares / static_cast<double>(expected.size()));
+  }
+
+  /// For pairs of kinds of A and B, which are both inputs.
+  void expect_accurate_products_of_inputs(int64_t depth, int64_t columns,
+                                          const std::vector<std::pair<Element, Element>>& kinds) {
+    constexpr int64_t kRows = 19;
+    graph_.inputs.clear();
+    const Tensor a = input({kRows, depth});
+    const Tensor b = input({depth, columns});
+    const auto exact = [](const Tensor& x) { return ir::converted(x, ElementType::float64); };
+    const std::vector outputs{matmul(exact(a), exact(b)), matmul(exact(absolute(a)), exact(absolute(b)))};
+    std::vector<std::vector<Value>> inputs;
+    for (const auto& [of_a, of_b] : kinds)
+      inputs.push_back({matrix(kRows, depth, of_a), matrix(depth, columns, of_b)});
+    const auto results_if = [&](bool is_split) {
+      const auto loaded = load({matmul(a, b)});
+      EXPECT_EQ(splits(*loaded), is_split);
+      std::vector<Value> results;
+      for (const std::vector<Value>& each : inputs) results.push_back(result_of(loaded, each));
+      return results;
+    };
+    performance_.fewest_rows_to_pack = kRows + 1;
+    const std::vector<Value> plain = results_if(false);
+    pack_every_b();
+    const std::vector<Value> split = results_if(true);
+    for (size_t kind = 0; kind < kinds.size(); ++kind) {
+      SCOPED_TRACE(kind);
+      const std::vector<Value> expected = eval::evaluate(outputs, inputs[kind]);
+      expect_within(1e-6, split[kind], expected[0], expected[1]);
+      EXPECT_LE(error_of(split[kind], expected[0], expected[1]),
+                4 * error_of(plain[kind], expected[0], expected[1]));
+    }
+  }
+
   Element normal_times(float scale) {
     return [=, this](int64_t, int64_t) { return normal() * scale; };
   }
@@ -166,6 +215,101 @@ TEST_P(SplitFloat32, LeavesWeightsThatWouldLoseBitsToPlainFloat32) {
     EXPECT_FALSE(
         expect_accurate_products(b, {[&](int64_t, int64_t k) { return k == 9 ? 1e12F : normal(); }}));
   }
+}
+
+TEST_P(SplitFloat32, MultipliesTwoInputsOfAnySizeWithEveryFormOfTile) {
+  pack_every_b();
+  n_ = expr::symbol(1, 40);
+  k_ = expr::symbol(2, 70);
+  for (const std::string& tile : matmul_tiles()) {
+    SCOPED_TRACE(tile);
+    use_tile("matmul", tile);
+    const Tensor product = relu(matmul(input({m_, k_}), input({k_, n_})));
+    expect_agreement({product}, {{37, 41, 150}, {1, 3, 5}, {5, 64, 64}, {2, 20, 0}});
+    const auto loaded = load({product});
+    EXPECT_TRUE(splits(*loaded));
+    EXPECT_TRUE(loaded->program.overflow_checks.empty());
+  }
+}
+
+TEST_P(SplitFloat32, SplitsABatchOfTransposedInputsOnceForTwoMatmuls) {
+  pack_every_b();
+  use_tile("matmul", matmul_tiles().front() + " split");
+  const Tensor keys = input({3, 21, 200});
+  const std::vector outputs{scores_of(input({3, 19, 200}), keys), scores_of(input({3, 7, 200}), keys)};
+  expect_agreement(outputs);
+  EXPECT_EQ(dispatches_, 5) << "the scales, both parts, and the matmuls";
+  use_trial(1);
+  expect_agreement(outputs);
+  EXPECT_EQ(dispatches_, 7) << "split-K adds the merges";
+}
+
+TEST_P(SplitFloat32, KeepsTheAccuracyOfTwoInputsAtEveryScale) {
+  use_tile("matmul", matmul_tiles().front());
+  const Element positive = [&](int64_t, int64_t) { return 1 + std::abs(normal()); };
+  const Element mixed = [&](int64_t, int64_t) { return normal() * any_power(40); };
+  expect_accurate_products_of_inputs(
+      520, 20,
+      {{normal_times(1), normal_times(1)},
+       {positive, positive},
+       {normal_times(1e-12F), normal_times(1e-12F)},
+       {normal_times(1e20F), [&](int64_t, int64_t) { return positive(0, 0) * 2e-38F; }},
+       {normal_times(1e-20F), [&](int64_t, int64_t) { return positive(0, 0) * 5e37F; }},
+       {normal_times(1), normal_times(0)},
+       {normal_times(1),
+        [&](int64_t, int64_t column) { return std::ldexp(normal(), static_cast<int>(column * 9) - 90); }},
+       {normal_times(1), mixed},
+       {mixed, mixed}});
+}
+
+TEST_P(SplitFloat32, FindsTinyElementsOfAnInputThatRowsPickOut) {
+  for (const std::string& tile : matmul_tiles()) {
+    SCOPED_TRACE(tile);
+    use_tile("matmul", tile);
+    const Element picks = [](int64_t row, int64_t k) { return k == row * 7 ? 3e9F : 0; };
+    expect_accurate_products_of_inputs(
+        130, 44,
+        {{picks, [&](int64_t, int64_t) { return normal() * any_power(50); }},
+         {picks, [&](int64_t k, int64_t column) { return k == 126 && column == 43 ? 1e-13F : normal(); }}});
+  }
+}
+
+TEST_P(SplitFloat32, PassesOnTheInfinitiesAndNansOfAnInput) {
+  use_tile("matmul", matmul_tiles().back());
+  const auto with = [&](float special) -> Element {
+    return
+        [=, this](int64_t k, int64_t column) { return column % 6 == 0 && k == column ? special : normal(); };
+  };
+  const Element a = [&](int64_t row, int64_t) { return row == 3 ? 0 : normal() / 64; };
+  expect_accurate_products_of_inputs(64, 20,
+                                     {{a, with(kInfinity)},
+                                      {a, with(-kInfinity)},
+                                      {a, with(NAN)},
+                                      {a, with(3e38F)},
+                                      {with(kInfinity), normal_times(0)}});
+}
+
+// A result that is computed again is rounded differently, so equal bits show that none was.
+TEST_P(SplitFloat32, RepairsNoResultForLossesThatDoNotMatter) {
+  pack_every_b();
+  use_tile("matmul", matmul_tiles().front());
+  const auto loaded = load({matmul(input({19, 96}), input({96, 24}))});
+  const auto bits_with = [&](float tiny, float of_column_5) {
+    random_.seed(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the other elements must repeat
+    // Row 2 is below the smallest scale of a block, as a row of zeros is.
+    const Value a = matrix(
+        19, 96, [&](int64_t row, int64_t) { return (1 + std::abs(normal())) * (row == 2 ? 0x1p-88F : 1); });
+    const Value b = matrix(96, 24, [&](int64_t k, int64_t column) {
+      const float element = 1 + std::abs(normal());
+      return (k == 7 ? tiny : element) * (column == 5 ? of_column_5 : 1);
+    });
+    const Value result = result_of(loaded, {a, b});
+    std::vector<uint64_t> bits;
+    for (int64_t i = 0; i < result.size(); ++i) bits.push_back(i % 24 == 5 ? 0 : element_bits(result, i));
+    return bits;
+  };
+  EXPECT_EQ(bits_with(1e-25F, 1), bits_with(0, 1));
+  EXPECT_EQ(bits_with(1e-25F, 0), bits_with(0, 1));
 }
 
 TEST_P(SplitFloat32, AttendsWithEveryFormOfTile) {
