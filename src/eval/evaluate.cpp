@@ -33,10 +33,10 @@ double points_in(const ir::Shape& shape) {
 
 /// `stored` is the writer's type.
 SweptBody written_to(TensorWriter& writer, const expr::Expr& body, ElementType stored) {
-  // Skip a final cast from one float type to the stored float type, because the writer rounds to that type
-  // anyway. Rounding twice would account for a third of the time that packing weights takes.
-  const bool only_rounds =
-      body.op() == expr::Op::cast && body.type() == stored && is_float(stored) && is_float(body[0].type());
+  // Skip a final cast or rounding from one float type to the stored float type, because the writer rounds to
+  // that type anyway. Rounding twice would account for a third of the time that packing weights takes.
+  const bool only_rounds = (body.op() == expr::Op::cast || body.op() == expr::Op::round_to_type) &&
+                           body.type() == stored && is_float(stored) && is_float(body[0].type());
   return {only_rounds ? body[0] : body,
           [&writer](int64_t start, std::span<const Scalar> values) { writer.write(start, values); }};
 }
