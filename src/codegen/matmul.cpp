@@ -70,19 +70,16 @@ class MatmulPrinter {
     const int width = unit_.format.vector_width();
     const Expr k_range = loaded_k() / width;
     const bool has_weights = b.packed.value().is_constant();
-    shader_.define("B_MAY_LOSE_BITS", static_cast<int>(!has_weights));
-    const auto add_hook = [&](std::string_view name, const MatmulOperand& operand, bool joins_parts) {
+    shader_.define("B_IS_WEIGHT", static_cast<int>(has_weights));
+    const auto add_hook = [&](std::string_view name, const MatmulOperand& operand) {
       const ir::Shape ranges{template_batches(), passes::count_of(operand.own_axes), k_range};
-      shader_.add_float_hook(name, ranges, width, [&](const ir::Indices& arguments, int component) {
-        const ir::Indices at = unsplit(arguments, k_range);
-        const ir::Indices element{at[0], at[1], (at[2] * width) + component};
-        return TiledShader::LoadedElement{joins_parts ? indexing_.weight_at(operand, element)
-                                                      : indexing_.element_at(operand, at, width, component)};
+      shader_.add_float_hook(name, ranges, width, [&](const ir::Indices& at, int component) {
+        return TiledShader::LoadedElement{
+            indexing_.element_at(operand, unsplit(at, k_range), width, component)};
       });
     };
-    add_hook("load_a", a, false);
-    // Weights are on the device only as their parts.
-    add_hook("load_whole_b", b, has_weights);
+    add_hook("load_a", a);
+    if (!has_weights) add_hook("load_whole_b", b);
     const ir::Tensor& scales = low.columns.scales;
     shader_.add_float_hook(
         "load_column_scales", {template_batches(), scales.shape()[1] / 4, 1}, 4,

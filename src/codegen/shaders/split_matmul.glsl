@@ -7,11 +7,11 @@
 // far larger than what was lost. So only a result below a threshold is doubtful. So is one that is not finite, since
 // splitting an infinity gives NaN.
 //
-// B_MAY_LOSE_BITS is 0 for weights, which the host has checked. The hooks are those of tile.glsl, except that `load_a`
-// gives eight floats as a mat2x4, and there are three more:
+// If B_IS_WEIGHT, the host has made sure that B loses no bits. The hooks are those of tile.glsl, except that `load_a`
+// gives eight floats as a mat2x4, and there are more:
 //   uvec4 load_b_low(int batch, int line, int k)         as `load_b`, which gives the high parts
-//   mat2x4 load_whole_b(int batch, int column, int k)    eight elements along K, neither scaled nor split
 //   vec4 load_column_scales(int batch, int first_column_over_4, 0)    from sums to results, as `ColumnScales::scales`
+//   mat2x4 load_whole_b(int batch, int column, int k)    unless B_IS_WEIGHT: eight elements along K, as they came
 
 // What bounds the errors in one row of results.
 struct RowBounds {
@@ -22,21 +22,21 @@ const RowBounds no_bounds = RowBounds(0.0, 0.0);
 
 // Those of all the workers. Positive floats are ordered as their bits are.
 shared uint lossy_scales[TILE_M];
-#if B_MAY_LOSE_BITS
+#if !B_IS_WEIGHT
 shared uint largest_elements[TILE_M];
 #endif
 
 // A barrier must come between this and `report_bounds`, and another between that and `finish_sums`.
 void clear_bounds() {
   EACH_SHARE(TILE_M) lossy_scales[SHARE] = 0u;
-#if B_MAY_LOSE_BITS
+#if !B_IS_WEIGHT
   EACH_SHARE(TILE_M) largest_elements[SHARE] = 0u;
 #endif
 }
 
 void report_bounds(int row_in_tile, RowBounds bounds) {
   if (bounds.lossy_scale > 0.0) atomicMax(lossy_scales[row_in_tile], floatBitsToUint(bounds.lossy_scale));
-#if B_MAY_LOSE_BITS
+#if !B_IS_WEIGHT
   atomicMax(largest_elements[row_in_tile], floatBitsToUint(bounds.largest));
 #endif
 }
@@ -64,23 +64,28 @@ uint doubtful = 0u;
 // The template's stores define this. It gives the row and the column vector of the invocation's vector `index`.
 ivec2 place_of_vector(int index);
 
+// The scales of the four columns in part `q` of a vector.
+vec4 column_scales(int column_vector, int q) {
+  return load_column_scales(batch, min(column_vector, (SIZE_N - 1) / (4 * STORE_VEC4S)) * STORE_VEC4S + q, 0);
+}
+
 // Turns the sums of vector `index` into results, and notes whether they are doubtful.
 void finish_sums(int index, int row, int column_vector, inout vec4 values[STORE_VEC4S]) {
   // An element that loses bits puts a sum off by about 2^-23 of its block's scale, and such errors add up like noise.
   float margin = 0.5 * sqrt(float(K_STEPS * TILE_K));
   float threshold = uintBitsToFloat(lossy_scales[row - first_row]) * margin;
-#if B_MAY_LOSE_BITS
+#if !B_IS_WEIGHT
   // The same holds for an element of B, with the scale of the block that it meets, which may be the row's largest.
   float lossy_column_threshold = uintBitsToFloat(largest_elements[row - first_row]) * (exp2(-28.0) * margin);
 #endif
   bool is_doubtful = false;
   EACH(q, STORE_VEC4S) {
-    vec4 scales = load_column_scales(batch, min(column_vector, (SIZE_N - 1) / (4 * STORE_VEC4S)) * STORE_VEC4S + q, 0);
+    vec4 scales = column_scales(column_vector, q);
     vec4 sizes = abs(values[q]);
     vec4 small = mix(sizes, vec4(3.0e38), equal(scales, vec4(0.0)));
     is_doubtful = any(bvec3(is_doubtful, min(min(small.x, small.y), min(small.z, small.w)) < threshold,
                             !is_finite((sizes.x + sizes.y) + (sizes.z + sizes.w))));
-#if B_MAY_LOSE_BITS
+#if !B_IS_WEIGHT
     vec4 column_thresholds = mix(vec4(0.0), vec4(lossy_column_threshold), lessThan(scales, vec4(0.0)));
     is_doubtful = any(bvec2(is_doubtful, any(lessThan(sizes, column_thresholds))));
     scales = abs(scales);
@@ -89,6 +94,21 @@ void finish_sums(int index, int row, int column_vector, inout vec4 values[STORE_
   }
   doubtful |= uint(is_doubtful) << index;
 }
+
+#if B_IS_WEIGHT
+// The template defines this. It gives eight elements of a column, along K.
+Parts load_parts_of_column(int column, int k);
+
+// Weights are on the device only as their parts.
+mat2x4 whole_b(int column, int k, float scale) {
+  Parts parts = load_parts_of_column(column, k);
+  vec2 pairs[4];
+  EACH(word, 4) pairs[word] = unpack_halves(parts.high[word]) + unpack_halves(parts.low[word]) * (1.0 / low_scale);
+  return mat2x4(pairs[0], pairs[1], pairs[2], pairs[3]) * (scale * exp2(-14.0));
+}
+#else
+mat2x4 whole_b(int column, int k, float scale) { return load_whole_b(batch, column, k); }
+#endif
 
 // Overwrites the results that this invocation has just stored. An invocation that has stored a copy of the last row, in
 // place of a row beyond the edge, overwrites that too.
@@ -101,7 +121,7 @@ void redo_doubtful_results() {
     [[dont_unroll]] for (int k = 0; k < K_STEPS * TILE_K / 8; ++k) {
       mat2x4 a = load_a(batch, row, k);
       EACH(q, STORE_VEC4S) EACH(c, 4) {
-        mat2x4 b = load_whole_b(batch, min((place.y * STORE_VEC4S + q) * 4 + c, SIZE_N - 1), k);
+        mat2x4 b = whole_b(min((place.y * STORE_VEC4S + q) * 4 + c, SIZE_N - 1), k, column_scales(place.y, q)[c]);
         values[q][c] += dot(a[0], b[0]) + dot(a[1], b[1]);
       }
     }

@@ -18,13 +18,12 @@ int spread(int line) { return line_vectors == 4 ? (line & ~7) + (line & 1) * 4 +
 #define LINE spread(quotient(SHARE, line_vectors))
 #define PLACE remainder(SHARE, line_vectors)
 
+Parts load_parts_of_column(int column, int k) { return Parts(load_b(batch, column, k), load_b_low(batch, column, k)); }
+
 // All invocations load and split A, as that exchanges values between lanes. Those beyond the tile then drop theirs.
 void prefetch(int step) {
   EACH(i, a_prefetched.length()) a_prefetched[i] = load_a(batch, min(first_row + LINE, SIZE_M - 1), step * line_vectors + PLACE);
-  EACH_SHARE(b_vectors) {
-    int column = min(first_column + LINE, SIZE_N - 1), k = step * line_vectors + PLACE;
-    b_prefetched[i] = Parts(load_b(batch, column, k), load_b_low(batch, column, k));
-  }
+  EACH_SHARE(b_vectors) b_prefetched[i] = load_parts_of_column(min(first_column + LINE, SIZE_N - 1), step * line_vectors + PLACE);
 }
 
 void write_parts(int at, Parts parts) {

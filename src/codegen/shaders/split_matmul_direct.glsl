@@ -85,6 +85,17 @@ void load_b_words(int step, int d) {
   }
 }
 
+// Undoes the order of `MatmulIndexing::packed_as_fragments`. A lane's vector has four elements of each of two columns,
+// and the same lane has their next four in the next fragment along K.
+Parts load_parts_of_column(int column, int k) {
+  int group = column >> 2, line = quotient(group, 4 * STORE_VEC4S) * STORE_VEC4S + remainder(group, STORE_VEC4S);
+  int at = (k >> 2) * 64 + (quotient(group, STORE_VEC4S) & 3) * 8 + (column & 1) * 4 + (k & 3);
+  Parts first = Parts(load_b(batch, line, at), load_b_low(batch, line, at));
+  Parts second = Parts(load_b(batch, line, at + 32), load_b_low(batch, line, at + 32));
+  if ((column & 2) == 0) return Parts(uvec4(first.high.xy, second.high.xy), uvec4(first.low.xy, second.low.xy));
+  return Parts(uvec4(first.high.zw, second.high.zw), uvec4(first.low.zw, second.low.zw));
+}
+
 // The next step's B is loaded into the registers of this step's. Splitting the next step's A hides the wait for it.
 void multiply(int step, bool has_next) {
   EACH(i, FRAGMENTS_M) {

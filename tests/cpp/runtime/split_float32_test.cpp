@@ -198,6 +198,18 @@ TEST_P(SplitFloat32, FindsTinyElementsThatWeightsPickOut) {
   }
 }
 
+TEST_P(SplitFloat32, RepairsResultsThatAreStoredEightAtATime) {
+  use_tile("matmul", matmul_tiles().front());
+  // The huge element meets only zeros, and takes all the bits of the others in its block. Each result is a
+  // small integer.
+  const auto digit = [&] { return static_cast<float>(random_() % 7) - 3; };
+  const Value a = matrix(5, 70, [&](int64_t, int64_t k) { return k == 3 ? 1e30F : digit(); });
+  const Value b = matrix(70, 44, [&](int64_t k, int64_t) { return k == 3 ? 0 : digit(); });
+  const auto loaded = load({ir::converted(matmul(input({5, 70}), ir::constant(b)), ElementType::float16)});
+  EXPECT_TRUE(has_shader_with(*loaded, "STORE_VEC4S 2") && splits(*loaded));
+  expect_agreement_on(loaded, {a});
+}
+
 TEST_P(SplitFloat32, PassesOnInfinitiesAndNans) {
   use_tile("matmul", matmul_tiles().back());
   const auto with = [&](float special) -> Element {
