@@ -308,9 +308,11 @@ TEST_P(SplitFloat32, RepairsNoResultForLossesThatDoNotMatter) {
   const auto loaded = load({matmul(input({19, 96}), input({96, 24}))});
   const auto bits_with = [&](float tiny, float of_column_5) {
     random_.seed(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the other elements must repeat
-    // Row 2 is below the smallest scale of a block, as a row of zeros is.
-    const Value a = matrix(
-        19, 96, [&](int64_t row, int64_t) { return (1 + std::abs(normal())) * (row == 2 ? 0x1p-88F : 1); });
+    // Row 2 is nearly a row of zeros, which is far below the smallest scale of a block.
+    const Value a = matrix(19, 96, [&](int64_t row, int64_t k) {
+      if (row == 2) return k == 40 ? 0x1.234567p-88F : 0;
+      return 1 + std::abs(normal());
+    });
     const Value b = matrix(96, 24, [&](int64_t k, int64_t column) {
       const float element = 1 + std::abs(normal());
       return (k == 7 ? tiny : element) * (column == 5 ? of_column_5 : 1);

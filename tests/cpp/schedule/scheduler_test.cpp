@@ -59,6 +59,24 @@ TEST_F(Scheduler, TheLastCandidateIsASmallShaderWithoutOptionalFeatures) {
   EXPECT_TRUE(contains(dumps_["schedule"], "if the driver fails"));
 }
 
+TEST_F(Scheduler, ANewLoweringReusesTheScalesOfSplitWeights) {
+  device_ = large_gpu({unit_named("split float32 mma")});
+  model_ = schedule::family_model("nvidia-datacenter");
+  const Tensor weights = weight({64, 48});
+  const auto scales_for = [&](int64_t rows) {
+    ir::Graph graph;
+    graph.outputs = {matmul(add_input(graph, {rows, 64}), weights)};
+    const auto scheduled =
+        schedule::schedule(passes::optimise(graph, fusion_limits(device_, model_), {}), device_, model_, {});
+    return matmul_of(scheduled.kernels.at(0).at(0))
+        .b.low.value()
+        .columns.scales.as<ir::Constant>()
+        ->value.read();
+  };
+  const Value first = scales_for(100);
+  EXPECT_EQ(scales_for(200).bytes().data(), first.bytes().data());
+}
+
 TEST_F(Scheduler, ASmallResultWithALongKGetsSplitK) {
   const Tensor result = relu(matmul(input({196, 13824}), weight({13824, 512})));
   const Candidate& best = chosen(kernels_for({result}).at(0));
