@@ -305,7 +305,9 @@ TEST_P(SplitFloat32, PassesOnTheInfinitiesAndNansOfAnInput) {
 TEST_P(SplitFloat32, RepairsNoResultForLossesThatDoNotMatter) {
   pack_every_b();
   use_tile("matmul", matmul_tiles().front());
-  const auto loaded = load({matmul(input({19, 96}), input({96, 24}))});
+  const std::vector operands{input({19, 96}), input({96, 24})};
+  const auto loaded = load({matmul(operands[0], operands[1])});
+  EXPECT_TRUE(splits(*loaded));
   const auto bits_with = [&](float tiny, float of_column_5) {
     random_.seed(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the other elements must repeat
     // Row 2 is nearly a row of zeros, which is far below the smallest scale of a block.
