@@ -31,8 +31,10 @@ int64_t shared_bytes(const AttentionShape& shape, const MatrixUnit& unit, const 
   const int64_t parts = parts_of_an_operand(unit);
   const int64_t column_sizes = unit.splits_float32 ? 4 * columns : 0;
   if (unit.kind == known_layout) {
-    if (tile.stages == 0) return (8 + columns) * tile.workgroup_size(unit) * tile.fragments.m * 2;
-    return ((head + columns) * keys * tile.stages * parts * 2) + column_sizes;
+    const int64_t stages = (head + columns) * keys * tile.workers.k * tile.stages * parts * 2;
+    const int64_t merged_lines = tile.workers.k == 1 ? 0 : tile.stages == 0 ? tile.fragments.m * 2 : 1;
+    const int64_t merged_rows = merged_lines * tile.workgroup_size(unit);
+    return std::max({stages, merged_rows * columns, int64_t{16}}) + (merged_rows * 8) + column_sizes;
   }
   if (unit.kind == per_invocation) {
     const int64_t padding = std::max(8 / tile.fragments.k, 1);
@@ -65,9 +67,7 @@ bool suits_template(const MatrixUnit& unit, const Tile& tile) {
       // The lanes that share a query each take whole vectors of its weights.
       return tile.workers.k == 1 && tile.stages > 0 && keys % unit.shape.k == 0 &&
              unit.worker_size % unit.shape.m == 0 && keys % (width * unit.worker_size / unit.shape.m) == 0;
-    case known_layout:
-      return tile.workers.n == 1 &&
-             (tile.stages == 0 || ((tile.stages == 2 || unit.splits_float32) && tile.workers.k == 1));
+    case known_layout: return tile.workers.n == 1 && (tile.workers.k == 1 || !unit.splits_float32);
   }
   return false;
 }

@@ -1,24 +1,29 @@
 // Flash attention for a 16-bit matrix unit with a known lane layout. Scores and weights stay in registers, since the
 // accumulators of the first matmul lie in the same lanes as the A operand of the second.
 //
-// With PIPELINE_STAGES at 2, each worker has its own queries, and all share the keys and values through shared memory.
-// With 0, the workers have the same queries and different keys, and merge their results at the end.
+// The workers along M have different queries, and share keys and values through shared memory, unless PIPELINE_STAGES
+// is 0. The workers along K have different keys, and merge their results at the end.
 
 FragmentA queries[FRAGMENTS_M][head_blocks][2];
 
 uvec4[2] load_key_pair(int first_key, int pair) { return uvec4[2](KEY_OF(pair, 0), KEY_OF(pair, 1)); }
 uvec2[4] load_value_pair(int first_key, int pair) { return uvec2[4](VALUE_OF(pair, 0), VALUE_OF(pair, 1), VALUE_OF(pair, 2), VALUE_OF(pair, 3)); }
 
+const int k_worker_size = (key_pairs + value_pairs) * 64, stage_size = WORKERS_K * k_worker_size;
+// A staged tile has many workers, whose results would not all fit shared memory at once.
+const int merged_lines = PIPELINE_STAGES == 0 ? lines : 1;
+const int merged_size = WORKERS_K == 1 ? 1 : merged_lines * column_blocks * 2 * WORKGROUP_SIZE;
+shared uvec4 staged[max(PIPELINE_STAGES * stage_size, merged_size)];
+
 #if PIPELINE_STAGES == 0
 #define KEY_FRAGMENT(pair, which) key_fragment(load_key_pair(first_key, pair), which)
 #define VALUE_FRAGMENT(pair, which) value_fragment(load_value_pair(first_key, pair), which)
 #else
-shared uvec4 staged[2][key_pairs + value_pairs][2][32];
 uvec4 prefetched_keys[CEIL_DIV(key_pairs, WORKERS_M)][2];
 uvec2 prefetched_values[CEIL_DIV(value_pairs, WORKERS_M)][4];
-#define STAGE (quotient(first_key, TILE_N) & 1)
-#define KEY_FRAGMENT(pair, which) staged[STAGE][pair][which][LANE]
-#define VALUE_FRAGMENT(pair, which) staged[STAGE][key_pairs + pair][which][LANE]
+#define STAGE (PIPELINE_STAGES == 2 ? quotient(first_key, WORKERS_K * TILE_N) & 1 : 0)
+#define KEY_FRAGMENT(pair, which) staged[STAGE * stage_size + worker_k * k_worker_size + (pair) * 64 + (which) * 32 + LANE]
+#define VALUE_FRAGMENT(pair, which) KEY_FRAGMENT(key_pairs + pair, which)
 
 void prefetch(int first_key) {
   EACH(i, prefetched_keys.length()) prefetched_keys[i] = load_key_pair(first_key, LOADED_PAIR(key_pairs));
@@ -26,6 +31,7 @@ void prefetch(int first_key) {
 }
 
 void write_shared(int first_key) {
+  if (PIPELINE_STAGES == 1) barrier();
   EACH_COPIED(key_pairs) EACH(which, 2) KEY_FRAGMENT(PAIR, which) = key_fragment(prefetched_keys[i], which);
   EACH_COPIED(value_pairs) EACH(which, 2) VALUE_FRAGMENT(PAIR, which) = value_fragment(prefetched_values[i], which);
   barrier();
@@ -96,31 +102,38 @@ void store_results() {
   }
 }
 #else
-shared vec2 shared_softmax[lines][WORKGROUP_SIZE];
-shared vec4 shared_results[lines][column_blocks][2][WORKGROUP_SIZE];
+shared vec2 shared_softmax[merged_lines][WORKGROUP_SIZE];
+#define OF_K_WORKER(worker) ((worker) * (WORKGROUP_SIZE / WORKERS_K) + worker_m * 32 + LANE)
+#define SHARED_RESULTS(line, block, q, worker) staged[(((line) * column_blocks + block) * 2 + q) * WORKGROUP_SIZE + OF_K_WORKER(worker)]
 
-void store_results() {
-  const int per_k_worker = WORKGROUP_SIZE / WORKERS_K;
-  int place = worker_m * 32 + LANE;
-  EACH(line, lines) {
+void merge_lines(int first_line) {
+  EACH(line, merged_lines) {
     // Each worker's weights have their own rounding error.
-    scale_sums(line, exp2(-top_log_weights[line]));
-    shared_softmax[line][worker_k * per_k_worker + place] = vec2(largest[line], totals[line]);
-    EACH(block, column_blocks) EACH(q, 2) shared_results[line][block][q][worker_k * per_k_worker + place] = four_results(line, block, q);
+    scale_sums(first_line + line, exp2(-top_log_weights[first_line + line]));
+    shared_softmax[line][OF_K_WORKER(worker_k)] = vec2(largest[first_line + line], totals[first_line + line]);
+    EACH(block, column_blocks) EACH(q, 2) SHARED_RESULTS(line, block, q, worker_k) = floatBitsToUint(four_results(first_line + line, block, q));
   }
   barrier();
-  for (int index = worker_k; index < lines * column_blocks; index += WORKERS_K) {
-    int line = index / column_blocks, block = index % column_blocks;
-    float top = shared_softmax[line][place].x, total = 0.0;
-    EACH(worker, WORKERS_K) top = max(top, shared_softmax[line][worker * per_k_worker + place].x);
+  for (int index = worker_k; index < merged_lines * column_blocks; index += WORKERS_K) {
+    int line = quotient(index, column_blocks), block = remainder(index, column_blocks);
+    float top = shared_softmax[line][OF_K_WORKER(0)].x, total = 0.0;
+    EACH(worker, WORKERS_K) top = max(top, shared_softmax[line][OF_K_WORKER(worker)].x);
     vec4 sums[2] = vec4[2](vec4(0.0), vec4(0.0));
     EACH(worker, WORKERS_K) {
-      vec2 softmax = shared_softmax[line][worker * per_k_worker + place];
+      vec2 softmax = shared_softmax[line][OF_K_WORKER(worker)];
       float scale = exp((softmax.x - top) * score_scale);
       total += softmax.y * scale;
-      EACH(q, 2) sums[q] += shared_results[line][block][q][worker * per_k_worker + place] * scale;
+      EACH(q, 2) sums[q] += uintBitsToFloat(SHARED_RESULTS(line, block, q, worker)) * scale;
     }
-    store_block(line, block, sums, total);
+    store_block(first_line + line, block, sums, total);
+  }
+}
+
+// With stages, the last step has ended with a barrier, so `staged` is free.
+void store_results() {
+  EACH(round, lines / merged_lines) {
+    if (round > 0) barrier();
+    merge_lines(round * merged_lines);
   }
 }
 #endif
@@ -136,7 +149,7 @@ void main() {
   EACH(line, lines) top_log_weights[line] = 0.0;
 #if PIPELINE_STAGES > 0
   if (begin_key < end_key) {
-    prefetch(begin_key);
+    prefetch(begin_key + worker_k * TILE_N);
     write_shared(begin_key);
   }
 #endif
@@ -144,7 +157,7 @@ void main() {
     int first_key = keys_done + worker_k * TILE_N;
 #if PIPELINE_STAGES > 0
     // The driver waits for loads at the end of a branch around them, so the last step loads its own keys again.
-    prefetch(first_key + TILE_N < end_key ? first_key + TILE_N : first_key);
+    prefetch(keys_done + WORKERS_K * TILE_N < end_key ? first_key + WORKERS_K * TILE_N : first_key);
 #endif
     FragmentC dots[FRAGMENTS_M][key_fragments];
     uvec4 weights[FRAGMENTS_M][key_fragments];
@@ -152,7 +165,7 @@ void main() {
     compute_weights(first_key, dots, weights);
     multiply_by_values(first_key, weights);
 #if PIPELINE_STAGES > 0
-    write_shared(first_key + TILE_N);
+    write_shared(first_key + WORKERS_K * TILE_N);
 #endif
   }
   EACH(line, lines) EACH(bit, 2) totals[line] += shuffle_xor(totals[line], 1 << bit);

@@ -32,6 +32,22 @@ TEST_P(Kernels, CausalAttentionWithASlidingWindow) {
   EXPECT_EQ(dispatches_, 1);
 }
 
+TEST_P(Kernels, WorkersThatStageDifferentKeysMergeTheirResults) {
+  if (!GetParam().has_layout) GTEST_SKIP() << "only the template for a lane layout has them";
+  const IsSeen is_seen = [&](const Expr& query, const Expr& key) {
+    return expr::in_range(query + n_ - m_ - key, 100);
+  };
+  const Tensor queries = input({2, m_, 8});
+  const Tensor keys = input({2, n_, 8});
+  const Tensor result = masked_attention(queries, keys, input({2, n_, 40}), is_seen);
+  for (const std::string tile : {"2x1x2 1x1x1 1", "1x1x2 2x1x1 2"}) {
+    SCOPED_TRACE(tile);
+    prefer("float16 mma", "attention " + tile);
+    expect_agreement({result}, {{9, 20}, {67, 333}});
+    EXPECT_FALSE(has_shader_with(*load({result}), "#define WORKERS_K 1"));
+  }
+}
+
 TEST_P(Kernels, AttentionDoesNotReadBlocksOfMaskedKeys) {
   constexpr int64_t kKeys = 1000;
   for (const int queries : {2, 20}) {
