@@ -93,7 +93,7 @@ std::string CodeBlock::compute(const Expr& expression) {
 std::string CodeBlock::vector_at(const Tensor& tensor, int words, const Expr& index) {
   if (early_loads_ != nullptr) {
     std::vector<EarlyLoads::Vector>& vectors = early_loads_->vectors;
-    const EarlyLoads::Vector loaded{early_loads_->block.vector_at(tensor, words, index), words};
+    const EarlyLoads::Vector loaded{early_loads_->block.vector_at(tensor, words, index), words, index.axes()};
     if (std::ranges::count(vectors, loaded) == 0) vectors.push_back(loaded);
     return "loaded." + loaded.name;
   }
@@ -409,6 +409,32 @@ void CodeBlock::store(const Tensor& tensor, const std::vector<StoredElement>& co
   for (size_t i = 0; i < components.size(); ++i) {
     store_one(tensor, storage.position(tensor, components[i].index), values[i], components[i].is_valid);
   }
+}
+
+int EarlyLoads::words() const {
+  int count = 0;
+  for (const Vector& vector : vectors) count += vector.words;
+  return count;
+}
+
+int EarlyLoads::words_along(const Expr& axis) const {
+  int count = 0;
+  for (const Vector& vector : vectors) count += (vector.axes & axis.axes()) != 0 ? vector.words : 0;
+  return count;
+}
+
+std::string EarlyLoads::function(std::string_view type, std::string_view signature) const {
+  std::string members;
+  std::vector<std::string> loaded;
+  for (const Vector& vector : vectors)
+    members += text(" {} {};", word_vector_type(vector.words), loaded.emplace_back(vector.name));
+  // GLSL has no empty structs.
+  if (loaded.empty()) {
+    members = " uint unused;";
+    loaded = {"0u"};
+  }
+  return text("struct {0} {{{1} }};\n{0} {2} {{\n{3}  return {0}({4});\n}}\n", type, members, signature,
+              block.code(), join(loaded, ", "));
 }
 
 std::unordered_map<Expr, std::string> argument_names(const ir::Indices& arguments,

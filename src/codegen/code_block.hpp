@@ -81,11 +81,19 @@ struct EarlyLoads {
   struct Vector {
     std::string name;
     int words;
+    /// As `Expr::axes`, of its index.
+    uint64_t axes;
     bool operator==(const Vector&) const = default;
   };
 
   CodeBlock block;
   std::vector<Vector> vectors{};
+
+  [[nodiscard]] int words() const;
+  /// Counts only the vectors whose index depends on the axis.
+  [[nodiscard]] int words_along(const Expr& axis) const;
+  /// Defines the struct `type` of the vectors, and the function `type signature` that loads them.
+  [[nodiscard]] std::string function(std::string_view type, std::string_view signature) const;
 };
 
 /// Pairs the arguments of a hook with their names in GLSL. An argument that can only be 0 is a literal, and

@@ -36,6 +36,8 @@ class MatmulPrinter {
     shader_.define("A_IS_K_MAJOR", mapping_.a.is_k_major);
     shader_.define("B_IS_K_MAJOR", mapping_.b.is_k_major);
     shader_.define_size("K_STEPS", k_steps_);
+    shader_.define("SPARE_REGISTERS", mapping_.spare_registers.throughout);
+    shader_.define("SPARE_REGISTERS_IN_LAST_STEP", mapping_.spare_registers.in_last_step);
     if (unit_.layout) shader_.define_size("B_FRAGMENTS", indexing_.n_fragments());
     const Expr column_tiles = expr::ceil_div(indexing_.size().n, tile_size().n);
     if (mapping_.b.low) return print_split(*mapping_.b.low, column_tiles);
@@ -43,16 +45,18 @@ class MatmulPrinter {
     if (unit_.layout) {
       mapping_.b.packed ? add_packed_fragment_hook("load_b", *mapping_.b.packed)
                         : add_dequantising_fragment_hooks();
-      return shader_.finish({glsl::direct_tile, glsl::matmul_direct, glsl::direct_store}, column_tiles);
+      return shader_.finish({glsl::direct_tile, glsl::epilogue_loads, glsl::matmul_direct, glsl::direct_steps,
+                             glsl::direct_store},
+                            column_tiles);
     }
     shader_.define("PEELS_LAST_STEP", mapping_.peels_last_step);
     shader_.define("B_IS_IN_BLOCKS", mapping_.b.is_in_blocks);
     shader_.define("STREAMS_B", static_cast<int>(mapping_.tile.streams_b));
     mapping_.tile.streams_b ? add_block_hook(mapping_.b.packed.value()) : add_load_hook("load_b", mapping_.b);
     if (unit_.kind == target::UnitKind::cooperative)
-      return shader_.finish(
-          {glsl::cooperative_tile, glsl::matmul_cooperative, glsl::cooperative_store, glsl::pipeline},
-          column_tiles);
+      return shader_.finish({glsl::cooperative_tile, glsl::epilogue_loads, glsl::matmul_cooperative,
+                             glsl::cooperative_store, glsl::pipeline},
+                            column_tiles);
     if (!unit_.has_block_scales())
       return shader_.finish({glsl::per_invocation, glsl::matmul_per_invocation, glsl::pipeline},
                             column_tiles);
@@ -89,15 +93,15 @@ class MatmulPrinter {
     if (unit_.layout) {
       add_packed_fragment_hook("load_b", b.packed.value());
       add_packed_fragment_hook("load_b_low", low.packed);
-      return shader_.finish(
-          {glsl::split_matmul, glsl::direct_tile, glsl::split_matmul_direct, glsl::direct_store},
-          column_tiles);
+      return shader_.finish({glsl::split_matmul, glsl::direct_tile, glsl::epilogue_loads,
+                             glsl::split_matmul_direct, glsl::direct_steps, glsl::direct_store},
+                            column_tiles);
     }
     add_load_hook("load_b", b);
     add_load_hook("load_b_low", {.element = b.element, .own_axes = b.own_axes, .packed = low.packed});
-    return shader_.finish(
-        {glsl::split_matmul, glsl::cooperative_tile, glsl::split_matmul_cooperative, glsl::cooperative_store},
-        column_tiles);
+    return shader_.finish({glsl::split_matmul, glsl::cooperative_tile, glsl::epilogue_loads,
+                           glsl::split_matmul_cooperative, glsl::cooperative_store},
+                          column_tiles);
   }
 
   [[nodiscard]] target::Mnk tile_size() const { return mapping_.tile.size(unit_); }

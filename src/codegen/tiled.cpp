@@ -1,5 +1,7 @@
 #include "codegen/tiled.hpp"
 
+#include <algorithm>
+
 #include "codegen/spelling.hpp"
 #include "codegen_shaders.inc"
 #include "schedule/column_groups.hpp"
@@ -15,19 +17,9 @@ std::string definitions(std::string_view prefix, const target::Mnk& sizes) {
   return text("#define {0}_M {1}\n#define {0}_N {2}\n#define {0}_K {3}\n", prefix, sizes.m, sizes.n, sizes.k);
 }
 
-/// Defines the struct `type` of the loaded vectors, and the hook `name` that loads them.
-std::string early_load_hook(std::string_view type, std::string_view name, const EarlyLoads& loads) {
-  std::string members;
-  std::vector<std::string> loaded;
-  for (const EarlyLoads::Vector& vector : loads.vectors)
-    members += text(" {} {};", word_vector_type(vector.words), loaded.emplace_back(vector.name));
-  // GLSL has no empty structs.
-  if (loaded.empty()) {
-    members = " uint unused;";
-    loaded = {"0u"};
-  }
-  return text("struct {0} {{{1} }};\n{0} {2}(int batch, int line, int k) {{\n{3}  return {0}({4});\n}}\n",
-              type, members, name, loads.block.code(), join(loaded, ", "));
+/// The loads in a kernel's value must wait for its sums if one of those is an index, as in a lookup table.
+bool can_load_before_results(const passes::Kernel& kernel) {
+  return std::ranges::count(expr::nodes_of(expr::loads_in(kernel.value)), expr::Op::variable, &Expr::op) == 0;
 }
 
 }  // namespace
@@ -115,10 +107,8 @@ bool TiledShader::add_unpacking_hooks(const ir::Shape& ranges, int vectors, cons
     unpacking +=
         vector + 1 < vectors ? text("  if (vector == {}) {{\n{}  }}\n", vector, block.code()) : block.code();
   }
-  int words = 0;
-  for (const EarlyLoads::Vector& vector : loads.vectors) words += vector.words;
-  if (words == 0 || words > vectors * 4) return false;
-  code_ += early_load_hook("LoadedB", "load_b", loads);
+  if (loads.words() == 0 || loads.words() > vectors * 4) return false;
+  code_ += loads.function("LoadedB", "load_b(int batch, int line, int k)");
   code_ +=
       text("uvec4 unpack_b(LoadedB loaded, int batch, int line, int k, int vector) {{\n{}}}\n", unpacking);
   return true;
@@ -130,7 +120,7 @@ void TiledShader::add_scale_hooks(std::string_view operand, const ir::Indices& a
   CodeBlock block(builder_, names, &loads);
   block.statement(text("return {};", block.value(scale)));
   const std::string type = text("LoadedScale_{}", operand);
-  code_ += early_load_hook(type, text("load_scale_{}", operand), loads);
+  code_ += loads.function(type, text("load_scale_{}(int batch, int line, int k)", operand));
   code_ += text("float unpack_scale_{}({} loaded, int batch, int line, int k) {{\n{}}}\n", operand, type,
                 block.code());
 }
@@ -167,7 +157,8 @@ void TiledShader::add_store_hooks() {
                           has_epilogue ? after_epilogue : rewrite(kernel_.value),
                           is_stored ? is_valid : expr::boolean(false)});
   }
-  CodeBlock epilogue(builder_, names);
+  EarlyLoads loads{{builder_, names}};
+  CodeBlock epilogue(builder_, names, can_load_before_results(kernel_) ? &loads : nullptr);
   // In a group of columns a result reads other columns' sums, so all are computed before any sum is replaced.
   std::vector<std::string> assignments;
   for (const auto& [component, value] : epilogue_values) {
@@ -180,10 +171,14 @@ void TiledShader::add_store_hooks() {
   store.store(
       kernel_.output, components,
       axes_.n.size() == 1 && schedule::can_store_into_padding(kernel_, builder_.storage(), store_width_));
-  code_ += text("void epilogue({0}inout {1}) {{\n{2}}}\nvoid store({0}{1}) {{\n{3}}}\n",
-                "int batch, int row, int column_vector, ",
-                is_float(result.type()) ? "vec4 values[STORE_VEC4S]" : "ivec4 values[STORE_VEC4S]",
-                epilogue.code(), store.code());
+  define("EPILOGUE_WORDS", loads.words());
+  define("EPILOGUE_ROW_WORDS", loads.words_along(at[1]));
+  code_ += loads.function("LoadedForEpilogue", "load_for_epilogue(int batch, int row, int column_vector)");
+  code_ +=
+      text("void epilogue(LoadedForEpilogue loaded, {0}inout {1}) {{\n{2}}}\nvoid store({0}{1}) {{\n{3}}}\n",
+           "int batch, int row, int column_vector, ",
+           is_float(result.type()) ? "vec4 values[STORE_VEC4S]" : "ivec4 values[STORE_VEC4S]",
+           epilogue.code(), store.code());
 }
 
 Shader TiledShader::finish(std::initializer_list<std::string_view> template_parts, const Expr& column_tiles) {

@@ -54,9 +54,9 @@ class TiledShader {
   void return_vector(CodeBlock& block, const ir::Indices& arguments, int first, int width,
                      const ElementAt& element_at) const;
 
-  /// Adds `epilogue`, which turns a vector of accumulators into results, and `store`, which writes those.
-  /// Drivers do not move a load ahead of a store. With two hooks, a template can first issue the epilogue's
-  /// loads for many vectors, and then store them all.
+  /// Adds `load_for_epilogue`, which loads biases and residuals, `epilogue`, which turns a vector of
+  /// accumulators into results, and `store`, which writes those. Drivers do not move a load ahead of a store,
+  /// a loop or a barrier. With three hooks, a template can issue the loads long before it needs them.
   void add_store_hooks();
 
   const passes::Kernel& kernel_;

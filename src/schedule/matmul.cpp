@@ -165,7 +165,7 @@ class MatmulScheduler {
   }
 
   [[nodiscard]] ListedTile listed(const Tile& tile) const {
-    return listed_matmul_tile(unit_, tile, context_.model);
+    return listed_matmul_tile(unit_, tile, context_.model, b_.is_dequantised);
   }
 
   /// The template for a lane layout needs B packed as fragments, and loads A in vectors along K.
@@ -355,7 +355,8 @@ class MatmulScheduler {
     const bool peels_last_step = unit_.kind != target::UnitKind::per_invocation;
     Dispatch matmul{
         kernel_,
-        MatmulMapping{unit_, tile, has_few_columns ? 4 : store_width_, a_, b_, peels_last_step},
+        MatmulMapping{unit_, tile, has_few_columns ? 4 : store_width_, a_, b_, peels_last_step,
+                      spare_registers(unit_, tile, context_.device.cores)},
         context_.device.features,
         {"matmul", indexing_.size().all(), text("in tiles of {} on {}", std::array{m, n, k}, unit_.name)},
         prologue_mapping_of(kernel_, tile.workgroup_size(unit_), context_.storage)};

@@ -195,11 +195,22 @@ int matmul_registers(const MatrixUnit& unit, const Tile& tile) {
   return (m * n * accumulators) + (m * fragment(unit.shape.m)) + prefetched(size.m) + for_b + 24;
 }
 
-ListedTile listed_matmul_tile(const MatrixUnit& unit, const Tile& tile, const PerformanceModel& model) {
+SpareRegisters spare_registers(const MatrixUnit& unit, const Tile& tile, const target::Cores& cores) {
+  if (tile.is_lean) return {};
+  const Mnk size = tile.size(unit);
+  const int spare = cores.registers_per_invocation - matmul_registers(unit, tile);
+  // With a lane layout each worker prefetches its own B, and otherwise the workgroup shares that work.
+  const int lines = size.m + (size.n * (unit.layout ? tile.workers.m : 1));
+  return {spare, spare + (lines * size.k * operand_bytes(unit) / 4 / tile.workgroup_size(unit))};
+}
+
+ListedTile listed_matmul_tile(const MatrixUnit& unit, const Tile& tile, const PerformanceModel& model,
+                              bool dequantises_b) {
   const ListedTile* found = find_tile(model.of(unit).matmul_tiles, tile);
   ListedTile listed = found != nullptr ? *found : ListedTile{tile};
-  // Calibration times the unit without block scales, when a tile takes far fewer registers.
-  if (unit.has_block_scales()) listed.measured.reset();
+  // Calibration times the unit without block scales, when a tile takes far fewer registers. With a lane
+  // layout, quantised weights change a step just as much, as each worker unpacks its own.
+  if (unit.has_block_scales() || (dequantises_b && unit.layout)) listed.measured.reset();
   return listed;
 }
 
@@ -215,7 +226,7 @@ std::vector<Tile> fitting_matmul_tiles(const MatrixUnit& unit, const Context& co
     if (std::ranges::count(tiles, tile) == 0 && suits_template(unit, tile, demands) &&
         tile.workgroup_size(unit) <= limits.workgroup_size &&
         shared_bytes(unit, tile) + demands.reserved_bytes <= limits.shared_bytes &&
-        (listed_matmul_tile(unit, listed.tile, context.model).measured ||
+        (listed_matmul_tile(unit, listed.tile, context.model, demands.dequantises_b).measured ||
          matmul_registers(unit, tile) <= context.device.cores.registers_per_invocation))
       tiles.push_back(tile);
   }
@@ -225,7 +236,8 @@ std::vector<Tile> fitting_matmul_tiles(const MatrixUnit& unit, const Context& co
 Expr matmul_cycles(const MatmulSize& size, const MatrixUnit& unit, const Tile& tile, const Context& context,
                    bool dequantises_b) {
   const UnitModel& model = context.model.of(unit);
-  const std::optional<Cycles> measured = listed_matmul_tile(unit, tile, context.model).measured;
+  const std::optional<Cycles> measured =
+      listed_matmul_tile(unit, tile, context.model, dequantises_b).measured;
   const bool is_measured = measured.has_value();
   const Cycles cycles = measured ? *measured : estimated_cycles(unit, tile, context.device.cores);
   const Mnk tile_size = tile.size(unit);

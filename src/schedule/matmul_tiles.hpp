@@ -25,12 +25,14 @@ std::vector<Tile> fitting_matmul_tiles(const target::MatrixUnit& unit, const Con
 /// addresses.
 int matmul_registers(const target::MatrixUnit& unit, const Tile& tile);
 
+SpareRegisters spare_registers(const target::MatrixUnit& unit, const Tile& tile, const target::Cores& cores);
+
 /// In cycles of one core. With split-K, the merge is included.
 Expr matmul_cycles(const MatmulSize& size, const target::MatrixUnit& unit, const Tile& tile,
                    const Context& context, bool dequantises_b = false);
 
 /// The tile's entry in the performance model, or a bare one if it has none.
-ListedTile listed_matmul_tile(const target::MatrixUnit& unit, const Tile& tile,
-                              const PerformanceModel& model);
+ListedTile listed_matmul_tile(const target::MatrixUnit& unit, const Tile& tile, const PerformanceModel& model,
+                              bool dequantises_b = false);
 
 }  // namespace pumice::schedule

@@ -68,6 +68,14 @@ struct MatmulOperand {
   std::optional<LowParts> low{};
 };
 
+/// The registers of an invocation that its tile leaves for loading the epilogue's operands early. They are
+/// negative where nothing may be loaded early.
+struct SpareRegisters {
+  int throughout = -1;
+  /// The last step prefetches nothing.
+  int in_last_step = -1;
+};
+
 struct MatmulMapping {
   target::MatrixUnit unit;
   Tile tile;
@@ -77,6 +85,7 @@ struct MatmulMapping {
   MatmulOperand b;
   /// Whether the last step along K stands after the loop, which then needs no branch around its loads.
   bool peels_last_step = false;
+  SpareRegisters spare_registers{};
 };
 
 /// Flash attention with a tile of queries in each workgroup.

@@ -8,6 +8,7 @@
 // cooperative_tile.glsl comes before this. After it, cooperative_store.glsl has the stores, and pipeline.glsl the main loop.
 
 #define STEPS K_STEPS
+#define BEFORE_LAST_STEP before_last_step
 
 // A tile in shared memory is a list of lines of vectors. One unused vector after each line avoids bank conflicts.
 #define LINES(size, is_k_major) ((is_k_major) ? (size) : TILE_K)
@@ -66,6 +67,7 @@ bool start() {
 #if PREFETCHES_B
   EACH(d, FRAGMENTS_K) EACH(j, FRAGMENTS_N) STREAM_B(b_fragments[d][j], 0, d, j);
 #endif
+  before_first_step();
   return true;
 }
 

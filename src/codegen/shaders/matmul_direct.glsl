@@ -5,8 +5,8 @@
 // part of A, and the K loop has no barrier. A layout with OPERANDS_THROUGH_SHARED needs 2, and each worker then also
 // passes its fragments of B through a private area of shared memory.
 //
-// direct_tile.glsl comes before this, and direct_store.glsl after it. The macros and hooks are those of tile.glsl,
-// except for these:
+// direct_tile.glsl comes before this. After it, direct_steps.glsl has the K loop, and direct_store.glsl the stores. The
+// macros and hooks are those of tile.glsl, except for these:
 //   load_b    `line` counts the B_FRAGMENTS fragments of one instruction along N, and `k` is 32 * fragment + lane.
 //             With UNPACKS_B, it loads a worker's whole step, and `k` is 32 * (step * WORKERS_K + worker_k) + lane.
 //   void prologue()    computes A, if the kernel has a prologue; it runs while the first loads of B are in flight
@@ -41,6 +41,8 @@ void load_own_a(int step, int d, int i) {
   EACH(r, 2) a_words[d][i][r] = a_at((worker_m * FRAGMENTS_M + i) * 16 + r * 8 + QUAD,
                                      step * k_vectors + worker_k * FRAGMENTS_K * 4 + (d / run * 4 + LANE_IN_QUAD) * run + d % run);
 }
+
+void load_first_a() { EACH(d, FRAGMENTS_K) EACH(i, FRAGMENTS_M) load_own_a(0, d, i); }
 #else
 uvec4 prefetched[copies][2];
 
@@ -119,21 +121,6 @@ void main() {
 #else
   EACH(d, k_fragments) EACH(j, n_fragments) b_words[d][j] = b_at(0, d, j);
 #endif
-  prologue();
-#if PIPELINE_STAGES == 0
-  EACH(d, FRAGMENTS_K) EACH(i, FRAGMENTS_M) load_own_a(0, d, i);
-  [[dont_unroll]] for (int step = 0; step < K_STEPS - 1; ++step) multiply(step, true);
-#else
-  prefetch(0);
-  write_shared(0);
-  barrier();
-  [[dont_unroll]] for (int step = 0; step < K_STEPS - 1; ++step) {
-    prefetch(step + 1);
-    multiply(step, true);
-    write_shared(step + 1);
-    barrier();
-  }
-#endif
-  multiply(K_STEPS - 1, false);
+  multiply_all_steps();
   store_accumulators();
 }

@@ -106,7 +106,8 @@ void finish() {
     Acc4 values[FRAGMENTS_M][STORE_VEC4S];
     EACH(r, FRAGMENTS_M) {
       EACH(q, STORE_VEC4S) values[r][q] = totals[r][vector * STORE_VEC4S + q];
-      epilogue(batch, min(row_of(r), SIZE_M - 1), column_vector, values[r]);
+      int row = min(row_of(r), SIZE_M - 1);
+      epilogue(load_for_epilogue(batch, row, column_vector), batch, row, column_vector, values[r]);
     }
     EACH(r, FRAGMENTS_M) if (row_of(r) < SIZE_M) store(batch, row_of(r), column_vector, values[r]);
   }

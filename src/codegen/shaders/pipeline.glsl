@@ -6,6 +6,7 @@
 //   a_vectors, b_vectors             how many vectors of each operand are copied in a step
 //   STEPS                            the number of steps
 //   PEELS_LAST_STEP                  as `MatmulMapping::peels_last_step`
+//   BEFORE_LAST_STEP                 optional: a function to call before a last step that is peeled off
 //   uvec4 fetch_a(int step, int vector), int slot_of_a(int vector)    a copied vector, and its place in a stage
 //   fetch_b, slot_of_b               the same for B
 //   ivec2 b_place(int step, int vector)    with UNPACKS_B, in place of fetch_b: the column and K index of a copied vector
@@ -93,6 +94,9 @@ void main() {
     if (PIPELINE_STAGES == 1) barrier();
     write_shared(step + 1);
   }
+#ifdef BEFORE_LAST_STEP
+  BEFORE_LAST_STEP();
+#endif
   if (PEELS_LAST_STEP) multiply(STEPS - 1, stage_of(STEPS - 1));
 #endif
   finish();

@@ -61,7 +61,7 @@ Parts split_block(mat2x4 values, const int block_lanes, out float scale, inout R
 // One bit for each vector of results that this invocation stores.
 uint doubtful = 0u;
 
-// The template's stores define this. It gives the row and the column vector of the invocation's vector `index`.
+// As in epilogue_loads.glsl.
 ivec2 place_of_vector(int index);
 
 // The scales of the four columns in part `q` of a vector.

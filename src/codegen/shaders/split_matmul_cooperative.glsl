@@ -83,6 +83,7 @@ void main() {
   EACH(i, FRAGMENTS_M) EACH(j, FRAGMENTS_N) accumulators[i][j] = ZERO_FRAGMENT;
   EACH(i, bounds.length()) bounds[i] = no_bounds;
   clear_bounds();
+  before_first_step();
   prefetch(0);
   write_shared(0);
   [[dont_unroll]] for (int step = 0; step < K_STEPS - 1; ++step) {
@@ -91,6 +92,7 @@ void main() {
     if (PIPELINE_STAGES == 1) barrier();
     write_shared(step + 1);
   }
+  before_last_step();
   multiply(stage_of(K_STEPS - 1));
   EACH_SHARE(a_vectors) report_bounds(LINE, bounds[i]);
   finish();

@@ -33,6 +33,12 @@ void load_own_a(int step, int i) {
   EACH(r, 2) prefetched[i][r] = a_at(OWN_ROW(i), step * k_vectors + worker_k * 4 + LANE_IN_QUAD);
 }
 
+// The barrier follows `clear_bounds`.
+void load_first_a() {
+  EACH(i, FRAGMENTS_M) load_own_a(0, i);
+  barrier();
+}
+
 Slab take_a(int step, int d, int i, bool has_next) {
   Slab slab = split_rows(prefetched[i], bounds[i]);
   if (has_next) load_own_a(step + 1, i);
@@ -118,23 +124,7 @@ void main() {
   EACH(i, bounds.length()) EACH(r, 2) bounds[i][r] = no_bounds;
   clear_bounds();
   EACH(d, FRAGMENTS_K) load_b_words(0, d);
-  prologue();
-#if PIPELINE_STAGES == 0
-  EACH(i, FRAGMENTS_M) load_own_a(0, i);
-  barrier();
-  [[dont_unroll]] for (int step = 0; step < K_STEPS - 1; ++step) multiply(step, true);
-#else
-  prefetch(0);
-  write_shared(0);
-  barrier();
-  [[dont_unroll]] for (int step = 0; step < K_STEPS - 1; ++step) {
-    prefetch(step + 1);
-    multiply(step, true);
-    write_shared(step + 1);
-    barrier();
-  }
-#endif
-  multiply(K_STEPS - 1, false);
+  multiply_all_steps();
   report_rows();
   barrier();
   store_accumulators();

@@ -10,8 +10,10 @@
 //   VECTOR_WIDTH                             how many operand elements a uvec4 holds
 //   STORE_VEC4S                              how many groups of four columns one store writes: 1 or 2
 //
-// It also prints two hooks. `column_vector` counts columns in units of 4 * STORE_VEC4S.
-//   void epilogue(int batch, int row, int column_vector, inout Acc4 values[STORE_VEC4S])
+// It also prints three hooks. `column_vector` counts columns in units of 4 * STORE_VEC4S. The first hook loads
+// EPILOGUE_WORDS words, of which EPILOGUE_ROW_WORDS differ from row to row.
+//   LoadedForEpilogue load_for_epilogue(int batch, int row, int column_vector)
+//   void epilogue(LoadedForEpilogue loaded, int batch, int row, int column_vector, inout Acc4 values[STORE_VEC4S])
 //   void store(int batch, int row, int column_vector, Acc4 values[STORE_VEC4S])
 //
 // A matmul also gets K_STEPS, A_IS_K_MAJOR and B_IS_K_MAJOR, and these hooks. In a K-major operand a vector's elements
@@ -85,6 +87,6 @@ bool locate_tile(int worker, int columns) {
 
 void store_if_inside(int row, int column_vector, Acc4 values[STORE_VEC4S]) {
   if (row >= SIZE_M || column_vector * 4 * STORE_VEC4S >= SIZE_N) return;
-  epilogue(batch, row, column_vector, values);
+  epilogue(load_for_epilogue(batch, row, column_vector), batch, row, column_vector, values);
   store(batch, row, column_vector, values);
 }

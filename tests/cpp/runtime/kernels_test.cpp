@@ -44,6 +44,41 @@ TEST_P(Kernels, TilesThatSplitKOrHaveTwoStages) {
   }
 }
 
+TEST_P(Kernels, EpiloguesLoadEarlyIfTheTileLeavesRegisters) {
+  const Tensor product = add(matmul(input({m_, 150}), weight({150, 41})), weight({41}));
+  const Tensor with_residual = add(product, input({m_, 41}));
+  for (const schedule::Tile& tile :
+       {schedule::Tile{{1, 2, 1}, {3, 1, 1}, 2}, schedule::Tile{{1, 1, 3}, {2, 1, 1}, 2}}) {
+    use_only_matmul_tile(tile);
+    facts_.cores.registers_per_invocation = 1024;
+    expect_agreement({relu(product)}, {{53}});
+    EXPECT_TRUE(has_shader_with(*load({relu(product)}), "EPILOGUE_WORDS 4\n#define EPILOGUE_ROW_WORDS 0"));
+    expect_agreement({with_residual}, {{53}, {1}});
+    EXPECT_FALSE(has_shader_with(*load({with_residual}), "EPILOGUE_ROW_WORDS 0"));
+  }
+}
+
+TEST_P(Kernels, TallTilesStoreAllTheirRows) {
+  const Tensor product = relu(add(matmul(input({m_, 40}), weight({40, 41})), weight({41})));
+  for (const int fragments : {4, 5}) {
+    use_only_matmul_tile({{1, 1, 1}, {fragments, 1, 1}, 2});
+    expect_agreement({product}, {{97}});
+  }
+}
+
+TEST_P(Kernels, AnEpilogueLooksUpItsSumsInATable) {
+  const Tensor signs = ir::map({9, 40}, [&, x = input({9, 40})](const Indices& at) {
+    return expr::select(expr::less(x(at), 0), expr::literal(ElementType::float32, -1), 1);
+  });
+  std::vector ones(800, 1.0F);
+  for (size_t i = 0; i < ones.size(); i += 7) ones[i] = -1;
+  const Tensor sums = matmul(signs, ir::constant(Value({40, 20}, ones)));
+  const Tensor table = weight({81});
+  expect_agreement({ir::map(sums.shape(), [&](const Indices& at) {
+    return table({expr::cast(expr::kIndex, sums(at) + 40)}) + expr::cast(ElementType::float32, at[1]);
+  })});
+}
+
 Tensor two_convolutions(const Tensor& x) {
   return conv(relu(conv(x, weight({72, 24, 3, 3}))), weight({133, 72, 3, 3}));
 }
