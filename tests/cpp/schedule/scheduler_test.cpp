@@ -9,6 +9,8 @@
 #include "expr/walk.hpp"
 #include "graphs.hpp"
 #include "schedule/families.hpp"
+#include "schedule/matmul_tiles.hpp"
+#include "support/rounding.hpp"
 #include "test_support.hpp"
 
 namespace pumice::testing {
@@ -116,6 +118,34 @@ TEST_F(Scheduler, TheRegistersOfTheDeviceInfluenceTheTile) {
   const schedule::Tile usual = matmul_of(chosen(kernels_for({result}).at(0))).tile;
   device_.cores.registers = 8192;
   EXPECT_NE(matmul_of(chosen(kernels_for({result}).at(0))).tile, usual);
+}
+
+TEST_F(Scheduler, AwkwardRowCountsGetTilesThatLoadTheCoresEvenly) {
+  for (const auto& [m, n, k] : {std::array{1500, 3072, 768}, std::array{1370, 1152, 384}}) {
+    const MatmulMapping mapping = matmul_of(kernels_for({matmul(input({m, k}), weight({k, n}))}).at(0).at(0));
+    const target::Mnk tile = mapping.tile.size(mapping.unit);
+    const int cores = device_.cores.count;
+    const int64_t per_core = units_for(units_for(m, tile.m) * units_for(n, tile.n), cores);
+    EXPECT_GT(1.0 * m * n / static_cast<double>(per_core * cores * tile.m * tile.n), 0.9) << m << "x" << n;
+  }
+}
+
+TEST_F(Scheduler, AttentionOverFewHeadsGetsAWorkgroupOfManyWorkersForEachCore) {
+  for (const auto& [heads, length] : {std::pair(6, 1370), std::pair(12, 1500)}) {
+    const Tensor x = input({heads, length, 64});
+    const Candidate& best = kernels_for({mixed(softmax(scores_of(x, x), 2), x)}).at(0).at(0);
+    const auto& mapping = std::get<schedule::AttentionMapping>(best.dispatches.at(0).mapping);
+    EXPECT_EQ(heads * units_for(length, mapping.tile.size(mapping.unit).m), device_.cores.count);
+    EXPECT_GE(mapping.tile.workers.volume(), 8);
+  }
+}
+
+TEST_F(Scheduler, AnEpilogueMayLoadEarlyOnlyIntoRegistersThatTheTileLeaves) {
+  const Tensor product = matmul(input({4096, 512}), weight({512, 4096}));
+  const MatmulMapping mapping = matmul_of(kernels_for({product}).at(0).at(0));
+  EXPECT_EQ(mapping.spare_registers.throughout, 255 - matmul_registers(mapping.unit, mapping.tile));
+  EXPECT_GT(mapping.spare_registers.in_last_step, mapping.spare_registers.throughout);
+  EXPECT_LT(matmul_of(kernels_for({product}).at(0).back()).spare_registers.in_last_step, 0);
 }
 
 TEST_F(Scheduler, ALongReductionIsSplitOnlyIfItWouldLeaveCoresIdle) {
