@@ -53,7 +53,7 @@ endfunction()
 # chooses between floats. No option here changes a result.
 function(pumice_vectorise_loops target)
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-    target_compile_options(${target} PRIVATE -ftree-vectorize -fvect-cost-model=dynamic -fno-trapping-math)
+    target_compile_options(${target} PRIVATE -ftree-vectorize -fno-trapping-math)
     # After a header's `#pragma GCC pop_options`, the options of the precompiled header would replace these.
     set_target_properties(${target} PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
   endif()

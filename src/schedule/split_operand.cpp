@@ -148,7 +148,7 @@ ScaledOperand scaled_in_each_run(const Kernel& kernel, const passes::StorageMap&
 SplitParts parts_of(const Tensor& scaled) {
   const Expr element = expr::cast(float32, ir::element_of(scaled));
   const Expr rounded = expr::rounding_cast(float16, element);
-  const Tensor high = ir::map(scaled.shape(), [&](const ir::Indices&) { return rounded; });
+  const Tensor high = ir::map(scaled.shape(), [&](const ir::Indices&) -> const Expr& { return rounded; });
   const Tensor low = ir::map(scaled.shape(), [&](const ir::Indices& at) {
     // Two shaders may compute an element a bit apart, and then round it to different high parts. So on a
     // device the low part is taken from the high part that was stored.

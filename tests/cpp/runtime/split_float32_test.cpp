@@ -242,6 +242,10 @@ TEST_P(SplitFloat32, MultipliesTwoInputsOfAnySizeWithEveryFormOfTile) {
     EXPECT_TRUE(splits(*loaded));
     EXPECT_TRUE(loaded->program.overflow_checks.empty());
   }
+  graph_.inputs.clear();
+  const Tensor convolved = conv(input({2, 5, 7, 6}), input({20, 5, 3, 3}));
+  expect_agreement({convolved});
+  EXPECT_TRUE(splits(*load({convolved})));
 }
 
 TEST_P(SplitFloat32, SplitsABatchOfTransposedInputsOnceForTwoMatmuls) {
