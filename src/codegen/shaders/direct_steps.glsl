@@ -4,8 +4,9 @@
 //   void multiply(int step, bool has_next)  also starts the loads of the next step's B, and without stages those of A
 
 void multiply_all_steps() {
-  before_first_step();
+  // The epilogue may read what the prologue computes.
   prologue();
+  before_first_step();
 #if PIPELINE_STAGES == 0
   load_first_a();
   [[dont_unroll]] for (int step = 0; step < K_STEPS - 1; ++step) multiply(step, true);
