@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -28,6 +28,7 @@ class Kernel:
     has_weights: bool = True
     passes: int | None = None
     """For an operator of several kernels: how many times they must read or write a tensor as large as `a`."""
+    constants: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 def normed(x: np.ndarray, scale: np.ndarray) -> np.ndarray:
@@ -61,6 +62,23 @@ def image_norm(name: str, groups: int, side: int, is_channels_last: bool) -> Ker
     return Kernel(f"{name}, row-major", f"y = {norm}(a, b, b)", expected, shape, (channels,), passes=3)
 
 
+def attention(heads: int, head_size: int, side: int, has_bias: bool = False) -> Kernel:
+    """`a` has the queries and the values, and `b` the keys."""
+    tokens = side * 1500 // 4096
+    scale = np.float32(head_size**-0.5)
+    bias = noise((tokens, tokens), np.float32, 2) if has_bias else np.float32(0)
+
+    def expected(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return softmax(a @ b.swapaxes(1, 2) * scale, bias) @ a
+
+    scores = "m = Mul(d, scale) s = Add(m, bias)" if has_bias else "s = Mul(d, scale)"
+    node = f"k = Transpose<perm = [0, 2, 1]>(b) d = MatMul(a, k) {scores} w = Softmax(s) y = MatMul(w, a)"
+    name = f"attention, {heads} heads of {head_size}" + ", with a bias" * has_bias
+    shape = (heads, tokens, head_size)
+    constants = {"scale": np.asarray(scale), "bias": np.asarray(bias)}
+    return Kernel(name, node, expected, shape, shape, has_weights=False, constants=constants)
+
+
 def kernels(side: int) -> list[Kernel]:
     square, rows = (side, side), (side * side // 256, 1024)
     return [
@@ -76,6 +94,10 @@ def kernels(side: int) -> list[Kernel]:
             for name, groups in (("instance norm", 128), ("group norm", 32))
             for is_channels_last in (False, True)
         ),
+        attention(96, 64, side),
+        attention(12, 64, side),
+        attention(48, 64, side, has_bias=True),
+        attention(32, 128, side),
     ]
 
 
@@ -89,8 +111,8 @@ def model_of(kernel: Kernel, b: np.ndarray) -> onnx.ModelProto:
     inputs = f"{spelt}{list(kernel.a_shape)} a" + f", {spelt}{list(b.shape)} b" * (not kernel.has_weights)
     graph = f"g ({inputs}) => ({spelt}{list(kernel.a_shape)} y) {{ {kernel.node} }}"
     model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {graph}')
-    if kernel.has_weights:
-        model.graph.initializer.append(onnx.numpy_helper.from_array(b, "b"))
+    for name, array in (kernel.constants | ({"b": b} if kernel.has_weights else {})).items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array.astype(b.dtype), name))
     return model
 
 

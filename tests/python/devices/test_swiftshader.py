@@ -41,6 +41,22 @@ def test_swiftshader_is_the_only_device():
     assert "SwiftShader" in device["name"]
 
 
+@pytest.mark.parametrize("precision", ["model", "fp16"])
+@pytest.mark.parametrize("name", SMALL_MODELS)
+def test_shaders_stay_within_their_buffers(name, precision, monkeypatch):
+    """They run without bounds checks on NVIDIA. The layer's instrumented shaders crash lavapipe."""
+    monkeypatch.setenv("PUMICE_VALIDATE", "0")
+    monkeypatch.setenv("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation")
+    layer = {"GPUAV_ENABLE": "1", "GPUAV_FORCE_ON_ROBUSTNESS": "0", "REPORT_FLAGS": "error,warn"}
+    for setting, value in layer.items():
+        monkeypatch.setenv(f"VK_LAYER_{setting}", value)
+    folder = shared_path("models") / name
+    inputs = sorted(folder.glob("test_data_set_0/input_*.pb"))
+    output = pumice_output("run", folder / "model.onnx", "--precision", precision, "-i", *inputs)
+    assert "GPU Assisted Validation" in output
+    assert "out of bounds" not in output
+
+
 def test_no_shared_model_is_left_out():
     names = {model.parent.name for model in shared_path("models").glob("*/model.onnx")}
     assert names == {*SMALL_MODELS, *LARGER_MODELS, "deimv2_atto"}

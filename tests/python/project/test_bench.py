@@ -93,6 +93,15 @@ def test_means_and_ratios_leave_out_what_failed():
 def test_single_kernels_are_checked_and_timed():
     lines = output_of(sys.executable, ROOT / "bench/time_kernels.py", "--side", 32).splitlines()
     assert sum(line.startswith("| layer norm |") for line in lines) == 2
+    assert sum(line.startswith("| attention, ") for line in lines) == 8
+
+
+@pytest.mark.slow
+def test_errors_against_float64_are_measured():
+    *_, attention = output_of(sys.executable, ROOT / "bench/split_accuracy.py", "--shrink", 64).splitlines()
+    cells = attention.split(" | ")
+    assert cells[0] == "| Attention over 23 keys"
+    assert all(0 < float(error) < 1e-6 for cell in cells[1:6] for error in cell.split(" / "))
 
 
 def test_a_quantised_model_can_be_timed(tmp_path):
