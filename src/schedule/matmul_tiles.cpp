@@ -196,7 +196,8 @@ int matmul_registers(const MatrixUnit& unit, const Tile& tile) {
 }
 
 SpareRegisters spare_registers(const MatrixUnit& unit, const Tile& tile, const target::Cores& cores) {
-  if (tile.is_lean) return {};
+  // Splitting float32 takes whatever registers a tile leaves.
+  if (tile.is_lean || unit.splits_float32) return {};
   const Mnk size = tile.size(unit);
   const int spare = cores.registers_per_invocation - matmul_registers(unit, tile);
   // With a lane layout each worker prefetches its own B, and otherwise the workgroup shares that work.

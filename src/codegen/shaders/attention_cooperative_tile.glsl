@@ -139,7 +139,7 @@ float compute_scores(int step, int i, out vec4 scores[own_groups]) {
   if (MAY_PASS_LAST_KEY && first_key + keys_per_step > KEYS) EACH(g, own_groups) scores[g] = within_keys((first_group + g) * 4, scores[g]);
   float top = largest[i];
   EACH(g, own_groups) EACH(c, 4) top = max(top, scores[g][c]);
-  EACH(bit, findMSB(lanes_per_row)) top = max(top, shuffle_xor(top, FRAGMENT_M << bit));
+  EACH(bit, LOG2(lanes_per_row)) top = max(top, shuffle_xor(top, FRAGMENT_M << bit));
   worker_barrier();
   return top;
 }
@@ -166,7 +166,7 @@ void store_sums(int i, int first_column_over_8, vec4 sums[2]);
 // loop only if those inside it have a fixed length, and it keeps the results in memory if it does not.
 void store_results() {
   EACH(i, FRAGMENTS_M) {
-    EACH(bit, findMSB(lanes_per_row)) totals[i] += shuffle_xor(totals[i], FRAGMENT_M << bit);
+    EACH(bit, LOG2(lanes_per_row)) totals[i] += shuffle_xor(totals[i], FRAGMENT_M << bit);
     EACH(band, CEIL_DIV(column_fragments, FRAGMENTS_N)) {
       int first = band * FRAGMENTS_N;
       worker_barrier();

@@ -84,7 +84,7 @@ void finish() {
   // The repair loop is not unrolled, so it reads bits: an array that it indexed would go to memory.
   uint tiny_rows = 0u;
   EACH(i, FRAGMENTS_M) {
-    EACH(bit, findMSB(lanes_per_row)) row_sizes[i] = max(row_sizes[i], shuffle_xor(row_sizes[i], FRAGMENT_M << bit));
+    EACH(bit, LOG2(lanes_per_row)) row_sizes[i] = max(row_sizes[i], shuffle_xor(row_sizes[i], FRAGMENT_M << bit));
     tiny_rows |= uint(is_tiny_row(row_sizes[i], totals[i])) << i;
   }
   [[dont_unroll]] for (int index = 0; index < FRAGMENTS_M * CEIL_DIV(worker_eights, lanes_per_row); ++index) {

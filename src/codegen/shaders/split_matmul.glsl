@@ -43,12 +43,13 @@ void report_bounds(int row_in_tile, RowBounds bounds) {
 
 // Splits one vector of a block that `block_lanes` neighbouring lanes hold. The block's products must be multiplied by
 // `scale`, which also undoes the 2^14 of B.
-Parts split_block(mat2x4 values, const int block_lanes, out float scale, inout RowBounds bounds) {
+const int block_lanes = FRAGMENTS_K * FRAGMENT_K / VECTOR_WIDTH;
+Parts split_block(mat2x4 values, out float scale, inout RowBounds bounds) {
   float largest = largest_of(values);
   bounds.largest = max(bounds.largest, largest);
   // The lower limit keeps the scaled sums clear of float32's own underflow.
   largest = max(largest, exp2(-60.0));
-  EACH(bit, findMSB(block_lanes)) largest = max(largest, shuffle_xor(largest, 1 << bit));
+  EACH(bit, LOG2(block_lanes)) largest = max(largest, shuffle_xor(largest, 1 << bit));
   uint power = floatBitsToUint(largest) & 0x7f800000u;
   scale = uintBitsToFloat(power - (28u << 23));
   // The shift drops the sign, and the subtraction turns zeros, which lose nothing, into the largest numbers.

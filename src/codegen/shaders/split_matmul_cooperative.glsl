@@ -36,7 +36,7 @@ int stage_of(int step) { return PIPELINE_STAGES == 2 ? (step & 1) * stage_size :
 void write_shared(int step) {
   EACH(i, a_prefetched.length()) {
     float scale;
-    Parts parts = split_block(a_prefetched[i], block_vectors, scale, bounds[i]);
+    Parts parts = split_block(a_prefetched[i], scale, bounds[i]);
     if (!IS_SHARE(a_vectors)) continue;
     write_parts(stage_of(step) + LINE * pitch + PLACE, parts);
     int first = stage_of(step) + scales_start + LINE * scales_pitch + quotient(PLACE, block_vectors) * scale_vectors;
@@ -83,7 +83,6 @@ void main() {
   EACH(i, FRAGMENTS_M) EACH(j, FRAGMENTS_N) accumulators[i][j] = ZERO_FRAGMENT;
   EACH(i, bounds.length()) bounds[i] = no_bounds;
   clear_bounds();
-  before_first_step();
   prefetch(0);
   write_shared(0);
   [[dont_unroll]] for (int step = 0; step < K_STEPS - 1; ++step) {
@@ -92,7 +91,6 @@ void main() {
     if (PIPELINE_STAGES == 1) barrier();
     write_shared(step + 1);
   }
-  before_last_step();
   multiply(stage_of(K_STEPS - 1));
   EACH_SHARE(a_vectors) report_bounds(LINE, bounds[i]);
   finish();

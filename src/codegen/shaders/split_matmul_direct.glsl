@@ -15,7 +15,7 @@ struct Slab {
 Slab split_rows(mat2x4 rows[2], inout RowBounds bounds[2]) {
   Slab slab;
   Parts parts[2];
-  EACH(r, 2) parts[r] = split_block(rows[r], 4 * FRAGMENTS_K, slab.scales[r], bounds[r]);
+  EACH(r, 2) parts[r] = split_block(rows[r], slab.scales[r], bounds[r]);
   EACH(which, 2) {
     slab.high[which] = a_fragment(parts[0].high, parts[1].high, which);
     slab.low[which] = a_fragment(parts[0].low, parts[1].low, which);

@@ -43,6 +43,9 @@
 #define TILE_K (WORKERS_K * FRAGMENT_K * FRAGMENTS_K)
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
 
+// Of a power of two up to 64. glslang does not fold findMSB, and NVIDIA's driver does not unroll a loop that it bounds.
+#define LOG2(x) (int((x) > 1) + int((x) > 2) + int((x) > 4) + int((x) > 8) + int((x) > 16) + int((x) > 32))
+
 // A loop within one step. Unrolling lets the driver load operands early, which takes registers.
 #if IS_LEAN
 #define EACH_IN_STEP(i, count) [[dont_unroll]] for (int i = 0; i < (count); ++i)

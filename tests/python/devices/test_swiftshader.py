@@ -51,8 +51,8 @@ def test_shaders_stay_within_their_buffers(name, precision, monkeypatch):
     for setting, value in layer.items():
         monkeypatch.setenv(f"VK_LAYER_{setting}", value)
     folder = shared_path("models") / name
-    inputs = sorted(folder.glob("test_data_set_0/input_*.pb"))
-    output = pumice_output("run", folder / "model.onnx", "--precision", precision, "-i", *inputs)
+    inputs = [f"--input={path}" for path in sorted(folder.glob("test_data_set_0/input_*.pb"))]
+    output = pumice_output("run", folder / "model.onnx", "--precision", precision, *inputs)
     assert "GPU Assisted Validation" in output
     assert "out of bounds" not in output
 
