@@ -1,20 +1,25 @@
-"""Checks single large kernels against NumPy, and prints the rates that `pumice profile` finds for them."""
+"""Checks single large kernels against NumPy, and prints their rates by the device's own timestamps."""
 
 import argparse
 import json
-import subprocess
+import statistics
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 
 import pumice
 from cases import TOLERANCES, relative_error
+
+SECONDS = 0.3
+KEPT_RUNS = 9
 
 
 @dataclass
@@ -116,12 +121,31 @@ def model_of(kernel: Kernel, b: np.ndarray) -> onnx.ModelProto:
     return model
 
 
+def timed_runs(session: pumice.InferenceSession, feeds: dict[str, np.ndarray]) -> list[list[dict[str, Any]]]:
+    """The kernels of each of the last runs. Their tensors stay on the device, so that its clock stays high."""
+    binding = session.io_binding()
+    for name, array in feeds.items():
+        binding.bind_ortvalue_input(name, pumice.OrtValue.ortvalue_from_numpy(array, "vulkan"))
+    binding.bind_output("y", "vulkan")
+    runs, end = 0, time.monotonic() + SECONDS
+    while runs < KEPT_RUNS or time.monotonic() < end:
+        session.run_with_iobinding(binding)
+        runs += 1
+    events = json.loads(Path(session.end_profiling()).read_text())
+    timed = [event for event in events if event["cat"] == "Kernel"]
+    # The run that was checked is in the profile too.
+    per_run = len(timed) // (runs + 1)
+    return [timed[len(timed) - (i + 1) * per_run :][:per_run] for i in range(KEPT_RUNS)]
+
+
 def measure(kernel: Kernel, precision: str, folder: Path) -> str:
     dtype = np.float16 if precision == "fp16" else np.float32
     a, b = noise(kernel.a_shape, dtype, 0), noise(kernel.b_shape, dtype, 1)
     feeds = {"a": a} if kernel.has_weights else {"a": a, "b": b}
-    onnx.save(model_of(kernel, b), folder / "model.onnx")
-    (y,) = pumice.InferenceSession(folder / "model.onnx", precision="model").run(None, feeds)
+    options = pumice.SessionOptions()
+    options.enable_profiling, options.profile_file_prefix = True, str(folder / "profile")
+    session = pumice.InferenceSession(model_of(kernel, b).SerializeToString(), options, precision="model")
+    (y,) = session.run(None, feeds)
     sample = slice(None, None, 61)
     b_sample = b[sample] if b.shape == a.shape and kernel.expected is not np.matmul else b
     error = relative_error(
@@ -130,23 +154,12 @@ def measure(kernel: Kernel, precision: str, folder: Path) -> str:
     if not error <= TOLERANCES[precision]:
         sys.exit(f"{kernel.name} in {precision} is wrong by {error:.1e} of its range")
 
-    for name, array in feeds.items():
-        np.save(folder / name, array)
-    command = ["profile", "model.onnx", *(f"-i{name}.npy" for name in feeds), "--precision=model", "--json"]
-    result = subprocess.run(
-        [sys.executable, "-m", "pumice", *command], cwd=folder, check=True, stdout=subprocess.PIPE
-    )
-    parts = json.loads(result.stdout)["kernels"]
+    runs = timed_runs(session, feeds)
+    microseconds = statistics.median(run[-1]["ts"] + run[-1]["dur"] - run[0]["ts"] for run in runs)
     # A kernel that only prepares for the main one adds to the time, but not to the work.
-    longest = max(parts, key=lambda part: part["microseconds"])
-    microseconds = sum(part["microseconds"] for part in parts)
-    share = longest["microseconds"] / microseconds / 1e12
-    moved = (
-        kernel.passes * a.nbytes / microseconds / 1e6
-        if kernel.passes
-        else longest["bytes_per_second"] * share
-    )
-    rates = f"{longest['flops_per_second'] * share:.3g} | {moved:.3g}"
+    work = max(runs[0], key=lambda part: part["dur"])["args"]
+    moved = kernel.passes * a.nbytes if kernel.passes else work["bytes"]
+    rates = f"{work['flops'] / microseconds / 1e6:.3g} | {moved / microseconds / 1e6:.3g}"
     return f"| {kernel.name} | {precision} | {microseconds:.0f} | {rates} |"
 
 
