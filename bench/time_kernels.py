@@ -122,7 +122,7 @@ def model_of(kernel: Kernel, b: np.ndarray) -> onnx.ModelProto:
 
 
 def timed_runs(session: pumice.InferenceSession, feeds: dict[str, np.ndarray]) -> list[list[dict[str, Any]]]:
-    """The kernels of each of the last runs. Their tensors stay on the device, so that its clock stays high."""
+    """The kernels of each of the last runs. The tensors stay on the device, to keep its clock high."""
     binding = session.io_binding()
     for name, array in feeds.items():
         binding.bind_ortvalue_input(name, pumice.OrtValue.ortvalue_from_numpy(array, "vulkan"))
