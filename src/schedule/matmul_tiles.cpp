@@ -14,6 +14,7 @@ using target::MatrixUnit;
 using enum target::UnitKind;
 
 constexpr int kVectorBytes = 16;
+constexpr int kRegistersToUnpack = 12;
 
 int operand_bytes(const MatrixUnit& unit) { return bit_size(unit.operand_type()) / 8; }
 
@@ -179,6 +180,7 @@ int matmul_registers(const MatrixUnit& unit, const Tile& tile) {
     return (m * n * 16) + (n * k * 16) + (tile.stages == 0 ? m * k * 8 : (m * 4) + prefetched(size.m)) + 24;
   if (unit.kind == per_invocation) {
     return (m * n * (unit.has_partial_sums || unit.has_block_scales() ? 2 : 1)) + (m * 4) +
+           (unit.has_block_scales() && tile.stages == 0 ? m + n : 0) +
            (tile.stages == 0 ? 0 : prefetched(size.m + size.n)) + (tile.is_lean ? 12 : 32);
   }
   const auto fragment = [&](int lines) {
@@ -224,11 +226,15 @@ std::vector<Tile> fitting_matmul_tiles(const MatrixUnit& unit, const Context& co
     // A lane loads a step's weights at once. With one block along K that would be only 4 bytes of 4-bit ones.
     if (demands.dequantises_b && unit.layout && tile.stages == 0 && tile.fragments.k == 1)
       tile.fragments.k = tile.fragments.m == 1 ? 4 : 2;
+    // Partial sums are not live while a step is staged, which leaves their registers for the unpacking.
+    const bool unpacks_beside_sums = demands.dequantises_b && unit.kind == per_invocation && tile.is_lean &&
+                                     !unit.has_partial_sums && !unit.has_block_scales();
+    const int registers = matmul_registers(unit, tile) + (unpacks_beside_sums ? kRegistersToUnpack : 0);
     if (std::ranges::count(tiles, tile) == 0 && suits_template(unit, tile, demands) &&
         tile.workgroup_size(unit) <= limits.workgroup_size &&
         shared_bytes(unit, tile) + demands.reserved_bytes <= limits.shared_bytes &&
         (listed_matmul_tile(unit, listed.tile, context.model, demands.dequantises_b).measured ||
-         matmul_registers(unit, tile) <= context.device.cores.registers_per_invocation))
+         registers <= context.device.cores.registers_per_invocation))
       tiles.push_back(tile);
   }
   return tiles;

@@ -89,7 +89,10 @@ passes::FusionLimits fusion_limits(const target::DeviceFacts& device, const Perf
 ScheduledGraph schedule(passes::KernelGraph graph, const target::DeviceFacts& device,
                         const PerformanceModel& model, const target::CompileOptions& options) {
   const Context whole_device{device, model, graph.storage, device.cores.count, graph.most_tensors};
-  if (!options.unoptimised) inline_decode_attention_operands(graph);
+  // With fewer, computing the newest key inside the loop over the keys makes that loop spill.
+  constexpr int kRegistersToInline = 65;
+  if (!options.unoptimised && device.cores.registers_per_invocation >= kRegistersToInline)
+    inline_decode_attention_operands(graph);
   finish_pass("inline-operands", graph, options);
   split_decode_attention(graph, whole_device);
   split_long_reductions(graph, whole_device);
