@@ -89,9 +89,9 @@ passes::FusionLimits fusion_limits(const target::DeviceFacts& device, const Perf
 ScheduledGraph schedule(passes::KernelGraph graph, const target::DeviceFacts& device,
                         const PerformanceModel& model, const target::CompileOptions& options) {
   const Context whole_device{device, model, graph.storage, device.cores.count, graph.most_tensors};
-  // With fewer, computing the newest key inside the loop over the keys makes that loop spill.
-  constexpr int kRegistersToInline = 65;
-  if (!options.unoptimised && device.cores.registers_per_invocation >= kRegistersToInline)
+  // With so few registers, computing the newest key inside the loop over the keys makes that loop spill.
+  constexpr int kFewRegisters = 64;
+  if (!options.unoptimised && device.cores.registers_per_invocation > kFewRegisters)
     inline_decode_attention_operands(graph);
   finish_pass("inline-operands", graph, options);
   split_decode_attention(graph, whole_device);

@@ -80,7 +80,8 @@ std::vector<Pipeline> build_pipelines(const Device& device, std::span<const Pipe
   Context& context = context_of(device);
   std::vector<Pipeline> pipelines;
   pipelines.reserve(sources.size());
-  for (auto& built : Bridge::state(device)->pipelines.get(sources, accesses, driver_code, on_built, on_failure))
+  for (auto& built :
+       Bridge::state(device)->pipelines.get(sources, accesses, driver_code, on_built, on_failure))
     pipelines.push_back(built ? Bridge::wrap(context, std::move(built)) : Pipeline());
   return pipelines;
 }

@@ -176,12 +176,13 @@ Unique<VkPipeline> compile_pipeline(const Context& context, const Shader& shader
 }
 
 /// All that the driver's code depends on.
-std::string pipeline_key(const Context& context, const Shader& shader, const PipelineSource& source, Accesses accesses) {
+std::string pipeline_key(const Context& context, const Shader& shader, const PipelineSource& source,
+                         Accesses accesses) {
   const PhysicalDevice& device = context.physical_device();
   const Subgroups subgroups = checked_subgroups(device, shader.needs, source);
-  return text("Pumice {} {} subgroups {} {} sliceable {} unchecked {}\n{}", PUMICE_VERSION, device.cache_identity,
-              subgroups.size, subgroups.are_full, source.sliceable, drops_bounds_checks(context, accesses),
-              as_characters(std::as_bytes(std::span(shader.spirv))));
+  return text("Pumice {} {} subgroups {} {} sliceable {} unchecked {}\n{}", PUMICE_VERSION,
+              device.cache_identity, subgroups.size, subgroups.are_full, source.sliceable,
+              drops_bounds_checks(context, accesses), as_characters(std::as_bytes(std::span(shader.spirv))));
 }
 
 Unique<VkPipelineCache> create_cache(const DeviceApi& api, std::string_view contents) {
@@ -214,7 +215,11 @@ std::vector<std::shared_ptr<const PipelineState>> Pipelines::get(
     const PipelineSource& source = sources[index];
     try {
       built[index] = pipelines_.get(
-          {{source.glsl, source.spirv}, source.subgroup_size, source.full_subgroups, source.sliceable, accesses},
+          {{source.glsl, source.spirv},
+           source.subgroup_size,
+           source.full_subgroups,
+           source.sliceable,
+           accesses},
           [&] { return build(source, accesses, driver_code.empty() ? "" : driver_code[index]); });
     } catch (const DeviceError& error) {
       if (!on_failure) throw;
@@ -232,7 +237,8 @@ std::vector<std::shared_ptr<const PipelineState>> Pipelines::get(
 std::string Pipelines::driver_code_of(const PipelineSource& source) {
   const auto shader = shader_for(source);
   const Unique<VkPipelineCache> cache = create_cache(context_.api(), {});
-  compile_pipeline(context_, *shader, layout_for(shader->needs)->handle.get(), cache.get(), source, Accesses::in_bounds);
+  compile_pipeline(context_, *shader, layout_for(shader->needs)->handle.get(), cache.get(), source,
+                   Accesses::in_bounds);
   return to_string(digest_of(pipeline_key(context_, *shader, source, Accesses::in_bounds))) +
          cache_contents(context_.api(), cache.get());
 }
@@ -241,7 +247,8 @@ std::shared_ptr<const Shader> Pipelines::shader_for(const PipelineSource& source
   return shaders_.get({source.glsl, source.spirv}, [&] { return make_shader(source); });
 }
 
-PipelineState Pipelines::build(const PipelineSource& source, Accesses accesses, std::string_view driver_code) {
+PipelineState Pipelines::build(const PipelineSource& source, Accesses accesses,
+                               std::string_view driver_code) {
   const auto shader = shader_for(source);
   PipelineState pipeline;
   pipeline.context = &context_;
@@ -295,8 +302,9 @@ std::shared_ptr<const PipelineLayout> Pipelines::layout_for(const ShaderInterfac
 
 // Each pipeline has a VkPipelineCache and a file to itself. So a process reads only what it uses, threads
 // and processes never have to merge caches, and the bound on the folder evicts single pipelines.
-Unique<VkPipeline> Pipelines::create_pipeline(const Shader& shader, const PipelineSource& source, Accesses accesses,
-                                              VkPipelineLayout layout, std::string_view driver_code) {
+Unique<VkPipeline> Pipelines::create_pipeline(const Shader& shader, const PipelineSource& source,
+                                              Accesses accesses, VkPipelineLayout layout,
+                                              std::string_view driver_code) {
   const DeviceApi& api = context_.api();
   const std::string key = pipeline_key(context_, shader, source, accesses);
   const std::string tag = to_string(digest_of(key));

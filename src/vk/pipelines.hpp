@@ -46,7 +46,8 @@ class Pipelines {
   explicit Pipelines(const Context& context);
 
   /// Builds those that are missing in parallel. See private_api.hpp for `driver_code`, which may be empty.
-  std::vector<std::shared_ptr<const PipelineState>> get(std::span<const PipelineSource> sources, Accesses accesses,
+  std::vector<std::shared_ptr<const PipelineState>> get(std::span<const PipelineSource> sources,
+                                                        Accesses accesses,
                                                         std::span<const std::string_view> driver_code,
                                                         const std::function<void()>& on_built,
                                                         const OnPipelineFailure& on_failure);

@@ -259,6 +259,9 @@ TEST_F(Scheduler, DecodeAttentionSplitsItsKeysAndComputesItsOwnQuery) {
         chosen(scheduled_.kernels.at(0)).dispatches.at(0).mapping));
     return last_kernel_of(scheduled_.kernels[0]).split.value().axis[0].as_int();
   };
+  device_.cores.registers_per_invocation = 64;
+  EXPECT_EQ(kernels_for({attended}).size(), 3) << "with few registers the query has a kernel of its own";
+  device_.cores.registers_per_invocation = 255;
   EXPECT_EQ(splits_on(128), 8);
   EXPECT_EQ(splits_on(2), 4);
   EXPECT_NE(dumps_["inline-operands"], dumps_["layout"]);
@@ -282,6 +285,25 @@ TEST_F(Scheduler, TheRegisterBudgetLimitsTheQueriesAndKeysOfDecodeAttention) {
     EXPECT_EQ(mapping.queries, queries) << family;
     EXPECT_EQ(mapping.keys_per_iteration, keys_in_flight) << family;
   }
+}
+
+TEST_F(Scheduler, QuantisedWeightsTakeRegistersFromTheTile) {
+  const auto most_accumulators = [&](const char* family, const target::MatrixUnit& unit, bool dequantises) {
+    const schedule::PerformanceModel& model = schedule::family_model(family);
+    device_.cores = model.cores;
+    const passes::StorageMap storage;
+    int most = 0;
+    for (const schedule::Tile& tile : schedule::fitting_matmul_tiles(unit, {device_, model, storage, 1, 16},
+                                                                     {.dequantises_b = dequantises}))
+      most = std::max(most, tile.fragments.m * tile.fragments.n);
+    return most;
+  };
+  const target::MatrixUnit widening = unit_named("float16 widening multiply-adds");
+  EXPECT_EQ(most_accumulators("gcn", widening, false), 32);
+  EXPECT_EQ(most_accumulators("gcn", widening, true), 16);
+  const target::MatrixUnit dots = unit_named("int8 dot products");
+  EXPECT_EQ(most_accumulators("mali", dots, false), 16);
+  EXPECT_EQ(most_accumulators("mali", with_block_scales(dots), true), 8);
 }
 
 TEST_F(Scheduler, TheRegisterBudgetLimitsTheVectorsOfAGemvWithRows) {
