@@ -71,7 +71,7 @@ def attention(heads: int, head_size: int, side: int, has_bias: bool = False) -> 
     """`a` has the queries and the values, and `b` the keys."""
     tokens = side * 1500 // 4096
     scale = np.float32(head_size**-0.5)
-    bias = noise((tokens, tokens), np.float32, 2) if has_bias else np.float32(0)
+    bias = noise((tokens, tokens), np.float32, 2) if has_bias else np.zeros((), np.float32)
 
     def expected(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return softmax(a @ b.swapaxes(1, 2) * scale, bias) @ a
@@ -80,7 +80,7 @@ def attention(heads: int, head_size: int, side: int, has_bias: bool = False) -> 
     node = f"k = Transpose<perm = [0, 2, 1]>(b) d = MatMul(a, k) {scores} w = Softmax(s) y = MatMul(w, a)"
     name = f"attention, {heads} heads of {head_size}" + ", with a bias" * has_bias
     shape = (heads, tokens, head_size)
-    constants = {"scale": np.asarray(scale), "bias": np.asarray(bias)}
+    constants = {"scale": np.asarray(scale), "bias": bias}
     return Kernel(name, node, expected, shape, shape, has_weights=False, constants=constants)
 
 
