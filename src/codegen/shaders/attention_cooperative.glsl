@@ -43,6 +43,6 @@ void multiply(int step, int stage) {
   }
 }
 
-void store_sums(int i, int first_column_over_8, vec4 sums[2]) { store_eight(row_of(i), first_column_over_8, sums, totals[i]); }
+void store_sums(int i, int first_column_over_8, vec4 sums[2]) { STORE_EIGHT(row_of(i), first_column_over_8, sums, totals[i]); }
 
 void finish() { store_results(); }

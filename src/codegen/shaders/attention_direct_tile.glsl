@@ -65,4 +65,4 @@ vec4 four_results(int line, int block, int which) {
 }
 
 #define EIGHT_OF(block) ((block) * 4 + LANE_IN_QUAD)
-void store_block(int line, int block, vec4 sums[2], float total) { store_eight(row_of(line), EIGHT_OF(block), sums, total); }
+void store_block(int line, int block, vec4 sums[2], float total) { STORE_EIGHT(row_of(line), EIGHT_OF(block), sums, total); }

@@ -63,5 +63,5 @@ void redo(int row, int first_column_over_8) {
     EACH(c, 4) added += weights[c] * load_eight_values(first_key + c, first_column_over_8);
     EACH(q, 2) sums[q] = sums[q] * scale + added[q];
   }
-  store_eight(row, first_column_over_8, sums, total);
+  STORE_EIGHT(row, first_column_over_8, sums, total);
 }

@@ -68,7 +68,7 @@ void store_sums(int i, int first_column_over_8, vec4 sums[2]) {
     row_sizes[i] = max(row_sizes[i], largest_of(sums[q]));
   }
   rows_not_finite |= uint(!are_finite(sums, totals[i])) << i;
-  store_eight(row_of(i), first_column_over_8, sums, totals[i]);
+  STORE_EIGHT(row_of(i), first_column_over_8, sums, totals[i]);
 }
 
 mat2x4 load_eight_values(int key, int first_column_over_8) { return load_value(batch, key, first_column_over_8); }
