@@ -249,10 +249,18 @@ class Calibrator {
   /// `order` ends with plain float32, which keeps its place: it can take a float16 kernel too, and must
   /// stay behind the units that are faster for that. Only the units before it in `order` still split
   /// float32.
+  ///
+  /// The order comes from matmuls, which gain more from splitting than attention does. So a unit that is
+  /// new to the model leaves attention to plain float32, until its own tiles are seen to be faster.
   void set_splitting_units(const Units& order) {
     std::vector<UnitModel> splitting;
+    Units added;
     for (const MatrixUnit& unit : order) {
-      if (unit.splits_float32) splitting.push_back(current(unit));
+      if (!unit.splits_float32) continue;
+      splitting.push_back(current(unit));
+      if (find_unit(result_.model, unit) != result_.model.units.end()) continue;
+      splitting.back().attention_tiles.clear();
+      added.push_back(unit);
     }
     std::vector<UnitModel>& units = result_.model.units;
     for (const MatrixUnit& unit : facts_.matrix_units) {
@@ -260,6 +268,7 @@ class Calibrator {
         std::erase_if(units, [&](const UnitModel& each) { return each.unit == unit.name; });
     }
     units.insert(units.begin(), splitting.begin(), splitting.end());
+    for (const MatrixUnit& unit : added) settle_tiles(attention, unit);
   }
 
   // ---- The tiles of a unit ----

@@ -123,6 +123,8 @@ class MadeUpGpu : public runtime::Bench {
   target::DeviceFacts facts;
   /// The time for each element of a tile, as a multiple of the usual.
   std::function<double(std::string_view unit, const Tile&)> slowness = [](auto, const auto&) { return 1; };
+  /// A further factor for attention.
+  std::function<double(std::string_view unit)> attention_slowness = [](auto) { return 1; };
   /// The time of a problem that has neither a matmul nor attention.
   std::function<double(const PerformanceModel&)> seconds_without_tiles = [](const auto&) { return 1e-4; };
   std::optional<Tile> wrong_tile;
@@ -162,11 +164,13 @@ class MadeUpGpu : public runtime::Bench {
     const Tile& tile = dispatch.tuning_tag->tile;
     const std::vector<int64_t> size = ir::evaluate(dispatch.tuning_tag->size.all(), symbols);
     const auto [m, n, k] = tile.size(unit);
-    const int64_t per_workgroup = dispatch.summary.kind == "attention"
+    const bool is_attention = dispatch.summary.kind == "attention";
+    const int64_t per_workgroup = is_attention
                                       ? 2 * m * rounded_up(size[2], keys_per_step(unit, tile)) * size[3]
                                       : m * n * rounded_up(units_for(size[3], tile.k_splits), k);
     const int64_t per_core = units_for(expr::evaluate(dispatch.workgroups, symbols), kCores);
-    return 1e-9 * static_cast<double>(per_core * per_workgroup) * slowness(unit.name, tile);
+    return 1e-9 * static_cast<double>(per_core * per_workgroup) * slowness(unit.name, tile) *
+           (is_attention ? attention_slowness(unit.name) : 1);
   }
 
   double seconds_ = 0;
@@ -302,16 +306,25 @@ TEST_F(Calibrating, SplitsFloat32OnlyWhereThatIsFasterAndLeavesFloat16Alone) {
   EXPECT_EQ(order_with(128), unsplit);
 }
 
-TEST_F(Calibrating, TimesSplitAttentionThatTheFamilyDoesNotList) {
+TEST_F(Calibrating, SplitsAttentionOnlyWhereThatTooIsFaster) {
   const target::MatrixUnit split = cooperative_unit({16, 16, 16}, 32, ElementType::float32);
   gpu_.facts.subgroup_size = 32;
   gpu_.facts.cores.registers_per_invocation = defaults_.cores.registers_per_invocation = 255;
   gpu_.facts.matrix_units.push_back(split);
-  gpu_.slowness = [](std::string_view unit, const auto&) { return unit == kFloat32 ? 16 : 1; };
-  const Calibration calibration = calibrate();
-  EXPECT_EQ(order_of(calibration.model).front(), split.name);
-  EXPECT_FALSE(calibration.model.of(split).attention_tiles.empty());
-  EXPECT_GT(calibration.measured.of(split).attention_tiles.size(), 4);
+  // A clear lead settles the order of the units before their tiles are timed, and a close one afterwards.
+  for (const double lead : {16.0, 1.7}) {
+    for (const bool is_attention_faster : {true, false}) {
+      SCOPED_TRACE(text("lead {}, faster attention {}", lead, is_attention_faster));
+      gpu_.slowness = [=](std::string_view unit, const auto&) { return unit == kFloat32 ? lead : 1; };
+      gpu_.attention_slowness = [=](std::string_view unit) {
+        return unit == kFloat32 ? 100 : is_attention_faster ? 1 : 1e5;
+      };
+      const Calibration calibration = calibrate(gpu_.now() + 100);
+      ASSERT_EQ(order_of(calibration.model).front(), split.name);
+      EXPECT_EQ(calibration.model.of(split).attention_tiles.empty(), !is_attention_faster);
+      EXPECT_GT(calibration.measured.of(split).attention_tiles.size(), 4);
+    }
+  }
 }
 
 TEST_F(Calibrating, KeepsTheOrderOfUnitsForASmallGain) {
