@@ -43,6 +43,19 @@ void multiply(int step, int stage) {
   }
 }
 
-void store_sums(int i, int first_column_over_8, vec4 sums[2]) { STORE_EIGHT(row_of(i), first_column_over_8, sums, totals[i]); }
-
-void finish() { store_results(); }
+// The stores stand in this function for the reason that attention_store.glsl gives.
+void finish() {
+  const int worker_vectors = column_fragments * FRAGMENT_N / (4 * STORE_VEC4S), turns = own_groups / STORE_VEC4S;
+  EACH(i, FRAGMENTS_M) {
+    SUM_TOTALS(i);
+    EACH(band, bands) {
+      WRITE_BAND(i, band);
+      EACH(turn, turns) {
+        int place = turn * lanes_per_row + LANE_IN_ROW, vector = band * turns * lanes_per_row + place;
+        vec4 means[STORE_VEC4S];
+        EACH(q, STORE_VEC4S) means[q] = normalised(uintBitsToFloat(staged[OWN_LINE + place * STORE_VEC4S + q]), totals[i]);
+        if (vector < worker_vectors) store_if_inside(row_of(i), worker_n * worker_vectors + vector, means);
+      }
+    }
+  }
+}

@@ -154,29 +154,12 @@ void write_scale(float scale) {
 
 // ---- The results ----
 
-// The lanes of a query take the worker's columns in turn, eight at a time.
-const int worker_eights = column_fragments * FRAGMENT_N / 8;
-int eight_of(int turn) { return worker_n * worker_eights + turn * lanes_per_row + LANE_IN_ROW; }
-bool has_eight(int turn) { return turn * lanes_per_row + LANE_IN_ROW < worker_eights; }
-
-// The template defines this. It stores eight results of this lane's query in fragment `i`.
-void store_sums(int i, int first_column_over_8, vec4 sums[2]);
-
-// The results pass through the worker's area too, as many fragments at a time as it holds. NVIDIA's driver unrolls a
+// The results pass through the worker's area too, in bands of as many fragments as it holds. NVIDIA's driver unrolls a
 // loop only if those inside it have a fixed length, and it keeps the results in memory if it does not.
-void store_results() {
-  EACH(i, FRAGMENTS_M) {
-    EACH(bit, LOG2(lanes_per_row)) totals[i] += shuffle_xor(totals[i], FRAGMENT_M << bit);
-    EACH(band, CEIL_DIV(column_fragments, FRAGMENTS_N)) {
-      int first = band * FRAGMENTS_N;
-      worker_barrier();
-      EACH(j, FRAGMENTS_N) if (first + j < column_fragments) STORE_C(results[i][first + j], staged, AREA + j * FRAGMENT_N / 4, area_pitch);
-      worker_barrier();
-      EACH(v, own_vectors) {
-        vec4 sums[2];
-        EACH(q, 2) sums[q] = uintBitsToFloat(staged[OWN_LINE + (v * lanes_per_row + LANE_IN_ROW) * 2 + q]);
-        if (has_eight(band * own_vectors + v)) store_sums(i, eight_of(band * own_vectors + v), sums);
-      }
-    }
-  }
+const int bands = CEIL_DIV(column_fragments, FRAGMENTS_N);
+#define SUM_TOTALS(i) EACH(bit, LOG2(lanes_per_row)) totals[i] += shuffle_xor(totals[i], FRAGMENT_M << bit)
+#define WRITE_BAND(i, band) { \
+  worker_barrier(); \
+  EACH(j, FRAGMENTS_N) if (j < column_fragments - band * FRAGMENTS_N) STORE_C(results[i][band * FRAGMENTS_N + j], staged, AREA + j * FRAGMENT_N / 4, area_pitch); \
+  worker_barrier(); \
 }

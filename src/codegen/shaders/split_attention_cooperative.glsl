@@ -58,6 +58,11 @@ void multiply(int step, int stage) {
   }
 }
 
+// The lanes of a query take the worker's columns in turn, eight at a time.
+const int worker_eights = column_fragments * FRAGMENT_N / 8;
+int eight_of(int turn) { return worker_n * worker_eights + turn * lanes_per_row + LANE_IN_ROW; }
+bool has_eight(int turn) { return turn * lanes_per_row + LANE_IN_ROW < worker_eights; }
+
 // For each fragment of queries: the largest of this lane's sums, and a bit that is set if one of them is not finite.
 float row_sizes[FRAGMENTS_M];
 uint rows_not_finite = 0u;
@@ -69,6 +74,20 @@ void store_sums(int i, int first_column_over_8, vec4 sums[2]) {
   }
   rows_not_finite |= uint(!are_finite(sums, totals[i])) << i;
   STORE_EIGHT(row_of(i), first_column_over_8, sums, totals[i]);
+}
+
+void store_results() {
+  EACH(i, FRAGMENTS_M) {
+    SUM_TOTALS(i);
+    EACH(band, bands) {
+      WRITE_BAND(i, band);
+      EACH(v, own_vectors) {
+        vec4 sums[2];
+        EACH(q, 2) sums[q] = uintBitsToFloat(staged[OWN_LINE + (v * lanes_per_row + LANE_IN_ROW) * 2 + q]);
+        if (has_eight(band * own_vectors + v)) store_sums(i, eight_of(band * own_vectors + v), sums);
+      }
+    }
+  }
 }
 
 mat2x4 load_eight_values(int key, int first_column_over_8) { return load_value(batch, key, first_column_over_8); }
