@@ -17,7 +17,7 @@ std::string definitions(std::string_view prefix, const target::Mnk& sizes) {
   return text("#define {0}_M {1}\n#define {0}_N {2}\n#define {0}_K {3}\n", prefix, sizes.m, sizes.n, sizes.k);
 }
 
-/// The loads in a kernel's value must wait for its sums if one of those is an index, as in a lookup table.
+/// A load whose index depends on the kernel's sums, as in a lookup table, cannot be issued before them.
 bool can_load_before_results(const passes::Kernel& kernel) {
   return std::ranges::count(expr::nodes_of(expr::loads_in(kernel.value)), expr::Op::variable, &Expr::op) == 0;
 }

@@ -40,11 +40,15 @@ void write_vector(int at, int line_vectors, mat2x4 elements) {
 #define MULTIPLY_PARTS(a, b, sums) { MULTIPLY_ADD(a[1], b[0], sums[1]); MULTIPLY_ADD(a[0], b[0], sums[0]); MULTIPLY_ADD(a[0], b[1], sums[1]); }
 // Leaves the whole sum in the first part.
 #define JOIN_PARTS(sums) { SCALE_ALL(sums[1], 1.0 / low_scale); ADD(sums[0], sums[1]); }
+#define SCALED_QUERY(elements) ((elements) * query_scale)
+#define UNSCALED_DOTS(dots) ((dots) * (1.0 / query_scale))
 #else
 #define LoadedVector uvec4
 void write_vector(int at, int line_vectors, uvec4 elements) { staged[at] = elements; }
 #define MULTIPLY_PARTS(a, b, sums) MULTIPLY_ADD(a[0], b[0], sums[0])
 #define JOIN_PARTS(sums)
+#define SCALED_QUERY(elements) elements
+#define UNSCALED_DOTS(dots) dots
 #endif
 
 const int a_vectors = keys_per_step * head_vectors, b_vectors = keys_per_step * value_vectors;
@@ -87,7 +91,7 @@ bool start_tile() {
   locate_keys(keys_per_step);
   EACH_IN_STEP(i, CEIL_DIV(TILE_M * head_vectors, WORKGROUP_SIZE)) if (IS_SHARE(TILE_M * head_vectors)) {
     int row = min(first_row + quotient(SHARE, head_vectors), SIZE_M - 1);
-    write_vector(queries_start + slot_of_a(SHARE), head_vectors, load_query(batch, row, remainder(SHARE, head_vectors)));
+    write_vector(queries_start + slot_of_a(SHARE), head_vectors, SCALED_QUERY(load_query(batch, row, remainder(SHARE, head_vectors))));
   }
 #if !IS_LEAN
   barrier();
@@ -124,12 +128,13 @@ void multiply_by_keys(int stage) {
 // Gives this lane its scores of a fragment of queries, and returns its query's largest score so far. Afterwards the
 // worker's area is free for the weights. With DOT_SCALE the scores are the dot products: see attention_weights.glsl.
 float compute_scores(int step, int i, out vec4 scores[own_groups]) {
+  // The first fragment follows the barrier in `write_shared`.
   if (i > 0) worker_barrier();
   EACH(j, FRAGMENTS_N) STORE_C(dots[i][j][0], staged, AREA + j * FRAGMENT_N / 4, area_pitch);
   worker_barrier();
   int first_key = begin_key + step * keys_per_step, first_group = quotient(first_key, 4) + LANE_IN_ROW * own_groups;
   EACH(g, own_groups) {
-    scores[g] = uintBitsToFloat(staged[OWN_LINE + LANE_IN_ROW * own_groups + g]);
+    scores[g] = UNSCALED_DOTS(uintBitsToFloat(staged[OWN_LINE + LANE_IN_ROW * own_groups + g]));
 #ifndef DOT_SCALE
     int group = MAY_PASS_LAST_KEY ? min(first_group + g, CEIL_DIV(KEYS, 4) - 1) : first_group + g;
     scores[g] = score(batch, min(row_of(i), SIZE_M - 1), group, scores[g]);

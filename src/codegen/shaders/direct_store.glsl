@@ -15,6 +15,7 @@ void store_lines(int first_line, const int from, const int to) {
       int row = row_of(first_line + line);
       if (pass == 0) {
         finish_sums((first_line + line) * stores_per_row + vector, row, column_vector, totals[line][vector]);
+        // `first_line` is 0 unless the loads are the same for every row.
         epilogue(loaded_for(line * stores_per_row + vector), batch, min(row, SIZE_M - 1), column_vector, totals[line][vector]);
       } else {
         store(batch, min(row, SIZE_M - 1), column_vector, totals[line][vector]);

@@ -6,7 +6,8 @@ shared uvec4 staged[PIPELINE_STAGES][key_pairs + value_pairs][4][32];
 
 PartsOfA queries[FRAGMENTS_M][head_blocks][2];
 mat2x4 prefetched_keys[CEIL_DIV(key_pairs, WORKERS_M)][2];
-vec4 prefetched_values[CEIL_DIV(value_pairs, WORKERS_M)][4], value_sizes[CEIL_DIV(value_pairs, WORKERS_M)];
+vec4 prefetched_values[CEIL_DIV(value_pairs, WORKERS_M)][4];
+uvec4 value_minima[CEIL_DIV(value_pairs, WORKERS_M)];
 #define STAGE (PIPELINE_STAGES == 2 ? quotient(first_key, TILE_N) & 1 : 0)
 #define STAGED(pair, which) Parts(staged[STAGE][pair][which][LANE], staged[STAGE][pair][2 + (which)][LANE])
 
@@ -25,7 +26,7 @@ void write_shared(int first_key) {
   if (PIPELINE_STAGES == 1) barrier();
   EACH_COPIED(key_pairs) EACH(which, 2) write_fragment(first_key, PAIR, which, mat2x4(prefetched_keys[i][0][which], prefetched_keys[i][1][which]));
   EACH_COPIED(value_pairs) {
-    EACH(key, 4) value_sizes[i] = max(value_sizes[i], abs(prefetched_values[i][key]));
+    EACH(key, 4) value_minima[i] = min(value_minima[i], ranks_of(prefetched_values[i][key]));
     mat4 columns = transpose(mat4(prefetched_values[i][0], prefetched_values[i][1], prefetched_values[i][2], prefetched_values[i][3]));
     EACH(which, 2) write_fragment(first_key, key_pairs + PAIR, which, mat2x4(columns[which * 2], columns[which * 2 + 1]) * value_scale);
   }
@@ -43,6 +44,7 @@ void multiply_by_keys(int first_key, out FragmentC dots[FRAGMENTS_M][key_fragmen
     EACH(i, FRAGMENTS_M) {
       dots[i][j] = sums[i].large;
       EACH(r, 2) add_to_row(dots[i][j], r, 1.0 / low_scale, accumulator_row(sums[i].small, r));
+      EACH(r, 2) scale_row(dots[i][j], r, 1.0 / query_scale);
     }
   }
 }
@@ -84,6 +86,9 @@ void multiply_by_values(int first_key, Parts weights[FRAGMENTS_M][key_fragments]
   }
 }
 
+// For each line, the last two arguments of `redo`.
+vec2 repair_bounds[lines];
+
 // Stores the results, and returns a bit for each line and block that is doubtful.
 uint store_results() {
   uint doubtful = 0u;
@@ -95,8 +100,12 @@ uint store_results() {
       row_size = max(row_size, largest_of(sums[block][q]));
     }
     EACH(bit, 2) row_size = max(row_size, shuffle_xor(row_size, 1 << bit));
+    float factor = threshold_factor(is_tiny_row(row_size, totals[line]), totals[line]);
+    repair_bounds[line] = vec2(largest[line], factor);
     EACH(block, column_blocks) {
-      bool must_redo = is_doubtful(EIGHT_OF(block), are_finite(sums[block], totals[line]), is_tiny_row(row_size, totals[line]));
+      bool are_sums_finite = are_finite(sums[block], totals[line]);
+      if (!are_sums_finite) repair_bounds[line].y = INFINITY;
+      bool must_redo = any(bvec2(!are_sums_finite, has_doubtful_sum(EIGHT_OF(block), sums[block], factor)));
       doubtful |= uint(must_redo) << (line * column_blocks + block);
       store_block(line, block, sums[block], totals[line]);
     }
@@ -111,14 +120,14 @@ mat2x4 load_eight_values(int key, int first_column_over_8) {
 void main() {
   if (!locate_tile(WORKER, 1)) return;
   locate_keys(TILE_N);
-  clear_column_sizes();
-  EACH(i, value_sizes.length()) value_sizes[i] = vec4(0.0);
+  clear_column_minima();
+  EACH(i, value_minima.length()) value_minima[i] = uvec4(only_zeros);
   if (begin_key < end_key) {
     prefetch(begin_key);
     write_shared(begin_key);
   }
   EACH(i, FRAGMENTS_M) EACH(d, head_blocks) {
-    Parts upper = split(QUERY_OF(i * 2, d)), lower = split(QUERY_OF(i * 2 + 1, d));
+    Parts upper = split(QUERY_OF(i * 2, d) * query_scale), lower = split(QUERY_OF(i * 2 + 1, d) * query_scale);
     EACH(which, 2) queries[i][d][which] = as_fragments(Parts(a_fragment(upper.high, lower.high, which), a_fragment(upper.low, lower.low, which)));
   }
   start_sums();
@@ -131,11 +140,15 @@ void main() {
     multiply_by_values(first_key, weights);
     write_shared(first_key + TILE_N);
   }
-  // Without keys, no barrier has followed the clearing of `column_sizes`.
-  if (begin_key < end_key) EACH_COPIED(value_pairs) report_column_sizes(COLUMN_GROUP_OF(PAIR), value_sizes[i]);
+  // Without keys, no barrier has followed the clearing of `column_minima`.
+  if (begin_key < end_key) EACH_COPIED(value_pairs) report_column_minima(COLUMN_GROUP_OF(PAIR), value_minima[i]);
   barrier();
   EACH(line, lines) EACH(bit, 2) totals[line] += shuffle_xor(totals[line], 1 << bit);
   [[dont_unroll]] for (uint doubtful = store_results(); doubtful != 0u; doubtful &= doubtful - 1u) {
-    redo(row_of(quotient(findLSB(doubtful), column_blocks)), EIGHT_OF(remainder(findLSB(doubtful), column_blocks)));
+    int line = quotient(findLSB(doubtful), column_blocks);
+    // An array with a variable index would go to memory.
+    vec2 bounds = repair_bounds[0];
+    EACH(each, lines) bounds = mix(bounds, repair_bounds[each], bvec2(each == line));
+    redo(row_of(line), EIGHT_OF(remainder(findLSB(doubtful), column_blocks)), bounds.x, bounds.y);
   }
 }

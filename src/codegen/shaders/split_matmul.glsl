@@ -13,14 +13,14 @@
 //   vec4 load_column_scales(int batch, int first_column_over_4, 0)    from sums to results, as `ColumnScales::scales`
 //   mat2x4 load_whole_b(int batch, int column, int k)    unless B_IS_WEIGHT: eight elements along K, as they came
 
-// What bounds the errors in one row of results.
+// What bounds the errors in one row of results. It covers one vector of the row in each step.
 struct RowBounds {
-  float lossy_scale;  // The largest scale of a block that lost bits.
+  float lossy_scale;  // The sum of the scales of those vectors that lost bits.
   float largest;      // The size of the largest element, by which the bits that B lost may be multiplied.
 };
 const RowBounds no_bounds = RowBounds(0.0, 0.0);
 
-// Those of all the workers. Positive floats are ordered as their bits are.
+// The largest of each row's bounds. Positive floats are ordered as their bits are.
 shared uint lossy_scales[TILE_M];
 #if !B_IS_WEIGHT
 shared uint largest_elements[TILE_M];
@@ -55,7 +55,7 @@ Parts split_block(mat2x4 values, out float scale, inout RowBounds bounds) {
   // The shift drops the sign, and the subtraction turns zeros, which lose nothing, into the largest numbers.
   uint smallest = 0xffffffffu;
   EACH(e, 8) smallest = min(smallest, (floatBitsToUint(values[e / 4][e % 4]) << 1) - 1u);
-  bounds.lossy_scale = max(bounds.lossy_scale, smallest < (power - (29u << 23)) << 1 ? scale : 0.0);
+  bounds.lossy_scale += smallest < (power - (29u << 23)) << 1 ? scale : 0.0;
   return split(values * uintBitsToFloat(((2u * 127u + 14u) << 23) - power));
 }
 
@@ -72,12 +72,12 @@ vec4 column_scales(int column_vector, int q) {
 
 // Turns the sums of vector `index` into results, and notes whether they are doubtful.
 void finish_sums(int index, int row, int column_vector, inout vec4 values[STORE_VEC4S]) {
-  // An element that loses bits puts a sum off by about 2^-23 of its block's scale, and such errors add up like noise.
-  float margin = 0.5 * sqrt(float(K_STEPS * TILE_K));
-  float threshold = uintBitsToFloat(lossy_scales[row - first_row]) * margin;
+  // An element that loses bits puts a sum off by about 2^-23 of its block's scale. Equal elements round alike, so
+  // such errors may all add up. A row has TILE_K / 8 bounds, each for vectors of eight elements.
+  float threshold = uintBitsToFloat(lossy_scales[row - first_row]) * (0.5 * float(TILE_K));
 #if !B_IS_WEIGHT
   // The same holds for an element of B, with the scale of the block that it meets, which may be the row's largest.
-  float lossy_column_threshold = uintBitsToFloat(largest_elements[row - first_row]) * (exp2(-28.0) * margin);
+  float lossy_column_threshold = uintBitsToFloat(largest_elements[row - first_row]) * (exp2(-28.0) * 0.5 * float(K_STEPS * TILE_K));
 #endif
   bool is_doubtful = false;
   EACH(q, STORE_VEC4S) {

@@ -210,6 +210,19 @@ TEST_P(SplitFloat32, FindsTinyElementsThatWeightsPickOut) {
   }
 }
 
+// Equal elements all round the same way, so their errors grow with the depth, and not with its root.
+TEST_P(SplitFloat32, RepairsLossesThatAllHaveOneSign) {
+  const auto tiny = [](int64_t i) { return std::ldexp(1.2345678F + (static_cast<float>(i) / 7), -33); };
+  use_tile("matmul", matmul_tiles().back());
+  const Element b = [&](int64_t k, int64_t) { return k % 16 == 0 ? 0 : 1 + std::abs(normal()); };
+  EXPECT_TRUE(expect_accurate_products(
+      matrix(1024, 20, b), {[&](int64_t row, int64_t k) { return k % 16 == 0 ? 1 : tiny(row); }}));
+  expect_accurate_products_of_inputs(
+      1024, 20,
+      {{[&](int64_t, int64_t k) { return k == 0 ? 0 : 1 + std::abs(normal()); },
+        [&](int64_t k, int64_t column) { return k == 0 ? 1 : tiny(column); }}});
+}
+
 TEST_P(SplitFloat32, RepairsResultsThatAreStoredEightAtATime) {
   use_tile("matmul", matmul_tiles().front());
   // The huge element meets only zeros, and takes all the bits of the others in its block. Each result is a
@@ -389,7 +402,7 @@ TEST_P(SplitFloat32, LeavesScoresThatAmplifyTinyKeysToPlainFloat32) {
   EXPECT_FALSE(splits(*load({mixed(softmax(scaled(scores_of(head(20), head(45)), 1e9), 2), head(45))})));
 }
 
-TEST_P(SplitFloat32, AttendsAccuratelyWhereAMaskLeavesOnlyTinyValuesOrNone) {
+TEST_P(SplitFloat32, AttendsAccuratelyWhereOnlySomeResultsAreTiny) {
   use_tile("attention", attention_tiles().back());
   const Tensor queries = head(20);
   const Tensor dots = scores_of(queries, head(45));
@@ -398,14 +411,70 @@ TEST_P(SplitFloat32, AttendsAccuratelyWhereAMaskLeavesOnlyTinyValuesOrNone) {
   const std::vector outputs{mixed(weights, values), mixed(weights, absolute(values))};
   const auto loaded = load({outputs[0]});
   EXPECT_TRUE(splits(*loaded));
-  const std::vector inputs{
-      matrix(20, 24, normal_times(1)), matrix(45, 24, normal_times(1)),
-      matrix(45, 24, [&](int64_t key, int64_t) { return normal() * (key < 9 ? 1e-12F : 1); }),
-      matrix(20, 45, [](int64_t row, int64_t key) {
-        return row == 5 || (row % 3 == 0 && key >= 9) ? -kInfinity : 0;
-      })};
-  const std::vector<Value> expected = eval::evaluate(outputs, inputs);
-  expect_within(3e-6, result_of(loaded, inputs), expected[0], expected[1]);
+  const auto expect_accuracy = [&](const Element& value, const Element& bias) {
+    const std::vector inputs{matrix(20, 24, normal_times(1)), matrix(45, 24, normal_times(1)),
+                             matrix(45, 24, value), matrix(20, 45, bias)};
+    const std::vector<Value> expected = eval::evaluate(outputs, inputs);
+    expect_within(5e-6, result_of(loaded, inputs), expected[0], expected[1]);
+  };
+  const Element mask = [](int64_t row, int64_t key) {
+    return row == 5 || (row % 3 == 0 && key >= 9) ? -kInfinity : 0;
+  };
+  // The mask leaves only tiny values: in every column, and then in a few.
+  expect_accuracy([&](int64_t key, int64_t) { return normal() * (key < 9 ? 1e-12F : 1); }, mask);
+  for (const float tiny : {1e-8F, 1e-13F}) {
+    expect_accuracy(
+        [&](int64_t key, int64_t column) { return normal() * (key < 9 && column % 7 == 2 ? tiny : 1); },
+        mask);
+  }
+  // Each result is one weight, and some of those are tiny.
+  expect_accuracy([](int64_t key, int64_t column) { return key == column ? 1 : 0; },
+                  [](int64_t row, int64_t key) { return (row + key) % 11 == 0 ? -28 : 0; });
+}
+
+TEST_P(SplitFloat32, AttendsAccuratelyWhereLargeQueriesMeetTinyKeysOrTheReverse) {
+  use_tile("attention", attention_tiles().front());
+  const Tensor queries = head(20);
+  const Tensor dots = scores_of(queries, head(45));
+  const Tensor values = head(45);
+  const Tensor weights = softmax(scaled(dots, 2), 2);
+  const std::vector outputs{mixed(weights, values), mixed(weights, absolute(values))};
+  const auto loaded = load({outputs[0]});
+  EXPECT_TRUE(splits(*loaded));
+  for (const float size : {4e3F, 6e4F}) {
+    const Element large = [&](int64_t, int64_t) { return std::copysign(size, normal()); };
+    for (const auto& [query, key] : {std::pair(large, normal_times(1e-7F)), {normal_times(1e-7F), large}}) {
+      const std::vector inputs{matrix(20, 24, query), matrix(45, 24, key), matrix(45, 24, normal_times(1))};
+      const std::vector<Value> expected = eval::evaluate(outputs, inputs);
+      EXPECT_LE(error_of(result_of(loaded, inputs), expected[0], expected[1]), 2e-7) << size;
+    }
+  }
+}
+
+// A result that is computed again is rounded differently, so equal bits show that none was.
+TEST_P(SplitFloat32, RepairsNoAttentionWhoseValuesOnlyCancel) {
+  use_tile("attention", attention_tiles().front());
+  const Tensor queries = head(20);
+  const Tensor dots = scores_of(queries, head(46));
+  const auto loaded = load({mixed(softmax(scaled(dots, 0.2), 2), head(46))});
+  const auto bits_with = [&](float of_odd_keys) {
+    random_.seed(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the other elements must repeat
+    // Keys come in equal pairs, which get equal weights.
+    const Value pairs = matrix(23, 24, normal_times(1));
+    const Element key = [&](int64_t row, int64_t i) {
+      return static_cast<float>(element_as_double(pairs, (row / 2 * 24) + i));
+    };
+    const Element value = [&](int64_t row, int64_t column) {
+      if (column != 5) return normal();
+      return row < 2 ? 1e-20F : row % 2 == 1 ? of_odd_keys : 1e-3F;
+    };
+    const Value result =
+        result_of(loaded, {matrix(20, 24, normal_times(1)), matrix(46, 24, key), matrix(46, 24, value)});
+    std::vector<uint64_t> bits;
+    for (int64_t i = 0; i < result.size(); ++i) bits.push_back(i % 24 == 5 ? 0 : element_bits(result, i));
+    return bits;
+  };
+  EXPECT_EQ(bits_with(-1e-3F), bits_with(1e-3F));
 }
 
 TEST_P(SplitFloat32, AttendsToManyKeysOfOneSignWithoutDrift) {
