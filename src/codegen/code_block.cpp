@@ -101,7 +101,8 @@ std::string CodeBlock::vector_at(const Tensor& tensor, int words, const Expr& in
   const Expr length = expr::ceil_div(
       expr::product(storage.stored_shape(tensor)) * bit_size(storage.of(tensor).type), 32 * words);
   std::string subscript = value(index);
-  if (!expr::proven(expr::in_range(builder_.offsets().resolved(index), length))) {
+  const Expr resolved = builder_.offsets().resolved(index);
+  if (!expr::proven(expr::in_range(resolved, length)) || builder_.may_take_remainder_by_zero(resolved)) {
     const auto asked = length.as_int() ? std::nullopt : builder_.length(tensor, words);
     subscript =
         text("min(uint({}), uint({}))", subscript, asked ? *asked + " - 1" : value(max(length, 1) - 1));

@@ -42,6 +42,12 @@ size_t position_in(std::vector<T>& items, const T& item) {
   return position;
 }
 
+std::vector<Expr> outer_sizes_of(const passes::Kernel& kernel) {
+  std::vector<Expr> sizes{passes::count_of(kernel.outer)};
+  for (const Expr& axis : kernel.outer) sizes.push_back(axis[0]);
+  return sizes;
+}
+
 }  // namespace
 
 std::string float_directives(const target::Features& features, bool converts_float16) {
@@ -73,6 +79,7 @@ ShaderBuilder::ShaderBuilder(const schedule::Dispatch& dispatch, const ShaderEnv
                    ? loads_of(dispatch.kernel)
                    : std::vector<Expr>(),
                environment.storage),
+      outer_sizes_(outer_sizes_of(dispatch.kernel)),
       buffers_{dispatch.kernel.output},
       binding_count_(bindings_for(storage().bytes(buffers_.front()), environment.device.limits)) {
   bindings_.try_emplace(buffers_.front(), 0, binding_count_);
@@ -174,6 +181,14 @@ void ShaderBuilder::require_exact(const Expr& value) {
   const bool may_outgrow = value.bounds().low < INT32_MIN || value.bounds().high > INT32_MAX;
   if (value.type() == expr::kIndex && value.is_dimension() && may_outgrow && !ir::uses_step(value))
     position_in(must_fit_32_bits_, offsets_.resolved(value));
+}
+
+bool ShaderBuilder::may_take_remainder_by_zero(const Expr& index) const {
+  return std::ranges::any_of(expr::nodes_of(index), [&](const Expr& node) {
+    if (node.op() != expr::Op::floor_modulo || node[1].bounds().low > 0) return false;
+    return std::ranges::none_of(outer_sizes_,
+                                [&](const Expr& size) { return (size % node[1]).as_int() == 0; });
+  });
 }
 
 void ShaderBuilder::use_float64() {

@@ -55,6 +55,9 @@ class ShaderBuilder {
   /// Records that the shader needs all the bits of this value. If it is a dimension that could outgrow 32
   /// bits, it joins `Shader::must_fit_32_bits`.
   void require_exact(const Expr& value);
+  /// Whether the index takes a remainder by a size that may be 0 while the shader runs. Proofs about an index
+  /// assume that `i % n` is below `n`, and then do not hold.
+  [[nodiscard]] bool may_take_remainder_by_zero(const Expr& index) const;
 
   // ---- Optional features and helpers ----
 
@@ -99,6 +102,8 @@ class ShaderBuilder {
   target::Features features_;
   Parameters passed_;
   SliceOffsets offsets_;
+  /// The extents of the outer axes, and their product. Nothing runs if one is 0.
+  std::vector<Expr> outer_sizes_;
   std::vector<Tensor> buffers_;
   /// For each tensor in `buffers_`, its first binding and how many bindings it takes.
   std::unordered_map<Tensor, std::pair<int, int>> bindings_;

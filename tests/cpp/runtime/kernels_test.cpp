@@ -129,6 +129,18 @@ TEST_P(Kernels, ANewNumberFormatAndMatrixUnitNeedOnlyTheirRowsAndHelpers) {
   EXPECT_TRUE(has_shader_with(*load({product}), "operands_in"));
 }
 
+// NVIDIA's driver does not check these shaders' bounds, and a load runs even where a select drops its value.
+TEST_P(Kernels, ClampALoadFromRepeatsOfWhatMayBeEmpty) {
+  const Tensor x = input({m_, 512});
+  const auto repeated = [&](const Indices& at) { return x({at[0] % m_, at[1]}); };
+  const Tensor padded = ir::map({(m_ * 2) + 1, 512}, [&](const Indices& at) {
+    return expr::select(expr::less(at[0], m_ * 2), repeated(at), 0);
+  });
+  EXPECT_TRUE(has_shader_with(*load({padded}), "x4[min(uint("));
+  EXPECT_FALSE(has_shader_with(*load({ir::map({m_ * 2, 512}, repeated)}), "x4[min(uint("));
+  expect_agreement({padded}, {{0}, {3}});
+}
+
 TEST_P(Kernels, WindowsSideBySide) {
   facts_.cores.count = 0;  // So that any image is large enough.
   const Tensor first = conv(input({2, 8, m_, n_}), weight({20, 8, 1, 1}));

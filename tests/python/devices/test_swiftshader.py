@@ -41,20 +41,35 @@ def test_swiftshader_is_the_only_device():
     assert "SwiftShader" in device["name"]
 
 
-@pytest.mark.parametrize("precision", ["model", "fp16"])
-@pytest.mark.parametrize("name", SMALL_MODELS)
-def test_shaders_stay_within_their_buffers(name, precision, monkeypatch):
-    """They run without bounds checks on NVIDIA. The layer's instrumented shaders crash lavapipe."""
+def assert_within_buffers(monkeypatch, *arguments):
+    """Shaders run without bounds checks on NVIDIA. The layer's instrumented shaders crash lavapipe."""
     monkeypatch.setenv("PUMICE_VALIDATE", "0")
     monkeypatch.setenv("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation")
     layer = {"GPUAV_ENABLE": "1", "GPUAV_FORCE_ON_ROBUSTNESS": "0", "REPORT_FLAGS": "error,warn"}
     for setting, value in layer.items():
         monkeypatch.setenv(f"VK_LAYER_{setting}", value)
-    folder = shared_path("models") / name
-    inputs = [f"--input={path}" for path in sorted(folder.glob("test_data_set_0/input_*.pb"))]
-    output = pumice_output("run", folder / "model.onnx", "--precision", precision, *inputs)
+    output = pumice_output("run", *arguments)
     assert "GPU Assisted Validation" in output
     assert "out of bounds" not in output
+
+
+@pytest.mark.parametrize("precision", ["model", "fp16"])
+@pytest.mark.parametrize("name", SMALL_MODELS)
+def test_shaders_stay_within_their_buffers(name, precision, monkeypatch):
+    folder = shared_path("models") / name
+    inputs = [f"--input={path}" for path in sorted(folder.glob("test_data_set_0/input_*.pb"))]
+    assert_within_buffers(monkeypatch, folder / "model.onnx", "--precision", precision, *inputs)
+
+
+@pytest.mark.parametrize("node", ["Concat<axis = 0>(t, z)", "Pad(t, pads)", "Gemm<transA = 1>(t, t)"])
+def test_repeats_of_an_empty_input_stay_within_its_buffer(node, monkeypatch, tmp_path):
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 21]>
+        g (float[n, 512] x, float[k, 512] z) => (float[m, 512] y)
+        <int64[2] repeats = {{2, 1}}, int64[4] pads = {{1, 0, 1, 0}}>
+        {{ t = Tile(x, repeats) y = {node} }}""")
+    onnx.save(model, tmp_path / "model.onnx")
+    np.savez(tmp_path / "in.npz", x=np.zeros((0, 512), np.float32), z=np.ones((3, 512), np.float32))
+    assert_within_buffers(monkeypatch, tmp_path / "model.onnx", "-i", tmp_path / "in.npz")
 
 
 def test_no_shared_model_is_left_out():
