@@ -119,7 +119,9 @@ int attention_registers(const AttentionShape& shape, const MatrixUnit& unit, con
   if (unit.kind == per_invocation) {
     const int results = m * columns / tile.workers.n;
     const int scores = m * n;
-    return results + scores + (unit.has_partial_sums ? std::max(results, scores) : 0) + (m * 6) +
+    // Without shared memory, four words of values are loaded together for each of the invocation's columns.
+    const int values = tile.stages == 0 ? 4 * results / m : 0;
+    return results + scores + values + (unit.has_partial_sums ? std::max(results, scores) : 0) + (m * 6) +
            (tile.is_lean ? 20 : 40);
   }
   const int keys = keys_per_step(unit, tile);

@@ -1,5 +1,6 @@
 // The scheduler against invented devices.
 #include "schedule/scheduler.hpp"
+#include "schedule/attention_tiles.hpp"
 
 #include <gtest/gtest.h>
 
@@ -284,6 +285,22 @@ TEST_F(Scheduler, TheRegisterBudgetLimitsTheQueriesAndKeysOfDecodeAttention) {
         chosen(kernels_for({result}).at(0)).dispatches.at(0).mapping);
     EXPECT_EQ(mapping.queries, queries) << family;
     EXPECT_EQ(mapping.keys_per_iteration, keys_in_flight) << family;
+  }
+}
+
+TEST_F(Scheduler, AttentionWithoutSharedMemorySpreadsWideHeadsOverMoreInvocations) {
+  for (const auto& [family, name] : {std::pair("mali", "float16 packed multiply-adds"),
+                                     {"mali", "float32 multiply-adds"},
+                                     {"v3d", "float32 multiply-adds"}}) {
+    const schedule::PerformanceModel& model = schedule::family_model(family);
+    device_.cores = model.cores;
+    for (const int64_t head : {64, 80, 128, 192}) {
+      SCOPED_TRACE(text("{}, {}, heads of {}", family, name, head));
+      const auto tiles =
+          schedule::fitting_attention_tiles({512, head, head}, unit_named(name), device_, model);
+      EXPECT_EQ(tiles.empty(), head > 128 && unit_named(name).has_partial_sums);
+      for (const schedule::Tile& tile : tiles) EXPECT_LE(head, 4 * tile.workers.n);
+    }
   }
 }
 
