@@ -1,6 +1,7 @@
 // The scheduler against invented devices.
 #include "schedule/scheduler.hpp"
 #include "schedule/attention_tiles.hpp"
+#include "support/format.hpp"
 
 #include <gtest/gtest.h>
 
