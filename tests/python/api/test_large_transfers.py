@@ -1,6 +1,7 @@
 """Inputs and outputs of several megabytes, which a GPU with memory of its own moves in pieces."""
 
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,7 @@ def test_a_large_output_whose_size_depends_on_data(open_staging_session):
         assert np.array_equal(session.run(None, {"x": x, "keep": x < count})[0], x[:count])
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 @pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="needs huge pages")
 def test_a_large_output_asks_for_huge_pages():
     model = "g (float[1] x) => (float[n] y) <int64[1] n = {10000000}> { y = Expand(x, n) }"
