@@ -415,7 +415,7 @@ TEST_P(SplitFloat32, AttendsAccuratelyWhereOnlySomeResultsAreTiny) {
     const std::vector inputs{matrix(20, 24, normal_times(1)), matrix(45, 24, normal_times(1)),
                              matrix(45, 24, value), matrix(20, 45, bias)};
     const std::vector<Value> expected = eval::evaluate(outputs, inputs);
-    expect_within(5e-6, result_of(loaded, inputs), expected[0], expected[1]);
+    expect_within(3e-6, result_of(loaded, inputs), expected[0], expected[1]);
   };
   const Element mask = [](int64_t row, int64_t key) {
     return row == 5 || (row % 3 == 0 && key >= 9) ? -kInfinity : 0;
