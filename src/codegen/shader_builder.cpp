@@ -43,8 +43,8 @@ size_t position_in(std::vector<T>& items, const T& item) {
 }
 
 std::vector<Expr> outer_sizes_of(const passes::Kernel& kernel) {
-  std::vector<Expr> sizes{passes::count_of(kernel.outer)};
-  for (const Expr& axis : kernel.outer) sizes.push_back(axis[0]);
+  std::vector<Expr> sizes = passes::extents_of(kernel.outer);
+  sizes.push_back(passes::count_of(kernel.outer));
   return sizes;
 }
 

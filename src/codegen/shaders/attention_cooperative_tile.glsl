@@ -128,7 +128,7 @@ void multiply_by_keys(int stage) {
 // Gives this lane its scores of a fragment of queries, and returns its query's largest score so far. Afterwards the
 // worker's area is free for the weights. With DOT_SCALE the scores are the dot products: see attention_weights.glsl.
 float compute_scores(int step, int i, out vec4 scores[own_groups]) {
-  // The first fragment follows the barrier in `write_shared`.
+  // The first fragment needs no barrier here, as the one in `write_shared` has just freed the area.
   if (i > 0) worker_barrier();
   EACH(j, FRAGMENTS_N) STORE_C(dots[i][j][0], staged, AREA + j * FRAGMENT_N / 4, area_pitch);
   worker_barrier();

@@ -8,15 +8,12 @@
 // the scheduler has made sure that a score does not amplify its dot product.
 const float query_scale = 16.0, value_scale = 16.0, weight_scale = 16384.0;
 
-// A value is off by up to 2^-40, and a weight by up to 2^-50. A result below these sizes may have lost accuracy: the
-// first in a column that has a value below it, and the second in any column.
+// A tiny value is off by up to 2^-40, and a tiny weight by up to 2^-50. So a result is doubtful if it is below
+// `smallest_weight`, or if both it and some value in its column are below `smallest_value`.
 const float smallest_value = exp2(-20.0), smallest_weight = exp2(-29.0);
 
-// The size of each column's smallest value other than zero. The shift drops the sign, and the subtraction turns zeros,
-// which lose nothing, into the largest numbers.
+// Each column's smallest value other than zero, as `ranks_of` gives it.
 shared uint column_minima[PADDED_COLUMNS];
-const uint only_zeros = 0xffffffffu;
-uvec4 ranks_of(vec4 values) { return (floatBitsToUint(values) << 1) - 1u; }
 
 // A barrier must come between this and `report_column_minima`, and another between that and `thresholds_of`.
 void clear_column_minima() { EACH_SHARE(PADDED_COLUMNS) column_minima[SHARE] = only_zeros; }

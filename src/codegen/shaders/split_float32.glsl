@@ -34,6 +34,11 @@ Parts split(mat2x4 values) {
 float largest_of(vec4 values) { return max(max(abs(values.x), abs(values.y)), max(abs(values.z), abs(values.w))); }
 float largest_of(mat2x4 values) { return max(largest_of(values[0]), largest_of(values[1])); }
 
+// Integers in the order of the values' sizes, except that zeros rank last, since they lose nothing when they are split.
+// The shift drops the sign, and the subtraction wraps a zero around.
+const uint only_zeros = 0xffffffffu;
+uvec4 ranks_of(vec4 values) { return (floatBitsToUint(values) << 1) - 1u; }
+
 // For a unit with a known lane layout.
 #ifdef SET_A
 struct PartsOfA {

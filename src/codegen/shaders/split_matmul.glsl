@@ -52,9 +52,8 @@ Parts split_block(mat2x4 values, out float scale, inout RowBounds bounds) {
   EACH(bit, LOG2(block_lanes)) largest = max(largest, shuffle_xor(largest, 1 << bit));
   uint power = floatBitsToUint(largest) & 0x7f800000u;
   scale = uintBitsToFloat(power - (28u << 23));
-  // The shift drops the sign, and the subtraction turns zeros, which lose nothing, into the largest numbers.
-  uint smallest = 0xffffffffu;
-  EACH(e, 8) smallest = min(smallest, (floatBitsToUint(values[e / 4][e % 4]) << 1) - 1u);
+  uint smallest = only_zeros;
+  EACH(e, 8) smallest = min(smallest, ranks_of(values[e / 4])[e % 4]);
   bounds.lossy_scale += smallest < (power - (29u << 23)) << 1 ? scale : 0.0;
   return split(values * uintBitsToFloat(((2u * 127u + 14u) << 23) - power));
 }

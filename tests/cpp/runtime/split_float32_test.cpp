@@ -99,6 +99,16 @@ class SplitFloat32 : public Kernels {
 
   Tensor head(int64_t rows) { return ir::reshape(input({rows, 24}), {1, rows, 24}); }
 
+  /// Attention of 20 queries over 45 keys, and the same with the sizes of the values. The inputs are the
+  /// queries, the keys, the values and any bias.
+  std::vector<Tensor> attention_and_its_sizes(double scale, bool has_bias = false) {
+    const Tensor queries = head(20);
+    const Tensor scores = scaled(scores_of(queries, head(45)), scale);
+    const Tensor values = head(45);
+    const Tensor weights = softmax(has_bias ? add(scores, input({20, 45})) : scores, 2);
+    return {mixed(weights, values), mixed(weights, absolute(values))};
+  }
+
   /// Any B that is no weight is then split, unless the matmul is too narrow or shallow.
   void pack_every_b() {
     performance_.fewest_rows_to_pack = 2;
@@ -373,11 +383,7 @@ TEST_P(SplitFloat32, AttendsAccuratelyAtEveryScale) {
   for (const std::string& tile : attention_tiles()) {
     SCOPED_TRACE(tile);
     use_tile("attention", tile);
-    const Tensor queries = head(20);
-    const Tensor dots = scores_of(queries, head(45));
-    const Tensor values = head(45);
-    const Tensor weights = softmax(scaled(dots, 0.2), 2);
-    const std::vector outputs{mixed(weights, values), mixed(weights, absolute(values))};
+    const std::vector outputs = attention_and_its_sizes(0.2);
     const auto loaded = load({outputs[0]});
     EXPECT_TRUE(splits(*loaded));
     EXPECT_FALSE(has_shader_with(*loaded, "#define DOT_SCALE "));
@@ -404,11 +410,7 @@ TEST_P(SplitFloat32, LeavesScoresThatAmplifyTinyKeysToPlainFloat32) {
 
 TEST_P(SplitFloat32, AttendsAccuratelyWhereOnlySomeResultsAreTiny) {
   use_tile("attention", attention_tiles().back());
-  const Tensor queries = head(20);
-  const Tensor dots = scores_of(queries, head(45));
-  const Tensor values = head(45);
-  const Tensor weights = softmax(add(scaled(dots, 0.2), input({20, 45})), 2);
-  const std::vector outputs{mixed(weights, values), mixed(weights, absolute(values))};
+  const std::vector outputs = attention_and_its_sizes(0.2, true);
   const auto loaded = load({outputs[0]});
   EXPECT_TRUE(splits(*loaded));
   const auto expect_accuracy = [&](const Element& value, const Element& bias) {
@@ -434,11 +436,7 @@ TEST_P(SplitFloat32, AttendsAccuratelyWhereOnlySomeResultsAreTiny) {
 
 TEST_P(SplitFloat32, AttendsAccuratelyWhereLargeQueriesMeetTinyKeysOrTheReverse) {
   use_tile("attention", attention_tiles().front());
-  const Tensor queries = head(20);
-  const Tensor dots = scores_of(queries, head(45));
-  const Tensor values = head(45);
-  const Tensor weights = softmax(scaled(dots, 2), 2);
-  const std::vector outputs{mixed(weights, values), mixed(weights, absolute(values))};
+  const std::vector outputs = attention_and_its_sizes(2);
   const auto loaded = load({outputs[0]});
   EXPECT_TRUE(splits(*loaded));
   for (const float size : {4e3F, 6e4F}) {

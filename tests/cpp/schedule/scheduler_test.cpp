@@ -1,7 +1,5 @@
 // The scheduler against invented devices.
 #include "schedule/scheduler.hpp"
-#include "schedule/attention_tiles.hpp"
-#include "support/format.hpp"
 
 #include <gtest/gtest.h>
 
@@ -10,8 +8,10 @@
 #include "devices.hpp"
 #include "expr/walk.hpp"
 #include "graphs.hpp"
+#include "schedule/attention_tiles.hpp"
 #include "schedule/families.hpp"
 #include "schedule/matmul_tiles.hpp"
+#include "support/format.hpp"
 #include "support/rounding.hpp"
 #include "test_support.hpp"
 
