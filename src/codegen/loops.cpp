@@ -7,6 +7,7 @@
 #include "codegen/spelling.hpp"
 #include "schedule/column_groups.hpp"
 #include "schedule/loops.hpp"
+#include "support/fail.hpp"
 
 namespace pumice::codegen {
 namespace {
@@ -49,7 +50,10 @@ class LoopPrinter {
         cluster_size_(mapping.cluster_size),
         clusters_(mapping.workgroup_size / mapping.cluster_size),
         coarsening_(mapping.coarsened_axis ? mapping.coarsening : 1),
-        names_(argument_names({point_, iteration_}, {"point", "iteration"})) {}
+        names_(argument_names({point_, iteration_}, {"point", "iteration"})) {
+    ensure(std::has_single_bit<unsigned>(cluster_size_) && std::has_single_bit<unsigned>(clusters_),
+           "masks and shifts can tell a workgroup's clusters apart");
+  }
 
   /// `prologue` is the text of the function `prologue()`, or empty.
   Shader print(const std::string& prologue) {

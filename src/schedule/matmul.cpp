@@ -154,7 +154,8 @@ class MatmulScheduler {
     const TileDemands demands{.reserved_bytes = unit.layout ? prologue_bytes(kernel_, context_) : 0,
                               .a_is_k_major = is_a_k_major(),
                               .can_stream_b = can_stream_b(unit),
-                              .dequantises_b = is_dequantised(sum_.b)};
+                              .dequantises_b = is_dequantised(sum_.b),
+                              .has_prologue = unit.layout && kernel_.prologue};
     std::vector<Tile> tiles = fitting_matmul_tiles(unit, context_, demands);
     if (!tiles.empty() || !unit.is_universal()) return tiles;
     // A family's tiles may all be too large for one of its GPUs, but every matmul needs a tile.

@@ -98,6 +98,7 @@ bool suits_splitting(const MatrixUnit& unit, const Tile& tile) {
 /// Whether the unit's template gives right results with the tile. A tile may come from a damaged cache.
 bool suits_template(const MatrixUnit& unit, const Tile& tile, const TileDemands& demands) {
   if (tile.streams_b && !(unit.kind == cooperative && demands.can_stream_b)) return false;
+  if (demands.has_prologue && !std::has_single_bit<unsigned>(tile.workgroup_size(unit))) return false;
   if (unit.splits_float32 && !suits_splitting(unit, tile)) return false;
   switch (unit.kind) {
     case per_invocation:

@@ -14,6 +14,8 @@ struct TileDemands {
   bool can_stream_b = false;
   /// As `MatmulOperand::is_dequantised`.
   bool dequantises_b = false;
+  /// A prologue's reductions halve the workgroup in each round, so its size must be a power of two.
+  bool has_prologue = false;
 };
 
 /// The tiles that the performance model lists for the unit, without those that exceed the device's limits or

@@ -69,6 +69,12 @@ TEST_P(Kernels, SlowlyAPrologueSuitsEveryTileOfGpus) {
   expect_agreement_with_every_tile(matmul(rms_norm(input({1, 200})), weight({200, 90})));
 }
 
+TEST_P(Kernels, APrologueAvoidsWorkgroupsThatAreNoPowerOfTwo) {
+  if (!GetParam().has_layout) GTEST_SKIP() << "only a unit with a lane layout has a tile beside a prologue";
+  prefer("float16 mma", "matmul 1x3x1 1x1x2 2\nmatmul 1x2x1 1x1x2 2");
+  expect_agreement_with_every_tile(matmul(rms_norm(input({1, 200})), weight({200, 90})));
+}
+
 TEST_P(Kernels, OnlyItsMatmulCanReadAPrologue) {
   const Tensor normed = rms_norm(input({1, 64}));
   const Tensor product = matmul(normed, weight({64, 64}));
