@@ -17,7 +17,9 @@ TEST_P(Kernels, AnOperandThatManyRowsShareIsPackedInEachRun) {
   const Expr depth = expr::symbol(2, 1024);
   const Tensor product = matmul(input({rows, depth}), input({depth, columns}));
   expect_agreement({relu(product)}, {{5, 6, 0}, {0, 6, 3}, {1, 1, 1}, {33, 70, 129}});
-  EXPECT_EQ(dispatches_, GetParam().has_layout ? 2 : 1);
+  // Split float32 first finds the scale of each column.
+  const bool splits = has_shader_with(*load(graph_.outputs), "SPLITS_FLOAT32 1");
+  EXPECT_EQ(dispatches_, splits ? 4 : GetParam().has_layout ? 2 : 1);
 }
 
 TEST_P(Kernels, WhatAnEarlierRunLeftBesideAPackedOperandIsNoOverflow) {
