@@ -32,8 +32,7 @@ int64_t shared_bytes(const AttentionShape& shape, const MatrixUnit& unit, const 
   const int64_t column_sizes = unit.splits_float32 ? 4 * columns : 0;
   if (unit.kind == known_layout) {
     const int64_t stages = (head + columns) * keys * tile.workers.k * tile.stages * parts * 2;
-    const int64_t merged_lines = tile.workers.k == 1 ? 0 : tile.stages == 0 ? tile.fragments.m * 2 : 1;
-    const int64_t merged_rows = merged_lines * tile.workgroup_size(unit);
+    const int64_t merged_rows = tile.workers.k == 1 ? 0 : tile.fragments.m * 2 * tile.workgroup_size(unit);
     return std::max({stages, merged_rows * columns, int64_t{16}}) + (merged_rows * 8) + column_sizes;
   }
   if (unit.kind == per_invocation) {

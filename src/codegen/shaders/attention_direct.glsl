@@ -10,9 +10,7 @@ uvec4[2] load_key_pair(int first_key, int pair) { return uvec4[2](KEY_OF(pair, 0
 uvec2[4] load_value_pair(int first_key, int pair) { return uvec2[4](VALUE_OF(pair, 0), VALUE_OF(pair, 1), VALUE_OF(pair, 2), VALUE_OF(pair, 3)); }
 
 const int k_worker_size = (key_pairs + value_pairs) * 64, stage_size = WORKERS_K * k_worker_size;
-// A staged tile has many workers, whose results would not all fit shared memory at once.
-const int merged_lines = PIPELINE_STAGES == 0 ? lines : 1;
-const int merged_size = WORKERS_K == 1 ? 1 : merged_lines * column_blocks * 2 * WORKGROUP_SIZE;
+const int merged_size = WORKERS_K == 1 ? 1 : lines * column_blocks * 2 * WORKGROUP_SIZE;
 shared uvec4 staged[max(PIPELINE_STAGES * stage_size, merged_size)];
 
 #if PIPELINE_STAGES == 0
@@ -102,19 +100,20 @@ void store_results() {
   }
 }
 #else
-shared vec2 shared_softmax[merged_lines][WORKGROUP_SIZE];
+shared vec2 shared_softmax[lines][WORKGROUP_SIZE];
 #define OF_K_WORKER(worker) ((worker) * (WORKGROUP_SIZE / WORKERS_K) + worker_m * 32 + LANE)
 #define SHARED_RESULTS(line, block, q, worker) staged[(((line) * column_blocks + block) * 2 + q) * WORKGROUP_SIZE + OF_K_WORKER(worker)]
 
-void merge_lines(int first_line) {
-  EACH(line, merged_lines) {
+// With stages, the last step has ended with a barrier, so `staged` is free.
+void store_results() {
+  EACH(line, lines) {
     // Each worker's weights have their own rounding error.
-    scale_sums(first_line + line, exp2(-top_log_weights[first_line + line]));
-    shared_softmax[line][OF_K_WORKER(worker_k)] = vec2(largest[first_line + line], totals[first_line + line]);
-    EACH(block, column_blocks) EACH(q, 2) SHARED_RESULTS(line, block, q, worker_k) = floatBitsToUint(four_results(first_line + line, block, q));
+    scale_sums(line, exp2(-top_log_weights[line]));
+    shared_softmax[line][OF_K_WORKER(worker_k)] = vec2(largest[line], totals[line]);
+    EACH(block, column_blocks) EACH(q, 2) SHARED_RESULTS(line, block, q, worker_k) = floatBitsToUint(four_results(line, block, q));
   }
   barrier();
-  for (int index = worker_k; index < merged_lines * column_blocks; index += WORKERS_K) {
+  for (int index = worker_k; index < lines * column_blocks; index += WORKERS_K) {
     int line = quotient(index, column_blocks), block = remainder(index, column_blocks);
     float top = shared_softmax[line][OF_K_WORKER(0)].x, total = 0.0;
     EACH(worker, WORKERS_K) top = max(top, shared_softmax[line][OF_K_WORKER(worker)].x);
@@ -125,15 +124,7 @@ void merge_lines(int first_line) {
       total += softmax.y * scale;
       EACH(q, 2) sums[q] += uintBitsToFloat(SHARED_RESULTS(line, block, q, worker)) * scale;
     }
-    store_block(first_line + line, block, sums, total);
-  }
-}
-
-// With stages, the last step has ended with a barrier, so `staged` is free.
-void store_results() {
-  EACH(round, lines / merged_lines) {
-    if (round > 0) barrier();
-    merge_lines(round * merged_lines);
+    store_block(line, block, sums, total);
   }
 }
 #endif
