@@ -157,8 +157,9 @@ std::string integer_operation(const Expr& node, const Names& operands) {
 /// so even if the shader asks them to preserve those. Wrapping one operand in `opaque` stops the driver from
 /// seeing the pattern.
 void hide_from_folding(const Expr& node, Names& operands) {
+  const bool divides = node.op() == Op::divide || node.op() == Op::divide_exactly;
   const bool may_cancel =
-      (node.op() == Op::subtract || node.op() == Op::divide) && !node[0].as_float() && !node[1].as_float();
+      (node.op() == Op::subtract || divides) && !node[0].as_float() && !node[1].as_float();
   for (size_t i = 0; i < operands.size(); ++i) {
     if (may_cancel ? i == 1 : node.op() == Op::multiply && node[i].as_float() == 0.0)
       operands[i] = call("opaque", {operands[i]});
