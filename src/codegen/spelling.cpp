@@ -237,6 +237,10 @@ std::string glsl_to_bits(ElementType type, const std::string& value) {
 std::string glsl_operation(const Expr& node, const Names& operands) {
   const Type operand_type = node.operands().back().type();
   if (node.op() == Op::cast) return cast(node.type(), operand_type, operands[0]);
+  // An infinite literal is a call, which would turn `?:` into a branch. SwiftShader's compiler runs out of
+  // memory on a few dozen of those, as in a padded max pool.
+  if (node.op() == Op::select && is_float(node.type()))
+    return call("mix", {operands[2], operands[1], operands[0]});
   if (node.op() == Op::select) return text("{} ? {} : {}", operands[0], operands[1], operands[2]);
   if (node.op() == Op::bit_cast)
     return glsl_from_bits(node.type().element, glsl_to_bits(operand_type.element, operands[0]));
