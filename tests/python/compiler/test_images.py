@@ -164,7 +164,7 @@ WINDOWS = {
 @both_precisions
 @pytest.mark.parametrize("window", WINDOWS)
 @pytest.mark.parametrize(
-    "shapes", [[(2, 4, 59, 61)], [(2, 4, 60, 56), (1, 4, 5, 3), (1, 4, 64, 129)]], ids=["fixed", "dynamic"]
+    "shapes", [[(4, 4, 59, 61)], [(2, 4, 60, 56), (1, 4, 5, 3), (1, 4, 64, 129)]], ids=["fixed", "dynamic"]
 )
 def test_neighbouring_pixels_share_the_rows_of_a_window(case, window, shapes, precision):
     node, shape, channels = WINDOWS[window]
@@ -177,7 +177,7 @@ def test_neighbouring_pixels_share_the_rows_of_a_window(case, window, shapes, pr
 def test_one_tile_may_take_a_whole_row_of_the_image(case):
     constants = mixing(512, 512) | {"w": weights(512, 1, 3, 3)}
     nodes = f"{ENTER} result = Conv<group = 512, pads = [1, 1, 1, 1]>(image, w) {LEAVE}"
-    model = case(nodes, [(8, 4, 7, 7)], constants)
+    model = case(nodes, [(40, 4, 7, 7)], constants)
     assert "7 points each" in model.dump("schedule")
     model.assert_right()
 
