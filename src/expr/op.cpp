@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 
 #include "expr/node.hpp"
@@ -185,6 +186,17 @@ void compute_cast(Type type, Operands operands, Results results) {
 }
 
 void compute_bit_cast(ElementType to, ElementType from, const Scalar* operands, Results results) {
+  // Splitting float32 takes every weight through these two casts. The processor's own conversions are far
+  // faster than the loop below, but would change a signalling NaN.
+  const std::span values(operands, results.size());
+  if (from == ElementType::float32 && to == ElementType::uint32 &&
+      std::ranges::none_of(values, [](const Scalar& value) { return std::isnan(value.real); }))
+    return each<double>({&operands, 1}, results,
+                        [](double a) { return std::bit_cast<uint32_t>(static_cast<float>(a)); });
+  if (from == ElementType::uint32 && to == ElementType::float32 &&
+      std::ranges::none_of(values,
+                           [](const Scalar& value) { return (value.integer & INT32_MAX) > 0x7f800000; }))
+    return each<uint32_t>({&operands, 1}, results, [](uint32_t a) { return std::bit_cast<float>(a); });
   const uint64_t mask = UINT64_MAX >> (64 - bit_size(to));
   for (size_t i = 0; i < results.size(); ++i) {
     const uint64_t bits =
