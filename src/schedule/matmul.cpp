@@ -130,7 +130,7 @@ class MatmulScheduler {
         example_value(count_of(kernel_.inner)) < kLeastDepth ||
         passes::tensors_in(loads_of(kernel_)).size() + further_tensors > context_.most_tensors)
       return std::nullopt;
-    if (has_weights) return scaled_weights(kernel_);
+    if (has_weights) return scaled_weights(kernel_, context_.model.truncates_sums > 0);
     // A GEMV would join the parts again, and cannot repair what they have lost.
     if (axes_.m.empty() || kernel_.prologue || !repays_packing_in_each_run(sum_.b)) return std::nullopt;
     return scaled_in_each_run(kernel_, context_.storage);

@@ -22,6 +22,7 @@ void visit_settings(Model& model, const Visit& visit) {
   visit("fewest-subgroups", model.fewest_subgroups, 0);
   visit("unrolled-iterations", model.most_unrolled_iterations, 0);
   visit("int8-activation-rows", model.int8_activation_rows, 0);
+  visit("truncates-sums", model.truncates_sums, 0);
   visit("winograd-channels", model.winograd_channels, 0);
 }
 

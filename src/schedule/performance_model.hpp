@@ -81,6 +81,8 @@ struct PerformanceModel {
   /// If above 0, a reduction with more iterations for each invocation stays a loop, whatever the driver would
   /// do. Mesa's drivers move all the loads of an unrolled loop to its start, and then spill.
   int most_unrolled_iterations = 0;
+  /// 1 if the matrix units are known to round their sums toward zero, which split float32 then makes up for.
+  int truncates_sums = 0;
   /// Take the first tile that fits, and the smallest workgroups. That suits a software driver, whose compile
   /// time grows steeply with the size of a shader.
   bool minimises_compile_time = false;

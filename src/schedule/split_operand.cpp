@@ -89,6 +89,15 @@ Expr factor_for(const Expr& scale) {
                         expr::literal(uint32, int64_t{(2 * 127) + 14} << 23) - scale_bits_for(scale));
 }
 
+/// A unit that truncates makes its sums too small by 6e-8 to 9e-8 of their size on average, and unlike
+/// rounding errors those losses add up from layer to layer. The two parts cannot always hold a weight's last
+/// bit anyway. Rounding it away from zero gives back 4e-8, and leaves shorter values, such as integers,
+/// exact.
+Expr last_bit_rounded_outward(const Expr& value) {
+  const Expr bits = expr::bit_cast(uint32, value) + expr::literal(uint32, 1);
+  return expr::bit_cast(float32, expr::apply(expr::Op::bit_and, {bits, expr::literal(uint32, 0xfffffffe)}));
+}
+
 Kernel scales_kernel(const Kernel& matmul, const passes::MatmulAxes& axes, bool columns_are_adjacent) {
   const Tensor matrix = matrix_of(matmul, axes);
   const Digest identity =
@@ -117,7 +126,7 @@ Kernel scales_kernel(const Kernel& matmul, const passes::MatmulAxes& axes, bool 
 
 }  // namespace
 
-std::optional<ScaledOperand> scaled_weights(const Kernel& kernel) {
+std::optional<ScaledOperand> scaled_weights(const Kernel& kernel, bool sums_truncate) {
   const passes::MatmulAxes axes = as_matmul(kernel).value();
   const Expr weight = b_of(kernel);
   const ir::Indices column_axes = ir::joined({axes.batch, axes.n});
@@ -134,7 +143,8 @@ std::optional<ScaledOperand> scaled_weights(const Kernel& kernel) {
     return ir::constant(Value(float32, ir::example_shape(shape), std::as_bytes(std::span(elements)), known));
   };
   const WeightScales& scales = known->value();
-  return ScaledOperand{weight * as_constant(passes::extents_of(column_axes), scales.factors)(column_axes),
+  const Expr scaled = weight * as_constant(passes::extents_of(column_axes), scales.factors)(column_axes);
+  return ScaledOperand{sums_truncate ? last_bit_rounded_outward(scaled) : scaled,
                        {as_constant(shape_of_scales(axes), scales.scales)}};
 }
 

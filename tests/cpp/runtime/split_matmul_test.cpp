@@ -90,6 +90,25 @@ TEST_P(SplitMatmul, ServesSplitKAndASingleRow) {
   EXPECT_EQ(load(graph_.outputs)->program.shaders.size(), 2) << "the second merges the splits";
 }
 
+TEST_P(SplitMatmul, ShrinksNoResultsOnAverage) {
+  // An emulated unit rounds to nearest, whatever the device's own do.
+  if (std::ranges::count(facts_.matrix_units, unit_) == 0) performance_.truncates_sums = 0;
+  use_tile("matmul", matmul_tiles().front());
+  const Tensor a = input({64, 64});
+  const Tensor b = ir::constant(matrix(64, 96, normal_times(1)));
+  const std::vector inputs{matrix(64, 64, normal_times(1))};
+  const Tensor exact = matmul(ir::converted(a, ElementType::float64), ir::converted(b, ElementType::float64));
+  const Value expected = eval::evaluate(std::vector{exact}, inputs).front();
+  const Value actual = result_of(load({matmul(a, b)}), inputs);
+  double products = 0;
+  double squares = 0;
+  for (int64_t i = 0; i < expected.size(); ++i) {
+    products += element_as_double(actual, i) * element_as_double(expected, i);
+    squares += std::pow(element_as_double(expected, i), 2);
+  }
+  EXPECT_NEAR(products / squares, 1, 3e-8) << "truncation alone gives 1 - 6e-8";
+}
+
 TEST_P(SplitMatmul, KeepsFloat32sAccuracyAtEveryScale) {
   use_tile("matmul", matmul_tiles().front());
   const std::vector<Element> kinds{

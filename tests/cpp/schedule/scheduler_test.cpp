@@ -3,9 +3,12 @@
 
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <map>
+#include <numeric>
 
 #include "devices.hpp"
+#include "eval/evaluate.hpp"
 #include "expr/walk.hpp"
 #include "graphs.hpp"
 #include "schedule/attention_tiles.hpp"
@@ -63,22 +66,50 @@ TEST_F(Scheduler, TheLastCandidateIsASmallShaderWithoutOptionalFeatures) {
   EXPECT_TRUE(contains(dumps_["schedule"], "if the driver fails"));
 }
 
-TEST_F(Scheduler, ANewLoweringReusesTheScalesOfSplitWeights) {
-  device_ = large_gpu({unit_named("split float32 mma")});
-  model_ = schedule::family_model("nvidia-datacenter");
-  const Tensor weights = weight({64, 48});
-  const auto scales_for = [&](int64_t rows) {
+class SplitWeights : public Scheduler {
+ protected:
+  SplitWeights() {
+    device_ = large_gpu({unit_named("split float32 mma")});
+    model_ = schedule::family_model("nvidia-datacenter");
+  }
+
+  schedule::MatmulOperand packed_for(int64_t rows, const Tensor& weights) {
     ir::Graph graph;
-    graph.outputs = {matmul(add_input(graph, {rows, 64}), weights)};
+    graph.outputs = {matmul(add_input(graph, {rows, weights.shape()[0]}), weights)};
     const auto scheduled =
         schedule::schedule(passes::optimise(graph, fusion_limits(device_, model_), {}), device_, model_, {});
-    return matmul_of(scheduled.kernels.at(0).at(0))
-        .b.low.value()
-        .columns.scales.as<ir::Constant>()
-        ->value.read();
+    return matmul_of(scheduled.kernels.at(0).at(0)).b;
+  }
+};
+
+TEST_F(SplitWeights, KeepTheirScalesForANewLowering) {
+  const Tensor weights = weight({64, 48});
+  const auto scales_for = [&](int64_t rows) {
+    return packed_for(rows, weights).low.value().columns.scales.as<ir::Constant>()->value.read();
   };
   const Value first = scales_for(100);
   EXPECT_EQ(scales_for(200).bytes().data(), first.bytes().data());
+}
+
+TEST_F(SplitWeights, MakeUpForSumsThatTruncate) {
+  constexpr int64_t kSide = 128;
+  // The share by which the sum of the parts exceeds that of the weights, which lie between 1 and 2.
+  const auto gain_with = [&](int fraction_bits) {
+    std::vector<float> weights;
+    for (uint32_t i = 0; i < kSide * kSide; ++i)
+      weights.push_back(
+          1 + std::ldexp(static_cast<float>(i * 2654435761U >> (32 - fraction_bits)), -fraction_bits));
+    const schedule::MatmulOperand b = packed_for(100, ir::constant(Value({kSide, kSide}, weights)));
+    const std::vector<Value> parts = eval::evaluate(std::vector{b.packed.value(), b.low.value().packed}, {});
+    double sum = 0;
+    for (int64_t i = 0; i < parts[0].size(); ++i)
+      sum += (element_as_double(parts[0], i) + (element_as_double(parts[1], i) * 0x1p-11)) * 0x1p-14;
+    return (sum / std::accumulate(weights.begin(), weights.end(), 0.0)) - 1;
+  };
+  EXPECT_NEAR(gain_with(23), 4e-8, 5e-9);
+  EXPECT_EQ(gain_with(22), 0) << "the parts hold these exactly";
+  model_.truncates_sums = 0;
+  EXPECT_NEAR(gain_with(23), 0, 5e-9);
 }
 
 TEST_F(Scheduler, ASmallResultWithALongKGetsSplitK) {
