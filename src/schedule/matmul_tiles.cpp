@@ -225,8 +225,12 @@ std::vector<Tile> fitting_matmul_tiles(const MatrixUnit& unit, const Context& co
   for (const ListedTile& listed : context.model.of(unit).matmul_tiles) {
     Tile tile = listed.tile;
     // A lane loads a step's weights at once. With one block along K that would be only 4 bytes of 4-bit ones.
-    if (demands.dequantises_b && unit.layout && tile.stages == 0 && tile.fragments.k == 1)
+    if (demands.dequantises_b && unit.layout && tile.stages == 0 && tile.fragments.k == 1) {
+      // The estimate would prefer eight workers with such long steps to sixteen with shorter ones, which
+      // decode a tenth faster.
+      if (tile.workers.k > 4) continue;
       tile.fragments.k = tile.fragments.m == 1 ? 4 : 2;
+    }
     // Partial sums are not live while a step is staged, which leaves their registers for the unpacking.
     const bool unpacks_beside_sums = demands.dequantises_b && unit.kind == per_invocation && tile.is_lean &&
                                      !unit.has_partial_sums && !unit.has_block_scales();

@@ -355,6 +355,14 @@ TEST_F(Scheduler, QuantisedWeightsTakeRegistersFromTheTile) {
   EXPECT_EQ(most_accumulators("mali", with_block_scales(dots), true), 8);
 }
 
+TEST_F(Scheduler, OneRowOfQuantisedWeightsSpreadsKOverTheMostWorkers) {
+  const Tensor codes = ir::constant(Value({2048, 2048}, std::vector<int8_t>(size_t{2048} * 2048, 3)));
+  const Tensor result = matmul(input({1, 2048}), transposed(ir::converted(codes, ElementType::float32)));
+  const MatmulMapping mapping = matmul_of(chosen(kernels_for({result}).at(0)));
+  EXPECT_TRUE(mapping.b.is_dequantised);
+  EXPECT_EQ(mapping.tile.workers.k, 16);
+}
+
 TEST_F(Scheduler, TheRegisterBudgetLimitsTheVectorsOfAGemvWithRows) {
   const Tensor codes = ir::constant(Value({64, 1024}, std::vector<int8_t>(size_t{64} * 1024, 3)));
   const Tensor result = matmul(input({2, 1024}), transposed(ir::converted(codes, ElementType::float32)));
