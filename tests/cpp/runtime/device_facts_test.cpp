@@ -205,7 +205,7 @@ TEST_P(TileTables, FitAttentionExactlyWhereItsSharedMemoryDoes) {
   }
 }
 
-TEST(SplitAttention, HasTilesForCommonHeadsInEveryShapeOfMatrices) {
+TEST(SplitAttentionTiles, ExistForCommonHeadsInEveryShapeOfMatrices) {
   const schedule::PerformanceModel model = schedule::family_model("nvidia-datacenter");
   const auto fits = [&](target::Mnk shape, int subgroup_size, int shared_kib, int64_t head) {
     target::DeviceFacts device = large_gpu();
