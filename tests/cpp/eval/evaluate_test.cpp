@@ -190,8 +190,8 @@ TEST(Evaluate, CopiesKeepTheBitsOfASignallingNan) {
 TEST(Evaluate, BitCastsKeepTheBitsOfASignallingNan) {
   for (const uint32_t last : {0xff800000U, 0xff800001U}) {
     const std::vector<uint32_t> bits{0x3f800000, 0x80000001, last};
-    for (const auto& [from, to] : {std::pair{ElementType::float32, ElementType::uint32},
-                                   std::pair{ElementType::uint32, ElementType::float32}}) {
+    for (const ElementType from : {ElementType::float32, ElementType::uint32}) {
+      const ElementType to = from == ElementType::float32 ? ElementType::uint32 : ElementType::float32;
       const Tensor x = ir::constant(Value::copy_of(from, {3}, std::as_bytes(std::span(bits))));
       const Value cast = value_of(ir::map({3}, [&](const Indices& at) { return expr::bit_cast(to, x(at)); }));
       for (int64_t i = 0; i < 3; ++i) EXPECT_EQ(element_bits(cast, i), bits[i]);
