@@ -237,8 +237,8 @@ std::string glsl_to_bits(ElementType type, const std::string& value) {
 std::string glsl_operation(const Expr& node, const Names& operands) {
   const Type operand_type = node.operands().back().type();
   if (node.op() == Op::cast) return cast(node.type(), operand_type, operands[0]);
-  // An infinite literal is a call, which would turn `?:` into a branch. SwiftShader's compiler runs out of
-  // memory on a few dozen of those, as in a padded max pool.
+  // Infinity is spelt as a call of `uintBitsToFloat`, and glslang compiles a `?:` that has a call in it to a
+  // branch. SwiftShader runs out of memory on a few dozen such branches, as in a padded max pool.
   if (node.op() == Op::select && is_float(node.type()))
     return call("mix", {operands[2], operands[1], operands[0]});
   if (node.op() == Op::select) return text("{} ? {} : {}", operands[0], operands[1], operands[2]);

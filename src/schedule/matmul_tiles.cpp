@@ -224,10 +224,11 @@ std::vector<Tile> fitting_matmul_tiles(const MatrixUnit& unit, const Context& co
   std::vector<Tile> tiles;
   for (const ListedTile& listed : context.model.of(unit).matmul_tiles) {
     Tile tile = listed.tile;
-    // A lane loads a step's weights at once. With one block along K that would be only 4 bytes of 4-bit ones.
+    // A lane loads a step's weights at once. With one block along K that would be only 4 bytes of 4-bit ones,
+    // so the tile gets more blocks.
     if (demands.dequantises_b && unit.layout && tile.stages == 0 && tile.fragments.k == 1) {
-      // The estimate would prefer eight workers with such long steps to sixteen with shorter ones, which
-      // decode a tenth faster.
+      // Eight workers along K with four blocks each would win the estimate over sixteen with two each. But
+      // an H200 has decoded about a tenth faster with the sixteen, so such a tile is left out.
       if (tile.workers.k > 4) continue;
       tile.fragments.k = tile.fragments.m == 1 ? 4 : 2;
     }

@@ -89,10 +89,10 @@ Expr factor_for(const Expr& scale) {
                         expr::literal(uint32, int64_t{(2 * 127) + 14} << 23) - scale_bits_for(scale));
 }
 
-/// A unit that truncates makes its sums too small by 6e-8 to 9e-8 of their size on average, and unlike
-/// rounding errors those losses add up from layer to layer. The two parts cannot always hold a weight's last
-/// bit anyway. Rounding it away from zero gives back 4e-8, and leaves shorter values, such as integers,
-/// exact.
+/// A unit that truncates makes a typical sum too small by 6e-8 to 9e-8 of its size. Unlike rounding errors,
+/// those losses add up from layer to layer. The two parts are only sure to hold 23 of a weight's 24 bits, so
+/// this rounds the last bit away from zero, which makes weights 4e-8 larger on average. A weight that needs
+/// at most 23 bits, such as an integer below 2^23, stays exact.
 Expr last_bit_rounded_outward(const Expr& value) {
   const Expr bits = expr::bit_cast(uint32, value) + expr::literal(uint32, 1);
   return expr::bit_cast(float32, expr::apply(expr::Op::bit_and, {bits, expr::literal(uint32, 0xfffffffe)}));
@@ -126,7 +126,7 @@ Kernel scales_kernel(const Kernel& matmul, const passes::MatmulAxes& axes, bool 
 
 }  // namespace
 
-std::optional<ScaledOperand> scaled_weights(const Kernel& kernel, bool sums_truncate) {
+std::optional<ScaledOperand> scaled_weights(const Kernel& kernel, bool truncates_sums) {
   const passes::MatmulAxes axes = as_matmul(kernel).value();
   const Expr weight = b_of(kernel);
   const ir::Indices column_axes = ir::joined({axes.batch, axes.n});
@@ -144,7 +144,7 @@ std::optional<ScaledOperand> scaled_weights(const Kernel& kernel, bool sums_trun
   };
   const WeightScales& scales = known->value();
   const Expr scaled = weight * as_constant(passes::extents_of(column_axes), scales.factors)(column_axes);
-  return ScaledOperand{sums_truncate ? last_bit_rounded_outward(scaled) : scaled,
+  return ScaledOperand{truncates_sums ? last_bit_rounded_outward(scaled) : scaled,
                        {as_constant(shape_of_scales(axes), scales.scales)}};
 }
 

@@ -27,8 +27,8 @@ struct ScaledOperand {
 
 /// B of the kernel, which is a matmul, must be a function of constants. This reads all its elements. It
 /// returns nothing if any is not finite, or is so much smaller than others of its column that it would lose
-/// bits. `sums_truncate` is as `PerformanceModel::truncates_sums`.
-std::optional<ScaledOperand> scaled_weights(const Kernel& kernel, bool sums_truncate);
+/// bits. `truncates_sums` is as `PerformanceModel::truncates_sums`.
+std::optional<ScaledOperand> scaled_weights(const Kernel& kernel, bool truncates_sums);
 /// For a B that is known only in a run.
 ScaledOperand scaled_in_each_run(const Kernel& kernel, const passes::StorageMap& storage);
 

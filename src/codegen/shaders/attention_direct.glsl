@@ -104,7 +104,8 @@ shared vec2 shared_softmax[lines][WORKGROUP_SIZE];
 #define OF_K_WORKER(worker) ((worker) * (WORKGROUP_SIZE / WORKERS_K) + worker_m * 32 + LANE)
 #define SHARED_RESULTS(line, block, q, worker) staged[(((line) * column_blocks + block) * 2 + q) * WORKGROUP_SIZE + OF_K_WORKER(worker)]
 
-// With stages, the last step has ended with a barrier, so `staged` is free.
+// With stages, the last step has ended with a barrier, so `staged` is free. All lines are merged at once, although a
+// loop over them would need less shared memory: NVIDIA's driver does not unroll it, and keeps the results in memory.
 void store_results() {
   EACH(line, lines) {
     // Each worker's weights have their own rounding error.
